@@ -1,0 +1,46 @@
+//! How the wasm engine learns what to run.
+//!
+//! `execve` of a wasm file loads the engine in its place, as `#!` loads an interpreter. The engine
+//! starts with [`ARGUMENT`] as its only argument and with no environment, so that nothing meant
+//! for the guest steers its loader. It asks for the rest through system call [`SYSCALL`].
+
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+/// The directory that holds the engine and its libraries. No mount may be at or under it.
+pub const TREE: &str = "/.clathra";
+
+/// The argument that makes the `clathra` executable act as the engine.
+pub const ARGUMENT: &str = "--as-engine";
+
+/// The engine's system call. Its first argument is one of the requests below. It is `ENOSYS` in a
+/// process that is not running a wasm file.
+pub const SYSCALL: u32 = 0x1000;
+
+/// `(buffer, length)`: returns the size of the [`Launch`] in postcard form, and copies it if it fits.
+pub const LAUNCH: u32 = 0;
+/// Returns a new close-on-exec descriptor that reads the wasm file.
+pub const MODULE: u32 = 1;
+/// Returns a new close-on-exec descriptor that reads the file's compiled code, from the host's
+/// cache. After any error the engine compiles for itself.
+pub const COMPILED: u32 = 2;
+
+/// What the guest was started with.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Launch {
+    /// The path given to `execve`, for messages.
+    pub path: Vec<u8>,
+    pub args: Vec<Vec<u8>>,
+    pub env: Vec<Vec<u8>>,
+    pub preopens: Vec<Preopen>,
+}
+
+/// A directory that a WASI guest starts with.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Preopen {
+    /// What the guest is told that it is called.
+    pub name: Vec<u8>,
+    /// Where it is in the guest's view. A relative path starts at the process's directory.
+    pub path: Vec<u8>,
+}

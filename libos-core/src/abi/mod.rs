@@ -1,0 +1,13 @@
+//! The x86-64 Linux ABI as data: numbers, flags and layouts, with no behaviour.
+
+pub mod context;
+pub mod engine;
+mod errno;
+pub mod fs;
+pub mod memory;
+pub mod nr;
+pub mod poll;
+pub mod signal;
+pub mod time;
+
+pub use errno::{Errno, Result};

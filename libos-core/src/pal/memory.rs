@@ -1,0 +1,67 @@
+//! The address space of the calling thread.
+
+use core::ops::Range;
+
+use super::Handle;
+use crate::abi::Result;
+use crate::abi::memory::Protection;
+
+/// What a new mapping shows.
+#[derive(Clone, Copy, Debug)]
+pub enum Backing<'a> {
+    /// Zeros. Unless `reserve` is set, the host promises no memory for them.
+    Zeros {
+        reserve: bool,
+    },
+    File {
+        handle: &'a Handle,
+        offset: u64,
+    },
+}
+
+/// Something to do to mapped pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Advice {
+    /// Forget private changes: the pages read as they did when they were mapped.
+    Discard,
+    /// Free the storage behind a shared mapping, which then reads as zeros.
+    Remove,
+    /// Write a shared mapping to its file, and wait.
+    Sync,
+    /// Whether the host should prefer large pages.
+    Huge(bool),
+}
+
+/// Guest memory. The kernel decides where everything goes; ranges are whole pages.
+pub trait Memory {
+    /// The addresses that a guest may use. Nothing of the kernel's is among them.
+    fn guest_range(&self) -> Range<u64>;
+
+    /// Replaces whatever is at `range`. A `shared` mapping stays shared across a copy of the
+    /// address space, and writes through to its file.
+    fn map(
+        &self,
+        range: Range<u64>,
+        protection: Protection,
+        shared: bool,
+        backing: Backing<'_>,
+    ) -> Result;
+
+    fn unmap(&self, range: Range<u64>) -> Result;
+
+    fn protect(&self, range: Range<u64>, protection: Protection) -> Result;
+
+    /// Moves the mapping at `from` to `to`, which may be longer, and may start at the same place.
+    fn remap(&self, from: Range<u64>, to: Range<u64>) -> Result;
+
+    fn advise(&self, range: Range<u64>, advice: Advice) -> Result;
+
+    /// Copies from the guest. Memory that the guest could not read is `EFAULT`.
+    fn read_guest(&self, address: u64, into: &mut [u8]) -> Result;
+
+    /// Copies to the guest. Memory that the guest could not write is `EFAULT`.
+    fn write_guest(&self, address: u64, from: &[u8]) -> Result;
+
+    /// Atomically stores `new` in an aligned word if it holds `expected`. Returns what it held.
+    fn compare_exchange_guest(&self, address: u64, expected: u32, new: u32) -> Result<u32>;
+}

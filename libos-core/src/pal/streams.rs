@@ -1,0 +1,195 @@
+//! Host files, devices and directories.
+
+use alloc::vec::Vec;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use super::pal;
+use crate::abi::Result;
+use crate::abi::fs::{Access, Change, FileKind, Metadata, OpenFlags, RenameFlags, StatFs, Whence};
+use crate::abi::poll::Events;
+
+/// The PAL's name for a host object. It is the same in every address space of a sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(transparent)]
+pub struct RawHandle(pub u32);
+
+/// A host object, closed when dropped.
+#[derive(Debug)]
+pub struct Handle(RawHandle);
+
+impl Handle {
+    /// Takes charge of `raw`, which nothing else may close.
+    pub fn own(raw: RawHandle) -> Self {
+        Self(raw)
+    }
+
+    pub fn raw(&self) -> RawHandle {
+        self.0
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        pal().close(self.0);
+    }
+}
+
+/// A range of guest memory, laid out as `struct iovec`.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Span {
+    pub address: u64,
+    pub length: u64,
+}
+
+/// Bytes for the PAL to read. Guest spans are lent unchecked: a bad one is `EFAULT`.
+#[derive(Clone, Copy)]
+pub enum Input<'a> {
+    Kernel(&'a [u8]),
+    Guest(&'a [Span]),
+}
+
+/// Room for the PAL to fill. Guest spans are lent unchecked: a bad one is `EFAULT`.
+pub enum Output<'a> {
+    Kernel(&'a mut [u8]),
+    Guest(&'a [Span]),
+}
+
+/// Where in a file a write goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    /// At the host's own position, as for a pipe or a terminal.
+    Current,
+    At(u64),
+    /// At the end, atomically. The host's position then follows the last byte written.
+    End,
+}
+
+/// A question or an order for a host terminal, in the layouts of Linux's `ioctl`s.
+pub enum Terminal<'a> {
+    /// `TCGETS`
+    GetSettings(&'a mut [u8; 36]),
+    /// `TCSETS`; with `drain`, `TCSETSW`; and with `flush` too, `TCSETSF`.
+    SetSettings { settings: &'a [u8; 36], drain: bool, flush: bool },
+    /// `TIOCGWINSZ`
+    GetSize(&'a mut [u8; 8]),
+    /// `TCFLSH`
+    Flush(u32),
+}
+
+/// Open host objects.
+///
+/// A call that can wait for the outside world returns `EINTR` if the thread is
+/// [interrupted](super::HostThread::interrupt) meanwhile, or was shortly before.
+pub trait Streams {
+    fn close(&self, handle: RawHandle);
+
+    /// Reads at `offset`, or else at the host's own position.
+    fn read(&self, handle: &Handle, into: Output<'_>, offset: Option<u64>) -> Result<usize>;
+
+    fn write(&self, handle: &Handle, from: Input<'_>, position: Position) -> Result<usize>;
+
+    /// Moves the host's own position, and returns it.
+    fn seek(&self, handle: &Handle, offset: i64, whence: Whence) -> Result<u64>;
+
+    /// How many bytes could be read without waiting.
+    fn unread(&self, handle: &Handle) -> Result<usize>;
+
+    fn set_length(&self, handle: &Handle, length: u64) -> Result;
+
+    /// Reserves or frees storage. `mode` holds `FALLOC_FL_*` flags.
+    fn allocate(&self, handle: &Handle, mode: u32, offset: u64, length: u64) -> Result;
+
+    fn sync(&self, handle: &Handle, data_only: bool) -> Result;
+
+    /// Changes metadata. The handle may be one that was opened with `OpenFlags::PATH`.
+    fn change(&self, handle: &Handle, change: Change) -> Result;
+
+    fn file_system(&self, handle: &Handle) -> Result<StatFs>;
+
+    fn terminal(&self, handle: &Handle, request: Terminal<'_>) -> Result;
+
+    /// Makes an empty file in memory, with no name, that can be mapped.
+    fn create_memory(&self) -> Result<Handle>;
+
+    /// Makes a set of handles that can be waited for together, at a cost that does not grow with
+    /// its size. The set is itself readable while it has something to report.
+    fn create_set(&self) -> Result<Handle>;
+
+    /// Adds `handle` to `set`, changes its entry there, or removes it.
+    fn update_set(&self, set: &Handle, handle: RawHandle, update: SetUpdate) -> Result;
+}
+
+/// A change to a set of handles.
+#[derive(Clone, Copy, Debug)]
+pub enum SetUpdate {
+    Add(Interest),
+    Change(Interest),
+    Remove,
+}
+
+/// What a set reports about one of its handles.
+#[derive(Clone, Copy, Debug)]
+pub struct Interest {
+    pub events: Events,
+    /// Report once for each change, not for as long as the handle is ready.
+    pub edge: bool,
+    pub token: u64,
+}
+
+/// Something to put in a directory.
+#[derive(Clone, Copy, Debug)]
+pub enum NewEntry<'a> {
+    Directory {
+        mode: u32,
+    },
+    Fifo {
+        mode: u32,
+    },
+    Socket {
+        mode: u32,
+    },
+    Symlink {
+        target: &'a [u8],
+    },
+    /// Another name for the file that is `name` in `directory`.
+    Link {
+        directory: &'a Handle,
+        name: &'a [u8],
+    },
+}
+
+/// One entry of a listing.
+#[derive(Clone, Debug)]
+pub struct DirEntry {
+    pub name: Vec<u8>,
+    pub inode: u64,
+    pub kind: FileKind,
+}
+
+/// Names in host directories.
+///
+/// A `name` is one component, never `..`, and a symbolic link is never followed. So no race can
+/// lead a look-up out of the directory that it started in. `.` names the directory itself.
+pub trait Directories {
+    /// Opens, or with `OpenFlags::CREAT` makes, a file. `mode` is used as it stands.
+    fn open(&self, directory: &Handle, name: &[u8], flags: OpenFlags, mode: u32) -> Result<Handle>;
+
+    /// Describes `name` in `handle`; or, if `name` is empty, `handle` itself, of whatever kind.
+    fn metadata(&self, handle: &Handle, name: &[u8]) -> Result<Metadata>;
+
+    /// Asks whether the host would allow `access`.
+    fn access(&self, directory: &Handle, name: &[u8], access: Access) -> Result;
+
+    /// Lists everything but `.` and `..`.
+    fn list(&self, directory: &Handle) -> Result<Vec<DirEntry>>;
+
+    fn read_link(&self, directory: &Handle, name: &[u8]) -> Result<Vec<u8>>;
+
+    fn create(&self, directory: &Handle, name: &[u8], entry: NewEntry<'_>) -> Result;
+
+    fn remove(&self, directory: &Handle, name: &[u8], is_directory: bool) -> Result;
+
+    fn rename(&self, from: (&Handle, &[u8]), to: (&Handle, &[u8]), flags: RenameFlags) -> Result;
+}

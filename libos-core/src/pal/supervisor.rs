@@ -1,0 +1,80 @@
+//! Whoever started the sandbox, and stays outside it.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use super::Handle;
+use crate::abi::signal::Signal;
+use crate::abi::{Errno, Result};
+use crate::policy::Refusal;
+
+pub trait Supervisor {
+    fn report(&self, report: Report);
+
+    /// A read-only file with the compiled code of the wasm file `module`. Interruptible.
+    fn compiled_code(&self, module: &Handle) -> Result<Handle>;
+}
+
+/// What the kernel tells the outside. Its text is the guest's, and may hold anything.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// One line of `--trace`, without its line end.
+    Trace(String),
+    /// For `--explain`.
+    Refused(Refusal),
+    /// A signal has stopped the first process.
+    Stopped,
+    /// The sandbox is over.
+    Ended(Outcome),
+}
+
+/// How a sandbox ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Exited(u8),
+    Signaled(Signal),
+    NotStarted(StartError),
+    /// The kernel could not go on, for this reason.
+    Failed(String),
+}
+
+/// Why the first process never ran.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StartError {
+    /// The mount with this index in the policy could not be attached.
+    Mount {
+        index: usize,
+        error: Errno,
+    },
+    /// The working directory could not be entered.
+    Directory(Errno),
+    Program(ExecError),
+}
+
+/// Why a program cannot be run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExecError {
+    /// What `execve` returns.
+    pub error: Errno,
+    /// The interpreter that is at fault, if it is not the program itself.
+    pub interpreter: Option<Vec<u8>>,
+    /// What is wrong with the file's contents, as in "is cut short".
+    pub flaw: Option<String>,
+}
+
+impl From<Errno> for ExecError {
+    fn from(error: Errno) -> Self {
+        Self { error, interpreter: None, flaw: None }
+    }
+}
+
+/// What the outside tells the kernel.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// Send a signal to the first process.
+    Signal(Signal),
+    /// Send a signal from the caller's terminal to the process group in its foreground.
+    TerminalSignal(Signal),
+}

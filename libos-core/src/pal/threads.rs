@@ -1,0 +1,91 @@
+//! Threads, and the only ways in which the kernel sleeps.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::sync::atomic::AtomicU32;
+use core::time::Duration;
+
+use super::{Handle, RawHandle};
+use crate::abi::Result;
+use crate::abi::poll::Events;
+
+/// The address space that a thread starts in. A space ends with its last thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    /// The caller's.
+    Same,
+    /// A copy of the caller's.
+    Copy,
+    /// A new one, with no guest memory.
+    Empty,
+}
+
+/// A handle to wait for, laid out as `struct pollfd`.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Polled {
+    pub handle: RawHandle,
+    pub wanted: Events,
+    pub ready: Events,
+}
+
+/// One report from a set of handles.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Ready {
+    pub token: u64,
+    pub events: Events,
+}
+
+/// What has been used of the machine.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub user: Duration,
+    pub system: Duration,
+    /// In KiB.
+    pub peak_memory: u64,
+    pub minor_faults: u64,
+    pub major_faults: u64,
+    pub voluntary_switches: u64,
+    pub forced_switches: u64,
+}
+
+/// A thread of the host's, or of the PAL's own scheduler.
+///
+/// It holds one wake-up token, so a `wake` that comes before the `park` is not lost. A park may
+/// also end for no reason. A `timeout` of zero only looks, and leaves the token alone.
+pub trait HostThread: Send + Sync {
+    /// Runs `body` on a fresh stack, with the caller's floating-point environment.
+    ///
+    /// A running thread may start itself again, in another space, if it then only returns.
+    fn start(self: Arc<Self>, space: Space, body: Box<dyn FnOnce() + Send>) -> Result;
+
+    /// Sleeps until a wake-up, the timeout, or an event on one of `handles`. For the thread itself.
+    fn park(&self, handles: &mut [Polled], timeout: Option<Duration>);
+
+    /// As `park`, for a set of handles. Returns how many reports it stored.
+    fn park_on_set(&self, set: &Handle, ready: &mut [Ready], timeout: Option<Duration>) -> usize;
+
+    fn wake(&self);
+
+    /// Wakes the thread, and brings it out of guest code or a slow host call too.
+    fn interrupt(&self);
+
+    /// The processor time of every thread that has run in this thread's address space.
+    fn space_time(&self) -> Duration;
+}
+
+pub trait Threads {
+    /// A thread that has not started yet.
+    fn new_thread(&self) -> Arc<dyn HostThread>;
+
+    /// Sleeps while `word` holds `expected`, until a `lock_wake`. For the kernel's lock alone.
+    fn lock_wait(&self, word: &AtomicU32, expected: u32);
+
+    /// Wakes one sleeper on `word`.
+    fn lock_wake(&self, word: &AtomicU32);
+
+    fn yield_now(&self);
+
+    /// What the calling thread has used; or, with `whole_space`, its address space.
+    fn usage(&self, whole_space: bool) -> Usage;
+}

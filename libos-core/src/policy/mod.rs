@@ -1,0 +1,129 @@
+//! What a sandbox may see and do.
+//!
+//! A [`Policy`] is plain data, with every default already filled in. It is applied twice: by the
+//! kernel, for right errors and explanations, and by the host, for security.
+
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use crate::abi::engine::Preopen;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    /// The guest's whole view, over an empty read-only root. A mount comes after any that it is in.
+    pub mounts: Vec<Mount>,
+    /// The directories that a WASI guest starts with, in order. One that cannot be opened is left out.
+    pub preopens: Vec<Preopen>,
+    /// The IDs that the first process has.
+    pub user: User,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+/// One thing in the guest's view. Directories that lead to it are supplied where they are missing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    /// Absolute, with no `.`, `..` or empty component.
+    pub path: Vec<u8>,
+    pub source: Source,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    /// A host directory or file, by its absolute path with no link in it.
+    Host {
+        path: Vec<u8>,
+        access: HostAccess,
+    },
+    /// A private directory in memory, which belongs to the guest's user.
+    Tmpfs {
+        mode: u32,
+    },
+    Symlink {
+        target: Vec<u8>,
+    },
+    /// A read-only file with these contents.
+    Text(Vec<u8>),
+    /// The kernel's `/proc`.
+    Proc,
+    /// The kernel's `/sys`.
+    Sys,
+    /// The kernel's `/dev`.
+    Dev,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HostAccess {
+    /// Read-only, and taken not to change while the sandbox runs, so that it can be cached.
+    System,
+    ReadOnly,
+    ReadWrite,
+}
+
+impl Policy {
+    /// The innermost mount that holds the guest path `path`, and the rest of the path inside it.
+    pub fn mount_of<'a>(&self, path: &'a [u8]) -> Option<(&Mount, &'a [u8])> {
+        self.mounts.iter().rev().find_map(|mount| Some((mount, beneath(path, &mount.path)?)))
+    }
+}
+
+/// What follows `directory` in `path`, if `path` is at or under it. Both are in normal form.
+pub fn beneath<'a>(path: &'a [u8], directory: &[u8]) -> Option<&'a [u8]> {
+    match path.strip_prefix(directory.strip_suffix(b"/").unwrap_or(directory))? {
+        [] => Some(&[]),
+        [b'/', rest @ ..] => Some(rest),
+        _ => None,
+    }
+}
+
+/// Something that the policy did not allow.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Refusal {
+    /// A look-up of this guest path left the view. The host may have no such file either.
+    Hidden { path: Vec<u8>, write: bool },
+    /// A write to this guest path met a read-only mount, or the bare root.
+    ReadOnly { path: Vec<u8> },
+}
+
+/// The first process.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    /// A guest path, which is not searched for. A wasm file here needs no execute bit.
+    pub path: Vec<u8>,
+    /// Starts with `argv[0]`.
+    pub args: Vec<Vec<u8>>,
+    /// As `NAME=VALUE`.
+    pub env: Vec<Vec<u8>>,
+    pub cwd: Vec<u8>,
+}
+
+/// All that the kernel is told at its start, but for handles.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Config {
+    pub policy: Policy,
+    pub program: Program,
+    /// The command that starts the wasm engine, from mounts under [`crate::abi::engine::TREE`].
+    /// Without one, wasm files cannot be run.
+    pub engine: Vec<Vec<u8>>,
+    pub umask: u32,
+    pub trace: bool,
+    pub explain: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::beneath;
+
+    #[test]
+    fn beneath_compares_whole_components() {
+        assert_eq!(beneath(b"/usr/lib", b"/usr"), Some(&b"lib"[..]));
+        assert_eq!(beneath(b"/usr", b"/usr"), Some(&b""[..]));
+        assert_eq!(beneath(b"/usr", b"/"), Some(&b"usr"[..]));
+        assert_eq!(beneath(b"/usrlocal", b"/usr"), None);
+    }
+}

@@ -1,0 +1,6 @@
+//! What runs beside an ELF guest: x86-64 entry and rewriting, and the Linux PAL.
+#![no_std]
+
+extern crate alloc;
+
+pub mod protocol;

@@ -1,0 +1,103 @@
+//! What a picoprocess and its monitor say to each other.
+//!
+//! The launcher confines a new process and executes the image in it, with no arguments or
+//! environment, and with the descriptors below. Each channel is a `SOCK_SEQPACKET` socket, and
+//! each message one value in postcard form. The monitor trusts none of them.
+
+use alloc::vec::Vec;
+
+use libos_core::abi::Errno;
+use libos_core::abi::fs::Change;
+use libos_core::pal::{Report, Resources};
+use libos_core::policy::{Config, User};
+use serde::{Deserialize, Serialize};
+
+/// [`Notice`]s go out here, and [`Order`](libos_core::pal::Order)s come in.
+pub const EVENTS: u32 = 3;
+/// [`Call`]s that are answered at once.
+pub const CALLS: u32 = 4;
+/// [`Call`]s that may take long, which the caller may abandon.
+pub const SLOW_CALLS: u32 = 5;
+/// A file in memory that holds the [`Boot`]. The image closes it.
+pub const BOOT: u32 = 6;
+
+/// No message is longer.
+pub const MAX_MESSAGE: usize = 16 * 1024;
+
+/// The host signal that interrupts a thread. By default it is ignored.
+pub const KICK: u32 = linux_raw_sys::general::SIGURG;
+
+/// All that the image is told at its start.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Boot {
+    pub config: Config,
+    /// One for each host mount of the policy, in order.
+    pub roots: Vec<Root>,
+    /// The `F_GETFL` flags of descriptors 0 to 2, or `None` for one that the guest must find closed.
+    pub stdio: [Option<u32>; 3],
+    /// The caller's IDs, as the picoprocess sees them on files.
+    pub caller: User,
+    /// In a user namespace, the IDs that files of all other users show.
+    pub overflow: Option<User>,
+    /// Whether `tgkill` is allowed. If not, threads are interrupted by [`Notice::Kick`].
+    pub may_signal: bool,
+    pub resources: Resources,
+    pub processors: Vec<u32>,
+    /// The seccomp program, as `struct sock_filter`s, which the image installs before any guest code.
+    pub filter: Vec<u8>,
+}
+
+/// Where a host mount is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Root {
+    /// An `O_PATH` descriptor: of the mount, or if that is a file, of the directory that holds it.
+    pub directory: u32,
+    /// For a file, its name in that directory.
+    pub file: Option<Vec<u8>>,
+}
+
+/// A message that needs no answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Notice {
+    Report(Report),
+    /// Sent just before the sandbox ends.
+    Statistics(Statistics),
+    /// Send [`KICK`] to this thread of the sandbox.
+    Kick {
+        pid: i32,
+        tid: i32,
+    },
+}
+
+/// Counts for the whole sandbox.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Statistics {
+    /// System calls that guests made.
+    pub syscalls: u64,
+    /// Those of them that entered by a host signal.
+    pub traps: u64,
+    /// System calls that picoprocesses made to the host.
+    pub host_calls: u64,
+}
+
+/// A message that is answered by a [`Reply`] with the same `id`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub id: u64,
+    pub request: Request,
+}
+
+/// Something that the sandbox may not do for itself. Its subject travels as `SCM_RIGHTS`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Change the metadata of the file, which must be in a writable mount.
+    Change(Change),
+    /// Reply with a read-only descriptor of the wasm file's compiled code.
+    CompiledCode,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reply {
+    pub id: u64,
+    pub result: Result<(), Errno>,
+}
