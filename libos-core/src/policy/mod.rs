@@ -3,10 +3,14 @@
 //! A [`Policy`] is plain data, with every default already filled in. It is applied twice: by the
 //! kernel, for right errors and explanations, and by the host, for security.
 
+pub mod network;
+
 use alloc::vec::Vec;
+use core::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
+use self::network::Network;
 use crate::abi::engine::Preopen;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +21,7 @@ pub struct Policy {
     pub preopens: Vec<Preopen>,
     /// The IDs that the first process has.
     pub user: User,
+    pub network: Network,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +93,10 @@ pub enum Refusal {
     Hidden { path: Vec<u8>, write: bool },
     /// A write to this guest path met a read-only mount, or the bare root.
     ReadOnly { path: Vec<u8> },
+    /// No rule lets a socket take this address.
+    Listen(SocketAddr),
+    /// No rule lets a socket connect or send to this address.
+    Connect(SocketAddr),
 }
 
 /// The first process.
