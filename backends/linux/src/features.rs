@@ -1,0 +1,69 @@
+//! What this host offers.
+
+use std::path::Path;
+use std::{env, io, ptr};
+
+use crate::Error;
+
+/// Set to `off`, it makes the launcher act as on a host that allows no namespaces.
+pub const NAMESPACES_VARIABLE: &str = "CLATHRA_NAMESPACES";
+
+/// The mechanisms that Clathra uses, and whether this user can use them here.
+#[derive(Debug)]
+pub struct HostFeatures {
+    pub seccomp: bool,
+    pub syscall_user_dispatch: bool,
+    /// Landlock's ABI version, or 0 without Landlock.
+    pub landlock_abi: u32,
+    pub namespaces: Namespaces,
+    pub fsgsbase: bool,
+    /// Whether the SGX driver's device exists.
+    pub sgx_device: bool,
+}
+
+/// Whether a sandbox gets user, mount and PID namespaces.
+#[derive(Debug)]
+pub enum Namespaces {
+    Available,
+    /// By [`NAMESPACES_VARIABLE`].
+    SwitchedOff,
+    Refused(io::Error),
+}
+
+/// Asks the host.
+pub fn probe() -> HostFeatures {
+    const HWCAP2_FSGSBASE: u64 = 1 << 1;
+    const PR_SET_SYSCALL_USER_DISPATCH: i32 = 59;
+    HostFeatures {
+        // SAFETY: the call takes no pointer and changes nothing.
+        seccomp: unsafe { libc::prctl(libc::PR_GET_SECCOMP) } >= 0,
+        // SAFETY: this switches off what is already off.
+        syscall_user_dispatch: unsafe { libc::prctl(PR_SET_SYSCALL_USER_DISPATCH, 0, 0, 0, 0) }
+            == 0,
+        landlock_abi: landlock_abi(),
+        namespaces: match namespaces_wanted() {
+            Ok(true) => Namespaces::Refused(io::ErrorKind::Unsupported.into()),
+            Ok(false) => Namespaces::SwitchedOff,
+            Err(error) => Namespaces::Refused(io::Error::other(error)),
+        },
+        // SAFETY: the call only reads this process's auxiliary vector.
+        fsgsbase: unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0,
+        sgx_device: Path::new("/dev/sgx_enclave").exists(),
+    }
+}
+
+pub(crate) fn landlock_abi() -> u32 {
+    const VERSION: u32 = 1;
+    // SAFETY: with this flag the call takes no attributes, and only returns a number.
+    let abi =
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<u8>(), 0, VERSION) };
+    abi.try_into().unwrap_or(0)
+}
+
+pub(crate) fn namespaces_wanted() -> Result<bool, Error> {
+    match &*env::var_os(NAMESPACES_VARIABLE).unwrap_or_default().to_string_lossy() {
+        "" | "auto" => Ok(true),
+        "off" => Ok(false),
+        other => Err(Error::NamespacesSetting(other.to_owned())),
+    }
+}
