@@ -1,1 +1,14 @@
+//! WebAssembly guests as processes of Clathra's kernel.
+//!
+//! The bridge turns a guest's imports into Linux system calls, and needs only a [`Kernel`] on which
+//! to make them. [`engine`] is the program that does so inside a sandbox, and [`compiler`] the one
+//! that fills the cache of compiled code.
 
+pub mod compiler;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub mod engine;
+mod error;
+mod kernel;
+
+pub use error::LoadError;
+pub use kernel::Kernel;

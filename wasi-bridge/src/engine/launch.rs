@@ -1,0 +1,56 @@
+//! The engine's requests to the kernel: what to run, and its code.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::FromRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use libos_core::abi::engine::{COMPILED, LAUNCH, Launch, MODULE, SYSCALL};
+use wasmtime::{Engine, Module};
+
+use super::SyscallInstruction;
+use crate::{LoadError, compiler, kernel};
+
+/// What the guest was started with.
+pub fn receive() -> io::Result<Launch> {
+    let mut bytes = vec![0; 4096];
+    loop {
+        let size = request(LAUNCH, &mut bytes)? as usize;
+        match bytes.get(..size) {
+            Some(whole) => return postcard::from_bytes(whole).map_err(io::Error::other),
+            None => bytes.resize(size, 0),
+        }
+    }
+}
+
+/// The guest's module: from the host's cache, or else compiled here.
+pub fn module(launch: &Launch) -> Result<Module, LoadError> {
+    if let Ok(module) = cached() {
+        return Ok(module);
+    }
+    let mut source = Vec::new();
+    open(MODULE)?.read_to_end(&mut source)?;
+    compiler::compile(&source, Some(Path::new(OsStr::from_bytes(&launch.path))))
+}
+
+fn cached() -> wasmtime::Result<Module> {
+    let code = open(COMPILED)?;
+    let engine = Engine::new(&compiler::config())?;
+    // SAFETY: the cache holds only the output of `compiler::main`, and no guest can write to it.
+    unsafe { Module::deserialize_open_file(&engine, code) }
+}
+
+fn open(what: u32) -> io::Result<File> {
+    let fd = request(what, &mut [])?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(fd as i32) })
+}
+
+fn request(what: u32, buffer: &mut [u8]) -> io::Result<u64> {
+    let args = [what as usize, buffer.as_mut_ptr() as usize, buffer.len()];
+    // SAFETY: a request writes to nothing but the buffer.
+    unsafe { kernel::call(&SyscallInstruction, SYSCALL, args) }
+        .map_err(|errno| io::Error::from_raw_os_error(errno.raw().into()))
+}

@@ -1,0 +1,38 @@
+//! Why a wasm file cannot be run.
+
+use std::io;
+
+/// A fault of the file or of its surroundings, found before any guest code has run.
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("cannot read it: {0}")]
+    Read(#[from] io::Error),
+    #[error("not valid WebAssembly text: {0}")]
+    Text(#[from] wat::Error),
+    #[error("not a valid WebAssembly module: {0:#}")]
+    Invalid(wasmtime::Error),
+    #[error("it is a WebAssembly component, and only core modules can be run")]
+    Component,
+    #[error("it imports {module:?} {name:?}, which Clathra does not provide")]
+    MissingImport { module: String, name: String },
+    #[error("it exports no function \"_start\" without parameters or results")]
+    NoStart,
+    #[error("cannot open its directory {path:?}: {source}")]
+    Preopen { path: String, source: io::Error },
+    #[error("cannot load it: {0:#}")]
+    Engine(wasmtime::Error),
+}
+
+impl LoadError {
+    /// What the user can do about it.
+    pub fn help(&self) -> Option<&'static str> {
+        match self {
+            Self::Component => Some("build it for WASI preview 1 (wasm32-wasip1)"),
+            Self::MissingImport { .. } => {
+                Some("a module may import the functions of \"wasi_snapshot_preview1\"")
+            }
+            Self::NoStart => Some("build it as a command, with a main function, not as a library"),
+            _ => None,
+        }
+    }
+}
