@@ -1,0 +1,118 @@
+//! Runs each test in `conformance/tests/*.c` on Linux, which proves the test, and under Clathra.
+//!
+//! A trial is named `PLACE::FILE::TEST`. `$CLATHRA` names another binary to test.
+
+mod program;
+
+use std::io::{Read, Seek};
+use std::path::Path;
+use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{env, io, thread};
+
+use libtest_mimic::{Arguments, Failed, Trial};
+
+use program::{Audience, Program, Test};
+
+/// Longer than the limit in `runner.h`, which cannot fire if the kernel under it hangs.
+const TIME_LIMIT: Duration = Duration::from_secs(45);
+
+/// Where a test runs.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Native,
+    /// Under Clathra, in a directory of the host.
+    HostMount,
+    /// Under Clathra, in its own `/tmp`.
+    Tmpfs,
+}
+
+impl Place {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::HostMount => "clathra",
+            Self::Tmpfs => "tmpfs",
+        }
+    }
+}
+
+fn main() -> io::Result<ExitCode> {
+    let mut trials = Vec::new();
+    for program in Program::find_all()?.into_iter().map(Arc::new) {
+        for test in &program.tests {
+            for place in [Place::Native, Place::HostMount, Place::Tmpfs] {
+                if !(place == Place::Native && test.audience == Audience::Clathra) {
+                    trials.push(trial(place, program.clone(), test.clone()));
+                }
+            }
+        }
+    }
+    Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
+}
+
+fn trial(place: Place, program: Arc<Program>, test: Test) -> Trial {
+    let name = format!("{}::{}::{}", place.name(), program.name, test.name);
+    let lacks_root = place == Place::Native
+        && test.audience == Audience::Root
+        && !rustix::process::geteuid().is_root();
+    Trial::test(name, move || {
+        let scratch = tempfile::tempdir()?;
+        run(command(place, program.executable()?, &test, scratch.path()))
+    })
+    .with_ignored_flag(lacks_root)
+}
+
+fn command(place: Place, executable: &Path, test: &Test, scratch: &Path) -> Command {
+    if place == Place::Native {
+        let mut command = Command::new(executable);
+        command.arg(&test.name).env("TMPDIR", scratch);
+        return command;
+    }
+    let clathra = env::var_os("CLATHRA").unwrap_or(env!("CARGO_BIN_EXE_clathra").into());
+    let mut command = Command::new(clathra);
+    command.args(["run", "--ro", &format!("{}::/conformance/test", executable.display())]);
+    if place == Place::HostMount {
+        command.args(["--rw", &format!("{}::/scratch", scratch.display())]);
+        command.args(["--env", "TMPDIR=/scratch"]);
+    }
+    if test.audience == Audience::Root {
+        command.args(["--user", "0"]);
+    }
+    command.args(["/conformance/test", &test.name]);
+    command
+}
+
+fn run(mut command: Command) -> Result<(), Failed> {
+    // A file, since a process that the test leaves behind would hold a pipe open.
+    let mut log = tempfile::tempfile()?;
+    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+    let status = wait_or_kill(command.spawn()?)?;
+
+    let mut output = Vec::new();
+    log.rewind()?;
+    log.read_to_end(&mut output)?;
+    let output = String::from_utf8_lossy(&output);
+    let problem = match status {
+        None => format!("killed after {TIME_LIMIT:?}"),
+        Some(status) if !status.success() => status.to_string(),
+        Some(_) if !output.lines().any(|line| line.starts_with("ok ")) => "no verdict".into(),
+        Some(_) => return Ok(()),
+    };
+    Err(format!("{output}{problem}: {command:?}").into())
+}
+
+/// Gives `None` for a child that overran the time limit.
+fn wait_or_kill(mut child: Child) -> io::Result<Option<ExitStatus>> {
+    let start = Instant::now();
+    while start.elapsed() < TIME_LIMIT {
+        if let Some(status) = child.try_wait()? {
+            return Ok(Some(status));
+        }
+        thread::sleep(Duration::from_millis(2));
+    }
+    child.kill()?;
+    child.wait()?;
+    Ok(None)
+}
