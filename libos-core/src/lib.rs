@@ -1,6 +1,15 @@
 //! Clathra's kernel: Linux semantics over a narrow platform abstraction layer.
+//!
+//! A sandbox has one [`Kernel`], whatever the number of its processes. All its state is on the
+//! heap, which a PAL shares between the sandbox's address spaces. So no `static` holds any, and
+//! nothing on the heap points into a stack.
+//!
+//! Locks are taken in this order: a file or a directory, an address space, the process table, a
+//! process's family, its thread group, a thread's own, a wait queue. A file is never dropped
+//! under any but the first.
 #![no_std]
 #![deny(unsafe_code)]
+#![allow(dead_code, unused_imports, unused_macros)]
 
 extern crate alloc;
 
@@ -8,3 +17,15 @@ pub mod abi;
 pub mod pal;
 pub mod policy;
 pub mod sync;
+
+mod fs;
+mod guest;
+mod kernel;
+mod memory;
+mod process;
+mod signal;
+mod syscall;
+mod time;
+mod wait;
+
+pub use kernel::{HostRoot, Kernel, Setup, Stdio};

@@ -1,0 +1,100 @@
+//! The inode of something that is in no directory, such as an `eventfd` or a socket.
+
+use alloc::format;
+use alloc::sync::Arc;
+
+use linux_raw_sys::general as linux;
+
+use super::{Dentry, Inode};
+use crate::abi::Result;
+use crate::abi::fs::{Change, FileId, FileKind, Metadata, NAME_MAX, NewTime, StatFs};
+use crate::process::Task;
+use crate::sync::Mutex;
+use crate::time::timestamp;
+
+pub struct Anonymous(Mutex<Metadata>);
+
+impl Anonymous {
+    /// A new inode that belongs to the caller.
+    pub fn new(task: &Task, kind: FileKind, mode: u32) -> Self {
+        let (who, now) = (task.credentials(), timestamp());
+        Self(Mutex::new(Metadata {
+            uid: who.uid.fs,
+            gid: who.gid.fs,
+            accessed: now,
+            modified: now,
+            changed: now,
+            ..Metadata::new(task.kernel.new_file_id(), kind, mode)
+        }))
+    }
+
+    /// A dentry that `/proc` shows as `anon_inode:NAME`.
+    pub fn dentry(task: &Task, name: &str) -> Arc<Dentry> {
+        let inode = Arc::new(Self::new(task, FileKind::Unknown, 0o600));
+        Dentry::nameless(task.kernel.nowhere.clone(), format!("anon_inode:{name}").into(), inode)
+    }
+}
+
+impl Inode for Anonymous {
+    fn id(&self) -> FileId {
+        self.0.lock().id
+    }
+
+    fn kind(&self) -> FileKind {
+        self.0.lock().kind
+    }
+
+    fn metadata(&self) -> Result<Metadata> {
+        Ok(*self.0.lock())
+    }
+
+    fn change(&self, change: Change) -> Result {
+        self.0.lock().apply(change);
+        Ok(())
+    }
+
+    fn file_system(&self) -> Result<StatFs> {
+        Ok(StatFs::empty(match self.kind() {
+            FileKind::Fifo => linux::PIPEFS_MAGIC,
+            FileKind::Socket => linux::SOCKFS_MAGIC,
+            _ => linux::ANON_INODE_FS_MAGIC,
+        }))
+    }
+}
+
+impl StatFs {
+    /// The description of a file system that stores nothing.
+    pub(crate) fn empty(magic: u32) -> Self {
+        Self {
+            magic: magic.into(),
+            block_size: 4096,
+            fragment_size: 4096,
+            name_max: NAME_MAX as u64,
+            ..Self::default()
+        }
+    }
+}
+
+impl Metadata {
+    /// Makes a change that has been allowed, to metadata that the kernel itself keeps.
+    pub(crate) fn apply(&mut self, change: Change) {
+        let now = timestamp();
+        let choose = |new, old| match new {
+            NewTime::Keep => old,
+            NewTime::Now => now,
+            NewTime::At(time) => time,
+        };
+        match change {
+            Change::Mode(mode) => self.mode = mode & 0o7777,
+            Change::Owner { uid, gid } => {
+                self.uid = uid.unwrap_or(self.uid);
+                self.gid = gid.unwrap_or(self.gid);
+            }
+            Change::Times { accessed, modified } => {
+                self.accessed = choose(accessed, self.accessed);
+                self.modified = choose(modified, self.modified);
+            }
+        }
+        self.changed = now;
+    }
+}

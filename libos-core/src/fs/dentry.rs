@@ -1,0 +1,298 @@
+//! Names in the guest's view, and the cache of them.
+//!
+//! While a name is in use it has one dentry, which follows it through renames. So `..` and `getcwd`
+//! are answered here, and never lead out of a mount. A child holds its parent; a parent holds a
+//! child only while that is a mount, or is among the names that the cache keeps.
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+
+use super::{Found, Inode};
+use crate::abi::fs::{FileKind, Metadata};
+use crate::abi::{Errno, Result};
+use crate::process::Task;
+use crate::sync::Mutex;
+
+/// How far a mount's names can be remembered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coherence {
+    /// They never change, so even the absence of one is remembered.
+    Fixed,
+    /// They change only through dentries.
+    Private,
+    /// They may change at any moment, so each is looked up again at each use.
+    Volatile,
+}
+
+pub struct Mount {
+    /// As `/proc/mounts` gives it.
+    pub file_system: &'static str,
+    pub read_only: bool,
+    pub coherence: Coherence,
+}
+
+pub struct Dentry {
+    pub inode: Arc<dyn Inode>,
+    pub mount: Arc<Mount>,
+    pub kind: FileKind,
+    place: Mutex<Place>,
+    children: Mutex<Children>,
+}
+
+#[derive(Clone)]
+struct Place {
+    parent: Option<Arc<Dentry>>,
+    name: Arc<[u8]>,
+    removed: bool,
+}
+
+#[derive(Default)]
+struct Children {
+    names: BTreeMap<Box<[u8]>, Child>,
+    absent: usize,
+    /// Counts changes, so that a look-up that raced with one is not remembered.
+    version: u64,
+}
+
+enum Child {
+    Mounted(Arc<Dentry>),
+    Cached(Arc<Dentry>),
+    InUse(Weak<Dentry>),
+    Absent,
+}
+
+impl Child {
+    fn dentry(&self) -> Option<Arc<Dentry>> {
+        match self {
+            Self::Mounted(dentry) | Self::Cached(dentry) => Some(dentry.clone()),
+            Self::InUse(dentry) => dentry.upgrade(),
+            Self::Absent => None,
+        }
+    }
+}
+
+/// The most missing names that one directory remembers.
+const MAX_ABSENT: usize = 256;
+
+impl Dentry {
+    fn new(mount: Arc<Mount>, inode: Arc<dyn Inode>, place: Place) -> Arc<Self> {
+        let (kind, place) = (inode.kind(), Mutex::new(place));
+        Arc::new(Self { inode, mount, kind, place, children: Mutex::default() })
+    }
+
+    /// The root of the view, or something that is in no directory and that `/proc` shows as `label`.
+    pub fn nameless(mount: Arc<Mount>, label: Vec<u8>, inode: Arc<dyn Inode>) -> Arc<Self> {
+        Self::new(mount, inode, Place { parent: None, name: label.into(), removed: false })
+    }
+
+    fn place_for(self: &Arc<Self>, name: &[u8]) -> Place {
+        Place { parent: Some(self.clone()), name: name.into(), removed: false }
+    }
+
+    pub fn parent(&self) -> Option<Arc<Self>> {
+        self.place.lock().parent.clone()
+    }
+
+    pub fn name(&self) -> Arc<[u8]> {
+        self.place.lock().name.clone()
+    }
+
+    pub fn is_removed(&self) -> bool {
+        self.place.lock().removed
+    }
+
+    pub fn is_directory(&self) -> bool {
+        self.kind == FileKind::Directory
+    }
+
+    /// The path from `root`, or from the top of the view if `root` is not above it; or the label.
+    pub fn path(self: &Arc<Self>, root: &Arc<Self>) -> Vec<u8> {
+        let mut names = Vec::new();
+        let mut dentry = self.clone();
+        while !Arc::ptr_eq(&dentry, root) {
+            let Place { parent, name, .. } = dentry.place.lock().clone();
+            match parent {
+                Some(parent) => dentry = parent,
+                None if names.is_empty() && !name.is_empty() => return name.to_vec(),
+                None => break,
+            }
+            names.push(name);
+        }
+        if names.is_empty() {
+            return b"/".to_vec();
+        }
+        names.iter().rev().flat_map(|name| [b"/", &name[..]]).flatten().copied().collect()
+    }
+
+    /// Finds `name` in this directory. The metadata comes too, if it was fetched on the way.
+    pub fn child(
+        self: &Arc<Self>,
+        task: &Task,
+        name: &[u8],
+    ) -> Result<(Arc<Self>, Option<Metadata>)> {
+        let coherence = self.mount.coherence;
+        loop {
+            let children = self.children.lock();
+            let version = children.version;
+            let known = match children.names.get(name) {
+                Some(Child::Mounted(dentry)) => return Ok((dentry.clone(), None)),
+                Some(Child::Absent) => return Err(Errno::NOENT),
+                child => child.and_then(Child::dentry),
+            };
+            drop(children);
+            if let Some(known) = known.as_ref().filter(|_| coherence != Coherence::Volatile) {
+                return Ok((known.clone(), None));
+            }
+
+            let found = self.inode.clone().lookup(task, name);
+            if let (Some(known), Ok(Found { inode, metadata })) = (&known, &found)
+                && (known.inode.id(), known.kind) == (inode.id(), inode.kind())
+            {
+                return Ok((known.clone(), *metadata));
+            }
+
+            let mut children = self.children.lock();
+            if children.version != version {
+                continue;
+            }
+            let (child, outcome) = match found {
+                Ok(Found { inode, metadata }) => {
+                    let dentry = Self::new(self.mount.clone(), inode, self.place_for(name));
+                    (Some(Child::Cached(dentry.clone())), Ok((dentry, metadata)))
+                }
+                Err(Errno::NOENT) => {
+                    let remember = coherence == Coherence::Fixed && children.absent < MAX_ABSENT;
+                    children.absent += usize::from(remember);
+                    (remember.then_some(Child::Absent), Err(Errno::NOENT))
+                }
+                Err(error) => return Err(error),
+            };
+            let stale = children.replace(name, child);
+            drop(children);
+            Self::forget(stale);
+            return outcome.inspect(|(dentry, _)| task.kernel.dentries.admit(dentry));
+        }
+    }
+
+    /// Puts the root of `mount` at `name`, over whatever the file system has there.
+    pub fn attach(
+        self: &Arc<Self>,
+        name: &[u8],
+        mount: Arc<Mount>,
+        root: Arc<dyn Inode>,
+    ) -> Arc<Self> {
+        let dentry = Self::new(mount, root, self.place_for(name));
+        let covered = self.children.lock().replace(name, Some(Child::Mounted(dentry.clone())));
+        drop(covered);
+        dentry
+    }
+
+    /// The mounts that are attached directly in this directory.
+    pub fn mounted(&self) -> Vec<Arc<Self>> {
+        let children = self.children.lock();
+        let mounts = children.names.values().filter(|child| matches!(child, Child::Mounted(_)));
+        mounts.filter_map(Child::dentry).collect()
+    }
+
+    /// Records that the file system has made `inode` under `name`.
+    pub fn created(self: &Arc<Self>, task: &Task, name: &[u8], inode: Arc<dyn Inode>) -> Arc<Self> {
+        let dentry = Self::new(self.mount.clone(), inode, self.place_for(name));
+        let stale = self.children.lock().replace(name, Some(Child::Cached(dentry.clone())));
+        Self::forget(stale);
+        task.kernel.dentries.admit(&dentry);
+        dentry
+    }
+
+    /// Records that the file system has removed `name`.
+    pub fn removed(&self, name: &[u8]) {
+        let stale = self.children.lock().replace(name, None);
+        Self::forget(stale);
+    }
+
+    /// Records that the file system has moved this file to `name` in `to`. Returns what had been
+    /// there, which is still to be moved in its turn, or marked as removed.
+    pub fn moved(self: &Arc<Self>, to: &Arc<Self>, name: &[u8]) -> Option<Arc<Self>> {
+        let old = core::mem::replace(&mut *self.place.lock(), to.place_for(name));
+        let this = Arc::as_ptr(self);
+        let vacated = old.parent.as_ref().and_then(|parent| parent.release(&old.name, this, None));
+        let displaced = to.children.lock().replace(name, Some(Child::InUse(Arc::downgrade(self))));
+        drop(vacated);
+        displaced.and_then(|child| child.dentry())
+    }
+
+    pub fn mark_removed(&self) {
+        self.place.lock().removed = true;
+    }
+
+    fn forget(stale: Option<Child>) {
+        if let Some(dentry) = stale.and_then(|child| child.dentry()) {
+            dentry.mark_removed();
+        }
+    }
+
+    /// Replaces the entry for `name`, if it is still that of `child` and no mount.
+    fn release(&self, name: &[u8], child: *const Self, with: Option<Child>) -> Option<Child> {
+        let mut children = self.children.lock();
+        let current = match children.names.get(name)? {
+            Child::Cached(dentry) => Arc::as_ptr(dentry),
+            Child::InUse(dentry) => dentry.as_ptr(),
+            Child::Mounted(_) | Child::Absent => return None,
+        };
+        (current == child).then(|| children.replace(name, with))?
+    }
+}
+
+impl Children {
+    /// Returns the old entry, for the caller to drop with the lock released.
+    fn replace(&mut self, name: &[u8], child: Option<Child>) -> Option<Child> {
+        let old = match child {
+            Some(child) => self.names.insert(name.into(), child),
+            None => self.names.remove(name),
+        };
+        self.version += 1;
+        old
+    }
+}
+
+impl Drop for Dentry {
+    fn drop(&mut self) {
+        // A loop, since recursion through a very deep tree would overflow the kernel's stack.
+        let this: *const Self = self;
+        let place = self.place.get_mut();
+        let mut above = place.parent.take();
+        if let Some(parent) = &above {
+            parent.release(&place.name, this, None);
+        }
+        while let Some(dentry) = above.take().filter(|dentry| Arc::strong_count(dentry) == 1) {
+            above = dentry.parent();
+        }
+    }
+}
+
+/// Keeps the names that were found most recently, although nothing uses them.
+#[derive(Default)]
+pub struct DentryCache {
+    /// These have a smaller share, because each may hold a host handle.
+    directories: Mutex<VecDeque<Weak<Dentry>>>,
+    others: Mutex<VecDeque<Weak<Dentry>>>,
+}
+
+impl DentryCache {
+    fn admit(&self, dentry: &Arc<Dentry>) {
+        let (queue, limit) =
+            if dentry.is_directory() { (&self.directories, 512) } else { (&self.others, 8192) };
+        let mut queue = queue.lock();
+        queue.push_back(Arc::downgrade(dentry));
+        let oldest = if queue.len() > limit { queue.pop_front() } else { None };
+        drop(queue);
+        if let Some(oldest) = oldest.and_then(|oldest| oldest.upgrade()) {
+            let Place { parent, name, .. } = oldest.place.lock().clone();
+            let in_use = Some(Child::InUse(Arc::downgrade(&oldest)));
+            if let Some(parent) = parent {
+                parent.release(&name, Arc::as_ptr(&oldest), in_use);
+            }
+        }
+    }
+}

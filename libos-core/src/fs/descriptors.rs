@@ -1,0 +1,178 @@
+//! A process's descriptors. They are the kernel's own: the host's table is one for the whole sandbox.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::RangeInclusive;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::File;
+use crate::abi::fs::{Fd, OpenFlags};
+use crate::abi::{Errno, Result};
+use crate::process::{Resource, Task};
+use crate::sync::Mutex;
+
+#[derive(Default)]
+pub struct FdTable(Mutex<Slots>);
+
+#[derive(Clone, Default)]
+struct Slots {
+    list: Vec<Option<Descriptor>>,
+    /// No slot below this one is free.
+    first_free: usize,
+}
+
+/// One entry of a table.
+pub struct Descriptor {
+    pub file: Arc<File>,
+    pub close_on_exec: bool,
+}
+
+impl Descriptor {
+    fn new(file: Arc<File>, close_on_exec: bool) -> Self {
+        file.descriptors.fetch_add(1, Relaxed);
+        Self { file, close_on_exec }
+    }
+}
+
+impl Clone for Descriptor {
+    fn clone(&self) -> Self {
+        Self::new(self.file.clone(), self.close_on_exec)
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        self.file.descriptors.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Slots {
+    fn get(&mut self, fd: Fd) -> Result<&mut Descriptor> {
+        self.list.get_mut(fd.0 as usize).and_then(Option::as_mut).ok_or(Errno::BADF)
+    }
+
+    fn put(&mut self, index: usize, descriptor: Descriptor) -> Option<Descriptor> {
+        if index >= self.list.len() {
+            self.list.resize(index + 1, None);
+        }
+        self.list[index].replace(descriptor)
+    }
+}
+
+impl FdTable {
+    /// The table that a forked child starts with.
+    pub fn copy(&self) -> Self {
+        Self(Mutex::new(self.0.lock().clone()))
+    }
+
+    /// The file at `fd`, even if it was opened with `O_PATH`.
+    pub fn get_any(&self, fd: Fd) -> Result<Arc<File>> {
+        Ok(self.0.lock().get(fd)?.file.clone())
+    }
+
+    pub fn close_on_exec(&self, fd: Fd) -> Result<bool> {
+        Ok(self.0.lock().get(fd)?.close_on_exec)
+    }
+
+    /// Returns whether any descriptor in `range` is open.
+    pub fn set_close_on_exec(&self, range: RangeInclusive<u32>, close: bool) -> bool {
+        let mut slots = self.0.lock();
+        let within = slots.list.iter_mut().take(*range.end() as usize + 1);
+        let open = within.skip(*range.start() as usize).flatten();
+        open.map(|descriptor| descriptor.close_on_exec = close).count() > 0
+    }
+
+    /// Puts `file` at the lowest free number from `lowest` on, which must be below `limit`.
+    pub fn insert(
+        &self,
+        file: Arc<File>,
+        close_on_exec: bool,
+        lowest: usize,
+        limit: usize,
+    ) -> Result<Fd> {
+        let mut slots = self.0.lock();
+        let start = lowest.max(slots.first_free);
+        let index = start + slots.list.iter().skip(start).take_while(|slot| slot.is_some()).count();
+        if index >= limit {
+            return Err(Errno::MFILE);
+        }
+        if start == slots.first_free {
+            slots.first_free = index + 1;
+        }
+        slots.put(index, Descriptor::new(file, close_on_exec));
+        Ok(Fd(index as i32))
+    }
+
+    /// Puts `file` at `fd`, which the caller has checked against the limit, closing what was there.
+    pub fn replace(&self, fd: Fd, file: Arc<File>, close_on_exec: bool) {
+        let old = self.0.lock().put(fd.0 as usize, Descriptor::new(file, close_on_exec));
+        self.closed(old);
+    }
+
+    pub fn close(&self, fd: Fd) -> Result {
+        let mut slots = self.0.lock();
+        let old = slots.list.get_mut(fd.0 as usize).and_then(Option::take).ok_or(Errno::BADF)?;
+        slots.first_free = slots.first_free.min(fd.0 as usize);
+        drop(slots);
+        self.closed([old]);
+        Ok(())
+    }
+
+    /// Closes each descriptor that `chosen` picks.
+    pub fn close_where(&self, chosen: impl Fn(Fd, &Descriptor) -> bool) {
+        let mut slots = self.0.lock();
+        let entries = slots.list.iter_mut().enumerate();
+        let old: Vec<_> = entries
+            .filter_map(|(index, slot)| slot.take_if(|entry| chosen(Fd(index as i32), entry)))
+            .collect();
+        slots.first_free = 0;
+        drop(slots);
+        self.closed(old);
+    }
+
+    /// Closes everything for a process that the host killed, and whose references are thus lost.
+    pub fn abandon(&self) {
+        let files = self.list();
+        self.close_where(|_, _| true);
+        for (_, file) in files {
+            if file.descriptors.load(Relaxed) == 0 {
+                file.release();
+            }
+        }
+    }
+
+    pub fn list(&self) -> Vec<(Fd, Arc<File>)> {
+        let slots = self.0.lock();
+        let entries = slots.list.iter().enumerate();
+        entries
+            .filter_map(|(index, slot)| Some((Fd(index as i32), slot.as_ref()?.file.clone())))
+            .collect()
+    }
+
+    /// Every descriptor that leaves the table passes through here, with the lock released.
+    fn closed(&self, descriptors: impl IntoIterator<Item = Descriptor>) {
+        descriptors.into_iter().for_each(drop);
+    }
+}
+
+impl Drop for FdTable {
+    fn drop(&mut self) {
+        let list = core::mem::take(&mut self.0.get_mut().list);
+        self.closed(list.into_iter().flatten());
+    }
+}
+
+impl Task {
+    /// The file at `fd`, for anything that `O_PATH` does not allow.
+    #[inline]
+    pub fn file(&self, fd: Fd) -> Result<Arc<File>> {
+        let file = self.resources.borrow().files.get_any(fd)?;
+        if file.flags().contains(OpenFlags::PATH) { Err(Errno::BADF) } else { Ok(file) }
+    }
+
+    /// Gives `file` the lowest free descriptor.
+    pub fn install(&self, file: Arc<File>, close_on_exec: bool) -> Result<Fd> {
+        let limit = self.process.limit(Resource::OpenFiles) as usize;
+        self.resources.borrow().files.insert(file, close_on_exec, 0, limit)
+    }
+}

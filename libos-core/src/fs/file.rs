@@ -1,0 +1,267 @@
+//! Open files.
+//!
+//! A [`File`] does what all kinds have in common: access modes, the position, and waiting. Its
+//! [`FileOps`] need never wait; they answer `EAGAIN`, and say where news will come from.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::any::Any;
+use core::sync::atomic::Ordering::{AcqRel, Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+
+use super::Dentry;
+use crate::abi::fs::{Metadata, OpenFlags, Whence};
+use crate::abi::poll::Events;
+use crate::abi::signal::Signal;
+use crate::abi::{Errno, Result};
+use crate::guest::{Sink, Source};
+use crate::pal::Handle;
+use crate::process::Task;
+use crate::sync::Mutex;
+use crate::wait::Sources;
+
+/// Who keeps a file's position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seeking {
+    /// It has none, like a pipe. `pread` is `ESPIPE`.
+    Stream,
+    /// The [`File`], which passes an offset with each transfer. Such a file never waits.
+    Positioned,
+    /// Its [`FileOps`], which get an offset only for `pread` and its like.
+    Own,
+}
+
+/// One transfer.
+pub struct Io<'a> {
+    pub task: &'a Task,
+    /// The file's flags, with any that this call adds.
+    pub flags: OpenFlags,
+    /// Where it starts. A write that appends sets this to where it did start.
+    pub offset: Option<u64>,
+}
+
+impl Io<'_> {
+    pub fn nonblocking(&self) -> bool {
+        self.flags.contains(OpenFlags::NONBLOCK)
+    }
+}
+
+/// What `mmap` of a file maps.
+#[derive(Default)]
+pub struct Mappable {
+    /// With none, zeros.
+    pub handle: Option<Arc<Handle>>,
+    /// Keeps a shared mapping from ever being made writable.
+    pub sealed: bool,
+    /// Held until the last page is unmapped, in every process.
+    pub guard: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+/// The behaviour of one open file.
+pub trait FileOps: Any + Send + Sync {
+    fn seeking(&self) -> Seeking {
+        Seeking::Stream
+    }
+
+    fn read(&self, _io: &mut Io<'_>, _into: &mut Sink<'_>) -> Result<usize> {
+        Err(Errno::INVAL)
+    }
+
+    /// A stream that takes only part is called again with the rest, unless the file is non-blocking.
+    fn write(&self, _io: &mut Io<'_>, _from: &mut Source<'_>) -> Result<usize> {
+        Err(Errno::INVAL)
+    }
+
+    /// Returns the new position. A `Positioned` file is asked only about `End`, `Data` and `Hole`.
+    fn seek(&self, _offset: i64, _whence: Whence) -> Result<u64> {
+        Err(Errno::SPIPE)
+    }
+
+    /// What the file is ready for, apart from the host handle among its sources.
+    fn ready(&self, _task: &Task) -> Events {
+        Events::READABLE | Events::WRITABLE
+    }
+
+    /// `None` for a file that `epoll` refuses, such as a regular one.
+    fn sources(&self, _task: &Task) -> Option<Sources> {
+        None
+    }
+
+    fn ioctl(&self, _task: &Task, _request: u32, _argument: u64) -> Result<u64> {
+        Err(Errno::NOTTY)
+    }
+
+    /// The metadata, where the open file knows it better than its inode does.
+    fn metadata(&self) -> Option<Result<Metadata>> {
+        None
+    }
+
+    /// Prepares a mapping. One that is `shared_write` can change the file, now or after `mprotect`.
+    fn mappable(&self, _task: &Task, _shared_write: bool) -> Result<Mappable> {
+        Err(Errno::NODEV)
+    }
+
+    fn sync(&self, _data_only: bool) -> Result {
+        Err(Errno::INVAL)
+    }
+
+    /// The file is closed for good. Whatever others wait for, such as the end of a pipe, happens
+    /// here and not in `Drop`: a thread that the host killed never gives up its references.
+    fn release(&self) {}
+}
+
+/// An open file description.
+pub struct File {
+    pub dentry: Arc<Dentry>,
+    pub ops: Box<dyn FileOps>,
+    flags: AtomicU32,
+    position: Mutex<u64>,
+    /// How many descriptors lead here.
+    pub(super) descriptors: AtomicUsize,
+    released: AtomicBool,
+}
+
+impl File {
+    pub fn new(dentry: Arc<Dentry>, ops: Box<dyn FileOps>, flags: OpenFlags) -> Arc<Self> {
+        let passing = OpenFlags::CREAT
+            | OpenFlags::EXCL
+            | OpenFlags::NOCTTY
+            | OpenFlags::TRUNC
+            | OpenFlags::CLOEXEC;
+        Arc::new(Self {
+            dentry,
+            ops,
+            flags: (flags - passing).bits().into(),
+            position: Mutex::new(0),
+            descriptors: 0.into(),
+            released: false.into(),
+        })
+    }
+
+    pub fn flags(&self) -> OpenFlags {
+        OpenFlags::from_bits_retain(self.flags.load(Relaxed))
+    }
+
+    /// Takes the flags in `which` from `new`.
+    pub fn set_flags(&self, which: OpenFlags, new: OpenFlags) {
+        self.flags.update(Relaxed, Relaxed, |old| old & !which.bits() | (new & which).bits());
+    }
+
+    /// The file's behaviour, if it is of the kind `T`.
+    pub fn downcast<T: FileOps>(&self) -> Option<&T> {
+        (&*self.ops as &dyn Any).downcast_ref()
+    }
+
+    pub fn metadata(&self) -> Result<Metadata> {
+        self.ops.metadata().unwrap_or_else(|| self.dentry.inode.metadata())
+    }
+
+    /// Reads at `offset`, or else at the file's position. `extra` flags hold for this call alone.
+    pub fn read(
+        &self,
+        task: &Task,
+        into: &mut Sink<'_>,
+        offset: Option<u64>,
+        extra: OpenFlags,
+    ) -> Result<usize> {
+        let mut io = Io { task, flags: self.flags() | extra, offset };
+        if !io.flags.readable() {
+            return Err(Errno::BADF);
+        }
+        self.positioned(&mut io, |io| self.waiting(io, Events::IN, |io| self.ops.read(io, into)))
+    }
+
+    /// Writes at `offset`, or else at the file's position. `extra` flags hold for this call alone.
+    pub fn write(
+        &self,
+        task: &Task,
+        from: &mut Source<'_>,
+        offset: Option<u64>,
+        extra: OpenFlags,
+    ) -> Result<usize> {
+        let mut io = Io { task, flags: self.flags() | extra, offset };
+        if !io.flags.writable() {
+            return Err(Errno::BADF);
+        }
+        let persist = self.ops.seeking() == Seeking::Stream && !io.nonblocking();
+        self.positioned(&mut io, |io| {
+            let mut done = 0;
+            loop {
+                match self.waiting(io, Events::OUT, |io| self.ops.write(io, from)) {
+                    Ok(count) if persist && count > 0 && from.remaining() > 0 => done += count,
+                    Ok(count) => return Ok(done + count),
+                    Err(error) => {
+                        if error == Errno::PIPE {
+                            task.raise(Signal::PIPE);
+                        }
+                        return if done > 0 { Ok(done) } else { Err(error) };
+                    }
+                }
+            }
+        })
+    }
+
+    /// Fills as much of `buffer` as the file has from `offset` on, for the kernel's own use.
+    pub fn read_at(&self, task: &Task, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        self.read(task, &mut buffer.into(), Some(offset), OpenFlags::empty())
+    }
+
+    pub fn seek(&self, offset: i64, whence: Whence) -> Result<u64> {
+        if self.ops.seeking() != Seeking::Positioned {
+            return self.ops.seek(offset, whence);
+        }
+        let mut position = self.position.lock();
+        let target = match whence {
+            Whence::Start => Some(offset),
+            Whence::Current => (*position as i64).checked_add(offset),
+            _ => Some(self.ops.seek(offset, whence)? as i64),
+        };
+        *position = target.and_then(|target| target.try_into().ok()).ok_or(Errno::INVAL)?;
+        Ok(*position)
+    }
+
+    /// Supplies `transfer` with the file's position, if the call names none, and then moves it.
+    fn positioned(
+        &self,
+        io: &mut Io<'_>,
+        transfer: impl FnOnce(&mut Io<'_>) -> Result<usize>,
+    ) -> Result<usize> {
+        match (self.ops.seeking(), io.offset) {
+            (Seeking::Stream, Some(_)) => Err(Errno::SPIPE),
+            (Seeking::Positioned, None) => {
+                let mut position = self.position.lock();
+                io.offset = Some(*position);
+                let count = transfer(io)?;
+                *position = io.offset.unwrap_or(*position).saturating_add(count as u64);
+                Ok(count)
+            }
+            _ => transfer(io),
+        }
+    }
+
+    fn waiting(
+        &self,
+        io: &mut Io<'_>,
+        wanted: Events,
+        mut attempt: impl FnMut(&mut Io<'_>) -> Result<usize>,
+    ) -> Result<usize> {
+        if io.nonblocking() {
+            return attempt(io);
+        }
+        let task = io.task;
+        task.retry(|| self.ops.sources(task).unwrap_or_default(), wanted, None, || attempt(io))
+    }
+
+    /// Closes the file for good, whatever references to it are left.
+    pub(super) fn release(&self) {
+        if !self.released.swap(true, AcqRel) {
+            self.ops.release();
+        }
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        self.release();
+    }
+}

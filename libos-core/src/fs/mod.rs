@@ -1,0 +1,20 @@
+//! Files: the view that a guest has, and what it has open.
+//!
+//! An [`Inode`] is a file as its file system knows it, and a [`Dentry`] is one name for it in the
+//! view. Opening a dentry makes a [`File`], whose [`FileOps`] do the reading and writing, and which
+//! descriptors in an [`FdTable`] share. Something with no name, such as a pipe, has a dentry with
+//! no parent.
+
+mod anonymous;
+mod dentry;
+mod descriptors;
+mod file;
+mod inode;
+mod walk;
+
+pub use anonymous::Anonymous;
+pub use dentry::{Coherence, Dentry, DentryCache, Mount};
+pub use descriptors::FdTable;
+pub use file::{File, FileOps, Io, Mappable, Seeking};
+pub use inode::{Found, Inode, Link, NewNode, Owner};
+pub use walk::{Directories, Last, Walk};

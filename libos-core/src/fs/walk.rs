@@ -1,0 +1,192 @@
+//! From a path to a dentry.
+//!
+//! Every component is resolved here, links included, and a file system is only ever asked for one
+//! name in one directory. That is what keeps a guest inside its view.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use super::{Dentry, Link};
+use crate::abi::fs::{Access, Fd, FileKind, Metadata, NAME_MAX, ResolveFlags};
+use crate::abi::{Errno, Result};
+use crate::process::{Credentials, Task};
+
+/// `MAXSYMLINKS`
+const MAX_LINKS: u32 = 40;
+
+/// Where a process's paths start. Threads share it, by `CLONE_FS`.
+#[derive(Clone)]
+pub struct Directories {
+    pub root: Arc<Dentry>,
+    pub cwd: Arc<Dentry>,
+    pub umask: u32,
+}
+
+/// The last component of a path, which has not been looked up.
+pub struct Last<'p> {
+    pub directory: Arc<Dentry>,
+    /// May be `.` or `..`, and is empty if the path is `/`.
+    pub name: &'p [u8],
+    pub trailing_slash: bool,
+}
+
+/// The state of one look-up.
+pub struct Walk<'t> {
+    task: &'t Task,
+    who: Arc<Credentials>,
+    root: Arc<Dentry>,
+    flags: ResolveFlags,
+    links: u32,
+    /// The metadata of the dentry last returned, if its look-up fetched that.
+    pub metadata: Option<Metadata>,
+    /// After `ENOENT`: the directory that lacked a name, and the path from that name on.
+    pub missing: Option<(Arc<Dentry>, Vec<u8>)>,
+}
+
+impl<'t> Walk<'t> {
+    /// Prepares to resolve `path` from `at`, and returns the directory to start in.
+    pub fn new(
+        task: &'t Task,
+        at: Fd,
+        path: &[u8],
+        flags: ResolveFlags,
+    ) -> Result<(Self, Arc<Dentry>)> {
+        let Directories { root, cwd, .. } = task.directories().lock().clone();
+        let scoped = flags.intersects(ResolveFlags::BENEATH | ResolveFlags::IN_ROOT);
+        let start = match path.first() {
+            None => return Err(Errno::NOENT),
+            Some(b'/') if !flags.contains(ResolveFlags::IN_ROOT) => root.clone(),
+            Some(_) if at == Fd::CWD => cwd,
+            Some(_) => task.files().get_any(at)?.dentry.clone(),
+        };
+        let root = if scoped { start.clone() } else { root };
+        let who = task.credentials();
+        Ok((Self { task, who, root, flags, links: 0, metadata: None, missing: None }, start))
+    }
+
+    /// Judges permissions for `who`, not for the caller.
+    pub fn act_as(&mut self, who: Arc<Credentials>) {
+        self.who = who;
+    }
+
+    /// Resolves all of `path`. A link at its end is followed only if `follow` is set.
+    pub fn resolve(
+        &mut self,
+        start: Arc<Dentry>,
+        path: &[u8],
+        follow: bool,
+    ) -> Result<Arc<Dentry>> {
+        let Last { directory, name, trailing_slash } = self.all_but_last(start, path)?;
+        let dentry = self.step(&directory, name, follow || trailing_slash)?;
+        if trailing_slash && !dentry.is_directory() {
+            return Err(Errno::NOTDIR);
+        }
+        Ok(dentry)
+    }
+
+    /// Resolves `path` as far as the directory that holds its last component.
+    pub fn all_but_last<'p>(&mut self, start: Arc<Dentry>, path: &'p [u8]) -> Result<Last<'p>> {
+        let mut directory = start;
+        if path.starts_with(b"/") {
+            if self.flags.contains(ResolveFlags::BENEATH) {
+                return Err(Errno::XDEV);
+            }
+            directory = if self.links > 0 {
+                self.cross(&directory, self.root.clone())?
+            } else {
+                self.root.clone()
+            };
+        }
+        let mut rest = skip_slashes(path);
+        loop {
+            let end = rest.iter().position(|&byte| byte == b'/').unwrap_or(rest.len());
+            let (name, after) = rest.split_at(end);
+            if !directory.is_directory() {
+                return Err(Errno::NOTDIR);
+            }
+            if !name.is_empty() {
+                directory.inode.permit(&self.who, Access::EXECUTE)?;
+            }
+            rest = skip_slashes(after);
+            if rest.is_empty() {
+                return Ok(Last { directory, name, trailing_slash: !after.is_empty() });
+            }
+            directory = self.step(&directory, name, true).inspect_err(|_| {
+                if let Some((_, missing)) = &mut self.missing {
+                    missing.extend_from_slice(after);
+                }
+            })?;
+        }
+    }
+
+    /// Resolves one component, in a directory that the caller may search.
+    pub fn step(
+        &mut self,
+        directory: &Arc<Dentry>,
+        name: &[u8],
+        follow: bool,
+    ) -> Result<Arc<Dentry>> {
+        self.metadata = None;
+        let next = match name {
+            b"" | b"." => return Ok(directory.clone()),
+            b".." if !Arc::ptr_eq(directory, &self.root) => {
+                directory.parent().unwrap_or_else(|| directory.clone())
+            }
+            b".." if self.flags.contains(ResolveFlags::BENEATH) => return Err(Errno::XDEV),
+            b".." => directory.clone(),
+            _ if name.len() > NAME_MAX => return Err(Errno::NAMETOOLONG),
+            _ => {
+                let (child, metadata) = directory.child(self.task, name).inspect_err(|&error| {
+                    if error == Errno::NOENT && self.task.kernel.config.explain {
+                        self.missing = Some((directory.clone(), name.to_vec()));
+                    }
+                })?;
+                self.metadata = metadata;
+                child
+            }
+        };
+        let next = self.cross(directory, next)?;
+        if !follow || next.kind != FileKind::Symlink {
+            return Ok(next);
+        }
+        match self.read_link(&next)? {
+            Link::Path(target) => self.resolve(directory.clone(), &target, true),
+            Link::Jump(target) => self.cross(directory, target),
+        }
+    }
+
+    /// Reads a link that is about to be followed, if the rules of this walk allow that.
+    pub fn read_link(&mut self, link: &Dentry) -> Result<Link> {
+        self.metadata = None;
+        self.links += 1;
+        if self.links > MAX_LINKS || self.flags.contains(ResolveFlags::NO_SYMLINKS) {
+            return Err(Errno::LOOP);
+        }
+        let scoped = self.flags.intersects(ResolveFlags::BENEATH | ResolveFlags::IN_ROOT);
+        match link.inode.read_link(self.task)? {
+            Link::Path(target) if target.is_empty() => Err(Errno::NOENT),
+            Link::Jump(_) if self.flags.contains(ResolveFlags::NO_MAGICLINKS) => Err(Errno::LOOP),
+            Link::Jump(_) if scoped => Err(Errno::XDEV),
+            link => Ok(link),
+        }
+    }
+
+    fn cross(&self, from: &Dentry, to: Arc<Dentry>) -> Result<Arc<Dentry>> {
+        if self.flags.contains(ResolveFlags::NO_XDEV) && !Arc::ptr_eq(&from.mount, &to.mount) {
+            return Err(Errno::XDEV);
+        }
+        Ok(to)
+    }
+}
+
+fn skip_slashes(path: &[u8]) -> &[u8] {
+    &path[path.iter().take_while(|&&byte| byte == b'/').count()..]
+}
+
+impl Task {
+    /// The file at `path`, which if it is relative starts at `at`.
+    pub fn lookup(&self, at: Fd, path: &[u8], follow: bool) -> Result<Arc<Dentry>> {
+        let (mut walk, start) = Walk::new(self, at, path, ResolveFlags::empty())?;
+        walk.resolve(start, path, follow)
+    }
+}

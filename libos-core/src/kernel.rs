@@ -1,0 +1,85 @@
+//! One sandbox's kernel, and what a PAL calls to run it.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::abi::fs::{FileId, OpenFlags};
+use crate::fs::{Coherence, DentryCache, Mount};
+use crate::pal::{Handle, HostThread, Report, pal};
+use crate::policy::{Config, Refusal, User};
+use crate::process::{Event, Process, ProcessTable};
+use crate::sync::Mutex;
+use crate::time::{Alarms, Instant};
+
+/// What the host hands over at the start.
+pub struct Setup {
+    /// One for each host mount of the policy, in order.
+    pub roots: Vec<HostRoot>,
+    pub stdio: [Option<Stdio>; 3],
+    /// The IDs that the caller's files have on the host. The guest sees them as its own.
+    pub caller: User,
+    /// The IDs that the host reports for owners whom it will not name. The guest sees them as root's.
+    pub overflow: Option<User>,
+}
+
+/// Where a host mount is.
+pub struct HostRoot {
+    /// The mount, or if that is a file, the directory that holds it.
+    pub directory: Handle,
+    /// For a file, its name in that directory.
+    pub file: Option<Vec<u8>>,
+}
+
+/// One of the caller's standard streams.
+pub struct Stdio {
+    pub handle: Handle,
+    pub flags: OpenFlags,
+}
+
+pub struct Kernel {
+    pub(crate) config: Config,
+    pub(crate) booted: Instant,
+    pub(crate) processes: Mutex<ProcessTable>,
+    pub(crate) alarms: Alarms,
+    pub(crate) dentries: DentryCache,
+    /// The mount of files that are in no directory.
+    pub(crate) nowhere: Arc<Mount>,
+    last_inode: AtomicU64,
+}
+
+impl Kernel {
+    /// A kernel with no process yet. `keeper` is the thread that will call [`tick`](Self::tick).
+    pub fn new(config: Config, keeper: Arc<dyn HostThread>) -> Arc<Self> {
+        Arc::new(Self {
+            config,
+            booted: Instant::now(),
+            processes: Mutex::default(),
+            alarms: Alarms::new(keeper),
+            dentries: DentryCache::default(),
+            nowhere: Arc::new(Mount {
+                file_system: "none",
+                read_only: false,
+                coherence: Coherence::Private,
+            }),
+            last_inode: 0.into(),
+        })
+    }
+
+    /// An identity for a file that the kernel itself keeps.
+    pub(crate) fn new_file_id(&self) -> FileId {
+        // Linux numbers its own nameless devices upwards from 1, and a host mount may be on one.
+        const DEVICE: u64 = 0xfff0_0000;
+        FileId { device: DEVICE, inode: self.last_inode.fetch_add(1, Relaxed) + 1 }
+    }
+
+    /// Tells the user, if they asked, that the policy has refused something.
+    pub(crate) fn explain(&self, refusal: impl FnOnce() -> Refusal) {
+        if self.config.explain {
+            pal().report(Report::Refused(refusal()));
+        }
+    }
+
+    pub(crate) fn announce(&self, _process: &Arc<Process>, _event: Event) {}
+}

@@ -1,0 +1,185 @@
+//! The map of an address space, as plain bookkeeping.
+
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::any::Any;
+use core::ops::Range;
+
+use crate::abi::fs::FileId;
+use crate::abi::memory::Protection;
+use crate::fs::Dentry;
+
+/// What one `mmap` of a file or of shared memory mapped. Its pieces and their copies share it.
+pub struct Object {
+    pub id: FileId,
+    /// `None` for shared anonymous memory.
+    pub dentry: Option<Arc<Dentry>>,
+    /// Whether `mprotect` may make it writable.
+    pub may_write: bool,
+    pub guard: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Marks: u8 {
+        const SHARED = 1;
+        const LOCKED = 1 << 1;
+        const DONT_FORK = 1 << 2;
+        const WIPE_ON_FORK = 1 << 3;
+        const HEAP = 1 << 4;
+        const STACK = 1 << 5;
+        /// The stubs of rewritten call sites.
+        const STUBS = 1 << 6;
+    }
+}
+
+/// A run of pages that are alike.
+#[derive(Clone)]
+pub struct Region {
+    pub end: u64,
+    pub protection: Protection,
+    pub marks: Marks,
+    /// `None` for private anonymous memory.
+    pub object: Option<Arc<Object>>,
+    /// Where in the object the region starts.
+    pub offset: u64,
+}
+
+impl Region {
+    pub fn is_shared(&self) -> bool {
+        self.marks.contains(Marks::SHARED)
+    }
+
+    /// What `/proc/PID/maps` calls a region that has no file.
+    pub fn label(&self) -> &'static str {
+        match self.marks {
+            marks if marks.contains(Marks::HEAP) => "[heap]",
+            marks if marks.contains(Marks::STACK) => "[stack]",
+            marks if marks.contains(Marks::STUBS) => "[stubs]",
+            _ => "",
+        }
+    }
+
+    /// Whether `next` carries on where this region, which is `length` long, ends.
+    fn continues_with(&self, length: u64, next: &Self) -> bool {
+        let same_object = match (&self.object, &next.object) {
+            (None, None) => true,
+            (Some(a), Some(b)) => Arc::ptr_eq(a, b) && self.offset + length == next.offset,
+            _ => false,
+        };
+        same_object && (self.protection, self.marks) == (next.protection, next.marks)
+    }
+}
+
+/// Regions by their start. None overlap, and neighbours that are alike are one.
+#[derive(Clone, Default)]
+pub struct Regions {
+    map: BTreeMap<u64, Region>,
+    /// The number of bytes mapped.
+    size: u64,
+}
+
+impl Regions {
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &Region)> {
+        self.map.iter().map(|(&start, region)| (start, region))
+    }
+
+    pub fn count(&self) -> usize {
+        self.map.len()
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// The region that holds `address`, with its start.
+    pub fn find(&self, address: u64) -> Option<(u64, &Region)> {
+        let (&start, region) = self.map.range(..=address).next_back()?;
+        (address < region.end).then_some((start, region))
+    }
+
+    /// The regions that meet `range`, each with the part of it that they cover.
+    pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, &Region)> {
+        let first = self.find(range.start).map_or(range.start, |(start, _)| start);
+        let regions = self.map.range(first..range.end.max(first));
+        regions.map(move |(&start, region)| {
+            (start.max(range.start)..region.end.min(range.end), region)
+        })
+    }
+
+    pub fn is_free(&self, range: Range<u64>) -> bool {
+        self.within(range).next().is_none()
+    }
+
+    /// The end of the unbroken run of mapped pages with which `range` starts.
+    pub fn mapped_until(&self, range: Range<u64>) -> u64 {
+        let start = range.start;
+        self.within(range)
+            .fold(start, |end, (part, _)| if part.start == end { part.end } else { end })
+    }
+
+    /// The highest start inside `bounds` at which `length` bytes are free.
+    pub fn find_free(&self, bounds: Range<u64>, length: u64, alignment: u64) -> Option<u64> {
+        let fit = |floor: u64, ceiling: u64| {
+            let start = ceiling.checked_sub(length)? & !(alignment - 1);
+            (start >= floor.max(bounds.start)).then_some(start)
+        };
+        let mut ceiling = bounds.end;
+        for (&start, region) in self.map.range(..bounds.end).rev() {
+            if let Some(start) = fit(region.end, ceiling) {
+                return Some(start);
+            }
+            ceiling = start;
+        }
+        fit(0, ceiling)
+    }
+
+    /// Adds a region in a place that is free.
+    pub fn insert(&mut self, start: u64, region: Region) {
+        let end = region.end;
+        self.size += end - start;
+        self.map.insert(start, region);
+        self.join(end);
+        self.join(start);
+    }
+
+    /// Cuts out `range`, and returns the pieces that were in it.
+    pub fn remove(&mut self, range: Range<u64>) -> Vec<(u64, Region)> {
+        self.split(range.start);
+        self.split(range.end);
+        let pieces: Vec<_> = self.map.extract_if(range, |_, _| true).collect();
+        self.size -= pieces.iter().map(|(start, region)| region.end - start).sum::<u64>();
+        pieces
+    }
+
+    /// Changes whatever is mapped in `range`.
+    pub fn update(&mut self, range: Range<u64>, change: impl Fn(&mut Region)) {
+        for (start, mut region) in self.remove(range) {
+            change(&mut region);
+            self.insert(start, region);
+        }
+    }
+
+    fn split(&mut self, at: u64) {
+        if let Some((&start, region)) = self.map.range_mut(..at).next_back()
+            && at < region.end
+        {
+            let upper = Region { offset: region.offset + (at - start), ..region.clone() };
+            region.end = at;
+            self.map.insert(at, upper);
+        }
+    }
+
+    fn join(&mut self, at: u64) {
+        let mut nearest = self.map.range_mut(..=at);
+        if let (Some((&start, upper)), Some((&lower_start, lower))) =
+            (nearest.next_back(), nearest.next_back())
+            && (start, lower.end) == (at, at)
+            && lower.continues_with(at - lower_start, upper)
+        {
+            lower.end = upper.end;
+            self.map.remove(&at);
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Every process and thread of a sandbox, by number.
+
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::{CALLER, Pid, Process, Thread};
+use crate::Kernel;
+use crate::abi::{Errno, Result};
+
+/// `/proc/sys/kernel/pid_max`
+pub const MAX_PID: Pid = 1 << 22;
+
+#[derive(Default)]
+pub struct ProcessTable {
+    /// Zombies too.
+    pub processes: BTreeMap<Pid, Arc<Process>>,
+    /// The living.
+    pub threads: BTreeMap<Pid, Arc<Thread>>,
+    last: Pid,
+    /// Until the numbers have wrapped round, none can be in use as a group or a session.
+    wrapped: bool,
+}
+
+impl ProcessTable {
+    /// A number that nothing has.
+    pub(super) fn allocate(&mut self) -> Pid {
+        loop {
+            self.wrapped |= self.last == MAX_PID - 1;
+            let pid = (self.last % (MAX_PID - 1)).max(CALLER) + 1;
+            self.last = pid;
+            let uses = |process: &Arc<Process>| {
+                [process.pid, process.group(), process.session()].contains(&pid)
+            };
+            if !self.wrapped
+                || !(self.threads.contains_key(&pid) || self.processes.values().any(uses))
+            {
+                return pid;
+            }
+        }
+    }
+
+    pub fn members(&self, group: Pid) -> impl Iterator<Item = &Arc<Process>> {
+        self.processes.values().filter(move |process| process.group() == group)
+    }
+
+    /// The session that a process group is in, if the group exists.
+    pub fn session_of(&self, group: Pid) -> Option<Pid> {
+        if group == CALLER { Some(CALLER) } else { Some(self.members(group).next()?.session()) }
+    }
+
+    /// Whether no member of `group` has a parent that could continue it after a stop: one in
+    /// another group of the same session.
+    pub fn is_orphaned(&self, group: Pid) -> bool {
+        let has_keeper = |member: &Arc<Process>| match self.processes.get(&member.parent()) {
+            Some(parent) => parent.group() != group && parent.session() == member.session(),
+            None => member.parent() == CALLER && member.session() == CALLER,
+        };
+        group != CALLER
+            && !self.members(group).filter(|member| member.status().is_none()).any(has_keeper)
+    }
+
+    /// `setpgid(2)`, for `caller`.
+    pub fn set_group(&mut self, caller: &Process, pid: Pid, group: Pid) -> Result {
+        let process = self.processes.get(&pid).ok_or(Errno::SRCH)?;
+        if pid != caller.pid {
+            if process.parent() != caller.pid {
+                return Err(Errno::SRCH);
+            }
+            if process.session() != caller.session() {
+                return Err(Errno::PERM);
+            }
+            if process.has_executed.load(Relaxed) {
+                return Err(Errno::ACCES);
+            }
+        }
+        let joinable = group == pid || self.session_of(group) == Some(caller.session());
+        if process.session() == pid || !joinable {
+            return Err(Errno::PERM);
+        }
+        process.group.store(group, Relaxed);
+        Ok(())
+    }
+
+    /// `setsid(2)`
+    pub fn start_session(&mut self, process: &Process) -> Result {
+        if self.members(process.pid).next().is_some() {
+            return Err(Errno::PERM);
+        }
+        process.group.store(process.pid, Relaxed);
+        process.session.store(process.pid, Relaxed);
+        Ok(())
+    }
+}
+
+impl Kernel {
+    pub(crate) fn process(&self, pid: Pid) -> Result<Arc<Process>> {
+        self.processes.lock().processes.get(&pid).cloned().ok_or(Errno::SRCH)
+    }
+
+    /// The living thread `tid`, or the dead leader of a process that has not been reaped.
+    pub(crate) fn thread(&self, tid: Pid) -> Result<Arc<Thread>> {
+        let table = self.processes.lock();
+        let leader = || table.processes.get(&tid)?.threads.lock().leader.clone();
+        table.threads.get(&tid).cloned().or_else(leader).ok_or(Errno::SRCH)
+    }
+
+    pub(crate) fn all_processes(&self) -> Vec<Arc<Process>> {
+        self.processes.lock().processes.values().cloned().collect()
+    }
+}

@@ -1,0 +1,90 @@
+//! A thread, as it sees itself.
+
+use alloc::sync::Arc;
+use core::cell::{Cell, RefCell};
+
+use super::{Credentials, Pid, Process, Resources, Thread};
+use crate::Kernel;
+use crate::abi::context::Context;
+use crate::abi::signal::{SigSet, SigStack};
+use crate::fs::{Directories, FdTable};
+use crate::guest::Ptr;
+use crate::memory::AddressSpace;
+use crate::sync::Mutex;
+use crate::time::Instant;
+
+pub struct Task {
+    pub kernel: Arc<Kernel>,
+    pub process: Arc<Process>,
+    pub thread: Arc<Thread>,
+    /// The guest's registers.
+    pub context: RefCell<Context>,
+    pub resources: RefCell<Resources>,
+    credentials: RefCell<Arc<Credentials>>,
+    /// The restart record of the call in progress: see [`Task::deadline`].
+    pub restart_deadline: Cell<Option<Instant>>,
+    /// The signal mask to put back when the call in progress is over.
+    pub saved_mask: Cell<Option<SigSet>>,
+    pub signal_stack: Cell<SigStack>,
+    /// The word to clear and wake when the thread leaves its address space.
+    pub clear_on_exit: Cell<Ptr<u32>>,
+}
+
+impl Task {
+    pub(super) fn new(kernel: Arc<Kernel>, thread: Arc<Thread>, resources: Resources) -> Self {
+        Self {
+            kernel,
+            process: thread.process.clone(),
+            context: RefCell::default(),
+            resources: resources.into(),
+            credentials: thread.credentials().into(),
+            restart_deadline: Cell::default(),
+            saved_mask: Cell::default(),
+            signal_stack: Cell::default(),
+            clear_on_exit: Cell::default(),
+            thread,
+        }
+    }
+
+    pub fn tid(&self) -> Pid {
+        self.thread.tid()
+    }
+
+    pub fn files(&self) -> Arc<FdTable> {
+        self.resources.borrow().files.clone()
+    }
+
+    pub fn directories(&self) -> Arc<Mutex<Directories>> {
+        self.resources.borrow().directories.clone()
+    }
+
+    pub fn memory(&self) -> Arc<AddressSpace> {
+        self.resources.borrow().memory.clone()
+    }
+
+    /// Swaps some of the thread's resources for others.
+    pub fn change_resources(&self, change: impl FnOnce(&mut Resources)) {
+        let mut resources = self.resources.borrow().clone();
+        change(&mut resources);
+        let published = self.thread.resources.lock().replace(resources.clone());
+        drop((published, self.resources.replace(resources)));
+    }
+
+    /// Gives the thread a descriptor table of its own, if it shares one.
+    pub fn unshare_files(&self) {
+        // One reference is the task's, and one the thread's.
+        if Arc::strong_count(&self.resources.borrow().files) > 2 {
+            self.change_resources(|resources| resources.files = Arc::new(resources.files.copy()));
+        }
+    }
+
+    pub fn credentials(&self) -> Arc<Credentials> {
+        self.credentials.borrow().clone()
+    }
+
+    pub fn set_credentials(&self, credentials: Credentials) {
+        let credentials = Arc::new(credentials);
+        self.thread.traits.lock().credentials = credentials.clone();
+        self.credentials.replace(credentials);
+    }
+}

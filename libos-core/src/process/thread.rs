@@ -1,0 +1,106 @@
+//! A thread, as other threads see it.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicI32};
+
+use super::{Credentials, Pid, Process};
+use crate::fs::{Directories, FdTable};
+use crate::memory::AddressSpace;
+use crate::pal::HostThread;
+use crate::signal::ThreadSignals;
+use crate::sync::Mutex;
+
+/// What a thread may share with others, by the flags of `clone`.
+#[derive(Clone)]
+pub struct Resources {
+    pub memory: Arc<AddressSpace>,
+    pub files: Arc<FdTable>,
+    pub directories: Arc<Mutex<Directories>>,
+}
+
+/// What a new thread takes over from the one that makes it, as a copy.
+#[derive(Clone)]
+pub struct Traits {
+    pub credentials: Arc<Credentials>,
+    /// `comm`: at most 15 bytes.
+    pub name: Vec<u8>,
+}
+
+pub struct Thread {
+    /// Changes when a thread other than the leader runs `execve`.
+    pub(super) tid: AtomicI32,
+    pub process: Arc<Process>,
+    pub host: Arc<dyn HostThread>,
+    pub signals: ThreadSignals,
+    /// Only the thread itself changes its credentials, through [`super::Task`].
+    pub traits: Mutex<Traits>,
+    /// Whether it is in a wait, for `/proc`.
+    pub sleeping: AtomicBool,
+    /// A copy of the task's, for other threads; `None` once the thread has ended.
+    pub(super) resources: Mutex<Option<Resources>>,
+    /// There may be a signal to take, or a stop or an exit to join.
+    attention: AtomicBool,
+    /// It must exit at its next safe point.
+    pub(super) doomed: AtomicBool,
+}
+
+impl Thread {
+    pub(super) fn new(
+        tid: Pid,
+        process: Arc<Process>,
+        signals: ThreadSignals,
+        traits: Traits,
+        resources: Resources,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            tid: tid.into(),
+            process,
+            host: crate::pal::pal().new_thread(),
+            signals,
+            traits: Mutex::new(traits),
+            sleeping: false.into(),
+            resources: Mutex::new(Some(resources)),
+            attention: true.into(),
+            doomed: false.into(),
+        })
+    }
+
+    pub fn tid(&self) -> Pid {
+        self.tid.load(Relaxed)
+    }
+
+    pub fn credentials(&self) -> Arc<Credentials> {
+        self.traits.lock().credentials.clone()
+    }
+
+    /// `None` once the thread has ended.
+    pub fn resources(&self) -> Option<Resources> {
+        self.resources.lock().clone()
+    }
+
+    pub fn is_doomed(&self) -> bool {
+        self.doomed.load(SeqCst)
+    }
+
+    pub fn needs_attention(&self) -> bool {
+        self.attention.load(SeqCst)
+    }
+
+    pub fn set_attention(&self, needed: bool) {
+        self.attention.store(needed, SeqCst);
+    }
+
+    /// Makes the thread look at its signals soon, wherever it is.
+    pub fn alert(&self) {
+        self.set_attention(true);
+        self.host.interrupt();
+    }
+
+    /// Makes the thread exit at its next safe point.
+    pub fn doom(&self) {
+        self.doomed.store(true, SeqCst);
+        self.alert();
+    }
+}

@@ -1,0 +1,23 @@
+//! System calls: thin handlers, grouped by subject, and the table that finds them.
+//!
+//! A handler has its call's name and takes typed arguments. It checks them, calls one subsystem and
+//! copies out. Each module lists its handlers with [`calls!`], and those lists drive dispatch,
+//! `--trace` and the compatibility page.
+
+#[macro_use]
+mod table;
+#[macro_use]
+mod argument;
+mod trace;
+
+pub use table::dispatch;
+
+/// Declares the modules that hold handlers, and gathers their lists.
+macro_rules! subjects {
+    ($($module:ident,)*) => {
+        $(mod $module;)*
+        const SUBJECTS: &[&[table::Call]] = &[$($module::CALLS),*];
+    };
+}
+
+subjects! {}

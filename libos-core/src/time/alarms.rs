@@ -1,0 +1,77 @@
+//! Things that must happen at a set time although no thread is waiting for them.
+//!
+//! The sandbox's keeper thread rings them. It has no guest, so an alarm cannot touch guest memory.
+
+use alloc::collections::BTreeMap;
+use alloc::sync::{Arc, Weak};
+
+use super::Instant;
+use crate::Kernel;
+use crate::pal::HostThread;
+use crate::sync::Mutex;
+
+pub trait Alarm: Send + Sync {
+    /// Called with no lock held, and perhaps just after `key` was cancelled.
+    fn ring(self: Arc<Self>, kernel: &Kernel, key: AlarmKey);
+}
+
+/// One setting of an alarm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AlarmKey {
+    pub due: Instant,
+    serial: u64,
+}
+
+pub struct Alarms {
+    keeper: Arc<dyn HostThread>,
+    schedule: Mutex<Schedule>,
+}
+
+#[derive(Default)]
+struct Schedule {
+    alarms: BTreeMap<AlarmKey, Weak<dyn Alarm>>,
+    last_serial: u64,
+    /// When the keeper will look next without being woken.
+    next_look: Option<Instant>,
+}
+
+impl Alarms {
+    pub fn new(keeper: Arc<dyn HostThread>) -> Self {
+        Self { keeper, schedule: Mutex::default() }
+    }
+
+    /// Rings `alarm` once, at `due`, if it still exists.
+    pub fn set(&self, due: Instant, alarm: Weak<dyn Alarm>) -> AlarmKey {
+        let mut schedule = self.schedule.lock();
+        schedule.last_serial += 1;
+        let key = AlarmKey { due, serial: schedule.last_serial };
+        schedule.alarms.insert(key, alarm);
+        if schedule.next_look.is_none_or(|look| due < look) {
+            schedule.next_look = Some(due);
+            drop(schedule);
+            self.keeper.wake();
+        }
+        key
+    }
+
+    pub fn cancel(&self, key: AlarmKey) {
+        self.schedule.lock().alarms.remove(&key);
+    }
+
+    /// Rings those that are due, and returns when the next one is.
+    pub fn ring(&self, kernel: &Kernel) -> Option<Instant> {
+        let now = Instant::now();
+        loop {
+            let mut schedule = self.schedule.lock();
+            schedule.next_look = schedule.alarms.first_key_value().map(|(key, _)| key.due);
+            if schedule.next_look.is_none_or(|due| due > now) {
+                return schedule.next_look;
+            }
+            let (key, alarm) = schedule.alarms.pop_first()?;
+            drop(schedule);
+            if let Some(alarm) = alarm.upgrade() {
+                alarm.ring(kernel, key);
+            }
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Clocks and timers.
+
+mod alarms;
+
+use core::ops::Add;
+use core::time::Duration;
+
+pub use alarms::{Alarm, AlarmKey, Alarms};
+
+use crate::abi::time::Timespec;
+use crate::pal::{HostClock, pal};
+
+/// A reading of the monotonic clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Instant(pub Duration);
+
+impl Instant {
+    pub fn now() -> Self {
+        Self(pal().now(HostClock::Monotonic))
+    }
+
+    /// When the real-time clock will read `time`, if nobody sets it meanwhile.
+    pub fn at_real_time(time: Duration) -> Self {
+        let left = time.saturating_sub(pal().now(HostClock::Real));
+        Self::now() + left
+    }
+
+    /// How long it is until then; zero once it has passed.
+    pub fn remaining(self) -> Duration {
+        self.0.saturating_sub(Self::now().0)
+    }
+}
+
+impl Add<Duration> for Instant {
+    type Output = Self;
+
+    fn add(self, time: Duration) -> Self {
+        Self(self.0.saturating_add(time))
+    }
+}
+
+/// The time to stamp on a file.
+pub fn timestamp() -> Timespec {
+    pal().now(HostClock::RealCoarse).into()
+}
