@@ -30,7 +30,7 @@ pub fn main() -> ExitCode {
 fn compile_standard_input() -> wasmtime::Result<()> {
     let mut source = Vec::new();
     io::stdin().read_to_end(&mut source)?;
-    let code = compile(&source, None)?.serialize()?;
+    let code = compile(config(), &source, None)?.serialize()?;
     let mut output = io::stdout().lock();
     output.write_all(&code)?;
     Ok(output.flush()?)
@@ -50,13 +50,17 @@ pub fn config() -> Config {
 /// Compiles a module, binary or text, on every processor. No thread outlives the call.
 ///
 /// `path` names the file in messages about its text.
-pub fn compile(source: &[u8], path: Option<&Path>) -> Result<Module, LoadError> {
+pub fn compile(
+    mut config: Config,
+    source: &[u8],
+    path: Option<&Path>,
+) -> Result<Module, LoadError> {
     let binary = wat::Parser::new().parse_bytes(path, source)?;
     if binary.starts_with(COMPONENT_HEADER) {
         return Err(LoadError::Component);
     }
-    let build = |parallel| {
-        let engine = Engine::new(config().parallel_compilation(parallel));
+    let mut build = |parallel| {
+        let engine = Engine::new(config.parallel_compilation(parallel));
         Module::from_binary(&engine.map_err(LoadError::Engine)?, &binary)
             .map_err(LoadError::Invalid)
     };

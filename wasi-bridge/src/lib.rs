@@ -1,14 +1,19 @@
 //! WebAssembly guests as processes of Clathra's kernel.
 //!
 //! The bridge turns a guest's imports into Linux system calls, and needs only a [`Kernel`] on which
-//! to make them. [`engine`] is the program that does so inside a sandbox, and [`compiler`] the one
-//! that fills the cache of compiled code.
+//! to make them. [`preview1`] holds the imports, and [`command`] runs a module with them. [`engine`]
+//! is the program that does so inside a sandbox, and [`compiler`] the one that fills the cache of
+//! compiled code.
 
+pub mod command;
 pub mod compiler;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod engine;
 mod error;
 mod kernel;
+mod memory;
+pub mod preview1;
+mod syscalls;
 
 pub use error::LoadError;
 pub use kernel::Kernel;

@@ -7,11 +7,16 @@ use std::os::fd::FromRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use libos_core::abi::Errno;
 use libos_core::abi::engine::{COMPILED, LAUNCH, Launch, MODULE, SYSCALL};
 use wasmtime::{Engine, Module};
 
 use super::SyscallInstruction;
-use crate::{LoadError, compiler, kernel};
+use crate::{Kernel, LoadError, compiler};
+
+/// Wasmtime keeps the file of cached code open. Like a shell with its script, we move it clear of
+/// the numbers that a guest expects to be free.
+const CODE_FD: i32 = 255;
 
 /// What the guest was started with.
 pub fn receive() -> io::Result<Launch> {
@@ -32,11 +37,14 @@ pub fn module(launch: &Launch) -> Result<Module, LoadError> {
     }
     let mut source = Vec::new();
     open(MODULE)?.read_to_end(&mut source)?;
-    compiler::compile(&source, Some(Path::new(OsStr::from_bytes(&launch.path))))
+    let mut config = compiler::config();
+    // With no file to map the data from, Wasmtime would copy it to a memfd among the guest's own.
+    config.memory_init_cow(false);
+    compiler::compile(config, &source, Some(Path::new(OsStr::from_bytes(&launch.path))))
 }
 
 fn cached() -> wasmtime::Result<Module> {
-    let code = open(COMPILED)?;
+    let code = File::from(rustix::io::fcntl_dupfd_cloexec(open(COMPILED)?, CODE_FD)?);
     let engine = Engine::new(&compiler::config())?;
     // SAFETY: the cache holds only the output of `compiler::main`, and no guest can write to it.
     unsafe { Module::deserialize_open_file(&engine, code) }
@@ -49,8 +57,8 @@ fn open(what: u32) -> io::Result<File> {
 }
 
 fn request(what: u32, buffer: &mut [u8]) -> io::Result<u64> {
-    let args = [what as usize, buffer.as_mut_ptr() as usize, buffer.len()];
+    let args = [what as usize, buffer.as_mut_ptr() as usize, buffer.len(), 0, 0, 0];
     // SAFETY: a request writes to nothing but the buffer.
-    unsafe { kernel::call(&SyscallInstruction, SYSCALL, args) }
+    Errno::check(unsafe { SyscallInstruction.call(SYSCALL, args) })
         .map_err(|errno| io::Error::from_raw_os_error(errno.raw().into()))
 }

@@ -8,9 +8,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 pub use instruction::SyscallInstruction;
-use wasmtime::{Linker, Module, Store};
+use wasmtime::WasmBacktrace;
 
-use crate::LoadError;
+use crate::command::{self, Ending};
 
 const OWN_ERROR: u8 = 125;
 const CANNOT_RUN: u8 = 126;
@@ -25,22 +25,19 @@ pub fn main() -> ExitCode {
         Err(error) => return fail(OWN_ERROR, &format!("the engine has nothing to run: {error}")),
     };
     let path = String::from_utf8_lossy(&launch.path);
-    match launch::module(&launch).and_then(|module| run(&module)) {
-        Ok(Ok(())) => ExitCode::SUCCESS,
-        Ok(Err(trap)) => fail(TRAPPED, &format!("{path:?}: {trap:?}")),
+    let module = launch::module(&launch);
+    match module.and_then(|module| command::run(SyscallInstruction, &module, &launch)) {
+        Ok(Ending::Exit(status)) => ExitCode::from(status),
+        Ok(Ending::Trap(trap)) => {
+            let backtrace = trap.downcast_ref::<WasmBacktrace>();
+            let backtrace = backtrace.map(|frames| format!("\n{frames}")).unwrap_or_default();
+            fail(TRAPPED, &format!("{path:?}: {}{backtrace}", trap.root_cause()))
+        }
         Err(error) => {
             let help = error.help().map(|help| format!("\n  help: {help}")).unwrap_or_default();
             fail(CANNOT_RUN, &format!("cannot run {path:?}: {error}{help}"))
         }
     }
-}
-
-fn run(module: &Module) -> Result<wasmtime::Result<()>, LoadError> {
-    let mut store = Store::new(module.engine(), ());
-    let linker = Linker::new(module.engine());
-    let instance = linker.instantiate(&mut store, module).map_err(LoadError::Engine)?;
-    let start = instance.get_typed_func(&mut store, "_start").map_err(|_| LoadError::NoStart)?;
-    Ok(start.call(&mut store, ()))
 }
 
 fn fail(status: u8, message: &str) -> ExitCode {

@@ -1,0 +1,159 @@
+//! The table of functions, and the way from a guest's call to one of them.
+//!
+//! A function's Rust signature is its only declaration: the wasm type, and the checks on each
+//! argument, follow from the types of its parameters.
+
+use libos_core::abi::fs::Fd;
+use libos_core::abi::{Errno, Result};
+use wasmtime::{Caller, Linker, WasmTy, format_err};
+
+use super::{
+    Call, Exit, MODULE, Wasi, descriptors, directory, errno, io, metadata, paths, poll, preopens,
+    process, sockets, time, types,
+};
+use crate::Kernel;
+use crate::memory::{Slot, Span};
+
+/// Defines all of WASI preview 1 in `linker`. `get` finds the [`Wasi`] in a store's data.
+pub fn add_to_linker<T: 'static, K: Kernel>(
+    linker: &mut Linker<T>,
+    get: impl Getter<T, K>,
+) -> wasmtime::Result<()> {
+    macro_rules! define {
+        ($($file:ident::{$($name:ident),* $(,)?})*) => {
+            $($(Function::define($file::$name::<K>, stringify!($name), linker, get)?;)*)*
+        };
+    }
+    define! {
+        descriptors::{fd_close, fd_renumber, fd_fdstat_get, fd_fdstat_set_flags, fd_fdstat_set_rights}
+        directory::{fd_readdir}
+        io::{
+            fd_read, fd_pread, fd_write, fd_pwrite, fd_seek, fd_tell,
+            fd_sync, fd_datasync, fd_advise, fd_allocate,
+        }
+        metadata::{
+            fd_filestat_get, fd_filestat_set_size, fd_filestat_set_times,
+            path_filestat_get, path_filestat_set_times,
+        }
+        paths::{
+            path_open, path_create_directory, path_remove_directory, path_unlink_file,
+            path_rename, path_link, path_symlink, path_readlink,
+        }
+        poll::{poll_oneoff}
+        preopens::{fd_prestat_get, fd_prestat_dir_name}
+        process::{
+            args_get, args_sizes_get, environ_get, environ_sizes_get,
+            proc_raise, sched_yield, random_get,
+        }
+        sockets::{sock_accept, sock_recv, sock_send, sock_shutdown}
+        time::{clock_res_get, clock_time_get}
+    }
+    let exit = |status: u32| -> wasmtime::Result<()> { Err(Exit(status).into()) };
+    linker.func_wrap(MODULE, "proc_exit", exit)?;
+    Ok(())
+}
+
+/// A closure that finds the [`Wasi`] in a store's data.
+pub trait Getter<T, K>: Fn(&T) -> &Wasi<K> + Copy + Send + Sync + 'static {}
+
+impl<T, K, F: Fn(&T) -> &Wasi<K> + Copy + Send + Sync + 'static> Getter<T, K> for F {}
+
+/// Runs `function` on the caller's memory, and gives WASI's number for its outcome.
+#[inline(always)]
+fn enter<T, K: Kernel>(
+    mut caller: Caller<'_, T>,
+    get: impl Getter<T, K>,
+    function: impl FnOnce(&Call<K>) -> Result,
+) -> wasmtime::Result<u32> {
+    // An embedder's store may hold instances of other modules, which the index does not fit.
+    let by_index = get(caller.data()).memory.and_then(|index| caller.get_module_export(&index));
+    let export = by_index.or_else(|| caller.get_export("memory"));
+    // SAFETY: no function runs guest code, or keeps anything that it made from the span.
+    let memory = export.and_then(|export| unsafe { Span::of_memory(&export, &caller) });
+    let memory = memory.ok_or_else(|| format_err!("WASI needs an exported \"memory\""))?;
+
+    let wasi = get(caller.data());
+    let outcome = function(&Call { kernel: &wasi.kernel, process: &wasi.process, memory });
+    Ok(outcome.map_or_else(errno::translate, |()| 0).into())
+}
+
+/// A Rust function that can be a WASI function.
+trait Function<K, Parameters> {
+    fn define<T: 'static>(
+        self,
+        name: &str,
+        linker: &mut Linker<T>,
+        get: impl Getter<T, K>,
+    ) -> wasmtime::Result<()>;
+}
+
+/// Implements [`Function`] for these parameters, and for each shorter list.
+macro_rules! functions {
+    () => { functions!(@one); };
+    ($first:ident: $First:ident $(, $rest:ident: $Rest:ident)*) => {
+        functions!(@one $first: $First $(, $rest: $Rest)*);
+        functions!($($rest: $Rest),*);
+    };
+    (@one $($value:ident: $Type:ident),*) => {
+        impl<K: Kernel, Body, $($Type: Parameter),*> Function<K, ($($Type,)*)> for Body
+        where
+            Body: Fn(&Call<K>, $($Type),*) -> Result + Send + Sync + 'static,
+        {
+            fn define<T: 'static>(
+                self,
+                name: &str,
+                linker: &mut Linker<T>,
+                get: impl Getter<T, K>,
+            ) -> wasmtime::Result<()> {
+                let function = move |caller: Caller<'_, T>, $($value: $Type::Wasm),*| {
+                    enter(caller, get, |call| self(call, $($Type::check($value, call.memory)?),*))
+                };
+                linker.func_wrap(MODULE, name, function).map(drop)
+            }
+        }
+    };
+}
+
+functions!(a: A, b: B, c: C, d: D, e: E, f: F, g: G, h: H, i: I);
+
+/// A type that a function can take.
+trait Parameter: Sized + 'static {
+    type Wasm: WasmTy;
+
+    fn check(value: Self::Wasm, memory: Span) -> Result<Self>;
+}
+
+/// A place for a result is checked first, so that a call which cannot report has no effect.
+impl<T: 'static> Parameter for Slot<T> {
+    type Wasm = u32;
+
+    fn check(address: u32, memory: Span) -> Result<Self> {
+        memory.slot(address)
+    }
+}
+
+macro_rules! parameters {
+    ($($($type:ty),+: |$value:ident: $wasm:ty| $checked:expr;)*) => {$($(
+        impl Parameter for $type {
+            type Wasm = $wasm;
+
+            #[inline]
+            fn check($value: $wasm, _: Span) -> Result<Self> {
+                $checked
+            }
+        }
+    )+)*};
+}
+
+parameters! {
+    u32: |value: u32| Ok(value);
+    u64: |value: u64| Ok(value);
+    i64: |value: i64| Ok(value);
+    // One negative number is `AT_FDCWD`, which would lead out of the preopens.
+    Fd: |fd: i32| if fd < 0 { Err(Errno::BADF) } else { Ok(Fd(fd)) };
+    // Guests ask for every right with all 64 bits.
+    types::Rights: |bits: u64| Ok(Self::from_bits_truncate(bits));
+    types::Advice, types::Clockid, types::Fdflags, types::Fstflags, types::Lookupflags,
+    types::Oflags, types::Riflags, types::Sdflags, types::Signal, types::Whence:
+        |value: i32| value.try_into().map_err(|_| Errno::INVAL);
+}

@@ -1,0 +1,88 @@
+//! WASI preview 1, as Linux system calls.
+//!
+//! A WASI descriptor is the kernel's descriptor, and the kernel resolves every path. The functions
+//! fail with Linux's error numbers, which become WASI's on the way out.
+
+mod beneath;
+mod buffers;
+mod descriptors;
+mod directory;
+mod errno;
+mod io;
+mod link;
+mod metadata;
+mod notes;
+mod paths;
+mod poll;
+mod preopens;
+mod process;
+mod rights;
+mod sockets;
+mod time;
+
+use std::sync::Arc;
+
+use libos_core::abi::Result;
+use libos_core::abi::engine::Launch;
+use libos_core::abi::fs::Fd;
+pub use link::add_to_linker;
+use notes::Notes;
+use wasi_common::snapshots::preview_1::types;
+use wasmtime::{Module, ModuleExport};
+
+use crate::memory::Span;
+use crate::{Kernel, LoadError};
+
+/// The name under which a guest imports these functions.
+pub const MODULE: &str = "wasi_snapshot_preview1";
+
+/// The error that unwinds a guest which has called `proc_exit`, with its status.
+#[derive(Debug, thiserror::Error)]
+#[error("the guest exited with status {0}")]
+pub struct Exit(pub u32);
+
+/// A guest thread's WASI state. Clones belong to the same process.
+#[derive(Clone)]
+pub struct Wasi<K> {
+    kernel: K,
+    process: Arc<Process>,
+    /// Finds the module's memory faster than its name does.
+    memory: Option<ModuleExport>,
+}
+
+struct Process {
+    args: Vec<Vec<u8>>,
+    env: Vec<Vec<u8>>,
+    notes: Notes,
+}
+
+impl<K: Kernel> Wasi<K> {
+    /// Prepares the process that `kernel` belongs to for `module`. If that uses WASI, the launch's
+    /// directories are opened as descriptors 3 and up.
+    pub fn new(kernel: K, module: &Module, launch: &Launch) -> Result<Self, LoadError> {
+        let notes = Notes::default();
+        if module.imports().any(|import| import.module() == MODULE) {
+            preopens::place(&kernel, &notes, &launch.preopens)?;
+        }
+        let process = Process { args: launch.args.clone(), env: launch.env.clone(), notes };
+        Ok(Self { kernel, process: Arc::new(process), memory: module.get_export_index("memory") })
+    }
+}
+
+/// What a function works with, during one call from the guest.
+struct Call<'a, K> {
+    kernel: &'a K,
+    process: &'a Process,
+    memory: Span,
+}
+
+impl<K> Call<'_, K> {
+    /// Fails if the guest has given up any of these rights over `fd`.
+    #[inline]
+    fn require(&self, fd: Fd, rights: types::Rights) -> Result {
+        match self.process.notes.limit(fd) {
+            Some(limit) if !limit.base.contains(rights) => Err(errno::NOTCAPABLE),
+            _ => Ok(()),
+        }
+    }
+}
