@@ -6,7 +6,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::fs::{FileId, OpenFlags};
-use crate::fs::{Coherence, DentryCache, Mount};
+use crate::fs::{Coherence, DentryCache, Mount, tmpfs};
 use crate::pal::{Handle, HostThread, Report, pal};
 use crate::policy::{Config, Refusal, User};
 use crate::process::{Event, Process, ProcessTable};
@@ -44,6 +44,7 @@ pub struct Kernel {
     pub(crate) processes: Mutex<ProcessTable>,
     pub(crate) alarms: Alarms,
     pub(crate) dentries: DentryCache,
+    pub(crate) tmpfs: Arc<tmpfs::Store>,
     /// The mount of files that are in no directory.
     pub(crate) nowhere: Arc<Mount>,
     last_inode: AtomicU64,
@@ -58,6 +59,7 @@ impl Kernel {
             processes: Mutex::default(),
             alarms: Alarms::new(keeper),
             dentries: DentryCache::default(),
+            tmpfs: Arc::new(tmpfs::Store::new(pal().resources().memory)),
             nowhere: Arc::new(Mount {
                 file_system: "none",
                 read_only: false,

@@ -10,6 +10,7 @@ mod dentry;
 mod descriptors;
 mod file;
 mod inode;
+pub mod tmpfs;
 mod walk;
 
 pub use anonymous::Anonymous;

@@ -1,0 +1,192 @@
+//! The bytes of a regular file.
+//!
+//! A small file lives on the kernel's heap, and costs no host call. One that is mapped, or grows
+//! large, moves for good to a host memory object, which can be shared and can have holes.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use linux_raw_sys::general as linux;
+
+use super::Store;
+use crate::abi::fs::Whence;
+use crate::abi::memory::{PAGE_SIZE, page_down};
+use crate::abi::{Errno, Result};
+use crate::guest::{Sink, Source};
+use crate::pal::{Handle, Input, Position, pal};
+
+/// The most that a file keeps on the heap.
+const HEAP_LIMIT: u64 = 256 << 10;
+/// `MAX_LFS_FILESIZE`
+const MAX_SIZE: u64 = i64::MAX as u64;
+
+pub struct Contents {
+    place: Place,
+    store: Arc<Store>,
+    /// What the store counts for this file, in whole pages.
+    charge: u64,
+}
+
+enum Place {
+    Heap(Vec<u8>),
+    Host { object: Arc<Handle>, size: u64 },
+}
+
+impl Contents {
+    pub fn new(store: Arc<Store>) -> Self {
+        Self { place: Place::Heap(Vec::new()), store, charge: 0 }
+    }
+
+    pub fn size(&self) -> u64 {
+        match &self.place {
+            Place::Heap(bytes) => bytes.len() as u64,
+            Place::Host { size, .. } => *size,
+        }
+    }
+
+    /// Brings the store's count up to date, and returns the bytes that the file occupies.
+    pub fn measure(&mut self) -> Result<u64> {
+        self.set_charge(match &self.place {
+            Place::Heap(bytes) => whole_pages(bytes.len() as u64),
+            Place::Host { object, .. } => pal().metadata(object, b"")?.blocks.saturating_mul(512),
+        });
+        Ok(self.charge)
+    }
+
+    pub fn read(&self, offset: u64, into: &mut Sink<'_>) -> Result<usize> {
+        match &self.place {
+            _ if offset >= self.size() => Ok(0),
+            Place::Heap(bytes) => into.write(&bytes[offset as usize..]),
+            Place::Host { object, .. } => into.lend(|room| pal().read(object, room, Some(offset))),
+        }
+    }
+
+    pub fn write(&mut self, offset: u64, from: &mut Source<'_>) -> Result<usize> {
+        if offset >= MAX_SIZE {
+            return Err(Errno::FBIG);
+        }
+        from.truncate((MAX_SIZE - offset) as usize);
+        let end = offset + from.remaining() as u64;
+        self.prepare(offset, end)?;
+        let count = match &mut self.place {
+            Place::Heap(bytes) => write_to_heap(bytes, offset as usize, from)?,
+            Place::Host { object, size } => {
+                let count = from.lend(|bytes| pal().write(object, bytes, Position::At(offset)))?;
+                *size = (offset + count as u64).max(*size);
+                count
+            }
+        };
+        self.set_charge(self.charge_with(offset, offset + count as u64));
+        Ok(count)
+    }
+
+    pub fn resize(&mut self, length: u64) -> Result {
+        if length > HEAP_LIMIT {
+            self.object()?;
+        }
+        match &mut self.place {
+            Place::Heap(bytes) => {
+                grow(bytes, length as usize)?;
+                bytes.truncate(length as usize);
+                bytes.shrink_to_fit();
+            }
+            Place::Host { object, size } => {
+                pal().set_length(object, length)?;
+                *size = length;
+            }
+        }
+        self.measure().map(drop)
+    }
+
+    /// Reserves storage from `start` to `end`, without changing the size.
+    pub fn reserve(&mut self, start: u64, end: u64) -> Result {
+        self.store.room_for_bytes(self.charge_with(start, end) - self.charge)?;
+        self.allocate_on_host(linux::FALLOC_FL_KEEP_SIZE, start, end)
+    }
+
+    pub fn punch_hole(&mut self, start: u64, end: u64) -> Result {
+        self.allocate_on_host(linux::FALLOC_FL_KEEP_SIZE | linux::FALLOC_FL_PUNCH_HOLE, start, end)
+    }
+
+    fn allocate_on_host(&mut self, mode: u32, start: u64, end: u64) -> Result {
+        pal().allocate(&*self.object()?, mode, start, end - start)?;
+        self.measure().map(drop)
+    }
+
+    /// `SEEK_DATA` and `SEEK_HOLE`
+    pub fn find(&self, offset: i64, whence: Whence) -> Result<u64> {
+        match &self.place {
+            _ if offset as u64 >= self.size() => Err(Errno::NXIO),
+            Place::Heap(_) if whence == Whence::Data => Ok(offset as u64),
+            Place::Heap(_) => Ok(self.size()),
+            Place::Host { object, .. } => pal().seek(object, offset, whence),
+        }
+    }
+
+    /// The host object that holds the file, to which it moves if it has none.
+    pub fn object(&mut self) -> Result<Arc<Handle>> {
+        let bytes = match &self.place {
+            Place::Host { object, .. } => return Ok(object.clone()),
+            Place::Heap(bytes) => bytes,
+        };
+        let object = Arc::new(pal().create_memory().map_err(|_| Errno::NOSPC)?);
+        if !bytes.is_empty()
+            && pal().write(&object, Input::Kernel(bytes), Position::At(0))? < bytes.len()
+        {
+            return Err(Errno::NOSPC);
+        }
+        self.place = Place::Host { object: object.clone(), size: self.size() };
+        Ok(object)
+    }
+
+    /// Makes ready for a write from `start` to `end`.
+    fn prepare(&mut self, start: u64, end: u64) -> Result {
+        // A write that would leave a page untouched makes a hole, which the heap cannot have.
+        if end > HEAP_LIMIT || page_down(start) > whole_pages(self.size()) {
+            self.object()?;
+        }
+        let room =
+            |file: &Self| file.store.room_for_bytes(file.charge_with(start, end) - file.charge);
+        room(self).or_else(|_| self.measure().and_then(|_| room(self)))
+    }
+
+    /// The most that the file can occupy once `start` to `end` is filled. Asking the host which of
+    /// those pages it has already would double the cost of a write.
+    fn charge_with(&self, start: u64, end: u64) -> u64 {
+        let touched = whole_pages(end) - page_down(start);
+        let full = whole_pages(self.size().max(end));
+        self.charge.saturating_add(touched).min(full).max(self.charge)
+    }
+
+    fn set_charge(&mut self, charge: u64) {
+        self.store.recount(self.charge, charge);
+        self.charge = charge;
+    }
+}
+
+impl Drop for Contents {
+    fn drop(&mut self) {
+        self.set_charge(0);
+    }
+}
+
+/// Rounds up a size of at most [`MAX_SIZE`].
+fn whole_pages(size: u64) -> u64 {
+    size.next_multiple_of(PAGE_SIZE)
+}
+
+/// Pads `bytes` with zeros, if it is shorter than `length`.
+fn grow(bytes: &mut Vec<u8>, length: usize) -> Result {
+    bytes.try_reserve(length.saturating_sub(bytes.len())).map_err(|_| Errno::NOSPC)?;
+    bytes.resize(length.max(bytes.len()), 0);
+    Ok(())
+}
+
+fn write_to_heap(bytes: &mut Vec<u8>, offset: usize, from: &mut Source<'_>) -> Result<usize> {
+    let (old_size, end) = (bytes.len(), offset + from.remaining());
+    grow(bytes, end)?;
+    let outcome = from.read(&mut bytes[offset..end]);
+    // After a fault the file grows only by what was written.
+    bytes.truncate(outcome.map_or(old_size, |count| old_size.max(offset + count)));
+    outcome
+}

@@ -1,0 +1,118 @@
+//! Regular files, and the seals that limit how one may change.
+
+use alloc::sync::Arc;
+
+use linux_raw_sys::general as linux;
+
+use super::Store;
+use super::contents::Contents;
+use super::node::Node;
+use crate::abi::fs::{OpenFlags, Whence};
+use crate::abi::{Errno, Result};
+use crate::fs::{FileOps, Io, Mappable, Seeking};
+use crate::guest::{Sink, Source};
+use crate::process::Task;
+use crate::sync::Mutex;
+
+bitflags::bitflags! {
+    /// `F_SEAL_*`
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Seals: u32 {
+        const SEAL = linux::F_SEAL_SEAL;
+        const SHRINK = linux::F_SEAL_SHRINK;
+        const GROW = linux::F_SEAL_GROW;
+        const WRITE = linux::F_SEAL_WRITE;
+        const FUTURE_WRITE = linux::F_SEAL_FUTURE_WRITE;
+        const EXEC = linux::F_SEAL_EXEC;
+    }
+}
+
+impl Seals {
+    const ANY_WRITE: Self = Self::WRITE.union(Self::FUTURE_WRITE);
+
+    /// Refuses what any of `seals` forbids.
+    pub fn lack(self, seals: Self) -> Result {
+        if self.intersects(seals) { Err(Errno::PERM) } else { Ok(()) }
+    }
+}
+
+pub struct Regular {
+    pub contents: Contents,
+    pub seals: Seals,
+    /// Each shared mapping that can write holds a reference.
+    writers: Arc<()>,
+}
+
+impl Regular {
+    pub fn new(store: Arc<Store>) -> Arc<Mutex<Self>> {
+        let contents = Contents::new(store);
+        Arc::new(Mutex::new(Self { contents, seals: Seals::SEAL, writers: Arc::new(()) }))
+    }
+
+    pub fn resize(&mut self, length: u64) -> Result {
+        self.may_reach(length)?;
+        if length < self.contents.size() {
+            self.seals.lack(Seals::SHRINK)?;
+        }
+        self.contents.resize(length)
+    }
+
+    fn may_reach(&self, end: u64) -> Result {
+        if end > self.contents.size() { self.seals.lack(Seals::GROW) } else { Ok(()) }
+    }
+}
+
+/// A regular file that is open.
+pub struct OpenRegular {
+    pub(super) node: Arc<Node>,
+    pub(super) file: Arc<Mutex<Regular>>,
+}
+
+impl FileOps for OpenRegular {
+    fn seeking(&self) -> Seeking {
+        Seeking::Positioned
+    }
+
+    fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
+        let count = self.file.lock().contents.read(io.offset.unwrap_or(0), into)?;
+        if !io.flags.contains(OpenFlags::NOATIME) {
+            self.node.accessed();
+        }
+        Ok(count)
+    }
+
+    fn write(&self, io: &mut Io<'_>, from: &mut Source<'_>) -> Result<usize> {
+        if from.remaining() == 0 {
+            return Ok(0);
+        }
+        let mut file = self.file.lock();
+        if io.flags.contains(OpenFlags::APPEND) {
+            io.offset = Some(file.contents.size());
+        }
+        let offset = io.offset.unwrap_or(0);
+        file.seals.lack(Seals::ANY_WRITE)?;
+        file.may_reach(offset.saturating_add(from.remaining() as u64))?;
+        let count = file.contents.write(offset, from)?;
+        self.node.modified();
+        Ok(count)
+    }
+
+    fn seek(&self, offset: i64, whence: Whence) -> Result<u64> {
+        let contents = &self.file.lock().contents;
+        match whence {
+            Whence::End => contents.size().checked_add_signed(offset).ok_or(Errno::INVAL),
+            _ => contents.find(offset, whence),
+        }
+    }
+
+    fn mappable(&self, _: &Task, shared_write: bool) -> Result<Mappable> {
+        let mut file = self.file.lock();
+        let sealed = file.seals.intersects(Seals::ANY_WRITE);
+        let guard = (shared_write && !sealed).then(|| file.writers.clone() as _);
+        Ok(Mappable { handle: Some(file.contents.object()?), sealed, guard })
+    }
+
+    fn sync(&self, _: bool) -> Result {
+        Ok(())
+    }
+}

@@ -1,0 +1,80 @@
+//! The count of what all the memory file systems of a sandbox hold.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_raw_sys::general as linux;
+
+use crate::abi::fs::StatFs;
+use crate::abi::memory::PAGE_SIZE;
+use crate::abi::{Errno, Result};
+
+pub struct Store {
+    /// In bytes. There is also room for as many files as this has pages.
+    capacity: u64,
+    bytes: AtomicU64,
+    files: AtomicU64,
+    devices: AtomicU64,
+}
+
+impl Store {
+    /// A store that may fill half of `memory`, as Linux's does by default.
+    pub fn new(memory: u64) -> Self {
+        Self { capacity: memory / 2, bytes: 0.into(), files: 0.into(), devices: 0.into() }
+    }
+
+    /// The bytes in use. Pages that were written only through a mapping count from the next `stat`.
+    pub fn used(&self) -> u64 {
+        self.bytes.load(Relaxed)
+    }
+
+    /// The number of a nameless device, far above those that the host gives its own.
+    pub(super) fn new_device(&self) -> u64 {
+        let minor = 0xf_0000 + self.devices.fetch_add(1, Relaxed);
+        minor & 0xff | (minor & !0xff) << 12
+    }
+
+    fn free_bytes(&self) -> u64 {
+        self.capacity.saturating_sub(self.used())
+    }
+
+    fn free_files(&self) -> u64 {
+        (self.capacity / PAGE_SIZE).saturating_sub(self.files.load(Relaxed))
+    }
+
+    pub(super) fn room_for_bytes(&self, bytes: u64) -> Result {
+        if bytes <= self.free_bytes() { Ok(()) } else { Err(Errno::NOSPC) }
+    }
+
+    pub(super) fn room_for_file(&self) -> Result {
+        if self.free_files() > 0 { Ok(()) } else { Err(Errno::NOSPC) }
+    }
+
+    /// Records that a file which held `old` bytes now holds `new`.
+    pub(super) fn recount(&self, old: u64, new: u64) {
+        if old != new {
+            self.bytes.fetch_add(new.wrapping_sub(old), Relaxed);
+        }
+    }
+
+    pub(super) fn file_made(&self) {
+        self.files.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn file_gone(&self) {
+        self.files.fetch_sub(1, Relaxed);
+    }
+
+    pub(super) fn describe(&self, device: u64) -> StatFs {
+        let (pages, free) = (self.capacity / PAGE_SIZE, self.free_bytes() / PAGE_SIZE);
+        StatFs {
+            blocks: pages,
+            free_blocks: free,
+            available_blocks: free,
+            files: pages,
+            free_files: self.free_files(),
+            id: device,
+            ..StatFs::empty(linux::TMPFS_MAGIC)
+        }
+    }
+}
