@@ -1,1 +1,50 @@
-fn main() {}
+//! The `clathra` command.
+//!
+//! Options and a manifest make a [`request::Request`], which says what the user asked for. A
+//! [`plan::Plan`] fills in every default from this host, and a backend runs it.
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod commands;
+mod error;
+mod explain;
+mod manifest;
+mod outcome;
+mod plan;
+mod request;
+mod text;
+mod view;
+
+use std::env;
+use std::process::ExitCode;
+
+use clap::Parser;
+use libos_core::abi::engine;
+
+use crate::arguments::Command;
+use crate::error::Status;
+
+fn main() -> ExitCode {
+    match env::args_os().nth(1) {
+        Some(role) if role == engine::ARGUMENT => wasi_bridge::engine::main(),
+        Some(role) if role == "--as-compiler" => wasi_bridge::compiler::main(),
+        _ => command(),
+    }
+}
+
+fn command() -> ExitCode {
+    let result = match Command::try_parse() {
+        Ok(Command::Run(options)) => commands::run(*options),
+        Ok(Command::Check { file }) => commands::check(&file),
+        Ok(Command::Doctor) => commands::doctor(),
+        Err(message) => {
+            // With the stream gone there is nobody to tell.
+            let _ = message.print();
+            return if message.use_stderr() { Status::Failed.into() } else { ExitCode::SUCCESS };
+        }
+    };
+    result.unwrap_or_else(|error| {
+        text::say(&error);
+        error.status().into()
+    })
+}

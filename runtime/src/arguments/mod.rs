@@ -1,0 +1,146 @@
+//! The command line. Doc comments here are the text of `--help`.
+
+mod mounts;
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Args, Parser, ValueEnum};
+use libos_core::policy::network::Rule;
+
+use self::mounts::Mounts;
+use crate::request::{GuestPath, Request, UserRequest, Variable};
+
+/// Runs Linux programs and WebAssembly on a library OS, under one policy
+#[derive(Debug, Parser)]
+#[command(name = "clathra", version)]
+pub enum Command {
+    /// Run a program in a sandbox
+    #[command(
+        override_usage = "clathra run [OPTIONS] PROGRAM [ARGS...]\n       \
+                          clathra run [OPTIONS] -m FILE [-- ARGS...]",
+        after_help = "The exit status is the guest's, or 128 + the signal that ended it; 125 for \
+                      Clathra's own errors,\n126 for a program that cannot be run, 127 for one \
+                      that is not found."
+    )]
+    Run(Box<RunOptions>),
+    /// Validate a manifest and print what it grants
+    Check {
+        /// The manifest
+        file: PathBuf,
+    },
+    /// Say what this host offers, and what follows from it
+    Doctor,
+}
+
+#[derive(Debug, Args)]
+#[command(args_override_self = true)]
+pub struct RunOptions {
+    /// An ELF program, #! script, .wasm or .wat file, and its arguments
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present = "manifest")]
+    pub command: Vec<OsString>,
+    /// Take the program and its policy from a manifest, to which options add
+    #[arg(short, long, value_name = "FILE")]
+    pub manifest: Option<PathBuf>,
+    /// What confines the guest
+    #[arg(long, value_enum, default_value_t)]
+    pub backend: Backend,
+    /// Print the guest's system calls on standard error
+    #[arg(long)]
+    pub trace: bool,
+    /// For each refusal by the policy, print the option that would allow it
+    #[arg(long)]
+    pub explain: bool,
+    /// At exit, write counts of system calls, traps and host calls as JSON
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+    #[command(flatten)]
+    pub policy: PolicyOptions,
+}
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+pub enum Backend {
+    #[default]
+    Linux,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Policy")]
+pub struct PolicyOptions {
+    #[command(flatten)]
+    mounts: Mounts,
+    /// Leave out the read-only view of /usr, /lib, /bin and parts of /etc
+    #[arg(long)]
+    no_system: bool,
+    /// Start here [default: the current directory if the guest can see it, else /]
+    #[arg(long, value_name = "GUEST", value_parser = bytes(|text| GuestPath::try_from(text)))]
+    cwd: Option<GuestPath>,
+    /// Set a variable, or pass the host's on
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = bytes(|text| Variable::try_from(text)))]
+    env: Vec<Variable>,
+    /// Leave out the default variables
+    #[arg(long)]
+    clear_env: bool,
+    /// The IDs that the guest sees [default: the caller's]
+    #[arg(long, value_name = "UID[:GID]")]
+    user: Option<UserRequest>,
+    /// Allow TCP and UDP sockets on a host address; PORTS is 80, 8000-8100 or *
+    #[arg(long, value_name = "ADDR:PORTS")]
+    listen: Vec<Rule>,
+    /// Allow TCP and UDP to an address, a network or a host name; `any` allows all
+    #[arg(long, value_name = "ADDR[/BITS]:PORTS")]
+    connect: Vec<Rule>,
+}
+
+impl PolicyOptions {
+    pub fn add_to(self, request: &mut Request) {
+        request.mounts.extend(self.mounts.0);
+        request.no_system |= self.no_system;
+        request.cwd = self.cwd.map(|path| (path, None)).or(request.cwd.take());
+        request.env.extend(self.env);
+        request.clear_env |= self.clear_env;
+        request.user = self.user.or(request.user);
+        request.network.listen.extend(self.listen);
+        request.network.connect.extend(self.connect);
+    }
+}
+
+/// A parser for a value that need not be UTF-8.
+fn bytes<T: Clone + Send + Sync + 'static>(
+    parse: fn(&OsStr) -> Result<T, &'static str>,
+) -> impl TypedValueParser<Value = T> {
+    OsStringValueParser::new().try_map(move |text| parse(&text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run_options(line: &str) -> RunOptions {
+        match Command::try_parse_from(line.split(' ')).unwrap() {
+            Command::Run(options) => *options,
+            other => panic!("parsed as {other:?}"),
+        }
+    }
+
+    #[test]
+    fn options_end_at_the_program() {
+        let options = run_options("clathra run --trace ls --explain -- -m --help");
+        assert!(options.trace && !options.explain);
+        assert_eq!(options.command, ["ls", "--explain", "--", "-m", "--help"]);
+        assert_eq!(run_options("clathra run ls -- x").command, ["ls", "--", "x"]);
+    }
+
+    #[test]
+    fn a_manifest_takes_arguments_after_two_dashes() {
+        assert_eq!(run_options("clathra run -m app.toml -- -v x").command, ["-v", "x"]);
+    }
+
+    #[test]
+    fn mounts_of_all_kinds_keep_their_order() {
+        let options = run_options("clathra run --rw /a --tmpfs /b --ro x::/c/../d --rw /e true");
+        let paths: Vec<_> = options.policy.mounts.0.iter().map(|mount| &mount.path).collect();
+        assert_eq!(paths, ["/a", "/b", "/d", "/e"]);
+    }
+}

@@ -1,0 +1,118 @@
+//! `--ro`, `--rw`, `--dir` and `--tmpfs`, which make one list in the order typed.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, PathBuf};
+
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+
+use super::bytes;
+use crate::request::{GuestPath, MountKind, MountRequest, normalize};
+
+type Parsed<T = MountRequest> = Result<T, &'static str>;
+
+struct MountOption {
+    name: &'static str,
+    value: &'static str,
+    help: &'static str,
+    parse: fn(&OsStr) -> Parsed,
+}
+
+const OPTIONS: [MountOption; 4] = [
+    MountOption {
+        name: "ro",
+        value: "HOST[::GUEST]",
+        help: "Show a host directory or file, read-only",
+        parse: |text| host_mount(text, MountKind::ReadOnly),
+    },
+    MountOption {
+        name: "rw",
+        value: "HOST[::GUEST]",
+        help: "Show a host directory or file, and allow changes",
+        parse: |text| host_mount(text, MountKind::ReadWrite),
+    },
+    MountOption {
+        name: "dir",
+        value: "HOST[::GUEST]",
+        help: "As --rw, and a WASI guest gets exactly these preopens, in order",
+        parse: preopened,
+    },
+    MountOption {
+        name: "tmpfs",
+        value: "GUEST",
+        help: "Add a private directory in memory",
+        parse: |text| Ok(request(GuestPath::try_from(text)?.0, MountKind::Tmpfs)),
+    },
+];
+
+#[derive(Debug)]
+pub struct Mounts(pub Vec<MountRequest>);
+
+impl Args for Mounts {
+    fn augment_args(command: Command) -> Command {
+        command.args(OPTIONS.map(|MountOption { name, value, help, parse }| {
+            let argument = Arg::new(name).long(name).value_name(value).help(help);
+            argument.action(ArgAction::Append).value_parser(bytes(parse))
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Mounts {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut mounts: Vec<(usize, &MountRequest)> = OPTIONS
+            .iter()
+            .filter_map(|option| {
+                Some(matches.indices_of(option.name)?.zip(matches.get_many(option.name)?))
+            })
+            .flatten()
+            .collect();
+        mounts.sort_by_key(|&(position, _)| position);
+        Ok(Self(mounts.into_iter().map(|(_, mount)| mount.clone()).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.0.extend(Self::from_arg_matches(matches)?.0);
+        Ok(())
+    }
+}
+
+fn host_mount(text: &OsStr, kind: fn(PathBuf) -> MountKind) -> Parsed {
+    let (host, guest) = split(text)?;
+    let path = match guest {
+        Some(guest) => GuestPath::try_from(guest)?.0,
+        None => absolute(host)?,
+    };
+    Ok(request(path, kind(host.into())))
+}
+
+/// The name of a preopen may be relative, as it may for Wasmtime.
+fn preopened(text: &OsStr) -> Parsed {
+    let (host, guest) = split(text)?;
+    let name = guest.unwrap_or(host);
+    Ok(request(absolute(name)?, MountKind::Preopened { host: host.into(), name: name.into() }))
+}
+
+fn request(path: PathBuf, kind: MountKind) -> MountRequest {
+    MountRequest { path, kind, location: None }
+}
+
+/// Splits at the last `::`, so that any HOST can be written.
+fn split(text: &OsStr) -> Parsed<(&OsStr, Option<&OsStr>)> {
+    let bytes = text.as_bytes();
+    let (host, guest) = match bytes.windows(2).rposition(|pair| pair == b"::") {
+        Some(at) => (&bytes[..at], Some(&bytes[at + 2..])),
+        None => (bytes, None),
+    };
+    if host.is_empty() || guest.is_some_and(<[u8]>::is_empty) {
+        return Err("a path is empty");
+    }
+    Ok((OsStr::from_bytes(host), guest.map(OsStr::from_bytes)))
+}
+
+fn absolute(path: &OsStr) -> Parsed<PathBuf> {
+    path::absolute(path).map(|path| normalize(&path)).or(Err("the current directory is gone"))
+}

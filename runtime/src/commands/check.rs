@@ -1,0 +1,71 @@
+//! `clathra check`: what a manifest grants on this host, defaults included.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::process::ExitCode;
+
+use libos_core::policy::network::Rule;
+use libos_core::policy::{Config, HostAccess, Mount, Source};
+
+use crate::error::Result;
+use crate::manifest;
+use crate::plan::Plan;
+use crate::request::Request;
+use crate::text::shell_word;
+use crate::view::{as_path, to_bytes};
+
+pub fn check(file: &Path) -> Result<ExitCode> {
+    let request = manifest::load(file)?;
+    let Config { policy, program, .. } = Plan::new(&request)?.config;
+    let words = |items: &[Vec<u8>]| items.iter().map(|item| word(item)).collect::<Vec<_>>();
+    let rules = |rules: &[Rule]| rules.iter().map(Rule::to_string).collect();
+    let sections = [
+        ("program", vec![word(&program.path)]),
+        ("arguments", vec![words(&program.args).join(" ")]),
+        ("directory", vec![word(&program.cwd)]),
+        ("user", vec![format!("{}:{}", policy.user.uid, policy.user.gid)]),
+        ("variables", variables(&request, &program.env)),
+        ("mounts", policy.mounts.iter().map(mount).collect()),
+        ("preopens", policy.preopens.iter().map(|preopen| word(&preopen.name)).collect()),
+        ("listen", rules(&policy.network.listen)),
+        ("connect", rules(&policy.network.connect)),
+    ];
+    let lines = sections.map(|(title, rows)| {
+        let rows = if rows.is_empty() { "none".into() } else { rows.join(&format!("\n{:11}", "")) };
+        format!("{title:11}{rows}")
+    });
+    super::print(&lines)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A value that is passed on from the caller may be a secret, and is not shown.
+fn variables(request: &Request, entries: &[Vec<u8>]) -> Vec<String> {
+    let passed = request.env.iter().filter(|variable| variable.value.is_none());
+    let passed: HashSet<_> = passed.map(|variable| to_bytes(&variable.name)).collect();
+    let describe = |entry: &Vec<u8>| match entry.split(|&byte| byte == b'=').next() {
+        Some(name) if passed.contains(name) => format!("{}, from the caller", word(name)),
+        _ => word(entry),
+    };
+    entries.iter().map(describe).collect()
+}
+
+fn mount(mount: &Mount) -> String {
+    let (kind, origin) = match &mount.source {
+        Source::Host { path, access } => {
+            let kind = match access {
+                HostAccess::System => "system",
+                HostAccess::ReadOnly => "ro",
+                HostAccess::ReadWrite => "rw",
+            };
+            (kind, (*path != mount.path).then(|| format!(" from {}", word(path))))
+        }
+        Source::Symlink { target } => ("link", Some(format!(" to {}", word(target)))),
+        Source::Tmpfs { .. } => ("tmpfs", None),
+        Source::Text(_) | Source::Proc | Source::Sys | Source::Dev => ("kernel", None),
+    };
+    format!("{kind:7}{}{}", word(&mount.path), origin.unwrap_or_default())
+}
+
+fn word(bytes: &[u8]) -> String {
+    shell_word(as_path(bytes))
+}

@@ -1,0 +1,99 @@
+//! `clathra doctor`: what this host offers, and what follows for the user.
+
+use std::process::ExitCode;
+
+use clathra_linux::{HostFeatures, NAMESPACES_VARIABLE, Namespaces};
+
+use crate::error::{Result, Status};
+use crate::text::reason;
+
+/// The first Landlock ABI that stops truncation.
+const LANDLOCK_FOR_FILES: u32 = 3;
+
+pub fn doctor() -> Result<ExitCode> {
+    let host = clathra_linux::probe();
+    let obstacles = obstacles(&host);
+    let mut lines = findings(&host);
+    lines.push(String::new());
+    if obstacles.is_empty() {
+        lines.extend(consequences(&host).iter().map(|&line| line.into()));
+    } else {
+        lines.push("Sandboxes cannot run here. They need:".into());
+        lines.extend(obstacles.iter().map(|need| format!("- {need}")));
+    }
+    super::print(&lines)?;
+    Ok(if obstacles.is_empty() { ExitCode::SUCCESS } else { Status::Failed.into() })
+}
+
+fn findings(host: &HostFeatures) -> Vec<String> {
+    let answer = |is_there| String::from(if is_there { "yes" } else { "no" });
+    let landlock = match host.landlock_abi {
+        0 => answer(false),
+        abi => format!("yes, ABI {abi}"),
+    };
+    let namespaces = match &host.namespaces {
+        Namespaces::Available => answer(true),
+        Namespaces::SwitchedOff => format!("no: switched off by {NAMESPACES_VARIABLE}"),
+        Namespaces::Refused(error) => format!("no: {}", reason(error)),
+    };
+    let rows = [
+        ("seccomp", answer(host.seccomp)),
+        ("Syscall User Dispatch", answer(host.syscall_user_dispatch)),
+        ("FSGSBASE", answer(host.fsgsbase)),
+        ("Landlock", landlock),
+        ("namespaces", namespaces),
+        ("SGX device", answer(host.sgx_device)),
+    ];
+    rows.map(|(feature, finding)| format!("{feature:23}{finding}")).into()
+}
+
+/// What a sandbox needs and this host lacks.
+fn obstacles(host: &HostFeatures) -> Vec<&'static str> {
+    let confines_files = has_namespaces(host) || host.landlock_abi >= LANDLOCK_FOR_FILES;
+    let needs = [
+        (host.seccomp, "a kernel built with CONFIG_SECCOMP_FILTER"),
+        (host.syscall_user_dispatch, "Syscall User Dispatch, which came with Linux 5.11"),
+        (host.fsgsbase, "the FSGSBASE instructions, and a kernel booted without `nofsgsbase`"),
+        (confines_files, "unprivileged user namespaces, or Landlock ABI 3 (Linux 6.2)"),
+    ];
+    needs.into_iter().filter(|&(is_met, _)| !is_met).map(|(_, need)| need).collect()
+}
+
+fn consequences(host: &HostFeatures) -> &'static [&'static str] {
+    match (has_namespaces(host), host.landlock_abi) {
+        (true, 0) => &["Sandboxes can run. Namespaces alone hide the host's files and processes."],
+        (true, _) => &["Sandboxes can run, confined by seccomp, namespaces and Landlock."],
+        (false, _) => &[
+            "Sandboxes can run, confined by seccomp and Landlock. Without namespaces:",
+            "- The names and metadata of files outside the view are not secret from a hostile guest.",
+            "- A read-only mount inside a writable one is refused.",
+        ],
+    }
+}
+
+fn has_namespaces(host: &HostFeatures) -> bool {
+    matches!(host.namespaces, Namespaces::Available)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn host(landlock_abi: u32, namespaces: Namespaces) -> HostFeatures {
+        HostFeatures {
+            seccomp: true,
+            syscall_user_dispatch: true,
+            landlock_abi,
+            namespaces,
+            fsgsbase: true,
+            sgx_device: false,
+        }
+    }
+
+    #[test]
+    fn files_need_namespaces_or_landlock_3() {
+        assert!(obstacles(&host(0, Namespaces::Available)).is_empty());
+        assert!(obstacles(&host(3, Namespaces::SwitchedOff)).is_empty());
+        assert_eq!(obstacles(&host(2, Namespaces::SwitchedOff)).len(), 1);
+    }
+}

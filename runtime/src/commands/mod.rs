@@ -1,0 +1,23 @@
+//! The subcommands, one to a file.
+
+mod check;
+mod doctor;
+mod run;
+
+use std::io::{self, ErrorKind, Write};
+
+pub use self::check::check;
+pub use self::doctor::doctor;
+pub use self::run::run;
+use crate::error::{Error, Result};
+use crate::text::reason;
+
+/// Prints a command's answer. A reader may leave before its end.
+fn print(lines: &[String]) -> Result<()> {
+    match writeln!(io::stdout(), "{}", lines.join("\n")) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Error::new(format!("cannot write to standard output: {}", reason(&error))))
+        }
+        _ => Ok(()),
+    }
+}

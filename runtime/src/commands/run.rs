@@ -1,0 +1,74 @@
+//! `clathra run`
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clathra_linux::{Sandbox, Statistics};
+use libos_core::pal::Report;
+use libos_core::policy::Config;
+
+use crate::arguments::{Backend, RunOptions};
+use crate::error::{Error, Result};
+use crate::explain::Explainer;
+use crate::plan::Plan;
+use crate::request::Request;
+use crate::text::{printable, reason, say};
+use crate::{manifest, outcome};
+
+pub fn run(options: RunOptions) -> Result<ExitCode> {
+    let RunOptions { command, manifest, backend, trace, explain, stats, policy } = options;
+    let mut words = command.into_iter();
+    let mut request = Request::default();
+    match manifest {
+        Some(file) => request = manifest::load(&file)?,
+        None => request.program.name = words.next().unwrap_or_default(),
+    }
+    request.program.args.extend(words);
+    policy.add_to(&mut request);
+
+    let plan = Plan::new(&request)?;
+    let stats = stats.map(StatsFile::create).transpose()?;
+    let config = Config { trace, explain, ..plan.config.clone() };
+    let mut explainer = Explainer::new(&plan.view);
+    let mut show = |report| match report {
+        Report::Trace(line) if trace => say(printable(&line)),
+        Report::Refused(refusal) if explain => {
+            explainer.explain(&refusal).into_iter().for_each(say)
+        }
+        _ => {}
+    };
+    let finished = match backend {
+        Backend::Linux => clathra_linux::run(Sandbox { config }, &mut show)?,
+    };
+
+    if let Some(stats) = stats {
+        stats.write(finished.statistics)?;
+    }
+    outcome::status(finished.outcome, &plan, Path::new(&request.program.name)).map(ExitCode::from)
+}
+
+/// Opened before the run, so that a bad path is found early and no guest can put a link there.
+struct StatsFile {
+    path: PathBuf,
+    file: File,
+}
+
+impl StatsFile {
+    fn create(path: PathBuf) -> Result<Self> {
+        let file = File::create(&path).map_err(|error| Self::failure(&path, &error))?;
+        Ok(Self { path, file })
+    }
+
+    fn write(mut self, statistics: Statistics) -> Result<()> {
+        serde_json::to_string(&statistics)
+            .map_err(io::Error::from)
+            .and_then(|json| writeln!(self.file, "{json}"))
+            .map_err(|error| Self::failure(&self.path, &error))
+    }
+
+    fn failure(path: &Path, error: &io::Error) -> Error {
+        Error::new(format!("cannot write statistics to {path:?}: {}", reason(error)))
+    }
+}

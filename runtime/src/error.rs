@@ -1,0 +1,94 @@
+//! Clathra's own errors: what happened, where, and what to do.
+
+use std::fmt;
+use std::ops::Range;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+use crate::text::printable;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// The exit statuses that are not the guest's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Failed = 125,
+    CannotRun = 126,
+    NotFound = 127,
+}
+
+impl From<Status> for ExitCode {
+    fn from(status: Status) -> Self {
+        Self::from(status as u8)
+    }
+}
+
+/// A file that errors can quote.
+#[derive(Debug)]
+pub struct Document {
+    pub name: String,
+    pub text: String,
+}
+
+/// A stretch of a document, in bytes.
+#[derive(Clone, Debug)]
+pub struct Location {
+    pub document: Arc<Document>,
+    pub span: Range<usize>,
+}
+
+#[derive(Debug)]
+pub struct Error {
+    status: Status,
+    message: String,
+    location: Option<Location>,
+    help: Option<String>,
+}
+
+impl Error {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { status: Status::Failed, message: message.into(), location: None, help: None }
+    }
+
+    pub fn with_status(self, status: Status) -> Self {
+        Self { status, ..self }
+    }
+
+    pub fn at(self, location: impl Into<Option<Location>>) -> Self {
+        Self { location: location.into(), ..self }
+    }
+
+    pub fn help(self, help: impl Into<String>) -> Self {
+        self.maybe_help(Some(help))
+    }
+
+    pub fn maybe_help(self, help: Option<impl Into<String>>) -> Self {
+        Self { help: help.map(Into::into), ..self }
+    }
+
+    pub fn status(&self) -> Status {
+        self.status
+    }
+}
+
+impl From<clathra_linux::Error> for Error {
+    fn from(error: clathra_linux::Error) -> Self {
+        Self::new(error.to_string()).maybe_help(error.help())
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let snippet = self.location.as_ref().map(|Location { document, span }| {
+            Snippet::source(&document.text)
+                .path(printable(&document.name))
+                .annotation(AnnotationKind::Primary.span(span.clone()))
+        });
+        let group = Group::with_title(Level::ERROR.primary_title(printable(&self.message)))
+            .elements(snippet)
+            .elements(self.help.as_deref().map(|help| Level::HELP.message(printable(help))));
+        f.write_str(&Renderer::plain().render(&[group]))
+    }
+}

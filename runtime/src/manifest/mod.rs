@@ -1,0 +1,128 @@
+//! Reads a manifest file into a [`Request`].
+
+mod hints;
+mod schema;
+
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use libos_core::policy::network::Network;
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeTable, Deserializer};
+
+use self::schema::{Kind, Manifest, Mount};
+use crate::error::{Document, Error, Location, Result};
+use crate::request::{MountKind, MountRequest, ProgramRequest, Request, Variable};
+use crate::text::reason;
+
+const VERSION: &str = "1";
+const MAX_BYTES: u64 = 1 << 20;
+
+pub fn load(file: &Path) -> Result<Request> {
+    let document = Arc::new(Document { name: file.display().to_string(), text: read(file)? });
+    let reader = Reader { document, directory: file.parent().unwrap_or(file) };
+    reader.request(reader.parse()?)
+}
+
+fn read(file: &Path) -> Result<String> {
+    let refuse = |why: &str| Error::new(format!("cannot read manifest {file:?}: {why}"));
+    let mut bytes = Vec::new();
+    File::open(file)
+        .and_then(|opened| opened.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| refuse(&reason(&error)))?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(refuse(&format!("it is larger than {} MiB", MAX_BYTES >> 20)));
+    }
+    let text = str::from_utf8(&bytes).map_err(|error| {
+        let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+        refuse(&format!("line {line} is not UTF-8")).help("save the file as UTF-8")
+    })?;
+    // A multi-line string would otherwise keep its carriage returns.
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+struct Reader<'a> {
+    document: Arc<Document>,
+    /// Where relative host paths start.
+    directory: &'a Path,
+}
+
+impl Reader<'_> {
+    fn location(&self, span: Range<usize>) -> Location {
+        Location { document: Arc::clone(&self.document), span }
+    }
+
+    fn parse(&self) -> Result<Manifest> {
+        let describe = |error: toml::de::Error| {
+            hints::reword(error.message()).at(error.span().map(|span| self.location(span)))
+        };
+        let mut table = DeTable::parse(&self.document.text).map_err(describe)?;
+        self.take_version(table.get_mut())?;
+        Manifest::deserialize(Deserializer::from(table)).map_err(describe)
+    }
+
+    /// The version is judged first, since another version may have other keys.
+    fn take_version(&self, table: &mut DeTable) -> Result<()> {
+        let help = format!("a manifest starts with `version = {VERSION}`");
+        let Some(version) = table.remove("version") else {
+            return Err(Error::new("missing key `version`").at(self.location(0..0)).help(help));
+        };
+        let error = match version.get_ref().as_integer() {
+            Some(number) if number.as_str() == VERSION => return Ok(()),
+            Some(number) => Error::new(format!("unknown manifest version {number}"))
+                .help(format!("this Clathra reads version {VERSION}")),
+            None => Error::new("`version` must be a whole number").help(help),
+        };
+        Err(error.at(self.location(version.span())))
+    }
+
+    fn request(&self, manifest: Manifest) -> Result<Request> {
+        let Manifest { system, program, mount, network } = manifest;
+        let passed = program.pass_env.into_iter().map(|name| (name, None));
+        let set = program.env.into_iter().map(|(name, value)| (name, Some(value.0)));
+        Ok(Request {
+            program: ProgramRequest {
+                location: Some(self.location(program.path.span())),
+                name: program.path.into_inner().0,
+                argv0: program.argv0.map(|text| text.0),
+                args: program.args.into_iter().map(|text| text.0).collect(),
+            },
+            mounts: mount.into_iter().map(|mount| self.mount(mount)).collect::<Result<_>>()?,
+            no_system: system == Some(false),
+            clear_env: program.clear_env,
+            env: passed
+                .chain(set)
+                .map(|(name, value)| Variable { name: name.0.0, value })
+                .collect(),
+            cwd: program.cwd.map(|cwd| (cwd.get_ref().0.clone(), Some(self.location(cwd.span())))),
+            user: program.user.map(|user| user.0),
+            network: Network {
+                listen: network.listen.into_iter().map(|rule| rule.0).collect(),
+                connect: network.connect.into_iter().map(|rule| rule.0).collect(),
+            },
+        })
+    }
+
+    fn mount(&self, Mount { kind, path, host }: Mount) -> Result<MountRequest> {
+        let location = self.location(host.as_ref().map_or(path.span(), Spanned::span));
+        let path = path.into_inner().0.0;
+        let refuse = |why| Error::new(format!("mount {path:?}: {why}")).at(location.clone());
+        let host = match host.map(|host| host.into_inner().0) {
+            Some(_) if kind == Kind::Tmpfs => return Err(refuse("a tmpfs has no `host`")),
+            Some(host) if host.is_empty() => return Err(refuse("`host` is empty")),
+            Some(host) => self.directory.join(host),
+            None => path.clone(),
+        };
+        let kind = match kind {
+            Kind::Ro => MountKind::ReadOnly(host),
+            Kind::Rw => MountKind::ReadWrite(host),
+            Kind::Dir => MountKind::Preopened { host, name: path.clone().into() },
+            Kind::Tmpfs => MountKind::Tmpfs,
+        };
+        Ok(MountRequest { path, kind, location: Some(location) })
+    }
+}

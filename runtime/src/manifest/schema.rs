@@ -1,0 +1,110 @@
+//! The keys of a manifest. Values are checked as they are read, so that an error has their place.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt::{self, Display};
+use std::marker::PhantomData;
+use std::str::FromStr;
+
+use libos_core::policy::network::Rule;
+use serde::Deserialize;
+use serde::de::{self, Deserializer, Visitor};
+use toml::Spanned;
+
+use crate::request::{GuestPath, UserRequest};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    pub system: Option<bool>,
+    pub program: Program,
+    #[serde(default)]
+    pub mount: Vec<Mount>,
+    #[serde(default)]
+    pub network: Network,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [program] table")]
+pub struct Program {
+    pub path: Spanned<Text>,
+    pub argv0: Option<Text>,
+    #[serde(default)]
+    pub args: Vec<Text>,
+    pub cwd: Option<Spanned<Parsed<GuestPath>>>,
+    #[serde(default)]
+    pub env: BTreeMap<Parsed<VariableName>, Text>,
+    #[serde(default)]
+    pub pass_env: Vec<Parsed<VariableName>>,
+    #[serde(default)]
+    pub clear_env: bool,
+    pub user: Option<Parsed<UserRequest>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[mount]] table")]
+pub struct Mount {
+    pub kind: Kind,
+    pub path: Spanned<Parsed<GuestPath>>,
+    pub host: Option<Spanned<Text>>,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Ro,
+    Rw,
+    Dir,
+    Tmpfs,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [network] table")]
+pub struct Network {
+    pub listen: Vec<Parsed<Rule>>,
+    pub connect: Vec<Parsed<Rule>>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct VariableName(pub OsString);
+
+impl FromStr for VariableName {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        if name.is_empty() || name.contains('=') {
+            return Err("a variable's name cannot be empty or hold `=`");
+        }
+        Ok(Self(name.into()))
+    }
+}
+
+pub type Text = Parsed<OsString>;
+
+/// A string that could have been an option's value, read as the option would read it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Parsed<T>(pub T);
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(Parser(PhantomData))
+    }
+}
+
+/// An error from inside a visitor is placed at the string, and not at the array that holds it.
+struct Parser<T>(PhantomData<T>);
+
+impl<T: FromStr<Err: Display>> Visitor<'_> for Parser<T> {
+    type Value = Parsed<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string in quotes")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+        if text.contains('\0') {
+            return Err(E::custom("a string cannot hold NUL"));
+        }
+        text.parse().map(Parsed).map_err(E::custom)
+    }
+}

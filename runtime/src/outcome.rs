@@ -1,0 +1,131 @@
+//! Turns the way a sandbox ended into an exit status, or into one message.
+
+use std::path::Path;
+
+use libos_core::abi::Errno;
+use libos_core::pal::{ExecError, Outcome, StartError};
+
+use crate::error::{Error, Result, Status};
+use crate::plan::Plan;
+use crate::text::{errno_reason, mount_option};
+use crate::view::{Entry, Resolved, as_path};
+
+/// `name` is the program as the user typed it.
+pub fn status(outcome: Outcome, plan: &Plan, name: &Path) -> Result<u8> {
+    let message = match outcome {
+        Outcome::Exited(status) => return Ok(status),
+        Outcome::Signaled(signal) => return Ok(128 + signal.number() as u8),
+        Outcome::NotStarted(StartError::Program(error)) => {
+            return Err(cannot_run(error, plan, name));
+        }
+        Outcome::NotStarted(StartError::Directory(error)) => {
+            let cwd = as_path(&plan.config.program.cwd);
+            format!("cannot enter working directory {cwd:?}: {}", errno_reason(error))
+        }
+        Outcome::NotStarted(StartError::Mount { index, error }) => {
+            match plan.config.policy.mounts.get(index) {
+                Some(mount) => format!("mount {:?}: {}", as_path(&mount.path), errno_reason(error)),
+                None => format!("cannot mount the wasm engine: {}", errno_reason(error)),
+            }
+        }
+        Outcome::Failed(why) => format!("the sandbox failed: {why}"),
+    };
+    Err(Error::new(message))
+}
+
+fn cannot_run(failure: ExecError, plan: &Plan, name: &Path) -> Error {
+    let ExecError { error, interpreter, flaw } = failure;
+    let program = &plan.config.program;
+    let culprit = as_path(interpreter.as_ref().unwrap_or(&program.path));
+    let resolved = plan.view.resolve(&as_path(&program.cwd).join(culprit));
+    let (fault, help) = match flaw {
+        Some(flaw) => (flaw, None),
+        None => diagnose(error, culprit, &resolved),
+    };
+    let (subject, status) = match interpreter {
+        Some(_) => (format!("its interpreter {culprit:?}"), Status::CannotRun),
+        None if error == Errno::NOENT => ("it".into(), Status::NotFound),
+        None => ("it".into(), Status::CannotRun),
+    };
+    Error::new(format!("cannot run {name:?}: {subject} {fault}"))
+        .with_status(status)
+        .maybe_help(help)
+}
+
+/// What is wrong with a file that `execve` refused with `error`, and what would put it right.
+fn diagnose(error: Errno, file: &Path, resolved: &Resolved) -> (String, Option<String>) {
+    let (fault, help) = match (error, &resolved.entry) {
+        (Errno::NOENT, _) if file.to_string_lossy().ends_with('\r') => {
+            ("does not exist", Some("save the script with LF line ends, not CRLF".into()))
+        }
+        (Errno::NOENT, Entry::Missing) => {
+            let guest = &resolved.path;
+            match resolved.hidden_target().or_else(|| guest.exists().then(|| guest.clone())) {
+                Some(host) => {
+                    let help = format!("add {}", mount_option("--ro", &host, guest));
+                    ("is outside the guest's view", Some(help))
+                }
+                None => ("does not exist", None),
+            }
+        }
+        (Errno::ACCES | Errno::ISDIR, entry) if entry.is_host_directory() => {
+            ("is a directory", None)
+        }
+        (Errno::ACCES, _) => ("may not be executed", Some("it needs `chmod +rx`".into())),
+        (Errno::NOEXEC, _) => ("is not an ELF program, a #! script or WebAssembly", None),
+        _ => return (format!("cannot be loaded: {}", errno_reason(error)), None),
+    };
+    (fault.into(), help)
+}
+
+#[cfg(test)]
+mod tests {
+    use libos_core::abi::signal::Signal;
+
+    use super::*;
+    use crate::request::Request;
+
+    fn ended(outcome: Outcome) -> Result<u8> {
+        let mut request = Request::default();
+        request.program.name = "sh".into();
+        status(outcome, &Plan::new(&request).unwrap(), Path::new("./job"))
+    }
+
+    fn refused(error: Errno, interpreter: Option<&str>, flaw: Option<&str>) -> String {
+        let failure = ExecError {
+            error,
+            interpreter: interpreter.map(Into::into),
+            flaw: flaw.map(Into::into),
+        };
+        let error = ended(Outcome::NotStarted(StartError::Program(failure))).unwrap_err();
+        assert_eq!(error.status(), Status::CannotRun);
+        error.to_string()
+    }
+
+    #[test]
+    fn a_signal_adds_to_128() {
+        assert_eq!(ended(Outcome::Signaled(Signal::TERM)).unwrap(), 143);
+    }
+
+    #[test]
+    fn a_flaw_is_laid_at_the_right_file() {
+        let said = refused(Errno::NOEXEC, None, Some("is cut short"));
+        assert_eq!(said, r#"error: cannot run "./job": it is cut short"#);
+        let said = refused(Errno::NOEXEC, Some("/ld.so"), Some("is cut short"));
+        assert_eq!(said, r#"error: cannot run "./job": its interpreter "/ld.so" is cut short"#);
+    }
+
+    #[test]
+    fn a_hidden_interpreter_comes_with_its_option() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let path = file.path().to_str().unwrap();
+        assert!(refused(Errno::NOENT, Some(path), None).ends_with(&format!("add --ro {path}")));
+        assert!(refused(Errno::NOENT, Some("/bin/sh\r"), None).contains("CRLF"));
+    }
+
+    #[test]
+    fn the_kernels_words_cannot_command_the_terminal() {
+        let said = ended(Outcome::Failed("\x1b[2J".into())).unwrap_err().to_string();
+        assert_eq!(said, r"error: the sandbox failed: \u{1b}[2J");
+    }
+}

@@ -1,0 +1,102 @@
+//! Turns a request into the kernel's configuration, with every default filled in from this host.
+
+mod accounts;
+mod environment;
+mod mounts;
+mod preopens;
+mod program;
+mod system;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use libos_core::policy::{Config, Policy, Program};
+use rustix::fs::Mode;
+
+use self::environment::Environment;
+use self::mounts::Grant;
+use crate::error::{Error, Result};
+use crate::request::{GuestPath, Request};
+use crate::text::mount_option;
+use crate::view::{Entry, View, to_bytes};
+
+#[derive(Debug)]
+pub struct Plan {
+    pub config: Config,
+    /// The mounts of `config`, in a form that can be walked.
+    pub view: View,
+}
+
+impl Plan {
+    pub fn new(request: &Request) -> Result<Self> {
+        let grants = mounts::grants(&request.mounts)?;
+        let mut environment = Environment::new(request);
+        let (mut view, home) = mounts::view(&grants, !request.no_system, environment.home())?;
+        let user = accounts::set_up(&mut view, request.user, &home);
+        let directory = Directory::choose(request, &grants, &view)?;
+        environment.add_defaults(&view, &home, &directory.path);
+        let path =
+            program::find(&request.program, &environment.search_path(), &directory, &mut view)?;
+
+        let argv0 = request.program.argv0.as_ref().unwrap_or(&request.program.name);
+        let config = Config {
+            policy: Policy {
+                mounts: view.mounts(),
+                preopens: preopens::choose(&request.mounts, &view, &directory.path),
+                user,
+                network: request.network.clone(),
+            },
+            program: Program {
+                path: to_bytes(path),
+                args: [argv0].into_iter().chain(&request.program.args).map(to_bytes).collect(),
+                env: environment.into_entries(),
+                cwd: to_bytes(directory.path),
+            },
+            umask: umask(),
+            ..Config::default()
+        };
+        Ok(Self { config, view })
+    }
+}
+
+/// Where the guest starts.
+struct Directory {
+    path: PathBuf,
+    /// Whether it is `/` only because the guest cannot see the caller's directory.
+    is_stand_in: bool,
+}
+
+impl Directory {
+    fn choose(request: &Request, grants: &[Grant], view: &View) -> Result<Self> {
+        if let Some((GuestPath(path), location)) = &request.cwd {
+            return Self::named(path, view).map_err(|error| error.at(location.clone()));
+        }
+        // A directory that only leads to a mount counts, so that `--ro file cat file` works.
+        let is_visible = |current: &PathBuf| {
+            view.resolve(current).entry.is_host(current)
+                || grants.iter().any(|grant| grant.path.starts_with(current))
+        };
+        Ok(match env::current_dir().ok().filter(is_visible) {
+            Some(path) => Self { path, is_stand_in: false },
+            None => Self { path: "/".into(), is_stand_in: true },
+        })
+    }
+
+    fn named(path: &Path, view: &View) -> Result<Self> {
+        let refuse = |why| Error::new(format!("working directory {path:?} {why}"));
+        match view.resolve(path).entry {
+            Entry::Missing => Err(refuse("is not in the guest's view").maybe_help(
+                path.is_dir().then(|| format!("add {}", mount_option("--ro", path, path))),
+            )),
+            Entry::Host(_, metadata) if !metadata.is_dir() => Err(refuse("is not a directory")),
+            _ => Ok(Self { path: path.into(), is_stand_in: false }),
+        }
+    }
+}
+
+/// The call that reads the mask also sets it, so it is put back.
+fn umask() -> u32 {
+    let mask = rustix::process::umask(Mode::empty());
+    rustix::process::umask(mask);
+    mask.bits()
+}

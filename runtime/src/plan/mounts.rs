@@ -1,0 +1,114 @@
+//! Builds the view from the defaults and the user's mounts.
+//!
+//! A default that lies inside one of the user's mounts would hide what the user asked to show. So it
+//! gives way where that mount has something of its own at the path. The exceptions keep programs
+//! working: `/proc`, `/sys` and `/dev` stay, and scratch directories give way only to a writable mount.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use libos_core::abi::engine;
+use libos_core::policy::{HostAccess, Source};
+
+use super::system;
+use crate::error::{Error, Location, Result};
+use crate::request::{MountKind, MountRequest, normalize};
+use crate::text::reason;
+use crate::view::{View, host_source};
+
+const SCRATCH: [(&str, u32); 3] = [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/run", 0o755)];
+
+/// For a caller whose own home cannot be a private directory.
+const STAND_IN_HOME: &str = "/home/user";
+
+/// One of the user's mounts, with its host side found.
+pub struct Grant {
+    pub path: PathBuf,
+    source: Source,
+    location: Option<Location>,
+}
+
+/// The requested mounts, outer before inner.
+pub fn grants(requests: &[MountRequest]) -> Result<Vec<Grant>> {
+    let grant = |request: &MountRequest| {
+        let location = request.location.clone();
+        let source = source(request).map_err(|error| error.at(location.clone()))?;
+        Ok(Grant { path: request.path.clone(), source, location })
+    };
+    let mut grants = requests.iter().map(grant).collect::<Result<Vec<_>>>()?;
+    grants.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok(grants)
+}
+
+fn source(request: &MountRequest) -> Result<Source> {
+    let (host, access) = match &request.kind {
+        MountKind::Tmpfs => return Ok(Source::Tmpfs { mode: 0o1777 }),
+        MountKind::ReadOnly(host) => (host, HostAccess::ReadOnly),
+        MountKind::ReadWrite(host) | MountKind::Preopened { host, .. } => {
+            (host, HostAccess::ReadWrite)
+        }
+    };
+    let refuse =
+        |why: &str| Error::new(format!("mount {:?}: host path {host:?} {why}", request.path));
+    let found = host.canonicalize().map_err(|error| match error.kind() {
+        ErrorKind::NotFound => refuse("does not exist").maybe_help(match request.location {
+            Some(_) => Some("host paths are relative to the manifest"),
+            None if host.to_string_lossy().contains(":/") => {
+                Some("write HOST::GUEST, with two colons")
+            }
+            None => None,
+        }),
+        _ => refuse(&format!("cannot be reached: {}", reason(&error))),
+    })?;
+    let must_be_directory =
+        matches!(request.kind, MountKind::Preopened { .. }) || request.path.parent().is_none();
+    if must_be_directory && !found.is_dir() {
+        return Err(refuse("is not a directory"));
+    }
+    Ok(host_source(&found, access))
+}
+
+/// The view, and the guest's home in it, which is `wanted_home` if that can be.
+pub fn view(grants: &[Grant], system: bool, wanted_home: Option<&Path>) -> Result<(View, PathBuf)> {
+    let mut granted = View::default();
+    for grant in grants {
+        granted.insert(grant.path.clone(), grant.source.clone());
+    }
+
+    let mut view =
+        if system { system::view(|path| !granted.has_host_entry(path)) } else { View::default() };
+    view.insert("/proc".into(), Source::Proc);
+    view.insert("/sys".into(), Source::Sys);
+    view.insert("/dev".into(), Source::Dev);
+    view.insert("/dev/shm".into(), Source::Tmpfs { mode: 0o1777 });
+    for (path, mode) in SCRATCH.map(|(path, mode)| (Path::new(path), mode)) {
+        let is_writable = matches!(
+            granted.mount_of(path),
+            Some((_, Source::Host { access: HostAccess::ReadWrite, .. }))
+        );
+        if !(is_writable && granted.has_host_entry(path)) {
+            view.insert(path.into(), Source::Tmpfs { mode });
+        }
+    }
+
+    let home = wanted_home.filter(|home| can_be_home(home, &view));
+    let home = normalize(home.unwrap_or(Path::new(STAND_IN_HOME)));
+    let is_scratch = view.mount_of(&home).is_some_and(|(place, _)| place == home);
+    if !is_scratch && !granted.has_host_entry(&home) {
+        view.add(&home, Source::Tmpfs { mode: 0o700 })?;
+    }
+
+    for Grant { path, source, location } in grants {
+        view.add(path, source.clone()).map_err(|error| error.at(location.clone()))?;
+    }
+    Ok((view, home))
+}
+
+/// Service accounts have homes such as `/`, `/bin` and `/dev/null`, which must not be covered.
+fn can_be_home(path: &Path, view: &View) -> bool {
+    let normal = normalize(path);
+    path.is_absolute()
+        && normal.parent().is_some()
+        && !normal.starts_with(engine::TREE)
+        && matches!(view.mount_of(&normal), None | Some((_, Source::Tmpfs { .. })))
+}

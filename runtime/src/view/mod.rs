@@ -1,0 +1,90 @@
+//! The guest's file tree, as the host can work it out before the sandbox starts.
+
+mod walk;
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::ops::Bound;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use libos_core::abi::engine;
+use libos_core::policy::{HostAccess, Mount, Source};
+
+pub use self::walk::{Entry, Resolved};
+use crate::error::{Error, Result};
+
+/// Mounts by guest path. Paths sort by component, so an outer mount comes before those inside it.
+#[derive(Debug, Default)]
+pub struct View(BTreeMap<PathBuf, Source>);
+
+impl View {
+    /// Adds a mount in place of any that is there, and returns where it went: links that lead to
+    /// `path` are followed, as `mount(2)` follows them.
+    pub fn add(&mut self, path: &Path, source: Source) -> Result<PathBuf> {
+        let place = match (path.parent(), path.file_name()) {
+            (Some(parent), Some(name)) => self.resolve(parent).path.join(name),
+            _ => path.to_owned(),
+        };
+        if place.starts_with(engine::TREE) {
+            let tree = engine::TREE;
+            return Err(Error::new(format!("mount {path:?}: {tree} is kept for Clathra itself")));
+        }
+        self.0.insert(place.clone(), source);
+        Ok(place)
+    }
+
+    /// Adds a mount at a path that is known to have no link in it.
+    pub fn insert(&mut self, path: PathBuf, source: Source) {
+        self.0.insert(path, source);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Path, &Source)> {
+        self.0.iter().map(|(path, source)| (path.as_path(), source))
+    }
+
+    /// The innermost mount that holds `path`.
+    pub fn mount_of(&self, path: &Path) -> Option<(&Path, &Source)> {
+        let (path, source) = path.ancestors().find_map(|outer| self.0.get_key_value(outer))?;
+        Some((path, source))
+    }
+
+    /// A guest path of the host file `host`, which has no link in it.
+    pub fn place_of(&self, host: &Path) -> Option<PathBuf> {
+        self.iter().find_map(|(place, source)| {
+            let Source::Host { path, .. } = source else { return None };
+            let guest = join(place, host.strip_prefix(as_path(path)).ok()?);
+            self.resolve(&guest).entry.is_host(host).then_some(guest)
+        })
+    }
+
+    pub fn mounts(&self) -> Vec<Mount> {
+        let mount = |(path, source): (&Path, &Source)| Mount {
+            path: to_bytes(path),
+            source: source.clone(),
+        };
+        self.iter().map(mount).collect()
+    }
+
+    fn leads_to_a_mount(&self, path: &Path) -> bool {
+        let mut later = self.0.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
+        later.next().is_some_and(|(next, _)| next.starts_with(path))
+    }
+}
+
+pub fn host_source(path: &Path, access: HostAccess) -> Source {
+    Source::Host { path: to_bytes(path), access }
+}
+
+/// As [`Path::join`], which would put a slash after a file if `rest` is empty.
+pub fn join(base: &Path, rest: &Path) -> PathBuf {
+    base.components().chain(rest.components()).collect()
+}
+
+pub fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+pub fn to_bytes(text: impl AsRef<OsStr>) -> Vec<u8> {
+    text.as_ref().as_bytes().to_vec()
+}

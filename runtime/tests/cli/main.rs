@@ -1,0 +1,6 @@
+//! Black-box tests of the `clathra` command. They need a C compiler, `sh` and coreutils.
+
+mod check;
+mod guests;
+mod scene;
+mod usage;
