@@ -22,17 +22,13 @@ def failure(module: Path, scratch: Path) -> str | None:
     description = module.with_suffix(".json")
     test = json.loads(description.read_text()) if description.exists() else {}
 
-    # A module that asks for no directory gets an empty one, in place of the default preopens.
-    root = scratch / "root"
-    if "root" in test:
-        shutil.copytree(module.parent / test["root"], root, symlinks=True)
-    else:
-        root.mkdir()
     command = [os.environ.get("CLATHRA", "clathra"), "run", "--clear-env"]
-    command += ["--dir", f"{root}::{'/' if 'root' in test else '/empty'}"]
+    if "root" in test:
+        root = shutil.copytree(module.parent / test["root"], scratch / "root", symlinks=True)
+        command += ["--dir", f"{root}::/"]
     for name, value in test.get("env", {}).items():
         command += ["--env", f"{name}={value}"]
-    command += [str(shutil.copy(module, scratch)), *test.get("args", [])]
+    command += [str(module), *test.get("args", [])]
 
     try:
         result = subprocess.run(
@@ -58,7 +54,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("directory", type=Path, metavar="DIRECTORY")
     directory = parser.parse_args().directory
-    modules = sorted(directory.glob("tests/*/testsuite/wasm32-wasip1/*.wasm"))
+    modules = sorted(directory.resolve().glob("tests/*/testsuite/wasm32-wasip1/*.wasm"))
     if not modules:
         parser.error(f"{directory} holds no tests/*/testsuite/wasm32-wasip1/*.wasm")
 

@@ -73,7 +73,7 @@ pub fn fd_fdstat_get<K: Kernel>(call: &Call<K>, fd: Fd, result: Slot<Fdstat>) ->
 pub fn fd_fdstat_set_flags<K: Kernel>(call: &Call<K>, fd: Fd, flags: Fdflags) -> Result {
     call.require(fd, Rights::FD_FDSTAT_SET_FLAGS)?;
     let old = flags_of(call, fd)?;
-    let mut new = old - OpenFlags::APPEND - OpenFlags::NONBLOCK | linux_flags(flags);
+    let mut new = (old - OpenFlags::APPEND - OpenFlags::NONBLOCK) | linux_flags(flags);
     if new & O_SYNC != old & O_SYNC {
         return Err(Errno::OPNOTSUPP);
     }

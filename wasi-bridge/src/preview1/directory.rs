@@ -50,9 +50,7 @@ pub fn fd_readdir<K: Kernel>(
     call.require(fd, Rights::FD_READDIR)?;
     let mut free = call.memory.part(buffer, len)?;
     // Checked first, since the seek would move a file's offset.
-    if call.kernel.faccessat(fd, c".", linux::F_OK) == Err(Errno::NOTDIR) {
-        return Err(Errno::NOTDIR);
-    }
+    require_directory(call, fd)?;
     call.kernel.lseek(fd, cookie as i64, linux::SEEK_SET)?;
 
     let mut batch = vec![0; free.len().clamp(LEAST_BATCH, MOST_BATCH)];
@@ -68,6 +66,16 @@ pub fn fd_readdir<K: Kernel>(
     }
     result.set(len - free.len() as u32);
     Ok(())
+}
+
+/// Fails unless `fd` is a directory. The kernel can tell that a file has no `.` without the host
+/// call that `fstat` would take.
+pub fn require_directory<K: Kernel>(call: &Call<K>, fd: Fd) -> Result {
+    match call.kernel.faccessat(fd, c".", linux::F_OK) {
+        // Only a directory can refuse a search.
+        Ok(_) | Err(Errno::ACCES) => Ok(()),
+        Err(errno) => Err(errno),
+    }
 }
 
 fn take_entry<'a>(entries: &mut &'a [u8]) -> Option<(Dirent, &'a [u8])> {

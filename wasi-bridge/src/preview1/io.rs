@@ -9,9 +9,9 @@ use libos_core::abi::time::Timespec;
 use libos_core::abi::{Errno, Result};
 use linux_raw_sys::general as linux;
 
-use super::Call;
 use super::buffers::with_buffers;
 use super::types::{Advice, Rights, Whence};
+use super::{Call, directory};
 use crate::Kernel;
 use crate::memory::{Address, Slot};
 use crate::syscalls::{PollFd, Syscalls};
@@ -101,9 +101,8 @@ pub fn fd_seek<K: Kernel>(
     call.require(fd, Rights::FD_SEEK).or_else(|denied| {
         if only_tells { call.require(fd, Rights::FD_TELL) } else { Err(denied) }
     })?;
-    // Linux seeks in a directory, and WASI does not. The kernel can tell that a file has no `.`
-    // without the host call that `fstat` would take.
-    if call.kernel.faccessat(fd, c".", linux::F_OK).is_ok() {
+    // Linux seeks in a directory, and WASI does not.
+    if directory::require_directory(call, fd).is_ok() {
         return Err(Errno::ISDIR);
     }
     let whence = match whence {

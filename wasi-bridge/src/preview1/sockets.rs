@@ -6,7 +6,7 @@ use linux_raw_sys::net;
 
 use super::buffers::with_buffers;
 use super::types::{Fdflags, Riflags, Rights, Roflags, Sdflags};
-use super::{Call, descriptors, io};
+use super::{Call, descriptors, directory, io};
 use crate::Kernel;
 use crate::memory::{Address, Slot};
 use crate::syscalls::{Fixed, Message, Syscalls};
@@ -18,7 +18,7 @@ pub fn sock_accept<K: Kernel>(call: &Call<K>, fd: Fd, flags: Fdflags, result: Sl
     }
     io::fail_if_would_wait(call, fd)?;
     let flags = descriptors::linux_flags(flags);
-    let connection = Fd(call.kernel.accept4(fd, Fixed, Fixed, flags)? as i32);
+    let connection = Fd(outcome(call, fd, call.kernel.accept4(fd, Fixed, Fixed, flags))? as i32);
     call.process.notes.inherit(fd, connection);
     result.set(connection);
     Ok(())
@@ -42,7 +42,7 @@ pub fn sock_recv<K: Kernel>(
     let mut noticed = Roflags::empty();
     received.set(with_buffers(call.memory, list, count, |buffers| {
         let mut message = Message::new(buffers);
-        let size = call.kernel.recvmsg(fd, &mut message, flags)?;
+        let size = outcome(call, fd, call.kernel.recvmsg(fd, &mut message, flags))?;
         noticed.set(Roflags::RECV_DATA_TRUNCATED, message.flags & net::MSG_TRUNC != 0);
         Ok(size)
     })?);
@@ -64,7 +64,7 @@ pub fn sock_send<K: Kernel>(
     }
     // A guest cannot ignore `SIGPIPE`, and a client that hangs up must not end its server.
     result.set(with_buffers(call.memory, list, count, |buffers| {
-        call.kernel.sendmsg(fd, &Message::new(buffers), net::MSG_NOSIGNAL)
+        outcome(call, fd, call.kernel.sendmsg(fd, &Message::new(buffers), net::MSG_NOSIGNAL))
     })?);
     Ok(())
 }
@@ -77,5 +77,13 @@ pub fn sock_shutdown<K: Kernel>(call: &Call<K>, fd: Fd, how: Sdflags) -> Result 
         (false, true) => net::SHUT_WR,
         (false, false) => return Err(Errno::INVAL),
     };
-    call.kernel.shutdown(fd, how).map(drop)
+    outcome(call, fd, call.kernel.shutdown(fd, how)).map(drop)
+}
+
+/// To WASI a directory is not a stream at all, so a socket call on one is `EBADF`, not `ENOTSOCK`.
+fn outcome<K: Kernel>(call: &Call<K>, fd: Fd, result: Result<u64>) -> Result<u64> {
+    match result {
+        Err(Errno::NOTSOCK) if directory::require_directory(call, fd).is_ok() => Err(Errno::BADF),
+        result => result,
+    }
 }
