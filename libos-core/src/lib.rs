@@ -20,6 +20,7 @@ pub mod sync;
 
 mod fs;
 mod guest;
+mod ipc;
 mod kernel;
 mod memory;
 mod process;

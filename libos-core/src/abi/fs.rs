@@ -290,3 +290,12 @@ pub enum Whence {
     Data = linux::SEEK_DATA,
     Hole = linux::SEEK_HOLE,
 }
+
+impl TryFrom<u32> for Whence {
+    type Error = super::Errno;
+
+    fn try_from(number: u32) -> super::Result<Self> {
+        let all = [Self::Start, Self::Current, Self::End, Self::Data, Self::Hole];
+        all.into_iter().find(|&whence| whence as u32 == number).ok_or(super::Errno::INVAL)
+    }
+}

@@ -8,6 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::File;
 use crate::abi::fs::{Fd, OpenFlags};
 use crate::abi::{Errno, Result};
+use crate::guest::Ptr;
 use crate::process::{Resource, Task};
 use crate::sync::Mutex;
 
@@ -174,5 +175,19 @@ impl Task {
     pub fn install(&self, file: Arc<File>, close_on_exec: bool) -> Result<Fd> {
         let limit = self.process.limit(Resource::OpenFiles) as usize;
         self.resources.borrow().files.insert(file, close_on_exec, 0, limit)
+    }
+
+    /// Gives both files descriptors and tells the guest their numbers, or does nothing.
+    pub fn install_pair(
+        &self,
+        [first, second]: [Arc<File>; 2],
+        close_on_exec: bool,
+        numbers: Ptr<[Fd; 2]>,
+    ) -> Result {
+        // Only another thread's stray `close` can make this fail, and that leaves nothing to undo.
+        let undo = |fd| self.files().close(fd).unwrap_or(());
+        let first = self.install(first, close_on_exec)?;
+        let second = self.install(second, close_on_exec).inspect_err(|_| undo(first))?;
+        numbers.write(&[first, second]).inspect_err(|_| [first, second].into_iter().for_each(undo))
     }
 }

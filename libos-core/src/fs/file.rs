@@ -10,13 +10,13 @@ use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::Dentry;
-use crate::abi::fs::{Metadata, OpenFlags, Whence};
+use crate::abi::fs::{FileKind, Metadata, OpenFlags, Whence};
 use crate::abi::poll::Events;
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
 use crate::guest::{Sink, Source};
 use crate::pal::Handle;
-use crate::process::Task;
+use crate::process::{Limit, Resource, Task};
 use crate::sync::Mutex;
 use crate::wait::Sources;
 
@@ -91,6 +91,11 @@ pub trait FileOps: Any + Send + Sync {
         Err(Errno::NOTTY)
     }
 
+    /// Answers a command that only some kinds of file know, such as `F_GETPIPE_SZ`.
+    fn fcntl(&self, _task: &Task, _command: u32, _argument: u64) -> Option<Result<u64>> {
+        None
+    }
+
     /// The metadata, where the open file knows it better than its inode does.
     fn metadata(&self) -> Option<Result<Metadata>> {
         None
@@ -103,6 +108,11 @@ pub trait FileOps: Any + Send + Sync {
 
     fn sync(&self, _data_only: bool) -> Result {
         Err(Errno::INVAL)
+    }
+
+    /// Reserves or frees storage. `mode` holds a valid set of `FALLOC_FL_*` flags.
+    fn allocate(&self, _mode: u32, _offset: u64, _length: u64) -> Result {
+        Err(Errno::OPNOTSUPP)
     }
 
     /// The file is closed for good. Whatever others wait for, such as the end of a pipe, happens
@@ -152,6 +162,10 @@ impl File {
         (&*self.ops as &dyn Any).downcast_ref()
     }
 
+    pub fn is_regular(&self) -> bool {
+        self.dentry.kind == FileKind::Regular
+    }
+
     pub fn metadata(&self) -> Result<Metadata> {
         self.ops.metadata().unwrap_or_else(|| self.dentry.inode.metadata())
     }
@@ -168,7 +182,10 @@ impl File {
         if !io.flags.readable() {
             return Err(Errno::BADF);
         }
-        self.positioned(&mut io, |io| self.waiting(io, Events::IN, |io| self.ops.read(io, into)))
+        self.positioned(&mut io, |io| {
+            check_end(io, into.remaining())?;
+            self.waiting(io, Events::IN, |io| self.ops.read(io, into))
+        })
     }
 
     /// Writes at `offset`, or else at the file's position. `extra` flags hold for this call alone.
@@ -185,6 +202,10 @@ impl File {
         }
         let persist = self.ops.seeking() == Seeking::Stream && !io.nonblocking();
         self.positioned(&mut io, |io| {
+            check_end(io, from.remaining())?;
+            if self.is_regular() {
+                self.keep_within_limit(io, from)?;
+            }
             let mut done = 0;
             loop {
                 match self.waiting(io, Events::OUT, |io| self.ops.write(io, from)) {
@@ -218,6 +239,22 @@ impl File {
         };
         *position = target.and_then(|target| target.try_into().ok()).ok_or(Errno::INVAL)?;
         Ok(*position)
+    }
+
+    /// Cuts a write short at `RLIMIT_FSIZE`.
+    fn keep_within_limit(&self, io: &Io<'_>, from: &mut Source<'_>) -> Result {
+        let limit = io.task.process.limit(Resource::FileSize);
+        if limit == Limit::NONE || from.remaining() == 0 {
+            return Ok(());
+        }
+        let start = match io.offset {
+            _ if io.flags.contains(OpenFlags::APPEND) => self.metadata()?.size,
+            Some(offset) => offset,
+            None => self.ops.seek(0, Whence::Current).unwrap_or(0),
+        };
+        io.task.permit_file_size(start + 1)?;
+        from.truncate(limit.saturating_sub(start) as usize);
+        Ok(())
     }
 
     /// Supplies `transfer` with the file's position, if the call names none, and then moves it.
@@ -263,5 +300,22 @@ impl File {
 impl Drop for File {
     fn drop(&mut self) {
         self.release();
+    }
+}
+
+/// Refuses a transfer that would end past the largest offset.
+fn check_end(io: &Io<'_>, length: usize) -> Result {
+    let end = io.offset.unwrap_or(0).saturating_add(length as u64);
+    if end <= i64::MAX as u64 { Ok(()) } else { Err(Errno::INVAL) }
+}
+
+impl Task {
+    /// Whether `RLIMIT_FSIZE` lets a file grow to `size`. If not, the thread gets `SIGXFSZ` too.
+    pub fn permit_file_size(&self, size: u64) -> Result {
+        if size <= self.process.limit(Resource::FileSize) {
+            return Ok(());
+        }
+        self.raise(Signal::XFSZ);
+        Err(Errno::FBIG)
     }
 }

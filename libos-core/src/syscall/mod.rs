@@ -20,4 +20,8 @@ macro_rules! subjects {
     };
 }
 
-subjects! {}
+subjects! {
+    descriptors,
+    pipe,
+    transfer,
+}

@@ -1,0 +1,4 @@
+//! The ways in which processes talk to each other.
+
+pub mod pipe;
+pub mod ring;
