@@ -47,6 +47,8 @@ pub struct Kernel {
     pub(crate) tmpfs: Arc<tmpfs::Store>,
     /// The mount of files that are in no directory.
     pub(crate) nowhere: Arc<Mount>,
+    /// Held while one `epoll` instance is added to another.
+    pub(crate) epoll_nesting: Mutex<()>,
     last_inode: AtomicU64,
 }
 
@@ -65,6 +67,7 @@ impl Kernel {
                 read_only: false,
                 coherence: Coherence::Private,
             }),
+            epoll_nesting: Mutex::default(),
             last_inode: 0.into(),
         })
     }

@@ -18,6 +18,7 @@ pub mod pal;
 pub mod policy;
 pub mod sync;
 
+mod event;
 mod fs;
 mod guest;
 mod ipc;

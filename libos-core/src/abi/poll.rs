@@ -1,6 +1,9 @@
 //! Readiness.
 
 use linux_raw_sys::general as linux;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use super::fs::Fd;
 
 bitflags::bitflags! {
     /// What a file is ready for. `poll` and `epoll` share these bits.
@@ -30,5 +33,33 @@ impl Events {
     /// These events if `condition` holds, else none.
     pub const fn when(self, condition: bool) -> Self {
         if condition { self } else { Self::empty() }
+    }
+}
+
+/// `struct pollfd`
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct PollFd {
+    pub fd: Fd,
+    pub wanted: u16,
+    pub ready: u16,
+}
+
+/// `struct epoll_event`
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C, packed)]
+pub struct EpollEvent {
+    /// [`Events`] in the lower half, and [`EpollMode`] in the upper.
+    pub events: u32,
+    pub data: u64,
+}
+
+bitflags::bitflags! {
+    /// How an `epoll` entry reports.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct EpollMode: u32 {
+        const EXCLUSIVE = linux::EPOLLEXCLUSIVE;
+        const ONESHOT = linux::EPOLLONESHOT;
+        const EDGE = linux::EPOLLET;
     }
 }

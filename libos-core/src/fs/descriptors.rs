@@ -1,11 +1,12 @@
 //! A process's descriptors. They are the kernel's own: the host's table is one for the whole sandbox.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::File;
+use super::{Anonymous, File, FileOps};
 use crate::abi::fs::{Fd, OpenFlags};
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
@@ -64,6 +65,11 @@ impl FdTable {
     /// The table that a forked child starts with.
     pub fn copy(&self) -> Self {
         Self(Mutex::new(self.0.lock().clone()))
+    }
+
+    /// A number above every descriptor that has been open: `FDSize` in `/proc`.
+    pub fn capacity(&self) -> usize {
+        self.0.lock().list.len().next_power_of_two().max(64)
     }
 
     /// The file at `fd`, even if it was opened with `O_PATH`.
@@ -175,6 +181,12 @@ impl Task {
     pub fn install(&self, file: Arc<File>, close_on_exec: bool) -> Result<Fd> {
         let limit = self.process.limit(Resource::OpenFiles) as usize;
         self.resources.borrow().files.insert(file, close_on_exec, 0, limit)
+    }
+
+    /// Opens `ops` for reading and writing, as a file that `/proc` shows as `anon_inode:NAME`.
+    pub fn install_anonymous(&self, name: &str, ops: impl FileOps, flags: OpenFlags) -> Result<Fd> {
+        let file = File::new(Anonymous::dentry(self, name), Box::new(ops), flags | OpenFlags::RDWR);
+        self.install(file, flags.contains(OpenFlags::CLOEXEC))
     }
 
     /// Gives both files descriptors and tells the guest their numbers, or does nothing.

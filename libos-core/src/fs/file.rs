@@ -14,6 +14,7 @@ use crate::abi::fs::{FileKind, Metadata, OpenFlags, Whence};
 use crate::abi::poll::Events;
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
+use crate::event::epoll::Memberships;
 use crate::guest::{Sink, Source};
 use crate::pal::Handle;
 use crate::process::{Limit, Resource, Task};
@@ -124,6 +125,7 @@ pub trait FileOps: Any + Send + Sync {
 pub struct File {
     pub dentry: Arc<Dentry>,
     pub ops: Box<dyn FileOps>,
+    pub epolls: Memberships,
     flags: AtomicU32,
     position: Mutex<u64>,
     /// How many descriptors lead here.
@@ -141,6 +143,7 @@ impl File {
         Arc::new(Self {
             dentry,
             ops,
+            epolls: Memberships::default(),
             flags: (flags - passing).bits().into(),
             position: Mutex::new(0),
             descriptors: 0.into(),
@@ -292,6 +295,7 @@ impl File {
     /// Closes the file for good, whatever references to it are left.
     pub(super) fn release(&self) {
         if !self.released.swap(true, AcqRel) {
+            self.epolls.end(self);
             self.ops.release();
         }
     }

@@ -22,6 +22,9 @@ macro_rules! subjects {
 
 subjects! {
     descriptors,
+    epoll,
+    event,
     pipe,
+    poll,
     transfer,
 }

@@ -1,0 +1,231 @@
+//! `epoll`.
+//!
+//! A wait costs nothing for an entry that is idle. A file of the kernel's puts its entry on a list
+//! of [`candidates`] when it changes. Host handles are all in one [`host`] set, on which the thread
+//! sleeps, so that a wait for them alone is one host call.
+//!
+//! An instance's table is locked before the tables of the instances in it, and before any file.
+
+mod candidates;
+mod host;
+mod nesting;
+mod table;
+
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use smallvec::{SmallVec, smallvec};
+
+use self::candidates::Candidates;
+use self::table::Table;
+use super::{AT_ONCE, has_passed};
+use crate::abi::fs::{Fd, Whence};
+use crate::abi::poll::{EpollEvent, EpollMode, Events};
+use crate::abi::{Errno, Result};
+use crate::fs::{File, FileOps};
+use crate::guest::Ptr;
+use crate::pal::{Handle, Ready};
+use crate::process::Task;
+use crate::sync::Mutex;
+use crate::time::Instant;
+use crate::wait::{Sources, unless_handled};
+
+/// The most reports that one wait takes from the host. The rest keep for the next.
+const MAX_REPORTS: usize = 1024;
+
+/// What tells the entries of one instance apart. An entry keeps its file's address from reuse.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    fd: Fd,
+    file: usize,
+}
+
+impl Key {
+    fn new(fd: Fd, file: &File) -> Self {
+        Self { fd, file: core::ptr::from_ref(file).addr() }
+    }
+}
+
+/// What a guest wants to hear about one file.
+#[derive(Clone, Copy)]
+pub struct Wish {
+    events: Events,
+    mode: EpollMode,
+    data: u64,
+}
+
+impl From<EpollEvent> for Wish {
+    fn from(EpollEvent { events, data }: EpollEvent) -> Self {
+        let mode = EpollMode::from_bits_truncate(events);
+        Self { events: Events::from_bits_truncate(events as u16) | Events::ALWAYS, mode, data }
+    }
+}
+
+/// `EPOLL_CTL_*`
+#[derive(Clone, Copy)]
+pub enum Operation {
+    Add(Wish),
+    Change(Wish),
+    Remove,
+}
+
+/// The entries that one file has, each as its instance and the descriptor that it was added by.
+#[derive(Default)]
+pub struct Memberships(Mutex<Vec<(Weak<File>, Fd)>>);
+
+impl Memberships {
+    /// Removes every entry of `file`, which is being released.
+    pub fn end(&self, file: &File) {
+        let entries = core::mem::take(&mut *self.0.lock());
+        for (instance, fd) in entries {
+            if let Some(epoll) = instance.upgrade().as_deref().and_then(File::downcast::<Epoll>) {
+                epoll.released.lock().push(Key::new(fd, file));
+                epoll.sweep();
+            }
+        }
+    }
+
+    fn leave(&self, instance: &Weak<File>, fd: Fd) {
+        self.0.lock().retain(|entry| !(entry.0.ptr_eq(instance) && entry.1 == fd));
+    }
+}
+
+pub struct Epoll {
+    table: Mutex<Table>,
+    candidates: Arc<Candidates>,
+    /// Entries to remove once the table is free. Whoever looks at a file under the table's lock may
+    /// turn out to hold its last reference, so a release cannot wait for that lock.
+    released: Mutex<Vec<Key>>,
+}
+
+impl Default for Epoll {
+    fn default() -> Self {
+        let candidates = Arc::<Candidates>::default();
+        let table = Mutex::new(Table::new(candidates.clone()));
+        Self { table, candidates, released: Mutex::default() }
+    }
+}
+
+/// `epoll_ctl(2)`, on the entry of `instance` for `file`, which is at `fd`.
+pub fn control(
+    task: &Task,
+    instance: &Arc<File>,
+    operation: Operation,
+    fd: Fd,
+    file: &Arc<File>,
+) -> Result {
+    let sources = file.ops.sources(task).ok_or(Errno::PERM)?;
+    let epoll = instance.downcast::<Epoll>();
+    let epoll = epoll.filter(|_| !Arc::ptr_eq(instance, file)).ok_or(Errno::INVAL)?;
+    let nested = file.downcast::<Epoll>().is_some();
+    let may_be_exclusive = Events::IN | Events::OUT | Events::ALWAYS;
+    let key = Key::new(fd, file);
+    match operation {
+        Operation::Add(Wish { events, mode, .. })
+            if mode.contains(EpollMode::EXCLUSIVE)
+                && (nested
+                    || mode.contains(EpollMode::ONESHOT)
+                    || !may_be_exclusive.contains(events)) =>
+        {
+            Err(Errno::INVAL)
+        }
+        Operation::Add(wish) => {
+            let _nesting = nested.then(|| nesting::permit(task, instance, file)).transpose()?;
+            epoll.with_table(|table| table.add(task, instance, key, file, wish, sources))
+        }
+        Operation::Change(wish) if wish.mode.contains(EpollMode::EXCLUSIVE) => Err(Errno::INVAL),
+        Operation::Change(wish) => {
+            epoll.with_table(|table| table.change(task, key, file, wish, sources))
+        }
+        Operation::Remove => epoll.with_table(|table| table.remove(key)),
+    }
+}
+
+impl Epoll {
+    /// Waits for events, stores at most `room` of them, and returns how many.
+    pub fn wait(
+        &self,
+        task: &Task,
+        events: Ptr<EpollEvent>,
+        room: usize,
+        deadline: Option<Instant>,
+    ) -> Result<usize> {
+        let queue = &self.candidates.queue;
+        let _subscription =
+            (deadline != AT_ONCE).then(|| queue.subscribe(task.thread.clone(), Events::IN));
+        loop {
+            let (ready, set, handles) = self
+                .with_table(|table| (table.any_ready(task), table.host.set(), table.host.len()));
+            let mut reports: SmallVec<[_; 32]> =
+                smallvec![Ready::default(); handles.min(room).min(MAX_REPORTS)];
+            let set = set.filter(|_| handles > 0);
+            let mut park = |timeout| park(task, set.as_deref(), &mut reports, timeout);
+            let slept = if ready || deadline == AT_ONCE {
+                Err(Errno::TIMEDOUT)
+            } else {
+                task.sleep(deadline, &mut park)
+            };
+            let reported = slept.unwrap_or_else(|_| park(Some(Duration::ZERO)));
+            let reports = &reports[..reported.min(reports.len())];
+            match (self.with_table(|table| table.deliver(task, reports, events, room))?, slept) {
+                (0, Ok(_)) if !has_passed(deadline) => {}
+                // Another thread has taken what was ready.
+                (0, _) if ready => {}
+                (0, Err(error)) if error != Errno::TIMEDOUT => return Err(unless_handled(error)),
+                (count, _) => return Ok(count),
+            }
+        }
+    }
+
+    fn with_table<T>(&self, action: impl FnOnce(&mut Table) -> T) -> T {
+        let outcome = action(&mut self.table.lock());
+        self.sweep();
+        outcome
+    }
+
+    /// Removes the entries of released files, or leaves that to whoever has the table.
+    fn sweep(&self) {
+        while !self.released.lock().is_empty() {
+            let Some(mut table) = self.table.try_lock() else { return };
+            let keys = core::mem::take(&mut *self.released.lock());
+            // An entry that is gone already is as good as removed.
+            keys.into_iter().for_each(|key| table.remove(key).unwrap_or(()));
+        }
+    }
+}
+
+/// Sleeps, on `set` if there is one, and returns how many reports that made.
+fn park(
+    task: &Task,
+    set: Option<&Handle>,
+    reports: &mut [Ready],
+    timeout: Option<Duration>,
+) -> usize {
+    if let Some(set) = set {
+        return task.thread.host.park_on_set(set, reports, timeout);
+    }
+    if timeout != Some(Duration::ZERO) {
+        task.thread.host.park(&mut [], timeout);
+    }
+    0
+}
+
+impl FileOps for Epoll {
+    fn seek(&self, _offset: i64, _whence: Whence) -> Result<u64> {
+        Ok(0)
+    }
+
+    fn ready(&self, task: &Task) -> Events {
+        Events::READABLE.when(self.with_table(|table| table.any_ready(task)))
+    }
+
+    fn sources(&self, _task: &Task) -> Option<Sources> {
+        let host = self.with_table(|table| table.host.set());
+        Some(Sources { host, ..(&self.candidates.queue).into() })
+    }
+
+    fn release(&self) {
+        self.with_table(|table| *table = Table::new(self.candidates.clone()));
+    }
+}

@@ -1,0 +1,26 @@
+//! Waiting for many files at once, and the files that exist only to be waited for.
+
+pub mod counter;
+pub mod epoll;
+pub mod poll;
+
+use core::time::Duration;
+
+use crate::process::Task;
+use crate::time::Instant;
+
+/// The deadline of a call that only looks.
+const AT_ONCE: Option<Instant> = Some(Instant(Duration::ZERO));
+
+/// Spares a call that has slept to its deadline one more look at the host.
+fn has_passed(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| deadline.remaining().is_zero())
+}
+
+/// When a call with this timeout, if it has one, must end.
+pub fn deadline(task: &Task, timeout: Option<Duration>) -> Option<Instant> {
+    match timeout? {
+        Duration::ZERO => AT_ONCE,
+        timeout => Some(task.deadline(timeout)),
+    }
+}
