@@ -82,13 +82,13 @@ impl From<clathra_linux::Error> for Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let snippet = self.location.as_ref().map(|Location { document, span }| {
-            Snippet::source(&document.text)
+            // The renderer lets C1 controls through. Their stand-in is as long, so spans hold.
+            Snippet::source(document.text.replace(|c| matches!(c, '\u{80}'..='\u{9f}'), "¿"))
                 .path(printable(&document.name))
                 .annotation(AnnotationKind::Primary.span(span.clone()))
         });
-        let group = Group::with_title(Level::ERROR.primary_title(printable(&self.message)))
-            .elements(snippet)
-            .elements(self.help.as_deref().map(|help| Level::HELP.message(printable(help))));
-        f.write_str(&Renderer::plain().render(&[group]))
+        let title = Level::ERROR.primary_title(printable(&self.message));
+        f.write_str(&Renderer::plain().render(&[Group::with_title(title).elements(snippet)]))?;
+        self.help.iter().try_for_each(|help| write!(f, "\n  help: {}", printable(help)))
     }
 }

@@ -237,3 +237,9 @@ fn a_manifest_cannot_run_what_it_does_not_show() {
     scene.file("app.toml", START.replace("/bin/sh", &scene.path("tool")));
     scene.run(&["-m", "app.toml"]).refuses(127, &["app.toml:3:", "not in the guest's view"]);
 }
+
+#[test]
+fn a_quoted_line_cannot_command_the_terminal() {
+    let said = check(&Scene::new(), "'\u{9b}2J' = 1 # \x1b[2J").exits(125).stderr;
+    assert!(said.contains("2J") && !said.contains(['\u{9b}', '\x1b']), "{said:?}");
+}
