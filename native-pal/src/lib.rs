@@ -3,4 +3,6 @@
 
 extern crate alloc;
 
+#[cfg(feature = "image")]
+mod bare;
 pub mod protocol;

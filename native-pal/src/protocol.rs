@@ -7,7 +7,7 @@
 use alloc::vec::Vec;
 
 use libos_core::abi::Errno;
-use libos_core::abi::fs::Change;
+use libos_core::abi::fs::{Change, StatFs};
 use libos_core::pal::{Report, Resources};
 use libos_core::policy::{Config, User};
 use serde::{Deserialize, Serialize};
@@ -90,14 +90,35 @@ pub struct Call {
 /// Something that the sandbox may not do for itself. Its subject travels as `SCM_RIGHTS`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Change the metadata of the file, which must be in a writable mount.
+    /// Change the metadata of the file, which must be in a writable mount. IDs are as the
+    /// picoprocess sees them. Only a directory can be given the set-ID bits.
     Change(Change),
+    /// Put an entry in the directory, which must be in a writable mount.
+    Create { name: Vec<u8>, entry: Special },
+    /// Answer with [`Answer::FileSystem`], for the file system that the file is on.
+    FileSystem,
     /// Reply with a read-only descriptor of the wasm file's compiled code.
     CompiledCode,
 }
 
+/// A directory entry too rare to deserve a host call of its own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Special {
+    Fifo { mode: u32 },
+    Socket { mode: u32 },
+    Symlink { target: Vec<u8> },
+}
+
+/// Comes back on the channel of its [`Call`]. It is lost if that channel is full.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reply {
     pub id: u64,
-    pub result: Result<(), Errno>,
+    pub result: Result<Answer, Errno>,
+}
+
+/// What a [`Request`] yields, apart from any descriptor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    FileSystem(StatFs),
 }

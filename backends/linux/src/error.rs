@@ -23,6 +23,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// For `map_err`. `action` completes "cannot".
+    pub(crate) fn host<E: Into<io::Error>>(action: &'static str) -> impl Fn(E) -> Self {
+        move |source| Self::Host { action, source: source.into() }
+    }
+
     /// What the user can do about it.
     pub fn help(&self) -> Option<&'static str> {
         match self {

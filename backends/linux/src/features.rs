@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::{env, io, ptr};
 
-use crate::Error;
+use crate::{Error, launch};
 
 /// Set to `off`, it makes the launcher act as on a host that allows no namespaces.
 pub const NAMESPACES_VARIABLE: &str = "CLATHRA_NAMESPACES";
+
+pub(crate) const PR_SET_SYSCALL_USER_DISPATCH: i32 = 59;
 
 /// The mechanisms that Clathra uses, and whether this user can use them here.
 #[derive(Debug)]
@@ -33,7 +35,6 @@ pub enum Namespaces {
 /// Asks the host.
 pub fn probe() -> HostFeatures {
     const HWCAP2_FSGSBASE: u64 = 1 << 1;
-    const PR_SET_SYSCALL_USER_DISPATCH: i32 = 59;
     HostFeatures {
         // SAFETY: the call takes no pointer and changes nothing.
         seccomp: unsafe { libc::prctl(libc::PR_GET_SECCOMP) } >= 0,
@@ -42,7 +43,8 @@ pub fn probe() -> HostFeatures {
             == 0,
         landlock_abi: landlock_abi(),
         namespaces: match namespaces_wanted() {
-            Ok(true) => Namespaces::Refused(io::ErrorKind::Unsupported.into()),
+            Ok(true) => launch::try_namespaces()
+                .map_or_else(Namespaces::Refused, |()| Namespaces::Available),
             Ok(false) => Namespaces::SwitchedOff,
             Err(error) => Namespaces::Refused(io::Error::other(error)),
         },

@@ -1,16 +1,31 @@
 //! Clathra's Linux backend: the launcher and the reference monitor.
 //!
 //! [`run`] confines a new process, executes the picoprocess image in it, and then serves it as its
-//! monitor until it ends.
+//! monitor until it ends. A guest shares its address space with the kernel, so everything here
+//! assumes that the guest has taken the kernel over.
 
+mod cache;
+mod engine;
 mod error;
 mod features;
+mod filter;
+mod launch;
+mod monitor;
+mod privilege;
+mod view;
 
-pub use error::Error;
-pub use features::{HostFeatures, NAMESPACES_VARIABLE, Namespaces, probe};
 use libos_core::pal::{Outcome, Report};
 use libos_core::policy::Config;
 pub use native_pal::protocol::Statistics;
+
+use crate::cache::Cache;
+use crate::engine::Engine;
+pub use crate::error::Error;
+pub use crate::features::{HostFeatures, NAMESPACES_VARIABLE, Namespaces, probe};
+pub use crate::filter::{HOST_CALLS, HostCall};
+use crate::launch::{Launcher, Streams};
+use crate::monitor::{Caller, Monitor};
+use crate::view::View;
 
 /// What to run.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +46,23 @@ pub struct Finished {
 ///
 /// `report` gets each [`Report::Trace`] and [`Report::Refused`]. The signals that are passed on to
 /// the guest stay blocked in the calling thread meanwhile; any other thread must block them too.
-pub fn run(_sandbox: Sandbox, _report: &mut dyn FnMut(Report)) -> Result<Finished, Error> {
-    Err(Error::Host { action: "start the sandbox", source: std::io::ErrorKind::Unsupported.into() })
+pub fn run(sandbox: Sandbox, report: &mut dyn FnMut(Report)) -> Result<Finished, Error> {
+    let Sandbox { mut config } = sandbox;
+    let streams = Streams::inherited().map_err(Error::host("pass on the standard streams"))?;
+    let caller = Caller::attach().map_err(Error::host("watch for signals"))?;
+    let launcher = Launcher::for_this_host()?;
+
+    let engine = Engine::find();
+    if let Some(engine) = &engine {
+        engine.add_to(&mut config);
+    }
+    let mut view = View::open(&config.policy)?;
+    let cache = engine.and_then(|engine| Cache::open(engine, launcher));
+    if let Some(cache) = &cache {
+        view.cover(cache.directory());
+    }
+
+    let running = launcher.launch(&config, &view, streams)?;
+    let cache = cache.filter(|cache| !view.exposes(cache.directory(), running.has_namespaces()));
+    Monitor::new(running, view, cache).serve(Some(&caller), report)
 }

@@ -184,6 +184,7 @@ impl From<Stat> for Metadata {
 
 /// `struct statfs`
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(Serialize, Deserialize)]
 #[repr(C)]
 pub struct StatFs {
     pub magic: u64,

@@ -1,0 +1,144 @@
+//! The cache of compiled wasm code, in `$XDG_CACHE_HOME/clathra` or `~/.cache/clathra`.
+//!
+//! Only the monitor fills it, by running the compiler in a fresh sandbox that holds nothing but a
+//! copy of the module. A module that takes the compiler over can thus spoil only its own entry.
+//!
+//! | Entry | Holds |
+//! |---|---|
+//! | `KEY.code` | code; `KEY` covers the module's SHA-256, the engine and the processor's features |
+//! | `VERSION.hash` | the SHA-256 of a module file, by its device, inode, size and ctime |
+
+mod module;
+mod store;
+
+use std::arch::x86_64::__cpuid_count;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::{env, thread};
+
+use libos_core::pal::Outcome;
+use rustix::io::Errno;
+use sha2::{Digest, Sha256};
+
+use self::module::{Hash, Module};
+use self::store::Store;
+pub use self::store::is_sealed;
+use crate::Error;
+use crate::engine::Engine;
+use crate::launch::{Launcher, Streams};
+use crate::monitor::{Monitor, Responder};
+use crate::view::View;
+
+const CAPACITY: u64 = 2 << 30;
+
+/// How many requests of one sandbox may be under way.
+const MOST_REQUESTS: usize = 64;
+
+pub struct Cache {
+    store: Store,
+    engine: Engine,
+    launcher: Launcher,
+    /// Held while a module is copied and compiled. That bounds the memory in use, and lets
+    /// processes that start one module together share one compilation.
+    filling: Mutex<()>,
+}
+
+impl Cache {
+    /// `None` if the user has no place for a cache.
+    pub fn open(engine: Engine, launcher: Launcher) -> Option<Self> {
+        let absolute =
+            |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let caches =
+            absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?;
+        Self::at(&caches.join("clathra"), engine, launcher).ok()
+    }
+
+    pub fn at(directory: &Path, engine: Engine, launcher: Launcher) -> io::Result<Self> {
+        // It must exist before the sandbox does, to be covered.
+        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        let store = Store { directory: fs::canonicalize(directory)?, capacity: CAPACITY };
+        Ok(Self { store, engine, launcher, filling: Mutex::new(()) })
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.store.directory
+    }
+
+    /// Answers with the code of `module`, from a new thread.
+    pub fn serve(self: &Arc<Self>, module: File, responder: Responder) {
+        // Each thread holds one reference.
+        if Arc::strong_count(self) > MOST_REQUESTS {
+            return responder.answer(Err(Errno::AGAIN));
+        }
+        let (cache, worker_responder) = (Arc::clone(self), responder.clone());
+        let work = move || match cache.code(module) {
+            Ok(code) => worker_responder.answer_with(code.as_fd()),
+            Err(error) => {
+                worker_responder.answer(Err(Errno::from_io_error(&error).unwrap_or(Errno::IO)))
+            }
+        };
+        if thread::Builder::new().spawn(work).is_err() {
+            responder.answer(Err(Errno::AGAIN));
+        }
+    }
+
+    fn code(&self, module: File) -> io::Result<File> {
+        let module = Module::new(module)?;
+        let note = format!("{}.hash", module.version());
+        if let Some(hash) = self.noted_hash(&note)
+            && let Some(code) = self.store.get(&code_name(&hash)?)
+        {
+            return Ok(code);
+        }
+
+        let _alone = self.filling.lock();
+        let snapshot = module.snapshot()?;
+        let name = code_name(&snapshot.hash)?;
+        if self.store.get(&name).is_none() {
+            self.store.put(&name, |output| match self.compile(&snapshot.file, output) {
+                Ok(Outcome::Exited(0)) => Ok(()),
+                // The engine then compiles for itself, and tells the user what is wrong.
+                _ => Err(Errno::NOEXEC.into()),
+            })?;
+        }
+        if snapshot.settled {
+            // Without the note, the next run only has to hash again.
+            let _ = self.store.put(&note, |mut file| file.write_all(&snapshot.hash));
+        }
+        self.store.get(&name).ok_or(Errno::NOENT.into())
+    }
+
+    fn noted_hash(&self, note: &str) -> Option<Hash> {
+        let mut hash = Hash::default();
+        self.store.get(note)?.read_exact(&mut hash).ok()?;
+        Some(hash)
+    }
+
+    fn compile(&self, module: &File, output: &File) -> Result<Outcome, Error> {
+        let config = self.engine.compiler();
+        let view = View::open(&config.policy)?;
+        let streams = Streams::new([Some(module.as_fd()), Some(output.as_fd()), None])
+            .map_err(Error::host("pass a module to the compiler"))?;
+        let running = self.launcher.launch(&config, &view, streams)?;
+        Ok(Monitor::new(running, view, None).serve(None, &mut drop)?.outcome)
+    }
+}
+
+fn code_name(module: &Hash) -> io::Result<String> {
+    let mut key = Sha256::new_with_prefix(module);
+    key.update(module::version(&fs::metadata("/proc/self/exe")?));
+    for word in processor_features() {
+        key.update(word.to_le_bytes());
+    }
+    Ok(format!("{:x}.code", key.finalize()))
+}
+
+/// The words of `cpuid` that list instruction sets, and the state that the host lets them use.
+fn processor_features() -> [u32; 8] {
+    let [basic, extended, state, amd] = [1, 7, 0xd, 0x8000_0001].map(|leaf| __cpuid_count(leaf, 0));
+    [basic.ecx, basic.edx, extended.ebx, extended.ecx, extended.edx, state.ebx, amd.ecx, amd.edx]
+}

@@ -1,0 +1,108 @@
+//! A directory of files that no sandbox can forge or alter, even one whose view includes it.
+//!
+//! An entry is *sealed*: it is read-only, and an extended attribute holds its name. A sandbox can
+//! set no attribute and has no capability that overrides a mode, and the monitor refuses to change
+//! the mode of a sealed file. An entry has no name until it is complete and sealed. So the worst
+//! that a sandbox can do is to remove one. On a file system without `O_TMPFILE` and user
+//! attributes, nothing is stored.
+
+use std::fs::{self, File, FileTimes};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rustix::fs::{
+    AtFlags, CWD, Mode, OFlags, XattrFlags, fchmod, fgetxattr, fsetxattr, linkat, listxattr, open,
+};
+use rustix::io::Errno;
+
+use crate::monitor::proc_path;
+
+const SEAL: &str = "user.clathra.name";
+
+/// What an entry is taken to cost at least, which bounds their number.
+const SMALLEST_ENTRY: u64 = 64 << 10;
+
+pub struct Store {
+    pub directory: PathBuf,
+    /// In bytes. Beyond it, the entries that were used longest ago are removed.
+    pub capacity: u64,
+}
+
+impl Store {
+    /// Opens an entry for reading.
+    pub fn get(&self, name: &str) -> Option<File> {
+        let entry = open_sealed(&self.directory.join(name), name)?;
+        // On a read-only file system the entry is as good, and nothing is removed.
+        let _ = entry.set_times(FileTimes::new().set_accessed(SystemTime::now()));
+        Some(entry)
+    }
+
+    /// Makes an entry from what `fill` writes.
+    pub fn put(&self, name: &str, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        let entry = File::from(open(&self.directory, flags, Mode::RUSR | Mode::WUSR)?);
+        fsetxattr(&entry, SEAL, name.as_bytes(), XattrFlags::CREATE)?;
+        fchmod(&entry, Mode::RUSR)?;
+        fill(&entry)?;
+        entry.sync_data()?;
+        let room = self.capacity.checked_sub(cost(&entry.metadata()?)).ok_or(Errno::FBIG)?;
+        self.shrink_to(room)?;
+
+        let path = self.directory.join(name);
+        if open_sealed(&path, name).is_none() {
+            // Usually there is nothing here. If something stays, the entry cannot be found.
+            let _ = fs::remove_file(&path);
+        }
+        match linkat(CWD, proc_path(&entry), CWD, &path, AtFlags::SYMLINK_FOLLOW) {
+            // Another monitor was quicker.
+            Ok(()) | Err(Errno::EXIST) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn shrink_to(&self, size: u64) -> io::Result<()> {
+        let mut entries: Vec<_> = fs::read_dir(&self.directory)?
+            .flatten()
+            .filter_map(|entry| Some((entry.metadata().ok()?, entry)))
+            .collect();
+        let mut total =
+            entries.iter().map(|(metadata, _)| cost(metadata)).fold(0, u64::saturating_add);
+        entries.sort_by_key(|(metadata, _)| (metadata.atime(), metadata.atime_nsec()));
+        for (metadata, entry) in entries {
+            if total <= size {
+                break;
+            }
+            // A sandbox may have swapped the directory for a link to one that is not ours.
+            if open_sealed(&entry.path(), &entry.file_name().to_string_lossy()).is_some() {
+                // Another monitor may be removing it too.
+                let _ = fs::remove_file(entry.path());
+            }
+            total = total.saturating_sub(cost(&metadata));
+        }
+        Ok(())
+    }
+}
+
+/// Whether `file`, which may be an `O_PATH` descriptor, is an entry of any store.
+pub fn is_sealed(file: impl AsFd) -> bool {
+    // Unlike reading an attribute, listing them takes no permission. An entry has only a few.
+    let mut names = [0; 4096];
+    listxattr(proc_path(file), &mut names[..]).is_ok_and(|length| {
+        names[..length].split(|&byte| byte == 0).any(|name| name == SEAL.as_bytes())
+    })
+}
+
+fn open_sealed(path: &Path, name: &str) -> Option<File> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let entry = open(path, flags, Mode::empty()).ok()?;
+    let mut seal = [0; 256];
+    let length = fgetxattr(&entry, SEAL, &mut seal[..]).ok()?;
+    (&seal[..length] == name.as_bytes()).then(|| entry.into())
+}
+
+fn cost(entry: &fs::Metadata) -> u64 {
+    entry.len().max(SMALLEST_ENTRY)
+}

@@ -1,0 +1,176 @@
+//! The seccomp filter: every call that a sandbox can make to the host.
+//!
+//! Any other call, x32's included, fails with `ENOSYS`, as does a listed one with other arguments.
+//! The 32-bit entry kills the process. No rule tests the instruction pointer, which would cost the
+//! kernel its cache of verdicts.
+
+use libc::c_long;
+use native_pal::protocol::{CALLS, EVENTS, KICK, SLOW_CALLS};
+use seccompiler::SeccompCmpOp::{Eq, Gt, Lt, MaskedEq};
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
+    SeccompFilter, SeccompRule, TargetArch,
+};
+
+use crate::features::PR_SET_SYSCALL_USER_DISPATCH;
+
+/// A host system call that the sandbox may make.
+#[derive(Debug)]
+pub struct HostCall {
+    number: c_long,
+    constant: &'static str,
+    /// What the kernel needs it for.
+    pub reason: &'static str,
+    /// The call is allowed if any of these holds, or if there are none.
+    conditions: &'static [Condition],
+}
+
+/// A test of the low 32 bits of one argument, which is all that the host reads of those tested.
+#[derive(Debug)]
+struct Condition(u8, SeccompCmpOp, u64);
+
+const fn is(argument: u8, value: u64) -> Condition {
+    Condition(argument, Eq, value)
+}
+
+macro_rules! host_calls {
+    ($($constant:ident $(if $conditions:expr)? => $reason:literal,)*) => {
+        &[$(HostCall {
+            number: libc::$constant,
+            constant: stringify!($constant),
+            reason: $reason,
+            conditions: host_calls!(@conditions $($conditions)?),
+        }),*]
+    };
+    (@conditions) => { &[] };
+    (@conditions $conditions:expr) => { &$conditions };
+}
+
+/// The whole list.
+pub const HOST_CALLS: &[HostCall] = host_calls! {
+    SYS_preadv2 => "read a file, a stream or a channel",
+    SYS_pwritev2 => "write to one",
+    SYS_lseek => "move the position that a standard stream shares with the caller",
+    SYS_close if NOT_A_CHANNEL => "release a handle, but never a channel to the monitor",
+    SYS_ftruncate => "set a file's length",
+    SYS_fallocate => "reserve or free storage",
+    SYS_fsync => "make a file durable",
+    SYS_ioctl if TERMINAL_REQUESTS => "a terminal's settings and size, and the count of unread bytes",
+    SYS_fcntl if LOCKS_AND_DUPLICATION => "lock a file, and grow the descriptor table",
+    SYS_memfd_create => "make memory that can be mapped",
+
+    SYS_openat if NO_SET_ID_BITS => "open or make a file, never a set-ID one",
+    SYS_newfstatat => "describe a file",
+    SYS_faccessat2 => "ask what the host would allow",
+    SYS_getdents64 => "list a directory",
+    SYS_readlinkat => "read a symbolic link",
+    SYS_mkdirat => "make a directory",
+    SYS_linkat => "give a file another name",
+    SYS_unlinkat => "remove a name",
+    SYS_renameat2 => "move a name",
+
+    SYS_ppoll => "wait for a few handles",
+    SYS_epoll_create1 => "make a set of handles",
+    SYS_epoll_ctl => "change a set",
+    SYS_epoll_pwait2 => "wait for a set",
+    SYS_futex => "park and wake threads",
+    SYS_restart_syscall => "resume a timed wait after the host has stopped the process",
+
+    SYS_mmap => "map memory",
+    SYS_munmap => "unmap it",
+    SYS_mprotect => "protect it",
+    SYS_mremap => "move or grow it",
+    SYS_madvise => "give it back",
+    SYS_msync => "write it to its file",
+
+    SYS_clone if THREAD_OR_PICOPROCESS => "start a thread or a picoprocess",
+    SYS_exit => "end a thread",
+    SYS_wait4 => "learn how a picoprocess ended",
+    SYS_tgkill if ONLY_KICK => "interrupt a thread, where no signal can leave the sandbox",
+    SYS_rt_sigreturn => "return from a trap, a fault or an interrupt",
+    SYS_sigaltstack => "give a new thread its stack for those",
+    SYS_prctl if ONLY_DISPATCH => "make a new thread's system calls trap",
+
+    SYS_clock_gettime => "read the clocks that the vDSO lacks",
+    SYS_getrusage => "count processor time",
+    SYS_getrandom => "get randomness",
+
+    SYS_sendmsg if ONLY_TO_THE_MONITOR => "send the monitor a request, with a descriptor",
+    SYS_recvmsg => "receive its reply",
+};
+
+/// With the channels always open, no other socket can take their numbers and gain `sendmsg`.
+const NOT_A_CHANNEL: [Condition; 2] =
+    [Condition(0, Lt, EVENTS as u64), Condition(0, Gt, SLOW_CALLS as u64)];
+
+const ONLY_TO_THE_MONITOR: [Condition; 2] = [is(0, CALLS as u64), is(0, SLOW_CALLS as u64)];
+
+const TERMINAL_REQUESTS: [Condition; 7] = [
+    is(1, libc::TCGETS),
+    is(1, libc::TCSETS),
+    is(1, libc::TCSETSW),
+    is(1, libc::TCSETSF),
+    is(1, libc::TIOCGWINSZ),
+    is(1, libc::TCFLSH),
+    is(1, libc::FIONREAD),
+];
+
+const LOCKS_AND_DUPLICATION: [Condition; 4] = [
+    is(1, libc::F_OFD_GETLK as u64),
+    is(1, libc::F_OFD_SETLK as u64),
+    is(1, libc::F_OFD_SETLKW as u64),
+    is(1, libc::F_DUPFD as u64),
+];
+
+const NO_SET_ID_BITS: [Condition; 1] =
+    [Condition(3, MaskedEq((libc::S_ISUID | libc::S_ISGID) as u64), 0)];
+
+const THREAD_OR_PICOPROCESS: [Condition; 3] = {
+    use libc::{CLONE_FILES, CLONE_FS, CLONE_PARENT, CLONE_SIGHAND, CLONE_THREAD, CLONE_VM};
+    let always = CLONE_FILES | libc::CLONE_PARENT_SETTID;
+    [
+        is(0, (always | CLONE_VM | CLONE_FS | CLONE_SIGHAND | CLONE_THREAD) as u64),
+        is(0, (always | CLONE_PARENT | libc::SIGCHLD) as u64),
+        is(0, (always | libc::SIGCHLD) as u64),
+    ]
+};
+
+const ONLY_KICK: [Condition; 1] = [is(2, KICK as u64)];
+
+const ONLY_DISPATCH: [Condition; 1] = [is(0, PR_SET_SYSCALL_USER_DISPATCH as u64)];
+
+impl HostCall {
+    pub fn name(&self) -> &'static str {
+        self.constant.trim_start_matches("SYS_")
+    }
+
+    fn rules(&self) -> Result<Vec<SeccompRule>, BackendError> {
+        let rule = |Condition(argument, test, value): &Condition| {
+            let width = SeccompCmpArgLen::Dword;
+            SeccompRule::new(vec![SeccompCondition::new(*argument, width, test.clone(), *value)?])
+        };
+        self.conditions.iter().map(rule).collect()
+    }
+}
+
+/// The filter, as the bytes of its `struct sock_filter`s.
+pub fn program(may_signal: bool) -> Vec<u8> {
+    let instructions = compile(may_signal).expect("the table of host calls is well formed");
+    let mut bytes = Vec::with_capacity(size_of_val(&*instructions));
+    for instruction in instructions {
+        bytes.extend_from_slice(&instruction.code.to_ne_bytes());
+        bytes.extend_from_slice(&[instruction.jt, instruction.jf]);
+        bytes.extend_from_slice(&instruction.k.to_ne_bytes());
+    }
+    bytes
+}
+
+fn compile(may_signal: bool) -> Result<BpfProgram, BackendError> {
+    let rules = HOST_CALLS
+        .iter()
+        .filter(|call| may_signal || call.number != libc::SYS_tgkill)
+        .map(|call| Ok((call.number, call.rules()?)))
+        .collect::<Result<_, BackendError>>()?;
+    let refuse = SeccompAction::Errno(libc::ENOSYS as u32);
+    SeccompFilter::new(rules, refuse, SeccompAction::Allow, TargetArch::x86_64)?.try_into()
+}

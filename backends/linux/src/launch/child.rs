@@ -1,0 +1,112 @@
+//! The new process, from `clone` to `execve`. It runs in its parent's memory, under the rules of
+//! [`Process::spawn`](super::Process::spawn).
+
+use std::convert::Infallible;
+use std::ffi::c_char;
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, RawFd};
+use std::ptr;
+
+use rustix::fs::Mode;
+use rustix::io::fcntl_dupfd_cloexec;
+use rustix::process::{Resource, Rlimit, chdir, getrlimit, setrlimit, setsid, umask};
+
+use super::lifeline::Lifeline;
+use super::namespaces::Layout;
+use super::{Failure, Result, checked, ruleset, step};
+use crate::privilege;
+
+/// The host places its own mappings below the stack's limit, and the image needs them high.
+const STACK_LIMIT: u64 = 8 << 20;
+
+pub struct Child<'a> {
+    pub image: BorrowedFd<'a>,
+    pub ruleset: Option<BorrowedFd<'a>>,
+    pub lifeline: &'a Lifeline,
+    /// Present if the process has namespaces of its own.
+    pub layout: Option<&'a mut Layout>,
+    /// What the image finds at 0, 1, 2 and so on, with room for the roots that `layout` adds.
+    pub descriptors: Vec<RawFd>,
+}
+
+impl Child<'_> {
+    pub fn become_image(&mut self) -> Result<Infallible, Failure> {
+        setsid().map_err(step("start a session"))?;
+        self.lifeline.attach().map_err(step("tie the sandbox to its monitor"))?;
+        set_limits().map_err(step("set the sandbox's resource limits"))?;
+        umask(Mode::empty());
+        if let Some(layout) = &mut self.layout {
+            layout.enter(&mut self.descriptors)?;
+        }
+        chdir(c"/").map_err(step("leave the current directory"))?;
+        privilege::renounce().map_err(step("give up privileges"))?;
+        if let Some(ruleset) = self.ruleset {
+            ruleset::enforce(ruleset).map_err(step("enforce Landlock"))?;
+        }
+        let image = self.arrange_descriptors().map_err(step("pass descriptors to the sandbox"))?;
+        reset_signals().map_err(step("reset signals"))?;
+        execute(image).map_err(step("execute the picoprocess image"))
+    }
+
+    /// Leaves only `descriptors` to survive `execve`, each at its index. Returns where the image
+    /// has moved to.
+    fn arrange_descriptors(&mut self) -> Result<RawFd> {
+        let count = self.descriptors.len() as RawFd;
+        let out_of_the_way = |descriptor: RawFd| {
+            if descriptor >= count {
+                return Ok(descriptor);
+            }
+            // SAFETY: the descriptor is open, and nothing is closed before the last is moved.
+            let descriptor = unsafe { BorrowedFd::borrow_raw(descriptor) };
+            fcntl_dupfd_cloexec(descriptor, count).map(IntoRawFd::into_raw_fd)
+        };
+        let image = out_of_the_way(self.image.as_raw_fd())?;
+        for descriptor in &mut self.descriptors {
+            *descriptor = out_of_the_way(*descriptor)?;
+        }
+        for (place, &descriptor) in (0..).zip(&self.descriptors) {
+            // SAFETY: the table is this process's own, and what was at `place` is not used again.
+            checked(unsafe { libc::dup2(descriptor, place) })?;
+        }
+        let flags = libc::CLOSE_RANGE_CLOEXEC;
+        // SAFETY: the call takes no pointer, and closes nothing yet.
+        checked(unsafe { libc::syscall(libc::SYS_close_range, count, u32::MAX, flags) })?;
+        Ok(image)
+    }
+}
+
+fn set_limits() -> Result<()> {
+    let set = |resource, wanted: u64| {
+        let limit = Some(getrlimit(resource).maximum.map_or(wanted, |most| most.min(wanted)));
+        setrlimit(resource, Rlimit { current: limit, maximum: limit })
+    };
+    set(Resource::Nofile, u64::MAX)?;
+    set(Resource::Stack, STACK_LIMIT)?;
+    set(Resource::Core, 0)
+}
+
+/// Gives every signal its default action, and unblocks it. libc would skip two that it reserves.
+fn reset_signals() -> Result<()> {
+    const SET_SIZE: usize = size_of::<u64>();
+    let (default_action, no_signals, old) = ([0_u64; 4], 0_u64, ptr::null_mut::<u64>());
+    for signal in (1..=64).filter(|signal| ![libc::SIGKILL, libc::SIGSTOP].contains(signal)) {
+        let action = &raw const default_action;
+        // SAFETY: all zeros is the kernel's `struct sigaction` for `SIG_DFL`.
+        checked(unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, action, old, SET_SIZE) })?;
+    }
+    let (how, set) = (libc::SIG_SETMASK, &raw const no_signals);
+    // SAFETY: `set` is a kernel signal set, and no handler is left that could run.
+    checked(unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, set, old, SET_SIZE) })
+}
+
+fn execute(image: RawFd) -> Result<Infallible> {
+    // The host logs a warning about a program that has no `argv[0]`.
+    let arguments = [c"clathra".as_ptr(), ptr::null()];
+    let environment = [ptr::null::<c_char>()];
+    // SAFETY: the path is a string, and both lists end with a null pointer.
+    checked(unsafe {
+        let (arguments, environment) = (arguments.as_ptr(), environment.as_ptr());
+        let flags = libc::AT_EMPTY_PATH;
+        libc::syscall(libc::SYS_execveat, image, c"".as_ptr(), arguments, environment, flags)
+    })?;
+    unreachable!("`execveat` returns only to fail")
+}

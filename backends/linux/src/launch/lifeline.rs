@@ -1,0 +1,52 @@
+//! Makes a sandbox die with its monitor, however that ends.
+//!
+//! The monitor holds both ends of a socket pair, each set to send `SIGKILL` to the sandbox's process
+//! group when the other closes. The sandbox holds neither, and cannot leave the group.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, Result};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use rustix::process::{PidfdFlags, Signal, getpid, pidfd_open, set_parent_process_death_signal};
+
+use super::checked;
+
+pub struct Lifeline {
+    ends: [OwnedFd; 2],
+    monitor: OwnedFd,
+}
+
+impl Lifeline {
+    pub(super) fn new() -> Result<Self> {
+        let ends = socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        Ok(Self { ends: ends.into(), monitor: pidfd_open(getpid(), PidfdFlags::empty())? })
+    }
+
+    /// Called by the new process, once it leads a group, so that it never runs unattached.
+    pub(super) fn attach(&self) -> Result<()> {
+        for end in &self.ends {
+            signal_on_input(end.as_fd(), -getpid().as_raw_pid(), Signal::KILL)?;
+        }
+        // If the monitor dies before our `execve`, we close the pair ourselves, and PID 1 of a
+        // namespace is deaf to its own signals.
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        let mut monitor = [PollFd::new(&self.monitor, PollFlags::IN)];
+        match poll(&mut monitor, Some(&Timespec::default()))? {
+            0 => Ok(()),
+            _ => Err(Errno::SRCH),
+        }
+    }
+}
+
+/// Has the host send `signal` to `owner`, a PID or a negated group, when `socket` gets a message
+/// or loses its peer.
+pub fn signal_on_input(socket: BorrowedFd<'_>, owner: i32, signal: Signal) -> Result<()> {
+    const F_SETSIG: i32 = 10;
+    [(libc::F_SETOWN, owner), (F_SETSIG, signal.as_raw()), (libc::F_SETFL, libc::O_ASYNC)]
+        .into_iter()
+        // SAFETY: each of these commands takes an integer.
+        .try_for_each(|(command, value)| {
+            checked(unsafe { libc::fcntl(socket.as_raw_fd(), command, value) })
+        })
+}

@@ -1,0 +1,262 @@
+//! The launcher: starts picoprocess 0, confined in every way but the seccomp filter, which the
+//! image installs itself once it has set its signal handlers.
+//!
+//! | | With namespaces | Without |
+//! |---|---|---|
+//! | Files | only the policy's mounts exist; Landlock too, if present | Landlock, ABI 3 or later |
+//! | Signals | no host process has a PID | Landlock's scope, or before ABI 6 none are sent |
+//! | The end | PID 1 takes the rest with it | the process group is killed |
+
+mod child;
+mod lifeline;
+mod namespaces;
+mod process;
+mod ruleset;
+mod streams;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+
+use libos_core::pal::Resources;
+use libos_core::policy::{Config, User};
+use native_pal::protocol::{BOOT, Boot, Root};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use rustix::process::{Resource, getegid, geteuid, getrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+use self::child::Child;
+pub use self::lifeline::{Lifeline, signal_on_input};
+pub use self::namespaces::Identity;
+use self::namespaces::Layout;
+pub use self::process::Process;
+pub use self::streams::Streams;
+use crate::view::{HostMount, View, locate};
+use crate::{Error, features, filter};
+
+type Result<T, E = Errno> = std::result::Result<T, E>;
+
+static IMAGE: &[u8] = include_bytes!(env!("PICOPROCESS_IMAGE"));
+
+/// The Landlock ABI that controls truncation. Before it, `O_RDONLY | O_TRUNC` empties any file
+/// that can be read.
+const LANDLOCK_TRUNCATE: u32 = 3;
+/// The Landlock ABI that keeps signals inside a sandbox.
+const LANDLOCK_SCOPES: u32 = 6;
+
+/// The means with which sandboxes are started.
+#[derive(Clone, Copy)]
+pub struct Launcher {
+    pub image: &'static [u8],
+    /// Whether to try for namespaces.
+    pub namespaces: bool,
+    pub landlock_abi: u32,
+}
+
+/// A sandbox that has started. Dropping it kills it.
+pub struct Running {
+    pub process: Process,
+    /// The monitor's ends of `EVENTS`, `CALLS` and `SLOW_CALLS`.
+    pub channels: [OwnedFd; 3],
+    /// Who the caller is in the sandbox's user namespace, if it has one.
+    pub identity: Option<Identity>,
+    pub lifeline: Lifeline,
+}
+
+/// Why the new process never became the image. It is made without allocating.
+#[derive(Clone, Copy, Debug)]
+enum Failure {
+    /// The host allows no namespaces, or nothing useful in them.
+    Namespaces(Errno),
+    /// The host mount with this index could not be attached.
+    Mount(usize, Errno),
+    Step(&'static str, Errno),
+}
+
+/// What every attempt at a launch needs.
+struct Attempt<'a> {
+    config: &'a Config,
+    view: &'a View,
+    streams: Streams,
+    landlock_abi: u32,
+    image: File,
+    ruleset: Option<OwnedFd>,
+}
+
+impl Launcher {
+    pub fn for_this_host() -> Result<Self, Error> {
+        let namespaces = features::namespaces_wanted()?;
+        Ok(Self { image: IMAGE, namespaces, landlock_abi: features::landlock_abi() })
+    }
+
+    pub fn launch(self, config: &Config, view: &View, streams: Streams) -> Result<Running, Error> {
+        let Self { image, namespaces, landlock_abi } = self;
+        let image = executable(image).map_err(Error::host("load the picoprocess image"))?;
+        let ruleset = ruleset::build(view, landlock_abi).map_err(Error::host("set up Landlock"))?;
+        let attempt = Attempt { config, view, streams, landlock_abi, image, ruleset };
+
+        if namespaces && let Ok(identity) = Identity::of_caller() {
+            match attempt.start(Some(identity)) {
+                Err(Failure::Namespaces(_)) => {}
+                result => return result.map_err(|failure| failure.explain(view)),
+            }
+        }
+        if landlock_abi < LANDLOCK_TRUNCATE {
+            return Err(Error::NoConfinement);
+        }
+        view.check_without_namespaces()?;
+        attempt.start(None).map_err(|failure| failure.explain(view))
+    }
+}
+
+impl Running {
+    pub fn has_namespaces(&self) -> bool {
+        self.identity.is_some()
+    }
+}
+
+impl Attempt<'_> {
+    /// Starts the image: in namespaces, if there is an `identity` to have in them.
+    fn start(&self, identity: Option<Identity>) -> Result<Running, Failure> {
+        let mounts = &self.view.mounts;
+        let mut layout = identity.map(|identity| Layout::new(identity, mounts));
+        let mut holders = Vec::new();
+        if layout.is_none() {
+            for (index, mount) in mounts.iter().enumerate() {
+                holders.push(root_directory(mount).map_err(|error| Failure::Mount(index, error))?);
+            }
+        }
+        let boot = self.boot(identity).map_err(step("describe the sandbox"))?;
+        let (events, calls, slow_calls) = (channel()?, channel()?, channel()?);
+        let lifeline = Lifeline::new().map_err(step("tie the sandbox to its monitor"))?;
+
+        let mut descriptors: Vec<RawFd> = Vec::with_capacity(BOOT as usize + 1 + mounts.len());
+        let fixed = self.streams.files.iter().chain([&events.1, &calls.1, &slow_calls.1, &boot]);
+        descriptors.extend(fixed.chain(&holders).map(AsRawFd::as_raw_fd));
+
+        let flags = if layout.is_some() { namespaces::CLONE_FLAGS } else { 0 };
+        let mut child = Child {
+            image: self.image.as_fd(),
+            ruleset: self.ruleset.as_ref().map(AsFd::as_fd),
+            lifeline: &lifeline,
+            layout: layout.as_mut(),
+            descriptors,
+        };
+        let process =
+            Process::spawn(flags, &mut || child.become_image().map(|never| match never {}))?;
+        Ok(Running { process, channels: [events.0, calls.0, slow_calls.0], identity, lifeline })
+    }
+
+    /// A file that holds the [`Boot`].
+    fn boot(&self, identity: Option<Identity>) -> Result<OwnedFd> {
+        let root = |(index, mount): (usize, &HostMount)| Root {
+            directory: BOOT + 1 + index as u32,
+            file: (!mount.is_directory).then(|| match identity {
+                Some(_) => namespaces::slot(index).into_bytes(),
+                None => mount.path.file_name().unwrap_or_default().as_bytes().to_vec(),
+            }),
+        };
+        let may_signal = identity.is_some() || self.landlock_abi >= LANDLOCK_SCOPES;
+        let boot = Boot {
+            config: self.config.clone(),
+            roots: self.view.mounts.iter().enumerate().map(root).collect(),
+            stdio: self.streams.flags,
+            caller: identity.map_or_else(caller, |identity| identity.inside),
+            overflow: identity.map(|identity| identity.overflow),
+            may_signal,
+            resources: resources(),
+            processors: processors()?,
+            filter: filter::program(may_signal),
+        };
+        let bytes = postcard::to_allocvec(&boot).expect("plain data can be serialized");
+        let file = memfd_create(c"boot", MemfdFlags::CLOEXEC)?;
+        match rustix::io::pwrite(&file, &bytes, 0)? {
+            written if written == bytes.len() => Ok(file),
+            _ => Err(Errno::NOSPC),
+        }
+    }
+}
+
+impl Failure {
+    fn explain(self, view: &View) -> Error {
+        match self {
+            Self::Namespaces(error) => Error::host("make namespaces")(error),
+            Self::Step(action, error) => Error::host(action)(error),
+            Self::Mount(index, error) => {
+                Error::Mount { path: view.mounts[index].path.clone(), source: error.into() }
+            }
+        }
+    }
+}
+
+/// For `map_err`. `action` completes "cannot".
+fn step(action: &'static str) -> impl Fn(Errno) -> Failure {
+    move |error| Failure::Step(action, error)
+}
+
+/// Sets up namespaces as a launch would, in a process that then exits.
+pub fn try_namespaces() -> io::Result<()> {
+    let mut layout = Layout::new(Identity::of_caller()?, &[]);
+    match Process::spawn(namespaces::CLONE_FLAGS, &mut || layout.enter(&mut Vec::new())) {
+        Ok(_) => Ok(()),
+        Err(Failure::Namespaces(error) | Failure::Mount(_, error) | Failure::Step(_, error)) => {
+            Err(error.into())
+        }
+    }
+}
+
+fn executable(image: &[u8]) -> io::Result<File> {
+    let create = |flags| memfd_create(c"clathra", MemfdFlags::CLOEXEC | flags);
+    let mut file = File::from(match create(MemfdFlags::EXEC) {
+        // Before Linux 6.3 there is no such flag, and no need of it.
+        Err(Errno::INVAL) => create(MemfdFlags::empty()),
+        result => result,
+    }?);
+    file.write_all(image)?;
+    Ok(file)
+}
+
+/// What [`Root::directory`] is without namespaces.
+fn root_directory(mount: &HostMount) -> Result<OwnedFd> {
+    match mount.path.parent() {
+        Some(parent) if !mount.is_directory => locate(parent),
+        _ => rustix::io::fcntl_dupfd_cloexec(&mount.handle, 0),
+    }
+}
+
+/// The monitor's end, and the sandbox's.
+fn channel() -> Result<(OwnedFd, OwnedFd), Failure> {
+    socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+        .map_err(step("make a channel to the sandbox"))
+}
+
+fn caller() -> User {
+    User { uid: geteuid().as_raw(), gid: getegid().as_raw() }
+}
+
+fn resources() -> Resources {
+    let host = rustix::system::sysinfo();
+    let unit = u64::from(host.mem_unit);
+    Resources {
+        memory: host.totalram * unit,
+        free_memory: host.freeram * unit,
+        handles: getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX),
+    }
+}
+
+fn processors() -> Result<Vec<u32>> {
+    let allowed = sched_getaffinity(None)?;
+    let numbers = (0..CpuSet::MAX_CPU).filter(|&number| allowed.is_set(number));
+    Ok(numbers.take(allowed.count() as usize).map(|number| number as u32).collect())
+}
+
+/// The result of a call through libc.
+fn checked(result: impl Into<i64>) -> Result<()> {
+    match result.into() {
+        -1 => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,230 @@
+//! User, mount and PID namespaces.
+//!
+//! The new root is a read-only tmpfs with one slot for each host mount, named by its index. The
+//! guest's paths are the kernel's business, and play no part here. There is no network namespace,
+//! since only the monitor makes sockets.
+
+use std::ffi::{CStr, CString};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::{fs, io};
+
+use libos_core::policy::User;
+use rustix::fs::{CWD, FileType, Mode, OFlags, mkdir, mknodat, open};
+use rustix::io::Errno;
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+    fsconfig_create, fsmount, fsopen, move_mount, open_tree, unmount,
+};
+use rustix::process::{fchdir, pivot_root};
+
+use super::{Failure, Result, caller, checked};
+use crate::view::{HostMount, is_directory, locate};
+
+pub const CLONE_FLAGS: i32 = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID;
+
+/// What is put over a covered directory, and over a covered file.
+const EMPTY_DIRECTORY: &CStr = c"empty-directory";
+const EMPTY_FILE: &CStr = c"empty-file";
+
+/// The one user and group that a sandbox's user namespace knows.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity {
+    pub outside: User,
+    /// The same, unless that could be mistaken for `overflow`.
+    pub inside: User,
+    /// What all others appear as.
+    pub overflow: User,
+}
+
+impl Identity {
+    pub(super) fn of_caller() -> io::Result<Self> {
+        let setting = |path| fs::read_to_string(path)?.trim().parse().map_err(io::Error::other);
+        let overflow = User {
+            uid: setting("/proc/sys/kernel/overflowuid")?,
+            gid: setting("/proc/sys/kernel/overflowgid")?,
+        };
+        let outside = caller();
+        let distinct = |id: u32, overflow| if id == overflow { id ^ 1 } else { id };
+        let inside = User {
+            uid: distinct(outside.uid, overflow.uid),
+            gid: distinct(outside.gid, overflow.gid),
+        };
+        Ok(Self { outside, inside, overflow })
+    }
+}
+
+/// All that the new process needs to furnish its namespaces, prepared so that it need not allocate.
+pub struct Layout {
+    uid_map: String,
+    gid_map: String,
+    slots: Vec<Slot>,
+}
+
+struct Slot {
+    name: CString,
+    source: CString,
+    is_directory: bool,
+    writable: bool,
+    /// From the new root.
+    covered: Vec<CString>,
+    /// The copy of `source`, in the new process's descriptor table.
+    tree: RawFd,
+}
+
+/// The name, in the new root, of the host mount with this index.
+pub fn slot(index: usize) -> String {
+    index.to_string()
+}
+
+impl Layout {
+    pub fn new(Identity { inside, outside, .. }: Identity, mounts: &[HostMount]) -> Self {
+        Self {
+            uid_map: format!("{} {} 1", inside.uid, outside.uid),
+            gid_map: format!("{} {} 1", inside.gid, outside.gid),
+            slots: mounts
+                .iter()
+                .enumerate()
+                .map(|(index, mount)| Slot::new(index, mount))
+                .collect(),
+        }
+    }
+
+    /// Called by the new process. Appends each mount's root directory to `roots`, which has room.
+    pub(super) fn enter(&mut self, roots: &mut Vec<RawFd>) -> Result<(), Failure> {
+        self.map_ids().map_err(Failure::Namespaces)?;
+        let root = new_root().map_err(Failure::Namespaces)?;
+        // Copy first: once the new root lies on the old one, a copy of `/` would include it.
+        self.for_each_slot(Slot::copy)?;
+        enter_new_root(&root).map_err(Failure::Namespaces)?;
+        self.for_each_slot(|slot| slot.attach().map(|root| roots.push(root.into_raw_fd())))?;
+        leave_old_root(&root).map_err(Failure::Namespaces)
+    }
+
+    fn map_ids(&self) -> Result<()> {
+        let write = |path: &CStr, text: &str| {
+            let file = open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+            rustix::io::write(file, text.as_bytes()).map(drop)
+        };
+        write(c"/proc/self/setgroups", "deny")?;
+        write(c"/proc/self/uid_map", &self.uid_map)?;
+        write(c"/proc/self/gid_map", &self.gid_map)
+    }
+
+    fn for_each_slot(
+        &mut self,
+        mut act: impl FnMut(&mut Slot) -> Result<()>,
+    ) -> Result<(), Failure> {
+        let mut slots = self.slots.iter_mut().enumerate();
+        slots.try_for_each(|(index, slot)| act(slot).map_err(|error| Failure::Mount(index, error)))
+    }
+}
+
+impl Slot {
+    fn new(index: usize, mount: &HostMount) -> Self {
+        let name = slot(index).into_bytes();
+        let from_root = |rest: &[u8]| match rest {
+            [] => name.clone(),
+            _ => [&name[..], b"/", rest].concat(),
+        };
+        let covered = mount.covered.iter().map(|rest| from_root(rest.as_os_str().as_bytes()));
+        Self {
+            // A name with a null byte names nothing that would need covering.
+            covered: covered.filter_map(|path| CString::new(path).ok()).collect(),
+            name: CString::new(name).expect("a number has no null byte"),
+            source: CString::new(mount.path.as_os_str().as_bytes()).expect("it has been opened"),
+            is_directory: mount.is_directory,
+            writable: mount.writable,
+            tree: -1,
+        }
+    }
+
+    fn copy(&mut self) -> Result<()> {
+        self.tree = copy_tree(&self.source, self.writable)?.into_raw_fd();
+        Ok(())
+    }
+
+    /// Returns the directory through which the sandbox reaches the mount.
+    fn attach(&self) -> Result<OwnedFd> {
+        make_mount_point(&self.name, self.is_directory)?;
+        // SAFETY: `copy` has opened it, and it stays open until `execve`.
+        let tree = unsafe { BorrowedFd::borrow_raw(self.tree) };
+        move_mount(tree, c"", CWD, &self.name, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+        self.covered.iter().try_for_each(|path| cover(path))?;
+        locate(if self.is_directory { &self.name } else { c"." })
+    }
+}
+
+fn new_root() -> Result<OwnedFd> {
+    let context = fsopen(c"tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    fsconfig_create(&context)?;
+    let root = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
+    // This also shows, before any of the user's mounts can be blamed, that the host has the call.
+    restrict(root.as_fd(), true, 0)?;
+    Ok(root)
+}
+
+/// Makes `root` the current directory. Absolute paths still lead into the old one.
+fn enter_new_root(root: &OwnedFd) -> Result<()> {
+    move_mount(root, c"", CWD, c"/", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+    fchdir(root)?;
+    make_mount_point(EMPTY_DIRECTORY, true)?;
+    make_mount_point(EMPTY_FILE, false)
+}
+
+fn leave_old_root(root: &OwnedFd) -> Result<()> {
+    restrict(root.as_fd(), false, 0)?;
+    // This leaves the old root on top of the new, from where it can be unmounted.
+    pivot_root(c".", c".")?;
+    unmount(c".", UnmountFlags::DETACH)
+}
+
+fn make_mount_point(name: &CStr, is_directory: bool) -> Result<()> {
+    let mode = Mode::from_raw_mode(0o555);
+    if is_directory {
+        mkdir(name, mode)
+    } else {
+        mknodat(CWD, name, FileType::RegularFile, mode, 0)
+    }
+}
+
+/// Puts something empty and read-only over `path`, if the sandbox could reach anything there.
+fn cover(path: &CStr) -> Result<()> {
+    let target = match locate(path) {
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS) => return Ok(()),
+        result => result?,
+    };
+    let empty =
+        copy_tree(if is_directory(&target)? { EMPTY_DIRECTORY } else { EMPTY_FILE }, false)?;
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    move_mount(empty, c"", target, c"", flags)
+}
+
+/// A detached copy of `path`, with all that is mounted under it.
+fn copy_tree(path: &CStr, writable: bool) -> Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    let tree = open_tree(locate(path)?, c"", flags)?;
+    restrict(tree.as_fd(), writable, libc::AT_RECURSIVE)?;
+    Ok(tree)
+}
+
+/// Makes a mount `nosuid`, `nodev` and perhaps read-only. It becomes private too, or what the host
+/// mounts under it later would appear there without these.
+fn restrict(mount: BorrowedFd<'_>, writable: bool, flags: i32) -> Result<()> {
+    let read_only = if writable { 0 } else { libc::MOUNT_ATTR_RDONLY };
+    let attributes = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV | read_only,
+        attr_clr: 0,
+        propagation: libc::MS_PRIVATE,
+        userns_fd: 0,
+    };
+    let (mount, flags) = (mount.as_raw_fd(), flags | libc::AT_EMPTY_PATH);
+    // SAFETY: the path is a string, and the attributes have the size that is given.
+    checked(unsafe {
+        let (size, attributes) = (size_of_val(&attributes), &raw const attributes);
+        libc::syscall(libc::SYS_mount_setattr, mount, c"".as_ptr(), flags, attributes, size)
+    })
+}

@@ -1,0 +1,56 @@
+//! A sandbox's standard streams.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::fs::{FileType, MemfdFlags, fcntl_getfl, fstat, makedev, memfd_create};
+
+pub struct Streams {
+    /// A stream that the guest must find closed is an empty file, so that its number stays taken.
+    pub(super) files: Vec<OwnedFd>,
+    pub(super) flags: [Option<u32>; 3],
+}
+
+/// Which streams were closed when this program started. By `main`, Rust's runtime has put
+/// `/dev/null` in their place.
+static STARTED_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = note_closed_streams;
+
+extern "C" fn note_closed_streams() {
+    for (descriptor, closed) in (0..).zip(&STARTED_CLOSED) {
+        // SAFETY: the call takes no pointer and changes nothing.
+        closed.store(unsafe { libc::fcntl(descriptor, libc::F_GETFD) } < 0, Relaxed);
+    }
+}
+
+impl Streams {
+    /// The caller's own.
+    pub fn inherited() -> io::Result<Self> {
+        let (input, output, error) = (io::stdin(), io::stdout(), io::stderr());
+        let own = [input.as_fd(), output.as_fd(), error.as_fd()];
+        Self::new(std::array::from_fn(|index| {
+            let stat = fstat(own[index]).ok()?;
+            let stands_in = STARTED_CLOSED[index].load(Relaxed) && stat.st_rdev == makedev(1, 3);
+            // A directory would be a way out of the sandbox's mount namespace.
+            let is_directory = FileType::from_raw_mode(stat.st_mode).is_dir();
+            (!stands_in && !is_directory).then_some(own[index])
+        }))
+    }
+
+    pub fn new(streams: [Option<BorrowedFd<'_>>; 3]) -> io::Result<Self> {
+        let (mut files, mut flags) = (Vec::new(), [None; 3]);
+        for (stream, flags) in streams.into_iter().zip(&mut flags) {
+            *flags = stream.map(fcntl_getfl).transpose()?.map(|flags| flags.bits());
+            files.push(match stream {
+                Some(stream) => stream.try_clone_to_owned()?,
+                None => memfd_create(c"closed", MemfdFlags::CLOEXEC)?,
+            });
+        }
+        Ok(Self { files, flags })
+    }
+}

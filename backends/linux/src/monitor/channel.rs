@@ -1,0 +1,102 @@
+//! The monitor's end of a channel. Neither sending nor receiving ever waits.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use libos_core::abi::Errno;
+use native_pal::protocol::{Answer, Reply};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+use rustix::{cmsg_space, io};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub struct Channel(OwnedFd);
+
+pub enum Received<T> {
+    /// With the first descriptor that came along. Any others have been closed.
+    Message(T, Option<OwnedFd>),
+    Malformed,
+    Nothing,
+}
+
+impl Channel {
+    pub fn new(socket: OwnedFd) -> Self {
+        Self(socket)
+    }
+
+    pub fn receive<T: DeserializeOwned>(&self, buffer: &mut [u8]) -> Received<T> {
+        let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        let mut receive = || recvmsg(self, &mut [IoSliceMut::new(buffer)], &mut control, flags);
+        let received = match receive() {
+            // The sandbox died with messages of ours unread. Its own are still to be had.
+            Err(io::Errno::CONNRESET) => receive(),
+            result => result,
+        };
+        let Some(received) = received.ok().filter(|received| received.bytes > 0) else {
+            return Received::Nothing;
+        };
+        let descriptor = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+            _ => None,
+        });
+        match postcard::from_bytes(&buffer[..received.bytes]) {
+            Ok(message) if !received.flags.contains(ReturnFlags::TRUNC) => {
+                Received::Message(message, descriptor)
+            }
+            _ => Received::Malformed,
+        }
+    }
+
+    /// A sandbox that has let its channel fill up, or has died, loses the message.
+    pub fn send(&self, message: &impl Serialize, descriptor: Option<BorrowedFd<'_>>) {
+        let bytes = postcard::to_allocvec(message).expect("plain data can be serialized");
+        let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if descriptor.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
+        }
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        let _ = sendmsg(self, &[IoSlice::new(&bytes)], &mut control, flags);
+    }
+
+    /// Waits until the sandbox's descriptor table is closed, and with it its locks and sockets.
+    pub fn wait_for_hangup(&self, limit: &Timespec) {
+        let _ = io::retry_on_intr(|| poll(&mut [PollFd::new(self, PollFlags::HUP)], Some(limit)));
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// The means to answer one call, from any thread.
+#[derive(Clone)]
+pub struct Responder {
+    channel: Arc<Channel>,
+    id: u64,
+}
+
+impl Responder {
+    pub(super) fn new(channel: &Arc<Channel>, id: u64) -> Self {
+        Self { channel: Arc::clone(channel), id }
+    }
+
+    pub fn answer(&self, result: io::Result<Answer>) {
+        let result = result.map_err(|error| Errno::from_raw(error.raw_os_error() as u16));
+        self.channel.send(&Reply { id: self.id, result }, None);
+    }
+
+    pub fn answer_with(&self, descriptor: BorrowedFd<'_>) {
+        self.channel.send(&Reply { id: self.id, result: Ok(Answer::Done) }, Some(descriptor));
+    }
+}

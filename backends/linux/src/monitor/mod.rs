@@ -1,0 +1,194 @@
+//! The reference monitor: stays outside a sandbox, and does for it what the host kernel cannot
+//! judge.
+//!
+//! It trusts no message, and never waits for the sandbox but in its one `poll`. Work that may take
+//! long is handed, with a [`Responder`], to another thread.
+
+mod caller;
+mod channel;
+mod files;
+mod writable;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use libos_core::abi::signal::Signal;
+use libos_core::pal::{Outcome, Report};
+use native_pal::protocol::{Call, KICK, MAX_MESSAGE, Notice, Request, Statistics};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{Pid, WaitIdStatus};
+
+pub use self::caller::Caller;
+pub use self::channel::Responder;
+use self::channel::{Channel, Received};
+use self::files::Files;
+pub use self::writable::proc_path;
+use crate::cache::Cache;
+use crate::launch::{Lifeline, Process, Running};
+use crate::view::View;
+use crate::{Error, Finished};
+
+/// How long killed picoprocesses get to let go of their files, where no namespace waits for them.
+const LAST_WAIT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+
+pub struct Monitor {
+    process: Process,
+    _lifeline: Lifeline,
+    events: Channel,
+    /// The prompt calls, and the slow ones. The difference matters only to the sandbox.
+    calls: [Arc<Channel>; 2],
+    buffer: Vec<u8>,
+    files: Files,
+    cache: Option<Arc<Cache>>,
+    statistics: Statistics,
+    outcome: Option<Outcome>,
+}
+
+/// What needs attention.
+struct Ready {
+    events: bool,
+    calls: [bool; 2],
+    signals: bool,
+    /// Picoprocess 0 has ended, or the channels have closed.
+    gone: bool,
+}
+
+impl Monitor {
+    pub fn new(running: Running, view: View, cache: Option<Cache>) -> Self {
+        let Running { process, channels: [events, calls, slow_calls], identity, lifeline } =
+            running;
+        Self {
+            process,
+            _lifeline: lifeline,
+            events: Channel::new(events),
+            calls: [calls, slow_calls].map(|socket| Arc::new(Channel::new(socket))),
+            buffer: vec![0; MAX_MESSAGE],
+            files: Files::new(view, identity),
+            cache: cache.map(Arc::new),
+            statistics: Statistics::default(),
+            outcome: None,
+        }
+    }
+
+    /// Serves the sandbox until it is over. With a `caller`, the sandbox is that caller's job: it
+    /// gets its signals, and can stop it.
+    pub fn serve(
+        mut self,
+        caller: Option<&Caller>,
+        report: &mut dyn FnMut(Report),
+    ) -> Result<Finished, Error> {
+        while self.outcome.is_none() {
+            let ready = self.wait(caller).map_err(Error::host("wait for the sandbox"))?;
+            if ready.gone {
+                break;
+            }
+            if ready.events {
+                self.take_notice(caller, report);
+            }
+            for index in (0..self.calls.len()).filter(|&index| ready.calls[index]) {
+                self.take_call(index);
+            }
+            if let Some(caller) = caller.filter(|_| ready.signals) {
+                caller.orders().for_each(|order| self.events.send(&order, None));
+            }
+        }
+
+        let status = self.process.end();
+        self.events.wait_for_hangup(&LAST_WAIT);
+        // The sandbox may have said why it ended just before it did.
+        while self.outcome.is_none() && self.take_notice(None, report) {}
+        let outcome = self.outcome.unwrap_or_else(|| unannounced(status));
+        if let Some(caller) = caller {
+            caller.tidy_after(&outcome);
+        }
+        Ok(Finished { outcome, statistics: self.statistics })
+    }
+
+    fn wait(&self, caller: Option<&Caller>) -> rustix::io::Result<Ready> {
+        let [events, calls, slow_calls] = self.channels().map(AsFd::as_fd);
+        let process = self.process.as_fd();
+        let mut watched = [events, calls, slow_calls, process, caller.map_or(process, AsFd::as_fd)]
+            .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+        retry_on_intr(|| poll(&mut watched, None))?;
+
+        let hangup = watched.iter().any(|source| source.revents().contains(PollFlags::HUP));
+        let [events, calls, slow_calls, ended, signals] =
+            watched.map(|source| !source.revents().is_empty());
+        Ok(Ready { events, calls: [calls, slow_calls], signals, gone: ended || hangup })
+    }
+
+    fn channels(&self) -> [&Channel; 3] {
+        [&self.events, &self.calls[0], &self.calls[1]]
+    }
+
+    /// Returns whether there was one.
+    fn take_notice(&mut self, caller: Option<&Caller>, report: &mut dyn FnMut(Report)) -> bool {
+        match self.events.receive(&mut self.buffer) {
+            Received::Nothing => return false,
+            Received::Malformed => self.give_up(),
+            Received::Message(notice, _) => match notice {
+                Notice::Report(Report::Ended(outcome)) => self.outcome = Some(outcome),
+                Notice::Report(Report::Stopped) => {
+                    if let Some(caller) = caller {
+                        // If this fails, the caller's shell only misses the stop.
+                        let _ = caller.stop_until_input(self.channels().map(AsFd::as_fd));
+                    }
+                }
+                Notice::Report(other) => report(other),
+                Notice::Statistics(statistics) => self.statistics = statistics,
+                Notice::Kick { pid, tid } => self.kick(pid, tid),
+            },
+        }
+        true
+    }
+
+    fn take_call(&mut self, index: usize) {
+        match self.calls[index].receive(&mut self.buffer) {
+            Received::Nothing => {}
+            Received::Malformed => self.give_up(),
+            Received::Message(Call { id, request }, subject) => {
+                self.dispatch(request, subject, Responder::new(&self.calls[index], id));
+            }
+        }
+    }
+
+    fn dispatch(&mut self, request: Request, subject: Option<OwnedFd>, responder: Responder) {
+        match (request, subject) {
+            (Request::Change(change), Some(file)) => {
+                responder.answer(self.files.change(&self.process, &file, change));
+            }
+            (Request::Create { name, entry }, Some(directory)) => {
+                responder.answer(self.files.create(&self.process, &directory, &name, &entry));
+            }
+            (Request::FileSystem, Some(file)) => responder.answer(files::file_system(&file)),
+            (Request::CompiledCode, Some(module)) => match &self.cache {
+                Some(cache) => cache.serve(module.into(), responder),
+                None => responder.answer(Err(Errno::NOTSUP)),
+            },
+            (_, None) => responder.answer(Err(Errno::BADF)),
+        }
+    }
+
+    fn kick(&self, pid: i32, tid: i32) {
+        if Pid::from_raw(pid.max(0)).is_some_and(|pid| self.process.leads(pid)) {
+            // SAFETY: the call takes no pointer. The host checks that `tid` is a thread of `pid`.
+            unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, KICK) };
+        }
+    }
+
+    fn give_up(&mut self) {
+        let reason = "the sandbox sent its monitor a malformed message";
+        self.outcome.get_or_insert(Outcome::Failed(reason.into()));
+    }
+}
+
+/// The outcome of a sandbox that ended without a word.
+fn unannounced(status: Option<WaitIdStatus>) -> Outcome {
+    let signal = status.and_then(|status| Signal::new(status.terminating_signal()?).ok());
+    Outcome::Failed(match (signal, status.and_then(|status| status.exit_status())) {
+        (Some(signal), _) => format!("the sandbox's kernel was killed by {signal:?}"),
+        (None, Some(code)) => format!("the sandbox's kernel exited with status {code}"),
+        (None, None) => "the sandbox's kernel has gone".into(),
+    })
+}

@@ -1,0 +1,103 @@
+//! The host's side of a policy: which host files a sandbox may reach, and how.
+
+use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use libos_core::policy::{HostAccess, Mount, Policy, Source, beneath};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
+use rustix::path::Arg;
+
+use crate::Error;
+
+/// The host mounts of a policy, in order.
+pub struct View {
+    pub mounts: Vec<HostMount>,
+}
+
+pub struct HostMount {
+    pub path: PathBuf,
+    /// `O_PATH`
+    pub handle: OwnedFd,
+    pub is_directory: bool,
+    pub writable: bool,
+    /// Relative paths in this mount that the guest cannot see, as other mounts lie over them.
+    /// Only a mount namespace can keep a sandbox out of them.
+    pub covered: Vec<PathBuf>,
+}
+
+impl View {
+    pub fn open(policy: &Policy) -> Result<Self, Error> {
+        let mut mounts = Vec::new();
+        for (index, mount) in policy.mounts.iter().enumerate() {
+            let Source::Host { path, access } = &mount.source else { continue };
+            let path = as_path(path);
+            let failed = |error| Error::Mount { path: path.into(), source: From::from(error) };
+            let handle = locate(path).map_err(failed)?;
+            let over = |later: &Mount| Some(as_path(beneath(&later.path, &mount.path)?).into());
+            mounts.push(HostMount {
+                path: path.into(),
+                is_directory: is_directory(&handle).map_err(failed)?,
+                handle,
+                writable: *access == HostAccess::ReadWrite,
+                covered: policy.mounts[index + 1..].iter().filter_map(over).collect(),
+            });
+        }
+        Ok(Self { mounts })
+    }
+
+    /// Covers the host's `directory` in every mount that it is inside.
+    pub fn cover(&mut self, directory: &Path) {
+        for mount in &mut self.mounts {
+            let inside = mount.inner_path(directory).filter(|rest| !rest.as_os_str().is_empty());
+            mount.covered.extend(inside.map(Path::to_owned));
+        }
+    }
+
+    /// Whether a sandbox can reach any of a `directory` that was [covered](Self::cover).
+    pub fn exposes(&self, directory: &Path, namespaces: bool) -> bool {
+        self.mounts.iter().any(|mount| {
+            mount.path.starts_with(directory) || (!namespaces && mount.holds(directory))
+        })
+    }
+
+    /// Fails if Landlock alone would leave a read-only mount writable. Its rules only ever add
+    /// rights on the way down a tree.
+    pub fn check_without_namespaces(&self) -> Result<(), Error> {
+        for outer in self.mounts.iter().filter(|mount| mount.writable) {
+            for inner in self.mounts.iter().filter(|mount| !mount.writable) {
+                // Where the guest sees it through `outer` too, the policy itself lets it be written.
+                let Some(rest) = outer.inner_path(&inner.path) else { continue };
+                if outer.covered.iter().any(|covered| rest.starts_with(covered)) {
+                    let (inner, outer) = (inner.path.clone(), outer.path.clone());
+                    return Err(Error::ReadOnlyInWritable { inner, outer });
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl HostMount {
+    fn holds(&self, path: &Path) -> bool {
+        self.inner_path(path).is_some()
+    }
+
+    fn inner_path<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        beneath(path.as_os_str().as_bytes(), self.path.as_os_str().as_bytes()).map(as_path)
+    }
+}
+
+/// Opens `path` as `O_PATH`. A policy's paths hold no links, so one that appears is an error.
+pub fn locate(path: impl Arg) -> rustix::io::Result<OwnedFd> {
+    openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+pub fn is_directory(file: &OwnedFd) -> rustix::io::Result<bool> {
+    Ok(FileType::from_raw_mode(fstat(file)?.st_mode).is_dir())
+}
+
+fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
