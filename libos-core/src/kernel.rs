@@ -7,6 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::fs::{FileId, OpenFlags};
 use crate::fs::{Coherence, DentryCache, Mount, tmpfs};
+use crate::machine::Machine;
 use crate::pal::{Handle, HostThread, Report, pal};
 use crate::policy::{Config, Refusal, User};
 use crate::process::{Event, Process, ProcessTable};
@@ -41,6 +42,7 @@ pub struct Stdio {
 pub struct Kernel {
     pub(crate) config: Config,
     pub(crate) booted: Instant,
+    pub(crate) machine: Machine,
     pub(crate) processes: Mutex<ProcessTable>,
     pub(crate) alarms: Alarms,
     pub(crate) dentries: DentryCache,
@@ -58,6 +60,7 @@ impl Kernel {
         Arc::new(Self {
             config,
             booted: Instant::now(),
+            machine: Machine::new(),
             processes: Mutex::default(),
             alarms: Alarms::new(keeper),
             dentries: DentryCache::default(),

@@ -23,6 +23,7 @@ mod fs;
 mod guest;
 mod ipc;
 mod kernel;
+mod machine;
 mod memory;
 mod process;
 mod signal;

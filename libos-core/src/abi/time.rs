@@ -57,3 +57,41 @@ impl From<Duration> for Timeval {
         Self { seconds, micros: nanos / 1000 }
     }
 }
+
+/// `struct itimerspec`, or with [`Timeval`] `struct itimerval`.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct TimerValue<T> {
+    pub interval: T,
+    pub value: T,
+}
+
+/// `struct sigevent`
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct SigEvent {
+    pub value: u64,
+    pub signal: i32,
+    pub notify: u32,
+    pub thread: i32,
+    padding: [u32; 11],
+}
+
+/// `struct timex`
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Timex {
+    pub modes: u32,
+    pub padding: u32,
+    pub offset: i64,
+    pub frequency: i64,
+    pub maximum_error: i64,
+    pub estimated_error: i64,
+    pub status: i64,
+    pub constant: i64,
+    pub precision: i64,
+    pub tolerance: i64,
+    pub time: Timeval,
+    pub tick: i64,
+    pub pulse_per_second: [u64; 14],
+}

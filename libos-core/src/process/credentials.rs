@@ -36,6 +36,7 @@ bitflags::bitflags! {
         const SETGID = 1 << linux::CAP_SETGID;
         const SETUID = 1 << linux::CAP_SETUID;
         const SETPCAP = 1 << linux::CAP_SETPCAP;
+        const LINUX_IMMUTABLE = 1 << linux::CAP_LINUX_IMMUTABLE;
         const NET_BIND_SERVICE = 1 << linux::CAP_NET_BIND_SERVICE;
         const NET_ADMIN = 1 << linux::CAP_NET_ADMIN;
         const IPC_LOCK = 1 << linux::CAP_IPC_LOCK;
@@ -46,7 +47,19 @@ bitflags::bitflags! {
         const SYS_NICE = 1 << linux::CAP_SYS_NICE;
         const SYS_RESOURCE = 1 << linux::CAP_SYS_RESOURCE;
         const MKNOD = 1 << linux::CAP_MKNOD;
+        const MAC_OVERRIDE = 1 << linux::CAP_MAC_OVERRIDE;
         const _ = (1 << (linux::CAP_LAST_CAP + 1)) - 1;
+    }
+
+    /// `SECBIT_*`. The bit above each one locks it.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct SecureBits: u64 {
+        const NOROOT = 1;
+        const NO_SETUID_FIXUP = 1 << 2;
+        const KEEP_CAPS = 1 << 4;
+        const KEEP_CAPS_LOCKED = 1 << 5;
+        const NO_CAP_AMBIENT_RAISE = 1 << 6;
+        const LOCKS = 0b1010_1010;
     }
 }
 
@@ -59,6 +72,9 @@ pub struct Credentials {
     pub permitted: Capability,
     pub inheritable: Capability,
     pub bounding: Capability,
+    pub ambient: Capability,
+    pub secure_bits: SecureBits,
+    pub no_new_privileges: bool,
 }
 
 impl Credentials {
@@ -72,17 +88,31 @@ impl Credentials {
             permitted: capabilities,
             inheritable: Capability::empty(),
             bounding: Capability::all(),
+            ambient: Capability::empty(),
+            secure_bits: SecureBits::empty(),
+            no_new_privileges: false,
         }
     }
 
     /// The credentials that a new program starts with. No file grants any: all mounts are `nosuid`.
     pub fn after_exec(&self) -> Self {
         let settle = |ids: Ids| Ids { saved: ids.effective, fs: ids.effective, ..ids };
-        let is_root = self.uid.real == 0 || self.uid.effective == 0;
-        let permitted =
-            if is_root { self.bounding | self.inheritable } else { Capability::empty() };
-        let effective = if self.uid.effective == 0 { permitted } else { Capability::empty() };
-        Self { uid: settle(self.uid), gid: settle(self.gid), permitted, effective, ..self.clone() }
+        let is_root = |uid| uid == 0 && !self.secure_bits.contains(SecureBits::NOROOT);
+        let mut permitted = self.ambient;
+        if is_root(self.uid.real) || is_root(self.uid.effective) {
+            permitted |= self.bounding | self.inheritable;
+        }
+        if self.no_new_privileges {
+            permitted &= self.permitted;
+        }
+        Self {
+            uid: settle(self.uid),
+            gid: settle(self.gid),
+            permitted,
+            effective: if is_root(self.uid.effective) { permitted } else { self.ambient },
+            secure_bits: self.secure_bits - SecureBits::KEEP_CAPS,
+            ..self.clone()
+        }
     }
 
     pub fn has(&self, capability: Capability) -> bool {

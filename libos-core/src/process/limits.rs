@@ -3,6 +3,8 @@
 use linux_raw_sys::general as linux;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
+use super::{Capability, Credentials};
+use crate::abi::{Errno, Result};
 use crate::sync::Mutex;
 
 /// `RLIMIT_*`
@@ -44,10 +46,13 @@ impl Limit {
 pub struct Limits(Mutex<[Limit; linux::RLIM_NLIMITS as usize]>);
 
 impl Limits {
+    /// `/proc/sys/fs/nr_open`: the highest limit on open files that anyone may set.
+    pub const MOST_FILES: u64 = 1 << 20;
+
     /// The limits of the first process, in a sandbox that can hold `handles` host objects.
     pub fn initial(handles: u64) -> Self {
         let limits = Self(Mutex::new([Limit { soft: Limit::NONE, hard: Limit::NONE }; _]));
-        let files = handles.min(1 << 20);
+        let files = handles.min(Self::MOST_FILES);
         for (resource, soft, hard) in [
             (Resource::Stack, 8 << 20, Limit::NONE),
             (Resource::Core, 0, Limit::NONE),
@@ -70,6 +75,21 @@ impl Limits {
 
     pub fn set(&self, resource: Resource, limit: Limit) {
         self.0.lock()[resource as usize] = limit;
+    }
+
+    /// Sets a limit if `who` may, and returns the old one.
+    pub fn change(&self, resource: Resource, new: Limit, who: &Credentials) -> Result<Limit> {
+        let current = &mut self.0.lock()[resource as usize];
+        if new.soft > new.hard {
+            return Err(Errno::INVAL);
+        }
+        if resource == Resource::OpenFiles && new.hard > Self::MOST_FILES {
+            return Err(Errno::PERM);
+        }
+        if new.hard > current.hard {
+            who.require(Capability::SYS_RESOURCE)?;
+        }
+        Ok(core::mem::replace(current, new))
     }
 }
 

@@ -5,6 +5,8 @@
 
 mod credentials;
 mod limits;
+mod privileges;
+mod scheduling;
 mod table;
 mod task;
 mod thread;
@@ -15,8 +17,10 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 
-pub use credentials::{Capability, Credentials, Ids};
+pub use credentials::{Capability, Credentials, Ids, SecureBits};
 pub use limits::{Limit, Limits, Resource};
+pub use privileges::IdChange;
+pub use scheduling::{Class, Plan, Scheduling};
 pub use table::ProcessTable;
 pub use task::Task;
 pub use thread::{Resources, Thread};
@@ -25,7 +29,7 @@ use crate::abi::signal::Signal;
 use crate::pal::Usage;
 use crate::signal::{Actions, Pending};
 use crate::sync::Mutex;
-use crate::time::Instant;
+use crate::time::{Instant, Timers};
 use crate::wait::WaitQueue;
 
 /// The number of a process, a thread, a process group or a session.
@@ -63,6 +67,7 @@ pub struct Process {
     pub family: Mutex<Family>,
     pub threads: Mutex<ThreadGroup>,
     pub limits: Limits,
+    pub timers: Timers,
     /// Notified when a child has an [`Event`].
     pub child_events: WaitQueue,
     /// Notified when a thread leaves, and when the process stops, continues, ends or is reaped.

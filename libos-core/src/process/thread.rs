@@ -5,12 +5,13 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI32};
 
-use super::{Credentials, Pid, Process};
+use super::{Credentials, Pid, Process, Scheduling};
 use crate::fs::{Directories, FdTable};
 use crate::memory::AddressSpace;
 use crate::pal::HostThread;
 use crate::signal::ThreadSignals;
 use crate::sync::Mutex;
+use crate::time::ThreadTime;
 
 /// What a thread may share with others, by the flags of `clone`.
 #[derive(Clone)]
@@ -26,6 +27,8 @@ pub struct Traits {
     pub credentials: Arc<Credentials>,
     /// `comm`: at most 15 bytes.
     pub name: Vec<u8>,
+    /// A child takes [`Scheduling::for_child`].
+    pub scheduling: Scheduling,
 }
 
 pub struct Thread {
@@ -34,6 +37,7 @@ pub struct Thread {
     pub process: Arc<Process>,
     pub host: Arc<dyn HostThread>,
     pub signals: ThreadSignals,
+    pub time: ThreadTime,
     /// Only the thread itself changes its credentials, through [`super::Task`].
     pub traits: Mutex<Traits>,
     /// Whether it is in a wait, for `/proc`.
@@ -59,6 +63,7 @@ impl Thread {
             process,
             host: crate::pal::pal().new_thread(),
             signals,
+            time: ThreadTime::default(),
             traits: Mutex::new(traits),
             sleeping: false.into(),
             resources: Mutex::new(Some(resources)),

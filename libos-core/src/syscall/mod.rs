@@ -21,10 +21,17 @@ macro_rules! subjects {
 }
 
 subjects! {
+    clocks,
+    credentials,
     descriptors,
     epoll,
     event,
+    limits,
+    machine,
     pipe,
     poll,
+    prctl,
+    scheduling,
+    timers,
     transfer,
 }

@@ -1,11 +1,17 @@
 //! Clocks and timers.
 
 mod alarms;
+mod clock;
+mod timer;
+mod timers;
 
 use core::ops::Add;
 use core::time::Duration;
 
 pub use alarms::{Alarm, AlarmKey, Alarms};
+pub use clock::{Clock, TICK, ThreadTime};
+pub use timer::{Expiry, Setting, Timer};
+pub use timers::Timers;
 
 use crate::abi::time::Timespec;
 use crate::pal::{HostClock, pal};

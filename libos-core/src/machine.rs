@@ -1,0 +1,35 @@
+//! The computer, as a guest sees it. Its names are the sandbox's own, not the host's.
+
+use alloc::vec::Vec;
+
+use crate::pal::pal;
+use crate::sync::Mutex;
+
+pub struct Machine {
+    /// The numbers of the processors that guests run on, in order. There is at least one.
+    pub processors: Vec<u32>,
+    pub host_name: Mutex<Vec<u8>>,
+    pub domain_name: Mutex<Vec<u8>>,
+}
+
+impl Machine {
+    pub const SYSTEM: &str = "Linux";
+    /// The version of Linux whose interface the kernel follows.
+    pub const RELEASE: &str = "6.12.0-clathra";
+    pub const VERSION: &str = concat!("#1 SMP Clathra ", env!("CARGO_PKG_VERSION"));
+    pub const ARCHITECTURE: &str = "x86_64";
+    /// The longest that either name may be.
+    pub const NAME_MAX: usize = 64;
+
+    pub fn new() -> Self {
+        let mut processors = pal().processors();
+        if processors.is_empty() {
+            processors.push(0);
+        }
+        Self {
+            processors,
+            host_name: Mutex::new(b"clathra".into()),
+            domain_name: Mutex::new(b"(none)".into()),
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The clocks that a guest can name.
+
+use alloc::sync::{Arc, Weak};
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::time::Duration;
+
+use linux_raw_sys::general as linux;
+
+use super::Instant;
+use crate::Kernel;
+use crate::abi::{Errno, Result};
+use crate::pal::{HostClock, pal};
+use crate::process::{Process, Task, Thread};
+
+/// The period of Linux's scheduler tick, and so how finely it watches processor time.
+pub const TICK: Duration = Duration::from_millis(4);
+
+#[derive(Clone)]
+pub enum Clock {
+    Real,
+    Monotonic,
+    /// The processor time of a process.
+    Process(Weak<Process>),
+    /// The processor time of a thread.
+    Thread(Weak<Thread>),
+}
+
+impl Clock {
+    /// The clock that `id` stands for, to `task`.
+    pub fn named(task: &Task, id: i32) -> Result<Self> {
+        match id as u32 {
+            linux::CLOCK_REALTIME
+            | linux::CLOCK_REALTIME_COARSE
+            | linux::CLOCK_REALTIME_ALARM
+            | linux::CLOCK_TAI => Ok(Self::Real),
+            linux::CLOCK_MONOTONIC
+            | linux::CLOCK_MONOTONIC_RAW
+            | linux::CLOCK_MONOTONIC_COARSE
+            | linux::CLOCK_BOOTTIME
+            | linux::CLOCK_BOOTTIME_ALARM => Ok(Self::Monotonic),
+            linux::CLOCK_PROCESS_CPUTIME_ID => Ok(Self::Process(Arc::downgrade(&task.process))),
+            linux::CLOCK_THREAD_CPUTIME_ID => Ok(Self::Thread(Arc::downgrade(&task.thread))),
+            _ if id < 0 => Self::of_another(task, id).ok_or(Errno::INVAL),
+            _ => Err(Errno::INVAL),
+        }
+    }
+
+    /// As [`named`](Self::named), for a timer or a sleep, which not every clock has.
+    pub fn for_waiting(task: &Task, id: i32) -> Result<Self> {
+        match id as u32 {
+            linux::CLOCK_MONOTONIC_RAW
+            | linux::CLOCK_REALTIME_COARSE
+            | linux::CLOCK_MONOTONIC_COARSE
+            // These wake a suspended machine, by hardware that a sandbox does not have.
+            | linux::CLOCK_REALTIME_ALARM
+            | linux::CLOCK_BOOTTIME_ALARM => Err(Errno::OPNOTSUPP),
+            _ => Self::named(task, id),
+        }
+    }
+
+    /// Decodes what `clock_getcpuclockid` and `pthread_getcpuclockid` make: the complement of a
+    /// number, a bit that marks a thread, and two bits for the way of counting.
+    fn of_another(task: &Task, id: i32) -> Option<Self> {
+        const DEVICE: i32 = 3;
+        let (number, is_thread) = (!(id >> 3), id & 4 != 0);
+        let thread =
+            if number == 0 { task.thread.clone() } else { task.kernel.thread(number).ok()? };
+        if id & 3 == DEVICE {
+            None
+        } else if is_thread {
+            Arc::ptr_eq(&thread.process, &task.process)
+                .then(|| Self::Thread(Arc::downgrade(&thread)))
+        } else {
+            [0, thread.process.pid, task.tid()]
+                .contains(&number)
+                .then(|| Self::Process(Arc::downgrade(&thread.process)))
+        }
+    }
+
+    /// The clock that counts a length of time on this one: nobody can set it meanwhile.
+    pub fn steady(&self) -> Self {
+        if let Self::Real = self { Self::Monotonic } else { self.clone() }
+    }
+
+    /// The time, which for a thread's clock is as old as the last look. `None` if its owner is gone.
+    pub fn glance(&self) -> Option<Duration> {
+        Some(match self {
+            Self::Real => pal().now(HostClock::Real),
+            Self::Monotonic => pal().now(HostClock::Monotonic),
+            Self::Process(process) => process.upgrade()?.processor_time(),
+            Self::Thread(thread) => {
+                let thread = thread.upgrade().filter(|thread| !thread.is_doomed())?;
+                thread.ask_for_time();
+                thread.time.last()
+            }
+        })
+    }
+
+    /// The time now.
+    pub fn read(&self, task: &Task) -> Result<Duration> {
+        let Self::Thread(thread) = self else { return self.glance().ok_or(Errno::INVAL) };
+        let thread = thread.upgrade().ok_or(Errno::INVAL)?;
+        if Arc::ptr_eq(&thread, &task.thread) {
+            return Ok(thread.time.publish());
+        }
+        thread.ask_for_time();
+        let answered = || (!thread.time.wanted.load(SeqCst)).then_some(());
+        // A thread that cannot answer soon is not running, so its last answer is nearly right.
+        let _ = task.wait_until(&task.process.changes, Some(Instant::now() + TICK * 5), answered);
+        Ok(thread.time.last())
+    }
+
+    /// When to look again at a clock that has `left` to go.
+    pub fn next_look(&self, kernel: &Kernel, left: Duration) -> Instant {
+        Instant::now()
+            + match self {
+                Self::Real | Self::Monotonic => left,
+                Self::Process(_) => (left / kernel.machine.processors.len() as u32).max(TICK),
+                Self::Thread(_) => (left / 2).max(TICK),
+            }
+    }
+}
+
+/// A thread's processor time. The host tells only the thread itself, so others must ask it.
+#[derive(Default)]
+pub struct ThreadTime {
+    nanos: AtomicU64,
+    wanted: AtomicBool,
+}
+
+impl ThreadTime {
+    fn last(&self) -> Duration {
+        Duration::from_nanos(self.nanos.load(SeqCst))
+    }
+
+    fn publish(&self) -> Duration {
+        let time = pal().now(HostClock::Thread);
+        self.nanos.store(time.as_nanos() as u64, SeqCst);
+        time
+    }
+}
+
+impl Thread {
+    fn ask_for_time(&self) {
+        self.time.wanted.store(true, SeqCst);
+        self.alert();
+    }
+}
+
+impl Task {
+    /// Publishes the thread's processor time, if another has alerted it for that.
+    pub fn tell_time(&self) {
+        if self.thread.time.wanted.load(SeqCst) {
+            self.thread.time.publish();
+            self.thread.time.wanted.store(false, SeqCst);
+            self.process.changes.notify_all();
+        }
+    }
+
+    /// Sleeps until `clock` reads `end`.
+    pub fn sleep_until(&self, clock: &Clock, end: Duration) -> Result {
+        loop {
+            let left = end.saturating_sub(clock.read(self)?);
+            if left.is_zero() {
+                return Ok(());
+            }
+            match self.park(&mut [], Some(clock.next_look(&self.kernel, left))) {
+                Ok(()) | Err(Errno::TIMEDOUT) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+impl Process {
+    /// The processor time of all its threads, past and present.
+    pub fn processor_time(&self) -> Duration {
+        let earlier = self.family.lock().usage;
+        let living = self.threads.lock().members.values().next().cloned();
+        earlier.user + earlier.system + living.map_or(Duration::ZERO, |one| one.host.space_time())
+    }
+}
