@@ -28,6 +28,7 @@ subjects! {
     event,
     limits,
     machine,
+    memfd,
     pipe,
     poll,
     prctl,

@@ -11,6 +11,7 @@ use super::regular::{OpenRegular, Regular, Seals};
 use crate::abi::fs::{Access, Change, FileId, FileKind, Metadata, OpenFlags, RenameFlags, StatFs};
 use crate::abi::{Errno, Result};
 use crate::fs::{FileOps, Found, Inode, Link, NewNode, Owner};
+use crate::ipc::pipe::Fifo;
 use crate::pal::DirEntry;
 use crate::process::{Credentials, Task};
 use crate::sync::Mutex;
@@ -32,7 +33,7 @@ pub enum Body {
     Directory(Arc<Mutex<Directory>>),
     Regular(Arc<Mutex<Regular>>),
     Symlink(Box<[u8]>),
-    Fifo,
+    Fifo(Fifo),
     Socket,
     Device(u64),
 }
@@ -46,11 +47,12 @@ impl Node {
                 (FileKind::Regular, Body::Regular(Regular::new(volume.store.clone())))
             }
             NewNode::Symlink(target) => (FileKind::Symlink, Body::Symlink(target.into())),
-            NewNode::Fifo => (FileKind::Fifo, Body::Fifo),
+            NewNode::Fifo => (FileKind::Fifo, Body::Fifo(Fifo::default())),
             NewNode::Socket => (FileKind::Socket, Body::Socket),
             NewNode::Device(kind, number) => (kind, Body::Device(number)),
         };
-        let (id, now) = (volume.new_id(), timestamp());
+        let id = FileId { device: volume.device, inode: volume.store.file_made() };
+        let now = timestamp();
         let mode = if kind == FileKind::Symlink { 0o777 } else { owner.mode & 0o7777 };
         let metadata = Mutex::new(Metadata {
             links: if kind == FileKind::Directory { 2 } else { 1 },
@@ -61,7 +63,6 @@ impl Node {
             changed: now,
             ..Metadata::new(id, kind, mode)
         });
-        volume.store.file_made();
         Arc::new(Self { volume: volume.clone(), id, kind, metadata, body })
     }
 
@@ -120,7 +121,7 @@ impl Inode for Node {
             }
             Body::Symlink(target) => Metadata { size: target.len() as u64, ..file },
             Body::Device(number) => Metadata { rdev: *number, ..file },
-            Body::Fifo | Body::Socket => file,
+            Body::Fifo(_) | Body::Socket => file,
         })
     }
 
@@ -149,9 +150,14 @@ impl Inode for Node {
         Ok(self.volume.store.describe(self.volume.device))
     }
 
-    fn open(self: Arc<Self>, _task: &Task, _flags: OpenFlags) -> Result<Box<dyn FileOps>> {
+    fn open(self: Arc<Self>, task: &Task, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
         match &self.body {
-            Body::Regular(file) => Ok(Box::new(OpenRegular { file: file.clone(), node: self })),
+            Body::Regular(file) => Ok(Box::new(OpenRegular {
+                file: file.clone(),
+                node: self,
+                writable: flags.writable(),
+            })),
+            Body::Fifo(fifo) => fifo.open(task, flags),
             _ => Err(Errno::NXIO),
         }
     }

@@ -57,6 +57,38 @@ impl Regular {
         self.contents.resize(length)
     }
 
+    fn add_seals(&mut self, mut seals: Seals, mode: u32) -> Result {
+        if !Seals::all().contains(seals) {
+            return Err(Errno::INVAL);
+        }
+        self.seals.lack(Seals::SEAL)?;
+        // A file that stays executable must stay as it is.
+        if seals.contains(Seals::EXEC) && mode & 0o111 != 0 {
+            seals |= Seals::SHRINK | Seals::GROW | Seals::ANY_WRITE;
+        }
+        if (seals - self.seals).contains(Seals::WRITE) && Arc::strong_count(&self.writers) > 1 {
+            return Err(Errno::BUSY);
+        }
+        self.seals |= seals;
+        Ok(())
+    }
+
+    fn allocate(&mut self, mode: u32, start: u64, end: u64) -> Result {
+        const PUNCH_HOLE: u32 = linux::FALLOC_FL_PUNCH_HOLE | linux::FALLOC_FL_KEEP_SIZE;
+        match mode {
+            PUNCH_HOLE => {
+                self.seals.lack(Seals::ANY_WRITE)?;
+                self.contents.punch_hole(start, end)
+            }
+            0 | linux::FALLOC_FL_KEEP_SIZE => {
+                self.may_reach(end)?;
+                self.contents.reserve(start, end)?;
+                if mode == 0 && end > self.contents.size() { self.resize(end) } else { Ok(()) }
+            }
+            _ => Err(Errno::OPNOTSUPP),
+        }
+    }
+
     fn may_reach(&self, end: u64) -> Result {
         if end > self.contents.size() { self.seals.lack(Seals::GROW) } else { Ok(()) }
     }
@@ -66,6 +98,7 @@ impl Regular {
 pub struct OpenRegular {
     pub(super) node: Arc<Node>,
     pub(super) file: Arc<Mutex<Regular>>,
+    pub(super) writable: bool,
 }
 
 impl FileOps for OpenRegular {
@@ -110,6 +143,25 @@ impl FileOps for OpenRegular {
         let sealed = file.seals.intersects(Seals::ANY_WRITE);
         let guard = (shared_write && !sealed).then(|| file.writers.clone() as _);
         Ok(Mappable { handle: Some(file.contents.object()?), sealed, guard })
+    }
+
+    fn fcntl(&self, _: &Task, command: u32, argument: u64) -> Option<Result<u64>> {
+        Some(match command {
+            linux::F_GET_SEALS => Ok(self.file.lock().seals.bits().into()),
+            linux::F_ADD_SEALS if !self.writable => Err(Errno::PERM),
+            linux::F_ADD_SEALS => {
+                let (seals, mode) =
+                    (Seals::from_bits_retain(argument as u32), self.node.metadata.lock().mode);
+                self.file.lock().add_seals(seals, mode).map(|()| 0)
+            }
+            _ => return None,
+        })
+    }
+
+    fn allocate(&self, mode: u32, offset: u64, length: u64) -> Result {
+        self.file.lock().allocate(mode, offset, offset + length)?;
+        self.node.modified();
+        Ok(())
     }
 
     fn sync(&self, _: bool) -> Result {

@@ -15,12 +15,23 @@ pub struct Store {
     bytes: AtomicU64,
     files: AtomicU64,
     devices: AtomicU64,
+    inodes: AtomicU64,
 }
 
 impl Store {
+    /// The device of files that are in no directory. Its minor number is far above those that the
+    /// host gives to its own file systems, and each mount's follows it.
+    pub(super) const NAMELESS_DEVICE: u64 = 0xf000_0000;
+
     /// A store that may fill half of `memory`, as Linux's does by default.
     pub fn new(memory: u64) -> Self {
-        Self { capacity: memory / 2, bytes: 0.into(), files: 0.into(), devices: 0.into() }
+        Self {
+            capacity: memory / 2,
+            bytes: 0.into(),
+            files: 0.into(),
+            devices: 0.into(),
+            inodes: 0.into(),
+        }
     }
 
     /// The bytes in use. Pages that were written only through a mapping count from the next `stat`.
@@ -28,10 +39,9 @@ impl Store {
         self.bytes.load(Relaxed)
     }
 
-    /// The number of a nameless device, far above those that the host gives its own.
     pub(super) fn new_device(&self) -> u64 {
-        let minor = 0xf_0000 + self.devices.fetch_add(1, Relaxed);
-        minor & 0xff | (minor & !0xff) << 12
+        let minor = self.devices.fetch_add(1, Relaxed) + 1;
+        Self::NAMELESS_DEVICE | minor & 0xff | (minor & !0xff) << 12
     }
 
     fn free_bytes(&self) -> u64 {
@@ -57,8 +67,10 @@ impl Store {
         }
     }
 
-    pub(super) fn file_made(&self) {
+    /// Counts a new file, and returns its inode number.
+    pub(super) fn file_made(&self) -> u64 {
         self.files.fetch_add(1, Relaxed);
+        self.inodes.fetch_add(1, Relaxed) + 1
     }
 
     pub(super) fn file_gone(&self) {
