@@ -6,7 +6,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::fs::{FileId, OpenFlags};
-use crate::fs::{Coherence, DentryCache, Mount, tmpfs};
+use crate::fs::{Coherence, Dentry, DentryCache, Mount, tmpfs};
 use crate::machine::Machine;
 use crate::pal::{Handle, HostThread, Report, pal};
 use crate::policy::{Config, Refusal, User};
@@ -46,6 +46,8 @@ pub struct Kernel {
     pub(crate) processes: Mutex<ProcessTable>,
     pub(crate) alarms: Alarms,
     pub(crate) dentries: DentryCache,
+    /// The root of each mount, in the order of the policy.
+    pub(crate) mounts: Mutex<Vec<Arc<Dentry>>>,
     pub(crate) tmpfs: Arc<tmpfs::Store>,
     /// The mount of files that are in no directory.
     pub(crate) nowhere: Arc<Mount>,
@@ -64,6 +66,7 @@ impl Kernel {
             processes: Mutex::default(),
             alarms: Alarms::new(keeper),
             dentries: DentryCache::default(),
+            mounts: Mutex::default(),
             tmpfs: Arc::new(tmpfs::Store::new(pal().resources().memory)),
             nowhere: Arc::new(Mount {
                 file_system: "none",

@@ -266,6 +266,11 @@ bitflags::bitflags! {
     }
 }
 
+impl AtFlags {
+    /// Those that most calls take, which steer the look-up.
+    pub const LOOKUP: Self = Self::SYMLINK_NOFOLLOW.union(Self::EMPTY_PATH);
+}
+
 impl OpenFlags {
     pub const RDONLY: Self = Self::empty();
     pub const ACCESS_MODE: Self = Self::WRONLY.union(Self::RDWR);

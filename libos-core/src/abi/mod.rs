@@ -8,6 +8,7 @@ pub mod memory;
 pub mod nr;
 pub mod poll;
 pub mod signal;
+pub mod stat;
 pub mod time;
 
 pub use errno::{Errno, Result};

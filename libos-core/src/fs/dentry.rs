@@ -10,10 +10,10 @@ use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 
 use super::{Found, Inode};
-use crate::abi::fs::{FileKind, Metadata};
+use crate::abi::fs::{FileKind, Metadata, NAME_MAX};
 use crate::abi::{Errno, Result};
 use crate::process::Task;
-use crate::sync::Mutex;
+use crate::sync::{Mutex, MutexGuard};
 
 /// How far a mount's names can be remembered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,23 @@ pub struct Dentry {
     pub kind: FileKind,
     place: Mutex<Place>,
     children: Mutex<Children>,
+    /// Held from a change in the file system until `children` agrees with it.
+    names: Mutex<()>,
+}
+
+/// A directory in which the kernel changes no name but for the holder of this.
+pub struct Names<'d> {
+    directory: &'d Arc<Dentry>,
+    _guard: MutexGuard<'d, ()>,
+}
+
+impl Names<'_> {
+    pub fn get(&self, task: &Task, name: &[u8]) -> Result<Option<Arc<Dentry>>> {
+        match self.directory.find(task, name, true) {
+            Err(Errno::NOENT) => Ok(None),
+            found => Ok(Some(found?.0)),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -79,12 +96,24 @@ const MAX_ABSENT: usize = 256;
 impl Dentry {
     fn new(mount: Arc<Mount>, inode: Arc<dyn Inode>, place: Place) -> Arc<Self> {
         let (kind, place) = (inode.kind(), Mutex::new(place));
-        Arc::new(Self { inode, mount, kind, place, children: Mutex::default() })
+        Arc::new(Self {
+            inode,
+            mount,
+            kind,
+            place,
+            children: Mutex::default(),
+            names: Mutex::new(()),
+        })
     }
 
     /// The root of the view, or something that is in no directory and that `/proc` shows as `label`.
     pub fn nameless(mount: Arc<Mount>, label: Vec<u8>, inode: Arc<dyn Inode>) -> Arc<Self> {
         Self::new(mount, inode, Place { parent: None, name: label.into(), removed: false })
+    }
+
+    /// A file that is made in this directory without a name, and shown as a removed `name`.
+    pub fn unlisted(self: &Arc<Self>, name: &[u8], inode: Arc<dyn Inode>) -> Arc<Self> {
+        Self::new(self.mount.clone(), inode, Place { removed: true, ..self.place_for(name) })
     }
 
     fn place_for(self: &Arc<Self>, name: &[u8]) -> Place {
@@ -103,15 +132,49 @@ impl Dentry {
         self.place.lock().removed
     }
 
+    /// Refuses a directory that has been removed. One that has only vanished from a volatile mount
+    /// may have been moved, and its file system knows best.
+    pub fn check_alive(&self) -> Result {
+        let is_dead = self.mount.coherence != Coherence::Volatile && self.is_removed();
+        if is_dead { Err(Errno::NOENT) } else { Ok(()) }
+    }
+
+    pub fn is_mount_point(&self) -> bool {
+        self.parent().is_some_and(|parent| !Arc::ptr_eq(&parent.mount, &self.mount))
+    }
+
+    /// Whether this is `ancestor`, or is under it.
+    pub fn is_within(self: &Arc<Self>, ancestor: &Arc<Self>) -> bool {
+        let mut line = core::iter::successors(Some(self.clone()), |dentry| dentry.parent());
+        line.any(|dentry| Arc::ptr_eq(&dentry, ancestor))
+    }
+
     pub fn is_directory(&self) -> bool {
         self.kind == FileKind::Directory
     }
 
     /// The path from `root`, or from the top of the view if `root` is not above it; or the label.
     pub fn path(self: &Arc<Self>, root: &Arc<Self>) -> Vec<u8> {
+        self.path_from(Some(root))
+    }
+
+    /// The path as a link in `/proc` shows it.
+    pub fn label(self: &Arc<Self>, root: &Arc<Self>) -> Vec<u8> {
+        let suffix: &[u8] = if self.is_removed() { b" (deleted)" } else { b"" };
+        [&self.path(root), suffix].concat()
+    }
+
+    /// The path from the top of the view, and on by `rest` if there is any.
+    pub fn path_to(self: &Arc<Self>, rest: &[u8]) -> Vec<u8> {
+        let path = self.path_from(None);
+        let slash: &[u8] = if rest.is_empty() || path == b"/" { b"" } else { b"/" };
+        [&path, slash, rest].concat()
+    }
+
+    fn path_from(self: &Arc<Self>, root: Option<&Arc<Self>>) -> Vec<u8> {
         let mut names = Vec::new();
         let mut dentry = self.clone();
-        while !Arc::ptr_eq(&dentry, root) {
+        while !root.is_some_and(|root| Arc::ptr_eq(&dentry, root)) {
             let Place { parent, name, .. } = dentry.place.lock().clone();
             match parent {
                 Some(parent) => dentry = parent,
@@ -132,6 +195,22 @@ impl Dentry {
         task: &Task,
         name: &[u8],
     ) -> Result<(Arc<Self>, Option<Metadata>)> {
+        self.find(task, name, false)
+    }
+
+    pub fn lock_names(self: &Arc<Self>) -> Names<'_> {
+        Names { directory: self, _guard: self.names.lock() }
+    }
+
+    fn find(
+        self: &Arc<Self>,
+        task: &Task,
+        name: &[u8],
+        names_are_locked: bool,
+    ) -> Result<(Arc<Self>, Option<Metadata>)> {
+        if name.len() > NAME_MAX {
+            return Err(Errno::NAMETOOLONG);
+        }
         let coherence = self.mount.coherence;
         loop {
             let children = self.children.lock();
@@ -153,6 +232,13 @@ impl Dentry {
                 return Ok((known.clone(), *metadata));
             }
 
+            if let (None, Err(error)) = (&known, &found)
+                && coherence != Coherence::Fixed
+            {
+                return Err(*error);
+            }
+
+            let _names = (!names_are_locked).then(|| self.names.lock());
             let mut children = self.children.lock();
             if children.version != version {
                 continue;
@@ -211,19 +297,20 @@ impl Dentry {
         Self::forget(stale);
     }
 
-    /// Records that the file system has moved this file to `name` in `to`. Returns what had been
-    /// there, which is still to be moved in its turn, or marked as removed.
-    pub fn moved(self: &Arc<Self>, to: &Arc<Self>, name: &[u8]) -> Option<Arc<Self>> {
+    /// Records that the file system has moved this file to `name` in `to`. What had been there is
+    /// still to be moved in its turn, or marked as removed.
+    pub fn moved(self: &Arc<Self>, to: &Arc<Self>, name: &[u8]) {
+        self.inode.moved(&to.inode, name);
         let old = core::mem::replace(&mut *self.place.lock(), to.place_for(name));
         let this = Arc::as_ptr(self);
         let vacated = old.parent.as_ref().and_then(|parent| parent.release(&old.name, this, None));
         let displaced = to.children.lock().replace(name, Some(Child::InUse(Arc::downgrade(self))));
-        drop(vacated);
-        displaced.and_then(|child| child.dentry())
+        drop((vacated, displaced));
     }
 
     pub fn mark_removed(&self) {
         self.place.lock().removed = true;
+        self.inode.removed();
     }
 
     fn forget(stale: Option<Child>) {
@@ -274,6 +361,8 @@ impl Drop for Dentry {
 /// Keeps the names that were found most recently, although nothing uses them.
 #[derive(Default)]
 pub struct DentryCache {
+    /// Held while a name moves to another directory, so that two moves cannot make a cycle.
+    pub(super) shape: Mutex<()>,
     /// These have a smaller share, because each may hold a host handle.
     directories: Mutex<VecDeque<Weak<Dentry>>>,
     others: Mutex<VecDeque<Weak<Dentry>>>,

@@ -11,7 +11,7 @@ use core::any::Any;
 use super::{Dentry, FileOps};
 use crate::abi::fs::{Access, Change, FileId, FileKind, Metadata, OpenFlags, RenameFlags, StatFs};
 use crate::abi::{Errno, Result};
-use crate::pal::DirEntry;
+use crate::pal::{DirEntry, Handle};
 use crate::process::{Credentials, Task};
 
 /// Where a symbolic link leads.
@@ -46,6 +46,25 @@ pub enum NewNode<'a> {
     Symlink(&'a [u8]),
 }
 
+impl NewNode<'_> {
+    pub fn kind(self) -> FileKind {
+        match self {
+            Self::Regular => FileKind::Regular,
+            Self::Directory => FileKind::Directory,
+            Self::Fifo => FileKind::Fifo,
+            Self::Socket => FileKind::Socket,
+            Self::Device(kind, _) => kind,
+            Self::Symlink(_) => FileKind::Symlink,
+        }
+    }
+}
+
+/// A regular file that was opened as it was made.
+pub struct Opened {
+    pub inode: Arc<dyn Inode>,
+    pub ops: Box<dyn FileOps>,
+}
+
 /// Who a new file belongs to, and its permissions with the umask applied.
 #[derive(Clone, Copy)]
 pub struct Owner {
@@ -66,6 +85,17 @@ pub trait Inode: Any + Send + Sync {
         who.permit(&self.metadata()?, access)
     }
 
+    /// Whether the host judges what `who` does to this file, when it is done. If so, `permit` lets
+    /// everything pass.
+    fn judged_by_host(&self, _who: &Credentials) -> bool {
+        false
+    }
+
+    /// Whether the host would allow `access`, for a use that does not come before it.
+    fn ask_host(&self, _access: Access) -> Result {
+        Ok(())
+    }
+
     fn change(&self, _change: Change) -> Result {
         Err(Errno::PERM)
     }
@@ -77,8 +107,15 @@ pub trait Inode: Any + Send + Sync {
     fn file_system(&self) -> Result<StatFs>;
 
     /// Opens anything but a directory or a link. It may wait, as for the other end of a FIFO.
+    /// With `TRUNC` it empties a regular file.
     fn open(self: Arc<Self>, _task: &Task, _flags: OpenFlags) -> Result<Box<dyn FileOps>> {
         Err(Errno::NXIO)
+    }
+
+    /// Keeps the file within reach, whatever becomes of its name: a directory for good, and
+    /// anything else while the handle is held.
+    fn hold(&self) -> Result<Option<Arc<Handle>>> {
+        Ok(None)
     }
 
     fn read_link(&self, _task: &Task) -> Result<Link> {
@@ -94,6 +131,11 @@ pub trait Inode: Any + Send + Sync {
         Err(Errno::NOTDIR)
     }
 
+    /// Writes a directory's entries to storage, if it has any.
+    fn sync_directory(&self) -> Result {
+        Ok(())
+    }
+
     fn create(
         self: Arc<Self>,
         _name: &[u8],
@@ -101,6 +143,28 @@ pub trait Inode: Any + Send + Sync {
         _owner: Owner,
     ) -> Result<Arc<dyn Inode>> {
         Err(Errno::PERM)
+    }
+
+    /// Makes a regular file, and opens it whatever its permissions.
+    fn create_open(
+        self: Arc<Self>,
+        task: &Task,
+        name: &[u8],
+        owner: Owner,
+        flags: OpenFlags,
+    ) -> Result<Opened> {
+        let inode = self.create(name, NewNode::Regular, owner)?;
+        Ok(Opened { ops: inode.clone().open(task, flags)?, inode })
+    }
+
+    /// As `create_open`, for `O_TMPFILE`. Without `EXCL` the file can be linked later.
+    fn create_nameless(
+        self: Arc<Self>,
+        _task: &Task,
+        _owner: Owner,
+        _flags: OpenFlags,
+    ) -> Result<Opened> {
+        Err(Errno::OPNOTSUPP)
     }
 
     /// Gives `target`, which is in the same mount, another name.
@@ -123,4 +187,10 @@ pub trait Inode: Any + Send + Sync {
     ) -> Result {
         Err(Errno::PERM)
     }
+
+    /// The name by which this inode was found is now `name` in `to`.
+    fn moved(&self, _to: &Arc<dyn Inode>, _name: &[u8]) {}
+
+    /// The name by which this inode was found is gone.
+    fn removed(&self) {}
 }

@@ -6,16 +6,26 @@
 //! no parent.
 
 mod anonymous;
+mod attributes;
 mod dentry;
 mod descriptors;
+mod directory;
 mod file;
+mod host;
 mod inode;
+mod names;
+mod open;
+mod permission;
+mod supplied;
 pub mod tmpfs;
+pub mod view;
 mod walk;
 
 pub use anonymous::Anonymous;
 pub use dentry::{Coherence, Dentry, DentryCache, Mount};
 pub use descriptors::FdTable;
+pub use directory::{Layout, OpenDirectory};
 pub use file::{File, FileOps, Io, Mappable, Seeking};
-pub use inode::{Found, Inode, Link, NewNode, Owner};
+pub use host::HostFile;
+pub use inode::{Found, Inode, Link, NewNode, Opened, Owner};
 pub use walk::{Directories, Last, Walk};

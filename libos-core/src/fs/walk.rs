@@ -6,9 +6,10 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::{Dentry, Link};
-use crate::abi::fs::{Access, Fd, FileKind, Metadata, NAME_MAX, ResolveFlags};
+use super::{Coherence, Dentry, Link};
+use crate::abi::fs::{Access, AtFlags, Fd, FileKind, Metadata, ResolveFlags};
 use crate::abi::{Errno, Result};
+use crate::policy::Refusal;
 use crate::process::{Credentials, Task};
 
 /// `MAXSYMLINKS`
@@ -30,7 +31,14 @@ pub struct Last<'p> {
     pub trailing_slash: bool,
 }
 
-/// The state of one look-up.
+impl Last<'_> {
+    /// Whether the name is one that a directory can hold.
+    pub fn is_entry(&self) -> bool {
+        !matches!(self.name, b"" | b"." | b"..")
+    }
+}
+
+/// The state of one look-up. If it ends outside the view, `--explain` hears of that.
 pub struct Walk<'t> {
     task: &'t Task,
     who: Arc<Credentials>,
@@ -41,6 +49,8 @@ pub struct Walk<'t> {
     pub metadata: Option<Metadata>,
     /// After `ENOENT`: the directory that lacked a name, and the path from that name on.
     pub missing: Option<(Arc<Dentry>, Vec<u8>)>,
+    /// Whether the caller means to change what it finds.
+    pub writing: bool,
 }
 
 impl<'t> Walk<'t> {
@@ -51,22 +61,71 @@ impl<'t> Walk<'t> {
         path: &[u8],
         flags: ResolveFlags,
     ) -> Result<(Self, Arc<Dentry>)> {
-        let Directories { root, cwd, .. } = task.directories().lock().clone();
+        if path.is_empty() {
+            return Err(Errno::NOENT);
+        }
+        Self::begin(task, at, path, flags)
+    }
+
+    /// As [`new`](Self::new), for a call that takes `AT_*` flags.
+    pub fn with(
+        task: &'t Task,
+        at: Fd,
+        path: &[u8],
+        flags: AtFlags,
+    ) -> Result<(Self, Arc<Dentry>)> {
+        if path.is_empty() && !flags.contains(AtFlags::EMPTY_PATH) {
+            return Err(Errno::NOENT);
+        }
+        Self::begin(task, at, path, ResolveFlags::empty())
+    }
+
+    fn begin(
+        task: &'t Task,
+        at: Fd,
+        path: &[u8],
+        flags: ResolveFlags,
+    ) -> Result<(Self, Arc<Dentry>)> {
+        let root = task.root();
         let scoped = flags.intersects(ResolveFlags::BENEATH | ResolveFlags::IN_ROOT);
         let start = match path.first() {
-            None => return Err(Errno::NOENT),
             Some(b'/') if !flags.contains(ResolveFlags::IN_ROOT) => root.clone(),
-            Some(_) if at == Fd::CWD => cwd,
-            Some(_) => task.files().get_any(at)?.dentry.clone(),
+            _ if at == Fd::CWD => task.cwd(),
+            _ => task.files().get_any(at)?.dentry.clone(),
         };
         let root = if scoped { start.clone() } else { root };
         let who = task.credentials();
-        Ok((Self { task, who, root, flags, links: 0, metadata: None, missing: None }, start))
+        Ok((
+            Self {
+                task,
+                who,
+                root,
+                flags,
+                links: 0,
+                metadata: None,
+                missing: None,
+                writing: false,
+            },
+            start,
+        ))
     }
 
     /// Judges permissions for `who`, not for the caller.
     pub fn act_as(&mut self, who: Arc<Credentials>) {
         self.who = who;
+    }
+
+    /// Resolves what [`with`](Self::with) prepared.
+    pub fn finish(
+        &mut self,
+        start: Arc<Dentry>,
+        path: &[u8],
+        flags: AtFlags,
+    ) -> Result<Arc<Dentry>> {
+        if path.is_empty() {
+            return Ok(start);
+        }
+        self.resolve(start, path, !flags.contains(AtFlags::SYMLINK_NOFOLLOW))
     }
 
     /// Resolves all of `path`. A link at its end is followed only if `follow` is set.
@@ -134,7 +193,6 @@ impl<'t> Walk<'t> {
             }
             b".." if self.flags.contains(ResolveFlags::BENEATH) => return Err(Errno::XDEV),
             b".." => directory.clone(),
-            _ if name.len() > NAME_MAX => return Err(Errno::NAMETOOLONG),
             _ => {
                 let (child, metadata) = directory.child(self.task, name).inspect_err(|&error| {
                     if error == Errno::NOENT && self.task.kernel.config.explain {
@@ -151,7 +209,7 @@ impl<'t> Walk<'t> {
         }
         match self.read_link(&next)? {
             Link::Path(target) => self.resolve(directory.clone(), &target, true),
-            Link::Jump(target) => self.cross(directory, target),
+            Link::Jump(target) => self.jump(directory, target),
         }
     }
 
@@ -171,6 +229,17 @@ impl<'t> Walk<'t> {
         }
     }
 
+    /// Follows a link in `directory` that leads straight to `target`.
+    pub fn jump(&self, directory: &Dentry, target: Arc<Dentry>) -> Result<Arc<Dentry>> {
+        // The host may have given its name to another file. A look-up would mark it as removed.
+        if target.mount.coherence == Coherence::Volatile
+            && let Some(parent) = target.parent()
+        {
+            let _ = parent.child(self.task, &target.name());
+        }
+        self.cross(directory, target)
+    }
+
     fn cross(&self, from: &Dentry, to: Arc<Dentry>) -> Result<Arc<Dentry>> {
         if self.flags.contains(ResolveFlags::NO_XDEV) && !Arc::ptr_eq(&from.mount, &to.mount) {
             return Err(Errno::XDEV);
@@ -179,11 +248,44 @@ impl<'t> Walk<'t> {
     }
 }
 
+impl Drop for Walk<'_> {
+    fn drop(&mut self) {
+        // These two show all that there is, so the policy has hidden nothing in them.
+        if let Some((directory, rest)) = &self.missing
+            && !matches!(directory.mount.file_system, "hostfs" | "proc")
+        {
+            let hidden = || Refusal::Hidden { path: directory.path_to(rest), write: self.writing };
+            self.task.kernel.explain(hidden);
+        }
+    }
+}
+
 fn skip_slashes(path: &[u8]) -> &[u8] {
     &path[path.iter().take_while(|&&byte| byte == b'/').count()..]
 }
 
 impl Task {
+    pub fn root(&self) -> Arc<Dentry> {
+        self.resources.borrow().directories.lock().root.clone()
+    }
+
+    pub fn cwd(&self) -> Arc<Dentry> {
+        self.resources.borrow().directories.lock().cwd.clone()
+    }
+
+    /// The file that a call with `AT_*` flags means.
+    pub fn find(&self, at: Fd, path: &[u8], flags: AtFlags) -> Result<Arc<Dentry>> {
+        let (mut walk, start) = Walk::with(self, at, path, flags)?;
+        walk.finish(start, path, flags)
+    }
+
+    /// As [`find`](Self::find), for a call that changes the file.
+    pub fn find_to_change(&self, at: Fd, path: &[u8], flags: AtFlags) -> Result<Arc<Dentry>> {
+        let (mut walk, start) = Walk::with(self, at, path, flags)?;
+        walk.writing = true;
+        walk.finish(start, path, flags)
+    }
+
     /// The file at `path`, which if it is relative starts at `at`.
     pub fn lookup(&self, at: Fd, path: &[u8], follow: bool) -> Result<Arc<Dentry>> {
         let (mut walk, start) = Walk::new(self, at, path, ResolveFlags::empty())?;

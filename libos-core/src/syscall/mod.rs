@@ -21,18 +21,23 @@ macro_rules! subjects {
 }
 
 subjects! {
+    attributes,
     clocks,
     credentials,
     descriptors,
+    directory,
     epoll,
     event,
     limits,
     machine,
     memfd,
+    names,
+    open,
     pipe,
     poll,
     prctl,
     scheduling,
+    stat,
     timers,
     transfer,
 }

@@ -4,13 +4,15 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::Any;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::Volume;
 use super::directory::Directory;
 use super::regular::{OpenRegular, Regular, Seals};
 use crate::abi::fs::{Access, Change, FileId, FileKind, Metadata, OpenFlags, RenameFlags, StatFs};
 use crate::abi::{Errno, Result};
-use crate::fs::{FileOps, Found, Inode, Link, NewNode, Owner};
+use crate::fs::{FileOps, Found, Inode, Link, NewNode, Opened, Owner};
 use crate::ipc::pipe::Fifo;
 use crate::pal::DirEntry;
 use crate::process::{Credentials, Task};
@@ -27,6 +29,8 @@ pub struct Node {
     /// All but the size and the blocks, which the body knows.
     pub metadata: Mutex<Metadata>,
     pub body: Body,
+    /// It was made by `O_TMPFILE`, and may yet be given its first name.
+    linkable: AtomicBool,
 }
 
 pub enum Body {
@@ -63,7 +67,7 @@ impl Node {
             changed: now,
             ..Metadata::new(id, kind, mode)
         });
-        Arc::new(Self { volume: volume.clone(), id, kind, metadata, body })
+        Arc::new(Self { volume: volume.clone(), id, kind, metadata, body, linkable: false.into() })
     }
 
     /// `inode` as a node, if it is in the same file system as this one.
@@ -151,6 +155,9 @@ impl Inode for Node {
     }
 
     fn open(self: Arc<Self>, task: &Task, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
+        if self.kind == FileKind::Regular && flags.contains(OpenFlags::TRUNC) {
+            self.truncate(0)?;
+        }
         match &self.body {
             Body::Regular(file) => Ok(Box::new(OpenRegular {
                 file: file.clone(),
@@ -190,8 +197,25 @@ impl Inode for Node {
         Ok(node)
     }
 
+    fn create_nameless(
+        self: Arc<Self>,
+        task: &Task,
+        owner: Owner,
+        flags: OpenFlags,
+    ) -> Result<Opened> {
+        self.volume.store.room_for_file()?;
+        let node = Self::new(&self.volume, NewNode::Regular, owner);
+        node.relinked(-1);
+        node.linkable.store(!flags.contains(OpenFlags::EXCL), Relaxed);
+        Ok(Opened { ops: node.clone().open(task, flags)?, inode: node })
+    }
+
     fn link(&self, name: &[u8], target: &Arc<dyn Inode>) -> Result {
-        self.add_link(name, &self.sibling(target)?)
+        let target = self.sibling(target)?;
+        if target.metadata.lock().links == 0 && !target.linkable.swap(false, Relaxed) {
+            return Err(Errno::NOENT);
+        }
+        self.add_link(name, &target)
     }
 
     fn remove(&self, name: &[u8], child: &Arc<dyn Inode>) -> Result {

@@ -1,0 +1,92 @@
+//! Changing a file's permissions, owners, times and length.
+
+use alloc::sync::Arc;
+
+use linux_raw_sys::general::{S_ISGID, S_ISUID, S_IXGRP};
+
+use super::{Dentry, File};
+use crate::abi::fs::{Access, Change, FileKind, Metadata, NewTime};
+use crate::abi::{Errno, Result};
+use crate::process::{Capability, Credentials, Resource, Task};
+
+impl Task {
+    pub fn change_mode(&self, dentry: &Arc<Dentry>, mode: u32) -> Result {
+        self.check_writable(dentry, b"")?;
+        if dentry.kind == FileKind::Symlink {
+            return Err(Errno::OPNOTSUPP);
+        }
+        let (who, file) = (self.credentials(), dentry.inode.metadata()?);
+        if !who.owns(&file) {
+            return Err(Errno::PERM);
+        }
+        let keeps_group = dentry.inode.judged_by_host(&who) || who.may_set_group_id(file.gid);
+        let allowed = if keeps_group { 0o7777 } else { 0o7777 & !S_ISGID };
+        dentry.inode.change(Change::Mode(mode & allowed))
+    }
+
+    pub fn change_owner(&self, dentry: &Arc<Dentry>, uid: Option<u32>, gid: Option<u32>) -> Result {
+        self.check_writable(dentry, b"")?;
+        let (who, file) = (self.credentials(), dentry.inode.metadata()?);
+        let (new_uid, new_gid) =
+            (uid.filter(|&id| id != file.uid), gid.filter(|&id| id != file.gid));
+        // The host knows of groups that the caller is in and the guest is not told of.
+        let by_host = dentry.inode.judged_by_host(&who);
+        let is_owners_right = who.uid.fs == file.uid
+            && new_uid.is_none()
+            && new_gid.is_none_or(|gid| by_host || who.in_group(gid));
+        if uid.or(gid).is_some() && !is_owners_right && !who.has(Capability::CHOWN) {
+            return Err(Errno::PERM);
+        }
+        let mode = without_privileges(&who, &file);
+        if mode != file.mode && !who.owns(&file) {
+            return Err(Errno::PERM);
+        }
+        dentry.inode.change(Change::Owner { uid: new_uid, gid: new_gid })?;
+        if mode == file.mode { Ok(()) } else { dentry.inode.change(Change::Mode(mode)) }
+    }
+
+    pub fn change_times(&self, dentry: &Arc<Dentry>, [accessed, modified]: [NewTime; 2]) -> Result {
+        self.check_writable(dentry, b"")?;
+        if !self.credentials().owns(&dentry.inode.metadata()?) {
+            if (accessed, modified) != (NewTime::Now, NewTime::Now) {
+                return Err(Errno::PERM);
+            }
+            self.permit(dentry, Access::WRITE)?;
+        }
+        dentry.inode.change(Change::Times { accessed, modified })
+    }
+
+    pub fn truncate(&self, dentry: &Arc<Dentry>, length: u64) -> Result {
+        match dentry.kind {
+            FileKind::Regular => self.check_writable(dentry, b"")?,
+            FileKind::Directory => return Err(Errno::ISDIR),
+            _ => return Err(Errno::INVAL),
+        }
+        self.permit(dentry, Access::WRITE)?;
+        self.set_length(dentry, length)
+    }
+
+    pub fn truncate_file(&self, file: &File, length: u64) -> Result {
+        if file.dentry.kind != FileKind::Regular || !file.flags().writable() {
+            return Err(Errno::INVAL);
+        }
+        self.set_length(&file.dentry, length)
+    }
+
+    fn set_length(&self, dentry: &Arc<Dentry>, length: u64) -> Result {
+        if length > self.process.limit(Resource::FileSize) && length > dentry.inode.metadata()?.size
+        {
+            self.permit_file_size(length)?;
+        }
+        dentry.inode.truncate(length)
+    }
+}
+
+/// The mode that `file` is left with when `who` changes its owners.
+fn without_privileges(who: &Credentials, file: &Metadata) -> u32 {
+    match file.kind {
+        FileKind::Directory => file.mode,
+        _ if file.mode & S_IXGRP == 0 && who.may_set_group_id(file.gid) => file.mode & !S_ISUID,
+        _ => file.mode & !(S_ISUID | S_ISGID),
+    }
+}

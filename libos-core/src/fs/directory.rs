@@ -1,0 +1,141 @@
+//! An open directory.
+//!
+//! It is listed once, at the first read and again after a rewind, and a position is an index into
+//! that listing. So no entry is missed or repeated, whatever is made or removed meanwhile.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use zerocopy::{Immutable, IntoBytes};
+
+use super::{Dentry, FileOps, Io, Seeking};
+use crate::abi::fs::Whence;
+use crate::abi::{Errno, Result, engine};
+use crate::guest::Sink;
+use crate::pal::DirEntry;
+use crate::process::Task;
+use crate::sync::Mutex;
+
+pub struct OpenDirectory {
+    dentry: Arc<Dentry>,
+    cursor: Mutex<Cursor>,
+}
+
+#[derive(Default)]
+struct Cursor {
+    listing: Option<Vec<DirEntry>>,
+    position: usize,
+}
+
+/// Where a record has its entry's kind.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Layout {
+    /// `struct linux_dirent`
+    KindLast,
+    /// `struct linux_dirent64`
+    KindFirst,
+}
+
+/// How a record starts, in either layout.
+#[derive(IntoBytes, Immutable)]
+#[repr(C, packed)]
+struct Header {
+    inode: u64,
+    next: u64,
+    length: u16,
+}
+
+impl Layout {
+    /// Appends the record of `entry`, unless `records` would then be longer than `room`.
+    fn append(self, entry: &DirEntry, next: usize, records: &mut Vec<u8>, room: usize) -> bool {
+        let length = (size_of::<Header>() + entry.name.len() + 2).next_multiple_of(8);
+        let end = records.len() + length;
+        if end > room {
+            return false;
+        }
+        let header = Header { inode: entry.inode, next: next as u64, length: length as u16 };
+        records.extend_from_slice(header.as_bytes());
+        records.extend((self == Self::KindFirst).then_some(entry.kind as u8));
+        records.extend_from_slice(&entry.name);
+        records.resize(end - 1, 0);
+        records.push(if self == Self::KindLast { entry.kind as u8 } else { 0 });
+        true
+    }
+}
+
+impl OpenDirectory {
+    pub fn new(dentry: Arc<Dentry>) -> Self {
+        Self { dentry, cursor: Mutex::default() }
+    }
+
+    /// Stores as many whole records as fit.
+    pub fn read_entries(&self, task: &Task, layout: Layout, into: &mut Sink<'_>) -> Result<usize> {
+        let Cursor { listing, position } = &mut *self.cursor.lock();
+        let listing = match listing {
+            Some(listing) => listing,
+            None => listing.insert(self.list(task)?),
+        };
+        let (mut records, mut next) = (Vec::new(), *position);
+        while let Some(entry) = listing.get(next) {
+            if !layout.append(entry, next + 1, &mut records, into.remaining()) {
+                break;
+            }
+            next += 1;
+        }
+        if records.is_empty() && next < listing.len() {
+            return Err(Errno::INVAL);
+        }
+        into.write_all(&records)?;
+        *position = next;
+        Ok(records.len())
+    }
+
+    fn list(&self, task: &Task) -> Result<Vec<DirEntry>> {
+        let dentry = &self.dentry;
+        dentry.check_alive()?;
+        let entry = |name: &[u8], of: &Dentry| DirEntry {
+            name: name.into(),
+            inode: of.inode.id().inode,
+            kind: of.kind,
+        };
+        let parent = dentry.parent();
+        let mut listing = Vec::from([entry(b".", dentry)]);
+        listing.push(entry(b"..", parent.as_ref().unwrap_or(dentry)));
+        listing.append(&mut dentry.inode.list(task)?);
+        for mounted in dentry.mounted() {
+            let name = mounted.name();
+            listing.retain(|covered| covered.name != *name);
+            let is_hidden = parent.is_none() && *name == engine::TREE.as_bytes()[1..];
+            listing.extend((!is_hidden).then(|| entry(&name, &mounted)));
+        }
+        Ok(listing)
+    }
+}
+
+impl FileOps for OpenDirectory {
+    fn seeking(&self) -> Seeking {
+        Seeking::Own
+    }
+
+    fn read(&self, _: &mut Io<'_>, _: &mut Sink<'_>) -> Result<usize> {
+        Err(Errno::ISDIR)
+    }
+
+    fn seek(&self, offset: i64, whence: Whence) -> Result<u64> {
+        let mut cursor = self.cursor.lock();
+        let target = match whence {
+            Whence::Start => usize::try_from(offset).ok(),
+            Whence::Current => cursor.position.checked_add_signed(offset as isize),
+            _ => None,
+        };
+        cursor.position = target.filter(|&target| target as i64 >= 0).ok_or(Errno::INVAL)?;
+        if cursor.position == 0 {
+            cursor.listing = None;
+        }
+        Ok(cursor.position as u64)
+    }
+
+    fn sync(&self, _data_only: bool) -> Result {
+        self.dentry.inode.sync_directory()
+    }
+}

@@ -1,0 +1,65 @@
+//! An open regular file of the host's. Its position is the kernel's, so its handle can be shared.
+
+use alloc::sync::Arc;
+
+use super::node::Node;
+use crate::abi::Result;
+use crate::abi::fs::{Metadata, OpenFlags, Whence};
+use crate::fs::{FileOps, Io, Mappable, Seeking};
+use crate::guest::{Sink, Source};
+use crate::pal::{Handle, Position, pal};
+use crate::process::Task;
+
+pub struct HostFile {
+    node: Arc<Node>,
+    handle: Arc<Handle>,
+}
+
+impl HostFile {
+    pub(super) fn new(node: Arc<Node>, handle: Arc<Handle>) -> Self {
+        Self { node, handle }
+    }
+}
+
+impl FileOps for HostFile {
+    fn seeking(&self) -> Seeking {
+        Seeking::Positioned
+    }
+
+    fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
+        into.lend(|room| pal().read(&self.handle, room, io.offset))
+    }
+
+    fn write(&self, io: &mut Io<'_>, from: &mut Source<'_>) -> Result<usize> {
+        let position = match io.offset {
+            Some(offset) if !io.flags.contains(OpenFlags::APPEND) => Position::At(offset),
+            _ => Position::End,
+        };
+        let count = from.lend(|bytes| pal().write(&self.handle, bytes, position))?;
+        if position == Position::End && count > 0 {
+            let end = pal().seek(&self.handle, 0, Whence::Current)?;
+            io.offset = Some(end.saturating_sub(count as u64));
+        }
+        Ok(count)
+    }
+
+    fn seek(&self, offset: i64, whence: Whence) -> Result<u64> {
+        pal().seek(&self.handle, offset, whence)
+    }
+
+    fn metadata(&self) -> Option<Result<Metadata>> {
+        self.node.facts.is_none().then(|| self.node.host.metadata(&self.handle, b""))
+    }
+
+    fn mappable(&self, _: &Task, _shared_write: bool) -> Result<Mappable> {
+        Ok(Mappable { handle: Some(self.handle.clone()), ..Mappable::default() })
+    }
+
+    fn allocate(&self, mode: u32, offset: u64, length: u64) -> Result {
+        pal().allocate(&self.handle, mode, offset, length)
+    }
+
+    fn sync(&self, data_only: bool) -> Result {
+        pal().sync(&self.handle, data_only)
+    }
+}

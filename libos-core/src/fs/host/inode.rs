@@ -1,0 +1,238 @@
+//! A host file as an [`Inode`].
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::any::Any;
+
+use super::node::{Node, Place};
+use super::{HostFile, stream};
+use crate::abi::fs::{Access, Change, FileId, FileKind, Metadata, OpenFlags, RenameFlags, StatFs};
+use crate::abi::{Errno, Result};
+use crate::fs::{FileOps, Found, Inode, Link, NewNode, Opened, Owner};
+use crate::pal::{DirEntry, Handle, NewEntry, pal};
+use crate::process::{Credentials, Task};
+
+/// The flags that the host's `open` is told of. The kernel acts on the others itself.
+const PASSED: OpenFlags =
+    OpenFlags::ACCESS_MODE.union(OpenFlags::TRUNC).union(OpenFlags::DSYNC).union(OpenFlags::SYNC);
+
+fn node_of(inode: &Arc<dyn Inode>) -> Result<&Node> {
+    (&**inode as &dyn Any).downcast_ref().ok_or(Errno::XDEV)
+}
+
+impl Node {
+    fn open_regular(&self, flags: OpenFlags) -> Result<Arc<Handle>> {
+        // If a FIFO has taken the file's place meanwhile, the open must not wait.
+        let by_name = || self.open_by_name(flags & PASSED | OpenFlags::NONBLOCK);
+        if self.facts.is_some() {
+            return match self.opened(flags) {
+                Some((shared, _)) => Ok(shared),
+                None => by_name().inspect(|handle| self.host.keep(handle.clone())),
+            };
+        }
+        match by_name() {
+            Err(Errno::STALE) => {
+                let (shared, _) = self.opened(flags).ok_or(Errno::STALE)?;
+                if flags.contains(OpenFlags::TRUNC) {
+                    self.truncate(0)?;
+                }
+                Ok(shared)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn open_stream(&self, task: &Task, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
+        let passed = flags & (OpenFlags::ACCESS_MODE | OpenFlags::NONBLOCK) | OpenFlags::NOCTTY;
+        let (handle, flags) = match task.block_on_host(|| self.open_by_name(passed)) {
+            Err(Errno::STALE) => self.opened(flags).ok_or(Errno::STALE)?,
+            outcome => (outcome?, passed),
+        };
+        Ok(stream::open(self.kind, handle, flags))
+    }
+
+    /// The regular file that the host has just made, at `place`.
+    fn made(&self, handle: Handle, place: Option<Place>, flags: OpenFlags) -> Result<Opened> {
+        let node = Self::new(&self.host, &self.host.metadata(&handle, b"")?, place, false);
+        let ops = Box::new(HostFile::new(node.clone(), node.adopt(handle, flags)));
+        Ok(Opened { inode: node, ops })
+    }
+
+    fn make_file(&self, name: &[u8], owner: Owner, flags: OpenFlags) -> Result<Opened> {
+        let directory = self.directory()?;
+        let passed = flags & PASSED | OpenFlags::CREAT | OpenFlags::EXCL;
+        let handle = pal().open(&directory, name, passed, owner.mode)?;
+        self.made(handle, Some(Place { directory, name: name.into() }), flags)
+    }
+}
+
+impl Inode for Node {
+    fn id(&self) -> FileId {
+        self.id
+    }
+
+    fn kind(&self) -> FileKind {
+        self.kind
+    }
+
+    fn metadata(&self) -> Result<Metadata> {
+        if let Some(facts) = &self.facts {
+            return Ok(facts.metadata);
+        }
+        match self.opened(OpenFlags::PATH) {
+            Some((handle, _)) => self.host.metadata(&handle, b""),
+            None => self.place().and_then(|at| self.host.metadata(&at.directory, &at.name)),
+        }
+    }
+
+    fn judged_by_host(&self, who: &Credentials) -> bool {
+        who.uid.fs == self.host.user.uid
+    }
+
+    fn permit(&self, who: &Credentials, access: Access) -> Result {
+        if self.judged_by_host(who) { Ok(()) } else { who.permit(&self.metadata()?, access) }
+    }
+
+    fn ask_host(&self, access: Access) -> Result {
+        let granted = self.facts.as_ref().map(|facts| &facts.granted);
+        if granted.is_some_and(|granted| granted.lock().contains(access)) {
+            return Ok(());
+        }
+        match self.place() {
+            Ok(Place { directory, name }) => pal().access(&directory, &name, access),
+            Err(error) => Err(error),
+        }
+        .or_else(|error| match error {
+            // The host cannot be asked about a file that has no name.
+            Errno::STALE | Errno::NOENT => {
+                Credentials::of(self.host.user).permit(&self.metadata()?, access)
+            }
+            error => Err(error),
+        })?;
+        if let Some(granted) = granted {
+            granted.lock().insert(access);
+        }
+        Ok(())
+    }
+
+    fn change(&self, change: Change) -> Result {
+        pal().change(&*self.handle(OpenFlags::PATH)?, self.host.translate(change)?)
+    }
+
+    fn truncate(&self, length: u64) -> Result {
+        pal().set_length(&*self.handle(OpenFlags::WRONLY | OpenFlags::NONBLOCK)?, length)
+    }
+
+    fn file_system(&self) -> Result<StatFs> {
+        pal().file_system(&*self.handle(OpenFlags::PATH)?)
+    }
+
+    fn open(self: Arc<Self>, task: &Task, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
+        match self.kind {
+            FileKind::Regular => {
+                let handle = self.open_regular(flags)?;
+                Ok(Box::new(HostFile::new(self, handle)))
+            }
+            _ => self.open_stream(task, flags),
+        }
+    }
+
+    fn hold(&self) -> Result<Option<Arc<Handle>>> {
+        self.facts.is_none().then(|| self.handle(OpenFlags::PATH)).transpose()
+    }
+
+    fn read_link(&self, _: &Task) -> Result<Link> {
+        let ask = || self.place().and_then(|at| pal().read_link(&at.directory, &at.name));
+        self.remember(|facts| &facts.target, ask).map(Link::Path)
+    }
+
+    fn lookup(self: Arc<Self>, _: &Task, name: &[u8]) -> Result<Found> {
+        let (inode, metadata) = self.child(name)?;
+        Ok(Found { inode, metadata: Some(metadata) })
+    }
+
+    fn list(&self, _: &Task) -> Result<Vec<DirEntry>> {
+        self.remember(|facts| &facts.listing, || pal().list(&*self.directory()?))
+    }
+
+    fn sync_directory(&self) -> Result {
+        let readable = pal().open(&*self.directory()?, b".", OpenFlags::DIRECTORY, 0)?;
+        pal().sync(&readable, false)
+    }
+
+    fn create(
+        self: Arc<Self>,
+        name: &[u8],
+        node: NewNode<'_>,
+        owner: Owner,
+    ) -> Result<Arc<dyn Inode>> {
+        let mode = owner.mode;
+        let entry = match node {
+            NewNode::Regular => return Ok(self.make_file(name, owner, OpenFlags::RDONLY)?.inode),
+            NewNode::Directory => NewEntry::Directory { mode },
+            NewNode::Fifo => NewEntry::Fifo { mode },
+            NewNode::Socket => NewEntry::Socket { mode },
+            NewNode::Symlink(target) => NewEntry::Symlink { target },
+            NewNode::Device(..) => return Err(Errno::PERM),
+        };
+        pal().create(&*self.directory()?, name, entry)?;
+        Ok(self.child(name)?.0)
+    }
+
+    fn create_open(
+        self: Arc<Self>,
+        _: &Task,
+        name: &[u8],
+        owner: Owner,
+        flags: OpenFlags,
+    ) -> Result<Opened> {
+        self.make_file(name, owner, flags)
+    }
+
+    fn create_nameless(
+        self: Arc<Self>,
+        _: &Task,
+        owner: Owner,
+        flags: OpenFlags,
+    ) -> Result<Opened> {
+        // The host links only what has a name. A program that may want to falls back on this error.
+        if !flags.contains(OpenFlags::EXCL) {
+            return Err(Errno::OPNOTSUPP);
+        }
+        let passed = flags & PASSED | OpenFlags::TMPFILE | OpenFlags::DIRECTORY | OpenFlags::EXCL;
+        self.made(pal().open(&*self.directory()?, b".", passed, owner.mode)?, None, flags)
+    }
+
+    fn link(&self, name: &[u8], target: &Arc<dyn Inode>) -> Result {
+        let from = node_of(target)?.place().map_err(|_| Errno::NOENT)?;
+        let entry = NewEntry::Link { directory: &from.directory, name: &from.name };
+        pal().create(&*self.directory()?, name, entry)
+    }
+
+    fn remove(&self, name: &[u8], child: &Arc<dyn Inode>) -> Result {
+        pal().remove(&*self.directory()?, name, child.kind() == FileKind::Directory)
+    }
+
+    fn rename(
+        &self,
+        name: &[u8],
+        to: &Arc<dyn Inode>,
+        new_name: &[u8],
+        flags: RenameFlags,
+    ) -> Result {
+        let (from, to) = (self.directory()?, node_of(to)?.directory()?);
+        pal().rename((&from, name), (&to, new_name), flags)
+    }
+
+    fn moved(&self, to: &Arc<dyn Inode>, name: &[u8]) {
+        match node_of(to).and_then(Node::directory) {
+            Ok(directory) => self.move_to(Place { directory, name: name.into() }),
+            Err(_) => self.lose_name(),
+        }
+    }
+
+    fn removed(&self) {
+        self.lose_name();
+    }
+}

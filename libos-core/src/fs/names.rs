@@ -1,0 +1,198 @@
+//! Making, removing and moving names.
+//!
+//! Each change is made with its directory's names locked, first in the file system and then among
+//! the dentries. Errors come in the order in which Linux finds them.
+
+use alloc::sync::Arc;
+
+use super::dentry::Names;
+use super::{Dentry, Last, NewNode, Walk};
+use crate::abi::fs::{Access, Fd, FileKind, RenameFlags, ResolveFlags};
+use crate::abi::{Errno, Result};
+use crate::process::{Capability, Task};
+
+impl Task {
+    /// The directory that holds the last component of `path`, which is about to change.
+    fn holder<'p>(&self, at: Fd, path: &'p [u8]) -> Result<Last<'p>> {
+        let (mut walk, start) = Walk::new(self, at, path, ResolveFlags::empty())?;
+        walk.writing = true;
+        walk.all_but_last(start, path)
+    }
+
+    /// Locks the directory of `last`, and checks that the name is free to be given to a `kind`.
+    fn claim<'d>(&self, last: &'d Last<'_>, kind: FileKind) -> Result<Names<'d>> {
+        let names = last.directory.lock_names();
+        if !last.is_entry() || names.get(self, last.name)?.is_some() {
+            return Err(Errno::EXIST);
+        }
+        if last.trailing_slash && kind != FileKind::Directory {
+            return Err(Errno::NOENT);
+        }
+        self.check_writable(&last.directory, last.name)?;
+        Ok(names)
+    }
+
+    /// Makes `node` at `path`. The umask applies to `mode`.
+    pub fn make_node(
+        &self,
+        at: Fd,
+        path: &[u8],
+        node: NewNode<'_>,
+        mode: u32,
+    ) -> Result<Arc<Dentry>> {
+        let last = self.holder(at, path)?;
+        let Last { directory, name, .. } = &last;
+        let _names = self.claim(&last, node.kind())?;
+        self.may_create(directory)?;
+        if matches!(node, NewNode::Device(..)) && !self.credentials().has(Capability::MKNOD) {
+            return Err(Errno::PERM);
+        }
+        let owner = self.new_owner(directory, node.kind(), mode)?;
+        let inode = directory.inode.clone().create(name, node, owner)?;
+        Ok(directory.created(self, name, inode))
+    }
+
+    /// Gives `target` the further name `path`.
+    pub fn link(&self, target: &Arc<Dentry>, at: Fd, path: &[u8]) -> Result {
+        let last = self.holder(at, path)?;
+        let Last { directory, name, .. } = &last;
+        let _names = self.claim(&last, FileKind::Regular)?;
+        if !Arc::ptr_eq(&target.mount, &directory.mount) {
+            return Err(Errno::XDEV);
+        }
+        self.may_create(directory)?;
+        if target.is_directory() {
+            return Err(Errno::PERM);
+        }
+        directory.inode.link(name, &target.inode)
+    }
+
+    pub fn unlink(&self, at: Fd, path: &[u8]) -> Result {
+        let last = self.holder(at, path)?;
+        if last.is_entry() { self.remove(&last, false) } else { Err(Errno::ISDIR) }
+    }
+
+    pub fn remove_directory(&self, at: Fd, path: &[u8]) -> Result {
+        let last = self.holder(at, path)?;
+        match last.name {
+            b"" => Err(Errno::BUSY),
+            b"." => Err(Errno::INVAL),
+            b".." => Err(Errno::NOTEMPTY),
+            _ => self.remove(&last, true),
+        }
+    }
+
+    fn remove(&self, last: &Last<'_>, as_directory: bool) -> Result {
+        let Last { directory, name, trailing_slash } = last;
+        self.check_writable(directory, name)?;
+        let names = directory.lock_names();
+        let victim = names.get(self, name)?.ok_or(Errno::NOENT)?;
+        if *trailing_slash && !as_directory {
+            return Err(if victim.is_directory() { Errno::ISDIR } else { Errno::NOTDIR });
+        }
+        self.may_remove(directory, &victim, as_directory)?;
+        if !victim.mounted().is_empty() {
+            return Err(Errno::NOTEMPTY);
+        }
+        directory.inode.remove(name, &victim.inode)?;
+        directory.removed(name);
+        Ok(())
+    }
+
+    pub fn rename(&self, from: (Fd, &[u8]), to: (Fd, &[u8]), flags: RenameFlags) -> Result {
+        let (from, to) = (self.holder(from.0, from.1)?, self.holder(to.0, to.1)?);
+        if !Arc::ptr_eq(&from.directory.mount, &to.directory.mount) {
+            return Err(Errno::XDEV);
+        }
+        if !from.is_entry() || !to.is_entry() {
+            let is_taken = from.is_entry() && flags.contains(RenameFlags::NOREPLACE);
+            return Err(if is_taken { Errno::EXIST } else { Errno::BUSY });
+        }
+        self.check_writable(&from.directory, from.name)?;
+
+        // Only the holder of the first lock takes two directories' locks, so their order is free.
+        let apart = !Arc::ptr_eq(&from.directory, &to.directory);
+        let _shape = apart.then(|| self.kernel.dentries.shape.lock());
+        let old_names = from.directory.lock_names();
+        let new_names = apart.then(|| to.directory.lock_names());
+        let source = old_names.get(self, from.name)?.ok_or(Errno::NOENT)?;
+        let target = new_names.as_ref().unwrap_or(&old_names).get(self, to.name)?;
+
+        let exchange = flags.contains(RenameFlags::EXCHANGE);
+        let change = Move { from: &from, to: &to, source, target, exchange };
+        if flags.contains(RenameFlags::NOREPLACE) && change.target.is_some() {
+            return Err(Errno::EXIST);
+        }
+        change.check_shape()?;
+        if change.target.as_ref().is_some_and(|it| it.inode.id() == change.source.inode.id()) {
+            return Ok(());
+        }
+        change.check_permission(self)?;
+        from.directory.inode.rename(from.name, &to.directory.inode, to.name, flags)?;
+        change.record();
+        Ok(())
+    }
+}
+
+/// A rename whose names have been looked up.
+struct Move<'a> {
+    from: &'a Last<'a>,
+    to: &'a Last<'a>,
+    source: Arc<Dentry>,
+    target: Option<Arc<Dentry>>,
+    exchange: bool,
+}
+
+impl Move<'_> {
+    /// Whether the files are of the kinds that the paths ask for, and the tree stays a tree.
+    fn check_shape(&self) -> Result {
+        let Self { from, to, source, target, exchange } = self;
+        let named_by_to = if *exchange { target.as_ref().ok_or(Errno::NOENT)? } else { source };
+        if from.trailing_slash && !source.is_directory()
+            || to.trailing_slash && !named_by_to.is_directory()
+        {
+            return Err(Errno::NOTDIR);
+        }
+        if to.directory.is_within(source) {
+            return Err(Errno::INVAL);
+        }
+        if target.as_ref().is_some_and(|target| from.directory.is_within(target)) {
+            return Err(if *exchange { Errno::INVAL } else { Errno::NOTEMPTY });
+        }
+        Ok(())
+    }
+
+    fn check_permission(&self, task: &Task) -> Result {
+        let Self { from, to, source, target, exchange } = self;
+        task.may_remove(&from.directory, source, source.is_directory())?;
+        match target {
+            None => task.may_create(&to.directory)?,
+            Some(target) if *exchange => {
+                task.may_remove(&to.directory, target, target.is_directory())?;
+            }
+            Some(target) => {
+                task.may_remove(&to.directory, target, source.is_directory())?;
+                if !target.mounted().is_empty() {
+                    return Err(Errno::NOTEMPTY);
+                }
+            }
+        }
+        // A directory that gets another parent has its `..` rewritten.
+        if !Arc::ptr_eq(&from.directory, &to.directory) {
+            let moving = [Some(source), target.as_ref().filter(|_| *exchange)];
+            for directory in moving.into_iter().flatten().filter(|it| it.is_directory()) {
+                directory.inode.permit(&task.credentials(), Access::WRITE)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn record(&self) {
+        self.source.moved(&self.to.directory, self.to.name);
+        match &self.target {
+            Some(target) if self.exchange => target.moved(&self.from.directory, self.from.name),
+            Some(target) => target.mark_removed(),
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! From a path to an open file.
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::sync::Arc;
+
+use super::{Dentry, File, FileOps, Last, Link, OpenDirectory, Opened, Walk};
+use crate::abi::fs::{Access, Fd, FileKind, OpenFlags, ResolveFlags};
+use crate::abi::{Errno, Result};
+use crate::pal::Handle;
+use crate::process::Task;
+
+/// How often a look-up is made again, if the file that it found is replaced before it is opened.
+const ATTEMPTS: usize = 4;
+
+/// A file that was opened with `O_PATH`.
+struct PathOnly {
+    _held: Option<Arc<Handle>>,
+}
+
+impl FileOps for PathOnly {}
+
+/// What `O_CREAT` came to.
+enum Target {
+    Existing(Arc<Dentry>),
+    Made(Arc<File>),
+}
+
+impl OpenFlags {
+    /// The flags that mean anything beside `O_PATH`.
+    pub(crate) const FOR_PATH: Self =
+        Self::PATH.union(Self::DIRECTORY).union(Self::NOFOLLOW).union(Self::CLOEXEC);
+
+    /// The flags without those that are ignored, and with those that are implied.
+    fn normalized(self) -> Result<Self> {
+        if self.contains(Self::PATH) {
+            return Ok(self & Self::FOR_PATH);
+        }
+        let may_be_nameless = self.contains(Self::DIRECTORY) && self.intersects(Self::ACCESS_MODE);
+        if self.contains(Self::CREAT | Self::DIRECTORY)
+            || self.contains(Self::TMPFILE) && !may_be_nameless
+        {
+            return Err(Errno::INVAL);
+        }
+        let implied = if self.contains(Self::SYNC) { Self::DSYNC } else { Self::empty() };
+        Ok(self & Self::all() | implied | Self::LARGEFILE)
+    }
+
+    fn access(self) -> Access {
+        let mut access = Access::empty();
+        access.set(Access::READ, self & Self::ACCESS_MODE != Self::WRONLY);
+        access.set(Access::WRITE, self.intersects(Self::ACCESS_MODE | Self::TRUNC));
+        access
+    }
+}
+
+impl Task {
+    pub fn open(&self, at: Fd, path: &[u8], flags: OpenFlags, mode: u32) -> Result<Arc<File>> {
+        self.open_resolving(at, path, flags, mode, ResolveFlags::empty())
+    }
+
+    /// As [`open`](Self::open), with limits on where the path may lead.
+    pub fn open_resolving(
+        &self,
+        at: Fd,
+        path: &[u8],
+        flags: OpenFlags,
+        mode: u32,
+        resolve: ResolveFlags,
+    ) -> Result<Arc<File>> {
+        let flags = flags.normalized()?;
+        for _ in 0..ATTEMPTS {
+            let (mut walk, start) = Walk::new(self, at, path, resolve)?;
+            walk.writing = flags.contains(OpenFlags::CREAT) || flags.access() != Access::READ;
+            match self.open_from(&mut walk, start, path, flags, mode) {
+                Err(Errno::STALE) => {}
+                outcome => return outcome,
+            }
+        }
+        // It has no name left, and the handles that lead to it do not allow this access.
+        Err(Errno::ACCES)
+    }
+
+    fn open_from(
+        &self,
+        walk: &mut Walk<'_>,
+        start: Arc<Dentry>,
+        path: &[u8],
+        flags: OpenFlags,
+        mode: u32,
+    ) -> Result<Arc<File>> {
+        let dentry = if flags.contains(OpenFlags::CREAT) {
+            match self.find_or_make(walk, start, path, flags, mode)? {
+                Target::Made(file) => return Ok(file),
+                Target::Existing(_) if flags.contains(OpenFlags::EXCL) => return Err(Errno::EXIST),
+                Target::Existing(dentry) if dentry.is_directory() => return Err(Errno::ISDIR),
+                Target::Existing(dentry) => dentry,
+            }
+        } else {
+            walk.resolve(start, path, !flags.contains(OpenFlags::NOFOLLOW))?
+        };
+        if flags.contains(OpenFlags::DIRECTORY) && !dentry.is_directory() {
+            return Err(Errno::NOTDIR);
+        }
+        if flags.contains(OpenFlags::TMPFILE) {
+            return self.open_nameless(&dentry, flags, mode);
+        }
+        if !flags.contains(OpenFlags::PATH) {
+            self.may_open(&dentry, flags)?;
+        }
+        self.open_dentry(dentry, flags)
+    }
+
+    fn may_open(&self, dentry: &Arc<Dentry>, flags: OpenFlags) -> Result {
+        let (who, access) = (self.credentials(), flags.access());
+        match dentry.kind {
+            FileKind::Symlink => return Err(Errno::LOOP),
+            FileKind::Directory if access != Access::READ => return Err(Errno::ISDIR),
+            // The host does not see a directory opened until it is listed.
+            FileKind::Directory => dentry.permit(&who, access)?,
+            _ => {
+                if access.contains(Access::WRITE) {
+                    self.check_writable(dentry, b"")?;
+                }
+                dentry.inode.permit(&who, access)?;
+            }
+        }
+        if flags.contains(OpenFlags::NOATIME) && !who.owns(&dentry.inode.metadata()?) {
+            return Err(Errno::PERM);
+        }
+        Ok(())
+    }
+
+    /// Opens `dentry`, whatever its permissions.
+    pub fn open_dentry(&self, dentry: Arc<Dentry>, flags: OpenFlags) -> Result<Arc<File>> {
+        let ops: Box<dyn FileOps> = match dentry.kind {
+            _ if flags.contains(OpenFlags::PATH) => {
+                Box::new(PathOnly { _held: dentry.inode.hold()? })
+            }
+            FileKind::Symlink => return Err(Errno::LOOP),
+            FileKind::Directory => {
+                dentry.inode.hold()?;
+                Box::new(OpenDirectory::new(dentry.clone()))
+            }
+            _ => dentry.inode.clone().open(self, flags)?,
+        };
+        Ok(File::new(dentry, ops, flags))
+    }
+
+    /// Follows `path`, and any links at its end, to a file or to the name at which to make one.
+    fn find_or_make(
+        &self,
+        walk: &mut Walk<'_>,
+        start: Arc<Dentry>,
+        path: &[u8],
+        flags: OpenFlags,
+        mode: u32,
+    ) -> Result<Target> {
+        let last = walk.all_but_last(start, path)?;
+        if last.trailing_slash && last.is_entry() {
+            return Err(Errno::ISDIR);
+        }
+        let found = loop {
+            match walk.step(&last.directory, last.name, false) {
+                Err(Errno::NOENT) => walk.missing = None,
+                found => break found?,
+            }
+            match self.make_and_open(&last, flags, mode) {
+                Err(Errno::EXIST) if !flags.contains(OpenFlags::EXCL) => {}
+                made => return made.map(Target::Made),
+            }
+        };
+        let follow = !flags.intersects(OpenFlags::NOFOLLOW | OpenFlags::EXCL);
+        if !follow || found.kind != FileKind::Symlink {
+            return Ok(Target::Existing(found));
+        }
+        match walk.read_link(&found)? {
+            Link::Path(target) => self.find_or_make(walk, last.directory, &target, flags, mode),
+            Link::Jump(target) => walk.jump(&last.directory, target).map(Target::Existing),
+        }
+    }
+
+    fn make_and_open(&self, last: &Last<'_>, flags: OpenFlags, mode: u32) -> Result<Arc<File>> {
+        let Last { directory, name, .. } = last;
+        self.check_writable(directory, name)?;
+        self.may_create(directory)?;
+        let owner = self.new_owner(directory, FileKind::Regular, mode)?;
+        let _names = directory.lock_names();
+        let Opened { inode, ops } =
+            directory.inode.clone().create_open(self, name, owner, flags - OpenFlags::TRUNC)?;
+        Ok(File::new(directory.created(self, name, inode), ops, flags))
+    }
+
+    fn open_nameless(
+        &self,
+        directory: &Arc<Dentry>,
+        flags: OpenFlags,
+        mode: u32,
+    ) -> Result<Arc<File>> {
+        self.check_writable(directory, b"")?;
+        self.may_create(directory)?;
+        let owner = self.new_owner(directory, FileKind::Regular, mode)?;
+        let Opened { inode, ops } = directory.inode.clone().create_nameless(self, owner, flags)?;
+        let name = format!("#{}", inode.id().inode);
+        Ok(File::new(directory.unlisted(name.as_bytes(), inode), ops, flags))
+    }
+}

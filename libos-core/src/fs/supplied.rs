@@ -1,0 +1,115 @@
+//! What the policy itself puts in the view: links, texts, and the directories that lead to mounts.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use linux_raw_sys::general::TMPFS_MAGIC;
+
+use super::{FileOps, Found, Inode, Io, Link, Mappable, Seeking};
+use crate::Kernel;
+use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags, StatFs, Whence};
+use crate::abi::{Errno, Result};
+use crate::guest::Sink;
+use crate::pal::{DirEntry, Input, Position, pal};
+use crate::process::Task;
+use crate::time::timestamp;
+
+/// A file that never changes. A directory is empty but for what is attached in it.
+pub struct Supplied {
+    metadata: Metadata,
+    contents: Vec<u8>,
+}
+
+impl Supplied {
+    pub fn directory(kernel: &Kernel) -> Arc<dyn Inode> {
+        Self::inode(kernel, FileKind::Directory, 0o755, b"")
+    }
+
+    pub fn symlink(kernel: &Kernel, target: &[u8]) -> Arc<dyn Inode> {
+        Self::inode(kernel, FileKind::Symlink, 0o777, target)
+    }
+
+    pub fn text(kernel: &Kernel, text: &[u8]) -> Arc<dyn Inode> {
+        Self::inode(kernel, FileKind::Regular, 0o644, text)
+    }
+
+    fn inode(kernel: &Kernel, kind: FileKind, mode: u32, contents: &[u8]) -> Arc<dyn Inode> {
+        let now = timestamp();
+        let metadata = Metadata {
+            size: contents.len() as u64,
+            blocks: contents.len().div_ceil(512) as u64,
+            accessed: now,
+            modified: now,
+            changed: now,
+            ..Metadata::new(kernel.new_file_id(), kind, mode)
+        };
+        Arc::new(Self { metadata, contents: contents.into() })
+    }
+}
+
+impl Inode for Supplied {
+    fn id(&self) -> FileId {
+        self.metadata.id
+    }
+
+    fn kind(&self) -> FileKind {
+        self.metadata.kind
+    }
+
+    fn metadata(&self) -> Result<Metadata> {
+        Ok(self.metadata)
+    }
+
+    fn file_system(&self) -> Result<StatFs> {
+        Ok(StatFs::empty(TMPFS_MAGIC))
+    }
+
+    fn open(self: Arc<Self>, _: &Task, _: OpenFlags) -> Result<Box<dyn FileOps>> {
+        Ok(Box::new(Text(self)))
+    }
+
+    fn read_link(&self, _: &Task) -> Result<Link> {
+        Ok(Link::Path(self.contents.clone()))
+    }
+
+    fn lookup(self: Arc<Self>, _: &Task, _: &[u8]) -> Result<Found> {
+        Err(Errno::NOENT)
+    }
+
+    fn list(&self, _: &Task) -> Result<Vec<DirEntry>> {
+        Ok(Vec::new())
+    }
+}
+
+struct Text(Arc<Supplied>);
+
+impl FileOps for Text {
+    fn seeking(&self) -> Seeking {
+        Seeking::Positioned
+    }
+
+    fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
+        into.write(self.0.contents.get(io.offset.unwrap_or(0) as usize..).unwrap_or_default())
+    }
+
+    fn seek(&self, offset: i64, whence: Whence) -> Result<u64> {
+        let size = self.0.metadata.size;
+        match whence {
+            Whence::Data | Whence::Hole if offset as u64 >= size => Err(Errno::NXIO),
+            Whence::Data => Ok(offset as u64),
+            Whence::Hole => Ok(size),
+            _ => size.checked_add_signed(offset).ok_or(Errno::INVAL),
+        }
+    }
+
+    fn mappable(&self, _: &Task, _shared_write: bool) -> Result<Mappable> {
+        let copy = pal().create_memory()?;
+        pal().write(&copy, Input::Kernel(&self.0.contents), Position::At(0))?;
+        Ok(Mappable { handle: Some(Arc::new(copy)), ..Mappable::default() })
+    }
+
+    fn sync(&self, _data_only: bool) -> Result {
+        Ok(())
+    }
+}

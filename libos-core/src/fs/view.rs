@@ -1,0 +1,133 @@
+//! Builds the guest's view from the policy. Nothing is mounted or unmounted afterwards.
+
+use alloc::sync::Arc;
+use alloc::vec::{self, Vec};
+
+use super::host::Host;
+use super::supplied::Supplied;
+use super::{Coherence, Dentry, File, Inode, Mount, NewNode, Owner, Walk};
+use crate::abi::fs::{Fd, ResolveFlags};
+use crate::abi::{Errno, Result};
+use crate::pal::StartError;
+use crate::policy::{self, HostAccess, Source, User};
+use crate::process::Task;
+use crate::{HostRoot, Kernel, Setup};
+
+/// What the first process starts with.
+pub struct View {
+    pub root: Arc<Dentry>,
+    pub stdio: [Option<Arc<File>>; 3],
+}
+
+/// An empty read-only directory, to be the root and the working directory of the first task.
+pub fn empty_root(kernel: &Kernel) -> Arc<Dentry> {
+    let mount = Mount { file_system: "rootfs", read_only: true, coherence: Coherence::Private };
+    Dentry::nameless(Arc::new(mount), Vec::new(), Supplied::directory(kernel))
+}
+
+/// Attaches the policy's mounts over the [`empty_root`] of `task`, and leaves it at the new root.
+pub fn build(task: &Task, setup: Setup) -> Result<View, StartError> {
+    let policy = &task.kernel.config.policy;
+    let mut builder = Builder {
+        task,
+        host: Host::new(policy.user, setup.caller, setup.overflow),
+        roots: setup.roots.into_iter(),
+        bare: task.root().mount.clone(),
+    };
+    task.kernel.mounts.lock().push(task.root());
+    for (index, mount) in policy.mounts.iter().enumerate() {
+        builder.attach(mount).map_err(|error| StartError::Mount { index, error })?;
+    }
+    let stdio = setup.stdio.map(|stdio| builder.host.standard_stream(task, stdio?).ok());
+    Ok(View { root: task.root(), stdio })
+}
+
+struct Builder<'t> {
+    task: &'t Task,
+    host: Arc<Host>,
+    roots: vec::IntoIter<HostRoot>,
+    /// The mount of the empty root, and of whatever else is [`Supplied`].
+    bare: Arc<Mount>,
+}
+
+impl Builder<'_> {
+    fn attach(&mut self, policy::Mount { path, source }: &policy::Mount) -> Result {
+        let (mount, inode) = self.open(source)?;
+        let mut names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
+        let dentry = match names.next_back() {
+            Some(last) => {
+                let directory =
+                    names.try_fold(self.task.root(), |at, name| self.enter(&at, name))?;
+                directory.attach(last, mount, inode)
+            }
+            None => self.replace_root(Dentry::nameless(mount, Vec::new(), inode))?,
+        };
+        if !Arc::ptr_eq(&dentry.mount, &self.bare) {
+            self.task.kernel.mounts.lock().push(dentry);
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, source: &Source) -> Result<(Arc<Mount>, Arc<dyn Inode>)> {
+        let kernel = &self.task.kernel;
+        let mount = |file_system, read_only, coherence| {
+            Arc::new(Mount { file_system, read_only, coherence })
+        };
+        Ok(match source {
+            &Source::Host { access, .. } => {
+                let fixed = access == HostAccess::System;
+                let coherence = if fixed { Coherence::Fixed } else { Coherence::Volatile };
+                let root = self.host.root(self.roots.next().ok_or(Errno::BADF)?, fixed)?;
+                (mount("hostfs", access != HostAccess::ReadWrite, coherence), root)
+            }
+            &Source::Tmpfs { mode } => (
+                mount("tmpfs", false, Coherence::Private),
+                super::tmpfs::root(kernel, self.owner(mode)),
+            ),
+            Source::Symlink { target } => (self.bare.clone(), Supplied::symlink(kernel, target)),
+            Source::Text(text) => (self.bare.clone(), Supplied::text(kernel, text)),
+            Source::Proc => {
+                (mount("proc", false, Coherence::Volatile), Supplied::directory(kernel))
+            }
+            Source::Sys => (mount("sysfs", true, Coherence::Volatile), Supplied::directory(kernel)),
+            Source::Dev => {
+                (mount("devtmpfs", false, Coherence::Volatile), Supplied::directory(kernel))
+            }
+        })
+    }
+
+    /// The directory `name` in `at`, which is supplied if it is missing.
+    fn enter(&self, at: &Arc<Dentry>, name: &[u8]) -> Result<Arc<Dentry>> {
+        let (mut walk, _) = Walk::new(self.task, Fd::CWD, name, ResolveFlags::empty())?;
+        let found = walk.step(at, name, true);
+        walk.missing = None;
+        match found {
+            Ok(found) if found.is_directory() => Ok(found),
+            Ok(_) => Err(Errno::NOTDIR),
+            Err(Errno::NOENT) if at.mount.file_system == "tmpfs" => {
+                let inode = at.inode.clone().create(name, NewNode::Directory, self.owner(0o755))?;
+                Ok(at.created(self.task, name, inode))
+            }
+            Err(Errno::NOENT) => {
+                Ok(at.attach(name, self.bare.clone(), Supplied::directory(&self.task.kernel)))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn replace_root(&self, root: Arc<Dentry>) -> Result<Arc<Dentry>> {
+        if !root.is_directory() {
+            return Err(Errno::NOTDIR);
+        }
+        self.task.kernel.mounts.lock().clear();
+        let directories = self.task.directories();
+        let mut directories = directories.lock();
+        (directories.root, directories.cwd) = (root.clone(), root.clone());
+        Ok(root)
+    }
+
+    fn owner(&self, mode: u32) -> Owner {
+        let User { uid, gid } = self.task.kernel.config.policy.user;
+        Owner { uid, gid, mode }
+    }
+}

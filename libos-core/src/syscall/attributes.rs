@@ -1,0 +1,160 @@
+//! Changing a file's permissions, owners, times and length, and flushing files to storage.
+
+use alloc::sync::Arc;
+
+use linux_raw_sys::general::{UTIME_NOW, UTIME_OMIT};
+
+use super::argument::only;
+use crate::abi::fs::{AtFlags, Fd, NewTime};
+use crate::abi::time::{Timespec, Timeval};
+use crate::abi::{Errno, Result};
+use crate::fs::{Dentry, File, HostFile};
+use crate::guest::{Ptr, Str};
+use crate::process::Task;
+
+const OWN_FILES_ONLY: &str = "A host file cannot be given to another user.";
+const OPEN_FILES_ONLY: &str = "Flushes only the host files that the caller has open.";
+
+calls! {
+    chmod: Full,
+    fchmod: Full,
+    fchmodat: Full,
+    fchmodat2: Full,
+    chown: Partial(OWN_FILES_ONLY),
+    lchown: Partial(OWN_FILES_ONLY),
+    fchown: Partial(OWN_FILES_ONLY),
+    fchownat: Partial(OWN_FILES_ONLY),
+    utime: Full,
+    utimes: Full,
+    futimesat: Full,
+    utimensat: Full,
+    truncate: Full,
+    ftruncate: Full,
+    sync: Partial(OPEN_FILES_ONLY),
+    syncfs: Partial(OPEN_FILES_ONLY),
+}
+
+fn subject(task: &Task, at: Fd, path: Str, flags: AtFlags) -> Result<Arc<Dentry>> {
+    only(flags, AtFlags::LOOKUP)?;
+    task.find_to_change(at, &path.path()?, flags)
+}
+
+fn chmod(task: &Task, path: Str, mode: u32) -> Result {
+    fchmodat(task, Fd::CWD, path, mode)
+}
+
+fn fchmod(task: &Task, fd: Fd, mode: u32) -> Result {
+    task.change_mode(&task.file(fd)?.dentry, mode)
+}
+
+fn fchmodat(task: &Task, at: Fd, path: Str, mode: u32) -> Result {
+    fchmodat2(task, at, path, mode, AtFlags::empty())
+}
+
+fn fchmodat2(task: &Task, at: Fd, path: Str, mode: u32, flags: AtFlags) -> Result {
+    task.change_mode(&subject(task, at, path, flags)?, mode)
+}
+
+fn new_id(id: u32) -> Option<u32> {
+    (id != u32::MAX).then_some(id)
+}
+
+fn chown(task: &Task, path: Str, uid: u32, gid: u32) -> Result {
+    fchownat(task, Fd::CWD, path, uid, gid, AtFlags::empty())
+}
+
+fn lchown(task: &Task, path: Str, uid: u32, gid: u32) -> Result {
+    fchownat(task, Fd::CWD, path, uid, gid, AtFlags::SYMLINK_NOFOLLOW)
+}
+
+fn fchown(task: &Task, fd: Fd, uid: u32, gid: u32) -> Result {
+    task.change_owner(&task.file(fd)?.dentry, new_id(uid), new_id(gid))
+}
+
+fn fchownat(task: &Task, at: Fd, path: Str, uid: u32, gid: u32, flags: AtFlags) -> Result {
+    task.change_owner(&subject(task, at, path, flags)?, new_id(uid), new_id(gid))
+}
+
+fn new_time(time: Timespec) -> Result<NewTime> {
+    match u32::try_from(time.nanos) {
+        Ok(UTIME_NOW) => Ok(NewTime::Now),
+        Ok(UTIME_OMIT) => Ok(NewTime::Keep),
+        Ok(..1_000_000_000) => Ok(NewTime::At(time)),
+        _ => Err(Errno::INVAL),
+    }
+}
+
+/// With no `path`, the file is `at` itself. With no `times`, both become the present.
+fn set_times(
+    task: &Task,
+    at: Fd,
+    path: Str,
+    times: Option<[Timespec; 2]>,
+    flags: AtFlags,
+) -> Result {
+    let set = |dentry| match times {
+        Some([accessed, modified]) => {
+            task.change_times(dentry, [new_time(accessed)?, new_time(modified)?])
+        }
+        None => task.change_times(dentry, [NewTime::Now; 2]),
+    };
+    if path.is_null() && at != Fd::CWD {
+        only(flags, AtFlags::empty())?;
+        return set(&task.file(at)?.dentry);
+    }
+    set(&subject(task, at, path, flags)?)
+}
+
+fn utime(task: &Task, path: Str, times: Ptr<[i64; 2]>) -> Result {
+    let times = times.read_optional()?.map(|both| both.map(|seconds| Timespec { seconds, nanos: 0 }));
+    set_times(task, Fd::CWD, path, times, AtFlags::empty())
+}
+
+fn utimes(task: &Task, path: Str, times: Ptr<[Timeval; 2]>) -> Result {
+    futimesat(task, Fd::CWD, path, times)
+}
+
+fn futimesat(task: &Task, at: Fd, path: Str, times: Ptr<[Timeval; 2]>) -> Result {
+    let times = times.read_optional()?;
+    if times.iter().flatten().any(|time| !(0..1_000_000).contains(&time.micros)) {
+        return Err(Errno::INVAL);
+    }
+    let finer = |Timeval { seconds, micros }| Timespec { seconds, nanos: micros * 1000 };
+    set_times(task, at, path, times.map(|both| both.map(finer)), AtFlags::empty())
+}
+
+fn utimensat(task: &Task, at: Fd, path: Str, times: Ptr<[Timespec; 2]>, flags: AtFlags) -> Result {
+    let times = times.read_optional()?;
+    if times.is_some_and(|both| both.map(new_time) == [Ok(NewTime::Keep); 2]) {
+        return Ok(());
+    }
+    set_times(task, at, path, times, flags)
+}
+
+fn truncate(task: &Task, path: Str, length: i64) -> Result {
+    let length = length.try_into().map_err(|_| Errno::INVAL)?;
+    task.truncate(&subject(task, Fd::CWD, path, AtFlags::empty())?, length)
+}
+
+fn ftruncate(task: &Task, fd: Fd, length: i64) -> Result {
+    let length = length.try_into().map_err(|_| Errno::INVAL)?;
+    task.truncate_file(&*task.file(fd)?, length)
+}
+
+/// Flushes each of the caller's `chosen` host files, and gives the first error.
+fn flush(task: &Task, chosen: impl Fn(&File) -> bool) -> Result {
+    let files = task.files().list().into_iter().map(|(_, file)| file);
+    let written = files.filter(|file| file.flags().writable() && chosen(file));
+    let on_host = written.filter(|file| file.downcast::<HostFile>().is_some());
+    on_host.map(|file| file.ops.sync(false)).fold(Ok(()), Result::and)
+}
+
+fn sync(task: &Task) -> Result {
+    // The call has no way to fail.
+    flush(task, |_| true).or(Ok(()))
+}
+
+fn syncfs(task: &Task, fd: Fd) -> Result {
+    let mount = task.file(fd)?.dentry.mount.clone();
+    flush(task, |file| Arc::ptr_eq(&file.dentry.mount, &mount))
+}
