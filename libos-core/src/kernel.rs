@@ -13,6 +13,7 @@ use crate::policy::{Config, Refusal, User};
 use crate::process::{Event, Process, ProcessTable};
 use crate::sync::Mutex;
 use crate::time::{Alarms, Instant};
+use crate::tty::Terminals;
 
 /// What the host hands over at the start.
 pub struct Setup {
@@ -48,6 +49,7 @@ pub struct Kernel {
     pub(crate) dentries: DentryCache,
     /// The root of each mount, in the order of the policy.
     pub(crate) mounts: Mutex<Vec<Arc<Dentry>>>,
+    pub(crate) terminals: Terminals,
     pub(crate) tmpfs: Arc<tmpfs::Store>,
     /// The mount of files that are in no directory.
     pub(crate) nowhere: Arc<Mount>,
@@ -67,6 +69,7 @@ impl Kernel {
             alarms: Alarms::new(keeper),
             dentries: DentryCache::default(),
             mounts: Mutex::default(),
+            terminals: Terminals::default(),
             tmpfs: Arc::new(tmpfs::Store::new(pal().resources().memory)),
             nowhere: Arc::new(Mount {
                 file_system: "none",

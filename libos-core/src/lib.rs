@@ -29,6 +29,7 @@ mod process;
 mod signal;
 mod syscall;
 mod time;
+mod tty;
 mod wait;
 
 pub use kernel::{HostRoot, Kernel, Setup, Stdio};

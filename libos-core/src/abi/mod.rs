@@ -9,6 +9,7 @@ pub mod nr;
 pub mod poll;
 pub mod signal;
 pub mod stat;
+pub mod terminal;
 pub mod time;
 
 pub use errno::{Errno, Result};
