@@ -10,6 +10,8 @@ pub struct Machine {
     pub processors: Vec<u32>,
     pub host_name: Mutex<Vec<u8>>,
     pub domain_name: Mutex<Vec<u8>>,
+    /// Chosen when it is first asked for.
+    pub boot_id: Mutex<Option<[u8; 16]>>,
 }
 
 impl Machine {
@@ -30,6 +32,7 @@ impl Machine {
             processors,
             host_name: Mutex::new(b"clathra".into()),
             domain_name: Mutex::new(b"(none)".into()),
+            boot_id: Mutex::default(),
         }
     }
 }

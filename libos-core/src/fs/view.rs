@@ -11,6 +11,7 @@ use crate::abi::{Errno, Result};
 use crate::pal::StartError;
 use crate::policy::{self, HostAccess, Source, User};
 use crate::process::Task;
+use crate::tty::console;
 use crate::{HostRoot, Kernel, Setup};
 
 /// What the first process starts with.
@@ -39,7 +40,7 @@ pub fn build(task: &Task, setup: Setup) -> Result<View, StartError> {
         builder.attach(mount).map_err(|error| StartError::Mount { index, error })?;
     }
     let stdio = setup.stdio.map(|stdio| builder.host.standard_stream(task, stdio?).ok());
-    Ok(View { root: task.root(), stdio })
+    Ok(View { root: task.root(), stdio: console::attach(task, stdio) })
 }
 
 struct Builder<'t> {
@@ -86,12 +87,10 @@ impl Builder<'_> {
             ),
             Source::Symlink { target } => (self.bare.clone(), Supplied::symlink(kernel, target)),
             Source::Text(text) => (self.bare.clone(), Supplied::text(kernel, text)),
-            Source::Proc => {
-                (mount("proc", false, Coherence::Volatile), Supplied::directory(kernel))
-            }
-            Source::Sys => (mount("sysfs", true, Coherence::Volatile), Supplied::directory(kernel)),
+            Source::Proc => (mount("proc", false, Coherence::Volatile), super::proc::root(kernel)),
+            Source::Sys => (mount("sysfs", true, Coherence::Volatile), super::sys::root(kernel)),
             Source::Dev => {
-                (mount("devtmpfs", false, Coherence::Volatile), Supplied::directory(kernel))
+                (mount("devtmpfs", false, Coherence::Volatile), super::dev::root(kernel))
             }
         })
     }

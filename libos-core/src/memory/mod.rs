@@ -9,7 +9,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-pub use regions::{Object, Region};
+pub use regions::{Marks, Object, Region};
 
 use crate::fs::Dentry;
 use crate::sync::Mutex;

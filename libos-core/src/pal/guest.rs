@@ -55,6 +55,11 @@ pub struct Platform {
 pub trait Processor {
     fn platform(&self) -> Platform;
 
+    /// `eax`, `ebx`, `ecx` and `edx` of a `CPUID` leaf's first subleaf. Zeros on other processors.
+    fn identify(&self, _leaf: u32) -> [u32; 4] {
+        [0; 4]
+    }
+
     /// Runs guest code from `context`, and saves it there again.
     fn resume(&self, context: &mut Context) -> Exit;
 

@@ -21,7 +21,7 @@ pub use credentials::{Capability, Credentials, Ids, SecureBits};
 pub use limits::{Limit, Limits, Resource};
 pub use privileges::IdChange;
 pub use scheduling::{Class, Plan, Scheduling};
-pub use table::ProcessTable;
+pub use table::{MAX_PID, ProcessTable};
 pub use task::Task;
 pub use thread::{Resources, Thread};
 

@@ -18,7 +18,8 @@ pub struct ProcessTable {
     pub processes: BTreeMap<Pid, Arc<Process>>,
     /// The living.
     pub threads: BTreeMap<Pid, Arc<Thread>>,
-    last: Pid,
+    /// The number that was given out most recently.
+    pub last: Pid,
     /// Until the numbers have wrapped round, none can be in use as a group or a session.
     wrapped: bool,
 }

@@ -1,59 +1,67 @@
 //! The caller's terminal, which a guest knows as `/dev/console`.
 //!
-//! The host does the line discipline, and the kernel the job control. The handles are shared with
-//! the caller's shell, so their flags are never changed: a transfer that must not wait looks first.
+//! The host does the line discipline, and the kernel the job control. Transfers are those of any
+//! other standard stream, which never change the flags that they share with the caller's shell.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use core::time::Duration;
 
 use linux_raw_sys::ioctl::{FIONREAD, TCFLSH, TCXONC, TIOCSWINSZ};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::jobs::{self, Session};
 use super::{Terminal, When, ioctl};
-use crate::Kernel;
-use crate::abi::fs::OpenFlags;
+use crate::abi::fs::{FileKind, OpenFlags};
 use crate::abi::poll::Events;
 use crate::abi::terminal::{Termios, WindowSize};
 use crate::abi::{Errno, Result};
 use crate::fs::dev::{CONSOLE, DeviceNode};
 use crate::fs::{Dentry, File, FileOps, Io, Owner};
 use crate::guest::{Ptr, Sink, Source};
-use crate::pal::{self, Handle, Polled, Position, pal};
+use crate::pal::{self, Handle, pal};
 use crate::policy::User;
 use crate::process::{CALLER, Task};
 use crate::wait::Sources;
 
-/// One of the caller's standard streams, with the flags that it was opened with.
-pub type Stream = (Arc<Handle>, OpenFlags);
-
-/// Opens those of the standard streams that are a terminal, and gives it to the caller's session.
-pub fn attach(kernel: &Kernel, streams: &[Option<Stream>; 3]) -> [Option<Arc<File>>; 3] {
-    let streams = streams
-        .each_ref()
-        .map(|stream| stream.as_ref().filter(|(handle, _)| host_settings(handle).is_ok()));
+/// Puts those of the standard streams that are a terminal under job control, in the caller's session.
+pub fn attach(task: &Task, stdio: [Option<Arc<File>>; 3]) -> [Option<Arc<File>>; 3] {
+    let handles = stdio.each_ref().map(|stream| host_terminal(task, stream.as_ref()?));
+    let terminals =
+        || stdio.iter().zip(&handles).filter_map(|(it, on)| it.as_ref().zip(on.as_ref()));
+    let Some((first, handle)) = terminals().next() else { return stdio };
     let find = |wanted: fn(OpenFlags) -> bool| {
-        let all = || streams.iter().flatten();
-        Some(all().find(|(_, flags)| wanted(*flags)).or(all().next())?.0.clone())
+        terminals().map(|(it, _)| it).find(|it| wanted(it.flags())).unwrap_or(first).clone()
     };
-    let (Some(input), Some(output)) = (find(OpenFlags::readable), find(OpenFlags::writable)) else {
-        return [None, None, None];
-    };
+    let (input, output) = (find(OpenFlags::readable), find(OpenFlags::writable));
 
+    let kernel = &task.kernel;
     let User { uid, gid } = kernel.config.policy.user;
     let node = DeviceNode::new(kernel.new_file_id(), CONSOLE, Owner { uid, gid, mode: 0o620 });
     let dentry = Dentry::nameless(kernel.nowhere.clone(), b"/dev/console".into(), node.clone());
-    let console = Arc::new(Console { node, input, output });
+    let console = Arc::new(Console { node, handle: handle.clone(), input, output });
     *kernel.terminals.console.lock() = Some(console.clone());
     kernel.terminals.sessions.lock().insert(CALLER, Session::on(console.clone(), CALLER));
 
-    streams.map(|stream| {
-        let (handle, flags) = stream?;
-        let (console, readable) = (console.clone(), flags.readable());
-        let file = ConsoleFile { console, input: handle.clone(), output: handle.clone(), readable };
-        Some(File::new(dentry.clone(), Box::new(file), *flags))
+    core::array::from_fn(|index| {
+        let stream = stdio[index].clone()?;
+        if handles[index].is_none() {
+            return Some(stream);
+        }
+        let (console, flags) = (console.clone(), stream.flags());
+        let file = ConsoleFile {
+            console,
+            input: stream.clone(),
+            output: stream,
+            readable: flags.readable(),
+        };
+        Some(File::new(dentry.clone(), Box::new(file), flags))
     })
+}
+
+/// The handle of a stream that is a terminal.
+fn host_terminal(task: &Task, stream: &File) -> Option<Arc<Handle>> {
+    let handle = stream.ops.sources(task)?.host?;
+    (stream.dentry.kind == FileKind::CharDevice && host_settings(&handle).is_ok()).then_some(handle)
 }
 
 fn host_settings(handle: &Handle) -> Result<Termios> {
@@ -66,8 +74,10 @@ fn host_settings(handle: &Handle) -> Result<Termios> {
 
 struct Console {
     node: Arc<DeviceNode>,
-    input: Arc<Handle>,
-    output: Arc<Handle>,
+    handle: Arc<Handle>,
+    /// The streams that serve a file which a guest opens.
+    input: Arc<File>,
+    output: Arc<File>,
 }
 
 impl Terminal for Console {
@@ -81,14 +91,14 @@ impl Terminal for Console {
     }
 
     fn settings(&self) -> Result<Termios> {
-        host_settings(&self.input)
+        host_settings(&self.handle)
     }
 
     fn set_settings(&self, task: &Task, settings: Termios, when: When) -> Result {
         let settings = &core::array::from_fn(|index| settings.as_bytes()[index]);
         let (drain, flush) = (when != When::Now, when == When::Flushed);
         let set =
-            || pal().terminal(&self.input, pal::Terminal::SetSettings { settings, drain, flush });
+            || pal().terminal(&self.handle, pal::Terminal::SetSettings { settings, drain, flush });
         // A program that restores the terminal as a signal arrives does not expect `EINTR`.
         match set() {
             Err(Errno::INTR) => task.block_on_host(set),
@@ -98,65 +108,44 @@ impl Terminal for Console {
 
     fn size(&self) -> Result<WindowSize> {
         let mut size = WindowSize::default();
-        pal().terminal(&self.input, pal::Terminal::GetSize(&mut size))?;
+        pal().terminal(&self.handle, pal::Terminal::GetSize(&mut size))?;
         Ok(size)
     }
 }
 
 struct ConsoleFile {
     console: Arc<Console>,
-    input: Arc<Handle>,
-    output: Arc<Handle>,
+    input: Arc<File>,
+    output: Arc<File>,
     readable: bool,
-}
-
-/// Makes a host call that would wait for `wanted`, unless `io` may not.
-fn transfer(
-    io: &Io<'_>,
-    handle: &Handle,
-    wanted: Events,
-    call: impl FnMut() -> Result<usize>,
-) -> Result<usize> {
-    if io.nonblocking() {
-        let mut polled = [Polled { handle: handle.raw(), wanted, ready: Events::empty() }];
-        io.task.thread.host.park(&mut polled, Some(Duration::ZERO));
-        if polled[0].ready.is_empty() {
-            return Err(Errno::AGAIN);
-        }
-    }
-    io.task.block_on_host(call)
 }
 
 impl FileOps for ConsoleFile {
     fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
         jobs::check_read(io.task, &*self.console)?;
-        transfer(io, &self.input, Events::IN, || {
-            into.lend(|room| pal().read(&self.input, room, None))
-        })
+        self.input.ops.read(io, into)
     }
 
     fn write(&self, io: &mut Io<'_>, from: &mut Source<'_>) -> Result<usize> {
         jobs::check_write(io.task, &*self.console)?;
-        transfer(io, &self.output, Events::OUT, || {
-            from.lend(|bytes| pal().write(&self.output, bytes, Position::Current))
-        })
+        self.output.ops.write(io, from)
     }
 
     fn ready(&self, _task: &Task) -> Events {
         Events::empty()
     }
 
-    fn sources(&self, _task: &Task) -> Option<Sources> {
-        Some(if self.readable { &self.input } else { &self.output }.into())
+    fn sources(&self, task: &Task) -> Option<Sources> {
+        if self.readable { &self.input } else { &self.output }.ops.sources(task)
     }
 
     fn ioctl(&self, task: &Task, request: u32, argument: u64) -> Result<u64> {
         match request {
-            FIONREAD => Ptr::new(argument).write(&(pal().unread(&self.input)? as u32)),
+            FIONREAD => return self.input.ops.ioctl(task, request, argument),
             TCFLSH => {
                 jobs::check_change(task, &*self.console)?;
                 ioctl::queues(argument)?;
-                pal().terminal(&self.input, pal::Terminal::Flush(argument as u32))
+                pal().terminal(&self.console.handle, pal::Terminal::Flush(argument as u32))
             }
             // The size and the flow are the caller's. Readline sets the size that it has just read.
             TIOCSWINSZ if Ptr::<WindowSize>::new(argument).read()? == self.console.size()? => {

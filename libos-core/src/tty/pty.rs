@@ -54,7 +54,6 @@ impl Pty {
     /// A new pseudo-terminal with the lowest free index, which belongs to the caller.
     pub fn new(task: &Task) -> Result<Arc<Self>> {
         let mut ptys = task.kernel.terminals.ptys.lock();
-        ptys.retain(|_, pty| pty.strong_count() > 0);
         let index = (0..MAX_PTYS).find(|index| !ptys.contains_key(index)).ok_or(Errno::NOSPC)?;
         let owner = Owner { uid: task.credentials().uid.fs, gid: TTY_GROUP, mode: 0o620 };
         let pty = Arc::new(Self {
@@ -110,6 +109,14 @@ impl Pty {
             _ => ioctl::serve(task, self.clone(), readable, request, to)?,
         }
         Ok(())
+    }
+}
+
+impl Drop for Pty {
+    fn drop(&mut self) {
+        if let Some(kernel) = self.kernel.upgrade() {
+            kernel.terminals.ptys.lock().remove(&self.index);
+        }
     }
 }
 

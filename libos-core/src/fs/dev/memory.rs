@@ -10,7 +10,7 @@ use crate::pal::pal;
 use crate::process::Task;
 
 /// What Linux says its pool holds once it is seeded, which the PAL's source always is.
-const ENTROPY_BITS: u32 = 256;
+pub const ENTROPY_BITS: u32 = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum MemoryDevice {

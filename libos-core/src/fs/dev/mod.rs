@@ -6,6 +6,7 @@ mod node;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 
+pub use memory::ENTROPY_BITS;
 use memory::MemoryDevice;
 pub use node::DeviceNode;
 

@@ -165,6 +165,7 @@ impl Inode for Node {
                 writable: flags.writable(),
             })),
             Body::Fifo(fifo) => fifo.open(task, flags),
+            &Body::Device(number) => crate::fs::dev::open_device(task, self.kind, number, flags),
             _ => Err(Errno::NXIO),
         }
     }

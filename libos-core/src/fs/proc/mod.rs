@@ -1,0 +1,94 @@
+//! `/proc`: the sandbox's own processes, and the machine as the kernel knows it.
+//!
+//! The files have Linux's layouts. A figure that the kernel does not know is given as 0.
+
+mod cpuinfo;
+mod descriptors;
+mod machine;
+mod maps;
+mod mounts;
+mod program;
+mod status;
+mod sysctl;
+mod target;
+
+use alloc::format;
+use alloc::sync::Arc;
+use core::time::Duration;
+
+use target::Target;
+
+use super::synthetic::{self, Tree};
+use super::{Inode, Link};
+use crate::Kernel;
+
+type Entry = synthetic::Entry<Target>;
+
+static ROOT: Entry = Entry::directory(
+    "proc",
+    &[
+        Entry::link("self", |task, _| Ok(Link::Path(format!("{}", task.process.pid).into()))),
+        Entry::link("thread-self", |task, _| {
+            Ok(Link::Path(format!("{}/task/{}", task.process.pid, task.tid()).into()))
+        }),
+        Entry::text("cpuinfo", cpuinfo::show),
+        Entry::text("filesystems", mounts::file_systems),
+        Entry::text("loadavg", machine::load),
+        Entry::text("meminfo", machine::memory),
+        Entry::symlink("mounts", "self/mounts"),
+        Entry::text("stat", machine::stat),
+        Entry::directory("sys", sysctl::ENTRIES),
+        Entry::text("uptime", machine::uptime),
+        Entry::text("version", machine::version),
+        Entry::directory("", PROCESS).numbered(Target::processes, Target::choose_process),
+    ],
+);
+
+static PROCESS: &[Entry] = &[
+    Entry::include(TASK),
+    Entry::directory(
+        "task",
+        &[Entry::directory("", THREAD).numbered(Target::threads, Target::choose_thread)],
+    ),
+];
+
+static THREAD: &[Entry] = &[Entry::include(TASK), Entry::text("children", status::children)];
+
+/// What a process and each of its threads both have.
+static TASK: &[Entry] = &[
+    Entry::text("auxv", program::auxiliary_vector).mode(0o400),
+    Entry::line("cgroup", "0::/"),
+    Entry::text("cmdline", program::command_line),
+    Entry::setting("comm", program::name, program::rename),
+    Entry::link("cwd", program::working_directory),
+    Entry::text("environ", program::environment).mode(0o400),
+    Entry::link("exe", program::executable),
+    Entry::directory(
+        "fd",
+        &[Entry::link("", descriptors::follow).numbered(descriptors::list, descriptors::choose)],
+    )
+    .mode(0o500),
+    Entry::directory(
+        "fdinfo",
+        &[Entry::text("", descriptors::describe).numbered(descriptors::list, descriptors::choose)],
+    ),
+    Entry::text("limits", status::limits),
+    Entry::text("maps", maps::maps),
+    Entry::text("mountinfo", mounts::mount_info),
+    Entry::text("mounts", mounts::mounts),
+    Entry::number("oom_score_adj", 0),
+    Entry::link("root", program::root_directory),
+    Entry::text("smaps", maps::detailed_maps),
+    Entry::text("stat", status::stat),
+    Entry::text("statm", maps::totals),
+    Entry::text("status", status::status),
+];
+
+pub fn root(kernel: &Arc<Kernel>) -> Arc<dyn Inode> {
+    Tree::Proc.root(kernel, &ROOT)
+}
+
+/// A time in the unit of `_SC_CLK_TCK`.
+fn ticks(time: Duration) -> u128 {
+    time.as_millis() / 10
+}
