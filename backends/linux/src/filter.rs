@@ -17,7 +17,7 @@ use crate::features::PR_SET_SYSCALL_USER_DISPATCH;
 /// A host system call that the sandbox may make.
 #[derive(Debug)]
 pub struct HostCall {
-    number: c_long,
+    pub number: c_long,
     constant: &'static str,
     /// What the kernel needs it for.
     pub reason: &'static str,

@@ -12,6 +12,8 @@ mod filter;
 mod launch;
 mod monitor;
 mod privilege;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use libos_core::pal::{Outcome, Report};
@@ -25,7 +27,6 @@ pub use crate::features::{HostFeatures, NAMESPACES_VARIABLE, Namespaces, probe};
 pub use crate::filter::{HOST_CALLS, HostCall};
 use crate::launch::{Launcher, Streams};
 use crate::monitor::{Caller, Monitor};
-use crate::view::View;
 
 /// What to run.
 #[derive(Clone, Debug, Default)]
@@ -56,13 +57,6 @@ pub fn run(sandbox: Sandbox, report: &mut dyn FnMut(Report)) -> Result<Finished,
     if let Some(engine) = &engine {
         engine.add_to(&mut config);
     }
-    let mut view = View::open(&config.policy)?;
     let cache = engine.and_then(|engine| Cache::open(engine, launcher));
-    if let Some(cache) = &cache {
-        view.cover(cache.directory());
-    }
-
-    let running = launcher.launch(&config, &view, streams)?;
-    let cache = cache.filter(|cache| !view.exposes(cache.directory(), running.has_namespaces()));
-    Monitor::new(running, view, cache).serve(Some(&caller), report)
+    Monitor::start(launcher, &config, streams, cache)?.serve(Some(&caller), report)
 }

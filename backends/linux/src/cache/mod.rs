@@ -31,7 +31,6 @@ use crate::Error;
 use crate::engine::Engine;
 use crate::launch::{Launcher, Streams};
 use crate::monitor::{Monitor, Responder};
-use crate::view::View;
 
 const CAPACITY: u64 = 2 << 30;
 
@@ -120,11 +119,10 @@ impl Cache {
 
     fn compile(&self, module: &File, output: &File) -> Result<Outcome, Error> {
         let config = self.engine.compiler();
-        let view = View::open(&config.policy)?;
         let streams = Streams::new([Some(module.as_fd()), Some(output.as_fd()), None])
             .map_err(Error::host("pass a module to the compiler"))?;
-        let running = self.launcher.launch(&config, &view, streams)?;
-        Ok(Monitor::new(running, view, None).serve(None, &mut drop)?.outcome)
+        let monitor = Monitor::start(self.launcher, &config, streams, None)?;
+        Ok(monitor.serve(None, &mut drop)?.outcome)
     }
 }
 

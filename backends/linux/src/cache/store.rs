@@ -106,3 +106,39 @@ fn open_sealed(path: &Path, name: &str) -> Option<File> {
 fn cost(entry: &fs::Metadata) -> u64 {
     entry.len().max(SMALLEST_ENTRY)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    fn put(store: &Store, name: &str) {
+        store.put(name, |mut file| file.write_all(name.as_bytes())).unwrap();
+    }
+
+    #[test]
+    fn the_entry_used_longest_ago_makes_room() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store { directory: directory.path().into(), capacity: 2 * SMALLEST_ENTRY };
+        put(&store, "first");
+        put(&store, "second");
+        store.get("first").unwrap();
+        put(&store, "third");
+        let kept = ["first", "second", "third"].map(|name| store.get(name).is_some());
+        assert_eq!(kept, [true, false, true]);
+    }
+
+    #[test]
+    fn a_foreign_file_is_neither_served_nor_evicted() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store { directory: directory.path().into(), capacity: SMALLEST_ENTRY };
+        put(&store, "entry");
+        fs::rename(directory.path().join("entry"), directory.path().join("renamed")).unwrap();
+        fs::write(directory.path().join("planted"), "").unwrap();
+        put(&store, "another");
+
+        assert!(store.get("renamed").is_none() && store.get("planted").is_none());
+        assert!(directory.path().join("planted").exists());
+    }
+}

@@ -2,6 +2,9 @@
 //!
 //! The monitor holds both ends of a socket pair, each set to send `SIGKILL` to the sandbox's process
 //! group when the other closes. The sandbox holds neither, and cannot leave the group.
+//!
+//! PID 1 of a namespace ignores a signal that is sent in that way. It gets its parent's death
+//! signal instead, which other processes do not inherit, and takes them all with it.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
@@ -28,9 +31,8 @@ impl Lifeline {
         for end in &self.ends {
             signal_on_input(end.as_fd(), -getpid().as_raw_pid(), Signal::KILL)?;
         }
-        // If the monitor dies before our `execve`, we close the pair ourselves, and PID 1 of a
-        // namespace is deaf to its own signals.
         set_parent_process_death_signal(Some(Signal::KILL))?;
+        // That came too late if the monitor has died already.
         let mut monitor = [PollFd::new(&self.monitor, PollFlags::IN)];
         match poll(&mut monitor, Some(&Timespec::default()))? {
             0 => Ok(()),

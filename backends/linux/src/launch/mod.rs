@@ -112,12 +112,6 @@ impl Launcher {
     }
 }
 
-impl Running {
-    pub fn has_namespaces(&self) -> bool {
-        self.identity.is_some()
-    }
-}
-
 impl Attempt<'_> {
     /// Starts the image: in namespaces, if there is an `identity` to have in them.
     fn start(&self, identity: Option<Identity>) -> Result<Running, Failure> {

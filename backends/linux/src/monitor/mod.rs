@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use libos_core::abi::signal::Signal;
 use libos_core::pal::{Outcome, Report};
+use libos_core::policy::Config;
 use native_pal::protocol::{Call, KICK, MAX_MESSAGE, Notice, Request, Statistics};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
@@ -25,7 +26,7 @@ use self::channel::{Channel, Received};
 use self::files::Files;
 pub use self::writable::proc_path;
 use crate::cache::Cache;
-use crate::launch::{Lifeline, Process, Running};
+use crate::launch::{Launcher, Lifeline, Process, Running, Streams};
 use crate::view::View;
 use crate::{Error, Finished};
 
@@ -55,10 +56,21 @@ struct Ready {
 }
 
 impl Monitor {
-    pub fn new(running: Running, view: View, cache: Option<Cache>) -> Self {
+    /// Launches a sandbox. It gets the `cache` only if it can be kept out of it.
+    pub fn start(
+        launcher: Launcher,
+        config: &Config,
+        streams: Streams,
+        cache: Option<Cache>,
+    ) -> Result<Self, Error> {
+        let mut view = View::open(&config.policy)?;
+        if let Some(cache) = &cache {
+            view.cover(cache.directory());
+        }
         let Running { process, channels: [events, calls, slow_calls], identity, lifeline } =
-            running;
-        Self {
+            launcher.launch(config, &view, streams)?;
+        let cache = cache.filter(|cache| !view.exposes(cache.directory(), identity.is_some()));
+        Ok(Self {
             process,
             _lifeline: lifeline,
             events: Channel::new(events),
@@ -68,7 +80,7 @@ impl Monitor {
             cache: cache.map(Arc::new),
             statistics: Statistics::default(),
             outcome: None,
-        }
+        })
     }
 
     /// Serves the sandbox until it is over. With a `caller`, the sandbox is that caller's job: it

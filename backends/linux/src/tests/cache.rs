@@ -1,0 +1,112 @@
+//! The cache of compiled code. The compiler is a puppet too, so a module here is a list of host
+//! calls, and its code is their results.
+
+use std::fs;
+
+use libc::{O_CREAT, O_PATH, O_RDONLY, O_WRONLY};
+use libos_core::abi::fs::Change;
+use libos_core::abi::{Errno, Result};
+use libos_core::pal::{Outcome, Report};
+use libos_core::policy::{HostAccess, Mount};
+use native_pal::protocol::{EVENTS, Notice, Request};
+
+use super::puppet::{Puppet, describe, describe_write, host, launchers, mount};
+use super::{RO, Tree};
+use crate::launch::Launcher;
+
+/// Each compilation of it gives other code, and ends with `status`.
+fn write_module(tree: &Tree, comment: &str, status: u8) {
+    let random = describe(
+        libc::SYS_getrandom,
+        &[(&[0; 16][..]).into(), 16.into(), 0.into(), comment.into()],
+    );
+    let ended = Notice::Report(Report::Ended(Outcome::Exited(status)));
+    let end = describe_write(EVENTS, &postcard::to_allocvec(&ended).unwrap());
+    fs::write(tree.path("ro/module"), [random, end].concat()).unwrap();
+}
+
+fn start(launcher: Launcher, tree: &Tree, mounts: &[Mount]) -> Puppet {
+    Puppet::unfiltered(launcher, mounts, Some(&tree.path("hidden/cache"))).unwrap().filtered()
+}
+
+fn ask_for_code(puppet: &mut Puppet, flags: i32) -> Result<i32> {
+    let module = puppet.open(puppet.root(RO), "module", flags).unwrap();
+    Ok(puppet.ask(Request::CompiledCode, module)?.1.unwrap())
+}
+
+/// The code that a new sandbox gets.
+fn code(launcher: Launcher, tree: &Tree) -> Result<Vec<u8>> {
+    let mut puppet = start(launcher, tree, &tree.mounts());
+    let code = ask_for_code(&mut puppet, O_RDONLY)?;
+    puppet.read(code)
+}
+
+fn entries(tree: &Tree) -> Vec<String> {
+    let entries = fs::read_dir(tree.path("hidden/cache")).unwrap();
+    entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+#[test]
+fn a_module_is_compiled_once_until_it_changes() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        write_module(&tree, "one", 0);
+        let first = code(launcher, &tree).unwrap();
+        assert!(code(launcher, &tree).unwrap() == first);
+        write_module(&tree, "two", 0);
+        assert!(code(launcher, &tree).unwrap() != first);
+        write_module(&tree, "one", 0);
+        assert!(code(launcher, &tree).unwrap() == first);
+    }
+}
+
+#[test]
+fn a_failed_compilation_leaves_nothing() {
+    let tree = Tree::new();
+    write_module(&tree, "", 1);
+    assert_eq!(code(launchers()[0], &tree).err(), Some(Errno::NOEXEC));
+    assert!(entries(&tree).is_empty());
+}
+
+#[test]
+fn code_is_read_only_and_needs_a_readable_module() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        write_module(&tree, "", 0);
+        let mut puppet = start(launcher, &tree, &tree.mounts());
+        let code = ask_for_code(&mut puppet, O_RDONLY).unwrap();
+
+        assert_eq!(puppet.write(code as u32, b"x"), Err(Errno::BADF));
+        assert!(puppet.open(libc::AT_FDCWD, format!("/proc/self/fd/{code}"), O_WRONLY).is_err());
+        assert!(puppet.ask(Request::Change(Change::Mode(0o666)), code).is_err());
+        assert_eq!(ask_for_code(&mut puppet, O_PATH), Err(Errno::BADF));
+    }
+}
+
+#[test]
+fn a_sandbox_whose_view_holds_the_cache_cannot_poison_it() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        write_module(&tree, "", 0);
+        let genuine = code(launcher, &tree).unwrap();
+        let entry = format!("cache/{}", entries(&tree)[0]);
+        let [read_only, _] = tree.mounts();
+        let mounts = [read_only, mount(&tree.path("hidden"), HostAccess::ReadWrite)];
+        let mut puppet = start(launcher, &tree, &mounts);
+        let home = puppet.root(1);
+
+        assert_eq!(ask_for_code(&mut puppet, O_RDONLY).is_ok(), launcher.namespaces);
+        if let Ok(file) = puppet.open(home, &entry, O_PATH) {
+            assert!(!launcher.namespaces);
+            assert!(puppet.ask(Request::Change(Change::Mode(0o666)), file).is_err());
+        }
+        assert!(puppet.open(home, &entry, O_WRONLY).is_err());
+        assert!(code(launcher, &tree).unwrap() == genuine);
+
+        let _ = host!(puppet, SYS_unlinkat(home, &entry[..], 0));
+        if let Ok(forgery) = puppet.open(home, &entry, O_WRONLY | O_CREAT) {
+            puppet.write(forgery as u32, b"forged").unwrap();
+        }
+        assert_eq!(code(launcher, &tree).unwrap().len(), genuine.len());
+    }
+}

@@ -1,0 +1,219 @@
+//! What the launcher and the host kernel keep a sandbox from doing.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::process::{Command, Stdio};
+
+use libc::{AT_FDCWD, O_CREAT, O_RDONLY, O_TRUNC, O_WRONLY};
+use libos_core::abi::Errno;
+use libos_core::pal::Outcome;
+use libos_core::policy::{HostAccess, Mount, Source};
+use native_pal::protocol::KICK;
+
+use super::puppet::{Puppet, host, launchers};
+use super::{RO, RW, Tree};
+use crate::launch::Launcher;
+use crate::{Error, HOST_CALLS};
+
+#[test]
+fn only_files_in_mounts_can_be_read() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        symlink(tree.path("hidden/file"), tree.path("rw/link")).unwrap();
+        let mut puppet = Puppet::start(launcher, &tree.mounts());
+
+        let file = puppet.open(puppet.root(RO), "file", O_RDONLY).unwrap();
+        assert_eq!(puppet.read(file).unwrap(), b"ro");
+        assert!(puppet.open(AT_FDCWD, tree.path("hidden/file"), O_RDONLY).is_err());
+        assert!(puppet.open(puppet.root(RO), "../hidden/file", O_RDONLY).is_err());
+        assert!(puppet.open(puppet.root(RW), "link", O_RDONLY).is_err());
+    }
+}
+
+#[test]
+fn only_a_writable_mount_can_be_changed() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        let mut puppet = Puppet::start(launcher, &tree.mounts());
+        let writable = puppet.root(RW);
+        for (root, allowed) in [(puppet.root(RO), false), (writable, true)] {
+            let results = [
+                puppet.open(root, "file", O_WRONLY),
+                puppet.open(root, "file", O_RDONLY | O_TRUNC),
+                puppet.open(root, "new", O_WRONLY | O_CREAT),
+                host!(puppet, SYS_mkdirat(root, "directory", 0o755)),
+                host!(puppet, SYS_linkat(root, "file", writable, "link", 0)),
+                host!(puppet, SYS_renameat2(root, "file", root, "directory/file", 0)),
+                host!(puppet, SYS_unlinkat(root, if allowed { "new" } else { "file" }, 0)),
+            ];
+            assert_eq!(results.map(|result| result.is_ok()), [allowed; 7]);
+        }
+        assert_eq!(fs::read(tree.path("ro/file")).unwrap(), b"ro");
+    }
+}
+
+#[test]
+fn a_file_mount_shows_nothing_beside_the_file() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        fs::write(tree.path("rw/neighbour"), "").unwrap();
+        let mut puppet = Puppet::start(launcher, &[tree.mount("rw/file", HostAccess::ReadWrite)]);
+        let name = String::from_utf8(puppet.boot().roots[0].file.clone().unwrap()).unwrap();
+
+        assert!(puppet.open(puppet.root(0), name, O_WRONLY | O_TRUNC).is_ok());
+        assert!(puppet.open(puppet.root(0), "neighbour", O_RDONLY).is_err());
+        assert!(puppet.open(puppet.root(0), "new", O_WRONLY | O_CREAT).is_err());
+    }
+}
+
+#[test]
+fn a_read_only_mount_inside_a_writable_one_holds_or_is_refused() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        let whole = super::puppet::mount(tree.path("ro").parent().unwrap(), HostAccess::ReadWrite);
+        match Puppet::unfiltered(launcher, &[whole, tree.mount("ro", HostAccess::ReadOnly)], None) {
+            Ok(mut puppet) => {
+                assert!(puppet.open(puppet.root(0), "rw/file", O_WRONLY).is_ok());
+                assert!(puppet.open(puppet.root(0), "ro/file", O_WRONLY).is_err());
+                assert!(puppet.open(puppet.root(1), "file", O_RDONLY).is_ok());
+            }
+            Err(Error::ReadOnlyInWritable { .. }) => assert!(!launcher.namespaces),
+            Err(error) => panic!("{error}"),
+        }
+    }
+}
+
+#[test]
+fn namespaces_hide_what_another_mount_lies_over() {
+    for launcher in launchers().into_iter().filter(|launcher| launcher.namespaces) {
+        let tree = Tree::new();
+        let over =
+            |name, source| Mount { path: tree.path(name).as_os_str().as_bytes().into(), source };
+        let mounts = [
+            super::puppet::mount("/".as_ref(), HostAccess::ReadOnly),
+            over("hidden", Source::Tmpfs { mode: 0o755 }),
+            over("rw/file", Source::Text(Vec::new())),
+            over("absent", Source::Proc),
+        ];
+        let mut puppet = Puppet::start(launcher, &mounts);
+        let mut contents = |name| {
+            let file =
+                puppet.open(puppet.root(0), tree.path(name).strip_prefix("/").unwrap(), 0)?;
+            puppet.read(file)
+        };
+        assert_eq!(contents("ro/file").unwrap(), b"ro");
+        assert_eq!(contents("hidden/file"), Err(Errno::NOENT));
+        assert_eq!(contents("rw/file").unwrap(), b"");
+    }
+}
+
+#[test]
+fn a_missing_mount_is_named() {
+    let tree = Tree::new();
+    let mounts = [tree.mount("absent", HostAccess::ReadOnly)];
+    let error = Puppet::unfiltered(launchers()[0], &mounts, None).err().unwrap();
+    assert!(matches!(error, Error::Mount { path, .. } if path == tree.path("absent")));
+}
+
+#[test]
+fn nothing_runs_unconfined() {
+    let launcher = Launcher { namespaces: false, landlock_abi: 2, ..launchers()[0] };
+    assert!(matches!(Puppet::unfiltered(launcher, &[], None), Err(Error::NoConfinement)));
+}
+
+#[test]
+fn the_image_starts_with_nothing_of_the_callers() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        let _inheritable = rustix::io::dup(fs::File::open(tree.path("hidden/file")).unwrap());
+        let mut puppet = Puppet::unfiltered(launcher, &tree.mounts(), None).unwrap();
+
+        let open: Vec<_> =
+            (0..512).filter(|&fd| host!(puppet, SYS_fcntl(fd, libc::F_GETFD)).is_ok()).collect();
+        assert_eq!(open, Vec::from_iter(0..=puppet.root(RW)));
+        assert_eq!(puppet.boot().stdio.map(|flags| flags.is_some()), [true, true, false]);
+        assert_eq!(host!(puppet, SYS_umask(0)), Ok(0));
+        assert_eq!(host!(puppet, SYS_prctl(libc::PR_GET_NO_NEW_PRIVS)), Ok(1));
+        assert_eq!(host!(puppet, SYS_getsid(0)), puppet.call(libc::SYS_getpid, &[]));
+        assert_eq!(puppet.call(libc::SYS_getpid, &[]) == Ok(1), launcher.namespaces);
+
+        let ones = &[0xff_u8; 32][..];
+        host!(puppet, SYS_rt_sigaction(libc::SIGPIPE, 0, ones, 8)).unwrap();
+        assert_eq!(puppet.data[..8], [0; 8]);
+        host!(puppet, SYS_rt_sigprocmask(libc::SIG_BLOCK, 0, ones, 8)).unwrap();
+        assert_eq!(puppet.data[..8], [0; 8]);
+        let version_3 = 0x2008_0522_u64.to_ne_bytes();
+        host!(puppet, SYS_capget(&version_3[..], ones)).unwrap();
+        assert_eq!(puppet.data[9..][..24], [0; 24]);
+    }
+}
+
+#[test]
+fn no_signal_reaches_a_host_process() {
+    let mut bystander = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+    let (other, kick) = (bystander.id() as i32, KICK as i32);
+    for launcher in launchers() {
+        let mut puppet = Puppet::unfiltered(launcher, &[], None).unwrap();
+        let own = puppet.call(libc::SYS_getpid, &[]).unwrap();
+        let mut puppet = puppet.filtered();
+
+        assert_eq!(host!(puppet, SYS_tgkill(own, own, kick)).is_ok(), puppet.boot().may_signal);
+        assert_eq!(host!(puppet, SYS_tgkill(own, own, 0)), Err(Errno::NOSYS));
+        assert!(host!(puppet, SYS_tgkill(other, other, kick)).is_err());
+    }
+    bystander.wait().unwrap();
+}
+
+#[test]
+fn the_list_of_host_calls_is_short() {
+    assert!(HOST_CALLS.len() <= 50);
+}
+
+#[test]
+fn the_filter_refuses_every_call_that_is_not_listed() {
+    // The host lets these two past any filter, and kills whoever is not a probe.
+    let (uretprobe, uprobe) = (335, 336);
+    let mut puppet = Puppet::start(launchers()[0], &[]);
+    for number in (0..512).filter(|number| ![uretprobe, uprobe].contains(number)) {
+        if !HOST_CALLS.iter().any(|call| call.number == number) {
+            assert_eq!(puppet.call(number, &[]), Err(Errno::NOSYS), "call {number}");
+        }
+    }
+}
+
+#[test]
+fn the_filter_checks_arguments() {
+    let tree = Tree::new();
+    let mut puppet = Puppet::start(launchers()[0], &tree.mounts());
+    let root = puppet.root(RW);
+    let refused = [
+        host!(puppet, SYS_close(3)),
+        host!(puppet, SYS_close(5)),
+        host!(puppet, SYS_sendmsg(1, 0, 0)),
+        host!(puppet, SYS_ioctl(0, libc::TIOCSTI as i32, "x")),
+        host!(puppet, SYS_fcntl(0, libc::F_SETOWN, 0)),
+        host!(puppet, SYS_prctl(libc::PR_SET_PDEATHSIG, 0)),
+        host!(puppet, SYS_clone(libc::SIGCHLD)),
+        host!(puppet, SYS_openat(root, "new", O_CREAT, 0o4755)),
+        host!(puppet, SYS_openat(root, "new", O_CREAT, 0o2755)),
+    ];
+    assert_eq!(refused, [Err(Errno::NOSYS); 9]);
+    let allowed = [
+        host!(puppet, SYS_close(6)),
+        host!(puppet, SYS_ioctl(0, libc::FIONREAD as i32, "room")),
+        host!(puppet, SYS_fcntl(0, libc::F_DUPFD, 0)),
+        host!(puppet, SYS_prctl(crate::features::PR_SET_SYSCALL_USER_DISPATCH)),
+        host!(puppet, SYS_openat(root, "new", O_CREAT, 0o1755)),
+    ];
+    assert_eq!(allowed.map(|result| result.err()), [None; 5]);
+}
+
+#[test]
+fn the_other_entries_are_closed() {
+    let (x32, getpid_32) = (0x4000_0000, 20);
+    let mut puppet = Puppet::start(launchers()[0], &[]);
+    assert_eq!(puppet.call(x32 | libc::SYS_getrandom, &[]), Err(Errno::NOSYS));
+    assert_eq!(puppet.call(-getpid_32, &[]), Err(Errno::PIPE));
+    assert!(matches!(puppet.finish().0.outcome, Outcome::Failed(why) if why.contains("killed")));
+}

@@ -1,0 +1,238 @@
+//! A real sandbox, whose image makes whatever host calls a test asks for.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{LazyLock, mpsc};
+use std::thread::{self, JoinHandle};
+use std::{fs, iter};
+
+use libos_core::abi::{Errno, Result};
+use libos_core::pal::Report;
+use libos_core::policy::{Config, HostAccess, Mount, Source};
+use native_pal::protocol::{Answer, BOOT, Boot, CALLS, Call, EVENTS, Notice, Reply, Request};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+
+use crate::cache::Cache;
+use crate::engine::Engine;
+use crate::launch::{self, Launcher, Streams};
+use crate::monitor::Monitor;
+use crate::{Error, Finished, features};
+
+/// The layout of `struct call` in `puppet.c`, and its address.
+pub const HEADER: usize = 7 * 8;
+const SIZE: usize = HEADER + 8192;
+const DATA: i64 = 0x1000_0000 + HEADER as i64;
+
+static IMAGE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let directory = tempfile::tempdir().unwrap();
+    let (source, image) = (directory.path().join("puppet.c"), directory.path().join("puppet"));
+    fs::write(&source, include_str!("puppet.c")).unwrap();
+    let options = ["-O1", "-static", "-nostdlib", "-fno-stack-protector", "-o"];
+    assert!(Command::new("cc").args(options).args([&image, &source]).status().unwrap().success());
+    fs::read(image).unwrap()
+});
+
+/// Each way of confining a sandbox that this host can show, those of older hosts among them.
+pub fn launchers() -> Vec<Launcher> {
+    let (has_namespaces, abi) = (launch::try_namespaces().is_ok(), features::landlock_abi());
+    let launchers: Vec<_> = [(true, abi), (true, 0), (false, abi.max(3)), (false, 3)]
+        .into_iter()
+        .filter(|&(namespaces, wanted)| (has_namespaces || !namespaces) && wanted <= abi)
+        .map(|(namespaces, landlock_abi)| Launcher { image: &IMAGE, namespaces, landlock_abi })
+        .collect();
+    assert!(!launchers.is_empty(), "this host cannot confine a sandbox");
+    launchers
+}
+
+/// A mount whose guest path is its host path.
+pub fn mount(path: &Path, access: HostAccess) -> Mount {
+    let path = path.as_os_str().as_bytes().to_vec();
+    Mount { path: path.clone(), source: Source::Host { path, access } }
+}
+
+pub enum Argument<'a> {
+    Number(i64),
+    /// A pointer to these bytes, followed by a zero.
+    Bytes(&'a [u8]),
+}
+
+/// Makes a host call in a puppet. An argument is a number, a path or a string.
+macro_rules! host {
+    ($puppet:expr, $call:ident($($argument:expr),*)) => {
+        $puppet.call(libc::$call, &[$($argument.into()),*])
+    };
+}
+pub(super) use host;
+
+impl From<i32> for Argument<'_> {
+    fn from(number: i32) -> Self {
+        Self::Number(number.into())
+    }
+}
+
+impl<'a> From<&'a str> for Argument<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::Bytes(text.as_bytes())
+    }
+}
+
+impl<'a> From<&'a [u8]> for Argument<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        Self::Bytes(bytes)
+    }
+}
+
+impl<'a> From<&'a PathBuf> for Argument<'a> {
+    fn from(path: &'a PathBuf) -> Self {
+        Self::Bytes(path.as_os_str().as_bytes())
+    }
+}
+
+/// A `struct call`. The first `Bytes` argument lies at [`DATA`].
+pub fn describe(number: i64, arguments: &[Argument<'_>]) -> Vec<u8> {
+    let (mut header, mut data) = (vec![number], Vec::new());
+    for argument in arguments {
+        header.push(match argument {
+            Argument::Number(number) => *number,
+            Argument::Bytes(bytes) => {
+                let address = DATA + data.len() as i64;
+                data.extend(bytes.iter().chain(&[0]));
+                address
+            }
+        });
+    }
+    header.resize(HEADER / 8, 0);
+    words(&header).into_iter().chain(data).chain(iter::repeat(0)).take(SIZE).collect()
+}
+
+/// The call that writes `bytes` to `descriptor`.
+pub fn describe_write(descriptor: u32, bytes: &[u8]) -> Vec<u8> {
+    let vector = [&words(&[DATA + 16, bytes.len() as i64]), bytes].concat();
+    let arguments = [(descriptor as i32).into(), vector[..].into(), 1.into(), (-1).into()];
+    describe(libc::SYS_pwritev2, &arguments)
+}
+
+fn words(words: &[i64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_ne_bytes()).collect()
+}
+
+pub struct Puppet {
+    control: OwnedFd,
+    monitor: JoinHandle<Option<(Finished, Vec<Report>)>>,
+    /// What the last call left at [`DATA`].
+    pub data: Vec<u8>,
+    pub boot: Option<Boot>,
+}
+
+impl Puppet {
+    /// Starts a sandbox, and has it install its filter.
+    pub fn start(launcher: Launcher, mounts: &[Mount]) -> Self {
+        Self::unfiltered(launcher, mounts, None).unwrap().filtered()
+    }
+
+    pub fn unfiltered(
+        launcher: Launcher,
+        mounts: &[Mount],
+        cache: Option<&Path>,
+    ) -> Result<Self, Error> {
+        let (control, theirs) =
+            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+                .unwrap();
+        let streams = Streams::new([Some(theirs.as_fd()), Some(theirs.as_fd()), None]).unwrap();
+        let cache = cache.map(|path| Cache::at(path, Engine::find().unwrap(), launcher).unwrap());
+        let mut config = Config::default();
+        config.policy.mounts = mounts.to_vec();
+
+        let (started, start) = mpsc::channel();
+        let monitor = thread::spawn(move || {
+            let monitor = match Monitor::start(launcher, &config, streams, cache) {
+                Ok(monitor) => monitor,
+                Err(error) => return started.send(Err(error)).map(|()| None).unwrap(),
+            };
+            started.send(Ok(())).unwrap();
+            let mut reports = Vec::new();
+            Some((monitor.serve(None, &mut |report| reports.push(report)).unwrap(), reports))
+        });
+        start.recv().unwrap()?;
+        let mut puppet = Self { control, monitor, data: Vec::new(), boot: None };
+        puppet.boot = Some(postcard::from_bytes(&puppet.read(BOOT as i32).unwrap()).unwrap());
+        Ok(puppet)
+    }
+
+    pub fn filtered(mut self) -> Self {
+        let filter = &self.boot().filter;
+        let program = [&words(&[filter.len() as i64 / 8, DATA + 16])[..], filter].concat();
+        host!(self, SYS_seccomp(libc::SECCOMP_SET_MODE_FILTER as i32, 0, &program[..])).unwrap();
+        self
+    }
+
+    pub fn boot(&self) -> &Boot {
+        self.boot.as_ref().unwrap()
+    }
+
+    /// The descriptor of the host mount with this index.
+    pub fn root(&self, index: usize) -> i32 {
+        self.boot().roots[index].directory as i32
+    }
+
+    pub fn call(&mut self, number: i64, arguments: &[Argument<'_>]) -> Result<i32> {
+        self.perform(describe(number, arguments))
+    }
+
+    /// `EPIPE` if the sandbox dies instead.
+    fn perform(&mut self, mut call: Vec<u8>) -> Result<i32> {
+        rustix::io::write(&self.control, &call).map_err(|_| Errno::PIPE)?;
+        if rustix::io::read(&self.control, &mut call[..]) != Ok(SIZE) {
+            return Err(Errno::PIPE);
+        }
+        self.data = call.split_off(HEADER);
+        Errno::check(i64::from_ne_bytes(call[..8].try_into().unwrap())).map(|value| value as i32)
+    }
+
+    pub fn open(&mut self, directory: i32, path: impl AsRef<Path>, flags: i32) -> Result<i32> {
+        let path = path.as_ref().to_owned();
+        host!(self, SYS_openat(directory, &path, flags, 0o644))
+    }
+
+    /// The start of a file.
+    pub fn read(&mut self, descriptor: i32) -> Result<Vec<u8>> {
+        let vector = words(&[DATA + 16, 8000]);
+        let length = host!(self, SYS_preadv2(descriptor, &vector[..], 1, 0))?;
+        Ok(self.data[16..][..length as usize].to_vec())
+    }
+
+    pub fn write(&mut self, descriptor: u32, bytes: &[u8]) -> Result<i32> {
+        self.perform(describe_write(descriptor, bytes))
+    }
+
+    pub fn notify(&mut self, notice: &Notice) {
+        // The monitor may kill the sandbox before it has told us of the write.
+        let _ = self.write(EVENTS, &postcard::to_allocvec(notice).unwrap());
+    }
+
+    /// Returns the answer, and the descriptor that came with it.
+    pub fn ask(&mut self, request: Request, subject: i32) -> Result<(Answer, Option<i32>)> {
+        const RIGHTS: i64 = (libc::SCM_RIGHTS as i64) << 32 | libc::SOL_SOCKET as i64;
+        // A `msghdr`, an `iovec` at 56, a `cmsghdr` with its descriptor at 72, and the bytes at 96.
+        let message = |length: usize, descriptor: i32| {
+            let header = [0, 0, DATA + 56, 1, DATA + 72, 24, 0, DATA + 96, length as i64];
+            [words(&header), words(&[20, RIGHTS, descriptor.into()])].concat()
+        };
+        let call = postcard::to_allocvec(&Call { id: 7, request }).unwrap();
+        let sent = [message(call.len(), subject), call].concat();
+        host!(self, SYS_sendmsg(CALLS as i32, &sent[..], 0)).unwrap();
+
+        let length = host!(self, SYS_recvmsg(CALLS as i32, &message(4096, -1)[..], 0)).unwrap();
+        let reply: Reply = postcard::from_bytes(&self.data[96..][..length as usize]).unwrap();
+        assert_eq!(reply.id, 7);
+        let descriptor = i32::from_ne_bytes(self.data[88..92].try_into().unwrap());
+        Ok((reply.result?, (descriptor >= 0).then_some(descriptor)))
+    }
+
+    /// Waits for the monitor to end the sandbox.
+    pub fn finish(self) -> (Finished, Vec<Report>) {
+        self.monitor.join().unwrap().unwrap()
+    }
+}
