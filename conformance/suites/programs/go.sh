@@ -1,0 +1,3 @@
+#!/bin/bash
+set -eu
+"${0%/*}/go-runtime"

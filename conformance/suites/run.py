@@ -1,0 +1,73 @@
+#!/usr/bin/env python3
+"""Runs real programs natively and under Clathra, and compares the results.
+
+Missing Debian packages are installed first. Root runs each case as itself and as an ordinary
+user. $CLATHRA names the binary; the default is `clathra` on the PATH.
+"""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+from collections.abc import Mapping
+
+import esbuild
+import programs
+from stage import NOBODY, Failure, Runner, Stage, Suite, make_stage
+
+SUITES = [programs.SUITE, esbuild.SUITE]
+
+
+def install(needs: Mapping[str, str]) -> None:
+    missing = sorted({package for command, package in needs.items() if not shutil.which(command)})
+    if missing:
+        apt = ["apt-get"] if os.getuid() == 0 else ["sudo", "apt-get"]
+        subprocess.run([*apt, "update", "-qq"], check=True)
+        subprocess.run([*apt, "install", "-y", "--no-install-recommends", *missing], check=True)
+
+
+def run_suite(suite: Suite, cases: list[str], stage: Stage, users: list[int]) -> bool:
+    install(suite.needs)
+    suite.prepare(stage)
+    passed = failed = 0
+    for case in cases:
+        for user in users:
+            title = f"{suite.name}::{case} as user {user}"
+            try:
+                suite.cases[case](Runner(stage, user))
+            except Failure as failure:
+                failed += 1
+                print(f"FAIL {title}\n{textwrap.indent(str(failure), '    ')}", flush=True)
+            else:
+                passed += 1
+                print(f"ok   {title}", flush=True)
+    print(f"{passed} passed, {failed} failed", flush=True)
+    return failed == 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", type=re.compile, help="for SUITE::CASE")
+    parser.add_argument(
+        "--quick", action="store_true", help="only the quick suites, and only as an ordinary user"
+    )
+    options = parser.parse_args()
+
+    caller = os.getuid()
+    users = [caller] if caller != 0 else [NOBODY] if options.quick else [caller, NOBODY]
+    results = []
+    with make_stage() as stage:
+        for suite in SUITES:
+            cases = [c for c in suite.cases if options.pattern.search(f"{suite.name}::{c}")]
+            if cases and (suite.quick or not options.quick):
+                results.append(run_suite(suite, cases, stage, users))
+    if not results:
+        parser.error("no case matches the pattern")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
