@@ -1,0 +1,126 @@
+//! What each row of the benchmark runs, and how one side of it is measured.
+
+use std::error::Error;
+use std::ffi::OsString;
+use std::process::Command;
+use std::{env, fs};
+
+use tempfile::TempDir;
+
+pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../conformance/bench");
+
+/// A sandbox like Clathra's default one.
+const BUBBLEWRAP: &str = "bwrap --unshare-all --die-with-parent --ro-bind /usr /usr \
+    --ro-bind /bin /bin --ro-bind /lib /lib --ro-bind /lib64 /lib64 --ro-bind /etc /etc \
+    --proc /proc --dev /dev --tmpfs /tmp";
+
+pub struct Row {
+    pub name: &'static str,
+    pub description: &'static str,
+    workload: Workload,
+}
+
+enum Workload {
+    /// Arguments for `guest.c`, which times itself, so the sandbox's start is left out.
+    /// The baseline is Linux.
+    Guest(&'static str),
+    /// A whole sandbox around this command, timed by hyperfine. The baseline is bubblewrap.
+    Sandbox(&'static str),
+}
+
+const fn guest(name: &'static str, description: &'static str, arguments: &'static str) -> Row {
+    Row { name, description, workload: Workload::Guest(arguments) }
+}
+
+pub const ROWS: &[Row] = &[
+    guest("null", "null system call", "null"),
+    guest("stat", "stat in the system view", "stat"),
+    guest("signal", "signal to self", "signal"),
+    guest("message", "System V send + receive", "message"),
+    guest("pread", "4 KiB pread of a host file", "pread"),
+    guest("open", "open + close of a host file", "open"),
+    guest("pipe", "pipe round trip", "pipe"),
+    guest("socket", "Unix socket round trip", "socket"),
+    guest("fork", "fork + exit", "fork"),
+    guest("exec", "fork + exec", "run /bin/true"),
+    guest("shell", "shell script of small utilities", "run sh utilities.sh"),
+    guest("make", "make -j2 with gcc", "run make -j2 --silent --always-make -f build.mk"),
+    Row {
+        name: "start",
+        description: "start /bin/true, against bubblewrap",
+        workload: Workload::Sandbox("/bin/true"),
+    },
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    Baseline,
+    Clathra,
+}
+
+pub struct Bench {
+    clathra: OsString,
+    /// Both sides work in this host directory, and keep their temporary files there.
+    directory: TempDir,
+}
+
+impl Bench {
+    pub fn prepare() -> Result<Self> {
+        let directory = tempfile::tempdir()?;
+        for name in ["guest.c", "utilities.sh", "build.mk"] {
+            fs::copy(format!("{SOURCES}/{name}"), directory.path().join(name))?;
+        }
+        output_of(
+            Command::new("cc").args(["-O2", "guest.c", "-o", "guest"]).current_dir(&directory),
+        )?;
+        let clathra = env::var_os("CLATHRA").unwrap_or(env!("CARGO_BIN_EXE_clathra").into());
+        Ok(Self { clathra, directory })
+    }
+
+    /// The time of one operation, in nanoseconds.
+    pub fn measure(&self, row: &Row, side: Side) -> Result<f64> {
+        match row.workload {
+            Workload::Guest(arguments) => self.time_guest(arguments, side),
+            Workload::Sandbox(program) => self.time_sandbox(program, side),
+        }
+    }
+
+    fn time_guest(&self, arguments: &str, side: Side) -> Result<f64> {
+        let mut command = match side {
+            Side::Baseline => Command::new("/usr/bin/env"),
+            Side::Clathra => Command::new(&self.clathra),
+        };
+        if side == Side::Clathra {
+            command.args(["run", "--rw", ".", "/usr/bin/env"]);
+        }
+        command.args(["-i", "PATH=/usr/bin:/bin", "TMPDIR=.", "./guest"]);
+        command.args(arguments.split(' ')).current_dir(&self.directory);
+        Ok(output_of(&mut command)?.trim().parse()?)
+    }
+
+    fn time_sandbox(&self, program: &str, side: Side) -> Result<f64> {
+        let timed = match side {
+            Side::Baseline => format!("{BUBBLEWRAP} {program}"),
+            Side::Clathra => format!("'{}' run {program}", self.clathra.display()),
+        };
+        let report = self.directory.path().join("hyperfine.json");
+        let mut hyperfine = Command::new("hyperfine");
+        hyperfine.args(["--shell=none", "--warmup=3", "--runs=40", "--export-json"]);
+        // Cargo's library path would send the dynamic linker through several more directories.
+        output_of(hyperfine.arg(&report).arg(timed).env_remove("LD_LIBRARY_PATH"))?;
+        let report: serde_json::Value = serde_json::from_slice(&fs::read(report)?)?;
+        Ok(report["results"][0]["median"].as_f64().ok_or("hyperfine gave no median")? * 1e9)
+    }
+}
+
+fn output_of(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command.output().map_err(|error| format!("cannot run {program}: {error}"))?;
+    if !output.status.success() {
+        let message = String::from_utf8_lossy(&output.stderr);
+        return Err(format!("{} ({})", message.trim(), output.status).into());
+    }
+    Ok(String::from_utf8(output.stdout)?)
+}

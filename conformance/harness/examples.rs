@@ -1,0 +1,43 @@
+//! Runs each command in `examples/README.md`, and compares its output with the page's.
+
+use std::process::{Command, ExitCode, Stdio};
+use std::{env, fs, io};
+
+use libtest_mimic::{Arguments, Failed, Trial};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+const PAGE: &str = include_str!("../../examples/README.md");
+
+/// One trial for each file or directory in `examples/`, so that none goes untested.
+fn main() -> io::Result<ExitCode> {
+    let mut trials = Vec::new();
+    for entry in fs::read_dir(format!("{ROOT}/examples"))? {
+        let path = format!("examples/{}", entry?.file_name().display());
+        if path != "examples/README.md" {
+            trials.push(Trial::test(path.clone(), move || check_example(&path)));
+        }
+    }
+    Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
+}
+
+/// The page's commands: the arguments of `clathra`, and the output.
+fn transcripts() -> impl Iterator<Item = (&'static str, &'static str)> {
+    PAGE.split("```")
+        .filter_map(|block| block.strip_prefix("console\n$ clathra ")?.split_once('\n'))
+}
+
+fn check_example(path: &str) -> Result<(), Failed> {
+    let mut shown = transcripts().filter(|(arguments, _)| arguments.contains(path)).peekable();
+    shown.peek().ok_or("examples/README.md has no command for it")?;
+    let clathra = env::var_os("CLATHRA").unwrap_or(env!("CARGO_BIN_EXE_clathra").into());
+    for (arguments, expected) in shown {
+        let mut command = Command::new(&clathra);
+        command.args(arguments.split(' ')).current_dir(ROOT).stdin(Stdio::null());
+        let output = command.output()?;
+        if !output.status.success() || output.stdout != expected.as_bytes() || output.stderr != b""
+        {
+            return Err(format!("clathra {arguments}\nexpected {expected:?}\n{output:?}").into());
+        }
+    }
+    Ok(())
+}
