@@ -1,0 +1,37 @@
+set positional-arguments
+
+[private]
+default:
+    @"{{ just_executable() }}" --list --unsorted
+
+# Build the clathra command
+build:
+    cargo build --release --workspace
+
+# Run the tests, or those whose names contain a word
+test *arguments:
+    cargo test --release --workspace -- "$@"
+
+# Compare real programs under Clathra and on Linux: [--quick] [PATTERN]
+conformance *arguments: build
+    CLATHRA="${CLATHRA:-{{ built }}}" conformance/suites/run.py "$@"
+
+# Run a built Linux Test Project: DIRECTORY [PATTERN]
+ltp *arguments: build
+    CLATHRA="${CLATHRA:-{{ built }}}" conformance/suites/ltp.py "$@"
+
+# Time Linux and Clathra side by side: [--rounds N] [ROW...]
+bench *arguments:
+    cargo bench --workspace --bench speed -- "$@"
+
+# Format the Rust and C sources
+format:
+    cargo fmt --all
+    git ls-files -z '*.c' '*.h' | xargs -0 clang-format -i
+
+# Run everything that CI runs
+ci:
+    .ci/run
+
+[private]
+built := '$(cargo metadata --no-deps --format-version 1 | grep -Po "\"target_directory\":\"\K[^\"]+")/release/clathra'
