@@ -6,6 +6,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::fs::{FileId, OpenFlags};
+use crate::fs::locks::Locks;
 use crate::fs::{Coherence, Dentry, DentryCache, Mount, tmpfs};
 use crate::machine::Machine;
 use crate::pal::{Handle, HostThread, Report, pal};
@@ -53,6 +54,7 @@ pub struct Kernel {
     pub(crate) tmpfs: Arc<tmpfs::Store>,
     /// The mount of files that are in no directory.
     pub(crate) nowhere: Arc<Mount>,
+    pub(crate) locks: Arc<Locks>,
     /// Held while one `epoll` instance is added to another.
     pub(crate) epoll_nesting: Mutex<()>,
     last_inode: AtomicU64,
@@ -76,6 +78,7 @@ impl Kernel {
                 read_only: false,
                 coherence: Coherence::Private,
             }),
+            locks: Arc::default(),
             epoll_nesting: Mutex::default(),
             last_inode: 0.into(),
         })

@@ -3,6 +3,8 @@
 pub mod counter;
 pub mod epoll;
 pub mod poll;
+pub mod signals;
+pub mod timer;
 
 use core::time::Duration;
 

@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::locks::Holder;
 use super::{Anonymous, File, FileOps};
 use crate::abi::fs::{Fd, OpenFlags};
 use crate::abi::{Errno, Result};
@@ -14,7 +15,11 @@ use crate::process::{Resource, Task};
 use crate::sync::Mutex;
 
 #[derive(Default)]
-pub struct FdTable(Mutex<Slots>);
+pub struct FdTable {
+    slots: Mutex<Slots>,
+    /// Owns POSIX locks, which a copy of the table does not inherit.
+    pub locks: Holder,
+}
 
 #[derive(Clone, Default)]
 struct Slots {
@@ -64,26 +69,26 @@ impl Slots {
 impl FdTable {
     /// The table that a forked child starts with.
     pub fn copy(&self) -> Self {
-        Self(Mutex::new(self.0.lock().clone()))
+        Self { slots: Mutex::new(self.slots.lock().clone()), locks: Holder::default() }
     }
 
     /// A number above every descriptor that has been open: `FDSize` in `/proc`.
     pub fn capacity(&self) -> usize {
-        self.0.lock().list.len().next_power_of_two().max(64)
+        self.slots.lock().list.len().next_power_of_two().max(64)
     }
 
     /// The file at `fd`, even if it was opened with `O_PATH`.
     pub fn get_any(&self, fd: Fd) -> Result<Arc<File>> {
-        Ok(self.0.lock().get(fd)?.file.clone())
+        Ok(self.slots.lock().get(fd)?.file.clone())
     }
 
     pub fn close_on_exec(&self, fd: Fd) -> Result<bool> {
-        Ok(self.0.lock().get(fd)?.close_on_exec)
+        Ok(self.slots.lock().get(fd)?.close_on_exec)
     }
 
     /// Returns whether any descriptor in `range` is open.
     pub fn set_close_on_exec(&self, range: RangeInclusive<u32>, close: bool) -> bool {
-        let mut slots = self.0.lock();
+        let mut slots = self.slots.lock();
         let within = slots.list.iter_mut().take(*range.end() as usize + 1);
         let open = within.skip(*range.start() as usize).flatten();
         open.map(|descriptor| descriptor.close_on_exec = close).count() > 0
@@ -97,7 +102,7 @@ impl FdTable {
         lowest: usize,
         limit: usize,
     ) -> Result<Fd> {
-        let mut slots = self.0.lock();
+        let mut slots = self.slots.lock();
         let start = lowest.max(slots.first_free);
         let index = start + slots.list.iter().skip(start).take_while(|slot| slot.is_some()).count();
         if index >= limit {
@@ -112,12 +117,12 @@ impl FdTable {
 
     /// Puts `file` at `fd`, which the caller has checked against the limit, closing what was there.
     pub fn replace(&self, fd: Fd, file: Arc<File>, close_on_exec: bool) {
-        let old = self.0.lock().put(fd.0 as usize, Descriptor::new(file, close_on_exec));
+        let old = self.slots.lock().put(fd.0 as usize, Descriptor::new(file, close_on_exec));
         self.closed(old);
     }
 
     pub fn close(&self, fd: Fd) -> Result {
-        let mut slots = self.0.lock();
+        let mut slots = self.slots.lock();
         let old = slots.list.get_mut(fd.0 as usize).and_then(Option::take).ok_or(Errno::BADF)?;
         slots.first_free = slots.first_free.min(fd.0 as usize);
         drop(slots);
@@ -127,7 +132,7 @@ impl FdTable {
 
     /// Closes each descriptor that `chosen` picks.
     pub fn close_where(&self, chosen: impl Fn(Fd, &Descriptor) -> bool) {
-        let mut slots = self.0.lock();
+        let mut slots = self.slots.lock();
         let entries = slots.list.iter_mut().enumerate();
         let old: Vec<_> = entries
             .filter_map(|(index, slot)| slot.take_if(|entry| chosen(Fd(index as i32), entry)))
@@ -149,7 +154,7 @@ impl FdTable {
     }
 
     pub fn list(&self) -> Vec<(Fd, Arc<File>)> {
-        let slots = self.0.lock();
+        let slots = self.slots.lock();
         let entries = slots.list.iter().enumerate();
         entries
             .filter_map(|(index, slot)| Some((Fd(index as i32), slot.as_ref()?.file.clone())))
@@ -158,13 +163,13 @@ impl FdTable {
 
     /// Every descriptor that leaves the table passes through here, with the lock released.
     fn closed(&self, descriptors: impl IntoIterator<Item = Descriptor>) {
-        descriptors.into_iter().for_each(drop);
+        descriptors.into_iter().for_each(|descriptor| self.locks.release(&descriptor.file));
     }
 }
 
 impl Drop for FdTable {
     fn drop(&mut self) {
-        let list = core::mem::take(&mut self.0.get_mut().list);
+        let list = core::mem::take(&mut self.slots.get_mut().list);
         self.closed(list.into_iter().flatten());
     }
 }

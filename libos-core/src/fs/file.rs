@@ -10,6 +10,8 @@ use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::Dentry;
+use super::locks::Holder;
+use super::sigio::Sigio;
 use crate::abi::fs::{FileKind, Metadata, OpenFlags, Whence};
 use crate::abi::poll::Events;
 use crate::abi::signal::Signal;
@@ -116,6 +118,11 @@ pub trait FileOps: Any + Send + Sync {
         Err(Errno::OPNOTSUPP)
     }
 
+    /// The host file on which this file's locks must also hold, against programs outside.
+    fn lock_carrier(&self) -> Option<Arc<Handle>> {
+        None
+    }
+
     /// The file is closed for good. Whatever others wait for, such as the end of a pipe, happens
     /// here and not in `Drop`: a thread that the host killed never gives up its references.
     fn release(&self) {}
@@ -126,6 +133,9 @@ pub struct File {
     pub dentry: Arc<Dentry>,
     pub ops: Box<dyn FileOps>,
     pub epolls: Memberships,
+    /// Owns the locks of `flock`, and OFD locks.
+    pub(super) locks: Holder,
+    pub sigio: Sigio,
     flags: AtomicU32,
     position: Mutex<u64>,
     /// How many descriptors lead here.
@@ -144,6 +154,8 @@ impl File {
             dentry,
             ops,
             epolls: Memberships::default(),
+            locks: Holder::default(),
+            sigio: Sigio::default(),
             flags: (flags - passing).bits().into(),
             position: Mutex::new(0),
             descriptors: 0.into(),
@@ -296,6 +308,8 @@ impl File {
     pub(super) fn release(&self) {
         if !self.released.swap(true, AcqRel) {
             self.epolls.end(self);
+            self.locks.release(self);
+            self.sigio.stop();
             self.ops.release();
         }
     }

@@ -12,7 +12,7 @@ use crate::abi::{Errno, Result};
 use crate::pal::{Input, Output, Span};
 
 /// The most that one call transfers, as on Linux.
-const MAX_TRANSFER: u64 = 0x7fff_f000;
+pub const MAX_TRANSFER: u64 = 0x7fff_f000;
 /// `IOV_MAX`
 const MAX_SPANS: usize = 1024;
 

@@ -6,5 +6,5 @@
 mod buffer;
 mod pointer;
 
-pub use buffer::{Sink, Source};
+pub use buffer::{MAX_TRANSFER, Sink, Source};
 pub use pointer::{Ptr, Str};

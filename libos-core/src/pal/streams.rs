@@ -7,6 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 use super::pal;
 use crate::abi::Result;
 use crate::abi::fs::{Access, Change, FileKind, Metadata, OpenFlags, RenameFlags, StatFs, Whence};
+use crate::abi::lock::{LockMode, LockRecord};
 use crate::abi::poll::Events;
 
 /// The PAL's name for a host object. It is the same in every address space of a sandbox.
@@ -78,6 +79,16 @@ pub enum Terminal<'a> {
     Flush(u32),
 }
 
+/// A question or an order about the locks that an open host file holds against other programs.
+pub enum Locking<'a> {
+    /// `flock`: locks the whole file, or with `None` unlocks it.
+    Whole(Option<LockMode>),
+    /// `F_OFD_SETLK`
+    Set(&'a LockRecord),
+    /// `F_OFD_GETLK`
+    Test(&'a mut LockRecord),
+}
+
 /// Open host objects.
 ///
 /// A call that can wait for the outside world returns `EINTR` if the thread is
@@ -102,6 +113,11 @@ pub trait Streams {
     fn allocate(&self, handle: &Handle, mode: u32, offset: u64, length: u64) -> Result;
 
     fn sync(&self, handle: &Handle, data_only: bool) -> Result;
+
+    /// Never waits: a lock that is in the way is `EAGAIN`.
+    fn lock(&self, _handle: &Handle, _request: Locking<'_>) -> Result {
+        Err(crate::abi::Errno::NOLCK)
+    }
 
     /// Changes metadata. The handle may be one that was opened with `OpenFlags::PATH`.
     fn change(&self, handle: &Handle, change: Change) -> Result;

@@ -3,9 +3,12 @@
 use linux_raw_sys::{general as linux, ioctl as request};
 
 use super::argument::{known, only};
-use crate::abi::fs::{Fd, OpenFlags, Whence};
+use super::locks::lock_records;
+use crate::abi::fs::{Fd, FileKind, OpenFlags, Whence};
+use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
 use crate::fs::File;
+use crate::fs::sigio::Recipient;
 use crate::guest::Ptr;
 use crate::process::{Resource, Task};
 
@@ -15,7 +18,7 @@ calls! {
     dup: Full,
     dup2: Full,
     dup3: Full,
-    fcntl: Partial("No locks, leases or signals."),
+    fcntl: Partial("No leases or `F_NOTIFY`. `O_ASYNC` sends no signal for what the host makes ready."),
     ioctl: Partial("The requests of terminals, sockets and pipes, and those for any file."),
 }
 
@@ -91,7 +94,21 @@ fn fcntl(task: &Task, fd: Fd, command: u32, argument: u64) -> Result<u64> {
         linux::F_SETFD => set_close_on_exec(task, fd, number & linux::FD_CLOEXEC != 0).map(|()| 0),
         linux::F_GETFL => Ok(file.flags().bits().into()),
         _ if file.flags().contains(OpenFlags::PATH) => Err(Errno::BADF),
-        linux::F_SETFL => set_flags(task, &file, OpenFlags::from_bits_retain(number)).map(|()| 0),
+        linux::F_SETFL => {
+            set_flags(task, fd, &file, OpenFlags::from_bits_retain(number)).map(|()| 0)
+        }
+        linux::F_GETLK..=linux::F_SETLKW | linux::F_OFD_GETLK..=linux::F_OFD_SETLKW => {
+            lock_records(task, fd, &file, command, Ptr::new(argument)).map(|()| 0)
+        }
+        linux::F_GETOWN => Ok(owner(task, &file) as u64),
+        linux::F_SETOWN => set_owner(task, &file, number as i32).map(|()| 0),
+        linux::F_GETOWN_EX => get_typed_owner(task, &file, Ptr::new(argument)).map(|()| 0),
+        linux::F_SETOWN_EX => set_typed_owner(task, &file, Ptr::new(argument)).map(|()| 0),
+        linux::F_GETSIG => Ok(file.sigio.sender(task).signal().map_or(0, Signal::number) as u64),
+        linux::F_SETSIG => {
+            file.sigio.sender(task).set_signal(Signal::optional(number as i32)?);
+            Ok(0)
+        }
         _ => file.ops.fcntl(task, command, argument).unwrap_or(Err(match command {
             linux::F_GETPIPE_SZ | linux::F_SETPIPE_SZ => Errno::BADF,
             _ => Errno::INVAL,
@@ -104,24 +121,75 @@ fn set_close_on_exec(task: &Task, fd: Fd, close: bool) -> Result {
     if was_open { Ok(()) } else { Err(Errno::BADF) }
 }
 
-fn set_flags(task: &Task, file: &File, new: OpenFlags) -> Result {
+fn set_flags(task: &Task, fd: Fd, file: &File, new: OpenFlags) -> Result {
     let added = new - file.flags();
     if added.contains(OpenFlags::NOATIME) && !task.credentials().owns(&file.metadata()?) {
         return Err(Errno::PERM);
     }
     let settable = OpenFlags::APPEND | OpenFlags::NONBLOCK | OpenFlags::DIRECT | OpenFlags::NOATIME;
     file.set_flags(settable, new);
+    if (new ^ file.flags()).contains(OpenFlags::ASYNC) {
+        file.set_async(task, fd, new.contains(OpenFlags::ASYNC));
+    }
     Ok(())
+}
+
+/// Who gets the file's signals. A process group is negative.
+fn owner(task: &Task, file: &File) -> i32 {
+    match file.sigio.sender(task).recipient(&task.kernel) {
+        Recipient::Thread(id) | Recipient::Process(id) => id,
+        Recipient::Group(id) => -id,
+    }
+}
+
+fn set_owner(task: &Task, file: &File, id: i32) -> Result {
+    let recipient = match id {
+        0.. => Recipient::Process(id),
+        _ => Recipient::Group(id.checked_neg().ok_or(Errno::INVAL)?),
+    };
+    file.sigio.sender(task).set_recipient(task, recipient)
+}
+
+/// `place` is a `struct f_owner_ex`.
+fn get_typed_owner(task: &Task, file: &File, place: Ptr<[u32; 2]>) -> Result {
+    place.write(&match file.sigio.sender(task).recipient(&task.kernel) {
+        Recipient::Thread(id) => [linux::F_OWNER_TID, id as u32],
+        Recipient::Process(id) => [linux::F_OWNER_PID, id as u32],
+        Recipient::Group(id) => [linux::F_OWNER_PGRP, id as u32],
+    })
+}
+
+fn set_typed_owner(task: &Task, file: &File, place: Ptr<[u32; 2]>) -> Result {
+    let recipient = match place.read()? {
+        [linux::F_OWNER_TID, id] => Recipient::Thread(id as i32),
+        [linux::F_OWNER_PID, id] => Recipient::Process(id as i32),
+        [linux::F_OWNER_PGRP, id] => Recipient::Group(id as i32),
+        _ => return Err(Errno::INVAL),
+    };
+    file.sigio.sender(task).set_recipient(task, recipient)
 }
 
 fn ioctl(task: &Task, fd: Fd, request: u32, argument: u64) -> Result<u64> {
     let file = task.file(fd)?;
     let number = Ptr::<i32>::new(argument);
     let chosen = |flag| Ok(if number.read()? == 0 { OpenFlags::empty() } else { flag });
+    let is_socket = file.dentry.kind == FileKind::Socket;
     match request {
         request::FIOCLEX => set_close_on_exec(task, fd, true)?,
         request::FIONCLEX => set_close_on_exec(task, fd, false)?,
         request::FIONBIO => file.set_flags(OpenFlags::NONBLOCK, chosen(OpenFlags::NONBLOCK)?),
+        request::FIOASYNC => {
+            let on = number.read()? != 0;
+            if !file.set_async(task, fd, on) && on {
+                return Err(Errno::NOTTY);
+            }
+        }
+        request::FIOGETOWN | request::SIOCGPGRP if is_socket => {
+            number.write(&owner(task, &file))?
+        }
+        request::FIOSETOWN | request::SIOCSPGRP if is_socket => {
+            set_owner(task, &file, number.read()?)?
+        }
         request::FIONREAD if file.is_regular() => {
             let unread = file.metadata()?.size.wrapping_sub(file.seek(0, Whence::Current)?);
             number.write(&(unread as i32))?;

@@ -91,6 +91,15 @@ impl Buffer {
         Ok(count)
     }
 
+    /// Appends `bytes`, whatever the capacity.
+    pub fn force(&mut self, bytes: &[u8]) -> Result<usize> {
+        self.bytes.push(&mut bytes.into(), usize::MAX)
+    }
+
+    pub fn peek(&self, into: &mut Sink<'_>) -> Result<usize> {
+        self.bytes.peek(into, 0, usize::MAX)
+    }
+
     pub fn discard(&mut self, count: usize) {
         self.bytes.discard(count);
         self.taken += count;

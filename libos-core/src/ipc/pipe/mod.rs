@@ -2,6 +2,7 @@
 
 mod buffer;
 mod inode;
+mod splice;
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -10,6 +11,7 @@ use linux_raw_sys::{general as linux, ioctl};
 
 use self::buffer::{Buffer, PIPE_BUF};
 pub use self::inode::create;
+use self::splice::Front;
 use crate::abi::fs::OpenFlags;
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
@@ -31,6 +33,7 @@ struct Pipe {
 #[derive(Default)]
 struct State {
     buffer: Buffer,
+    front: Front,
     readers: Side,
     writers: Side,
 }
@@ -111,6 +114,10 @@ impl End {
         if state.buffer.is_empty() {
             return if state.writers.open == 0 { Ok(0) } else { Err(Errno::AGAIN) };
         }
+        if state.front != Front::Free {
+            state.front = Front::Missed;
+            return Err(Errno::AGAIN);
+        }
         let was_full = state.buffer.is_full();
         let count = take(&mut state)?;
         let made_room = was_full && !state.buffer.is_full();
@@ -166,7 +173,7 @@ impl FileOps for End {
     }
 
     fn ready(&self, _task: &Task) -> Events {
-        let State { buffer, readers, writers } = &*self.pipe.state.lock();
+        let State { buffer, readers, writers, .. } = &*self.pipe.state.lock();
         let hung_up = writers.open == 0 && self.writers_before != Some(writers.openings);
         let reading = Events::READABLE.when(!buffer.is_empty()) | Events::HUP.when(hung_up);
         let writing =

@@ -1,0 +1,168 @@
+//! `O_ASYNC`: a signal to a file's owner when the file becomes ready.
+
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+
+use linux_raw_sys::general as linux;
+
+use super::File;
+use crate::Kernel;
+use crate::abi::fs::{Fd, FileKind, OpenFlags};
+use crate::abi::poll::Events;
+use crate::abi::signal::{SigInfo, Signal};
+use crate::abi::{Errno, Result};
+use crate::process::{Credentials, Pid, Task, Thread};
+use crate::sync::Mutex;
+use crate::wait::{Subscription, Watcher};
+
+/// Who gets a file's signals. The number 0 is nobody.
+#[derive(Clone, Copy)]
+pub enum Recipient {
+    Thread(Pid),
+    Process(Pid),
+    Group(Pid),
+}
+
+impl Recipient {
+    fn threads(self, kernel: &Kernel) -> Vec<Arc<Thread>> {
+        match self {
+            Self::Thread(id) | Self::Process(id) => kernel.thread(id).into_iter().collect(),
+            Self::Group(id) => {
+                let table = kernel.processes.lock();
+                table.members(id).filter_map(|process| process.representative()).collect()
+            }
+        }
+    }
+
+    fn is_nobody(self) -> bool {
+        matches!(self, Self::Thread(0) | Self::Process(0) | Self::Group(0))
+    }
+}
+
+/// The part of a file that sends its signals. Few files have any, so it starts empty.
+#[derive(Default)]
+pub struct Sigio(Mutex<Option<(Arc<Sender>, Vec<Subscription>)>>);
+
+pub struct Sender {
+    kernel: Weak<Kernel>,
+    orders: Mutex<Orders>,
+}
+
+#[derive(Clone)]
+struct Orders {
+    recipient: Recipient,
+    /// Of whoever named the recipient.
+    credentials: Arc<Credentials>,
+    /// With none, a bare `SIGIO`.
+    signal: Option<Signal>,
+    /// What `si_fd` says.
+    fd: Fd,
+}
+
+impl Sigio {
+    pub fn sender(&self, task: &Task) -> Arc<Sender> {
+        let new = || {
+            let (recipient, credentials) = (Recipient::Thread(0), task.credentials());
+            let orders = Mutex::new(Orders { recipient, credentials, signal: None, fd: Fd(-1) });
+            (Arc::new(Sender { kernel: Arc::downgrade(&task.kernel), orders }), Vec::new())
+        };
+        self.0.lock().get_or_insert_with(new).0.clone()
+    }
+
+    fn listen(&self, subscriptions: Vec<Subscription>) {
+        if let Some((_, current)) = &mut *self.0.lock() {
+            *current = subscriptions;
+        }
+    }
+
+    pub(super) fn stop(&self) {
+        self.listen(Vec::new());
+    }
+}
+
+impl File {
+    /// Sets or clears `O_ASYNC`, through `fd`. Returns whether this kind of file has it at all.
+    pub fn set_async(&self, task: &Task, fd: Fd, on: bool) -> bool {
+        if !matches!(self.dentry.kind, FileKind::Fifo | FileKind::Socket | FileKind::CharDevice) {
+            return false;
+        }
+        let Some(sources) = self.ops.sources(task) else { return false };
+        if on {
+            let (sender, flags) = (self.sigio.sender(task), self.flags());
+            sender.orders.lock().fd = fd;
+            let wanted = Events::IN.when(flags.readable()) | Events::OUT.when(flags.writable());
+            let queues = sources.queues.iter();
+            self.sigio
+                .listen(queues.map(|queue| queue.subscribe(sender.clone(), wanted)).collect());
+        } else {
+            self.sigio.stop();
+        }
+        self.set_flags(OpenFlags::ASYNC, if on { OpenFlags::ASYNC } else { OpenFlags::empty() });
+        true
+    }
+}
+
+impl Sender {
+    /// The recipient, with the number 0 if it has gone.
+    pub fn recipient(&self, kernel: &Kernel) -> Recipient {
+        let recipient = self.orders.lock().recipient;
+        match recipient {
+            _ if !recipient.threads(kernel).is_empty() => recipient,
+            Recipient::Thread(_) => Recipient::Thread(0),
+            Recipient::Process(_) => Recipient::Process(0),
+            Recipient::Group(_) => Recipient::Group(0),
+        }
+    }
+
+    pub fn set_recipient(&self, task: &Task, recipient: Recipient) -> Result {
+        if !recipient.is_nobody() && recipient.threads(&task.kernel).is_empty() {
+            return Err(Errno::SRCH);
+        }
+        let mut orders = self.orders.lock();
+        (orders.recipient, orders.credentials) = (recipient, task.credentials());
+        Ok(())
+    }
+
+    pub fn signal(&self) -> Option<Signal> {
+        self.orders.lock().signal
+    }
+
+    pub fn set_signal(&self, signal: Option<Signal>) {
+        self.orders.lock().signal = signal;
+    }
+
+    /// Sends the signal. `reason` is a `POLL_*` code, and `band` its `poll` events.
+    fn send(&self, reason: u32, band: u64) {
+        let Some(kernel) = self.kernel.upgrade() else { return };
+        let Orders { recipient, credentials, signal, fd } = self.orders.lock().clone();
+        let detailed =
+            signal.map(|signal| SigInfo::new(signal, reason as i32, [band, fd.0 as u64, 0, 0]));
+        for thread in recipient.threads(&kernel) {
+            let send = |info| match recipient {
+                Recipient::Thread(_) => kernel.signal_thread(&thread, info),
+                _ => kernel.signal_process(&thread.process, info),
+            };
+            // A full queue falls back on a bare `SIGIO`, which is never refused.
+            if credentials.may_signal(&thread.credentials())
+                && detailed.is_none_or(|info| send(info).is_err())
+            {
+                let _ = send(SigInfo::from_kernel(Signal::IO));
+            }
+        }
+    }
+}
+
+impl Watcher for Sender {
+    fn notify(&self, events: Events) {
+        let (reason, band) = match () {
+            () if events.contains(Events::IN) => (linux::POLL_IN, Events::READABLE),
+            () if events.contains(Events::OUT) => {
+                (linux::POLL_OUT, Events::WRITABLE | Events::WRBAND)
+            }
+            () if events.contains(Events::HUP) => (linux::POLL_HUP, Events::ALWAYS),
+            () if events.contains(Events::ERR) => (linux::POLL_ERR, Events::ERR),
+            () => return,
+        };
+        self.send(reason, band.bits().into());
+    }
+}
