@@ -8,6 +8,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::abi::fs::{FileId, OpenFlags};
 use crate::fs::locks::Locks;
 use crate::fs::{Coherence, Dentry, DentryCache, Mount, tmpfs};
+use crate::ipc::mqueue;
+use crate::ipc::sysv::SystemV;
 use crate::machine::Machine;
 use crate::pal::{Handle, HostThread, Report, pal};
 use crate::policy::{Config, Refusal, User};
@@ -52,6 +54,8 @@ pub struct Kernel {
     pub(crate) mounts: Mutex<Vec<Arc<Dentry>>>,
     pub(crate) terminals: Terminals,
     pub(crate) tmpfs: Arc<tmpfs::Store>,
+    pub(crate) system_v: SystemV,
+    pub(crate) message_queues: mqueue::Queues,
     /// The mount of files that are in no directory.
     pub(crate) nowhere: Arc<Mount>,
     pub(crate) locks: Arc<Locks>,
@@ -73,6 +77,8 @@ impl Kernel {
             mounts: Mutex::default(),
             terminals: Terminals::default(),
             tmpfs: Arc::new(tmpfs::Store::new(pal().resources().memory)),
+            system_v: SystemV::default(),
+            message_queues: mqueue::Queues::default(),
             nowhere: Arc::new(Mount {
                 file_system: "none",
                 read_only: false,

@@ -4,6 +4,7 @@ pub mod context;
 pub mod engine;
 mod errno;
 pub mod fs;
+pub mod ipc;
 pub mod lock;
 pub mod memory;
 pub mod nr;

@@ -32,6 +32,7 @@ subjects! {
     locks,
     machine,
     memfd,
+    mqueue,
     names,
     open,
     pipe,
@@ -40,6 +41,7 @@ subjects! {
     scheduling,
     splice,
     stat,
+    sysv,
     timers,
     transfer,
 }

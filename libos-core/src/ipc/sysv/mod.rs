@@ -1,0 +1,25 @@
+//! System V IPC: message queues, semaphores and shared memory. Keys are private to the sandbox.
+//!
+//! A registry's lock comes before that of any object in it.
+
+mod memory;
+mod queues;
+mod registry;
+mod semaphores;
+
+pub use memory::Segment;
+pub use queues::{Message, Queue, Selector};
+pub use registry::{Kind, Object, Registry};
+pub use semaphores::Set;
+
+#[derive(Default)]
+pub struct SystemV {
+    pub queues: Registry<Queue>,
+    pub sets: Registry<Set>,
+    pub segments: Registry<Segment>,
+}
+
+/// The time that objects are stamped with.
+fn now() -> i64 {
+    crate::time::timestamp().seconds
+}
