@@ -10,6 +10,7 @@ mod mounts;
 mod program;
 mod status;
 mod sysctl;
+mod sysvipc;
 mod target;
 
 use alloc::format;
@@ -38,6 +39,7 @@ static ROOT: Entry = Entry::directory(
         Entry::symlink("mounts", "self/mounts"),
         Entry::text("stat", machine::stat),
         Entry::directory("sys", sysctl::ENTRIES),
+        Entry::directory("sysvipc", sysvipc::TABLES),
         Entry::text("uptime", machine::uptime),
         Entry::text("version", machine::version),
         Entry::directory("", PROCESS).numbered(Target::processes, Target::choose_process),

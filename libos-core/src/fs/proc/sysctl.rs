@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use linux_raw_sys::general as linux;
 
-use super::{Entry, Target};
+use super::{Entry, Target, sysvipc};
 use crate::abi::Result;
 use crate::fs::dev::ENTROPY_BITS;
 use crate::fs::synthetic::Text;
@@ -20,6 +20,7 @@ pub static ENTRIES: &[Entry] =
 
 static FS: &[Entry] = &[
     Entry::text("file-max", |_, _, text| text.line(pal().resources().handles)),
+    Entry::directory("mqueue", sysvipc::MESSAGE_QUEUE_LIMITS),
     Entry::number("nr_open", Limits::MOST_FILES),
     Entry::number("pipe-max-size", pipe::MAX_SIZE as u64),
     // No user has a quota of pipes.
@@ -29,6 +30,7 @@ static FS: &[Entry] = &[
 ];
 
 static KERNEL: &[Entry] = &[
+    Entry::include(sysvipc::LIMITS),
     Entry::line("arch", Machine::ARCHITECTURE),
     Entry::number("cap_last_cap", linux::CAP_LAST_CAP as u64),
     Entry::setting(
