@@ -3,7 +3,9 @@
 use std::mem::ManuallyDrop;
 
 use libos_core::abi::engine::Launch;
-use wasmtime::{ExternType, Linker, Module, Store, Trap, UnknownImportError, WasmBacktrace};
+use wasmtime::{
+    ExternType, Instance, Linker, Module, Store, Trap, UnknownImportError, WasmBacktrace,
+};
 
 use crate::preview1::{self, Exit, Wasi};
 use crate::{Kernel, LoadError};
@@ -32,9 +34,7 @@ pub fn run<K: Kernel>(kernel: K, module: &Module, launch: &Launch) -> Result<End
     let wasi = Wasi::new(kernel, module, launch)?;
     let mut store = ManuallyDrop::new(Store::new(module.engine(), wasi));
     let outcome = match linked.instantiate(&mut *store) {
-        Ok(instance) => instance
-            .get_typed_func::<(), ()>(&mut *store, "_start")
-            .and_then(|start| start.call(&mut *store, ())),
+        Ok(instance) => start(instance, &mut store),
         // A module's own start function runs during instantiation.
         Err(error) if error.is::<Trap>() || error.is::<Exit>() || error.is::<WasmBacktrace>() => {
             Err(error)
@@ -48,6 +48,13 @@ pub fn run<K: Kernel>(kernel: K, module: &Module, launch: &Launch) -> Result<End
             None => Ending::Trap(error),
         },
     })
+}
+
+fn start<K: Kernel>(instance: Instance, store: &mut Store<Wasi<K>>) -> wasmtime::Result<()> {
+    if let Some(memory) = instance.get_export(&mut *store, "memory") {
+        store.data_mut().bind(memory);
+    }
+    instance.get_typed_func(&mut *store, "_start")?.call(store, ())
 }
 
 fn link_error(error: wasmtime::Error) -> LoadError {

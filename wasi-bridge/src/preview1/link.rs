@@ -65,11 +65,15 @@ fn enter<T, K: Kernel>(
     get: impl Getter<T, K>,
     function: impl FnOnce(&Call<K>) -> Result,
 ) -> wasmtime::Result<u32> {
-    // An embedder's store may hold instances of other modules, which the index does not fit.
-    let by_index = get(caller.data()).memory.and_then(|index| caller.get_module_export(&index));
-    let export = by_index.or_else(|| caller.get_export("memory"));
+    let looked_up;
+    let export = if get(caller.data()).memory.is_some() {
+        &get(caller.data()).memory
+    } else {
+        looked_up = caller.get_export("memory");
+        &looked_up
+    };
     // SAFETY: no function runs guest code, or keeps anything that it made from the span.
-    let memory = export.and_then(|export| unsafe { Span::of_memory(&export, &caller) });
+    let memory = export.as_ref().and_then(|export| unsafe { Span::of_memory(export, &caller) });
     let memory = memory.ok_or_else(|| format_err!("WASI needs an exported \"memory\""))?;
 
     let wasi = get(caller.data());

@@ -28,7 +28,7 @@ use libos_core::abi::fs::Fd;
 pub use link::add_to_linker;
 use notes::Notes;
 use wasi_common::snapshots::preview_1::types;
-use wasmtime::{Module, ModuleExport};
+use wasmtime::{Extern, Module};
 
 use crate::memory::Span;
 use crate::{Kernel, LoadError};
@@ -46,8 +46,7 @@ pub struct Exit(pub u32);
 pub struct Wasi<K> {
     kernel: K,
     process: Arc<Process>,
-    /// Finds the module's memory faster than its name does.
-    memory: Option<ModuleExport>,
+    memory: Option<Extern>,
 }
 
 struct Process {
@@ -65,7 +64,13 @@ impl<K: Kernel> Wasi<K> {
             preopens::place(&kernel, &notes, &launch.preopens)?;
         }
         let process = Process { args: launch.args.clone(), env: launch.env.clone(), notes };
-        Ok(Self { kernel, process: Arc::new(process), memory: module.get_export_index("memory") })
+        Ok(Self { kernel, process: Arc::new(process), memory: None })
+    }
+
+    /// Names the memory of the only instance that will call. Until then, each call looks up its
+    /// caller's export `memory`, which costs more than the rest of the way to the kernel.
+    pub fn bind(&mut self, memory: Extern) {
+        self.memory = Some(memory);
     }
 }
 
