@@ -119,7 +119,11 @@ impl Cache {
 
     fn compile(&self, module: &File, output: &File) -> Result<Outcome, Error> {
         let config = self.engine.compiler();
-        let streams = Streams::new([Some(module.as_fd()), Some(output.as_fd()), None])
+        // A Rust program that finds a stream closed, and no `/dev/null` to put there, aborts.
+        let streams = File::options()
+            .write(true)
+            .open("/dev/null")
+            .and_then(|null| Streams::new([module, output, &null].map(|file| Some(file.as_fd()))))
             .map_err(Error::host("pass a module to the compiler"))?;
         let monitor = Monitor::start(self.launcher, &config, streams, None)?;
         Ok(monitor.serve(None, &mut drop)?.outcome)

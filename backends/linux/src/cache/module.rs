@@ -90,3 +90,26 @@ pub fn version(file: &Metadata) -> String {
     let (device, inode, size) = (file.dev(), file.ino(), file.len());
     format!("{device:x}-{inode:x}-{size:x}-{:x}-{:x}", file.ctime(), file.ctime_nsec())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    #[test]
+    fn a_snapshot_holds_what_was_hashed_whatever_becomes_of_the_module() {
+        let original = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&original, "before").unwrap();
+        let module = Module::new(File::open(&original).unwrap()).unwrap();
+        std::fs::write(&original, "during").unwrap();
+        let mut snapshot = module.snapshot().unwrap();
+        std::fs::write(&original, "after").unwrap();
+
+        let mut contents = Vec::new();
+        snapshot.file.read_to_end(&mut contents).unwrap();
+        assert_eq!(contents, b"during");
+        assert_eq!(snapshot.hash[..], Sha256::digest(contents)[..]);
+        assert!(!snapshot.settled && snapshot.file.write_at(b"x", 0).is_err());
+    }
+}

@@ -45,10 +45,11 @@ impl Lifeline {
 /// or loses its peer.
 pub fn signal_on_input(socket: BorrowedFd<'_>, owner: i32, signal: Signal) -> Result<()> {
     const F_SETSIG: i32 = 10;
-    [(libc::F_SETOWN, owner), (F_SETSIG, signal.as_raw()), (libc::F_SETFL, libc::O_ASYNC)]
-        .into_iter()
-        // SAFETY: each of these commands takes an integer.
-        .try_for_each(|(command, value)| {
-            checked(unsafe { libc::fcntl(socket.as_raw_fd(), command, value) })
-        })
+    let set = |command, value: i32| {
+        // SAFETY: each of the commands below takes an integer.
+        checked(unsafe { libc::fcntl(socket.as_raw_fd(), command, value) })
+    };
+    set(libc::F_SETOWN, owner)?;
+    set(F_SETSIG, signal.as_raw())?;
+    set(libc::F_SETFL, libc::O_ASYNC)
 }

@@ -53,7 +53,7 @@ impl Caller {
     }
 
     /// Takes the signals that have arrived.
-    pub(super) fn orders(&self) -> impl Iterator<Item = Order> {
+    pub fn orders(&self) -> impl Iterator<Item = Order> {
         iter::from_fn(|| self.next_signal()).filter_map(|info| self.order_for(&info))
     }
 

@@ -51,7 +51,7 @@ struct Ready {
     events: bool,
     calls: [bool; 2],
     signals: bool,
-    /// Picoprocess 0 has ended, or the channels have closed.
+    /// Picoprocess 0 has ended, or a channel has been shut.
     gone: bool,
 }
 
@@ -106,6 +106,8 @@ impl Monitor {
             }
         }
 
+        // Waiting costs about a millisecond. Without it the caller's next command could meet the
+        // sandbox's locks, or its last write, and a host with no reaper would collect zombies.
         let status = self.process.end();
         self.events.wait_for_hangup(&LAST_WAIT);
         // The sandbox may have said why it ended just before it did.
@@ -121,10 +123,10 @@ impl Monitor {
         let [events, calls, slow_calls] = self.channels().map(AsFd::as_fd);
         let process = self.process.as_fd();
         let mut watched = [events, calls, slow_calls, process, caller.map_or(process, AsFd::as_fd)]
-            .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+            .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN | PollFlags::RDHUP));
         retry_on_intr(|| poll(&mut watched, None))?;
 
-        let hangup = watched.iter().any(|source| source.revents().contains(PollFlags::HUP));
+        let hangup = watched.iter().any(|source| source.revents().contains(PollFlags::RDHUP));
         let [events, calls, slow_calls, ended, signals] =
             watched.map(|source| !source.revents().is_empty());
         Ok(Ready { events, calls: [calls, slow_calls], signals, gone: ended || hangup })

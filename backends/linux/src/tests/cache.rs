@@ -1,7 +1,8 @@
 //! The cache of compiled code. The compiler is a puppet too, so a module here is a list of host
 //! calls, and its code is their results.
 
-use std::fs;
+use std::time::Duration;
+use std::{fs, thread};
 
 use libc::{O_CREAT, O_PATH, O_RDONLY, O_WRONLY};
 use libos_core::abi::fs::Change;
@@ -58,6 +59,23 @@ fn a_module_is_compiled_once_until_it_changes() {
         write_module(&tree, "one", 0);
         assert!(code(launcher, &tree).unwrap() == first);
     }
+}
+
+#[test]
+fn a_noted_hash_does_not_outlast_a_change() {
+    let (launcher, tree) = (launchers()[0], Tree::new());
+    let has_note = || entries(&tree).iter().any(|name| name.ends_with(".hash"));
+    write_module(&tree, "one", 0);
+    let first = code(launcher, &tree).unwrap();
+
+    thread::sleep(Duration::from_millis(2100));
+    assert!(code(launcher, &tree).unwrap() == first);
+    let on_tmpfs = rustix::fs::statfs(tree.path("ro")).unwrap().f_type == libc::TMPFS_MAGIC;
+    assert_eq!(has_note(), !on_tmpfs);
+    assert!(code(launcher, &tree).unwrap() == first);
+
+    write_module(&tree, "two", 0);
+    assert!(code(launcher, &tree).unwrap() != first);
 }
 
 #[test]

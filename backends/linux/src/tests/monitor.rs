@@ -7,9 +7,10 @@ use std::{fs, thread};
 
 use libc::{AT_FDCWD, O_NOFOLLOW, O_PATH, O_RDONLY, O_WRONLY};
 use libos_core::abi::fs::{Change, NewTime};
+use libos_core::abi::signal::Signal;
 use libos_core::abi::time::Timespec;
 use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Outcome, Report};
+use libos_core::pal::{Order, Outcome, Report};
 use libos_core::policy::{Config, HostAccess};
 use native_pal::protocol::{Answer, CALLS, Call, EVENTS, Notice, Request, Special, Statistics};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -17,6 +18,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use super::puppet::{Puppet, describe, host, launchers};
 use super::{RO, RW, Tree};
 use crate::launch::Streams;
+use crate::monitor::Caller;
 use crate::view::View;
 
 const PATIENCE: rustix::event::Timespec = rustix::event::Timespec { tv_sec: 60, tv_nsec: 0 };
@@ -160,6 +162,24 @@ fn a_silent_exit_is_a_failure() {
     let mut puppet = Puppet::start(launchers()[0], &[]);
     assert_eq!(host!(puppet, SYS_exit(9)), Err(Errno::PIPE));
     assert!(matches!(puppet.finish().0.outcome, Outcome::Failed(why) if why.contains("status 9")));
+}
+
+#[test]
+fn a_shut_channel_ends_the_sandbox() {
+    let mut puppet = Puppet::unfiltered(launchers()[0], &[], None).unwrap();
+    let _ = host!(puppet, SYS_shutdown(CALLS as i32, libc::SHUT_WR));
+    assert!(matches!(puppet.finish().0.outcome, Outcome::Failed(_)));
+}
+
+#[test]
+fn signals_become_orders() {
+    let caller = Caller::attach().unwrap();
+    for signal in [libc::SIGTERM, libc::SIGWINCH] {
+        // SAFETY: the signal goes to this thread, which has blocked it.
+        unsafe { libc::raise(signal) };
+    }
+    let orders: Vec<_> = caller.orders().collect();
+    assert!(matches!(orders[..], [Order::Signal(Signal::TERM), Order::Signal(Signal::WINCH)]));
 }
 
 #[test]
