@@ -196,6 +196,9 @@ pub fn try_namespaces() -> io::Result<()> {
     let mut layout = Layout::new(Identity::of_caller()?, &[]);
     match Process::spawn(namespaces::CLONE_FLAGS, &mut || layout.enter(&mut Vec::new())) {
         Ok(_) => Ok(()),
+        Err(Failure::Namespaces(Errno::NOSPC)) => {
+            Err(io::Error::other("a limit in /proc/sys/user has been reached"))
+        }
         Err(Failure::Namespaces(error) | Failure::Mount(_, error) | Failure::Step(_, error)) => {
             Err(error.into())
         }
