@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::fs::{FileId, OpenFlags};
 use crate::fs::locks::Locks;
-use crate::fs::{Coherence, Dentry, DentryCache, Mount, tmpfs};
+use crate::fs::{Coherence, Dentry, DentryCache, Mount, Watches, tmpfs};
 use crate::ipc::mqueue;
 use crate::ipc::sysv::SystemV;
 use crate::machine::Machine;
@@ -53,6 +53,7 @@ pub struct Kernel {
     /// The root of each mount, in the order of the policy.
     pub(crate) mounts: Mutex<Vec<Arc<Dentry>>>,
     pub(crate) terminals: Terminals,
+    pub(crate) watches: Arc<Watches>,
     pub(crate) tmpfs: Arc<tmpfs::Store>,
     pub(crate) system_v: SystemV,
     pub(crate) message_queues: mqueue::Queues,
@@ -67,6 +68,7 @@ pub struct Kernel {
 impl Kernel {
     /// A kernel with no process yet. `keeper` is the thread that will call [`tick`](Self::tick).
     pub fn new(config: Config, keeper: Arc<dyn HostThread>) -> Arc<Self> {
+        let watches = Arc::default();
         Arc::new(Self {
             config,
             booted: Instant::now(),
@@ -79,12 +81,9 @@ impl Kernel {
             tmpfs: Arc::new(tmpfs::Store::new(pal().resources().memory)),
             system_v: SystemV::default(),
             message_queues: mqueue::Queues::default(),
-            nowhere: Arc::new(Mount {
-                file_system: "none",
-                read_only: false,
-                coherence: Coherence::Private,
-            }),
             locks: Arc::default(),
+            nowhere: Mount::new("none", false, Coherence::Private, &watches),
+            watches,
             epoll_nesting: Mutex::default(),
             last_inode: 0.into(),
         })

@@ -8,6 +8,7 @@ use alloc::vec::Vec;
 
 use libos_core::abi::Errno;
 use libos_core::abi::fs::{Change, StatFs};
+use libos_core::abi::xattr::Xattr;
 use libos_core::pal::{Report, Resources};
 use libos_core::policy::{Config, User};
 use serde::{Deserialize, Serialize};
@@ -93,6 +94,9 @@ pub enum Request {
     /// Change the metadata of the file, which must be in a writable mount. IDs are as the
     /// picoprocess sees them. Only a directory can be given the set-ID bits.
     Change(Change),
+    /// Use the file's extended attributes, and answer with [`Answer::Bytes`]. For a change it must
+    /// be in a writable mount, and otherwise really be open.
+    Xattr(Xattr),
     /// Put an entry in the directory, which must be in a writable mount.
     Create { name: Vec<u8>, entry: Special },
     /// Answer with [`Answer::FileSystem`], for the file system that the file is on.
@@ -121,4 +125,5 @@ pub struct Reply {
 pub enum Answer {
     Done,
     FileSystem(StatFs),
+    Bytes(Vec<u8>),
 }

@@ -4,6 +4,7 @@ pub mod context;
 pub mod engine;
 mod errno;
 pub mod fs;
+pub mod inotify;
 pub mod ipc;
 pub mod lock;
 pub mod memory;
@@ -13,5 +14,6 @@ pub mod signal;
 pub mod stat;
 pub mod terminal;
 pub mod time;
+pub mod xattr;
 
 pub use errno::{Errno, Result};

@@ -6,6 +6,7 @@ use linux_raw_sys::general::{S_ISGID, S_ISUID, S_IXGRP};
 
 use super::{Dentry, File};
 use crate::abi::fs::{Access, Change, FileKind, Metadata, NewTime};
+use crate::abi::inotify::Happened;
 use crate::abi::{Errno, Result};
 use crate::process::{Capability, Credentials, Resource, Task};
 
@@ -21,7 +22,9 @@ impl Task {
         }
         let keeps_group = dentry.inode.judged_by_host(&who) || who.may_set_group_id(file.gid);
         let allowed = if keeps_group { 0o7777 } else { 0o7777 & !S_ISGID };
-        dentry.inode.change(Change::Mode(mode & allowed))
+        dentry.inode.change(Change::Mode(mode & allowed))?;
+        dentry.announce(Happened::ATTRIB);
+        Ok(())
     }
 
     pub fn change_owner(&self, dentry: &Arc<Dentry>, uid: Option<u32>, gid: Option<u32>) -> Result {
@@ -42,7 +45,13 @@ impl Task {
             return Err(Errno::PERM);
         }
         dentry.inode.change(Change::Owner { uid: new_uid, gid: new_gid })?;
-        if mode == file.mode { Ok(()) } else { dentry.inode.change(Change::Mode(mode)) }
+        if mode != file.mode {
+            dentry.inode.change(Change::Mode(mode))?;
+        }
+        if uid.or(gid).is_some() {
+            dentry.announce(Happened::ATTRIB);
+        }
+        Ok(())
     }
 
     pub fn change_times(&self, dentry: &Arc<Dentry>, [accessed, modified]: [NewTime; 2]) -> Result {
@@ -53,7 +62,13 @@ impl Task {
             }
             self.permit(dentry, Access::WRITE)?;
         }
-        dentry.inode.change(Change::Times { accessed, modified })
+        dentry.inode.change(Change::Times { accessed, modified })?;
+        dentry.announce(match (accessed, modified) {
+            (NewTime::Keep, _) => Happened::MODIFY,
+            (_, NewTime::Keep) => Happened::ACCESS,
+            _ => Happened::ATTRIB,
+        });
+        Ok(())
     }
 
     pub fn truncate(&self, dentry: &Arc<Dentry>, length: u64) -> Result {
@@ -78,7 +93,9 @@ impl Task {
         {
             self.permit_file_size(length)?;
         }
-        dentry.inode.truncate(length)
+        dentry.inode.truncate(length)?;
+        dentry.announce(Happened::MODIFY);
+        Ok(())
     }
 }
 

@@ -9,8 +9,9 @@ use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 
-use super::{Found, Inode};
+use super::{Found, Inode, Watches};
 use crate::abi::fs::{FileKind, Metadata, NAME_MAX};
+use crate::abi::inotify::Happened;
 use crate::abi::{Errno, Result};
 use crate::process::Task;
 use crate::sync::{Mutex, MutexGuard};
@@ -31,6 +32,19 @@ pub struct Mount {
     pub file_system: &'static str,
     pub read_only: bool,
     pub coherence: Coherence,
+    /// The sandbox's, since a host file may be in several mounts.
+    pub(super) watches: Arc<Watches>,
+}
+
+impl Mount {
+    pub fn new(
+        file_system: &'static str,
+        read_only: bool,
+        coherence: Coherence,
+        watches: &Arc<Watches>,
+    ) -> Arc<Self> {
+        Arc::new(Self { file_system, read_only, coherence, watches: watches.clone() })
+    }
 }
 
 pub struct Dentry {
@@ -63,6 +77,8 @@ struct Place {
     parent: Option<Arc<Dentry>>,
     name: Arc<[u8]>,
     removed: bool,
+    /// The file is watched, and this was its last name. So it ends when the dentry does.
+    final_name: bool,
 }
 
 #[derive(Default)]
@@ -108,7 +124,11 @@ impl Dentry {
 
     /// The root of the view, or something that is in no directory and that `/proc` shows as `label`.
     pub fn nameless(mount: Arc<Mount>, label: Vec<u8>, inode: Arc<dyn Inode>) -> Arc<Self> {
-        Self::new(mount, inode, Place { parent: None, name: label.into(), removed: false })
+        Self::new(
+            mount,
+            inode,
+            Place { parent: None, name: label.into(), removed: false, final_name: false },
+        )
     }
 
     /// A file that is made in this directory without a name, and shown as a removed `name`.
@@ -117,7 +137,7 @@ impl Dentry {
     }
 
     fn place_for(self: &Arc<Self>, name: &[u8]) -> Place {
-        Place { parent: Some(self.clone()), name: name.into(), removed: false }
+        Place { parent: Some(self.clone()), name: name.into(), removed: false, final_name: false }
     }
 
     pub fn parent(&self) -> Option<Arc<Self>> {
@@ -313,6 +333,11 @@ impl Dentry {
         self.inode.removed();
     }
 
+    /// Records that the file has no name left.
+    pub(super) fn mark_final(&self) {
+        self.place.lock().final_name = true;
+    }
+
     fn forget(stale: Option<Child>) {
         if let Some(dentry) = stale.and_then(|child| child.dentry()) {
             dentry.mark_removed();
@@ -345,6 +370,9 @@ impl Children {
 
 impl Drop for Dentry {
     fn drop(&mut self) {
+        if self.place.get_mut().final_name {
+            self.announce_itself(Happened::DELETE_SELF);
+        }
         // A loop, since recursion through a very deep tree would overflow the kernel's stack.
         let this: *const Self = self;
         let place = self.place.get_mut();

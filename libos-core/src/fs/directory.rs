@@ -10,6 +10,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 use super::{Dentry, FileOps, Io, Seeking};
 use crate::abi::fs::Whence;
+use crate::abi::inotify::Happened;
 use crate::abi::{Errno, Result, engine};
 use crate::guest::Sink;
 use crate::pal::DirEntry;
@@ -87,6 +88,7 @@ impl OpenDirectory {
         }
         into.write_all(&records)?;
         *position = next;
+        self.dentry.announce(Happened::ACCESS);
         Ok(records.len())
     }
 

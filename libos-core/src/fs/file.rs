@@ -13,6 +13,7 @@ use super::Dentry;
 use super::locks::Holder;
 use super::sigio::Sigio;
 use crate::abi::fs::{FileKind, Metadata, OpenFlags, Whence};
+use crate::abi::inotify::Happened;
 use crate::abi::poll::Events;
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
@@ -197,7 +198,7 @@ impl File {
         if !io.flags.readable() {
             return Err(Errno::BADF);
         }
-        self.positioned(&mut io, |io| {
+        self.positioned(&mut io, Happened::ACCESS, |io| {
             check_end(io, into.remaining())?;
             self.waiting(io, Events::IN, |io| self.ops.read(io, into))
         })
@@ -216,7 +217,7 @@ impl File {
             return Err(Errno::BADF);
         }
         let persist = self.ops.seeking() == Seeking::Stream && !io.nonblocking();
-        self.positioned(&mut io, |io| {
+        self.positioned(&mut io, Happened::MODIFY, |io| {
             check_end(io, from.remaining())?;
             if self.is_regular() {
                 self.keep_within_limit(io, from)?;
@@ -276,9 +277,10 @@ impl File {
     fn positioned(
         &self,
         io: &mut Io<'_>,
+        news: Happened,
         transfer: impl FnOnce(&mut Io<'_>) -> Result<usize>,
     ) -> Result<usize> {
-        match (self.ops.seeking(), io.offset) {
+        let count = match (self.ops.seeking(), io.offset) {
             (Seeking::Stream, Some(_)) => Err(Errno::SPIPE),
             (Seeking::Positioned, None) => {
                 let mut position = self.position.lock();
@@ -288,7 +290,11 @@ impl File {
                 Ok(count)
             }
             _ => transfer(io),
+        }?;
+        if count > 0 {
+            self.dentry.announce(news);
         }
+        Ok(count)
     }
 
     fn waiting(
@@ -311,6 +317,11 @@ impl File {
             self.locks.release(self);
             self.sigio.stop();
             self.ops.release();
+            match self.flags() {
+                flags if flags.contains(OpenFlags::PATH) => {}
+                flags if flags.writable() => self.dentry.announce(Happened::CLOSE_WRITE),
+                _ => self.dentry.announce(Happened::CLOSE_NOWRITE),
+            }
         }
     }
 }

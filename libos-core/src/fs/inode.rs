@@ -10,6 +10,7 @@ use core::any::Any;
 
 use super::{Dentry, FileOps};
 use crate::abi::fs::{Access, Change, FileId, FileKind, Metadata, OpenFlags, RenameFlags, StatFs};
+use crate::abi::xattr::Xattr;
 use crate::abi::{Errno, Result};
 use crate::pal::{DirEntry, Handle};
 use crate::process::{Credentials, Task};
@@ -102,6 +103,10 @@ pub trait Inode: Any + Send + Sync {
 
     fn truncate(&self, _length: u64) -> Result {
         Err(Errno::INVAL)
+    }
+
+    fn xattr(&self, request: Xattr) -> Result<Vec<u8>> {
+        if request.name().is_none() { Ok(Vec::new()) } else { Err(Errno::OPNOTSUPP) }
     }
 
     fn file_system(&self) -> Result<StatFs>;

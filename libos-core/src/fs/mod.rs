@@ -27,6 +27,8 @@ mod sys;
 pub mod tmpfs;
 pub mod view;
 mod walk;
+mod watch;
+mod xattr;
 
 pub use anonymous::Anonymous;
 pub use dentry::{Coherence, Dentry, DentryCache, Mount};
@@ -36,3 +38,4 @@ pub use file::{File, FileOps, Io, Mappable, Seeking};
 pub use host::HostFile;
 pub use inode::{Found, Inode, Link, NewNode, Opened, Owner};
 pub use walk::{Directories, Last, Walk};
+pub use watch::{Inotify, Watches};

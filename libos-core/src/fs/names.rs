@@ -8,6 +8,7 @@ use alloc::sync::Arc;
 use super::dentry::Names;
 use super::{Dentry, Last, NewNode, Walk};
 use crate::abi::fs::{Access, Fd, FileKind, RenameFlags, ResolveFlags};
+use crate::abi::inotify::Happened;
 use crate::abi::{Errno, Result};
 use crate::process::{Capability, Task};
 
@@ -49,6 +50,7 @@ impl Task {
         }
         let owner = self.new_owner(directory, node.kind(), mode)?;
         let inode = directory.inode.clone().create(name, node, owner)?;
+        directory.announce_entry(Happened::CREATE, name, node.kind() == FileKind::Directory);
         Ok(directory.created(self, name, inode))
     }
 
@@ -64,7 +66,10 @@ impl Task {
         if target.is_directory() {
             return Err(Errno::PERM);
         }
-        directory.inode.link(name, &target.inode)
+        directory.inode.link(name, &target.inode)?;
+        target.announce_itself(Happened::ATTRIB);
+        directory.announce_entry(Happened::CREATE, name, false);
+        Ok(())
     }
 
     pub fn unlink(&self, at: Fd, path: &[u8]) -> Result {
@@ -94,8 +99,18 @@ impl Task {
         if !victim.mounted().is_empty() {
             return Err(Errno::NOTEMPTY);
         }
+        let is_final = is_final_name(&victim);
         directory.inode.remove(name, &victim.inode)?;
         directory.removed(name);
+        if !as_directory {
+            victim.announce_itself(Happened::ATTRIB);
+        }
+        if is_final {
+            victim.mark_final();
+        }
+        // Unless it is in use, its watchers hear of its end before the directory's do.
+        drop(victim);
+        directory.announce_entry(Happened::DELETE, name, as_directory);
         Ok(())
     }
 
@@ -128,10 +143,20 @@ impl Task {
             return Ok(());
         }
         change.check_permission(self)?;
+        let doomed = change.target.as_ref().filter(|target| !exchange && is_final_name(target));
         from.directory.inode.rename(from.name, &to.directory.inode, to.name, flags)?;
+        if let Some(doomed) = doomed {
+            doomed.mark_final();
+        }
         change.record();
         Ok(())
     }
+}
+
+/// Whether anyone is to be told that the file ends with this name.
+fn is_final_name(dentry: &Dentry) -> bool {
+    dentry.mount.watches.includes(dentry)
+        && (dentry.is_directory() || dentry.inode.metadata().is_ok_and(|file| file.links == 1))
 }
 
 /// A rename whose names have been looked up.
@@ -188,11 +213,19 @@ impl Move<'_> {
     }
 
     fn record(&self) {
-        self.source.moved(&self.to.directory, self.to.name);
-        match &self.target {
-            Some(target) if self.exchange => target.moved(&self.from.directory, self.from.name),
-            Some(target) => target.mark_removed(),
-            None => {}
+        let shift = |dentry: &Arc<Dentry>, from: &Last<'_>, to: &Last<'_>| {
+            dentry.moved(&to.directory, to.name);
+            dentry.announce_move((&from.directory, from.name), (&to.directory, to.name));
+        };
+        shift(&self.source, self.from, self.to);
+        if let Some(replaced) = self.target.as_ref().filter(|_| !self.exchange) {
+            replaced.mark_removed();
+            replaced.announce_itself(Happened::ATTRIB);
+        }
+        self.source.announce_itself(Happened::MOVE_SELF);
+        if let Some(other) = self.target.as_ref().filter(|_| self.exchange) {
+            shift(other, self.to, self.from);
+            other.announce_itself(Happened::MOVE_SELF);
         }
     }
 }

@@ -6,6 +6,7 @@ use alloc::sync::Arc;
 
 use super::{Dentry, File, FileOps, Last, Link, OpenDirectory, Opened, Walk};
 use crate::abi::fs::{Access, Fd, FileKind, OpenFlags, ResolveFlags};
+use crate::abi::inotify::Happened;
 use crate::abi::{Errno, Result};
 use crate::pal::Handle;
 use crate::process::Task;
@@ -52,6 +53,11 @@ impl OpenFlags {
         access.set(Access::WRITE, self.intersects(Self::ACCESS_MODE | Self::TRUNC));
         access
     }
+}
+
+fn opened(dentry: Arc<Dentry>, ops: Box<dyn FileOps>, flags: OpenFlags) -> Arc<File> {
+    dentry.announce(Happened::OPEN);
+    File::new(dentry, ops, flags)
 }
 
 impl Task {
@@ -133,10 +139,11 @@ impl Task {
 
     /// Opens `dentry`, whatever its permissions.
     pub fn open_dentry(&self, dentry: Arc<Dentry>, flags: OpenFlags) -> Result<Arc<File>> {
+        if flags.contains(OpenFlags::PATH) {
+            let ops = Box::new(PathOnly { _held: dentry.inode.hold()? });
+            return Ok(File::new(dentry, ops, flags));
+        }
         let ops: Box<dyn FileOps> = match dentry.kind {
-            _ if flags.contains(OpenFlags::PATH) => {
-                Box::new(PathOnly { _held: dentry.inode.hold()? })
-            }
             FileKind::Symlink => return Err(Errno::LOOP),
             FileKind::Directory => {
                 dentry.inode.hold()?;
@@ -144,7 +151,11 @@ impl Task {
             }
             _ => dentry.inode.clone().open(self, flags)?,
         };
-        Ok(File::new(dentry, ops, flags))
+        let file = opened(dentry, ops, flags);
+        if file.is_regular() && flags.contains(OpenFlags::TRUNC) {
+            file.dentry.announce(Happened::MODIFY);
+        }
+        Ok(file)
     }
 
     /// Follows `path`, and any links at its end, to a file or to the name at which to make one.
@@ -188,7 +199,8 @@ impl Task {
         let _names = directory.lock_names();
         let Opened { inode, ops } =
             directory.inode.clone().create_open(self, name, owner, flags - OpenFlags::TRUNC)?;
-        Ok(File::new(directory.created(self, name, inode), ops, flags))
+        directory.announce_entry(Happened::CREATE, name, false);
+        Ok(opened(directory.created(self, name, inode), ops, flags))
     }
 
     fn open_nameless(
@@ -202,6 +214,6 @@ impl Task {
         let owner = self.new_owner(directory, FileKind::Regular, mode)?;
         let Opened { inode, ops } = directory.inode.clone().create_nameless(self, owner, flags)?;
         let name = format!("#{}", inode.id().inode);
-        Ok(File::new(directory.unlisted(name.as_bytes(), inode), ops, flags))
+        Ok(opened(directory.unlisted(name.as_bytes(), inode), ops, flags))
     }
 }

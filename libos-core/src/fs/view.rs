@@ -22,8 +22,8 @@ pub struct View {
 
 /// An empty read-only directory, to be the root and the working directory of the first task.
 pub fn empty_root(kernel: &Kernel) -> Arc<Dentry> {
-    let mount = Mount { file_system: "rootfs", read_only: true, coherence: Coherence::Private };
-    Dentry::nameless(Arc::new(mount), Vec::new(), Supplied::directory(kernel))
+    let mount = Mount::new("rootfs", true, Coherence::Private, &kernel.watches);
+    Dentry::nameless(mount, Vec::new(), Supplied::directory(kernel))
 }
 
 /// Attaches the policy's mounts over the [`empty_root`] of `task`, and leaves it at the new root.
@@ -72,7 +72,7 @@ impl Builder<'_> {
     fn open(&mut self, source: &Source) -> Result<(Arc<Mount>, Arc<dyn Inode>)> {
         let kernel = &self.task.kernel;
         let mount = |file_system, read_only, coherence| {
-            Arc::new(Mount { file_system, read_only, coherence })
+            Mount::new(file_system, read_only, coherence, &kernel.watches)
         };
         Ok(match source {
             &Source::Host { access, .. } => {

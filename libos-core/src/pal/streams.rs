@@ -5,10 +5,14 @@ use alloc::vec::Vec;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::pal;
-use crate::abi::Result;
 use crate::abi::fs::{Access, Change, FileKind, Metadata, OpenFlags, RenameFlags, StatFs, Whence};
 use crate::abi::lock::{LockMode, LockRecord};
 use crate::abi::poll::Events;
+use crate::abi::xattr::Xattr;
+use crate::abi::{Errno, Result};
+
+/// The longest value, or list of names, that a host file's extended attributes can yield or take.
+pub const MAX_HOST_XATTR: usize = 8 << 10;
 
 /// The PAL's name for a host object. It is the same in every address space of a sandbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -121,6 +125,11 @@ pub trait Streams {
 
     /// Changes metadata. The handle may be one that was opened with `OpenFlags::PATH`.
     fn change(&self, handle: &Handle, change: Change) -> Result;
+
+    /// Serves the `user` namespace, if the host has one. Only a change takes a `PATH` handle.
+    fn xattr(&self, _handle: &Handle, _request: Xattr) -> Result<Vec<u8>> {
+        Err(Errno::OPNOTSUPP)
+    }
 
     fn file_system(&self, handle: &Handle) -> Result<StatFs>;
 

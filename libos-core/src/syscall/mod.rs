@@ -28,6 +28,7 @@ subjects! {
     directory,
     epoll,
     event,
+    inotify,
     limits,
     locks,
     machine,
@@ -44,4 +45,5 @@ subjects! {
     sysv,
     timers,
     transfer,
+    xattr,
 }

@@ -4,6 +4,7 @@ use linux_raw_sys::general as linux;
 
 use super::argument::known;
 use crate::abi::fs::{Fd, FileKind, OpenFlags, Whence};
+use crate::abi::inotify::Happened;
 use crate::abi::{Errno, Result};
 use crate::fs::{File, Seeking};
 use crate::guest::{Ptr, Sink, Source};
@@ -198,7 +199,9 @@ fn fallocate(task: &Task, fd: Fd, mode: u32, offset: i64, length: i64) -> Result
     if may_grow && end > file.metadata()?.size {
         task.permit_file_size(end)?;
     }
-    file.ops.allocate(mode, offset as u64, length as u64)
+    file.ops.allocate(mode, offset as u64, length as u64)?;
+    file.dentry.announce(Happened::MODIFY);
+    Ok(())
 }
 
 fn fadvise64(task: &Task, fd: Fd, _offset: i64, length: i64, advice: u32) -> Result {

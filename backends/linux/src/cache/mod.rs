@@ -26,7 +26,7 @@ use sha2::{Digest, Sha256};
 
 use self::module::{Hash, Module};
 use self::store::Store;
-pub use self::store::is_sealed;
+pub use self::store::{SEAL, is_sealed};
 use crate::Error;
 use crate::engine::Engine;
 use crate::launch::{Launcher, Streams};

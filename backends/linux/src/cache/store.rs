@@ -1,10 +1,10 @@
 //! A directory of files that no sandbox can forge or alter, even one whose view includes it.
 //!
-//! An entry is *sealed*: it is read-only, and an extended attribute holds its name. A sandbox can
-//! set no attribute and has no capability that overrides a mode, and the monitor refuses to change
-//! the mode of a sealed file. An entry has no name until it is complete and sealed. So the worst
-//! that a sandbox can do is to remove one. On a file system without `O_TMPFILE` and user
-//! attributes, nothing is stored.
+//! An entry is *sealed*: it is read-only, and an extended attribute holds its name. A sandbox has
+//! no capability that overrides a mode, and the monitor refuses it that attribute, and any change
+//! to the mode or the attributes of a sealed file. An entry has no name until it is complete and
+//! sealed. So the worst that a sandbox can do is to remove one. On a file system without
+//! `O_TMPFILE` and user attributes, nothing is stored.
 
 use std::fs::{self, File, FileTimes};
 use std::io;
@@ -20,7 +20,7 @@ use rustix::io::Errno;
 
 use crate::monitor::proc_path;
 
-const SEAL: &str = "user.clathra.name";
+pub const SEAL: &str = "user.clathra.name";
 
 /// What an entry is taken to cost at least, which bounds their number.
 const SMALLEST_ENTRY: u64 = 64 << 10;

@@ -6,6 +6,7 @@
 use std::os::fd::OwnedFd;
 
 use libos_core::abi::fs::{Change, NewTime, StatFs};
+use libos_core::abi::xattr::Xattr;
 use native_pal::protocol::{Answer, Special};
 use rustix::fs::{
     AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT, Uid, chmod,
@@ -59,6 +60,13 @@ impl Files {
             Special::Fifo { mode } => make_node(directory, name, FileType::Fifo, mode),
             Special::Socket { mode } => make_node(directory, name, FileType::Socket, mode),
         })
+    }
+
+    pub fn xattr(&self, sandbox: &Process, file: &OwnedFd, request: &Xattr) -> Result<Answer> {
+        if request.is_change() && (!self.writable.includes(sandbox, file) || is_sealed(file)) {
+            return Err(Errno::PERM);
+        }
+        unprivileged(|| super::xattr::serve(file, request)).map(Answer::Bytes)
     }
 
     fn modify(

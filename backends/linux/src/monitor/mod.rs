@@ -8,6 +8,7 @@ mod caller;
 mod channel;
 mod files;
 mod writable;
+mod xattr;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -171,6 +172,9 @@ impl Monitor {
         match (request, subject) {
             (Request::Change(change), Some(file)) => {
                 responder.answer(self.files.change(&self.process, &file, change));
+            }
+            (Request::Xattr(request), Some(file)) => {
+                responder.answer(self.files.xattr(&self.process, &file, &request));
             }
             (Request::Create { name, entry }, Some(directory)) => {
                 responder.answer(self.files.create(&self.process, &directory, &name, &entry));

@@ -8,9 +8,10 @@ use core::any::Any;
 use super::node::{Node, Place};
 use super::{HostFile, stream};
 use crate::abi::fs::{Access, Change, FileId, FileKind, Metadata, OpenFlags, RenameFlags, StatFs};
+use crate::abi::xattr::{Namespace, Xattr};
 use crate::abi::{Errno, Result};
 use crate::fs::{FileOps, Found, Inode, Link, NewNode, Opened, Owner};
-use crate::pal::{DirEntry, Handle, NewEntry, pal};
+use crate::pal::{DirEntry, Handle, MAX_HOST_XATTR, NewEntry, pal};
 use crate::process::{Credentials, Task};
 
 /// The flags that the host's `open` is told of. The kernel acts on the others itself.
@@ -50,6 +51,10 @@ impl Node {
             outcome => (outcome?, passed),
         };
         Ok(stream::open(self.kind, handle, flags))
+    }
+
+    fn readable_directory(&self) -> Result<Handle> {
+        pal().open(&*self.directory()?, b".", OpenFlags::DIRECTORY, 0)
     }
 
     /// The regular file that the host has just made, at `place`.
@@ -124,6 +129,26 @@ impl Inode for Node {
         pal().set_length(&*self.handle(OpenFlags::WRONLY | OpenFlags::NONBLOCK)?, length)
     }
 
+    fn xattr(&self, request: Xattr) -> Result<Vec<u8>> {
+        if request.name().is_some_and(|name| !Namespace::User.holds(name)) {
+            return Err(Errno::OPNOTSUPP);
+        }
+        let handle = match (&request, self.kind) {
+            (Xattr::Set { value, .. }, _) if value.len() > MAX_HOST_XATTR => {
+                return Err(Errno::TOOBIG);
+            }
+            _ if request.is_change() => self.handle(OpenFlags::PATH),
+            (_, FileKind::Directory) => self.readable_directory().map(Arc::new),
+            (_, FileKind::Regular) => self.handle(OpenFlags::RDONLY | OpenFlags::NONBLOCK),
+            _ => return Ok(Vec::new()),
+        };
+        match handle {
+            // Listing takes no permission, and no name in the list could be used.
+            Err(Errno::ACCES | Errno::STALE) if request.name().is_none() => Ok(Vec::new()),
+            handle => pal().xattr(&*handle?, request),
+        }
+    }
+
     fn file_system(&self) -> Result<StatFs> {
         pal().file_system(&*self.handle(OpenFlags::PATH)?)
     }
@@ -157,8 +182,7 @@ impl Inode for Node {
     }
 
     fn sync_directory(&self) -> Result {
-        let readable = pal().open(&*self.directory()?, b".", OpenFlags::DIRECTORY, 0)?;
-        pal().sync(&readable, false)
+        pal().sync(&self.readable_directory()?, false)
     }
 
     fn create(

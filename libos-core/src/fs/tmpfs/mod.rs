@@ -8,6 +8,7 @@ mod directory;
 mod node;
 mod regular;
 mod store;
+mod xattr;
 
 use alloc::sync::Arc;
 

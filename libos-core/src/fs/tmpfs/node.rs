@@ -10,7 +10,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::Volume;
 use super::directory::Directory;
 use super::regular::{OpenRegular, Regular, Seals};
+use super::xattr::Xattrs;
 use crate::abi::fs::{Access, Change, FileId, FileKind, Metadata, OpenFlags, RenameFlags, StatFs};
+use crate::abi::xattr::Xattr;
 use crate::abi::{Errno, Result};
 use crate::fs::{FileOps, Found, Inode, Link, NewNode, Opened, Owner};
 use crate::ipc::pipe::Fifo;
@@ -29,6 +31,7 @@ pub struct Node {
     /// All but the size and the blocks, which the body knows.
     pub metadata: Mutex<Metadata>,
     pub body: Body,
+    xattrs: Mutex<Xattrs>,
     /// It was made by `O_TMPFILE`, and may yet be given its first name.
     linkable: AtomicBool,
 }
@@ -67,7 +70,8 @@ impl Node {
             changed: now,
             ..Metadata::new(id, kind, mode)
         });
-        Arc::new(Self { volume: volume.clone(), id, kind, metadata, body, linkable: false.into() })
+        let (xattrs, linkable) = Default::default();
+        Arc::new(Self { volume: volume.clone(), id, kind, metadata, body, xattrs, linkable })
     }
 
     /// `inode` as a node, if it is in the same file system as this one.
@@ -102,6 +106,7 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
+        self.volume.store.recount(self.xattrs.get_mut().size(), 0);
         self.volume.store.file_gone();
     }
 }
@@ -148,6 +153,15 @@ impl Inode for Node {
         regular.lock().resize(length)?;
         self.modified();
         Ok(())
+    }
+
+    fn xattr(&self, request: Xattr) -> Result<Vec<u8>> {
+        let is_change = request.is_change();
+        let bytes = self.xattrs.lock().serve(&self.volume.store, request)?;
+        if is_change {
+            self.metadata.lock().changed = timestamp();
+        }
+        Ok(bytes)
     }
 
     fn file_system(&self) -> Result<StatFs> {

@@ -1,0 +1,172 @@
+//! One `inotify` descriptor, and the records that wait to be read from it.
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_raw_sys::ioctl::FIONREAD;
+use zerocopy::IntoBytes;
+
+use super::Watches;
+use super::table::News;
+use crate::abi::fs::{FileId, Whence};
+use crate::abi::inotify::{Happened, RecordHeader};
+use crate::abi::poll::Events;
+use crate::abi::{Errno, Result};
+use crate::fs::{Dentry, FileOps, Io};
+use crate::guest::{Ptr, Sink};
+use crate::process::Task;
+use crate::sync::Mutex;
+use crate::wait::{Sources, WaitQueue};
+
+/// For the whole sandbox.
+const MAX_INSTANCES: usize = 128;
+/// For one instance. Past it, news is lost, and one record says so.
+const MAX_RECORDS: usize = 16384;
+
+pub struct Inotify {
+    watches: Arc<Watches>,
+    inbox: Arc<Inbox>,
+}
+
+#[derive(Default)]
+pub struct Inbox {
+    state: Mutex<State>,
+    readers: WaitQueue,
+}
+
+#[derive(Default)]
+struct State {
+    records: VecDeque<Record>,
+    /// Whether one of the records tells of a loss.
+    overflowed: bool,
+    files: BTreeMap<i32, FileId>,
+    last_number: i32,
+}
+
+#[derive(PartialEq, Eq)]
+struct Record {
+    watch: i32,
+    what: Happened,
+    cookie: u32,
+    name: Box<[u8]>,
+}
+
+impl Record {
+    fn new(watch: i32, News { what, cookie, name, .. }: News<'_>) -> Self {
+        Self { watch, what, cookie, name: name.into() }
+    }
+
+    fn size(&self) -> usize {
+        let terminator = usize::from(!self.name.is_empty());
+        let header = size_of::<RecordHeader>();
+        header + (self.name.len() + terminator).next_multiple_of(header)
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        let Self { watch, what, cookie, ref name } = *self;
+        let name_size = (self.size() - size_of::<RecordHeader>()) as u32;
+        let header = RecordHeader { watch, mask: what.bits(), cookie, name_size };
+        let mut bytes = [header.as_bytes(), name].concat();
+        bytes.resize(self.size(), 0);
+        bytes
+    }
+}
+
+impl Inbox {
+    /// Gives a new watch its number.
+    pub fn enroll(&self, file: FileId) -> Result<i32> {
+        let mut state = self.state.lock();
+        let number = state.last_number.checked_add(1).ok_or(Errno::NOSPC)?;
+        state.last_number = number;
+        state.files.insert(number, file);
+        Ok(number)
+    }
+
+    /// Tells the reader that a watch has ended.
+    pub fn withdraw(&self, number: i32) {
+        self.state.lock().files.remove(&number);
+        self.post(number, News::of(Happened::IGNORED));
+    }
+
+    pub fn post(&self, number: i32, news: News<'_>) {
+        let mut record = Record::new(number, news);
+        let mut state = self.state.lock();
+        if state.records.len() >= MAX_RECORDS {
+            if core::mem::replace(&mut state.overflowed, true) {
+                return;
+            }
+            record = Record::new(-1, News::of(Happened::Q_OVERFLOW));
+        } else if state.records.back() == Some(&record) {
+            return;
+        }
+        state.records.push_back(record);
+        drop(state);
+        self.readers.notify(Events::READABLE);
+    }
+}
+
+impl Inotify {
+    pub fn new(watches: &Arc<Watches>) -> Result<Self> {
+        let one_more = |count| (count < MAX_INSTANCES).then_some(count + 1);
+        watches.instances.try_update(Relaxed, Relaxed, one_more).map_err(|_| Errno::MFILE)?;
+        Ok(Self { watches: watches.clone(), inbox: Arc::default() })
+    }
+
+    pub fn watch(&self, dentry: &Dentry, mask: Happened) -> Result<i32> {
+        self.watches.add(&self.inbox, dentry, mask)
+    }
+
+    pub fn unwatch(&self, number: i32) -> Result {
+        let file = *self.inbox.state.lock().files.get(&number).ok_or(Errno::INVAL)?;
+        self.watches.remove(&self.inbox, file);
+        Ok(())
+    }
+}
+
+impl FileOps for Inotify {
+    fn read(&self, _: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
+        let mut state = self.inbox.state.lock();
+        if state.records.front().ok_or(Errno::AGAIN)?.size() > into.remaining() {
+            return Err(Errno::INVAL);
+        }
+        let mut count = 0;
+        while let Some(record) = state.records.pop_front_if(|next| next.size() <= into.remaining())
+        {
+            state.overflowed &= record.what != Happened::Q_OVERFLOW;
+            into.write_all(&record.to_bytes())?;
+            count += record.size();
+        }
+        Ok(count)
+    }
+
+    fn seek(&self, _offset: i64, _whence: Whence) -> Result<u64> {
+        Ok(0)
+    }
+
+    fn ready(&self, _: &Task) -> Events {
+        Events::READABLE.when(!self.inbox.state.lock().records.is_empty())
+    }
+
+    fn sources(&self, _: &Task) -> Option<Sources> {
+        Some((&self.inbox.readers).into())
+    }
+
+    fn ioctl(&self, _: &Task, request: u32, argument: u64) -> Result<u64> {
+        if request != FIONREAD {
+            return Err(Errno::NOTTY);
+        }
+        let unread: usize = self.inbox.state.lock().records.iter().map(Record::size).sum();
+        Ptr::new(argument).write(&(unread as i32)).map(|()| 0)
+    }
+
+    fn release(&self) {
+        let files = core::mem::take(&mut self.inbox.state.lock().files);
+        for file in files.into_values() {
+            self.watches.remove(&self.inbox, file);
+        }
+        self.watches.instances.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,57 @@
+//! `inotify`: news of what the sandbox's own processes do to files. What the host does is not seen.
+//!
+//! While nothing is watched, an announcement costs one load. The table's lock may be taken under
+//! any lock of a file or a directory, and only an instance's own is taken under it.
+
+mod instance;
+mod table;
+
+pub use self::instance::Inotify;
+use self::table::News;
+pub use self::table::Watches;
+use super::Dentry;
+use crate::abi::inotify::Happened;
+
+impl Dentry {
+    /// Tells those who watch this file, or its directory.
+    #[inline]
+    pub fn announce(&self, what: Happened) {
+        if self.mount.watches.any() {
+            self.announce_to_both(what);
+        }
+    }
+
+    fn announce_to_both(&self, what: Happened) {
+        let unlinked = self.is_removed() && what != Happened::ATTRIB;
+        let news = News { unlinked, ..News::of(self.qualify(what)) };
+        if let Some(parent) = self.parent().filter(|_| !self.is_mount_point()) {
+            self.mount.watches.deliver(&parent, News { name: &self.name(), ..news });
+        }
+        self.mount.watches.deliver(self, news);
+    }
+
+    /// Tells those who watch this file alone.
+    pub(super) fn announce_itself(&self, what: Happened) {
+        let what = if what == Happened::ATTRIB { self.qualify(what) } else { what };
+        self.mount.watches.deliver(self, News::of(what));
+    }
+
+    /// Tells those who watch this directory what became of its entry `name`.
+    pub(super) fn announce_entry(&self, what: Happened, name: &[u8], is_directory: bool) {
+        let what = if is_directory { what | Happened::ISDIR } else { what };
+        self.mount.watches.deliver(self, News { name, ..News::of(what) });
+    }
+
+    /// Tells both directories of a rename of this file, in two records that share a cookie.
+    pub(super) fn announce_move(&self, from: (&Self, &[u8]), to: (&Self, &[u8])) {
+        let watches = &self.mount.watches;
+        let cookie = watches.new_cookie();
+        for (what, (directory, name)) in [(Happened::MOVED_FROM, from), (Happened::MOVED_TO, to)] {
+            watches.deliver(directory, News { name, cookie, ..News::of(self.qualify(what)) });
+        }
+    }
+
+    fn qualify(&self, what: Happened) -> Happened {
+        if self.is_directory() { what | Happened::ISDIR } else { what }
+    }
+}

@@ -1,0 +1,134 @@
+//! Extended attributes.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use linux_raw_sys::general::{XATTR_CREATE, XATTR_REPLACE};
+
+use crate::abi::fs::Fd;
+use crate::abi::xattr::{NAME_MAX, SIZE_MAX, Xattr};
+use crate::abi::{Errno, Result};
+use crate::fs::Dentry;
+use crate::guest::{Ptr, Str};
+use crate::process::Task;
+
+const LIMITS: &str =
+    "No access control lists. A host mount has only `user.*` attributes, of up to 8 KiB.";
+
+calls! {
+    getxattr: Partial(LIMITS),
+    lgetxattr: Partial(LIMITS),
+    fgetxattr: Partial(LIMITS),
+    setxattr: Partial(LIMITS),
+    lsetxattr: Partial(LIMITS),
+    fsetxattr: Partial(LIMITS),
+    listxattr: Partial(LIMITS),
+    llistxattr: Partial(LIMITS),
+    flistxattr: Partial(LIMITS),
+    removexattr: Partial(LIMITS),
+    lremovexattr: Partial(LIMITS),
+    fremovexattr: Partial(LIMITS),
+}
+
+/// The three ways in which a call names its file.
+enum Subject {
+    Target(Str),
+    Link(Str),
+    Open(Fd),
+}
+
+impl Subject {
+    fn find(self, task: &Task) -> Result<Arc<Dentry>> {
+        match self {
+            Self::Target(path) => task.lookup(Fd::CWD, &path.path()?, true),
+            Self::Link(path) => task.lookup(Fd::CWD, &path.path()?, false),
+            Self::Open(fd) => Ok(task.file(fd)?.dentry.clone()),
+        }
+    }
+
+    /// Copies out the answer to `request`; or, given no room at all, only tells its length.
+    fn read(self, task: &Task, request: Xattr, out: Ptr<u8>, room: usize) -> Result<usize> {
+        let bytes = task.xattr(&self.find(task)?, request)?;
+        match bytes.len() {
+            length if room == 0 => Ok(length),
+            length if length <= room.min(SIZE_MAX) => out.write_array(&bytes).map(|()| length),
+            _ if room >= SIZE_MAX => Err(Errno::TOOBIG),
+            _ => Err(Errno::RANGE),
+        }
+    }
+
+    fn get(self, task: &Task, name: Str, out: Ptr<u8>, room: usize) -> Result<usize> {
+        self.read(task, Xattr::Get { name: read_name(name)? }, out, room)
+    }
+
+    fn set(self, task: &Task, name: Str, value: Ptr<u8>, size: usize, flags: u32) -> Result {
+        if flags & !(XATTR_CREATE | XATTR_REPLACE) != 0 {
+            return Err(Errno::INVAL);
+        }
+        let name = read_name(name)?;
+        if size > SIZE_MAX {
+            return Err(Errno::TOOBIG);
+        }
+        let value = value.read_array(size)?;
+        let (must_be_new, must_exist) = (flags & XATTR_CREATE != 0, flags & XATTR_REPLACE != 0);
+        task.xattr(&self.find(task)?, Xattr::Set { name, value, must_be_new, must_exist }).map(drop)
+    }
+
+    fn remove(self, task: &Task, name: Str) -> Result {
+        let name = read_name(name)?;
+        task.xattr(&self.find(task)?, Xattr::Remove { name }).map(drop)
+    }
+}
+
+fn read_name(name: Str) -> Result<Vec<u8>> {
+    let name = name.read(NAME_MAX + 1, Errno::RANGE)?;
+    if name.is_empty() { Err(Errno::RANGE) } else { Ok(name) }
+}
+
+fn getxattr(task: &Task, path: Str, name: Str, out: Ptr<u8>, room: usize) -> Result<usize> {
+    Subject::Target(path).get(task, name, out, room)
+}
+
+fn lgetxattr(task: &Task, path: Str, name: Str, out: Ptr<u8>, room: usize) -> Result<usize> {
+    Subject::Link(path).get(task, name, out, room)
+}
+
+fn fgetxattr(task: &Task, fd: Fd, name: Str, out: Ptr<u8>, room: usize) -> Result<usize> {
+    Subject::Open(fd).get(task, name, out, room)
+}
+
+fn setxattr(task: &Task, path: Str, name: Str, value: Ptr<u8>, size: usize, flags: u32) -> Result {
+    Subject::Target(path).set(task, name, value, size, flags)
+}
+
+fn lsetxattr(task: &Task, path: Str, name: Str, value: Ptr<u8>, size: usize, flags: u32) -> Result {
+    Subject::Link(path).set(task, name, value, size, flags)
+}
+
+fn fsetxattr(task: &Task, fd: Fd, name: Str, value: Ptr<u8>, size: usize, flags: u32) -> Result {
+    Subject::Open(fd).set(task, name, value, size, flags)
+}
+
+fn listxattr(task: &Task, path: Str, out: Ptr<u8>, room: usize) -> Result<usize> {
+    Subject::Target(path).read(task, Xattr::List, out, room)
+}
+
+fn llistxattr(task: &Task, path: Str, out: Ptr<u8>, room: usize) -> Result<usize> {
+    Subject::Link(path).read(task, Xattr::List, out, room)
+}
+
+fn flistxattr(task: &Task, fd: Fd, out: Ptr<u8>, room: usize) -> Result<usize> {
+    Subject::Open(fd).read(task, Xattr::List, out, room)
+}
+
+fn removexattr(task: &Task, path: Str, name: Str) -> Result {
+    Subject::Target(path).remove(task, name)
+}
+
+fn lremovexattr(task: &Task, path: Str, name: Str) -> Result {
+    Subject::Link(path).remove(task, name)
+}
+
+fn fremovexattr(task: &Task, fd: Fd, name: Str) -> Result {
+    Subject::Open(fd).remove(task, name)
+}
