@@ -164,7 +164,17 @@ impl Inode for Node {
     }
 
     fn hold(&self) -> Result<Option<Arc<Handle>>> {
-        self.facts.is_none().then(|| self.handle(OpenFlags::PATH)).transpose()
+        if self.facts.is_some() {
+            return Ok(None);
+        }
+        if self.kind == FileKind::Directory {
+            return self.directory().map(Some);
+        }
+        // To share another file's handle would keep a FIFO from ending when that file is closed.
+        match self.open_by_name(OpenFlags::PATH) {
+            Err(Errno::STALE) => self.handle(OpenFlags::PATH).map(Some),
+            held => held.map(Some),
+        }
     }
 
     fn read_link(&self, _: &Task) -> Result<Link> {

@@ -8,6 +8,7 @@ use super::{Entry, Target, sysvipc};
 use crate::abi::Result;
 use crate::fs::dev::ENTROPY_BITS;
 use crate::fs::synthetic::Text;
+use crate::fs::{Inotify, Watches};
 use crate::ipc::pipe;
 use crate::machine::Machine;
 use crate::pal::pal;
@@ -20,6 +21,7 @@ pub static ENTRIES: &[Entry] =
 
 static FS: &[Entry] = &[
     Entry::text("file-max", |_, _, text| text.line(pal().resources().handles)),
+    Entry::directory("inotify", INOTIFY),
     Entry::directory("mqueue", sysvipc::MESSAGE_QUEUE_LIMITS),
     Entry::number("nr_open", Limits::MOST_FILES),
     Entry::number("pipe-max-size", pipe::MAX_SIZE as u64),
@@ -27,6 +29,12 @@ static FS: &[Entry] = &[
     Entry::number("pipe-user-pages-hard", 0),
     Entry::number("pipe-user-pages-soft", 0),
     Entry::number("suid_dumpable", 0),
+];
+
+static INOTIFY: &[Entry] = &[
+    Entry::number("max_queued_events", Inotify::RECORDS as u64),
+    Entry::number("max_user_instances", Inotify::MOST as u64),
+    Entry::number("max_user_watches", Watches::MOST as u64),
 ];
 
 static KERNEL: &[Entry] = &[

@@ -21,11 +21,6 @@ use crate::process::Task;
 use crate::sync::Mutex;
 use crate::wait::{Sources, WaitQueue};
 
-/// For the whole sandbox.
-const MAX_INSTANCES: usize = 128;
-/// For one instance. Past it, news is lost, and one record says so.
-const MAX_RECORDS: usize = 16384;
-
 pub struct Inotify {
     watches: Arc<Watches>,
     inbox: Arc<Inbox>,
@@ -94,7 +89,7 @@ impl Inbox {
     pub fn post(&self, number: i32, news: News<'_>) {
         let mut record = Record::new(number, news);
         let mut state = self.state.lock();
-        if state.records.len() >= MAX_RECORDS {
+        if state.records.len() >= Inotify::RECORDS {
             if core::mem::replace(&mut state.overflowed, true) {
                 return;
             }
@@ -109,8 +104,13 @@ impl Inbox {
 }
 
 impl Inotify {
+    /// For the whole sandbox.
+    pub const MOST: usize = 128;
+    /// How many records can wait. Past that, news is lost, and one more record says so.
+    pub const RECORDS: usize = 16384;
+
     pub fn new(watches: &Arc<Watches>) -> Result<Self> {
-        let one_more = |count| (count < MAX_INSTANCES).then_some(count + 1);
+        let one_more = |count| (count < Self::MOST).then_some(count + 1);
         watches.instances.try_update(Relaxed, Relaxed, one_more).map_err(|_| Errno::MFILE)?;
         Ok(Self { watches: watches.clone(), inbox: Arc::default() })
     }

@@ -14,9 +14,6 @@ use crate::fs::{Dentry, Inode};
 use crate::pal::Handle;
 use crate::sync::Mutex;
 
-/// For the whole sandbox.
-const MAX_WATCHES: usize = 1 << 17;
-
 #[derive(Default)]
 pub struct Watches {
     by_file: Mutex<BTreeMap<FileId, Vec<Watch>>>,
@@ -63,6 +60,9 @@ impl Watch {
 }
 
 impl Watches {
+    /// For the whole sandbox.
+    pub const MOST: usize = 1 << 17;
+
     #[inline]
     pub fn any(&self) -> bool {
         self.count.load(Relaxed) > 0
@@ -88,7 +88,7 @@ impl Watches {
             watch.mask = if mask.contains(Happened::MASK_ADD) { watch.mask | mask } else { mask };
             return Ok(watch.number);
         }
-        if self.count.load(Relaxed) >= MAX_WATCHES {
+        if self.count.load(Relaxed) >= Self::MOST {
             return Err(Errno::NOSPC);
         }
         let number = inbox.enroll(id)?;
