@@ -8,6 +8,7 @@ use alloc::vec::Vec;
 
 use libos_core::abi::Errno;
 use libos_core::abi::fs::{Change, StatFs};
+use libos_core::abi::lock::LockMode;
 use libos_core::abi::xattr::Xattr;
 use libos_core::pal::{Report, Resources};
 use libos_core::policy::{Config, User};
@@ -101,6 +102,8 @@ pub enum Request {
     Create { name: Vec<u8>, entry: Special },
     /// Answer with [`Answer::FileSystem`], for the file system that the file is on.
     FileSystem,
+    /// `flock` the file without waiting, or with `None` unlock it.
+    Lock(Option<LockMode>),
     /// Reply with a read-only descriptor of the wasm file's compiled code.
     CompiledCode,
 }

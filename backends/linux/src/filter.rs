@@ -115,12 +115,8 @@ const TERMINAL_REQUESTS: [Condition; 7] = [
     is(1, libc::FIONREAD),
 ];
 
-const LOCKS_AND_DUPLICATION: [Condition; 4] = [
-    is(1, libc::F_OFD_GETLK as u64),
-    is(1, libc::F_OFD_SETLK as u64),
-    is(1, libc::F_OFD_SETLKW as u64),
-    is(1, libc::F_DUPFD as u64),
-];
+const LOCKS_AND_DUPLICATION: [Condition; 3] =
+    [is(1, libc::F_OFD_GETLK as u64), is(1, libc::F_OFD_SETLK as u64), is(1, libc::F_DUPFD as u64)];
 
 const NO_SET_ID_BITS: [Condition; 1] =
     [Condition(3, MaskedEq((libc::S_ISUID | libc::S_ISGID) as u64), 0)];

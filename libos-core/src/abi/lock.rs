@@ -6,11 +6,27 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::{Errno, Result};
 
-/// How a lock is held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// How a lock is held, from weak to strong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum LockMode {
     Shared,
     Exclusive,
+}
+
+impl LockMode {
+    /// `F_RDLCK`, `F_WRLCK`, or for `None` `F_UNLCK`.
+    pub fn number(mode: Option<Self>) -> u32 {
+        match mode {
+            Some(Self::Shared) => linux::F_RDLCK,
+            Some(Self::Exclusive) => linux::F_WRLCK,
+            None => linux::F_UNLCK,
+        }
+    }
+
+    pub fn from_number(number: u32) -> Result<Option<Self>> {
+        let all = [Some(Self::Shared), Some(Self::Exclusive), None];
+        all.into_iter().find(|&mode| Self::number(mode) == number).ok_or(Errno::INVAL)
+    }
 }
 
 /// The bytes that a lock covers, both ends included.
@@ -41,11 +57,7 @@ pub struct LockRecord {
 impl LockRecord {
     /// Describes a lock, or with no `mode` an unlocking.
     pub fn new(mode: Option<LockMode>, Extent { first, last }: Extent, pid: i32) -> Self {
-        let kind = match mode {
-            Some(LockMode::Shared) => linux::F_RDLCK,
-            Some(LockMode::Exclusive) => linux::F_WRLCK,
-            None => linux::F_UNLCK,
-        };
+        let kind = LockMode::number(mode);
         let length = if last == Extent::WHOLE.last { 0 } else { last - first + 1 };
         Self {
             kind: kind as u16,
@@ -58,12 +70,7 @@ impl LockRecord {
 
     /// `None` for `F_UNLCK`.
     pub fn mode(&self) -> Result<Option<LockMode>> {
-        match u32::from(self.kind) {
-            linux::F_RDLCK => Ok(Some(LockMode::Shared)),
-            linux::F_WRLCK => Ok(Some(LockMode::Exclusive)),
-            linux::F_UNLCK => Ok(None),
-            _ => Err(Errno::INVAL),
-        }
+        LockMode::from_number(self.kind.into())
     }
 
     /// The bytes that are meant, if `whence` stands for the offset `origin`.

@@ -9,11 +9,11 @@ use alloc::vec::Vec;
 use zerocopy::{Immutable, IntoBytes};
 
 use super::{Dentry, FileOps, Io, Seeking};
-use crate::abi::fs::Whence;
+use crate::abi::fs::{OpenFlags, Whence};
 use crate::abi::inotify::Happened;
 use crate::abi::{Errno, Result, engine};
 use crate::guest::Sink;
-use crate::pal::DirEntry;
+use crate::pal::{DirEntry, Handle, pal};
 use crate::process::Task;
 use crate::sync::Mutex;
 
@@ -135,6 +135,12 @@ impl FileOps for OpenDirectory {
             cursor.listing = None;
         }
         Ok(cursor.position as u64)
+    }
+
+    fn lock_carrier(&self) -> Result<Option<Arc<Handle>>> {
+        // The handle that a host directory has only names it, and cannot be locked.
+        let reopen = |path: Arc<Handle>| pal().open(&path, b".", OpenFlags::DIRECTORY, 0);
+        Ok(self.dentry.inode.hold()?.map(reopen).transpose()?.map(Arc::new))
     }
 
     fn sync(&self, _data_only: bool) -> Result {

@@ -120,8 +120,8 @@ pub trait FileOps: Any + Send + Sync {
     }
 
     /// The host file on which this file's locks must also hold, against programs outside.
-    fn lock_carrier(&self) -> Option<Arc<Handle>> {
-        None
+    fn lock_carrier(&self) -> Result<Option<Arc<Handle>>> {
+        Ok(None)
     }
 
     /// The file is closed for good. Whatever others wait for, such as the end of a pipe, happens

@@ -113,6 +113,7 @@ impl Task {
         }
         if !flags.contains(OpenFlags::PATH) {
             self.may_open(&dentry, flags)?;
+            self.break_leases(&dentry, flags)?;
         }
         self.open_dentry(dentry, flags)
     }

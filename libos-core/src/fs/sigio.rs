@@ -131,6 +131,20 @@ impl Sender {
         self.orders.lock().signal = signal;
     }
 
+    /// Makes the caller the recipient, if there is none, of news about `fd`.
+    pub fn adopt(&self, task: &Task, fd: Fd) {
+        let mut orders = self.orders.lock();
+        orders.fd = fd;
+        if orders.recipient.is_nobody() {
+            orders.recipient = Recipient::Process(task.process.pid);
+        }
+    }
+
+    /// Tells the holder of a lease that someone is waiting for it to end.
+    pub fn announce_break(&self) {
+        self.send(linux::POLL_MSG, u64::from(Events::READABLE.bits()) | u64::from(linux::POLLMSG));
+    }
+
     /// Sends the signal. `reason` is a `POLL_*` code, and `band` its `poll` events.
     fn send(&self, reason: u32, band: u64) {
         let Some(kernel) = self.kernel.upgrade() else { return };

@@ -46,6 +46,7 @@ bitflags::bitflags! {
         const SYS_ADMIN = 1 << linux::CAP_SYS_ADMIN;
         const SYS_NICE = 1 << linux::CAP_SYS_NICE;
         const SYS_RESOURCE = 1 << linux::CAP_SYS_RESOURCE;
+        const LEASE = 1 << linux::CAP_LEASE;
         const MKNOD = 1 << linux::CAP_MKNOD;
         const MAC_OVERRIDE = 1 << linux::CAP_MAC_OVERRIDE;
         const _ = (1 << (linux::CAP_LAST_CAP + 1)) - 1;

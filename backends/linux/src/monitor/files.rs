@@ -6,11 +6,13 @@
 use std::os::fd::OwnedFd;
 
 use libos_core::abi::fs::{Change, NewTime, StatFs};
+use libos_core::abi::lock::LockMode;
 use libos_core::abi::xattr::Xattr;
 use native_pal::protocol::{Answer, Special};
 use rustix::fs::{
-    AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT, Uid, chmod,
-    chownat, fstat, fstatfs, fstatvfs, mknodat, openat, symlinkat, utimensat,
+    AtFlags, FileType, FlockOperation, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_NOW,
+    UTIME_OMIT, Uid, chmod, chownat, flock, fstat, fstatfs, fstatvfs, mknodat, openat, symlinkat,
+    utimensat,
 };
 use rustix::io::{Errno, Result};
 
@@ -111,6 +113,16 @@ pub fn file_system(file: &OwnedFd) -> Result<Answer> {
         flags: status.f_flags as u64,
         spare: [0; 4],
     }))
+}
+
+/// The lock belongs to the open file, so it outlasts the monitor's descriptor. It never waits.
+pub fn lock(file: &OwnedFd, mode: Option<LockMode>) -> Result<Answer> {
+    let operation = match mode {
+        Some(LockMode::Shared) => FlockOperation::NonBlockingLockShared,
+        Some(LockMode::Exclusive) => FlockOperation::NonBlockingLockExclusive,
+        None => FlockOperation::NonBlockingUnlock,
+    };
+    flock(file, operation).map(|()| Answer::Done)
 }
 
 fn set_mode(file: &OwnedFd, mode: u32) -> Result<()> {

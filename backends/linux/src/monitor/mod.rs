@@ -180,6 +180,7 @@ impl Monitor {
                 responder.answer(self.files.create(&self.process, &directory, &name, &entry));
             }
             (Request::FileSystem, Some(file)) => responder.answer(files::file_system(&file)),
+            (Request::Lock(mode), Some(file)) => responder.answer(files::lock(&file, mode)),
             (Request::CompiledCode, Some(module)) => match &self.cache {
                 Some(cache) => cache.serve(module.into(), responder),
                 None => responder.answer(Err(Errno::NOTSUP)),

@@ -59,6 +59,10 @@ impl FileOps for HostFile {
         pal().allocate(&self.handle, mode, offset, length)
     }
 
+    fn lock_carrier(&self) -> Result<Option<Arc<Handle>>> {
+        Ok(Some(self.handle.clone()))
+    }
+
     fn sync(&self, data_only: bool) -> Result {
         pal().sync(&self.handle, data_only)
     }

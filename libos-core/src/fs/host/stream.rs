@@ -114,6 +114,10 @@ impl FileOps for HostStream {
         pal().allocate(&self.handle, mode, offset, length)
     }
 
+    fn lock_carrier(&self) -> Result<Option<Arc<Handle>>> {
+        Ok(self.is_storage().then(|| self.handle.clone()))
+    }
+
     fn sync(&self, data_only: bool) -> Result {
         pal().sync(&self.handle, data_only)
     }

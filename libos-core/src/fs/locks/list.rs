@@ -121,7 +121,8 @@ impl List {
             return Err(Errno::NOLCK);
         }
         // On one carrier the host converts a lock atomically, so an owner keeps to one if it can.
-        let suits = |carrier: &Carrier| new.mode.suits(carrier.flags);
+        let suits =
+            |carrier: &Carrier| carrier.class == Class::Whole || new.mode.suits(carrier.flags);
         let in_use = self.of(new.owner).find_map(|lock| lock.carrier.clone().filter(suits));
         new.carrier = in_use.or(new.carrier);
         let mut replaced = self.cut(new.owner, new.extent);

@@ -3,6 +3,7 @@
 //! A lock belongs to a [`Holder`]. A descriptor table has one, for POSIX locks, and so does an open
 //! file, for the rest. One table has all the locks of a sandbox, so that it can see a deadlock.
 
+mod leases;
 mod list;
 
 use alloc::collections::BTreeMap;
@@ -10,6 +11,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use self::leases::Leases;
 use self::list::{Carrier, List, Lock};
 use super::File;
 use crate::abi::fs::FileId;
@@ -39,7 +41,10 @@ type Owner = usize;
 type Subject = (FileId, Class);
 
 #[derive(Default)]
-pub struct Locks(Mutex<Table>);
+pub struct Locks {
+    table: Mutex<Table>,
+    leases: Leases,
+}
 
 #[derive(Default)]
 struct Table {
@@ -57,12 +62,18 @@ impl Holder {
         core::ptr::from_ref(self).addr()
     }
 
+    /// Comes before its first lock. Until then, closing a file need not look for any.
+    fn enrol(&self, task: &Task) {
+        self.0.lock().get_or_insert_with(|| task.kernel.locks.clone());
+    }
+
     /// Gives up every lock on `file`.
     pub fn release(&self, file: &File) {
         let Some(locks) = self.0.lock().clone() else { return };
+        locks.leases.remove(self.owner());
         let id = file.dentry.inode.id();
         for class in [Class::Whole, Class::Records] {
-            locks.0.lock().unlock((id, class), self.owner(), Extent::WHOLE);
+            locks.table.lock().unlock((id, class), self.owner(), Extent::WHOLE);
         }
     }
 }
@@ -79,29 +90,33 @@ pub struct Claim<'a> {
 impl Claim<'_> {
     /// A lock that would keep this one from being taken in `mode`.
     pub fn test(&self, task: &Task, mode: LockMode) -> Result<Option<LockRecord>> {
-        let (subject, wanted) = (self.subject(), self.lock(task, mode));
-        task.kernel.locks.0.lock().with_list(subject, |list, _| list.test(&wanted))
+        let (subject, wanted) = (self.subject(), self.lock(task, mode)?);
+        task.kernel.locks.table.lock().with_list(subject, |list, _| list.test(&wanted))
     }
 
     /// The mode in which the holder has some of these bytes.
     pub fn held(&self, task: &Task) -> Option<LockMode> {
         let (subject, owner) = (self.subject(), self.holder().owner());
-        task.kernel.locks.0.lock().with_list(subject, |list, _| Some(list.of(owner).next()?.mode))
+        task.kernel
+            .locks
+            .table
+            .lock()
+            .with_list(subject, |list, _| Some(list.of(owner).next()?.mode))
     }
 
     pub fn give_up(&self, task: &Task) {
         let subject = self.subject();
-        task.kernel.locks.0.lock().unlock(subject, self.holder().owner(), self.extent);
+        task.kernel.locks.table.lock().unlock(subject, self.holder().owner(), self.extent);
     }
 
     /// Takes the lock. If another is in the way and there is no leave to `wait`, that is `EAGAIN`.
     pub fn take(&self, task: &Task, mode: LockMode, wait: bool) -> Result {
-        let (subject, wanted) = (self.subject(), self.lock(task, mode));
+        let (subject, wanted) = (self.subject(), self.lock(task, mode)?);
         let locks = &task.kernel.locks;
-        self.holder().0.lock().get_or_insert_with(|| locks.clone());
+        self.holder().enrol(task);
         let mut pause = PAUSES[0];
         loop {
-            let mut table = locks.0.lock();
+            let mut table = locks.table.lock();
             let queue = match table.try_lock(subject, &wanted) {
                 Ok(()) => return Ok(()),
                 Err(Obstacle::Host(error)) if error != Errno::AGAIN => return Err(error),
@@ -121,7 +136,7 @@ impl Claim<'_> {
 
             let slept = task.park(&mut [], subscription.is_none().then(|| Instant::now() + pause));
             pause = PAUSES[1].min(pause * 2);
-            locks.0.lock().waiting.remove(&task.tid());
+            locks.table.lock().waiting.remove(&task.tid());
             if slept == Err(Errno::RESTART) {
                 return slept;
             }
@@ -136,15 +151,15 @@ impl Claim<'_> {
         (self.file.dentry.inode.id(), self.class)
     }
 
-    fn lock(&self, task: &Task, mode: LockMode) -> Lock {
+    fn lock(&self, task: &Task, mode: LockMode) -> Result<Lock> {
         let carry = |handle| Carrier { handle, flags: self.file.flags(), class: self.class };
-        Lock {
+        Ok(Lock {
             owner: self.holder().owner(),
             pid: if self.process.is_some() { task.process.pid } else { -1 },
             mode,
             extent: self.extent,
-            carrier: self.file.ops.lock_carrier().map(carry),
-        }
+            carrier: self.file.ops.lock_carrier()?.map(carry),
+        })
     }
 }
 
