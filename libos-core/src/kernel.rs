@@ -5,15 +5,20 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use core::time::Duration;
+
 use crate::abi::fs::{FileId, OpenFlags};
+use crate::abi::signal::SigInfo;
 use crate::fs::locks::Locks;
 use crate::fs::{Coherence, Dentry, DentryCache, Mount, Watches, tmpfs};
+use crate::futex::Futexes;
 use crate::ipc::mqueue;
 use crate::ipc::sysv::SystemV;
 use crate::machine::Machine;
-use crate::pal::{Handle, HostThread, Report, pal};
+use crate::memory::Texts;
+use crate::pal::{Handle, HostThread, Order, Report, pal};
 use crate::policy::{Config, Refusal, User};
-use crate::process::{Event, Process, ProcessTable};
+use crate::process::{CALLER, FIRST, ProcessTable};
 use crate::sync::Mutex;
 use crate::time::{Alarms, Instant};
 use crate::tty::Terminals;
@@ -49,6 +54,8 @@ pub struct Kernel {
     pub(crate) machine: Machine,
     pub(crate) processes: Mutex<ProcessTable>,
     pub(crate) alarms: Alarms,
+    pub(crate) futexes: Futexes,
+    pub(crate) texts: Texts,
     pub(crate) dentries: DentryCache,
     /// The root of each mount, in the order of the policy.
     pub(crate) mounts: Mutex<Vec<Arc<Dentry>>>,
@@ -75,6 +82,8 @@ impl Kernel {
             machine: Machine::new(),
             processes: Mutex::default(),
             alarms: Alarms::new(keeper),
+            futexes: Futexes::default(),
+            texts: Texts::default(),
             dentries: DentryCache::default(),
             mounts: Mutex::default(),
             terminals: Terminals::default(),
@@ -87,6 +96,25 @@ impl Kernel {
             epoll_nesting: Mutex::default(),
             last_inode: 0.into(),
         })
+    }
+
+    /// Does what is due by now. Returns how long the keeper may sleep, unless it is woken.
+    pub fn tick(&self) -> Option<Duration> {
+        self.alarms.ring(self).map(Instant::remaining)
+    }
+
+    /// Carries out an order from the supervisor.
+    pub fn obey(&self, order: Order) {
+        match order {
+            Order::TerminalSignal(signal) => self.signal_group(self.foreground_group(), signal),
+            Order::Signal(signal) => {
+                let (code, uid) =
+                    (linux_raw_sys::general::SI_USER as i32, self.config.policy.user.uid);
+                if let Ok(first) = self.process(FIRST) {
+                    self.notify(&first, SigInfo::from_process(signal, code, CALLER, uid, 0));
+                }
+            }
+        }
     }
 
     /// An identity for a file that the kernel itself keeps.
@@ -102,6 +130,4 @@ impl Kernel {
             pal().report(Report::Refused(refusal()));
         }
     }
-
-    pub(crate) fn announce(&self, _process: &Arc<Process>, _event: Event) {}
 }

@@ -19,7 +19,9 @@ pub mod policy;
 pub mod sync;
 
 mod event;
+mod exec;
 mod fs;
+mod futex;
 mod guest;
 mod ipc;
 mod kernel;

@@ -74,6 +74,7 @@ pub const HOST_CALLS: &[HostCall] = host_calls! {
     SYS_epoll_ctl => "change a set",
     SYS_epoll_pwait2 => "wait for a set",
     SYS_futex => "park and wake threads",
+    SYS_sched_yield => "give way to another thread",
     SYS_restart_syscall => "resume a timed wait after the host has stopped the process",
 
     SYS_mmap => "map memory",
@@ -123,9 +124,10 @@ const NO_SET_ID_BITS: [Condition; 1] =
 
 const THREAD_OR_PICOPROCESS: [Condition; 3] = {
     use libc::{CLONE_FILES, CLONE_FS, CLONE_PARENT, CLONE_SIGHAND, CLONE_THREAD, CLONE_VM};
+    let thread = CLONE_VM | CLONE_FS | CLONE_SIGHAND | CLONE_THREAD;
     let always = CLONE_FILES | libc::CLONE_PARENT_SETTID;
     [
-        is(0, (always | CLONE_VM | CLONE_FS | CLONE_SIGHAND | CLONE_THREAD) as u64),
+        is(0, (always | thread | libc::CLONE_CHILD_CLEARTID) as u64),
         is(0, (always | CLONE_PARENT | libc::SIGCHLD) as u64),
         is(0, (always | libc::SIGCHLD) as u64),
     ]

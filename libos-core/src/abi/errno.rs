@@ -14,6 +14,8 @@ pub struct Errno(u16);
 impl Errno {
     /// Interrupted. The call runs again, unless a handler without `SA_RESTART` runs first.
     pub const RESTART: Self = Self(512);
+    /// Interrupted. The call runs again, whatever handler runs first.
+    pub const RESTART_ALWAYS: Self = Self(513);
     /// Interrupted. The call runs again, unless any handler runs first.
     pub const RESTART_UNLESS_HANDLED: Self = Self(514);
 
@@ -25,6 +27,11 @@ impl Errno {
     /// The positive number, as C's `errno` holds it.
     pub const fn raw(self) -> u16 {
         self.0
+    }
+
+    /// Whether this is one of the three above, which no guest sees.
+    pub const fn is_restart(self) -> bool {
+        matches!(self.0, 512..=514)
     }
 
     /// Splits the return value of a system call into its result and its error.
@@ -55,6 +62,7 @@ macro_rules! errors {
                 match self {
                     $(Self::$short => Some(stringify!($name)),)*
                     Self::RESTART => Some("ERESTARTSYS"),
+                    Self::RESTART_ALWAYS => Some("ERESTARTNOINTR"),
                     Self::RESTART_UNLESS_HANDLED => Some("ERESTARTNOHAND"),
                     _ => None,
                 }

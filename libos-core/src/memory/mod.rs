@@ -3,38 +3,113 @@
 //! The host does the paging. The kernel keeps the map, chooses every address, and so knows what
 //! each one means. The map and the host's mappings change together, under the map's lock.
 
+mod advice;
+mod mapping;
 mod regions;
+mod remap;
+mod rewrite;
+mod texts;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
+use core::sync::atomic::AtomicUsize;
 
+pub use mapping::{Contents, Mapping, Place};
 pub use regions::{Marks, Object, Region};
+pub use texts::Texts;
 
+use crate::abi::Result;
+use crate::abi::fs::FileId;
+use crate::abi::memory::Protection;
+use crate::exec::Wasm;
 use crate::fs::Dentry;
+use crate::pal::{Backing, pal};
 use crate::sync::Mutex;
 
-/// What `execve` recorded about the program, for `/proc`.
+/// `/proc/sys/vm/max_map_count`. It leaves the host's default some room for the kernel's own.
+pub const MAX_REGIONS: usize = 65_000;
+
+/// What `execve` recorded about the program.
 #[derive(Clone, Default)]
 pub struct Program {
     pub executable: Option<Arc<Dentry>>,
     /// The arguments and the environment as they were given, each string with its terminator.
     pub arguments: Arc<[u8]>,
     pub environment: Arc<[u8]>,
-    /// Where they were put in guest memory.
+    /// Where they were put in guest memory. For a wasm guest, nowhere.
     pub argument_range: Range<u64>,
     pub environment_range: Range<u64>,
     pub auxiliary: Arc<[u64]>,
+    /// What the engine is to run, if this is the engine.
+    pub wasm: Option<Arc<Wasm>>,
 }
 
 pub struct AddressSpace {
-    regions: Mutex<regions::Regions>,
+    map: Mutex<Map>,
     pub program: Mutex<Program>,
+    /// How many threads, of any process, run in it.
+    pub users: AtomicUsize,
+}
+
+#[derive(Clone, Default)]
+struct Map {
+    regions: regions::Regions,
+    /// From the start of the heap to the program break.
+    heap: Range<u64>,
+    /// Mappings with no address of their own go below this.
+    ceiling: u64,
+    /// Where the search for room starts: nothing has been freed above it.
+    frontier: u64,
+    stack_top: u64,
+    /// `MCL_FUTURE`
+    lock_future: bool,
+    sites: rewrite::Sites,
 }
 
 impl AddressSpace {
+    /// The map of a space that has nothing in it, and one user.
+    pub fn new(stack_top: u64, ceiling: u64) -> Self {
+        let map = Map { ceiling, frontier: ceiling, stack_top, ..Map::default() };
+        Self { map: Mutex::new(map), program: Mutex::default(), users: 1.into() }
+    }
+
     /// Each mapping, with its start, in order.
     pub fn regions(&self) -> Vec<(u64, Region)> {
-        self.regions.lock().iter().map(|(start, region)| (start, region.clone())).collect()
+        self.map.lock().regions.iter().map(|(start, region)| (start, region.clone())).collect()
+    }
+
+    /// The shared object that `address` is in, and its offset there.
+    pub fn shared_location(&self, address: u64) -> Option<(FileId, u64)> {
+        let map = self.map.lock();
+        let (start, region) = map.regions.find(address).filter(|(_, region)| region.is_shared())?;
+        Some((region.object.as_ref()?.id, region.offset + (address - start)))
+    }
+
+    /// Calls `start` with the map for a copy of this space, which cannot change until it returns.
+    pub fn fork<T>(&self, start: impl FnOnce(Self) -> T) -> T {
+        let map = self.map.lock();
+        let program = Mutex::new(self.program.lock().clone());
+        start(Self { map: Mutex::new(map.clone()), program, users: 1.into() })
+    }
+
+    /// Drops, in a new copy, what a child does not inherit.
+    pub fn settle_after_fork(&self) -> Result {
+        let mut map = self.map.lock();
+        map.lock_future = false;
+        let special = Marks::LOCKED | Marks::DONT_FORK | Marks::WIPE_ON_FORK;
+        let marked = map.regions.iter().filter(|(_, region)| region.marks.intersects(special));
+        let marked: Vec<(Range<u64>, Marks, Protection)> = marked
+            .map(|(start, region)| (start..region.end, region.marks, region.protection))
+            .collect();
+        for (range, marks, protection) in marked {
+            map.regions.update(range.clone(), |region| region.marks -= Marks::LOCKED);
+            if marks.contains(Marks::DONT_FORK) {
+                map.unmap(range)?;
+            } else if marks.contains(Marks::WIPE_ON_FORK) {
+                pal().map(range, protection, false, Backing::Zeros { reserve: false })?;
+            }
+        }
+        Ok(())
     }
 }

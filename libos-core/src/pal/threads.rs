@@ -49,6 +49,22 @@ pub struct Usage {
     pub forced_switches: u64,
 }
 
+impl core::ops::Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            user: self.user + other.user,
+            system: self.system + other.system,
+            peak_memory: self.peak_memory.max(other.peak_memory),
+            minor_faults: self.minor_faults + other.minor_faults,
+            major_faults: self.major_faults + other.major_faults,
+            voluntary_switches: self.voluntary_switches + other.voluntary_switches,
+            forced_switches: self.forced_switches + other.forced_switches,
+        }
+    }
+}
+
 /// A thread of the host's, or of the PAL's own scheduler.
 ///
 /// It holds one wake-up token, so a `wake` that comes before the `park` is not lost. A park may
@@ -67,7 +83,8 @@ pub trait HostThread: Send + Sync {
 
     fn wake(&self);
 
-    /// Wakes the thread, and brings it out of guest code or a slow host call too.
+    /// Wakes the thread, and brings it out of guest code or a slow host call too. A thread that
+    /// interrupts itself is not disturbed.
     fn interrupt(&self);
 
     /// The processor time of every thread that has run in this thread's address space.

@@ -3,9 +3,15 @@
 //! A [`Process`] and its [`Thread`]s are what other threads see. A [`Task`] is a thread as it sees
 //! itself: it lives on the thread's own stack, and every system call starts from it.
 
+mod clone;
 mod credentials;
+mod exit;
+mod first;
 mod limits;
+mod pidfd;
 mod privileges;
+mod reap;
+mod run;
 mod scheduling;
 mod table;
 mod task;
@@ -17,13 +23,16 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 
+pub use clone::{CloneFlags, Offspring};
 pub use credentials::{Capability, Credentials, Ids, SecureBits};
 pub use limits::{Limit, Limits, Resource};
+pub use pidfd::PidFd;
 pub use privileges::IdChange;
+pub use reap::{Children, WaitFlags, Waited};
 pub use scheduling::{Class, Plan, Scheduling};
 pub use table::{MAX_PID, ProcessTable};
 pub use task::Task;
-pub use thread::{Resources, Thread};
+pub use thread::{Resources, Thread, Traits};
 
 use crate::abi::signal::Signal;
 use crate::pal::Usage;
@@ -76,6 +85,8 @@ pub struct Process {
     pub signal_arrivals: WaitQueue,
     /// Whether it has run `execve` since it was forked.
     pub has_executed: AtomicBool,
+    /// Whether it is a `vfork` child whose parent is still waiting.
+    borrowing: AtomicBool,
     /// `PR_SET_CHILD_SUBREAPER`
     pub adopts_orphans: AtomicBool,
     /// `PR_SET_DUMPABLE`
@@ -94,7 +105,7 @@ pub struct Family {
     pub exit_signal: Option<Signal>,
     /// What this process gets when its parent ends.
     pub parent_death_signal: Option<Signal>,
-    /// What it used in address spaces that it has left; once it has ended, in all.
+    /// What it used, once it has ended.
     pub usage: Usage,
     /// What the children that it has waited for used.
     pub children_usage: Usage,
@@ -108,6 +119,8 @@ pub struct ThreadGroup {
     pub actions: Arc<Actions>,
     pub pending: Pending,
     pub stopped: bool,
+    /// A stop signal has been taken, and no `SIGCONT` has come since.
+    pub stop_taken: bool,
     /// Set once the whole process is on its way out.
     pub ending: Option<Status>,
 }

@@ -1,15 +1,21 @@
 //! A thread, as it sees itself.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::cell::{Cell, RefCell};
 
-use super::{Credentials, Pid, Process, Resources, Thread};
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::{Capability, Credentials, Ids, Pid, Process, Resources, Thread};
 use crate::Kernel;
 use crate::abi::context::Context;
 use crate::abi::signal::{SigSet, SigStack};
+use crate::abi::{Errno, Result};
+use crate::exec::Executable;
 use crate::fs::{Directories, FdTable};
 use crate::guest::Ptr;
 use crate::memory::AddressSpace;
+use crate::pal::Fault;
 use crate::sync::Mutex;
 use crate::time::Instant;
 
@@ -28,6 +34,12 @@ pub struct Task {
     pub signal_stack: Cell<SigStack>,
     /// The word to clear and wake when the thread leaves its address space.
     pub clear_on_exit: Cell<Ptr<u32>>,
+    /// The last processor exception, which signal frames describe.
+    pub fault: Cell<Option<Fault>>,
+    /// What `exit` was given.
+    pub(super) exit_code: Cell<u8>,
+    /// The program that `execve` has accepted, to be loaded once the call has unwound.
+    pub next_program: Cell<Option<Box<Executable>>>,
 }
 
 impl Task {
@@ -42,6 +54,9 @@ impl Task {
             saved_mask: Cell::default(),
             signal_stack: Cell::default(),
             clear_on_exit: Cell::default(),
+            fault: Cell::default(),
+            exit_code: Cell::default(),
+            next_program: Cell::default(),
             thread,
         }
     }
@@ -80,6 +95,20 @@ impl Task {
 
     pub fn credentials(&self) -> Arc<Credentials> {
         self.credentials.borrow().clone()
+    }
+
+    /// Whether this thread may look into another, as a debugger would.
+    pub fn may_inspect(&self, other: &Thread) -> Result {
+        let (me, them) = (self.credentials(), other.credentials());
+        let same = |mine: Ids, theirs: Ids| {
+            [theirs.real, theirs.effective, theirs.saved] == [mine.real; 3]
+        };
+        let allowed = Arc::ptr_eq(&self.process, &other.process)
+            || me.has(Capability::SYS_PTRACE)
+            || (same(me.uid, them.uid)
+                && same(me.gid, them.gid)
+                && other.process.dumpable.load(Relaxed));
+        if allowed { Ok(()) } else { Err(Errno::PERM) }
     }
 
     pub fn set_credentials(&self, credentials: Credentials) {

@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicI32};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
 use super::{Credentials, Pid, Process, Scheduling};
 use crate::fs::{Directories, FdTable};
@@ -42,6 +42,8 @@ pub struct Thread {
     pub traits: Mutex<Traits>,
     /// Whether it is in a wait, for `/proc`.
     pub sleeping: AtomicBool,
+    /// The address of its list of robust futexes, or 0.
+    pub robust_list: AtomicU64,
     /// A copy of the task's, for other threads; `None` once the thread has ended.
     pub(super) resources: Mutex<Option<Resources>>,
     /// There may be a signal to take, or a stop or an exit to join.
@@ -66,6 +68,7 @@ impl Thread {
             time: ThreadTime::default(),
             traits: Mutex::new(traits),
             sleeping: false.into(),
+            robust_list: 0.into(),
             resources: Mutex::new(Some(resources)),
             attention: true.into(),
             doomed: false.into(),

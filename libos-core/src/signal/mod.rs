@@ -3,6 +3,8 @@
 //! A sender queues the signal and alerts a thread that can take it. That thread acts on it at its
 //! next safe point, on the way back to guest code. `SIGKILL` is no exception.
 
+mod deliver;
+mod frame;
 mod pending;
 mod receive;
 mod send;
@@ -10,6 +12,8 @@ mod send;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::SeqCst;
 
+pub use deliver::Interrupted;
+pub use frame::FRAME_SIZE;
 pub use pending::Pending;
 
 use crate::abi::signal::{SigAction, SigSet, Signal};

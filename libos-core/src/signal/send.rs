@@ -44,6 +44,7 @@ impl Kernel {
         let mut continued = false;
         if signal == Signal::CONT {
             group.discard(STOPPING);
+            group.stop_taken = false;
             continued = core::mem::take(&mut group.stopped);
         } else if STOPPING.contains(signal) {
             group.discard(Signal::CONT.into());

@@ -21,6 +21,12 @@ macro_rules! subjects {
 }
 
 subjects! {
+    exec,
+    futex,
+    memory,
+    process,
+    signal,
+    wait,
     attributes,
     clocks,
     credentials,

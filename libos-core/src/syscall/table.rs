@@ -4,7 +4,7 @@ use core::fmt;
 
 use super::argument::{Argument, Value};
 use super::{SUBJECTS, trace};
-use crate::abi::{Errno, Result};
+use crate::abi::{Errno, Result, engine};
 use crate::process::Task;
 
 /// How much of a call the kernel does.
@@ -94,6 +94,7 @@ pub fn find(number: u32) -> Option<&'static Call> {
 pub fn dispatch(task: &Task, number: u32, raw: [u64; 6]) -> Result<u64> {
     let run = || match find(number) {
         Some(call) => (call.run)(task, raw),
+        None if number == engine::SYSCALL => super::exec::engine.run(task, raw),
         None => Err(Errno::NOSYS),
     };
     if task.kernel.config.trace { trace::traced(task, number, raw, run) } else { run() }

@@ -4,7 +4,7 @@ use alloc::format;
 use core::fmt::{self, Write};
 
 use super::table;
-use crate::abi::{Errno, Result, nr};
+use crate::abi::{Result, nr};
 use crate::pal::{Report, pal};
 use crate::process::Task;
 
@@ -28,9 +28,7 @@ pub fn traced(
     let _ = match result {
         _ if matches!(number, nr::exit | nr::exit_group) => line.write_str("?"),
         Ok(value) => show_number(value as i64, &mut line),
-        Err(error @ (Errno::RESTART | Errno::RESTART_UNLESS_HANDLED)) => {
-            write!(line, "? {error:?}")
-        }
+        Err(error) if error.is_restart() => write!(line, "? {error:?}"),
         Err(error) => write!(line, "-1 {error:?}"),
     };
     pal().report(Report::Trace(line));

@@ -49,3 +49,8 @@ impl Add<Duration> for Instant {
 pub fn timestamp() -> Timespec {
     pal().now(HostClock::RealCoarse).into()
 }
+
+/// A length of time in the clock ticks of `times` and `/proc`, which are hundredths of a second.
+pub fn ticks(time: Duration) -> u64 {
+    (time.as_millis() / 10) as u64
+}

@@ -134,7 +134,7 @@ impl Node {
         match self.opened(flags) {
             Some((handle, _)) => Ok(handle),
             None if self.kind == FileKind::Directory => self.directory(),
-            None => self.open_by_name(flags),
+            None => self.open_by_name(flags | OpenFlags::NONBLOCK),
         }
     }
 

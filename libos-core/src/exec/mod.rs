@@ -1,0 +1,235 @@
+//! Running a new program.
+//!
+//! `execve` has two halves. The first finds out what the file is, and can still fail. The second,
+//! once the call has unwound, replaces the guest's memory, and can only end the process.
+
+mod elf;
+mod image;
+mod stack;
+mod wasm;
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use elf::Elf;
+pub use wasm::Wasm;
+
+use crate::abi::engine::Launch;
+use crate::abi::fs::{Access, Fd, FileKind, OpenFlags};
+use crate::abi::{Errno, Result};
+use crate::fs::{Dentry, File};
+use crate::pal::ExecError;
+use crate::process::Task;
+
+/// How many interpreters may stand between `execve` and a program.
+const MAX_INTERPRETERS: usize = 5;
+/// How much of a `#!` line counts.
+const SCRIPT_LINE: usize = 256;
+
+/// A list of C strings, each with its terminator.
+#[derive(Clone, Default)]
+pub struct Strings(Vec<u8>);
+
+impl Strings {
+    pub fn push(&mut self, string: &[u8]) {
+        self.0.extend_from_slice(string);
+        self.0.push(0);
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.split_inclusive(|&byte| byte == 0).map(|string| &string[..string.len() - 1])
+    }
+}
+
+impl<S: AsRef<[u8]>> FromIterator<S> for Strings {
+    fn from_iter<I: IntoIterator<Item = S>>(strings: I) -> Self {
+        let mut list = Self::default();
+        strings.into_iter().for_each(|string| list.push(string.as_ref()));
+        list
+    }
+}
+
+/// What `execve` was asked to run.
+pub struct Command {
+    pub file: Arc<Dentry>,
+    /// The path that an interpreter is given.
+    pub path: Vec<u8>,
+    pub arguments: Strings,
+    pub environment: Strings,
+    /// Whether a wasm file may lack the execute bit, as the first program may.
+    pub lenient: bool,
+}
+
+/// A program that is ready to load.
+pub struct Executable {
+    program: Elf,
+    interpreter: Option<Elf>,
+    /// With `file` and `arguments` those of the last script's interpreter.
+    command: Command,
+    wasm: Option<Wasm>,
+}
+
+impl ExecError {
+    fn flawed(flaw: &str) -> Self {
+        Self { flaw: Some(flaw.into()), ..Errno::NOEXEC.into() }
+    }
+
+    fn in_interpreter(self, path: &[u8]) -> Self {
+        Self { interpreter: self.interpreter.or_else(|| Some(path.into())), ..self }
+    }
+}
+
+impl Executable {
+    /// Follows `command` through its interpreters to an ELF file.
+    pub fn find(task: &Task, mut command: Command) -> Result<Box<Self>, ExecError> {
+        let mut path = command.path.clone();
+        for depth in 0..=MAX_INTERPRETERS {
+            let blame =
+                |error: ExecError| if depth > 0 { error.in_interpreter(&path) } else { error };
+            let opened =
+                Opened::new(task, &command.file, command.lenient && depth == 0).map_err(blame)?;
+            let Some(line) = opened.head.strip_prefix(b"#!") else {
+                return Self::of_file(task, opened, command).map_err(blame);
+            };
+            let (interpreter, option) = parse_script(line).map_err(blame)?;
+            command.file = (task.lookup(Fd::CWD, interpreter, true))
+                .map_err(|error| ExecError::from(error).in_interpreter(interpreter))?;
+            let rest = command.arguments.iter().skip(1);
+            command.arguments =
+                [interpreter].into_iter().chain(option).chain([&path[..]]).chain(rest).collect();
+            path = interpreter.into();
+        }
+        Err(Errno::LOOP.into())
+    }
+
+    /// Whether `file`, which this was found from, is a script.
+    pub fn interprets(&self, file: &Arc<Dentry>) -> bool {
+        !Arc::ptr_eq(&self.command.file, file)
+    }
+
+    fn of_file(task: &Task, mut opened: Opened, command: Command) -> Result<Box<Self>, ExecError> {
+        let mut wasm = None;
+        if is_wasm(&opened.head) {
+            let config = &task.kernel.config;
+            let engine = config
+                .engine
+                .first()
+                .ok_or_else(|| ExecError::flawed("is wasm, and there is no engine"))?;
+            let launch = Launch {
+                path: command.path.clone(),
+                args: command.arguments.iter().map(Vec::from).collect(),
+                env: command.environment.iter().map(Vec::from).collect(),
+                preopens: config.policy.preopens.clone(),
+            };
+            let launch = postcard::to_allocvec(&launch).map_err(|_| Errno::NOMEM)?;
+            wasm = Some(Wasm { module: opened.file, launch });
+            opened = Opened::interpreter(task, engine)?;
+        }
+        let program = Elf::parse(task, opened)?;
+        let interpreter = program.interpreter.as_deref().map(|path| {
+            let opened = Opened::interpreter(task, path)?;
+            let bad = |error| ExecError { error: Errno::LIBBAD, ..error }.in_interpreter(path);
+            Elf::parse(task, opened).map_err(bad)
+        });
+        Ok(Box::new(Self { interpreter: interpreter.transpose()?, program, command, wasm }))
+    }
+}
+
+/// A file that may be run, and its first bytes.
+struct Opened {
+    file: Arc<File>,
+    head: Vec<u8>,
+}
+
+impl Opened {
+    fn new(task: &Task, dentry: &Arc<Dentry>, lenient: bool) -> Result<Self, ExecError> {
+        match dentry.kind {
+            FileKind::Regular => {}
+            FileKind::Symlink => return Err(Errno::LOOP.into()),
+            _ => return Err(Errno::ACCES.into()),
+        }
+        let permission = task.permit(dentry, Access::EXECUTE);
+        if !lenient {
+            permission?;
+        }
+        let file = task.open_dentry(dentry.clone(), OpenFlags::RDONLY)?;
+        let mut head = alloc::vec![0; 1024];
+        let length = file.read_at(task, &mut head, 0)?;
+        head.truncate(length);
+        if !is_wasm(&head) {
+            permission?;
+        }
+        Ok(Self { file, head })
+    }
+
+    fn interpreter(task: &Task, path: &[u8]) -> Result<Self, ExecError> {
+        let open = || Self::new(task, &task.lookup(Fd::CWD, path, true)?, false);
+        open().map_err(|error| error.in_interpreter(path))
+    }
+}
+
+/// The interpreter and its one optional argument, from what follows `#!`.
+fn parse_script(text: &[u8]) -> Result<(&[u8], Option<&[u8]>), ExecError> {
+    fn blank(byte: &u8) -> bool {
+        matches!(byte, b' ' | b'\t')
+    }
+    fn trim(text: &[u8]) -> &[u8] {
+        let text = &text[text.iter().take_while(|byte| blank(byte)).count()..];
+        &text[..text.len() - text.iter().rev().take_while(|byte| blank(byte)).count()]
+    }
+    let text = &text[..text.len().min(SCRIPT_LINE - 3)];
+    let end = text.iter().position(|&byte| matches!(byte, b'\n' | 0));
+    let line = trim(&text[..end.unwrap_or(text.len())]);
+    let cut = end.is_none() && text.len() == SCRIPT_LINE - 3;
+    match line.iter().position(blank) {
+        Some(gap) => Ok((&line[..gap], Some(trim(&line[gap..])))),
+        None if line.is_empty() => Err(ExecError::flawed("names no interpreter after #!")),
+        None if cut => Err(ExecError::flawed("has too long a #! line")),
+        None => Ok((line, None)),
+    }
+}
+
+/// Whether a file that starts so is WebAssembly, in binary or as text. A shell script with no `#!`
+/// may start with a parenthesis too, but never with one of these.
+fn is_wasm(head: &[u8]) -> bool {
+    let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
+    let form = text.strip_prefix(b"(").map(<[u8]>::trim_ascii_start).unwrap_or_default();
+    let is_keyword = |word: &[u8]| {
+        form.strip_prefix(word)
+            .is_some_and(|rest| !rest.first().is_some_and(u8::is_ascii_alphanumeric))
+    };
+    head.starts_with(b"\0asm")
+        || text.starts_with(b";;")
+        || form.starts_with(b";")
+        || is_keyword(b"module")
+        || is_keyword(b"component")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{is_wasm, parse_script};
+
+    #[test]
+    fn wasm_text_is_told_from_shell_text() {
+        for wasm in ["(module)", "\u{feff}\r\n( module\n", ";; hello", "(; a ;)", "\0asm\x01"] {
+            assert!(is_wasm(wasm.as_bytes()), "{wasm:?}");
+        }
+        for shell in ["(cd /; ls)", "(modules list)", "echo", ""] {
+            assert!(!is_wasm(shell.as_bytes()), "{shell:?}");
+        }
+    }
+
+    #[test]
+    fn a_script_line_has_at_most_one_argument() {
+        let expected = (&b"/bin/sh"[..], Some(&b"-e  -u"[..]));
+        assert_eq!(parse_script(b" /bin/sh\t-e  -u \necho").ok(), Some(expected));
+        assert_eq!(parse_script(b"/bin/sh").ok(), Some((&b"/bin/sh"[..], None)));
+        assert!(parse_script(b"  \n/bin/sh").is_err());
+        assert!(parse_script(&[b'x'; 300]).is_err());
+    }
+}

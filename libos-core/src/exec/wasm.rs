@@ -1,0 +1,56 @@
+//! What the kernel keeps for the wasm engine to fetch.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use crate::abi::fs::{Metadata, OpenFlags, Whence};
+use crate::abi::{Errno, Result};
+use crate::fs::{Anonymous, File, FileOps, Io, Mappable, Seeking};
+use crate::guest::Sink;
+use crate::pal::{Handle, pal};
+use crate::process::Task;
+
+pub struct Wasm {
+    pub module: Arc<File>,
+    /// A [`Launch`](crate::abi::engine::Launch) in postcard form.
+    pub launch: Vec<u8>,
+}
+
+impl Wasm {
+    /// The module's code from the host's cache, which holds only what is in plain host files.
+    pub fn compiled_code(&self, task: &Task) -> Result<Arc<File>> {
+        if self.module.dentry.mount.file_system == "tmpfs" {
+            return Err(Errno::OPNOTSUPP);
+        }
+        let module = self.module.ops.mappable(task, false)?.handle.ok_or(Errno::OPNOTSUPP)?;
+        let code = task.block_on_host(|| pal().compiled_code(&module))?;
+        let dentry = Anonymous::dentry(task, "[compiled]");
+        Ok(File::new(dentry, Box::new(Compiled(Arc::new(code))), OpenFlags::RDONLY))
+    }
+}
+
+/// An entry of the cache, which can be read and mapped.
+struct Compiled(Arc<Handle>);
+
+impl FileOps for Compiled {
+    fn seeking(&self) -> Seeking {
+        Seeking::Positioned
+    }
+
+    fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
+        into.lend(|room| pal().read(&self.0, room, io.offset))
+    }
+
+    fn seek(&self, offset: i64, whence: Whence) -> Result<u64> {
+        pal().seek(&self.0, offset, whence)
+    }
+
+    fn metadata(&self) -> Option<Result<Metadata>> {
+        Some(pal().metadata(&self.0, b""))
+    }
+
+    fn mappable(&self, _: &Task, _: bool) -> Result<Mappable> {
+        Ok(Mappable { handle: Some(self.0.clone()), ..Mappable::default() })
+    }
+}

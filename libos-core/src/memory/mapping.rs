@@ -1,0 +1,297 @@
+//! Making, removing and protecting mappings.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use super::{AddressSpace, MAX_REGIONS, Map, Marks, Object, Region};
+use crate::abi::memory::{PAGE_SIZE, Protection, page_down, page_up};
+use crate::abi::{Errno, Result};
+use crate::fs::{File, Mappable};
+use crate::pal::{Backing, Handle, pal};
+use crate::process::{Resource, Task};
+
+/// Large anonymous mappings start on such a boundary, so that the host can use large pages.
+const HUGE_PAGE: u64 = 2 << 20;
+
+/// Where a mapping goes.
+#[derive(Clone, Copy)]
+pub enum Place {
+    /// At this address if there is room, or else anywhere. 0 has no preference.
+    Near(u64),
+    /// Here, over whatever is there.
+    Over(u64),
+    /// Here, or it is `EEXIST`.
+    At(u64),
+    /// In the lowest 2 GiB.
+    Low,
+}
+
+/// What a mapping shows.
+pub enum Contents<'a> {
+    Zeros {
+        reserve: bool,
+    },
+    File {
+        file: &'a File,
+        offset: u64,
+    },
+    /// Memory that the caller keeps, such as a System V segment, from its start.
+    Object {
+        handle: &'a Handle,
+        object: Object,
+    },
+}
+
+pub struct Mapping<'a> {
+    pub place: Place,
+    pub length: u64,
+    pub protection: Protection,
+    pub marks: Marks,
+    pub contents: Contents<'a>,
+}
+
+/// The pages from `address`, which must be aligned, that hold `length` bytes.
+pub(super) fn pages(address: u64, length: u64, overflow: Errno) -> Result<Range<u64>> {
+    if !address.is_multiple_of(PAGE_SIZE) {
+        return Err(Errno::INVAL);
+    }
+    Ok(address..address.checked_add(length).and_then(page_up).ok_or(overflow)?)
+}
+
+impl AddressSpace {
+    /// Makes a mapping, and returns its address.
+    pub fn map(&self, task: &Task, mapping: Mapping<'_>) -> Result<u64> {
+        let Mapping { place, length, protection, mut marks, contents } = mapping;
+        let length = page_up(length).ok_or(Errno::NOMEM)?;
+        let shared = marks.contains(Marks::SHARED);
+        let anonymous = || {
+            let id = shared.then(|| task.kernel.new_file_id());
+            id.map(|id| Object { id, dentry: None, may_write: true, guard: None })
+        };
+        let file_handle;
+        let mut text = None;
+        let (object, backing) = match contents {
+            Contents::Zeros { reserve } => (anonymous(), Backing::Zeros { reserve }),
+            Contents::Object { handle, object } => {
+                (Some(object), Backing::File { handle, offset: 0 })
+            }
+            Contents::File { file, offset } => {
+                let (object, handle) = open_for_mapping(task, file, protection, shared)?;
+                offset
+                    .checked_add(length)
+                    .filter(|&end| end <= i64::MAX as u64)
+                    .ok_or(Errno::OVERFLOW)?;
+                file_handle = handle;
+                text = Some(file).filter(|_| protection == Protection::READ_EXEC && !shared);
+                match &file_handle {
+                    Some(handle) => (Some(object), Backing::File { handle, offset }),
+                    None => (anonymous(), Backing::Zeros { reserve: true }),
+                }
+            }
+        };
+        let offset = if let Backing::File { offset, .. } = backing { offset } else { 0 };
+
+        let mut map = self.map.lock();
+        let huge = object.is_none() && length.is_multiple_of(HUGE_PAGE);
+        let start = map.choose(place, length, if huge { HUGE_PAGE } else { PAGE_SIZE })?;
+        let range = start..start + length;
+        map.admit(task, length - map.mapped_bytes(range.clone()))?;
+        map.release_stubs(range.clone());
+        let rewritten =
+            text.is_some_and(|file| map.map_rewritten(task, file, range.clone(), offset));
+        if !rewritten {
+            pal().map(range.clone(), protection, shared, backing)?;
+        }
+        marks.set(Marks::LOCKED, marks.contains(Marks::LOCKED) || map.lock_future);
+        let replaced = map.regions.remove(range.clone());
+        let object = object.map(Arc::new);
+        map.regions.insert(start, Region { end: range.end, protection, marks, object, offset });
+        drop((map, replaced));
+        Ok(start)
+    }
+
+    pub fn unmap(&self, address: u64, length: u64) -> Result {
+        let range = pages(address, length, Errno::INVAL)?;
+        if range.is_empty() || range.end > 1 << 47 {
+            return Err(Errno::INVAL);
+        }
+        let removed = self.map.lock().unmap(range);
+        removed.map(drop)
+    }
+
+    pub fn protect(&self, address: u64, length: u64, protection: Protection) -> Result {
+        let range = pages(address, length, Errno::NOMEM)?;
+        let mut map = self.map.lock();
+        let mapped = range.start..map.regions.mapped_until(range.clone());
+        let sealed =
+            |region: &Region| region.object.as_ref().is_some_and(|object| !object.may_write);
+        if protection.contains(Protection::WRITE)
+            && map.regions.within(mapped.clone()).any(|(_, region)| sealed(region))
+        {
+            return Err(Errno::ACCES);
+        }
+        if !mapped.is_empty() {
+            pal().protect(mapped.clone(), protection)?;
+            map.regions.update(mapped.clone(), |region| region.protection = protection);
+        }
+        if mapped == range { Ok(()) } else { Err(Errno::NOMEM) }
+    }
+
+    /// Says where the heap starts.
+    pub fn start_heap(&self, address: u64) {
+        self.map.lock().heap = address..address;
+    }
+
+    /// Moves the program break if it can, and returns where the break then is.
+    pub fn set_break(&self, task: &Task, target: u64) -> u64 {
+        let mut map = self.map.lock();
+        if map.move_break(task, target).is_some() {
+            map.heap.end = target;
+        }
+        map.heap.end
+    }
+
+    /// Whether an access that has just faulted at `address` deserves another try.
+    pub fn mend_fault(&self, task: &Task, address: u64, fetching: bool) -> bool {
+        let mut map = self.map.lock();
+        if let Some((_, region)) = map.regions.find(address) {
+            // Text is not executable while one of its call sites is being rewritten.
+            return fetching && region.protection.contains(Protection::EXEC);
+        }
+        // The stack is mapped whole, so it needs to grow only after its limit has been raised.
+        let floor = page_down(map.stack_top.saturating_sub(task.process.limit(Resource::Stack)));
+        let floor = floor.max(map.ceiling + (1 << 20));
+        let above = map.regions.within(floor..map.stack_top).next();
+        let stack = above.filter(|(_, region)| region.marks.contains(Marks::STACK));
+        let Some((bottom, region)) = stack.map(|(part, region)| (part.start, region.clone()))
+        else {
+            return false;
+        };
+        let grown = (floor..bottom).contains(&address)
+            && pal()
+                .map(floor..bottom, region.protection, false, Backing::Zeros { reserve: false })
+                .is_ok();
+        if grown {
+            map.regions.insert(floor, Region { end: bottom, ..region });
+        }
+        grown
+    }
+}
+
+/// Checks that `file` may be mapped so, and asks it for what to map.
+fn open_for_mapping(
+    task: &Task,
+    file: &File,
+    protection: Protection,
+    shared: bool,
+) -> Result<(Object, Option<Arc<Handle>>)> {
+    let flags = file.flags();
+    let writes = shared && protection.contains(Protection::WRITE);
+    if !flags.readable() || (writes && !flags.writable()) {
+        return Err(Errno::ACCES);
+    }
+    let Mappable { handle, sealed, guard } = file.ops.mappable(task, shared && flags.writable())?;
+    if writes && sealed {
+        return Err(Errno::PERM);
+    }
+    let may_write = !shared || (flags.writable() && !sealed);
+    let dentry = Some(file.dentry.clone());
+    Ok((Object { id: file.dentry.inode.id(), dentry, may_write, guard }, handle))
+}
+
+impl Map {
+    /// Finds the address for a new mapping.
+    pub(super) fn choose(&mut self, place: Place, length: u64, alignment: u64) -> Result<u64> {
+        let bounds = pal().guest_range();
+        let range_at = |start: u64| {
+            let end = start.checked_add(length).filter(|&end| end <= bounds.end);
+            if start < bounds.start {
+                Err(Errno::PERM)
+            } else {
+                end.map(|end| start..end).ok_or(Errno::NOMEM)
+            }
+        };
+        let is_stubs = |(_, region): (_, &Region)| region.marks.contains(Marks::STUBS);
+        match place {
+            Place::Over(start) | Place::At(start) if !start.is_multiple_of(PAGE_SIZE) => {
+                Err(Errno::INVAL)
+            }
+            Place::Over(start) if self.regions.within(range_at(start)?).any(is_stubs) => {
+                Err(Errno::NOMEM)
+            }
+            Place::At(start) if !self.regions.is_free(range_at(start)?) => Err(Errno::EXIST),
+            Place::Over(start) | Place::At(start) => Ok(start),
+            Place::Low => {
+                self.regions.find_free(1 << 30..2 << 30, length, PAGE_SIZE).ok_or(Errno::NOMEM)
+            }
+            Place::Near(hint) => {
+                let hint = page_down(hint);
+                if range_at(hint).is_ok_and(|range| self.regions.is_free(range)) {
+                    return Ok(hint);
+                }
+                let below =
+                    |ceiling| self.regions.find_free(bounds.start..ceiling, length, alignment);
+                self.frontier =
+                    below(self.frontier).or_else(|| below(self.ceiling)).ok_or(Errno::NOMEM)?;
+                Ok(self.frontier)
+            }
+        }
+    }
+
+    /// Checks the limits, for a change that maps `growth` more bytes.
+    pub(super) fn admit(&self, task: &Task, growth: u64) -> Result {
+        let fits = self.regions.size().saturating_add(growth)
+            <= task.process.limit(Resource::AddressSpace);
+        if fits && self.regions.count() < MAX_REGIONS { Ok(()) } else { Err(Errno::NOMEM) }
+    }
+
+    fn mapped_bytes(&self, range: Range<u64>) -> u64 {
+        self.regions.within(range).map(|(part, _)| part.end - part.start).sum()
+    }
+
+    /// Unmaps all of `range` but the kernel's stubs. Returns the pieces, to be dropped unlocked.
+    pub(super) fn unmap(&mut self, range: Range<u64>) -> Result<Vec<(u64, Region)>> {
+        self.release_stubs(range.clone());
+        let mut removed = Vec::new();
+        let mut runs: Vec<Range<u64>> = Vec::new();
+        for (part, region) in self.regions.within(range) {
+            match runs.last_mut() {
+                _ if region.marks.contains(Marks::STUBS) => {}
+                Some(run) if run.end == part.start => run.end = part.end,
+                _ => runs.push(part),
+            }
+        }
+        for run in runs {
+            pal().unmap(run.clone())?;
+            removed.append(&mut self.forget(run));
+        }
+        Ok(removed)
+    }
+
+    /// Records that the host no longer has `range` mapped.
+    pub(super) fn forget(&mut self, range: Range<u64>) -> Vec<(u64, Region)> {
+        if range.end <= self.ceiling {
+            self.frontier = self.frontier.max(range.end);
+        }
+        self.regions.remove(range)
+    }
+
+    fn move_break(&mut self, task: &Task, target: u64) -> Option<()> {
+        let size = target.checked_sub(self.heap.start)?;
+        let (old, new) = (page_up(self.heap.end)?, page_up(target)?);
+        if new <= old {
+            return self.unmap(new..old).ok().map(drop);
+        }
+        (size <= task.process.limit(Resource::Data)).then_some(())?;
+        self.choose(Place::At(old), new - old, PAGE_SIZE).ok()?;
+        self.admit(task, new - old).ok()?;
+        let protection = Protection::READ_WRITE;
+        pal().map(old..new, protection, false, Backing::Zeros { reserve: true }).ok()?;
+        self.regions.insert(
+            old,
+            Region { end: new, protection, marks: Marks::HEAP, object: None, offset: 0 },
+        );
+        Some(())
+    }
+}

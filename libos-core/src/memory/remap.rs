@@ -1,0 +1,69 @@
+//! Resizing and moving a mapping.
+
+use super::mapping::pages;
+use super::{AddressSpace, Marks, Place, Region};
+use crate::abi::memory::{PAGE_SIZE, RemapFlags, page_up};
+use crate::abi::{Errno, Result};
+use crate::pal::pal;
+use crate::process::Task;
+
+impl AddressSpace {
+    /// `mremap(2)`. With an `old_length` of 0, a shared mapping is mapped a second time.
+    pub fn remap(
+        &self,
+        task: &Task,
+        address: u64,
+        old_length: u64,
+        length: u64,
+        flags: RemapFlags,
+        target: u64,
+    ) -> Result<u64> {
+        let mut old = pages(address, old_length, Errno::INVAL)?;
+        let length = page_up(length).filter(|&length| length > 0).ok_or(Errno::INVAL)?;
+        let fixed = flags.contains(RemapFlags::FIXED);
+        if fixed {
+            let new = pages(target, length, Errno::INVAL)?;
+            if !flags.contains(RemapFlags::MAYMOVE) || (new.start < old.end && old.start < new.end)
+            {
+                return Err(Errno::INVAL);
+            }
+        }
+
+        // Declared first, so that the pieces are dropped after the lock is.
+        let mut removed = alloc::vec::Vec::new();
+        let mut map = self.map.lock();
+        let found =
+            map.regions.find(address).filter(|(_, region)| !region.marks.contains(Marks::STUBS));
+        let (start, region) = found.ok_or(Errno::FAULT)?;
+        let region = Region { offset: region.offset + (address - start), ..region.clone() };
+        if length <= old.end - old.start {
+            removed.append(&mut map.unmap(address + length..old.end)?);
+            old.end = address + length;
+            if !fixed {
+                return Ok(address);
+            }
+        }
+        if old.end > region.end {
+            return Err(Errno::FAULT);
+        }
+        if old.is_empty() && !region.is_shared() {
+            return Err(Errno::INVAL);
+        }
+
+        let growth = length - (old.end - old.start);
+        map.admit(task, growth)?;
+        let new = match () {
+            () if fixed => map.choose(Place::Over(target), length, PAGE_SIZE)?,
+            () if map.choose(Place::At(old.end), growth, PAGE_SIZE).is_ok() => address,
+            () if flags.contains(RemapFlags::MAYMOVE) => {
+                map.choose(Place::Near(0), length, PAGE_SIZE)?
+            }
+            () => return Err(Errno::NOMEM),
+        };
+        pal().remap(old.clone(), new..new + length)?;
+        removed.append(&mut map.forget(old));
+        removed.append(&mut map.regions.remove(new..new + length));
+        map.regions.insert(new, Region { end: new + length, ..region });
+        Ok(new)
+    }
+}

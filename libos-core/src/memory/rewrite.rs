@@ -1,0 +1,164 @@
+//! Turning the system call sites of one address space into jumps.
+//!
+//! Only a site that has trapped is known to be code, so only such a site is rewritten; and only in
+//! a file's private, read-only text, never in what a guest writes or shares. The PAL knows the
+//! instructions. This module finds room for the stubs, and makes the change.
+//!
+//! A page is not executable while it is being changed. A thread that runs into it faults, waits
+//! for the map's lock, and tries again, so no thread ever sees half a jump.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use super::{AddressSpace, Map, Marks, Region};
+use crate::abi::Result;
+use crate::abi::memory::{PAGE_SIZE, Protection, page_down};
+use crate::fs::File;
+use crate::pal::{Backing, Rewrite, STUB_SIZE, pal};
+use crate::process::Task;
+
+/// The room for the stubs of one text.
+pub const STUB_AREA: u64 = 32 << 10;
+const SLOTS: usize = STUB_AREA as usize / STUB_SIZE;
+
+/// Stubs go this far below their text: out of the way of the holes that a guest makes among its
+/// libraries and expects to stay empty, yet well within reach of a jump.
+const STUB_DISTANCE: u64 = 64 << 20;
+const STUB_REACH: u64 = 1 << 30;
+
+/// A rewrite costs as much as several traps, and many sites are used only once.
+const TRAPS_BEFORE_REWRITE: u8 = 3;
+
+/// How much code around a site the PAL is shown.
+const WINDOW: u64 = 64;
+
+/// Which places in a stub area are taken.
+#[derive(Clone, Copy, Default)]
+pub struct Slots([u64; SLOTS / 64]);
+
+impl Slots {
+    /// Plans a rewrite of `text[at]`, for an area that starts `area` bytes after that instruction.
+    pub fn plan(&mut self, text: &[u8], at: usize, area: i64) -> Option<Rewrite> {
+        let free = (0..SLOTS).filter(|slot| self.0[slot / 64] >> (slot % 64) & 1 == 0);
+        let rewrite =
+            pal().rewrite(text, at, &mut free.map(|slot| area + (slot * STUB_SIZE) as i64))?;
+        let slot = (rewrite.distance - area) as usize / STUB_SIZE;
+        self.0[slot / 64] |= 1 << (slot % 64);
+        Some(rewrite)
+    }
+}
+
+#[derive(Clone)]
+struct StubArea {
+    start: u64,
+    text: Range<u64>,
+    slots: Slots,
+}
+
+#[derive(Clone, Default)]
+pub struct Sites {
+    areas: Vec<StubArea>,
+    /// How often each site that is still as it was has trapped.
+    traps: BTreeMap<u64, u8>,
+}
+
+impl AddressSpace {
+    /// Notes that the `syscall` instruction at `site` has trapped, and rewrites it if that pays.
+    pub fn trapped(&self, task: &Task, site: u64) {
+        let mut map = self.map.lock();
+        let Some((start, region)) = map.regions.find(site) else { return };
+        let Some(object) = region.object.as_ref().filter(|_| is_text(region)) else { return };
+        let (id, offset, text) = (object.id, region.offset + (site - start), start..region.end);
+        let traps = map.sites.traps.entry(site).or_default();
+        *traps = traps.saturating_add(1);
+        let traps = *traps;
+        if traps <= TRAPS_BEFORE_REWRITE {
+            task.kernel.texts.trapped(id, offset);
+        }
+        if traps == TRAPS_BEFORE_REWRITE && map.rewrite(site, text).is_some() {
+            map.sites.traps.remove(&site);
+        }
+    }
+}
+
+fn is_text(region: &Region) -> bool {
+    region.protection == Protection::READ_EXEC && !region.is_shared()
+}
+
+impl Map {
+    fn rewrite(&mut self, site: u64, text: Range<u64>) -> Option<()> {
+        let window = (site - WINDOW).max(text.start)..(site + WINDOW).min(text.end);
+        let mut code = [0; 2 * WINDOW as usize];
+        let code = &mut code[..(window.end - window.start) as usize];
+        pal().read_guest(window.start, code).ok()?;
+
+        if !self.sites.areas.iter().any(|area| area.text.contains(&site)) {
+            let start = self.room_for_stubs(&text)?;
+            let backing = Backing::Zeros { reserve: false };
+            self.add_stubs(StubArea { start, text, slots: Slots::default() }, backing).ok()?;
+        }
+        let area = self.sites.areas.iter_mut().find(|area| area.text.contains(&site))?;
+        let at = (site - window.start) as usize;
+        let rewrite = area.slots.plan(code, at, area.start as i64 - site as i64)?;
+        write_code(site.wrapping_add_signed(rewrite.distance), &rewrite.stub).ok()?;
+        write_code(site.wrapping_add_signed(rewrite.offset.into()), &rewrite.jump).ok()
+    }
+
+    fn room_for_stubs(&self, text: &Range<u64>) -> Option<u64> {
+        let floor = text.end.saturating_sub(STUB_REACH).max(pal().guest_range().start);
+        let below = |ceiling| self.regions.find_free(floor..ceiling, STUB_AREA, PAGE_SIZE);
+        below(text.start.saturating_sub(STUB_DISTANCE)).or_else(|| below(text.start))
+    }
+
+    fn add_stubs(&mut self, area: StubArea, backing: Backing<'_>) -> Result {
+        let (end, protection) = (area.start + STUB_AREA, Protection::READ_EXEC);
+        pal().map(area.start..end, protection, false, backing)?;
+        let region = Region { end, protection, marks: Marks::STUBS, object: None, offset: 0 };
+        self.regions.insert(area.start, region);
+        self.sites.areas.push(area);
+        Ok(())
+    }
+
+    /// Maps, at `text`, a copy of the file's text with its known sites rewritten, if there is one.
+    pub(super) fn map_rewritten(
+        &mut self,
+        task: &Task,
+        file: &File,
+        text: Range<u64>,
+        offset: u64,
+    ) -> bool {
+        let extent = offset..offset + (text.end - text.start);
+        let distance = || Some(text.start - self.room_for_stubs(&text)?);
+        let Some(copy) = task.kernel.texts.rewritten(task, file, extent, distance) else {
+            return false;
+        };
+        let Some(start) = text.start.checked_sub(copy.distance) else { return false };
+        let backing = |offset| Backing::File { handle: &copy.memory, offset };
+        start >= pal().guest_range().start
+            && self.regions.is_free(start..start + STUB_AREA)
+            && self
+                .add_stubs(StubArea { start, text: text.clone(), slots: copy.slots }, backing(0))
+                .is_ok()
+            && pal().map(text, Protection::READ_EXEC, false, backing(STUB_AREA)).is_ok()
+    }
+
+    /// Unmaps the stubs of any text that lies wholly in `range`, which is about to go.
+    pub(super) fn release_stubs(&mut self, range: Range<u64>) {
+        self.sites.traps.extract_if(range.clone(), |_, _| true).for_each(drop);
+        let doomed =
+            |area: &mut StubArea| range.start <= area.text.start && area.text.end <= range.end;
+        for StubArea { start, .. } in self.sites.areas.extract_if(.., doomed) {
+            if pal().unmap(start..start + STUB_AREA).is_ok() {
+                self.regions.remove(start..start + STUB_AREA);
+            }
+        }
+    }
+}
+
+fn write_code(address: u64, code: &[u8]) -> Result {
+    let pages = page_down(address)..page_down(address + code.len() as u64 - 1) + PAGE_SIZE;
+    pal().protect(pages.clone(), Protection::READ_WRITE)?;
+    let written = pal().write_guest(address, code);
+    pal().protect(pages, Protection::READ_EXEC).and(written)
+}

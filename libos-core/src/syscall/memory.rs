@@ -1,0 +1,109 @@
+//! Guest memory.
+
+use linux_raw_sys::general as linux;
+
+use super::argument::known;
+use crate::abi::fs::Fd;
+use crate::abi::memory::{MapFlags, PAGE_SIZE, Protection, RemapFlags};
+use crate::abi::{Errno, Result};
+use crate::memory::{Contents, Mapping, Marks, Place};
+use crate::process::Task;
+
+calls! {
+    mmap: Partial("`MAP_HUGETLB` is refused; `MAP_GROWSDOWN` and `MAP_POPULATE` have no effect."),
+    munmap: Full,
+    mprotect: Partial("`PROT_GROWSDOWN` changes only the pages that are named."),
+    mremap: Partial("`MREMAP_DONTUNMAP` is refused."),
+    brk: Full,
+    madvise: Partial("Hints about paging do not reach the host; merging and guard regions are refused."),
+    msync: Full,
+    mlock: Partial("Locks are counted against the limit, but the host may still swap the pages."),
+    mlock2: Partial("As `mlock`."),
+    munlock: Full,
+    mlockall: Partial("As `mlock`."),
+    munlockall: Full,
+}
+
+fn mmap(task: &Task, address: u64, length: u64, protection: Protection, flags: MapFlags, fd: Fd, offset: u64) -> Result<u64> {
+    if !offset.is_multiple_of(PAGE_SIZE) {
+        return Err(Errno::INVAL);
+    }
+    let file = (!flags.contains(MapFlags::ANONYMOUS)).then(|| task.file(fd)).transpose()?;
+    let mut marks = match flags.bits() & linux::MAP_TYPE {
+        _ if length == 0 => return Err(Errno::INVAL),
+        linux::MAP_PRIVATE => Marks::empty(),
+        linux::MAP_SHARED => Marks::SHARED,
+        linux::MAP_SHARED_VALIDATE if file.is_some() => {
+            known(flags).map(|_| Marks::SHARED).map_err(|_| Errno::OPNOTSUPP)?
+        }
+        _ => return Err(Errno::INVAL),
+    };
+    if flags.contains(MapFlags::HUGETLB) {
+        return Err(if file.is_some() { Errno::INVAL } else { Errno::NOMEM });
+    }
+    marks.set(Marks::LOCKED, flags.contains(MapFlags::LOCKED));
+    let place = match () {
+        () if flags.contains(MapFlags::FIXED_NOREPLACE) => Place::At(address),
+        () if flags.contains(MapFlags::FIXED) => Place::Over(address),
+        () if flags.contains(MapFlags::LOW_2G) => Place::Low,
+        () => Place::Near(address),
+    };
+    let contents = match &file {
+        Some(file) => Contents::File { file, offset },
+        None => Contents::Zeros { reserve: !flags.contains(MapFlags::NORESERVE) },
+    };
+    let protection = protection & Protection::all();
+    task.memory().map(task, Mapping { place, length, protection, marks, contents })
+}
+
+fn munmap(task: &Task, address: u64, length: u64) -> Result {
+    task.memory().unmap(address, length)
+}
+
+fn mprotect(task: &Task, address: u64, length: u64, protection: Protection) -> Result {
+    let protection = protection - Protection::from_bits_retain(linux::PROT_GROWSDOWN | linux::PROT_SEM);
+    task.memory().protect(address, length, known(protection)?)
+}
+
+fn mremap(task: &Task, address: u64, old_length: u64, length: u64, flags: RemapFlags, target: u64) -> Result<u64> {
+    task.memory().remap(task, address, old_length, length, known(flags)?, target)
+}
+
+fn brk(task: &Task, target: u64) -> Result<u64> {
+    Ok(task.memory().set_break(task, target))
+}
+
+fn madvise(task: &Task, address: u64, length: u64, advice: u32) -> Result {
+    task.memory().advise(address, length, advice)
+}
+
+fn msync(task: &Task, address: u64, length: u64, flags: u32) -> Result {
+    match flags & !linux::MS_INVALIDATE {
+        0 | linux::MS_ASYNC | linux::MS_SYNC => {}
+        _ => return Err(Errno::INVAL),
+    }
+    task.memory().sync(address, length, flags & linux::MS_SYNC != 0, flags & linux::MS_INVALIDATE != 0)
+}
+
+fn mlock(task: &Task, address: u64, length: u64) -> Result {
+    task.memory().set_locked(task, address, length, true)
+}
+
+fn mlock2(task: &Task, address: u64, length: u64, flags: u32) -> Result {
+    if flags & !linux::MLOCK_ONFAULT == 0 { mlock(task, address, length) } else { Err(Errno::INVAL) }
+}
+
+fn munlock(task: &Task, address: u64, length: u64) -> Result {
+    task.memory().set_locked(task, address, length, false)
+}
+
+fn mlockall(task: &Task, flags: u32) -> Result {
+    match flags & !linux::MCL_ONFAULT {
+        1..=3 => task.memory().lock_all(task, flags & linux::MCL_CURRENT != 0, flags & linux::MCL_FUTURE != 0),
+        _ => Err(Errno::INVAL),
+    }
+}
+
+fn munlockall(task: &Task) -> Result {
+    task.memory().lock_all(task, false, false)
+}

@@ -1,0 +1,159 @@
+//! From the image's entry point to a running kernel.
+
+use alloc::sync::Arc;
+use alloc::vec;
+use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
+
+use libos_core::abi::fs::OpenFlags;
+use libos_core::abi::{Errno, Result};
+use libos_core::pal::{self, Directories, Handle, Output, Pal, Platform, RawHandle, Streams};
+use libos_core::{HostRoot, Kernel, Setup, Stdio};
+use linux_raw_sys::{auxvec, general as linux};
+
+use super::call::new_handle;
+use super::layout::{HEAP, STACKS, Sandbox, sandbox};
+use super::slots::Slots;
+use super::stack::{self, Stack};
+use super::{Linux, heap, keeper, monitor, signals, vdso};
+use crate::protocol::{BOOT, Boot, EVENTS};
+use crate::x86::fpu;
+
+unsafe extern "C" {
+    /// Where the host has put the image.
+    pub fn __ehdr_start();
+}
+
+static LINUX: &dyn Pal = &Linux;
+
+/// The descriptor table starts with room for this many. It is slow to grow once it is shared.
+const DESCRIPTORS: u64 = 16 << 10;
+
+/// # Safety
+/// Called once, by `_start`, with the stack pointer that the host gave it.
+pub unsafe extern "C" fn main(initial_stack: *const u64) -> ! {
+    // SAFETY: the caller's promise is passed on.
+    let kernel = unsafe { start(initial_stack) };
+    keeper::run(&kernel)
+}
+
+/// Unwraps a step of the start, or tells the user which one the host has refused.
+fn step<T>(what: &str, result: Result<T>) -> T {
+    result.unwrap_or_else(|error| monitor::fail(format_args!("cannot {what}: {error:?}")))
+}
+
+/// # Safety
+/// As for [`main`].
+unsafe fn start(initial_stack: *const u64) -> Arc<Kernel> {
+    pal::install(&LINUX);
+    // SAFETY: nothing runs yet but this thread, and each step sets up what the next relies on.
+    let (slots, slot) = unsafe {
+        step("map the kernel's heap", reserve(HEAP, linux::MAP_SHARED));
+        step("map the kernel's stacks", reserve(STACKS, linux::MAP_PRIVATE));
+        let length = STACKS.end - STACKS.start;
+        step(
+            "mark the kernel's stacks",
+            host!(early: madvise, STACKS.start, length, linux::MADV_WIPEONFORK),
+        );
+        // A large page would have to be cleared for each new picoprocess. A host that has none refuses.
+        let _ = host!(early: madvise, STACKS.start, length, linux::MADV_NOHUGEPAGE);
+        heap::initialize();
+        let slots = Slots::default();
+        let slot = slots.take();
+        step("trap system calls", stack::settle(Stack::FIRST.top(), slot));
+        slot.tid.store(step("learn its own number", host!(getpid)) as i32, Relaxed);
+        (slots, slot)
+    };
+    step("handle signals", signals::install());
+
+    let boot = step("read its configuration", read_boot());
+    step("grow the descriptor table", grow_descriptor_table(boot.resources.handles));
+    step("install the seccomp filter", confine(&boot.filter));
+
+    // SAFETY: the host has put the auxiliary vector on that stack, and the sandbox's place is free.
+    unsafe {
+        let fact = |key| auxiliary(initial_stack, key);
+        let vdso = fact(auxvec::AT_SYSINFO_EHDR).and_then(|host| vdso::link(host)).unwrap_or(0);
+        let [hwcap, hwcap2] =
+            [auxvec::AT_HWCAP, auxvec::AT_HWCAP2].map(|key| fact(key).unwrap_or(0));
+        (HEAP.start as *mut Sandbox).write(Sandbox {
+            slots,
+            keeper: Arc::default(),
+            homeless: Default::default(),
+            bereaved: false.into(),
+            channels: Default::default(),
+            may_signal: boot.may_signal,
+            platform: Platform { vdso, hwcap, hwcap2 },
+            fpu: fpu::layout(),
+            resources: boot.resources,
+            processors: boot.processors,
+        });
+    }
+    sandbox().keeper.begin(slot);
+
+    let own = |number| Handle::own(RawHandle(number));
+    let stdio = |number: u32| {
+        let flags = OpenFlags::from_bits_truncate(boot.stdio[number as usize]?);
+        Some(Stdio { handle: own(number), flags })
+    };
+    let roots = boot
+        .roots
+        .into_iter()
+        .map(|root| HostRoot { directory: own(root.directory), file: root.file });
+    let setup = Setup {
+        roots: roots.collect(),
+        stdio: [0, 1, 2].map(stdio),
+        caller: boot.caller,
+        overflow: boot.overflow,
+    };
+    let kernel = Kernel::new(boot.config, sandbox().keeper.clone());
+    step("start the first process", kernel.start(setup));
+    kernel
+}
+
+/// # Safety
+/// Nothing of the image's is to be put at `range` but what the caller puts there.
+unsafe fn reserve(range: Range<u64>, sharing: u32) -> Result<u64> {
+    let flags = sharing | linux::MAP_ANONYMOUS | linux::MAP_NORESERVE | linux::MAP_FIXED_NOREPLACE;
+    // SAFETY: the mapping replaces nothing.
+    unsafe {
+        host!(early: mmap, range.start, range.end - range.start, linux::PROT_READ | linux::PROT_WRITE, flags, -1)
+    }
+}
+
+fn read_boot() -> Result<Boot> {
+    let file = Handle::own(RawHandle(BOOT));
+    let mut bytes = vec![0; Linux.metadata(&file, b"")?.size as usize];
+    Linux.read(&file, Output::Kernel(&mut bytes), Some(0))?;
+    postcard::from_bytes(&bytes).map_err(|_| Errno::INVAL)
+}
+
+fn grow_descriptor_table(limit: u64) -> Result {
+    // SAFETY: the call takes no pointer.
+    new_handle(unsafe { host!(fcntl, EVENTS, linux::F_DUPFD, limit.min(DESCRIPTORS) - 1) })
+        .map(drop)
+}
+
+fn confine(filter: &[u8]) -> Result {
+    /// `struct sock_fprog`
+    #[repr(C)]
+    struct Program(u16, *const u8);
+    const SET_MODE_FILTER: u32 = 1;
+    let program = Program((filter.len() / 8) as u16, filter.as_ptr());
+    // SAFETY: the program outlives the call.
+    unsafe { host!(seccomp, SET_MODE_FILTER, 0, &raw const program) }.map(drop)
+}
+
+/// # Safety
+/// `stack` is where the host has put the argument count, the arguments, the environment and the
+/// auxiliary vector.
+unsafe fn auxiliary(stack: *const u64, key: u32) -> Option<u64> {
+    // SAFETY: each list ends with a zero, and no word is read past the last list's.
+    let mut words = (0..).map(|index| unsafe { stack.add(index).read() });
+    let count = words.next()?;
+    words.nth(count as usize);
+    words.find(|&variable| variable == 0);
+    let mut pairs =
+        core::iter::from_fn(|| Some((words.next().filter(|&key| key != 0)?, words.next()?)));
+    pairs.find(|pair| pair.0 == u64::from(key)).map(|pair| pair.1)
+}

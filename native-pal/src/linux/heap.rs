@@ -1,0 +1,72 @@
+//! The kernel's heap, which all picoprocesses share.
+//!
+//! A new picoprocess takes a fault for each page of it that it touches. So small objects have an
+//! arena of their own, where buffers cannot spread them out.
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ops::Range;
+
+use libos_core::abi::memory::{PAGE_SIZE, page_down};
+use libos_core::sync::RawMutex;
+use linux_raw_sys::general as linux;
+use talc::TalcLock;
+use talc::source::Manual;
+
+use super::layout::{HEAP, Sandbox};
+
+type Arena = TalcLock<RawMutex, Manual>;
+
+/// Where the two arenas' own state is.
+const ARENAS: u64 = HEAP.start + size_of::<Sandbox>().next_multiple_of(64) as u64;
+const SMALL: Range<u64> = ARENAS + 2 * size_of::<Arena>() as u64..HEAP.start + (256 << 20);
+const LARGE: Range<u64> = SMALL.end..HEAP.end;
+
+const LARGEST_SMALL: usize = 4096;
+/// A block of this size goes back to the host when it is freed.
+const SMALLEST_RETURNED: usize = 256 << 10;
+
+struct Heap;
+
+#[global_allocator]
+static ALLOCATOR: Heap = Heap;
+
+/// # Safety
+/// [`HEAP`] has just been mapped, and nothing has been allocated.
+pub unsafe fn initialize() {
+    for (index, range) in [SMALL, LARGE].into_iter().enumerate() {
+        // SAFETY: the caller vouches for the memory, and the ranges do not overlap.
+        unsafe {
+            let arena = (ARENAS as *mut Arena).add(index);
+            arena.write(Arena::new(Manual));
+            (*arena).lock().claim(range.start as *mut u8, (range.end - range.start) as usize);
+        }
+    }
+}
+
+fn arena(large: bool) -> &'static Arena {
+    // SAFETY: `initialize` made both, before the first allocation.
+    unsafe { &*(ARENAS as *const Arena).add(large.into()) }
+}
+
+// SAFETY: each block comes from one of the arenas, and its address says which to return it to.
+unsafe impl GlobalAlloc for Heap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        let from = |large| unsafe { arena(large).alloc(layout) };
+        let block = from(layout.size() > LARGEST_SMALL);
+        if block.is_null() { from(true) } else { block }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        let address = block.addr() as u64;
+        if layout.size() >= SMALLEST_RETURNED {
+            let (start, end) =
+                (address.next_multiple_of(PAGE_SIZE), page_down(address + layout.size() as u64));
+            // SAFETY: the pages lie inside the block, which is still the caller's. If the host
+            // keeps them, they are merely reused.
+            let _ = unsafe { host!(madvise, start, end - start, linux::MADV_REMOVE) };
+        }
+        // SAFETY: the caller's promises are passed on.
+        unsafe { arena(LARGE.contains(&address)).dealloc(block, layout) };
+    }
+}

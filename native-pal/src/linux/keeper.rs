@@ -1,0 +1,91 @@
+//! Picoprocess 0. It holds no guest, and so can always be copied to make an empty address space.
+//! It also rings the kernel's alarms, takes the monitor's orders, and cleans up after the dead.
+
+use alloc::sync::Arc;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::time::Duration;
+
+use libos_core::Kernel;
+use libos_core::abi::poll::Events;
+use libos_core::abi::time::Timespec;
+use libos_core::pal::{HostThread, Polled, RawHandle, Space};
+use linux_raw_sys::general as linux;
+
+use super::layout::sandbox;
+use super::monitor;
+use super::slots::Slot;
+use crate::protocol::EVENTS;
+
+/// In place of a slot's thread number: the host has killed it, and the kernel has not been told.
+const KILLED: i32 = -1;
+
+pub fn run(kernel: &Kernel) -> ! {
+    let mut orders =
+        [Polled { handle: RawHandle(EVENTS), wanted: Events::IN, ready: Events::empty() }];
+    loop {
+        while let Some(start) = next_homeless() {
+            let thread = start.thread.clone();
+            if start.launch(Space::Empty).is_err() {
+                kernel.killed_by_host(|other| core::ptr::addr_eq(Arc::as_ptr(other), &*thread));
+            }
+        }
+        if !orders[0].ready.is_empty() {
+            kernel.obey(monitor::next_order());
+        }
+        reap();
+        bury(kernel);
+        sandbox().keeper.park(&mut orders, kernel.tick());
+    }
+}
+
+fn next_homeless() -> Option<alloc::boxed::Box<super::thread::Start>> {
+    sandbox().homeless.lock().pop_front()
+}
+
+/// Collects picoprocesses that have ended. It takes no lock, since one that was killed may hold any.
+fn reap() {
+    let mut status = 0i32;
+    // SAFETY: the pointer is valid for the call.
+    while let Ok(pid @ 1..) = unsafe { host!(wait4, -1, &raw mut status, linux::WNOHANG) } {
+        let signal = status & 0x7f;
+        if signal == 0 {
+            continue;
+        }
+        for slot in sandbox().slots.all().filter(|slot| slot.pid() == pid as i32) {
+            if !slot.resting.load(Acquire) {
+                monitor::fail(format_args!(
+                    "the host ended a process with signal {signal} while it was in the kernel"
+                ));
+            }
+            slot.tid.store(KILLED, Relaxed);
+            slot.joined.store(0, Relaxed);
+        }
+        sandbox().bereaved.store(true, Relaxed);
+    }
+}
+
+/// Tells the kernel of the threads that [`reap`] found killed.
+fn bury(kernel: &Kernel) {
+    while sandbox().bereaved.swap(false, Relaxed) {
+        let slots = &sandbox().slots;
+        let dead: alloc::vec::Vec<&Slot> =
+            slots.all().filter(|slot| slot.pid() == KILLED).collect();
+        kernel.killed_by_host(|thread| {
+            dead.iter().any(|slot| slot.thread.load(Relaxed) == Arc::as_ptr(thread).addr())
+        });
+        dead.into_iter().for_each(|slot| slots.give_back(slot));
+    }
+}
+
+/// Waits for one of the kernel's locks, and watches for the death of whoever holds it.
+pub fn wait_for_lock(word: &AtomicU32, expected: u32) {
+    let patience = Timespec::from(Duration::from_millis(50));
+    // SAFETY: the pointers are valid for the call.
+    if unsafe { host!(futex, word.as_ptr(), linux::FUTEX_WAIT, expected, &raw const patience) }
+        .is_err()
+    {
+        reap();
+        sandbox().keeper.wake();
+    }
+}

@@ -1,0 +1,112 @@
+//! Guest memory, which is the lower part of the picoprocess's own.
+
+use core::ops::Range;
+
+use libos_core::abi::memory::Protection;
+use libos_core::abi::{Errno, Result};
+use libos_core::pal::{Advice, Backing, Memory};
+use linux_raw_sys::general as linux;
+
+use super::Linux;
+use super::call::Word;
+use super::layout::{GUEST, GUEST_LIMIT};
+use crate::image::{clathra_copy_guest, clathra_exchange_guest};
+
+/// Checks that a guest's buffer cannot reach the kernel's memory. It may still be unmapped.
+#[inline]
+pub fn check_buffer(address: u64, length: u64) -> Result {
+    if length == 0 || address.saturating_add(length) <= GUEST_LIMIT {
+        Ok(())
+    } else {
+        Err(Errno::FAULT)
+    }
+}
+
+/// The start and the length of pages that are the guest's.
+fn pages(range: Range<u64>) -> Result<(u64, u64)> {
+    let inside = GUEST.start <= range.start && range.start <= range.end && range.end <= GUEST.end;
+    if inside { Ok((range.start, range.end - range.start)) } else { Err(Errno::NOMEM) }
+}
+
+impl Memory for Linux {
+    fn guest_range(&self) -> Range<u64> {
+        GUEST
+    }
+
+    fn map(
+        &self,
+        range: Range<u64>,
+        protection: Protection,
+        shared: bool,
+        backing: Backing<'_>,
+    ) -> Result {
+        let (start, length) = pages(range)?;
+        let (flags, handle, offset) = match backing {
+            Backing::Zeros { reserve: true } => (linux::MAP_ANONYMOUS, u64::MAX, 0),
+            Backing::Zeros { reserve: false } => {
+                (linux::MAP_ANONYMOUS | linux::MAP_NORESERVE, u64::MAX, 0)
+            }
+            Backing::File { handle, offset } => (0, handle.word(), offset),
+        };
+        let flags =
+            flags | linux::MAP_FIXED | if shared { linux::MAP_SHARED } else { linux::MAP_PRIVATE };
+        // SAFETY: no Rust reference points into guest memory.
+        unsafe { host!(mmap, start, length, protection.bits(), flags, handle, offset) }.map(drop)
+    }
+
+    fn unmap(&self, range: Range<u64>) -> Result {
+        let (start, length) = pages(range)?;
+        // SAFETY: no Rust reference points into guest memory.
+        unsafe { host!(munmap, start, length) }.map(drop)
+    }
+
+    fn protect(&self, range: Range<u64>, protection: Protection) -> Result {
+        let (start, length) = pages(range)?;
+        // SAFETY: no Rust reference points into guest memory.
+        unsafe { host!(mprotect, start, length, protection.bits()) }.map(drop)
+    }
+
+    fn remap(&self, from: Range<u64>, to: Range<u64>) -> Result {
+        let ((from, old_length), (to, length)) = (pages(from)?, pages(to)?);
+        let flags = if from == to { 0 } else { linux::MREMAP_MAYMOVE | linux::MREMAP_FIXED };
+        // SAFETY: no Rust reference points into guest memory.
+        unsafe { host!(mremap, from, old_length, length, flags, to) }.map(drop)
+    }
+
+    fn advise(&self, range: Range<u64>, advice: Advice) -> Result {
+        let (start, length) = pages(range)?;
+        // SAFETY: no Rust reference points into guest memory.
+        let done = unsafe {
+            match advice {
+                Advice::Sync => host!(msync, start, length, linux::MS_SYNC),
+                Advice::Discard => host!(madvise, start, length, linux::MADV_DONTNEED),
+                Advice::Remove => host!(madvise, start, length, linux::MADV_REMOVE),
+                Advice::Huge(true) => host!(madvise, start, length, linux::MADV_HUGEPAGE),
+                Advice::Huge(false) => host!(madvise, start, length, linux::MADV_NOHUGEPAGE),
+            }
+        };
+        done.map(drop)
+    }
+
+    fn read_guest(&self, address: u64, into: &mut [u8]) -> Result {
+        check_buffer(address, into.len() as u64)?;
+        // SAFETY: the source is the guest's, and the signal handler catches a fault in it.
+        let faulted =
+            unsafe { clathra_copy_guest(into.as_mut_ptr(), address as *const u8, into.len()) };
+        if faulted { Err(Errno::FAULT) } else { Ok(()) }
+    }
+
+    fn write_guest(&self, address: u64, from: &[u8]) -> Result {
+        check_buffer(address, from.len() as u64)?;
+        // SAFETY: the destination is the guest's, and the signal handler catches a fault in it.
+        let faulted = unsafe { clathra_copy_guest(address as *mut u8, from.as_ptr(), from.len()) };
+        if faulted { Err(Errno::FAULT) } else { Ok(()) }
+    }
+
+    fn compare_exchange_guest(&self, address: u64, expected: u32, new: u32) -> Result<u32> {
+        check_buffer(address, 4)?;
+        // SAFETY: the word is the guest's, and the signal handler catches a fault in it.
+        let found = unsafe { clathra_exchange_guest(address as *mut u32, expected, new) };
+        found.try_into().map_err(|_| Errno::FAULT)
+    }
+}

@@ -1,0 +1,28 @@
+//! The Linux PAL.
+//!
+//! A sandbox is a family of picoprocesses: clones of picoprocess 0, the keeper, which holds no
+//! guest. They share one descriptor table, and one heap at one address, and so one kernel.
+
+#[macro_use]
+mod call;
+
+mod boot;
+mod directories;
+mod heap;
+mod keeper;
+mod layout;
+mod memory;
+mod monitor;
+mod processor;
+mod signals;
+mod slots;
+mod stack;
+mod streams;
+mod thread;
+mod vdso;
+
+pub use boot::main;
+
+struct Linux;
+
+impl libos_core::pal::Pal for Linux {}

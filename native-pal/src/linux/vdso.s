@@ -1,0 +1,84 @@
+// The vDSO that guests see: a whole shared object, inside the image's text. Its functions follow
+// the System V ABI. They pass on to the host's vDSO what that can answer, and ask the kernel for
+// the rest, since the host's clocks of processor time are not the guest's.
+
+.set PT_LOAD, 1
+.set PT_DYNAMIC, 2
+.set DT_HASH, 4
+.set DT_STRTAB, 5
+.set DT_SYMTAB, 6
+.set DT_STRSZ, 10
+.set DT_SYMENT, 11
+.set DT_SONAME, 14
+.set GLOBAL_FUNCTION, 0x12
+
+.macro segment type, flags, start, end, alignment
+    .long \type, \flags
+    .quad \start - clathra_vdso, \start - clathra_vdso, \start - clathra_vdso
+    .quad \end - \start, \end - \start, \alignment
+.endm
+
+.section .text.vdso, "ax"
+.globl clathra_vdso
+.p2align 12
+clathra_vdso:
+    .byte 0x7f, 'E', 'L', 'F', 2, 1, 1, 0
+    .quad 0
+    .short 3, 62                            // ET_DYN, EM_X86_64
+    .long 1
+    .quad 0, .Lsegments - clathra_vdso, 0
+    .long 0
+    .short 64, 56, 2, 64, 0, 0
+.Lsegments:
+    segment PT_LOAD, 5, clathra_vdso, .Lend, 4096
+    segment PT_DYNAMIC, 4, .Ldynamic, .Lhash, 8
+.Ldynamic:
+    .quad DT_HASH, .Lhash - clathra_vdso
+    .quad DT_STRTAB, .Lstrings - clathra_vdso
+    .quad DT_SYMTAB, .Lsymbols - clathra_vdso
+    .quad DT_STRSZ, .Lstrings_end - .Lstrings
+    .quad DT_SYMENT, 24
+    .quad DT_SONAME, .Lsoname - .Lstrings
+    .quad 0, 0
+.Lhash:                                     // one bucket, whose chain holds every symbol
+    .long 1, 5
+    .long 1
+    .long 0, 2, 3, 4, 0
+.Lsymbols:
+    .quad 0, 0, 0
+    .irp name, clock_gettime, gettimeofday, time, getcpu
+        .long .Lname_\name - .Lstrings
+        .byte GLOBAL_FUNCTION, 0
+        .short 1
+        .quad .L\name - clathra_vdso, 0
+    .endr
+.Lstrings:
+    .byte 0
+.Lsoname:
+    .asciz "linux-vdso.so.1"
+    .irp name, clock_gettime, gettimeofday, time, getcpu
+        .Lname_\name: .asciz "__vdso_\name"
+    .endr
+.Lstrings_end:
+
+.p2align 4
+.Lclock_gettime:
+    cmp edi, 8
+    jae 2f
+    mov eax, {HOST_CLOCKS}
+    bt eax, edi
+    jnc 2f
+    jmp [rip + {functions}]
+2:  mov eax, {CLOCK_GETTIME}
+    lea rcx, [rip + 3f]
+    mov r11, rcx
+    jmp gs:[0]
+3:  ret
+.Lgettimeofday:
+    jmp [rip + {functions} + 8]
+.Ltime:
+    jmp [rip + {functions} + 16]
+.Lgetcpu:
+    jmp [rip + {functions} + 24]
+.Lend:
+.text
