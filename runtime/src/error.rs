@@ -14,9 +14,12 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// The exit statuses that are not the guest's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
+    TimedOut = 124,
     Failed = 125,
     CannotRun = 126,
     NotFound = 127,
+    /// As if by `SIGKILL`.
+    OutOfMemory = 137,
 }
 
 impl From<Status> for ExitCode {

@@ -11,6 +11,7 @@ mod explain;
 mod manifest;
 mod outcome;
 mod plan;
+mod quantity;
 mod request;
 mod text;
 mod view;

@@ -4,9 +4,11 @@ use std::path::Path;
 
 use libos_core::abi::Errno;
 use libos_core::pal::{ExecError, Outcome, StartError};
+use libos_core::policy::{Limit, Limits};
 
 use crate::error::{Error, Result, Status};
 use crate::plan::Plan;
+use crate::quantity::{Period, Size};
 use crate::text::{errno_reason, mount_option};
 use crate::view::{Entry, Resolved, as_path};
 
@@ -28,9 +30,23 @@ pub fn status(outcome: Outcome, plan: &Plan, name: &Path) -> Result<u8> {
                 None => format!("cannot mount the wasm engine: {}", errno_reason(error)),
             }
         }
+        Outcome::Exceeded(limit) => return Err(exceeded(limit, plan.config.policy.limits)),
         Outcome::Failed(why) => format!("the sandbox failed: {why}"),
     };
     Err(Error::new(message))
+}
+
+fn exceeded(limit: Limit, limits: Limits) -> Error {
+    let (what, status) = match (limit, limits) {
+        (Limit::Time, Limits { time: Some(time), .. }) => {
+            (format!("its time limit of {}", Period(time)), Status::TimedOut)
+        }
+        (Limit::Memory, Limits { memory: Some(bytes), .. }) => {
+            (format!("its memory limit of {}", Size(bytes)), Status::OutOfMemory)
+        }
+        _ => ("a limit that Clathra did not set".into(), Status::Failed),
+    };
+    Error::new(format!("the sandbox was ended at {what}")).with_status(status)
 }
 
 fn cannot_run(failure: ExecError, plan: &Plan, name: &Path) -> Error {

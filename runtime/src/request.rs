@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
+use libos_core::policy::Limits;
 use libos_core::policy::network::Network;
 
 use crate::error::Location;
@@ -21,6 +22,7 @@ pub struct Request {
     pub cwd: Option<(GuestPath, Option<Location>)>,
     pub user: Option<UserRequest>,
     pub network: Network,
+    pub limits: Limits,
 }
 
 #[derive(Debug, Default)]

@@ -1,9 +1,9 @@
 //! What this host offers.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{env, io, ptr};
 
-use crate::{Error, launch};
+use crate::{Error, launch, limits};
 
 /// Set to `off`, it makes the launcher act as on a host that allows no namespaces.
 pub const NAMESPACES_VARIABLE: &str = "CLATHRA_NAMESPACES";
@@ -18,6 +18,8 @@ pub struct HostFeatures {
     /// Landlock's ABI version, or 0 without Landlock.
     pub landlock_abi: u32,
     pub namespaces: Namespaces,
+    /// The delegated cgroup with which the host enforces limits.
+    pub cgroup: io::Result<Option<PathBuf>>,
     pub fsgsbase: bool,
     /// Whether the SGX driver's device exists.
     pub sgx_device: bool,
@@ -48,6 +50,7 @@ pub fn probe() -> HostFeatures {
             Ok(false) => Namespaces::SwitchedOff,
             Err(error) => Namespaces::Refused(io::Error::other(error)),
         },
+        cgroup: limits::delegated_cgroup(),
         // SAFETY: the call only reads this process's auxiliary vector.
         fsgsbase: unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0,
         sgx_device: Path::new("/dev/sgx_enclave").exists(),

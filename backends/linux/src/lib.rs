@@ -10,6 +10,7 @@ mod error;
 mod features;
 mod filter;
 mod launch;
+mod limits;
 mod monitor;
 mod privilege;
 #[cfg(test)]
@@ -26,6 +27,7 @@ pub use crate::error::Error;
 pub use crate::features::{HostFeatures, NAMESPACES_VARIABLE, Namespaces, probe};
 pub use crate::filter::{HOST_CALLS, HostCall};
 use crate::launch::{Launcher, Streams};
+pub use crate::limits::CGROUP_VARIABLE;
 use crate::monitor::{Caller, Monitor};
 
 /// What to run.

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use super::{AddressSpace, MAX_REGIONS, Map, Marks, Object, Region};
+use crate::abi::fs::FileId;
 use crate::abi::memory::{PAGE_SIZE, Protection, page_down, page_up};
 use crate::abi::{Errno, Result};
 use crate::fs::{File, Mappable};
@@ -51,6 +52,36 @@ pub struct Mapping<'a> {
     pub contents: Contents<'a>,
 }
 
+/// New memory that no file stands behind.
+struct Zeros {
+    reserve: bool,
+    /// Present if it is shared.
+    id: Option<FileId>,
+    /// Under a memory limit, shared memory is a host object. Otherwise the host could not count the
+    /// pages that a process has filled and left behind.
+    handle: Option<Arc<Handle>>,
+}
+
+impl Zeros {
+    fn new(task: &Task, length: u64, shared: bool, reserve: bool) -> Result<Self> {
+        let mut handle = None;
+        if shared && task.kernel.config.policy.limits.memory.is_some() {
+            let object = handle.insert(Arc::new(pal().create_memory().map_err(|_| Errno::NOMEM)?));
+            pal().set_length(object, length).map_err(|_| Errno::NOMEM)?;
+        }
+        Ok(Self { reserve, id: shared.then(|| task.kernel.new_file_id()), handle })
+    }
+
+    fn parts(&self) -> (Option<Object>, Backing<'_>) {
+        let guard = self.handle.clone().map(|handle| handle as _);
+        let backing = match &self.handle {
+            Some(handle) => Backing::File { handle, offset: 0 },
+            None => Backing::Zeros { reserve: self.reserve },
+        };
+        (self.id.map(|id| Object { id, dentry: None, may_write: true, guard }), backing)
+    }
+}
+
 /// The pages from `address`, which must be aligned, that hold `length` bytes.
 pub(super) fn pages(address: u64, length: u64, overflow: Errno) -> Result<Range<u64>> {
     if !address.is_multiple_of(PAGE_SIZE) {
@@ -65,14 +96,15 @@ impl AddressSpace {
         let Mapping { place, length, protection, mut marks, contents } = mapping;
         let length = page_up(length).ok_or(Errno::NOMEM)?;
         let shared = marks.contains(Marks::SHARED);
-        let anonymous = || {
-            let id = shared.then(|| task.kernel.new_file_id());
-            id.map(|id| Object { id, dentry: None, may_write: true, guard: None })
-        };
+        let zeros = |reserve| Zeros::new(task, length, shared, reserve);
+        let fresh;
         let file_handle;
         let mut text = None;
         let (object, backing) = match contents {
-            Contents::Zeros { reserve } => (anonymous(), Backing::Zeros { reserve }),
+            Contents::Zeros { reserve } => {
+                fresh = zeros(reserve)?;
+                fresh.parts()
+            }
             Contents::Object { handle, object } => {
                 (Some(object), Backing::File { handle, offset: 0 })
             }
@@ -86,7 +118,10 @@ impl AddressSpace {
                 text = Some(file).filter(|_| protection == Protection::READ_EXEC && !shared);
                 match &file_handle {
                     Some(handle) => (Some(object), Backing::File { handle, offset }),
-                    None => (anonymous(), Backing::Zeros { reserve: true }),
+                    None => {
+                        fresh = zeros(true)?;
+                        fresh.parts()
+                    }
                 }
             }
         };

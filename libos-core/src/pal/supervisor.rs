@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Handle;
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
-use crate::policy::Refusal;
+use crate::policy::{Limit, Refusal};
 
 pub trait Supervisor {
     fn report(&self, report: Report);
@@ -36,6 +36,8 @@ pub enum Outcome {
     Exited(u8),
     Signaled(Signal),
     NotStarted(StartError),
+    /// The supervisor ended it at this limit.
+    Exceeded(Limit),
     /// The kernel could not go on, for this reason.
     Failed(String),
 }

@@ -3,6 +3,7 @@
 //! A [`Policy`] is plain data, with every default already filled in. It is applied twice: by the
 //! kernel, for right errors and explanations, and by the host, for security.
 
+mod limits;
 pub mod network;
 
 use alloc::vec::Vec;
@@ -10,6 +11,7 @@ use core::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::limits::{Limit, Limits};
 use self::network::Network;
 use crate::abi::engine::Preopen;
 
@@ -22,6 +24,7 @@ pub struct Policy {
     /// The IDs that the first process has.
     pub user: User,
     pub network: Network,
+    pub limits: Limits,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -209,6 +209,10 @@ impl Task {
         {
             return Err(Errno::AGAIN);
         }
+        let most = self.kernel.config.policy.limits.processes;
+        if most.is_some_and(|most| table.population() >= most as usize) {
+            return Err(Errno::AGAIN);
+        }
         let tid = table.allocate();
         let process = match offspring.flags.contains(CloneFlags::THREAD) {
             true => self.process.clone(),

@@ -42,6 +42,12 @@ impl ProcessTable {
         }
     }
 
+    /// How many numbers are taken: by threads, and by leaders that have ended but not been reaped.
+    pub(super) fn population(&self) -> usize {
+        let dead = self.processes.keys().filter(|pid| !self.threads.contains_key(pid));
+        self.threads.len() + dead.count()
+    }
+
     pub fn members(&self, group: Pid) -> impl Iterator<Item = &Arc<Process>> {
         self.processes.values().filter(move |process| process.group() == group)
     }

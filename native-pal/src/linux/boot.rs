@@ -46,10 +46,14 @@ fn step<T>(what: &str, result: Result<T>) -> T {
 /// As for [`main`].
 unsafe fn start(initial_stack: *const u64) -> Arc<Kernel> {
     pal::install(&LINUX);
+    step("handle signals", signals::install());
     // SAFETY: nothing runs yet but this thread, and each step sets up what the next relies on.
     let (slots, slot) = unsafe {
-        step("map the kernel's heap", reserve(HEAP, linux::MAP_SHARED));
-        step("map the kernel's stacks", reserve(STACKS, linux::MAP_PRIVATE));
+        step("map the kernel's heap", reserve(HEAP, heap_backing()));
+        step(
+            "map the kernel's stacks",
+            reserve(STACKS, (linux::MAP_PRIVATE | linux::MAP_ANONYMOUS, -1)),
+        );
         let length = STACKS.end - STACKS.start;
         step(
             "mark the kernel's stacks",
@@ -64,7 +68,6 @@ unsafe fn start(initial_stack: *const u64) -> Arc<Kernel> {
         slot.tid.store(step("learn its own number", host!(getpid)) as i32, Relaxed);
         (slots, slot)
     };
-    step("handle signals", signals::install());
 
     let boot = step("read its configuration", read_boot());
     step("grow the descriptor table", grow_descriptor_table(boot.resources.handles));
@@ -111,13 +114,28 @@ unsafe fn start(initial_stack: *const u64) -> Arc<Kernel> {
     kernel
 }
 
+/// The flags and descriptor with which to map the heap. That is a memory object which stays open,
+/// so that the monitor can count its pages, unless the caller's limit on file sizes forbids it.
+fn heap_backing() -> (u32, i32) {
+    // SAFETY: the name is a C string, and the other call takes no pointer.
+    let object = unsafe {
+        host!(early: memfd_create, c"clathra-heap".as_ptr(), 0).and_then(|object| {
+            host!(early: ftruncate, object, HEAP.end - HEAP.start).map(|_| object as i32)
+        })
+    };
+    match object {
+        Ok(object) => (linux::MAP_SHARED, object),
+        Err(_) => (linux::MAP_SHARED | linux::MAP_ANONYMOUS, -1),
+    }
+}
+
 /// # Safety
 /// Nothing of the image's is to be put at `range` but what the caller puts there.
-unsafe fn reserve(range: Range<u64>, sharing: u32) -> Result<u64> {
-    let flags = sharing | linux::MAP_ANONYMOUS | linux::MAP_NORESERVE | linux::MAP_FIXED_NOREPLACE;
+unsafe fn reserve(range: Range<u64>, (flags, object): (u32, i32)) -> Result<u64> {
+    let flags = flags | linux::MAP_NORESERVE | linux::MAP_FIXED_NOREPLACE;
     // SAFETY: the mapping replaces nothing.
     unsafe {
-        host!(early: mmap, range.start, range.end - range.start, linux::PROT_READ | linux::PROT_WRITE, flags, -1)
+        host!(early: mmap, range.start, range.end - range.start, linux::PROT_READ | linux::PROT_WRITE, flags, object)
     }
 }
 

@@ -38,7 +38,7 @@ pub fn install() -> Result {
     let set = |number: u32, action: &SigAction| {
         // SAFETY: the action is valid, and its handler is safe to run on any thread that has a `Local`.
         unsafe {
-            host!(rt_sigaction, number, core::ptr::from_ref(action), 0, size_of::<SigSet>())
+            host!(early: rt_sigaction, number, core::ptr::from_ref(action), 0, size_of::<SigSet>())
                 .map(drop)
         }
     };

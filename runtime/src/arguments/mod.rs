@@ -3,13 +3,16 @@
 mod mounts;
 
 use std::ffi::{OsStr, OsString};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
+use libos_core::policy::Limits;
 use libos_core::policy::network::Rule;
 
 use self::mounts::Mounts;
+use crate::quantity::{Period, Size};
 use crate::request::{GuestPath, Request, UserRequest, Variable};
 
 /// Runs Linux programs and WebAssembly on a library OS, under one policy
@@ -20,9 +23,9 @@ pub enum Command {
     #[command(
         override_usage = "clathra run [OPTIONS] PROGRAM [ARGS...]\n       \
                           clathra run [OPTIONS] -m FILE [-- ARGS...]",
-        after_help = "The exit status is the guest's, or 128 + the signal that ended it; 125 for \
-                      Clathra's own errors,\n126 for a program that cannot be run, 127 for one \
-                      that is not found."
+        after_help = "The exit status is the guest's, or 128 + the signal that ended it; 124 for \
+                      --timeout, 137 for --memory,\n125 for Clathra's own errors, 126 for a \
+                      program that cannot be run, 127 for one that is not found."
     )]
     Run(Box<RunOptions>),
     /// Validate a manifest and print what it grants
@@ -91,6 +94,15 @@ pub struct PolicyOptions {
     /// Allow TCP and UDP to an address, a network or a host name; `any` allows all
     #[arg(long, value_name = "ADDR[/BITS]:PORTS")]
     connect: Vec<Rule>,
+    /// Limit the memory in use, tmpfs included, as in 256M or 2G
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Size>,
+    /// Limit the number of processes and threads
+    #[arg(long, value_name = "COUNT")]
+    max_procs: Option<NonZeroU32>,
+    /// End the sandbox after this long, as in 500ms, 30s or 5m
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<Period>,
 }
 
 impl PolicyOptions {
@@ -103,6 +115,12 @@ impl PolicyOptions {
         request.user = self.user.or(request.user);
         request.network.listen.extend(self.listen);
         request.network.connect.extend(self.connect);
+        request.limits = Limits {
+            memory: self.memory.map(|size| size.0),
+            processes: self.max_procs.map(NonZeroU32::get),
+            time: self.timeout.map(|period| period.0),
+        }
+        .or(request.limits);
     }
 }
 

@@ -5,11 +5,12 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use libos_core::policy::network::Rule;
-use libos_core::policy::{Config, HostAccess, Mount, Source};
+use libos_core::policy::{Config, HostAccess, Limits, Mount, Source};
 
 use crate::error::Result;
 use crate::manifest;
 use crate::plan::Plan;
+use crate::quantity::{Period, Size};
 use crate::request::Request;
 use crate::text::shell_word;
 use crate::view::{as_path, to_bytes};
@@ -29,6 +30,7 @@ pub fn check(file: &Path) -> Result<ExitCode> {
         ("preopens", policy.preopens.iter().map(|preopen| word(&preopen.name)).collect()),
         ("listen", rules(&policy.network.listen)),
         ("connect", rules(&policy.network.connect)),
+        ("limits", limits(policy.limits)),
     ];
     let lines = sections.map(|(title, rows)| {
         let rows = if rows.is_empty() { "none".into() } else { rows.join(&format!("\n{:11}", "")) };
@@ -64,6 +66,15 @@ fn mount(mount: &Mount) -> String {
         Source::Text(_) | Source::Proc | Source::Sys | Source::Dev => ("kernel", None),
     };
     format!("{kind:7}{}{}", word(&mount.path), origin.unwrap_or_default())
+}
+
+fn limits(Limits { memory, processes, time }: Limits) -> Vec<String> {
+    let rows = [
+        memory.map(|bytes| format!("memory {}", Size(bytes))),
+        processes.map(|count| format!("processes {count}")),
+        time.map(|time| format!("time {}", Period(time))),
+    ];
+    rows.into_iter().flatten().collect()
 }
 
 fn word(bytes: &[u8]) -> String {

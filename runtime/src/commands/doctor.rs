@@ -2,10 +2,10 @@
 
 use std::process::ExitCode;
 
-use clathra_linux::{HostFeatures, NAMESPACES_VARIABLE, Namespaces};
+use clathra_linux::{CGROUP_VARIABLE, HostFeatures, NAMESPACES_VARIABLE, Namespaces};
 
 use crate::error::{Result, Status};
-use crate::text::reason;
+use crate::text::{reason, shell_word};
 
 /// The first Landlock ABI that stops truncation.
 const LANDLOCK_FOR_FILES: u32 = 3;
@@ -17,6 +17,7 @@ pub fn doctor() -> Result<ExitCode> {
     lines.push(String::new());
     if obstacles.is_empty() {
         lines.extend(consequences(&host).iter().map(|&line| line.into()));
+        lines.extend(limits(&host));
     } else {
         lines.push("Sandboxes cannot run here. They need:".into());
         lines.extend(obstacles.iter().map(|need| format!("- {need}")));
@@ -36,12 +37,18 @@ fn findings(host: &HostFeatures) -> Vec<String> {
         Namespaces::SwitchedOff => format!("no: switched off by {NAMESPACES_VARIABLE}"),
         Namespaces::Refused(error) => format!("no: {}", reason(error)),
     };
+    let cgroup = match &host.cgroup {
+        Ok(Some(directory)) => format!("yes, {}", shell_word(directory)),
+        Ok(None) => answer(false),
+        Err(error) => format!("no: {error}"),
+    };
     let rows = [
         ("seccomp", answer(host.seccomp)),
         ("Syscall User Dispatch", answer(host.syscall_user_dispatch)),
         ("FSGSBASE", answer(host.fsgsbase)),
         ("Landlock", landlock),
         ("namespaces", namespaces),
+        ("delegated cgroup", cgroup),
         ("SGX device", answer(host.sgx_device)),
     ];
     rows.map(|(feature, finding)| format!("{feature:23}{finding}")).into()
@@ -71,6 +78,19 @@ fn consequences(host: &HostFeatures) -> &'static [&'static str] {
     }
 }
 
+fn limits(host: &HostFeatures) -> Vec<String> {
+    match host.cgroup {
+        Ok(Some(_)) => vec!["The host enforces --memory, --max-procs and --timeout.".into()],
+        _ => vec![
+            "--timeout holds against any guest. With no delegated cgroup:".into(),
+            "- --memory is checked by sampling, so a guest can pass it for a moment.".into(),
+            "- A guest that has taken over Clathra's kernel can evade --memory and --max-procs."
+                .into(),
+            format!("  Set {CGROUP_VARIABLE} to have the host enforce them."),
+        ],
+    }
+}
+
 fn has_namespaces(host: &HostFeatures) -> bool {
     matches!(host.namespaces, Namespaces::Available)
 }
@@ -85,6 +105,7 @@ mod tests {
             syscall_user_dispatch: true,
             landlock_abi,
             namespaces,
+            cgroup: Ok(None),
             fsgsbase: true,
             sgx_device: false,
         }

@@ -10,6 +10,7 @@ pub fn reword(message: &str) -> Error {
         .or_else(|| unknown(message, "unknown variant `", "kind"))
         .unwrap_or_else(|| {
             let message = message.replacen("missing field", "missing key", 1);
+            let message = message.replace("a nonzero u32", "a whole number above zero");
             Error::new(message.replace("expected a sequence", "expected an array"))
         })
 }

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use libos_core::policy::Limits;
 use libos_core::policy::network::Network;
 use serde::Deserialize;
 use toml::Spanned;
@@ -81,7 +82,7 @@ impl Reader<'_> {
     }
 
     fn request(&self, manifest: Manifest) -> Result<Request> {
-        let Manifest { system, program, mount, network } = manifest;
+        let Manifest { system, program, mount, network, limits } = manifest;
         let passed = program.pass_env.into_iter().map(|name| (name, None));
         let set = program.env.into_iter().map(|(name, value)| (name, Some(value.0)));
         Ok(Request {
@@ -103,6 +104,11 @@ impl Reader<'_> {
             network: Network {
                 listen: network.listen.into_iter().map(|rule| rule.0).collect(),
                 connect: network.connect.into_iter().map(|rule| rule.0).collect(),
+            },
+            limits: Limits {
+                memory: limits.memory.map(|size| size.0.0),
+                processes: limits.processes.map(Into::into),
+                time: limits.time.map(|period| period.0.0),
             },
         })
     }

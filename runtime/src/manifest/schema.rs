@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
+use std::num::NonZeroU32;
 use std::str::FromStr;
 
 use libos_core::policy::network::Rule;
@@ -11,6 +12,7 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
 use toml::Spanned;
 
+use crate::quantity::{Period, Size};
 use crate::request::{GuestPath, UserRequest};
 
 #[derive(Deserialize)]
@@ -22,6 +24,8 @@ pub struct Manifest {
     pub mount: Vec<Mount>,
     #[serde(default)]
     pub network: Network,
+    #[serde(default)]
+    pub limits: Limits,
 }
 
 #[derive(Deserialize)]
@@ -63,6 +67,14 @@ pub enum Kind {
 pub struct Network {
     pub listen: Vec<Parsed<Rule>>,
     pub connect: Vec<Parsed<Rule>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [limits] table")]
+pub struct Limits {
+    pub memory: Option<Parsed<Size>>,
+    pub processes: Option<NonZeroU32>,
+    pub time: Option<Parsed<Period>>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

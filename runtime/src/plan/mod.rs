@@ -45,6 +45,7 @@ impl Plan {
                 preopens: preopens::choose(&request.mounts, &view, &directory.path),
                 user,
                 network: request.network.clone(),
+                limits: request.limits,
             },
             program: Program {
                 path: to_bytes(path),

@@ -86,6 +86,7 @@ preopens   .
 listen     127.0.0.1:8080
 connect    [::1]:*
            localhost:5432
+limits     none
 "
     ));
 }

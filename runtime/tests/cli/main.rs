@@ -2,5 +2,6 @@
 
 mod check;
 mod guests;
+mod limits;
 mod scene;
 mod usage;

@@ -13,6 +13,7 @@ use rustix::process::{Resource, Rlimit, chdir, getrlimit, setrlimit, setsid, uma
 use super::lifeline::Lifeline;
 use super::namespaces::Layout;
 use super::{Failure, Result, checked, ruleset, step};
+use crate::limits::Entrance;
 use crate::privilege;
 
 /// The host places its own mappings below the stack's limit, and the image needs them high.
@@ -22,6 +23,7 @@ pub struct Child<'a> {
     pub image: BorrowedFd<'a>,
     pub ruleset: Option<BorrowedFd<'a>>,
     pub lifeline: &'a Lifeline,
+    pub cgroup: Option<&'a Entrance>,
     /// Present if the process has namespaces of its own.
     pub layout: Option<&'a mut Layout>,
     /// What the image finds at 0, 1, 2 and so on, with room for the roots that `layout` adds.
@@ -32,6 +34,7 @@ impl Child<'_> {
     pub fn become_image(&mut self) -> Result<Infallible, Failure> {
         setsid().map_err(step("start a session"))?;
         self.lifeline.attach().map_err(step("tie the sandbox to its monitor"))?;
+        self.cgroup.map_or(Ok(()), Entrance::enter).map_err(step("enter the sandbox's cgroup"))?;
         set_limits().map_err(step("set the sandbox's resource limits"))?;
         umask(Mode::empty());
         if let Some(layout) = &mut self.layout {

@@ -34,6 +34,7 @@ pub use self::namespaces::Identity;
 use self::namespaces::Layout;
 pub use self::process::Process;
 pub use self::streams::Streams;
+use crate::limits::{Cgroup, Entrance};
 use crate::view::{HostMount, View, locate};
 use crate::{Error, features, filter};
 
@@ -64,6 +65,7 @@ pub struct Running {
     /// Who the caller is in the sandbox's user namespace, if it has one.
     pub identity: Option<Identity>,
     pub lifeline: Lifeline,
+    pub cgroup: Option<Cgroup>,
 }
 
 /// Why the new process never became the image. It is made without allocating.
@@ -84,6 +86,7 @@ struct Attempt<'a> {
     landlock_abi: u32,
     image: File,
     ruleset: Option<OwnedFd>,
+    cgroup: Option<Entrance>,
 }
 
 impl Launcher {
@@ -96,10 +99,21 @@ impl Launcher {
         let Self { image, namespaces, landlock_abi } = self;
         let image = executable(image).map_err(Error::host("load the picoprocess image"))?;
         let ruleset = ruleset::build(view, landlock_abi).map_err(Error::host("set up Landlock"))?;
-        let attempt = Attempt { config, view, streams, landlock_abi, image, ruleset };
+        let (cgroup, entrance) = Cgroup::for_sandbox(config.policy.limits)
+            .map_err(Error::host("make a cgroup"))?
+            .unzip();
+        let attempt =
+            Attempt { config, view, streams, landlock_abi, image, ruleset, cgroup: entrance };
+        Ok(Running { cgroup, ..attempt.start_confined(namespaces)? })
+    }
+}
 
+impl Attempt<'_> {
+    /// Starts the image with as much confinement as the host allows, if that is enough.
+    fn start_confined(&self, namespaces: bool) -> Result<Running, Error> {
+        let &Self { view, landlock_abi, .. } = self;
         if namespaces && let Ok(identity) = Identity::of_caller() {
-            match attempt.start(Some(identity)) {
+            match self.start(Some(identity)) {
                 Err(Failure::Namespaces(_)) => {}
                 result => return result.map_err(|failure| failure.explain(view)),
             }
@@ -108,11 +122,9 @@ impl Launcher {
             return Err(Error::NoConfinement);
         }
         view.check_without_namespaces()?;
-        attempt.start(None).map_err(|failure| failure.explain(view))
+        self.start(None).map_err(|failure| failure.explain(view))
     }
-}
 
-impl Attempt<'_> {
     /// Starts the image: in namespaces, if there is an `identity` to have in them.
     fn start(&self, identity: Option<Identity>) -> Result<Running, Failure> {
         let mounts = &self.view.mounts;
@@ -136,12 +148,14 @@ impl Attempt<'_> {
             image: self.image.as_fd(),
             ruleset: self.ruleset.as_ref().map(AsFd::as_fd),
             lifeline: &lifeline,
+            cgroup: self.cgroup.as_ref(),
             layout: layout.as_mut(),
             descriptors,
         };
         let process =
             Process::spawn(flags, &mut || child.become_image().map(|never| match never {}))?;
-        Ok(Running { process, channels: [events.0, calls.0, slow_calls.0], identity, lifeline })
+        let channels = [events.0, calls.0, slow_calls.0];
+        Ok(Running { process, channels, identity, lifeline, cgroup: None })
     }
 
     /// A file that holds the [`Boot`].
@@ -161,7 +175,7 @@ impl Attempt<'_> {
             caller: identity.map_or_else(caller, |identity| identity.inside),
             overflow: identity.map(|identity| identity.overflow),
             may_signal,
-            resources: resources(),
+            resources: resources(self.config.policy.limits.memory.unwrap_or(u64::MAX)),
             processors: processors()?,
             filter: filter::program(may_signal),
         };
@@ -234,12 +248,13 @@ fn caller() -> User {
     User { uid: geteuid().as_raw(), gid: getegid().as_raw() }
 }
 
-fn resources() -> Resources {
+/// The machine, as a guest that may use `memory` bytes is to see it.
+fn resources(memory: u64) -> Resources {
     let host = rustix::system::sysinfo();
     let unit = u64::from(host.mem_unit);
     Resources {
-        memory: host.totalram * unit,
-        free_memory: host.freeram * unit,
+        memory: memory.min(host.totalram * unit),
+        free_memory: memory.min(host.freeram * unit),
         handles: getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX),
     }
 }

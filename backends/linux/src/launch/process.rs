@@ -60,6 +60,11 @@ impl Process {
         shared.1.map(|()| process)
     }
 
+    /// Its PID, which is also the number of its group.
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
     /// Whether the host process `pid` is part of the sandbox.
     pub fn leads(&self, pid: Pid) -> bool {
         getpgid(Some(pid)) == Ok(self.pid)

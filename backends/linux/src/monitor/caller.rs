@@ -2,8 +2,11 @@
 //!
 //! A sandbox has a session of its own, so the monitor stands in for it as the caller's job.
 
+use std::cell::Cell;
+use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::{Duration, Instant};
 use std::{iter, mem, ptr};
 
 use libc::{c_int, sigset_t};
@@ -35,6 +38,8 @@ pub struct Caller {
     mask_before: sigset_t,
     /// A standard stream that is a terminal, and its settings at the start.
     terminal: Option<(BorrowedFd<'static>, Termios)>,
+    /// Whether the caller has sent `SIGTSTP`, and no `SIGCONT` since.
+    asked_to_stop: Cell<bool>,
 }
 
 impl Caller {
@@ -49,7 +54,8 @@ impl Caller {
                 descriptor => OwnedFd::from_raw_fd(descriptor),
             }
         };
-        Ok(Self { signals, mask_before: change_mask(libc::SIG_BLOCK, &forwarded), terminal })
+        let mask_before = change_mask(libc::SIG_BLOCK, &forwarded);
+        Ok(Self { signals, mask_before, terminal, asked_to_stop: false.into() })
     }
 
     /// Takes the signals that have arrived.
@@ -67,9 +73,13 @@ impl Caller {
     fn order_for(&self, info: &libc::signalfd_siginfo) -> Option<Order> {
         let signal = Signal::new(info.ssi_signo as i32).ok()?;
         let from_terminal = info.ssi_code == libc::SI_KERNEL;
+        if matches!(signal, Signal::TSTP | Signal::CONT) {
+            self.asked_to_stop.set(signal == Signal::TSTP);
+        }
         match signal {
-            // The sandbox has woken us: see `stop_until_input`.
+            // The sandbox or its deadline has woken us: see `stop_until`.
             Signal::CONT if info.ssi_code > 0 && !from_terminal => None,
+            Signal::CONT if info.ssi_code == libc::SI_TIMER => None,
             // A shell's `fg` is meant for the whole job.
             Signal::CONT if self.terminal.is_some() => Some(Order::TerminalSignal(signal)),
             // `nohup`, or a script's `&`, has asked that the terminal leave this job alone.
@@ -79,12 +89,23 @@ impl Caller {
         }
     }
 
-    /// Stops this process, so that the caller's shell sees its job stop. Input on `channels`
-    /// continues it too, since another guest may continue the first or need the monitor.
-    pub(super) fn stop_until_input(&self, channels: [BorrowedFd<'_>; 3]) -> io::Result<()> {
+    /// Whether anyone would know to continue this process, if it stopped.
+    pub(super) fn has_job_control(&self) -> bool {
+        self.asked_to_stop.get() || File::open("/dev/tty").is_ok()
+    }
+
+    /// Stops this process, so that the caller's shell sees its job stop. The `deadline` continues
+    /// it too. So does input on `channels`, since another guest may continue the first or need the
+    /// monitor.
+    pub(super) fn stop_until(
+        &self,
+        channels: [BorrowedFd<'_>; 3],
+        deadline: Option<Instant>,
+    ) -> io::Result<()> {
         let myself = getpid();
         // The stop stays pending for now, and any `SIGCONT` from here on cancels it.
         process::kill_process(myself, process::Signal::TSTP)?;
+        let _wake_up = deadline.map(WakeUp::at).transpose()?;
         for channel in channels {
             signal_on_input(channel, myself.as_raw_pid(), process::Signal::CONT)?;
         }
@@ -105,7 +126,7 @@ impl Caller {
         // After a broken pipe the settings may be those of a pager.
         let abrupt = match outcome {
             Outcome::Signaled(signal) => *signal != Signal::PIPE,
-            Outcome::Failed(_) => true,
+            Outcome::Exceeded(_) | Outcome::Failed(_) => true,
             Outcome::Exited(_) | Outcome::NotStarted(_) => false,
         };
         if let Some((terminal, settings)) = self.terminal.as_ref().filter(|_| abrupt) {
@@ -130,6 +151,36 @@ impl Drop for Caller {
         // These were meant for the guest, and must not replace its exit status.
         while self.next_signal().is_some() {}
         change_mask(libc::SIG_SETMASK, &self.mask_before);
+    }
+}
+
+/// A timer that continues this process.
+struct WakeUp(libc::timer_t);
+
+impl WakeUp {
+    fn at(deadline: Instant) -> io::Result<Self> {
+        // A time of zero would disarm it.
+        let left = deadline.saturating_duration_since(Instant::now()) + Duration::from_millis(1);
+        // SAFETY: all zeros is valid for both structures, and the timer is used only once it exists.
+        unsafe {
+            let (mut event, mut time): (libc::sigevent, libc::itimerspec) = mem::zeroed();
+            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGCONT);
+            time.it_value.tv_sec = left.as_secs() as i64;
+            time.it_value.tv_nsec = left.subsec_nanos().into();
+            let mut timer = ptr::null_mut();
+            if libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer) == -1 {
+                return Err(io::Error::last_os_error());
+            }
+            libc::timer_settime(timer, 0, &time, ptr::null_mut());
+            Ok(Self(timer))
+        }
+    }
+}
+
+impl Drop for WakeUp {
+    fn drop(&mut self) {
+        // SAFETY: the timer exists, and nothing else knows of it.
+        unsafe { libc::timer_delete(self.0) };
     }
 }
 

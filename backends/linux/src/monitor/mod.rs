@@ -10,16 +10,17 @@ mod files;
 mod writable;
 mod xattr;
 
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use libos_core::abi::signal::Signal;
 use libos_core::pal::{Outcome, Report};
-use libos_core::policy::Config;
+use libos_core::policy::{Config, Limit};
 use native_pal::protocol::{Call, KICK, MAX_MESSAGE, Notice, Request, Statistics};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{Pid, WaitIdStatus};
+use rustix::process::{self, Pid, WaitIdStatus, kill_process_group};
 
 pub use self::caller::Caller;
 pub use self::channel::Responder;
@@ -28,6 +29,7 @@ use self::files::Files;
 pub use self::writable::proc_path;
 use crate::cache::Cache;
 use crate::launch::{Launcher, Lifeline, Process, Running, Streams};
+use crate::limits::{Cgroup, Warden};
 use crate::view::View;
 use crate::{Error, Finished};
 
@@ -35,7 +37,10 @@ use crate::{Error, Finished};
 const LAST_WAIT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 pub struct Monitor {
+    /// These three must be dropped in this order.
+    warden: Warden,
     process: Process,
+    cgroup: Option<Cgroup>,
     _lifeline: Lifeline,
     events: Channel,
     /// The prompt calls, and the slow ones. The difference matters only to the sandbox.
@@ -68,11 +73,15 @@ impl Monitor {
         if let Some(cache) = &cache {
             view.cover(cache.directory());
         }
-        let Running { process, channels: [events, calls, slow_calls], identity, lifeline } =
+        let Running { process, channels, identity, lifeline, cgroup } =
             launcher.launch(config, &view, streams)?;
+        let [events, calls, slow_calls] = channels;
         let cache = cache.filter(|cache| !view.exposes(cache.directory(), identity.is_some()));
         Ok(Self {
+            warden: Warden::post(process.pid(), config.policy.limits)
+                .map_err(Error::host("watch the sandbox's limits"))?,
             process,
+            cgroup,
             _lifeline: lifeline,
             events: Channel::new(events),
             calls: [calls, slow_calls].map(|socket| Arc::new(Channel::new(socket))),
@@ -107,13 +116,18 @@ impl Monitor {
             }
         }
 
+        let killed_for = self.warden.dismiss();
         // Waiting costs about a millisecond. Without it the caller's next command could meet the
         // sandbox's locks, or its last write, and a host with no reaper would collect zombies.
         let status = self.process.end();
         self.events.wait_for_hangup(&LAST_WAIT);
         // The sandbox may have said why it ended just before it did.
         while self.outcome.is_none() && self.take_notice(None, report) {}
-        let outcome = self.outcome.unwrap_or_else(|| unannounced(status));
+        let starved = self.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory);
+        let outcome = match killed_for.or(starved.then_some(Limit::Memory)) {
+            Some(limit) => Outcome::Exceeded(limit),
+            None => self.outcome.unwrap_or_else(|| unannounced(status)),
+        };
         if let Some(caller) = caller {
             caller.tidy_after(&outcome);
         }
@@ -147,7 +161,7 @@ impl Monitor {
                 Notice::Report(Report::Stopped) => {
                     if let Some(caller) = caller {
                         // If this fails, the caller's shell only misses the stop.
-                        let _ = caller.stop_until_input(self.channels().map(AsFd::as_fd));
+                        let _ = self.stop(caller);
                     }
                 }
                 Notice::Report(other) => report(other),
@@ -156,6 +170,22 @@ impl Monitor {
             },
         }
         true
+    }
+
+    /// Stops this process as the caller's job. The warden stops too, so a sandbox whose memory it
+    /// watches must not run meanwhile.
+    fn stop(&self, caller: &Caller) -> io::Result<()> {
+        let signal_sandbox = |signal| match self.warden.watches_memory {
+            true => kill_process_group(self.process.pid(), signal),
+            false => Ok(()),
+        };
+        if !caller.has_job_control() {
+            return Ok(());
+        }
+        signal_sandbox(process::Signal::STOP)?;
+        let stopped = caller.stop_until(self.channels().map(AsFd::as_fd), self.warden.deadline);
+        signal_sandbox(process::Signal::CONT)?;
+        stopped
     }
 
     fn take_call(&mut self, index: usize) {

@@ -1,0 +1,99 @@
+//! The host's part in a sandbox's limits.
+//!
+//! | Limit | Always | With a [`Cgroup`] |
+//! |---|---|---|
+//! | Time | the [`Warden`] ends the sandbox | |
+//! | Memory | the warden samples a [`Meter`], and ends the sandbox | `memory.max` |
+//! | Processes | the kernel inside refuses | `pids.max` |
+
+mod cgroup;
+mod meter;
+
+use std::io;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use libos_core::policy::{Limit, Limits};
+use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::time::{ClockId, clock_gettime};
+
+pub use self::cgroup::{CGROUP_VARIABLE, Cgroup, Entrance, delegated_cgroup};
+use self::meter::Meter;
+
+/// Bytes a second. The next sample is due before a sandbox that grows so fast reaches its limit.
+const FASTEST_GROWTH: f64 = 8e9;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// A pause is at least this many times as long as the work of the sample before it.
+const REST_PER_WORK: u32 = 9;
+
+/// A thread that kills a sandbox at its limits, whatever the monitor is busy with.
+pub struct Warden {
+    pub deadline: Option<Instant>,
+    pub watches_memory: bool,
+    /// The thread ends when the sender is dropped.
+    thread: Option<(Sender<()>, JoinHandle<Option<Limit>>)>,
+}
+
+impl Warden {
+    /// Watches the process group `sandbox`, whose leader must not be reaped until this is dismissed.
+    pub fn post(sandbox: Pid, limits: Limits) -> io::Result<Self> {
+        let deadline = limits.time.and_then(|time| Instant::now().checked_add(time));
+        let meter = limits.memory.map(|limit| Meter::new(sandbox, limit)).transpose()?;
+        let mut warden = Self { deadline, watches_memory: meter.is_some(), thread: None };
+        if deadline.is_some() || meter.is_some() {
+            let (on_duty, dismissal) = mpsc::channel();
+            let work = move || {
+                let limit = watch(deadline, meter, &dismissal)?;
+                kill_process_group(sandbox, Signal::KILL).ok().map(|()| limit)
+            };
+            warden.thread = Some((on_duty, thread::Builder::new().spawn(work)?));
+        }
+        Ok(warden)
+    }
+
+    /// Returns the limit for which it has killed the sandbox, if it has.
+    pub fn dismiss(&mut self) -> Option<Limit> {
+        let (on_duty, thread) = self.thread.take()?;
+        drop(on_duty);
+        thread.join().ok().flatten()
+    }
+}
+
+impl Drop for Warden {
+    fn drop(&mut self) {
+        self.dismiss();
+    }
+}
+
+/// Returns the first limit to be passed, or `None` once dismissed.
+fn watch(
+    deadline: Option<Instant>,
+    meter: Option<Meter>,
+    dismissal: &Receiver<()>,
+) -> Option<Limit> {
+    loop {
+        let mut pause = Duration::MAX;
+        if let Some(meter) = &meter {
+            let before = processor_time();
+            let Some(room) = meter.room() else { return Some(Limit::Memory) };
+            pause = Duration::from_secs_f64(room as f64 / FASTEST_GROWTH)
+                .clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+                .max(processor_time().saturating_sub(before) * REST_PER_WORK);
+        }
+        if let Some(deadline) = deadline {
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                return Some(Limit::Time);
+            };
+            pause = pause.min(left);
+        }
+        if dismissal.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
+            return None;
+        }
+    }
+}
+
+fn processor_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
