@@ -24,9 +24,14 @@ ltp *arguments: build
 bench *arguments:
     cargo bench --workspace --bench speed -- "$@"
 
+# Run the fuzz targets, or those named, for so many seconds each; needs cargo-fuzz
+fuzz seconds='600' *targets:
+    fuzz/run.sh "$@"
+
 # Format the Rust and C sources
 format:
     cargo fmt --all
+    cargo fmt --manifest-path fuzz/Cargo.toml
     git ls-files -z '*.c' '*.h' | xargs -0 clang-format -i
 
 # Run everything that CI runs

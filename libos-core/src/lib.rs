@@ -34,4 +34,5 @@ mod time;
 mod tty;
 mod wait;
 
+pub use exec::elf;
 pub use kernel::{HostRoot, Kernel, Setup, Stdio};

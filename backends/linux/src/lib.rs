@@ -13,6 +13,8 @@ mod launch;
 mod limits;
 mod monitor;
 mod privilege;
+#[cfg(any(test, feature = "puppet"))]
+pub mod puppet;
 #[cfg(test)]
 mod tests;
 mod view;

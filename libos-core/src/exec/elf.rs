@@ -1,31 +1,24 @@
-//! ELF files: checking one, and mapping it.
+//! ELF files: checking one, and working out what to map.
 //!
 //! Everything that loading relies on is checked first, while `execve` can still return an error.
 
 use alloc::format;
-use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
 use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::{LittleEndian as LE, pod};
 
-use super::Opened;
 use crate::abi::Result;
 use crate::abi::fs::PATH_MAX;
 use crate::abi::memory::{PAGE_SIZE, Protection, page_down};
-use crate::fs::File;
-use crate::guest::Ptr;
-use crate::memory::{AddressSpace, Contents, Mapping, Marks, Place};
 use crate::pal::ExecError;
-use crate::process::Task;
 
 pub const HEADER_SIZE: usize = size_of::<ProgramHeader64<LE>>();
 /// No address of a guest's is as high, so no sum of two lower ones overflows.
 const ADDRESS_LIMIT: u64 = 1 << 47;
 
 pub struct Elf {
-    file: Arc<File>,
     /// Not empty, and in order of address.
     segments: Vec<Segment>,
     pub relocatable: bool,
@@ -46,10 +39,25 @@ struct Segment {
     protection: Protection,
 }
 
+/// Whole pages to map.
+pub struct Piece {
+    pub start: u64,
+    pub length: u64,
+    pub protection: Protection,
+    /// Where in the file they are. Without it they are zeros.
+    pub offset: Option<u64>,
+    /// How many bytes at their end must be cleared.
+    pub padding: u64,
+}
+
 impl Elf {
-    pub(super) fn parse(task: &Task, Opened { file, head }: Opened) -> Result<Self, ExecError> {
+    /// Checks a file of `size` bytes that starts with `head`, and whose rest `read_at` reads.
+    pub fn parse(
+        head: &[u8],
+        size: u64,
+        read_at: impl Fn(&mut [u8], u64) -> Result<usize>,
+    ) -> Result<Self, ExecError> {
         let cut_short = || ExecError::flawed("is cut short");
-        let size = file.metadata()?.size;
         let read = |offset: u64, length: usize| {
             let end = offset
                 .checked_add(length as u64)
@@ -59,14 +67,10 @@ impl Elf {
                 return Ok(bytes.to_vec());
             }
             let mut bytes = alloc::vec![0; length];
-            if file.read_at(task, &mut bytes, offset)? == length {
-                Ok(bytes)
-            } else {
-                Err(cut_short())
-            }
+            if read_at(&mut bytes, offset)? == length { Ok(bytes) } else { Err(cut_short()) }
         };
 
-        let header = check_header(&head)?;
+        let header = check_header(head)?;
         let (table, header_count) = (header.e_phoff.get(LE), header.e_phnum.get(LE));
         let bytes = read(table, usize::from(header_count) * HEADER_SIZE)?;
         let headers: &[ProgramHeader64<LE>] =
@@ -105,7 +109,6 @@ impl Elf {
                 .any(|header| header.p_flags.get(LE) & elf::PF_X != 0),
             interpreter: interpreter.transpose()?,
             segments,
-            file,
         })
     }
 
@@ -115,35 +118,9 @@ impl Elf {
         page_down(self.segments[0].address)..end.unwrap_or_default().next_multiple_of(PAGE_SIZE)
     }
 
-    /// Maps the file with `bias` added to each address.
-    pub fn load(&self, task: &Task, memory: &AddressSpace, bias: u64) -> Result {
-        for &Segment { address, offset, file_size, memory_size, protection } in &self.segments {
-            let map = |pages: Range<u64>, contents| {
-                let (place, length) = (Place::Over(pages.start), pages.end - pages.start);
-                memory.map(
-                    task,
-                    Mapping { place, length, protection, marks: Marks::empty(), contents },
-                )
-            };
-            let address = address.wrapping_add(bias);
-            let (file_end, end) = (address + file_size, address + memory_size);
-            let mut zeros = page_down(address);
-            if file_size > 0 {
-                zeros = file_end.next_multiple_of(PAGE_SIZE);
-                map(
-                    page_down(address)..zeros,
-                    Contents::File { file: &self.file, offset: page_down(offset) },
-                )?;
-                if end > file_end && protection.contains(Protection::WRITE) {
-                    Ptr::new(file_end)
-                        .write_array(&[0u8; PAGE_SIZE as usize][..(zeros - file_end) as usize])?;
-                }
-            }
-            if end > zeros {
-                map(zeros..end, Contents::Zeros { reserve: true })?;
-            }
-        }
-        Ok(())
+    /// What to map, in order, with `bias` added to each address.
+    pub fn pieces(&self, bias: u64) -> impl Iterator<Item = Piece> {
+        self.segments.iter().flat_map(move |segment| segment.pieces(bias))
     }
 }
 
@@ -206,5 +183,21 @@ impl Segment {
             return Err(ExecError::flawed("is cut short"));
         }
         Ok(segment)
+    }
+
+    /// The pages that show the file, and the pages of zeros after them.
+    fn pieces(&self, bias: u64) -> impl Iterator<Item = Piece> {
+        let &Self { address, offset, file_size, memory_size, protection } = self;
+        let (first, file_end, end) =
+            (page_down(address), address + file_size, address + memory_size);
+        let zeros = if file_size > 0 { file_end.next_multiple_of(PAGE_SIZE) } else { first };
+        let clears = file_size > 0 && end > file_end && protection.contains(Protection::WRITE);
+        let piece = |pages: Range<u64>, offset, padding| {
+            let (start, length) = (pages.start.wrapping_add(bias), pages.end - pages.start);
+            (length > 0).then_some(Piece { start, length, protection, offset, padding })
+        };
+        let padding = if clears { zeros - file_end } else { 0 };
+        let from_file = piece(first..zeros, Some(page_down(offset)), padding);
+        from_file.into_iter().chain(piece(zeros..end.next_multiple_of(PAGE_SIZE), None, 0))
     }
 }

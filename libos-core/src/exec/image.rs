@@ -57,22 +57,22 @@ impl Executable {
         let memory = Arc::new(AddressSpace::new(stack_top, ceiling));
         task.change_resources(|resources| resources.memory = memory.clone());
 
-        let extent = program.extent();
-        let base = (top / 4 * 3 + slide(2, 1 << 40)) & !(program.alignment - 1);
-        let bias = if program.relocatable { base.wrapping_sub(extent.start) } else { 0 };
+        let extent = program.elf.extent();
+        let base = (top / 4 * 3 + slide(2, 1 << 40)) & !(program.elf.alignment - 1);
+        let bias = if program.elf.relocatable { base.wrapping_sub(extent.start) } else { 0 };
         program.load(task, &memory, bias)?;
         memory.start_heap(extent.end.wrapping_add(bias) + slide(3, 32 << 20));
 
         let mut interpreter_bias = 0;
         if let Some(interpreter) = &interpreter {
-            if interpreter.relocatable {
-                let extent = interpreter.extent();
+            if interpreter.elf.relocatable {
+                let extent = interpreter.elf.extent();
                 let base = ceiling.checked_sub(extent.end - extent.start).ok_or(Errno::NOMEM)?;
                 interpreter_bias = base.wrapping_sub(extent.start);
             }
             interpreter.load(task, &memory, interpreter_bias)?;
         }
-        let entry = program.entry.wrapping_add(bias);
+        let entry = program.elf.entry.wrapping_add(bias);
 
         let (platform, who) = (pal().platform(), task.credentials());
         let facts = [
@@ -81,9 +81,9 @@ impl Executable {
             (aux::AT_HWCAP, platform.hwcap),
             (aux::AT_PAGESZ, PAGE_SIZE),
             (aux::AT_CLKTCK, 100),
-            (aux::AT_PHDR, program.headers.wrapping_add(bias)),
+            (aux::AT_PHDR, program.elf.headers.wrapping_add(bias)),
             (aux::AT_PHENT, HEADER_SIZE as u64),
-            (aux::AT_PHNUM, program.header_count.into()),
+            (aux::AT_PHNUM, program.elf.header_count.into()),
             (aux::AT_BASE, interpreter_bias),
             (aux::AT_FLAGS, 0),
             (aux::AT_ENTRY, entry),
@@ -109,7 +109,7 @@ impl Executable {
         let length =
             stack_size.max(stack.bytes.len() as u64 + 32 * PAGE_SIZE).next_multiple_of(PAGE_SIZE);
         let mut protection = Protection::READ_WRITE;
-        protection.set(Protection::EXEC, program.executable_stack);
+        protection.set(Protection::EXEC, program.elf.executable_stack);
         let (place, contents) = (Place::At(stack_top - length), Contents::Zeros { reserve: false });
         memory.map(task, Mapping { place, length, protection, marks: Marks::STACK, contents })?;
         let rsp = stack_top - stack.bytes.len() as u64;
@@ -127,7 +127,7 @@ impl Executable {
         };
 
         let rip = interpreter
-            .map_or(entry, |interpreter| interpreter.entry.wrapping_add(interpreter_bias));
+            .map_or(entry, |interpreter| interpreter.elf.entry.wrapping_add(interpreter_bias));
         let registers = Registers { rip, rsp, rflags: INITIAL_FLAGS, ..Registers::default() };
         let mut context = task.context.borrow_mut();
         *context = Context { registers, ..Context::default() };

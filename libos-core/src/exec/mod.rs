@@ -3,7 +3,8 @@
 //! `execve` has two halves. The first finds out what the file is, and can still fail. The second,
 //! once the call has unwound, replaces the guest's memory, and can only end the process.
 
-mod elf;
+mod binary;
+pub mod elf;
 mod image;
 mod stack;
 mod wasm;
@@ -12,7 +13,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use elf::Elf;
+use binary::Binary;
 pub use wasm::Wasm;
 
 use crate::abi::engine::Launch;
@@ -67,8 +68,8 @@ pub struct Command {
 
 /// A program that is ready to load.
 pub struct Executable {
-    program: Elf,
-    interpreter: Option<Elf>,
+    program: Binary,
+    interpreter: Option<Binary>,
     /// With `file` and `arguments` those of the last script's interpreter.
     command: Command,
     wasm: Option<Wasm>,
@@ -130,11 +131,11 @@ impl Executable {
             wasm = Some(Wasm { module: opened.file, launch });
             opened = Opened::interpreter(task, engine)?;
         }
-        let program = Elf::parse(task, opened)?;
-        let interpreter = program.interpreter.as_deref().map(|path| {
+        let program = Binary::parse(task, opened)?;
+        let interpreter = program.elf.interpreter.as_deref().map(|path| {
             let opened = Opened::interpreter(task, path)?;
             let bad = |error| ExecError { error: Errno::LIBBAD, ..error }.in_interpreter(path);
-            Elf::parse(task, opened).map_err(bad)
+            Binary::parse(task, opened).map_err(bad)
         });
         Ok(Box::new(Self { interpreter: interpreter.transpose()?, program, command, wasm }))
     }

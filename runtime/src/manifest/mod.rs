@@ -24,21 +24,31 @@ const VERSION: &str = "1";
 const MAX_BYTES: u64 = 1 << 20;
 
 pub fn load(file: &Path) -> Result<Request> {
-    let document = Arc::new(Document { name: file.display().to_string(), text: read(file)? });
+    let mut bytes = Vec::new();
+    File::open(file)
+        .and_then(|opened| opened.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| unreadable(file, &reason(&error)))?;
+    parse(file, &bytes)
+}
+
+/// Reads `bytes` as the manifest `file`, without a look at the host.
+pub fn parse(file: &Path, bytes: &[u8]) -> Result<Request> {
+    let text = decode(file, bytes)?;
+    let document = Arc::new(Document { name: file.display().to_string(), text });
     let reader = Reader { document, directory: file.parent().unwrap_or(file) };
     reader.request(reader.parse()?)
 }
 
-fn read(file: &Path) -> Result<String> {
-    let refuse = |why: &str| Error::new(format!("cannot read manifest {file:?}: {why}"));
-    let mut bytes = Vec::new();
-    File::open(file)
-        .and_then(|opened| opened.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| refuse(&reason(&error)))?;
+fn unreadable(file: &Path, why: &str) -> Error {
+    Error::new(format!("cannot read manifest {file:?}: {why}"))
+}
+
+fn decode(file: &Path, bytes: &[u8]) -> Result<String> {
+    let refuse = |why: &str| unreadable(file, why);
     if bytes.len() as u64 > MAX_BYTES {
         return Err(refuse(&format!("it is larger than {} MiB", MAX_BYTES >> 20)));
     }
-    let text = str::from_utf8(&bytes).map_err(|error| {
+    let text = str::from_utf8(bytes).map_err(|error| {
         let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
         refuse(&format!("line {line} is not UTF-8")).help("save the file as UTF-8")
     })?;

@@ -4,7 +4,6 @@
 mod cache;
 mod confinement;
 mod monitor;
-mod puppet;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -12,6 +11,8 @@ use std::path::PathBuf;
 
 use libos_core::policy::{HostAccess, Mount};
 use tempfile::TempDir;
+
+use crate::puppet;
 
 /// The directories `ro`, `rw` and `hidden`, each with a `file`.
 struct Tree(TempDir);

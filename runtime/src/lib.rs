@@ -1,7 +1,7 @@
 //! The `clathra` command.
 //!
-//! Options and a manifest make a [`request::Request`], which says what the user asked for. A
-//! [`plan::Plan`] fills in every default from this host, and a backend runs it.
+//! Options and a manifest make a `Request`, which says what the user asked for. A
+//! `Plan` fills in every default from this host, and a backend runs it.
 #![forbid(unsafe_code)]
 
 mod arguments;
@@ -16,24 +16,16 @@ mod request;
 mod text;
 mod view;
 
-use std::env;
 use std::process::ExitCode;
 
 use clap::Parser;
-use libos_core::abi::engine;
 
 use crate::arguments::Command;
 use crate::error::Status;
+pub use crate::manifest::parse as parse_manifest;
 
-fn main() -> ExitCode {
-    match env::args_os().nth(1) {
-        Some(role) if role == engine::ARGUMENT => wasi_bridge::engine::main(),
-        Some(role) if role == "--as-compiler" => wasi_bridge::compiler::main(),
-        _ => command(),
-    }
-}
-
-fn command() -> ExitCode {
+/// Does what this process's arguments say.
+pub fn command() -> ExitCode {
     let result = match Command::try_parse() {
         Ok(Command::Run(options)) => commands::run(*options),
         Ok(Command::Check { file }) => commands::check(&file),

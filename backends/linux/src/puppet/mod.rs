@@ -1,5 +1,8 @@
 //! A real sandbox, whose image makes whatever host calls a test asks for.
 
+mod barrage;
+
+use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -14,6 +17,7 @@ use libos_core::policy::{Config, HostAccess, Mount, Source};
 use native_pal::protocol::{Answer, BOOT, Boot, CALLS, Call, EVENTS, Notice, Reply, Request};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
+pub use self::barrage::Barrage;
 use crate::cache::Cache;
 use crate::engine::Engine;
 use crate::launch::{self, Launcher, Streams};
@@ -64,7 +68,8 @@ macro_rules! host {
         $puppet.call(libc::$call, &[$($argument.into()),*])
     };
 }
-pub(super) use host;
+#[cfg(test)]
+pub(crate) use host;
 
 impl From<i32> for Argument<'_> {
     fn from(number: i32) -> Self {
@@ -114,6 +119,19 @@ pub fn describe_write(descriptor: u32, bytes: &[u8]) -> Vec<u8> {
     describe(libc::SYS_pwritev2, &arguments)
 }
 
+/// A `msghdr`, an `iovec` at 56, and a `cmsghdr` with its descriptor at 72. The bytes follow at 96.
+fn message_header(length: usize, descriptor: Option<i32>) -> Vec<u8> {
+    const RIGHTS: i64 = (libc::SCM_RIGHTS as i64) << 32 | libc::SOL_SOCKET as i64;
+    let control = if descriptor.is_some() { 24 } else { 0 };
+    let header = [0, 0, DATA + 56, 1, DATA + 72, control, 0, DATA + 96, length as i64];
+    [words(&header), words(&[20, RIGHTS, descriptor.unwrap_or(-1).into()])].concat()
+}
+
+/// A number that a fuzzer's own calls will not have.
+fn random_number() -> u64 {
+    RandomState::new().hash_one(()) >> 1
+}
+
 fn words(words: &[i64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_ne_bytes()).collect()
 }
@@ -124,6 +142,8 @@ pub struct Puppet {
     /// What the last call left at [`DATA`].
     pub data: Vec<u8>,
     pub boot: Option<Boot>,
+    /// The number of the last call to the monitor.
+    calls: u64,
 }
 
 impl Puppet {
@@ -156,7 +176,8 @@ impl Puppet {
             Some((monitor.serve(None, &mut |report| reports.push(report)).unwrap(), reports))
         });
         start.recv().unwrap()?;
-        let mut puppet = Self { control, monitor, data: Vec::new(), boot: None };
+        let mut puppet =
+            Self { control, monitor, data: Vec::new(), boot: None, calls: random_number() };
         puppet.boot = Some(postcard::from_bytes(&puppet.read(BOOT as i32).unwrap()).unwrap());
         Ok(puppet)
     }
@@ -212,23 +233,31 @@ impl Puppet {
         let _ = self.write(EVENTS, &postcard::to_allocvec(notice).unwrap());
     }
 
+    /// Sends the monitor any bytes, with any descriptor.
+    pub fn send(&mut self, channel: u32, bytes: &[u8], subject: Option<i32>) -> Result<i32> {
+        if channel == EVENTS {
+            return self.write(channel, bytes);
+        }
+        let sent = [&message_header(bytes.len(), subject), bytes].concat();
+        host!(self, SYS_sendmsg(channel as i32, &sent[..], 0))
+    }
+
     /// Returns the answer, and the descriptor that came with it.
     pub fn ask(&mut self, request: Request, subject: i32) -> Result<(Answer, Option<i32>)> {
-        const RIGHTS: i64 = (libc::SCM_RIGHTS as i64) << 32 | libc::SOL_SOCKET as i64;
-        // A `msghdr`, an `iovec` at 56, a `cmsghdr` with its descriptor at 72, and the bytes at 96.
-        let message = |length: usize, descriptor: i32| {
-            let header = [0, 0, DATA + 56, 1, DATA + 72, 24, 0, DATA + 96, length as i64];
-            [words(&header), words(&[20, RIGHTS, descriptor.into()])].concat()
-        };
-        let call = postcard::to_allocvec(&Call { id: 7, request }).unwrap();
-        let sent = [message(call.len(), subject), call].concat();
-        host!(self, SYS_sendmsg(CALLS as i32, &sent[..], 0)).unwrap();
-
-        let length = host!(self, SYS_recvmsg(CALLS as i32, &message(4096, -1)[..], 0)).unwrap();
-        let reply: Reply = postcard::from_bytes(&self.data[96..][..length as usize]).unwrap();
-        assert_eq!(reply.id, 7);
-        let descriptor = i32::from_ne_bytes(self.data[88..92].try_into().unwrap());
-        Ok((reply.result?, (descriptor >= 0).then_some(descriptor)))
+        self.calls += 1;
+        let id = self.calls;
+        self.send(CALLS, &postcard::to_allocvec(&Call { id, request }).unwrap(), Some(subject))?;
+        loop {
+            let room = message_header(8000, Some(-1));
+            let length = host!(self, SYS_recvmsg(CALLS as i32, &room[..], 0))?;
+            let descriptor = i32::from_ne_bytes(self.data[88..92].try_into().unwrap());
+            // Any other reply is to a call that was only sent.
+            if let Ok(reply) = postcard::from_bytes::<Reply>(&self.data[96..][..length as usize])
+                && reply.id == id
+            {
+                return Ok((reply.result?, (descriptor >= 0).then_some(descriptor)));
+            }
+        }
     }
 
     /// Waits for the monitor to end the sandbox.

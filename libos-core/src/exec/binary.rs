@@ -1,0 +1,40 @@
+//! An open ELF file, and mapping it.
+
+use alloc::sync::Arc;
+
+use super::Opened;
+use super::elf::{Elf, Piece};
+use crate::abi::Result;
+use crate::abi::memory::PAGE_SIZE;
+use crate::fs::File;
+use crate::guest::Ptr;
+use crate::memory::{AddressSpace, Contents, Mapping, Marks, Place};
+use crate::pal::ExecError;
+use crate::process::Task;
+
+pub struct Binary {
+    file: Arc<File>,
+    pub elf: Elf,
+}
+
+impl Binary {
+    pub(super) fn parse(task: &Task, Opened { file, head }: Opened) -> Result<Self, ExecError> {
+        let read_at = |into: &mut [u8], offset| file.read_at(task, into, offset);
+        Ok(Self { elf: Elf::parse(&head, file.metadata()?.size, read_at)?, file })
+    }
+
+    /// Maps the file with `bias` added to each address.
+    pub fn load(&self, task: &Task, memory: &AddressSpace, bias: u64) -> Result {
+        for Piece { start, length, protection, offset, padding } in self.elf.pieces(bias) {
+            let contents = match offset {
+                Some(offset) => Contents::File { file: &self.file, offset },
+                None => Contents::Zeros { reserve: true },
+            };
+            let (place, marks) = (Place::Over(start), Marks::empty());
+            memory.map(task, Mapping { place, length, protection, marks, contents })?;
+            let zeros = &[0_u8; PAGE_SIZE as usize][..padding as usize];
+            Ptr::new(start + length - padding).write_array(zeros)?;
+        }
+        Ok(())
+    }
+}
