@@ -16,6 +16,7 @@ use crate::ipc::mqueue;
 use crate::ipc::sysv::SystemV;
 use crate::machine::Machine;
 use crate::memory::Texts;
+use crate::net::Network;
 use crate::pal::{Handle, HostThread, Order, Report, pal};
 use crate::policy::{Config, Refusal, User};
 use crate::process::{CALLER, FIRST, ProcessTable};
@@ -62,6 +63,7 @@ pub struct Kernel {
     pub(crate) terminals: Terminals,
     pub(crate) watches: Arc<Watches>,
     pub(crate) tmpfs: Arc<tmpfs::Store>,
+    pub(crate) network: Arc<Network>,
     pub(crate) system_v: SystemV,
     pub(crate) message_queues: mqueue::Queues,
     /// The mount of files that are in no directory.
@@ -88,6 +90,7 @@ impl Kernel {
             mounts: Mutex::default(),
             terminals: Terminals::default(),
             tmpfs: Arc::new(tmpfs::Store::new(pal().resources().memory)),
+            network: Arc::default(),
             system_v: SystemV::default(),
             message_queues: mqueue::Queues::default(),
             locks: Arc::default(),

@@ -27,6 +27,7 @@ mod ipc;
 mod kernel;
 mod machine;
 mod memory;
+mod net;
 mod process;
 mod signal;
 mod syscall;

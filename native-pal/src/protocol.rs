@@ -4,13 +4,15 @@
 //! environment, and with the descriptors below. Each channel is a `SOCK_SEQPACKET` socket, and
 //! each message one value in postcard form. The monitor trusts none of them.
 
+use alloc::string::String;
 use alloc::vec::Vec;
+use core::net::SocketAddr;
 
 use libos_core::abi::Errno;
 use libos_core::abi::fs::{Change, StatFs};
 use libos_core::abi::lock::LockMode;
 use libos_core::abi::xattr::Xattr;
-use libos_core::pal::{Report, Resources};
+use libos_core::pal::{Report, Resolved, Resources, SocketPlan};
 use libos_core::policy::{Config, User};
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +25,10 @@ pub const SLOW_CALLS: u32 = 5;
 /// A file in memory that holds the [`Boot`]. The image closes it.
 pub const BOOT: u32 = 6;
 
-/// No message is longer.
+/// No message is longer, but for a [`Call`].
 pub const MAX_MESSAGE: usize = 16 * 1024;
+/// A call may hold the longest datagram.
+pub const MAX_CALL: usize = 65 * 1024;
 
 /// The host signal that interrupts a thread. By default it is ignored.
 pub const KICK: u32 = linux_raw_sys::general::SIGURG;
@@ -99,13 +103,36 @@ pub enum Request {
     /// be in a writable mount, and otherwise really be open.
     Xattr(Xattr),
     /// Put an entry in the directory, which must be in a writable mount.
-    Create { name: Vec<u8>, entry: Special },
+    Create {
+        name: Vec<u8>,
+        entry: Special,
+    },
     /// Answer with [`Answer::FileSystem`], for the file system that the file is on.
     FileSystem,
     /// `flock` the file without waiting, or with `None` unlock it.
     Lock(Option<LockMode>),
     /// Reply with a read-only descriptor of the wasm file's compiled code.
     CompiledCode,
+    Network(NetworkRequest),
+}
+
+/// A call of [`Sockets`](libos_core::pal::Sockets) that only the monitor can make.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum NetworkRequest {
+    /// Reply with a new socket, and its [`Answer::Address`].
+    Open(SocketPlan),
+    /// Answer with [`Answer::Resolved`], for a host name that is in the rules.
+    Resolve(String),
+    Use(SocketRequest),
+}
+
+/// Something to do with the subject, which is an Internet socket.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum SocketRequest {
+    LocalAddress,
+    SendTo { datagram: Vec<u8>, peer: SocketAddr },
+    NoteSender,
+    ResetOnClose,
 }
 
 /// A directory entry too rare to deserve a host call of its own.
@@ -129,4 +156,6 @@ pub enum Answer {
     Done,
     FileSystem(StatFs),
     Bytes(Vec<u8>),
+    Address(SocketAddr),
+    Resolved(Resolved),
 }

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use libos_core::abi::engine;
-use libos_core::policy::network::Rule;
+use libos_core::policy::network::{Hosts, Rule};
 use libos_core::policy::{HostAccess, Refusal, Source};
 
 use crate::request::normalize;
@@ -36,6 +36,7 @@ impl<'a> Explainer<'a> {
             Refusal::ReadOnly { path } => self.read_only(&normalize(as_path(path)))?,
             Refusal::Listen(address) => network("listen on", "--listen", *address),
             Refusal::Connect(address) => network("connect to", "--connect", *address),
+            Refusal::LookUp(name) => look_up(name)?,
         };
         let line = format!("clathra: {what}; allow it with {option}");
         if self.said.len() >= MAX_REMEMBERED {
@@ -75,6 +76,13 @@ fn hidden(path: &Path, write: bool) -> Option<(String, String)> {
 fn network(act: &str, option: &str, address: SocketAddr) -> (String, String) {
     let rule = Rule::from(address).to_string();
     (format!("the guest may not {act} {rule}"), format!("{option} {}", shell_word(&rule)))
+}
+
+/// A name that no rule could hold is not the policy's doing.
+fn look_up(name: &str) -> Option<(String, String)> {
+    let rule: Rule = format!("{name}:*").parse().ok()?;
+    let Hosts::Name(name) = &rule.hosts else { return None };
+    Some((format!("the guest may not look up {name}"), format!("--connect '{rule}'")))
 }
 
 /// What must be writable for a write to a host path: the file, or else its directory.

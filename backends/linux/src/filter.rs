@@ -5,13 +5,17 @@
 //! kernel its cache of verdicts.
 
 use libc::c_long;
+use libos_core::abi::net::OptionName;
+use libos_core::pal::{READABLE_OPTIONS, SETTABLE_OPTIONS};
 use native_pal::protocol::{CALLS, EVENTS, KICK, SLOW_CALLS};
+use seccompiler::SeccompCmpArgLen::{Dword, Qword};
 use seccompiler::SeccompCmpOp::{Eq, Gt, Lt, MaskedEq};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
     SeccompFilter, SeccompRule, TargetArch,
 };
 
+use self::Condition::{Null, Number, Options};
 use crate::features::PR_SET_SYSCALL_USER_DISPATCH;
 
 /// A host system call that the sandbox may make.
@@ -25,12 +29,18 @@ pub struct HostCall {
     conditions: &'static [Condition],
 }
 
-/// A test of the low 32 bits of one argument, which is all that the host reads of those tested.
 #[derive(Debug)]
-struct Condition(u8, SeccompCmpOp, u64);
+enum Condition {
+    /// A test of the low 32 bits of one argument, which is all that the host reads of those tested.
+    Number(u8, SeccompCmpOp, u64),
+    /// This argument is a null pointer.
+    Null(u8),
+    /// The call names one of these socket options.
+    Options(&'static [OptionName]),
+}
 
 const fn is(argument: u8, value: u64) -> Condition {
-    Condition(argument, Eq, value)
+    Number(argument, Eq, value)
 }
 
 macro_rules! host_calls {
@@ -97,12 +107,18 @@ pub const HOST_CALLS: &[HostCall] = host_calls! {
     SYS_getrandom => "get randomness",
 
     SYS_sendmsg if ONLY_TO_THE_MONITOR => "send the monitor a request, with a descriptor",
-    SYS_recvmsg => "receive its reply",
+    SYS_recvmsg => "receive its reply, or bytes from a socket",
+
+    SYS_accept4 => "take a connection from a listener that the monitor has made",
+    SYS_sendto if [Null(4)] => "send to a socket's peer, and to no other address",
+    SYS_shutdown => "end one direction of a connection",
+    SYS_getsockopt if [Options(READABLE_OPTIONS)] => "learn a socket's state and errors",
+    SYS_setsockopt if [Options(SETTABLE_OPTIONS)] => "tune a socket, but not where its packets go",
 };
 
 /// With the channels always open, no other socket can take their numbers and gain `sendmsg`.
 const NOT_A_CHANNEL: [Condition; 2] =
-    [Condition(0, Lt, EVENTS as u64), Condition(0, Gt, SLOW_CALLS as u64)];
+    [Number(0, Lt, EVENTS as u64), Number(0, Gt, SLOW_CALLS as u64)];
 
 const ONLY_TO_THE_MONITOR: [Condition; 2] = [is(0, CALLS as u64), is(0, SLOW_CALLS as u64)];
 
@@ -120,7 +136,7 @@ const LOCKS_AND_DUPLICATION: [Condition; 3] =
     [is(1, libc::F_OFD_GETLK as u64), is(1, libc::F_OFD_SETLK as u64), is(1, libc::F_DUPFD as u64)];
 
 const NO_SET_ID_BITS: [Condition; 1] =
-    [Condition(3, MaskedEq((libc::S_ISUID | libc::S_ISGID) as u64), 0)];
+    [Number(3, MaskedEq((libc::S_ISUID | libc::S_ISGID) as u64), 0)];
 
 const THREAD_OR_PICOPROCESS: [Condition; 3] = {
     use libc::{CLONE_FILES, CLONE_FS, CLONE_PARENT, CLONE_SIGHAND, CLONE_THREAD, CLONE_VM};
@@ -143,11 +159,29 @@ impl HostCall {
     }
 
     fn rules(&self) -> Result<Vec<SeccompRule>, BackendError> {
-        let rule = |Condition(argument, test, value): &Condition| {
-            let width = SeccompCmpArgLen::Dword;
-            SeccompRule::new(vec![SeccompCondition::new(*argument, width, test.clone(), *value)?])
+        self.conditions.iter().flat_map(Condition::rules).collect()
+    }
+}
+
+impl Condition {
+    /// The condition holds if any of these does.
+    fn rules(&self) -> Vec<Result<SeccompRule, BackendError>> {
+        let rule = |tests: &[(u8, SeccompCmpArgLen, SeccompCmpOp, u64)]| {
+            let tests = tests.iter().cloned().map(|(argument, width, test, value)| {
+                SeccompCondition::new(argument, width, test, value)
+            });
+            SeccompRule::new(tests.collect::<Result<_, _>>()?)
         };
-        self.conditions.iter().map(rule).collect()
+        let option = |name: &OptionName| {
+            rule(&[(1, Dword, Eq, name.level.into()), (2, Dword, Eq, name.number.into())])
+        };
+        match self {
+            Number(argument, test, value) => {
+                vec![rule(&[(*argument, Dword, test.clone(), *value)])]
+            }
+            Null(argument) => vec![rule(&[(*argument, Qword, Eq, 0)])],
+            Options(names) => names.iter().map(option).collect(),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ pub mod inotify;
 pub mod ipc;
 pub mod lock;
 pub mod memory;
+pub mod net;
 pub mod nr;
 pub mod poll;
 pub mod signal;

@@ -35,7 +35,7 @@ pub struct Descriptor {
 }
 
 impl Descriptor {
-    fn new(file: Arc<File>, close_on_exec: bool) -> Self {
+    pub fn new(file: Arc<File>, close_on_exec: bool) -> Self {
         file.descriptors.fetch_add(1, Relaxed);
         Self { file, close_on_exec }
     }
@@ -56,6 +56,11 @@ impl Drop for Descriptor {
 impl Slots {
     fn get(&mut self, fd: Fd) -> Result<&mut Descriptor> {
         self.list.get_mut(fd.0 as usize).and_then(Option::as_mut).ok_or(Errno::BADF)
+    }
+
+    fn free_from(&self, lowest: usize) -> usize {
+        let start = lowest.max(self.first_free);
+        start + self.list.iter().skip(start).take_while(|slot| slot.is_some()).count()
     }
 
     fn put(&mut self, index: usize, descriptor: Descriptor) -> Option<Descriptor> {
@@ -103,12 +108,11 @@ impl FdTable {
         limit: usize,
     ) -> Result<Fd> {
         let mut slots = self.slots.lock();
-        let start = lowest.max(slots.first_free);
-        let index = start + slots.list.iter().skip(start).take_while(|slot| slot.is_some()).count();
+        let index = slots.free_from(lowest);
         if index >= limit {
             return Err(Errno::MFILE);
         }
-        if start == slots.first_free {
+        if lowest <= slots.first_free {
             slots.first_free = index + 1;
         }
         slots.put(index, Descriptor::new(file, close_on_exec));
@@ -186,6 +190,13 @@ impl Task {
     pub fn install(&self, file: Arc<File>, close_on_exec: bool) -> Result<Fd> {
         let limit = self.process.limit(Resource::OpenFiles) as usize;
         self.resources.borrow().files.insert(file, close_on_exec, 0, limit)
+    }
+
+    /// `EMFILE` if [`install`](Self::install) would fail now.
+    pub fn check_descriptor_free(&self) -> Result {
+        let limit = self.process.limit(Resource::OpenFiles) as usize;
+        let free = self.resources.borrow().files.slots.lock().free_from(0);
+        if free < limit { Ok(()) } else { Err(Errno::MFILE) }
     }
 
     /// Opens `ops` for reading and writing, as a file that `/proc` shows as `anon_inode:NAME`.

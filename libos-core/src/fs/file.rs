@@ -67,6 +67,11 @@ pub trait FileOps: Any + Send + Sync {
         Seeking::Stream
     }
 
+    /// Whether transfers wait by themselves, as they must where there is a timeout.
+    fn does_its_own_waiting(&self) -> bool {
+        false
+    }
+
     fn read(&self, _io: &mut Io<'_>, _into: &mut Sink<'_>) -> Result<usize> {
         Err(Errno::INVAL)
     }
@@ -216,7 +221,7 @@ impl File {
         if !io.flags.writable() {
             return Err(Errno::BADF);
         }
-        let persist = self.ops.seeking() == Seeking::Stream && !io.nonblocking();
+        let persist = self.ops.seeking() == Seeking::Stream && self.waits_for(&io);
         self.positioned(&mut io, Happened::MODIFY, |io| {
             check_end(io, from.remaining())?;
             if self.is_regular() {
@@ -297,13 +302,17 @@ impl File {
         Ok(count)
     }
 
+    fn waits_for(&self, io: &Io<'_>) -> bool {
+        !io.nonblocking() && !self.ops.does_its_own_waiting()
+    }
+
     fn waiting(
         &self,
         io: &mut Io<'_>,
         wanted: Events,
         mut attempt: impl FnMut(&mut Io<'_>) -> Result<usize>,
     ) -> Result<usize> {
-        if io.nonblocking() {
+        if !self.waits_for(io) {
             return attempt(io);
         }
         let task = io.task;

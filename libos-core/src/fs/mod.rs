@@ -32,7 +32,7 @@ mod xattr;
 
 pub use anonymous::Anonymous;
 pub use dentry::{Coherence, Dentry, DentryCache, Mount};
-pub use descriptors::FdTable;
+pub use descriptors::{Descriptor, FdTable};
 pub use directory::{Layout, OpenDirectory};
 pub use file::{File, FileOps, Io, Mappable, Seeking};
 pub use host::HostFile;

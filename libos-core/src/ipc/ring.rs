@@ -55,6 +55,11 @@ impl Ring {
         self.start = if self.is_empty() { 0 } else { self.wrap(self.start + count) };
     }
 
+    /// Forgets all but the first `length` bytes.
+    pub fn truncate(&mut self, length: usize) {
+        self.length = self.length.min(length);
+    }
+
     fn wrap(&self, index: usize) -> usize {
         index & self.storage.len().saturating_sub(1)
     }

@@ -5,6 +5,7 @@
 
 mod guest;
 mod memory;
+mod net;
 mod streams;
 mod supervisor;
 mod threads;
@@ -12,13 +13,14 @@ mod threads;
 pub use guest::*;
 pub use installed::{install, pal};
 pub use memory::*;
+pub use net::*;
 pub use streams::*;
 pub use supervisor::*;
 pub use threads::*;
 
 /// A host.
 pub trait Pal:
-    Streams + Directories + Memory + Threads + Processor + Machine + Supervisor + Sync
+    Streams + Directories + Sockets + Memory + Threads + Processor + Machine + Supervisor + Sync
 {
 }
 

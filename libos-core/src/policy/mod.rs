@@ -6,6 +6,7 @@
 mod limits;
 pub mod network;
 
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
@@ -100,6 +101,8 @@ pub enum Refusal {
     Listen(SocketAddr),
     /// No rule lets a socket connect or send to this address.
     Connect(SocketAddr),
+    /// No rule has this host name.
+    LookUp(String),
 }
 
 /// The first process.

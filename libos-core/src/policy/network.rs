@@ -23,22 +23,25 @@ impl Network {
     ///
     /// A socket on `0.0.0.0` is reached through every IPv4 address, and one on `::` through every
     /// address. A rule for either therefore covers those too, and no narrower rule covers it.
+    /// Port 0 leaves the choice to the host, and so takes a rule for every port.
     pub fn allows_listen(
         &self,
         local: SocketAddr,
         mut is_named: impl FnMut(&str, IpAddr) -> bool,
     ) -> bool {
         let ip = local.ip().to_canonical();
-        self.listen.iter().filter(|rule| rule.ports.contains(local.port())).any(|rule| {
-            match rule.hosts {
-                Hosts::Prefix { address, bits }
-                    if address.is_unspecified() && bits == width(address) =>
-                {
-                    address.is_ipv6() || ip.is_ipv4()
-                }
-                Hosts::Prefix { bits: 1.., .. } if ip.is_unspecified() => false,
-                _ => rule.hosts.contains(ip, &mut is_named),
+        let covers_port = |rule: &&Rule| match local.port() {
+            0 => rule.ports == Ports::ALL,
+            port => rule.ports.contains(port),
+        };
+        self.listen.iter().filter(covers_port).any(|rule| match rule.hosts {
+            Hosts::Prefix { address, bits }
+                if address.is_unspecified() && bits == width(address) =>
+            {
+                address.is_ipv6() || ip.is_ipv4()
             }
+            Hosts::Prefix { bits: 1.., .. } if ip.is_unspecified() => false,
+            _ => rule.hosts.contains(ip, &mut is_named),
         })
     }
 
@@ -361,6 +364,12 @@ mod tests {
         assert!(connects("127.0.0.1:80", "0.0.0.0:80"));
         assert!(connects("[::1]:80", "[::]:80"));
         assert!(!connects("0.0.0.0/2:80", "0.0.0.0:80"));
+    }
+
+    #[test]
+    fn a_port_of_the_hosts_choosing_takes_a_rule_for_every_port() {
+        assert!(listens("127.0.0.1:*", "127.0.0.1:0"));
+        assert!(!listens("127.0.0.1:0-1024", "127.0.0.1:0"));
     }
 
     #[test]

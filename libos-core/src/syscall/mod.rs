@@ -46,6 +46,8 @@ subjects! {
     poll,
     prctl,
     scheduling,
+    socket,
+    socket_messages,
     splice,
     stat,
     sysv,

@@ -16,6 +16,7 @@ mod monitor;
 mod processor;
 mod signals;
 mod slots;
+mod sockets;
 mod stack;
 mod streams;
 mod thread;

@@ -15,7 +15,7 @@ use super::Linux;
 use super::call::{self, Word};
 use super::layout::sandbox;
 use crate::protocol::{
-    Answer, CALLS, Call, EVENTS, MAX_MESSAGE, Notice, Reply, Request, SLOW_CALLS,
+    Answer, CALLS, Call, EVENTS, MAX_CALL, MAX_MESSAGE, Notice, Reply, Request, SLOW_CALLS,
 };
 
 /// Each lock lets one call at a time use its channel, and guards the number of the last.
@@ -94,7 +94,7 @@ fn exchange(
     let mut id = last_id.lock();
     *id += 1;
     let bytes = postcard::to_allocvec(&Call { id: *id, request }).map_err(|_| Errno::NOMEM)?;
-    if bytes.len() > MAX_MESSAGE {
+    if bytes.len() > MAX_CALL {
         return Err(Errno::MSGSIZE);
     }
     let (mut data, mut rights) =

@@ -3,5 +3,6 @@
 mod check;
 mod guests;
 mod limits;
+mod network;
 mod scene;
 mod usage;

@@ -266,7 +266,7 @@ fn processors() -> Result<Vec<u32>> {
 }
 
 /// The result of a call through libc.
-fn checked(result: impl Into<i64>) -> Result<()> {
+pub fn checked(result: impl Into<i64>) -> Result<()> {
     match result.into() {
         -1 => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
         _ => Ok(()),

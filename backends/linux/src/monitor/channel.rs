@@ -97,6 +97,10 @@ impl Responder {
     }
 
     pub fn answer_with(&self, descriptor: BorrowedFd<'_>) {
-        self.channel.send(&Reply { id: self.id, result: Ok(Answer::Done) }, Some(descriptor));
+        self.pass(Answer::Done, descriptor);
+    }
+
+    pub fn pass(&self, answer: Answer, descriptor: BorrowedFd<'_>) {
+        self.channel.send(&Reply { id: self.id, result: Ok(answer) }, Some(descriptor));
     }
 }

@@ -7,6 +7,7 @@
 mod caller;
 mod channel;
 mod files;
+mod network;
 mod writable;
 mod xattr;
 
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use libos_core::abi::signal::Signal;
 use libos_core::pal::{Outcome, Report};
 use libos_core::policy::{Config, Limit};
-use native_pal::protocol::{Call, KICK, MAX_MESSAGE, Notice, Request, Statistics};
+use native_pal::protocol::{Call, KICK, MAX_CALL, Notice, Request, Statistics};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, WaitIdStatus, kill_process_group};
@@ -26,6 +27,7 @@ pub use self::caller::Caller;
 pub use self::channel::Responder;
 use self::channel::{Channel, Received};
 use self::files::Files;
+use self::network::Sockets;
 pub use self::writable::proc_path;
 use crate::cache::Cache;
 use crate::launch::{Launcher, Lifeline, Process, Running, Streams};
@@ -47,6 +49,7 @@ pub struct Monitor {
     calls: [Arc<Channel>; 2],
     buffer: Vec<u8>,
     files: Files,
+    sockets: Sockets,
     cache: Option<Arc<Cache>>,
     statistics: Statistics,
     outcome: Option<Outcome>,
@@ -85,8 +88,9 @@ impl Monitor {
             _lifeline: lifeline,
             events: Channel::new(events),
             calls: [calls, slow_calls].map(|socket| Arc::new(Channel::new(socket))),
-            buffer: vec![0; MAX_MESSAGE],
+            buffer: vec![0; MAX_CALL],
             files: Files::new(view, identity),
+            sockets: Sockets::new(&config.policy.network),
             cache: cache.map(Arc::new),
             statistics: Statistics::default(),
             outcome: None,
@@ -215,6 +219,7 @@ impl Monitor {
                 Some(cache) => cache.serve(module.into(), responder),
                 None => responder.answer(Err(Errno::NOTSUP)),
             },
+            (Request::Network(request), socket) => self.sockets.serve(request, socket, responder),
             (_, None) => responder.answer(Err(Errno::BADF)),
         }
     }

@@ -13,7 +13,7 @@ use std::{fs, iter};
 
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::Report;
-use libos_core::policy::{Config, HostAccess, Mount, Source};
+use libos_core::policy::{Config, HostAccess, Mount, Policy, Source};
 use native_pal::protocol::{Answer, BOOT, Boot, CALLS, Call, EVENTS, Notice, Reply, Request};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
@@ -157,13 +157,17 @@ impl Puppet {
         mounts: &[Mount],
         cache: Option<&Path>,
     ) -> Result<Self, Error> {
+        Self::under(launcher, Policy { mounts: mounts.to_vec(), ..Policy::default() }, cache)
+    }
+
+    /// Starts a sandbox that has yet to install its filter.
+    pub fn under(launcher: Launcher, policy: Policy, cache: Option<&Path>) -> Result<Self, Error> {
         let (control, theirs) =
             socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
                 .unwrap();
         let streams = Streams::new([Some(theirs.as_fd()), Some(theirs.as_fd()), None]).unwrap();
         let cache = cache.map(|path| Cache::at(path, Engine::find().unwrap(), launcher).unwrap());
-        let mut config = Config::default();
-        config.policy.mounts = mounts.to_vec();
+        let config = Config { policy, ..Config::default() };
 
         let (started, start) = mpsc::channel();
         let monitor = thread::spawn(move || {
@@ -219,8 +223,16 @@ impl Puppet {
 
     /// The start of a file.
     pub fn read(&mut self, descriptor: i32) -> Result<Vec<u8>> {
+        self.read_at(descriptor, 0)
+    }
+
+    pub fn read_stream(&mut self, descriptor: i32) -> Result<Vec<u8>> {
+        self.read_at(descriptor, -1)
+    }
+
+    fn read_at(&mut self, descriptor: i32, offset: i32) -> Result<Vec<u8>> {
         let vector = words(&[DATA + 16, 8000]);
-        let length = host!(self, SYS_preadv2(descriptor, &vector[..], 1, 0))?;
+        let length = host!(self, SYS_preadv2(descriptor, &vector[..], 1, offset))?;
         Ok(self.data[16..][..length as usize].to_vec())
     }
 

@@ -4,6 +4,7 @@
 mod cache;
 mod confinement;
 mod monitor;
+mod network;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

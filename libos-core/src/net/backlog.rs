@@ -1,0 +1,100 @@
+//! The connections that wait for a listener to accept them.
+
+use alloc::collections::VecDeque;
+use core::mem;
+
+use super::connection::End;
+use super::unix::Parcel;
+use crate::abi::poll::Events;
+use crate::abi::{Errno, Result};
+use crate::sync::Mutex;
+use crate::wait::WaitQueue;
+
+/// `C` is what the listener is told of each caller.
+pub struct Backlog<C> {
+    state: Mutex<State<C>>,
+    /// The listener's.
+    queue: WaitQueue,
+}
+
+struct State<C> {
+    /// Zero unless the socket listens.
+    capacity: usize,
+    /// The callers past `capacity` are kept waiting.
+    calls: VecDeque<(End, C)>,
+}
+
+impl<C> Backlog<C> {
+    pub fn new(queue: &WaitQueue) -> Self {
+        let state = Mutex::new(State { capacity: 0, calls: VecDeque::new() });
+        Self { state, queue: queue.clone() }
+    }
+
+    /// Starts to listen, or changes the length. As on Linux, there is room for one more.
+    pub fn open(&self, length: usize) {
+        let state = &mut *self.state.lock();
+        state.capacity = length + 1;
+        state.calls.iter().take(state.capacity).for_each(|call| call.0.admit_peer());
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.state.lock().capacity > 0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.state.lock().calls.is_empty()
+    }
+
+    /// Adds a call. If there is no room, a `patient` caller is kept waiting, as TCP's is, and any
+    /// other gets `EAGAIN`.
+    pub fn push(&self, end: End, caller: C, patient: bool) -> Result {
+        let mut state = self.state.lock();
+        if state.capacity == 0 {
+            return Err(Errno::CONNREFUSED);
+        }
+        if state.calls.len() >= state.capacity {
+            if !patient {
+                return Err(Errno::AGAIN);
+            }
+            if state.calls.len().is_power_of_two() {
+                state.calls.retain(|call| !call.0.is_abandoned());
+            }
+        }
+        if state.calls.len() >= state.capacity {
+            end.hold_peer();
+        }
+        state.calls.push_back((end, caller));
+        drop(state);
+        self.queue.notify(Events::READABLE);
+        Ok(())
+    }
+
+    /// Takes the first call, and tells `room` if the backlog was full.
+    pub fn pop(&self, room: &WaitQueue) -> Option<(End, C)> {
+        let mut state = self.state.lock();
+        let call = state.calls.pop_front()?;
+        let last = state.capacity.saturating_sub(1);
+        while state.calls.get(last).is_some_and(|next| next.0.is_abandoned()) {
+            state.calls.remove(last);
+        }
+        state.calls.get(last).inspect(|next| next.0.admit_peer());
+        let was_full = state.calls.len() >= last;
+        drop(state);
+        if was_full {
+            room.notify(Events::WRITABLE);
+        }
+        Some(call)
+    }
+
+    /// Stops listening, and turns every caller away.
+    pub fn close(&self) {
+        let closed = State { capacity: 0, calls: VecDeque::new() };
+        let State { calls, .. } = mem::replace(&mut *self.state.lock(), closed);
+        calls.iter().for_each(|call| call.0.close(true));
+        self.queue.notify_all();
+    }
+
+    pub fn visit_parcels(&self, visit: &mut dyn FnMut(&Parcel)) {
+        self.state.lock().calls.iter().for_each(|call| call.0.visit_parcels(visit));
+    }
+}

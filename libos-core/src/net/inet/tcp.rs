@@ -1,0 +1,425 @@
+//! TCP: a connection inside the sandbox, or one of the host's.
+
+use alloc::sync::Arc;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::mem;
+use core::net::SocketAddr;
+
+use zerocopy::IntoBytes;
+
+use super::{Binding, Bound, HostSocket, rules, source};
+use crate::abi::net::option::{SO_ERROR, TCP_INFO};
+use crate::abi::net::{Address, Family, MessageFlags, OptionName, Shutdown, tcp_state};
+use crate::abi::poll::Events;
+use crate::abi::{Errno, Result};
+use crate::guest::{Sink, Source};
+use crate::net::backlog::Backlog;
+use crate::net::connection::{End, Manner, Progress};
+use crate::net::protocol::Measure;
+use crate::net::{Incoming, Outgoing, Protocol, Socket};
+use crate::pal::{Handle, Purpose, SEND_FLAGS, pal};
+use crate::policy::Refusal;
+use crate::process::Task;
+use crate::sync::Mutex;
+use crate::wait::{Sources, WaitQueue};
+
+/// The size of `struct tcp_info` in Linux 6.1.
+const INFO_SIZE: usize = 232;
+
+pub type Listener = Backlog<Call>;
+
+/// The addresses of a connection that waits to be accepted.
+pub struct Call {
+    from: SocketAddr,
+    to: SocketAddr,
+}
+
+#[derive(Default)]
+pub struct Tcp(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    stage: Stage,
+    binding: Option<Binding<Listener>>,
+    /// The address that the rules let this socket have on the host.
+    exposed: Option<SocketAddr>,
+    /// `bind` was never called, so the binding lasts only as long as the connection.
+    is_implicit: bool,
+    /// For a connection. The host may yet have to be asked for it.
+    local: Option<SocketAddr>,
+    peer: Option<SocketAddr>,
+    /// `connect` has not yet told how the connection turned out.
+    is_connecting: bool,
+}
+
+#[derive(Clone, Default)]
+enum Stage {
+    #[default]
+    Idle,
+    /// Idle, with a host socket that only keeps the address from being taken.
+    Reserved(Arc<Handle>),
+    Listening(Arc<Listener>, Option<Arc<Handle>>),
+    Private(End),
+    Host(Arc<Handle>),
+}
+
+impl Stage {
+    fn is_idle(&self) -> bool {
+        matches!(self, Self::Idle | Self::Reserved(_))
+    }
+
+    fn progress(&self) -> Result<Progress> {
+        let mut state = 0;
+        match self {
+            Self::Private(end) => return Ok(end.progress()),
+            Self::Host(host) => pal().socket_option(host, TCP_INFO, state.as_mut_bytes())?,
+            _ => return Ok(Progress::Broken),
+        };
+        Ok(match state {
+            tcp_state::SYN_SENT => Progress::Waiting,
+            tcp_state::CLOSE => Progress::Broken,
+            _ => Progress::Established,
+        })
+    }
+
+    /// Why a connection broke, unless the guest has been told already.
+    fn take_error(&self) -> Option<Errno> {
+        let mut error = 0u32;
+        match self {
+            Self::Private(end) => return end.take_error(),
+            Self::Host(host) => pal().socket_option(host, SO_ERROR, error.as_mut_bytes()).ok()?,
+            _ => return None,
+        };
+        (error != 0).then(|| Errno::from_raw(error as u16))
+    }
+}
+
+impl State {
+    /// The socket's address in the sandbox, which it is given now if it has none.
+    fn bound(&mut self, socket: &Socket) -> Result<&Binding<Listener>> {
+        let binding = match self.binding.take() {
+            Some(binding) => binding,
+            None => {
+                self.is_implicit = true;
+                socket.bind_privately(&socket.network.tcp, socket.family.wildcard())?
+            }
+        };
+        Ok(self.binding.insert(binding))
+    }
+
+    /// Makes the host socket, in place of any that has kept its address.
+    fn open_host(&mut self, socket: &Socket, purpose: Purpose) -> Result<HostSocket> {
+        self.stage = Stage::Idle;
+        socket.open_host(self.exposed, purpose)
+    }
+
+    fn call_privately(
+        &mut self,
+        socket: &Socket,
+        peer: SocketAddr,
+        listener: Option<Arc<Listener>>,
+    ) -> Result {
+        let local = source(self.bound(socket).map_err(|_| Errno::ADDRNOTAVAIL)?.address(), peer);
+        // Of the sockets that share the address, the caller's port decides which one answers.
+        let listener = socket.network.tcp.find(peer, local.port(), |_| true).or(listener);
+        let [near, far] = End::pair(Manner::Tcp, [socket.queue.clone(), WaitQueue::default()]);
+        let call = Call { from: local, to: peer };
+        if listener.is_none_or(|listener| listener.push(far.clone(), call, true).is_err()) {
+            far.hold_peer();
+            far.close(true);
+        }
+        (self.stage, self.local) = (Stage::Private(near), Some(local));
+        Ok(())
+    }
+
+    /// Ends the connection or the listening, and leaves the socket free to start again.
+    fn disconnect(&mut self, socket: &Socket, abrupt: bool) {
+        match mem::take(&mut self.stage) {
+            Stage::Listening(listener, host) => {
+                // Going idle cannot clash with anyone, and a listener can always be shut down.
+                let _ = self.binding.as_ref().map(|binding| binding.receive_with(None));
+                let _ = host.map(|host| pal().shut_down(&host, Shutdown::READ));
+                listener.close();
+            }
+            Stage::Private(end) => end.close(abrupt),
+            // If the host will not, the connection ends in the ordinary way.
+            Stage::Host(host) if abrupt => pal().reset_on_close(&host).unwrap_or(()),
+            Stage::Idle | Stage::Reserved(_) | Stage::Host(_) => {}
+        }
+        if mem::take(&mut self.is_implicit) {
+            self.binding = None;
+        }
+        (self.local, self.peer, self.is_connecting) = (None, None, false);
+        socket.queue.notify_all();
+    }
+}
+
+impl Tcp {
+    fn stage(&self) -> Stage {
+        self.0.lock().stage.clone()
+    }
+
+    fn accepted(stage: Stage, local: Option<SocketAddr>, peer: SocketAddr) -> Self {
+        Self(Mutex::new(State { stage, local, peer: Some(peer), ..State::default() }))
+    }
+
+    /// Begins a connection. Returns `false` if one is under way already.
+    fn begin(&self, task: &Task, socket: &Socket, address: &[u8]) -> Result<bool> {
+        let is_free = |state: &State| match state.stage.is_idle() {
+            false if !state.is_connecting => Err(Errno::ISCONN),
+            is_idle => Ok(is_idle),
+        };
+        if !is_free(&self.0.lock())? {
+            return Ok(false);
+        }
+        let peer = socket.parse_peer(address)?;
+        let listener = socket.network.tcp.find(peer, 0, |_| true);
+        let is_outside = listener.is_none() && rules::may_connect(task, peer)?;
+        if listener.is_none() && !is_outside && !socket.network.tcp.has_used(peer) {
+            return Err(rules::refuse(task, Refusal::Connect(peer)));
+        }
+
+        let mut state = self.0.lock();
+        if !is_free(&state)? {
+            return Ok(false);
+        }
+        if is_outside {
+            let (host, local) = state.open_host(socket, Purpose::Connect(peer))?;
+            (state.stage, state.local) = (Stage::Host(host), Some(local));
+        } else {
+            state.call_privately(socket, peer, listener)?;
+        }
+        (state.peer, state.is_connecting) = (Some(peer), true);
+        drop(state);
+        socket.queue.notify_all();
+        Ok(true)
+    }
+
+    /// Tells how the connection that was begun has turned out.
+    fn finish(&self, socket: &Socket) -> Result {
+        let mut state = self.0.lock();
+        match state.stage.progress()? {
+            Progress::Waiting => Err(Errno::AGAIN),
+            Progress::Established => {
+                state.is_connecting = false;
+                Ok(())
+            }
+            Progress::Broken => {
+                let error = state.stage.take_error().unwrap_or(Errno::CONNABORTED);
+                state.disconnect(socket, false);
+                Err(error)
+            }
+        }
+    }
+}
+
+impl Protocol for Tcp {
+    fn bind(&self, task: &Task, socket: &Socket, address: &[u8]) -> Result {
+        let is_free = |state: &State| state.binding.is_none() && state.stage.is_idle();
+        let address = socket.parse_local(address)?;
+        if !is_free(&self.0.lock()) {
+            return Err(Errno::INVAL);
+        }
+        let Bound { binding, host } = socket.bind_inet(task, &socket.network.tcp, address)?;
+        let mut state = self.0.lock();
+        if !is_free(&state) {
+            return Err(Errno::INVAL);
+        }
+        state.binding = Some(binding);
+        if let Some((host, exposed)) = host {
+            (state.stage, state.exposed) = (Stage::Reserved(host), Some(exposed));
+        }
+        Ok(())
+    }
+
+    fn connect(&self, task: &Task, socket: &Socket, address: &[u8], may_wait: bool) -> Result {
+        if Family::of(address)? == Family::NONE {
+            self.0.lock().disconnect(socket, true);
+            return Ok(());
+        }
+        let is_new = self.begin(task, socket, address)?;
+        if is_new && !may_wait {
+            return Err(Errno::INPROGRESS);
+        }
+        match socket.wait(task, may_wait, Events::OUT, || self.finish(socket)) {
+            Err(Errno::AGAIN) => Err(if is_new { Errno::INPROGRESS } else { Errno::ALREADY }),
+            outcome => outcome,
+        }
+    }
+
+    fn listen(&self, _: &Task, socket: &Socket, backlog: usize) -> Result {
+        let mut state = self.0.lock();
+        if let Stage::Listening(listener, _) = &state.stage {
+            listener.open(backlog);
+            return Ok(());
+        }
+        if !state.stage.is_idle() {
+            return Err(Errno::INVAL);
+        }
+        let listener = Arc::new(Listener::new(&socket.queue));
+        listener.open(backlog);
+        state.bound(socket)?.receive_with(Some(listener.clone()))?;
+        let purpose = Purpose::Listen { backlog: backlog as u32 };
+        let host = state.exposed.is_some().then(|| state.open_host(socket, purpose)).transpose();
+        state.stage = Stage::Listening(listener, host.clone().ok().flatten().map(|host| host.0));
+        if host.is_err() {
+            state.disconnect(socket, true);
+        }
+        socket.queue.notify_all();
+        host.map(drop)
+    }
+
+    fn accept(&self, socket: &Socket) -> Result<(Socket, Address)> {
+        let state = self.0.lock();
+        let (Stage::Listening(listener, host), exposed) = (state.stage.clone(), state.exposed)
+        else {
+            return Err(Errno::INVAL);
+        };
+        drop(state);
+        let (queue, stage, local, peer) = match listener.pop(&socket.queue) {
+            Some((end, Call { from, to })) => {
+                (end.queue().clone(), Stage::Private(end), Some(to), from)
+            }
+            None => {
+                let (connection, peer) = pal().accept(&*host.ok_or(Errno::AGAIN)?)?;
+                let local = exposed.filter(|local| !local.ip().is_unspecified());
+                (WaitQueue::default(), Stage::Host(Arc::new(connection)), local, peer)
+            }
+        };
+        Ok((socket.offspring(queue, Self::accepted(stage, local, peer)), Address::Inet(peer)))
+    }
+
+    fn local_address(&self, socket: &Socket) -> Result<Address> {
+        let mut state = self.0.lock();
+        if let (Stage::Host(host), None) = (&state.stage, state.local) {
+            state.local = Some(pal().local_address(host)?);
+        }
+        let bound = state.binding.as_ref().map(Binding::address);
+        Ok(Address::Inet(state.local.or(bound).unwrap_or(socket.family.wildcard())))
+    }
+
+    fn peer_address(&self) -> Result<Address> {
+        let state = self.0.lock();
+        let is_sure = matches!(state.stage, Stage::Host(_)) && !state.is_connecting;
+        if !is_sure && state.stage.progress()? != Progress::Established {
+            return Err(Errno::NOTCONN);
+        }
+        state.peer.map(Address::Inet).ok_or(Errno::NOTCONN)
+    }
+
+    fn send(
+        &self,
+        _: &Task,
+        socket: &Socket,
+        from: &mut Source<'_>,
+        message: &Outgoing<'_>,
+    ) -> Result<usize> {
+        let flags = message.flags;
+        match self.stage() {
+            _ if flags.contains(MessageFlags::FASTOPEN) => Err(Errno::OPNOTSUPP),
+            Stage::Private(end) => end.send(socket, from, &Default::default(), flags),
+            Stage::Host(host) => from.lend(|bytes| pal().send(&host, bytes, flags & SEND_FLAGS)),
+            _ => Err(Errno::PIPE),
+        }
+    }
+
+    fn receive(
+        &self,
+        _: &Task,
+        socket: &Socket,
+        into: &mut Sink<'_>,
+        flags: MessageFlags,
+    ) -> Result<Incoming> {
+        match self.stage() {
+            Stage::Private(end) => end.receive(socket, into, flags),
+            Stage::Host(host) => {
+                into.lend(|room| Ok(pal().receive(&host, room, flags)?.0)).map(Incoming::of)
+            }
+            _ => Err(Errno::NOTCONN),
+        }
+    }
+
+    fn shut_down(&self, socket: &Socket, how: Shutdown) -> Result {
+        let mut state = self.0.lock();
+        match &state.stage {
+            Stage::Idle | Stage::Reserved(_) => return Err(Errno::NOTCONN),
+            Stage::Listening(..) if !how.contains(Shutdown::READ) => {}
+            Stage::Listening(..) => state.disconnect(socket, true),
+            Stage::Host(host) => pal().shut_down(host, how)?,
+            Stage::Private(end) => match end.progress() {
+                Progress::Waiting => state.disconnect(socket, false),
+                Progress::Established => end.shut_down(how),
+                Progress::Broken => return Err(Errno::NOTCONN),
+            },
+        }
+        Ok(())
+    }
+
+    fn ready(&self, socket: &Socket) -> Events {
+        match &self.0.lock().stage {
+            Stage::Idle | Stage::Reserved(_) => Events::WRITABLE | Events::HUP,
+            Stage::Listening(listener, _) => Events::READABLE.when(!listener.is_empty()),
+            Stage::Private(end) => end.ready(socket),
+            Stage::Host(_) => Events::empty(),
+        }
+    }
+
+    fn sources(&self, socket: &Socket) -> Sources {
+        let state = self.0.lock();
+        match &state.stage {
+            // With no queue to look at, a wait makes one host call fewer.
+            Stage::Host(host) if !state.is_connecting => host.into(),
+            Stage::Host(host) | Stage::Listening(_, Some(host)) => {
+                Sources { host: Some(host.clone()), ..(&socket.queue).into() }
+            }
+            _ => (&socket.queue).into(),
+        }
+    }
+
+    fn host(&self) -> Option<Arc<Handle>> {
+        match self.stage() {
+            Stage::Host(host) | Stage::Listening(_, Some(host)) => Some(host),
+            _ => None,
+        }
+    }
+
+    fn is_listening(&self) -> bool {
+        matches!(self.0.lock().stage, Stage::Listening(..))
+    }
+
+    fn take_error(&self) -> Option<Errno> {
+        if let Stage::Private(end) = self.stage() { end.take_error() } else { None }
+    }
+
+    /// A private connection has no timing and no losses to report, only its state.
+    fn option(&self, name: OptionName) -> Option<Vec<u8>> {
+        let mut info = (name == TCP_INFO).then(|| vec![0; INFO_SIZE])?;
+        info[0] = match self.stage() {
+            Stage::Listening(..) => tcp_state::LISTEN,
+            Stage::Private(end) => match end.progress() {
+                Progress::Waiting => tcp_state::SYN_SENT,
+                Progress::Established if end.has_heard_the_end() => tcp_state::CLOSE_WAIT,
+                Progress::Established => tcp_state::ESTABLISHED,
+                Progress::Broken => tcp_state::CLOSE,
+            },
+            _ => tcp_state::CLOSE,
+        };
+        Some(info)
+    }
+
+    fn measure(&self, what: Measure) -> Result<usize> {
+        match self.stage() {
+            Stage::Idle | Stage::Reserved(_) => Ok(0),
+            Stage::Listening(..) => Err(Errno::INVAL),
+            Stage::Private(end) => Ok(end.measure(what)),
+            Stage::Host(host) if what == Measure::Unread => pal().unread(&host),
+            Stage::Host(_) => Err(Errno::NOTTY),
+        }
+    }
+
+    fn release(&self, socket: &Socket) {
+        let abrupt = socket.options.lock().resets_on_close();
+        mem::take(&mut *self.0.lock()).disconnect(socket, abrupt);
+    }
+}
