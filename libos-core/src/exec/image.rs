@@ -123,6 +123,7 @@ impl Executable {
             argument_range: if_native(stack.arguments),
             environment_range: if_native(stack.environment),
             auxiliary: stack.auxiliary.into(),
+            stack_start: rsp,
             wasm: wasm.map(Arc::new),
         };
 

@@ -41,6 +41,8 @@ pub struct Program {
     pub argument_range: Range<u64>,
     pub environment_range: Range<u64>,
     pub auxiliary: Arc<[u64]>,
+    /// The stack pointer at the entry point.
+    pub stack_start: u64,
     /// What the engine is to run, if this is the engine.
     pub wasm: Option<Arc<Wasm>>,
 }

@@ -93,6 +93,7 @@ impl Process {
             has_executed: false.into(),
             borrowing: false.into(),
             adopts_orphans: false.into(),
+            detached_from: 0.into(),
             dumpable: true.into(),
             personality: 0.into(),
         }
@@ -244,6 +245,7 @@ impl Task {
         Process {
             family: Mutex::new(Family { exit_signal, ..Family::default() }),
             borrowing: flags.contains(CloneFlags::VFORK).into(),
+            detached_from: this.detached_from.load(Relaxed).into(),
             dumpable: this.dumpable.load(Relaxed).into(),
             personality: this.personality.load(Relaxed).into(),
             ..Process::new(

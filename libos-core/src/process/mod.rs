@@ -89,6 +89,8 @@ pub struct Process {
     borrowing: AtomicBool,
     /// `PR_SET_CHILD_SUBREAPER`
     pub adopts_orphans: AtomicBool,
+    /// The session whose terminal it, or an ancestor, has given up with `TIOCNOTTY`; or 0.
+    pub detached_from: AtomicI32,
     /// `PR_SET_DUMPABLE`
     pub dumpable: AtomicBool,
     /// `personality(2)`

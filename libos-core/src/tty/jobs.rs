@@ -2,6 +2,7 @@
 
 use alloc::sync::Arc;
 use core::ptr;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::{Terminal, Terminals};
 use crate::Kernel;
@@ -42,6 +43,9 @@ impl Terminals {
     /// The controlling terminal of `process`.
     pub fn controlling(&self, process: &Process) -> Option<Control> {
         let session = process.session();
+        if process.detached_from.load(Relaxed) == session {
+            return None;
+        }
         self.sessions.lock().get(&session)?.control(session)
     }
 
@@ -129,11 +133,12 @@ pub(super) fn acquire(
 /// `TIOCNOTTY`
 pub(super) fn renounce(task: &Task, terminal: &dyn Terminal) -> Result {
     let Control { session, foreground, .. } = own(task, terminal)?;
-    if session != task.process.pid {
-        return Err(Errno::PERM);
+    if session == task.process.pid {
+        task.kernel.session_ended(session);
+        task.kernel.signal_group(foreground, Signal::CONT);
+    } else {
+        task.process.detached_from.store(session, Relaxed);
     }
-    task.kernel.session_ended(session);
-    task.kernel.signal_group(foreground, Signal::CONT);
     Ok(())
 }
 

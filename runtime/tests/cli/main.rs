@@ -5,4 +5,5 @@ mod guests;
 mod limits;
 mod network;
 mod scene;
+mod terminal;
 mod usage;

@@ -1,14 +1,14 @@
 //! The sandbox as a whole. Its uptime is that of the clock that a guest reads.
 
+use super::Target;
 use super::status::state;
-use super::{Target, ticks};
 use crate::Kernel;
 use crate::abi::Result;
 use crate::fs::synthetic::Text;
 use crate::machine::Machine;
 use crate::pal::{HostClock, Resources, pal};
 use crate::process::Task;
-use crate::time::Instant;
+use crate::time::{Instant, ticks};
 
 /// How many threads are running, and how many there are.
 fn census(kernel: &Kernel) -> (usize, usize) {

@@ -15,7 +15,6 @@ mod target;
 
 use alloc::format;
 use alloc::sync::Arc;
-use core::time::Duration;
 
 use target::Target;
 
@@ -88,9 +87,4 @@ static TASK: &[Entry] = &[
 
 pub fn root(kernel: &Arc<Kernel>) -> Arc<dyn Inode> {
     Tree::Proc.root(kernel, &ROOT)
-}
-
-/// A time in the unit of `_SC_CLK_TCK`.
-fn ticks(time: Duration) -> u128 {
-    time.as_millis() / 10
 }

@@ -2,17 +2,19 @@
 
 use alloc::format;
 use alloc::string::String;
+use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::Target;
 use super::maps::Sizes;
 use super::target::may_inspect;
-use super::{Target, ticks};
 use crate::abi::Result;
 use crate::abi::signal::{SigAction, SigSet, Signal};
 use crate::fs::synthetic::Text;
 use crate::fs::sys::{ProcessorList, ProcessorMask};
 use crate::pal::{Usage, pal};
 use crate::process::{Ids, Limit, Resource, Status, Task, Thread};
+use crate::time::ticks;
 
 /// The letter for a thread's state, and its name.
 pub fn state(thread: &Thread) -> (char, &'static str) {
@@ -43,10 +45,13 @@ fn dispositions(thread: &Thread) -> (SigSet, SigSet) {
     (with(|handler| handler == SigAction::IGNORE), with(|handler| handler > SigAction::IGNORE))
 }
 
-/// What the target has used. Only a thread itself can tell its own share.
+/// What the target has used. The host gives the details only to the process or thread itself.
 fn usage(task: &Task, target: Target, thread: &Thread) -> Usage {
     match target.is_thread && thread_count(thread) > 1 {
-        false => thread.process.family.lock().usage,
+        false if Arc::ptr_eq(&thread.process, &task.process) => {
+            task.process.family.lock().usage + pal().usage(true)
+        }
+        false => thread.process.usage(),
         true if thread.tid() == task.tid() => pal().usage(false),
         true => Usage::default(),
     }
@@ -85,7 +90,7 @@ pub fn stat(task: &Task, target: Target, text: &mut Text) -> Result {
     write!(text, " {}", ticks(process.started.0));
     write!(text, " {} 0 {}", sizes.total, process.limit(Resource::ResidentSet));
     write!(text, " {} {}", address(sizes.code.start), address(sizes.code.end));
-    write!(text, " 0 0 0");
+    write!(text, " {} 0 0", program.stack_start);
 
     let (ignored, handled) = dispositions(&thread);
     let pending = thread.signals.pending.lock().set();

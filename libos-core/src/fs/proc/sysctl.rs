@@ -11,6 +11,7 @@ use crate::fs::synthetic::Text;
 use crate::fs::{Inotify, Watches};
 use crate::ipc::pipe;
 use crate::machine::Machine;
+use crate::memory::MAX_REGIONS;
 use crate::pal::pal;
 use crate::process::{Limits, MAX_PID, Task};
 use crate::sync::Mutex;
@@ -72,6 +73,7 @@ static KERNEL: &[Entry] = &[
 ];
 
 static VM: &[Entry] = &[
+    Entry::number("max_map_count", MAX_REGIONS as u64),
     Entry::text("mmap_min_addr", |_, _, text| text.line(pal().guest_range().start)),
     Entry::number("nr_hugepages", 0),
 ];

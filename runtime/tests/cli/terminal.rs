@@ -1,0 +1,136 @@
+//! `clathra run` on the caller's terminal.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::Child;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{OFlags, fcntl_getfl};
+use rustix::process::{ioctl_tiocsctty, setsid};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
+
+use crate::scene::Scene;
+
+/// How long a test waits before it calls a guest stuck.
+const PATIENCE: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };
+
+/// Someone who has started `clathra` on a terminal of the test's own.
+struct User {
+    master: File,
+    slave: OwnedFd,
+    clathra: Child,
+    _scene: Scene,
+}
+
+impl User {
+    fn runs(arguments: &[&str]) -> Self {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let master = openpt(flags).unwrap();
+        unlockpt(&master).unwrap();
+        let slave = ioctl_tiocgptpeer(&master, flags).unwrap();
+        let stream = || slave.try_clone().unwrap();
+
+        let scene = Scene::new();
+        let mut command = scene.command(&["run"]);
+        command.args(arguments).stdin(stream()).stdout(stream()).stderr(stream());
+        let log_in = || Ok(setsid().and_then(|_| ioctl_tiocsctty(rustix::stdio::stdin()))?);
+        // SAFETY: the closure only makes system calls.
+        let clathra = unsafe { command.pre_exec(log_in) }.spawn().unwrap();
+        Self { master: master.into(), slave, clathra, _scene: scene }
+    }
+
+    fn runs_bash() -> Self {
+        let mut user = Self::runs(&["--env", "PS1=prompt>", "bash", "--norc", "--noediting"]);
+        user.sees("prompt>");
+        user
+    }
+
+    fn types(&mut self, keys: &str) -> &mut Self {
+        self.master.write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    #[track_caller]
+    fn sees(&mut self, text: &str) -> &mut Self {
+        let mut screen = Vec::new();
+        while !screen.ends_with(text.as_bytes()) {
+            let ready = poll(&mut [PollFd::new(&self.master, PollFlags::IN)], Some(&PATIENCE));
+            assert_eq!(ready, Ok(1), "no {text:?} in {:?}", String::from_utf8_lossy(&screen));
+            let mut byte = [0];
+            self.master.read_exact(&mut byte).unwrap();
+            screen.extend(byte);
+        }
+        self
+    }
+
+    fn status(&mut self) -> Option<i32> {
+        self.clathra.wait().unwrap().code()
+    }
+}
+
+impl Drop for User {
+    fn drop(&mut self) {
+        let _ = self.clathra.kill();
+        let _ = self.clathra.wait();
+    }
+}
+
+#[test]
+fn the_terminal_has_a_name_and_is_dev_tty() {
+    let mut user = User::runs(&["sh", "-c", "tty; head -n1 /dev/tty | tr a-z A-Z >/dev/tty"]);
+    user.sees("/dev/console\r\n").types("typed\n").sees("TYPED\r\n");
+    assert_eq!(user.status(), Some(0));
+}
+
+#[test]
+fn with_no_terminal_there_is_no_dev_tty() {
+    let ran = Scene::new().run(&["cat", "/dev/tty"]).exits(1);
+    assert_eq!(ran.stderr, "cat: /dev/tty: No such device or address\n");
+}
+
+#[test]
+fn ctrl_c_ends_a_program() {
+    let mut user = User::runs(&["sh", "-c", "echo ready; exec sleep 600"]);
+    assert_eq!(user.sees("ready").types("\x03").status(), Some(130));
+}
+
+#[test]
+fn ctrl_c_ends_a_shell_loop_and_spares_the_shell() {
+    let mut user = User::runs_bash();
+    user.types("while :; do sh -c 'echo a$0; exec sleep 600' sleep; done\n").sees("asleep");
+    user.types("\x03").sees("prompt>").types("exit $?\n");
+    assert_eq!(user.status(), Some(130));
+}
+
+#[test]
+fn ctrl_z_stops_a_job_and_fg_gives_it_the_keyboard_again() {
+    let mut user = User::runs_bash();
+    user.types("sed -u y/ab/AB/\n").types("aa\n").sees("AA").types("\x1a").sees("Stopped");
+    user.sees("prompt>").types("fg\n").types("bb\n").sees("BB");
+}
+
+#[test]
+fn a_job_that_reads_in_the_background_stops() {
+    let mut user = User::runs_bash();
+    user.types("cat & wait $!; echo signal=$(kill -l $?)\n").sees("signal=TTIN");
+}
+
+#[test]
+fn a_guest_hears_of_a_new_size() {
+    let script = "trap 'stty size; exit' WINCH; echo ready; sleep 600 & wait";
+    let mut user = User::runs(&["sh", "-c", script]);
+    let size = Winsize { ws_row: 31, ws_col: 97, ws_xpixel: 0, ws_ypixel: 0 };
+    tcsetwinsize(&user.sees("ready").master, size).unwrap();
+    user.sees("31 97");
+}
+
+#[test]
+fn settings_reach_the_terminal_but_o_nonblock_does_not() {
+    let mut user = User::runs(&["sh", "-c", "stty -echo; dd iflag=nonblock; exec sleep 600"]);
+    user.sees("Resource temporarily unavailable");
+    assert!(!tcgetattr(&user.slave).unwrap().local_modes.contains(LocalModes::ECHO));
+    assert!(!fcntl_getfl(&user.slave).unwrap().contains(OFlags::NONBLOCK));
+}
