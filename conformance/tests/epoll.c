@@ -130,14 +130,17 @@ TEST(ready_entries_take_turns) {
     CHECK_EQ(unseen, 0);
 }
 
-TEST(one_call_reports_hundreds_of_entries) {
+TEST(each_of_hundreds_of_edges_is_reported_once) {
     enum { MANY = 300 };
     int epoll = CHECK_OK(epoll_create1(0));
     new_fifo("fifo");
     for (int i = 0; i < MANY; i++)
         CHECK_OK(control(epoll, EPOLL_CTL_ADD, open("fifo", O_WRONLY), EPOLLOUT | EPOLLET));
     static struct epoll_event events[MANY + 1];
-    CHECK_EQ(epoll_wait(epoll, events, COUNT(events), 0), MANY);
+    int total = events_now(epoll);
+    for (int count; (count = CHECK_OK(epoll_wait(epoll, events, COUNT(events), 0)));)
+        total += count;
+    CHECK_EQ(total, MANY);
 }
 
 TEST(an_instance_is_readable_while_it_has_events) {

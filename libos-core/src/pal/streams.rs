@@ -119,9 +119,7 @@ pub trait Streams {
     fn sync(&self, handle: &Handle, data_only: bool) -> Result;
 
     /// Never waits: a lock that is in the way is `EAGAIN`.
-    fn lock(&self, _handle: &Handle, _request: Locking<'_>) -> Result {
-        Err(crate::abi::Errno::NOLCK)
-    }
+    fn lock(&self, handle: &Handle, request: Locking<'_>) -> Result;
 
     /// Changes metadata. The handle may be one that was opened with `OpenFlags::PATH`.
     fn change(&self, handle: &Handle, change: Change) -> Result;

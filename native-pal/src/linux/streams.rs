@@ -1,12 +1,14 @@
 //! Open host descriptors.
 
 use alloc::vec::Vec;
+use core::ptr;
 
 use libos_core::abi::fs::{Change, StatFs, Whence};
 use libos_core::abi::xattr::Xattr;
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::{
-    Handle, Input, Interest, Output, Position, RawHandle, SetUpdate, Span, Streams, Terminal,
+    Handle, Input, Interest, Locking, Output, Position, RawHandle, SetUpdate, Span, Streams,
+    Terminal,
 };
 use linux_raw_sys::{general as linux, ioctl};
 
@@ -105,6 +107,18 @@ impl Streams for Linux {
     fn sync(&self, handle: &Handle, _data_only: bool) -> Result {
         // SAFETY: the call takes no pointer.
         unsafe { host!(fsync, handle) }.map(drop)
+    }
+
+    fn lock(&self, handle: &Handle, request: Locking<'_>) -> Result {
+        let (command, record) = match request {
+            Locking::Whole(mode) => {
+                return monitor::call(Request::Lock(mode), Some(handle)).map(drop);
+            }
+            Locking::Set(record) => (linux::F_OFD_SETLK, ptr::from_ref(record).cast_mut()),
+            Locking::Test(record) => (linux::F_OFD_GETLK, ptr::from_mut(record)),
+        };
+        // SAFETY: the pointer is to a `struct flock`, which only `F_OFD_GETLK` writes.
+        unsafe { host!(fcntl, handle, command, record) }.map(drop)
     }
 
     fn change(&self, handle: &Handle, change: Change) -> Result {

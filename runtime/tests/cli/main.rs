@@ -3,6 +3,7 @@
 mod check;
 mod guests;
 mod limits;
+mod locks;
 mod network;
 mod scene;
 mod terminal;

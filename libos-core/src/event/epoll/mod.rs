@@ -32,7 +32,7 @@ use crate::time::Instant;
 use crate::wait::{Sources, unless_handled};
 
 /// The most reports that one wait takes from the host. The rest keep for the next.
-const MAX_REPORTS: usize = 1024;
+const MAX_REPORTS: usize = 256;
 
 /// What tells the entries of one instance apart. An entry keeps its file's address from reuse.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
