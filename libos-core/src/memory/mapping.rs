@@ -30,18 +30,8 @@ pub enum Place {
 
 /// What a mapping shows.
 pub enum Contents<'a> {
-    Zeros {
-        reserve: bool,
-    },
-    File {
-        file: &'a File,
-        offset: u64,
-    },
-    /// Memory that the caller keeps, such as a System V segment, from its start.
-    Object {
-        handle: &'a Handle,
-        object: Object,
-    },
+    Zeros { reserve: bool },
+    File { file: &'a File, offset: u64 },
 }
 
 pub struct Mapping<'a> {
@@ -104,9 +94,6 @@ impl AddressSpace {
             Contents::Zeros { reserve } => {
                 fresh = zeros(reserve)?;
                 fresh.parts()
-            }
-            Contents::Object { handle, object } => {
-                (Some(object), Backing::File { handle, offset: 0 })
             }
             Contents::File { file, offset } => {
                 let (object, handle) = open_for_mapping(task, file, protection, shared)?;

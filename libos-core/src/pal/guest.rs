@@ -101,7 +101,14 @@ pub enum HostClock {
     Real,
     /// `Real`, cheaper, and good to a few milliseconds.
     RealCoarse,
+    /// `Real`, without leap seconds.
+    Atomic,
     Monotonic,
+    MonotonicCoarse,
+    /// `Monotonic`, at the hardware's own rate.
+    MonotonicRaw,
+    /// `Monotonic`, and the time for which the machine was suspended.
+    Boot,
     /// The processor time of the calling thread.
     Thread,
 }

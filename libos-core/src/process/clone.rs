@@ -195,6 +195,9 @@ impl Task {
             if flags.contains(CloneFlags::CHILD_CLEARTID) {
                 task.clear_on_exit.set(child_tid);
             }
+            if !flags.contains(CloneFlags::THREAD) {
+                task.process.watch_processor_limit(&task.kernel);
+            }
             task.run();
         })
     }

@@ -101,6 +101,7 @@ impl Kernel {
             }));
         }
         process.timers.on_exit(self);
+        self.system_v.sets.undo(process.pid);
         if process.session() == process.pid {
             self.session_ended(process.pid);
         }

@@ -1,6 +1,5 @@
 //! System V message queues, semaphores and shared memory.
 
-use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use zerocopy::{Immutable, IntoBytes};
@@ -11,11 +10,12 @@ use crate::abi::ipc::{
     AttachFlags, GetFlags, MessageFlags, Operation, QueueLimits, QueueStatus, SegmentLimits,
     SegmentStatus, SegmentUsage, SetLimits, SetStatus,
 };
-use crate::abi::memory::{MapFlags, PAGE_SIZE, Protection, page_down};
+use crate::abi::memory::{PAGE_SIZE, Protection, page_down};
 use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
 use crate::ipc::sysv::{Kind, Message, Object, Queue, Registry, Segment, Selector, Set};
+use crate::memory::Place;
 use crate::process::Task;
 
 calls! {
@@ -28,6 +28,8 @@ calls! {
     semtimedop: Partial("As `semop`."),
     semctl: Full,
     shmget: Partial("No huge pages."),
+    shmat: Full,
+    shmdt: Full,
     shmctl: Partial("`SHM_LOCK` only marks a segment. Only `shmat` and `shmdt` set its times."),
 }
 
@@ -236,6 +238,29 @@ fn set_limits(sets: &Registry<Set>, with_usage: bool) -> SetLimits {
 /// `shmget(2)`
 fn shmget(task: &Task, key: i32, size: u64, flags: GetFlags) -> Result<i32> {
     task.kernel.system_v.segments.open_segment(task, key, size, flags)
+}
+
+/// `shmat(2)`
+fn shmat(task: &Task, id: i32, address: u64, flags: AttachFlags) -> Result<u64> {
+    let start = if flags.contains(AttachFlags::RND) { page_down(address) } else { address };
+    let place = match (start, flags.contains(AttachFlags::REMAP)) {
+        (0, true) => return Err(Errno::INVAL),
+        (_, true) => Place::Over(start),
+        _ if address == 0 => Place::Near(0),
+        _ => Place::At(start),
+    };
+    let mut protection = Protection::READ;
+    protection.set(Protection::WRITE, !flags.contains(AttachFlags::RDONLY));
+    protection.set(Protection::EXEC, flags.contains(AttachFlags::EXEC));
+    match task.kernel.system_v.segments.get(id)?.attach(task, place, protection) {
+        Err(Errno::EXIST) => Err(Errno::INVAL),
+        outcome => outcome,
+    }
+}
+
+/// `shmdt(2)`
+fn shmdt(task: &Task, address: u64) -> Result {
+    task.kernel.system_v.segments.detach(task, address)
 }
 
 /// `shmctl(2)`

@@ -18,8 +18,7 @@ pub const TICK: Duration = Duration::from_millis(4);
 
 #[derive(Clone)]
 pub enum Clock {
-    Real,
-    Monotonic,
+    Host(HostClock),
     /// The processor time of a process.
     Process(Weak<Process>),
     /// The processor time of a thread.
@@ -29,21 +28,19 @@ pub enum Clock {
 impl Clock {
     /// The clock that `id` stands for, to `task`.
     pub fn named(task: &Task, id: i32) -> Result<Self> {
-        match id as u32 {
-            linux::CLOCK_REALTIME
-            | linux::CLOCK_REALTIME_COARSE
-            | linux::CLOCK_REALTIME_ALARM
-            | linux::CLOCK_TAI => Ok(Self::Real),
-            linux::CLOCK_MONOTONIC
-            | linux::CLOCK_MONOTONIC_RAW
-            | linux::CLOCK_MONOTONIC_COARSE
-            | linux::CLOCK_BOOTTIME
-            | linux::CLOCK_BOOTTIME_ALARM => Ok(Self::Monotonic),
-            linux::CLOCK_PROCESS_CPUTIME_ID => Ok(Self::Process(Arc::downgrade(&task.process))),
-            linux::CLOCK_THREAD_CPUTIME_ID => Ok(Self::Thread(Arc::downgrade(&task.thread))),
-            _ if id < 0 => Self::of_another(task, id).ok_or(Errno::INVAL),
-            _ => Err(Errno::INVAL),
-        }
+        Ok(match id as u32 {
+            linux::CLOCK_REALTIME | linux::CLOCK_REALTIME_ALARM => Self::Host(HostClock::Real),
+            linux::CLOCK_REALTIME_COARSE => Self::Host(HostClock::RealCoarse),
+            linux::CLOCK_TAI => Self::Host(HostClock::Atomic),
+            linux::CLOCK_MONOTONIC => Self::Host(HostClock::Monotonic),
+            linux::CLOCK_MONOTONIC_COARSE => Self::Host(HostClock::MonotonicCoarse),
+            linux::CLOCK_MONOTONIC_RAW => Self::Host(HostClock::MonotonicRaw),
+            linux::CLOCK_BOOTTIME | linux::CLOCK_BOOTTIME_ALARM => Self::Host(HostClock::Boot),
+            linux::CLOCK_PROCESS_CPUTIME_ID => Self::Process(Arc::downgrade(&task.process)),
+            linux::CLOCK_THREAD_CPUTIME_ID => Self::Thread(Arc::downgrade(&task.thread)),
+            _ if id < 0 => Self::of_another(task, id).ok_or(Errno::INVAL)?,
+            _ => return Err(Errno::INVAL),
+        })
     }
 
     /// As [`named`](Self::named), for a timer or a sleep, which not every clock has.
@@ -80,14 +77,16 @@ impl Clock {
 
     /// The clock that counts a length of time on this one: nobody can set it meanwhile.
     pub fn steady(&self) -> Self {
-        if let Self::Real = self { Self::Monotonic } else { self.clone() }
+        match self {
+            Self::Host(HostClock::Real | HostClock::Atomic) => Self::Host(HostClock::Monotonic),
+            other => other.clone(),
+        }
     }
 
     /// The time, which for a thread's clock is as old as the last look. `None` if its owner is gone.
     pub fn glance(&self) -> Option<Duration> {
         Some(match self {
-            Self::Real => pal().now(HostClock::Real),
-            Self::Monotonic => pal().now(HostClock::Monotonic),
+            Self::Host(clock) => pal().now(*clock),
             Self::Process(process) => process.upgrade()?.processor_time(),
             Self::Thread(thread) => {
                 let thread = thread.upgrade().filter(|thread| !thread.is_doomed())?;
@@ -115,7 +114,7 @@ impl Clock {
     pub fn next_look(&self, kernel: &Kernel, left: Duration) -> Instant {
         Instant::now()
             + match self {
-                Self::Real | Self::Monotonic => left,
+                Self::Host(_) => left,
                 Self::Process(_) => (left / kernel.machine.processors.len() as u32).max(TICK),
                 Self::Thread(_) => (left / 2).max(TICK),
             }

@@ -11,6 +11,7 @@ use super::{Clock, Expiry, Timer};
 use crate::Kernel;
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
+use crate::pal::HostClock;
 use crate::process::{Limit, Process, Resource};
 use crate::sync::Mutex;
 
@@ -59,7 +60,7 @@ impl Process {
     /// The timer that `setitimer` calls `which`.
     pub fn interval_timer(self: &Arc<Self>, which: u32) -> Result<Arc<Timer>> {
         let (clock, signal) = match which {
-            linux::ITIMER_REAL => (Clock::Monotonic, Signal::ALRM),
+            linux::ITIMER_REAL => (Clock::Host(HostClock::Monotonic), Signal::ALRM),
             linux::ITIMER_VIRTUAL => (self.clock(), Signal::VTALRM),
             linux::ITIMER_PROF => (self.clock(), Signal::PROF),
             _ => return Err(Errno::INVAL),

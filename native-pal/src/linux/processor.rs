@@ -79,6 +79,10 @@ impl Machine for Linux {
             HostClock::Real => linux::CLOCK_REALTIME,
             HostClock::RealCoarse => linux::CLOCK_REALTIME_COARSE,
             HostClock::Monotonic => linux::CLOCK_MONOTONIC,
+            HostClock::Atomic => linux::CLOCK_TAI,
+            HostClock::MonotonicCoarse => linux::CLOCK_MONOTONIC_COARSE,
+            HostClock::MonotonicRaw => linux::CLOCK_MONOTONIC_RAW,
+            HostClock::Boot => linux::CLOCK_BOOTTIME,
             HostClock::Thread => linux::CLOCK_THREAD_CPUTIME_ID,
         } as i32;
         let quick = (clock != HostClock::Thread).then(|| vdso::now(id)).flatten();

@@ -12,10 +12,11 @@ use super::{Kind, Object, Registry, now};
 use crate::Kernel;
 use crate::abi::fs::{Access, FileId, OpenFlags};
 use crate::abi::ipc::{GetFlags, SegmentStatus};
-use crate::abi::memory::page_up;
+use crate::abi::memory::{Protection, page_up};
 use crate::abi::{Errno, Result};
 use crate::fs::tmpfs::{self, Seals};
 use crate::fs::{Dentry, File};
+use crate::memory::{Contents, Mapping, Marks, Place, Region};
 use crate::process::{Capability, Resource, Task};
 
 /// `SHM_DEST`, in the mode: the segment ends with its last attachment.
@@ -71,8 +72,23 @@ impl Registry<Segment> {
         self.open(task, (key, flags), |segment| size <= segment.status.size, make)
     }
 
-    /// The segment whose file is `id`.
-    pub fn with_file(&self, id: FileId) -> Option<Arc<Object<Segment>>> {
+    /// `shmdt(2)`. `mprotect` and `munmap` may have cut the attachment into pieces.
+    pub fn detach(&self, task: &Task, address: u64) -> Result {
+        let memory = task.memory();
+        let mut pieces = memory.regions();
+        pieces.retain(|(start, region)| start.checked_sub(region.offset) == Some(address));
+        let file_of = |region: &Region| Some(region.object.as_ref()?.id);
+        let (file, segment) = (pieces.iter().filter_map(|(_, region)| file_of(region)))
+            .find_map(|file| Some((file, self.with_file(file)?)))
+            .ok_or(Errno::INVAL)?;
+        for (start, region) in pieces.iter().filter(|(_, region)| file_of(region) == Some(file)) {
+            memory.unmap(*start, region.end - start)?;
+        }
+        segment.record(task, |status| &mut status.detached);
+        Ok(())
+    }
+
+    fn with_file(&self, id: FileId) -> Option<Arc<Object<Segment>>> {
         self.all().into_iter().find(|object| object.lock().is_ok_and(|state| state.body.id == id))
     }
 }
@@ -96,24 +112,20 @@ impl Object<Segment> {
         Ok(file.inode.metadata()?.blocks * 512)
     }
 
-    /// Opens the segment's file, for `map` to attach.
-    pub fn attach<T>(
-        &self,
-        task: &Task,
-        access: Access,
-        map: impl FnOnce(&File) -> Result<T>,
-    ) -> Result<T> {
+    /// Maps the whole segment, and returns its address.
+    pub fn attach(&self, task: &Task, place: Place, protection: Protection) -> Result<u64> {
+        let writes = protection.contains(Protection::WRITE);
+        let mut access = Access::READ;
+        access.set(Access::WRITE, writes);
+        access.set(Access::EXECUTE, protection.contains(Protection::EXEC));
         let dentry = self.lock_for(task, access)?.body.file.upgrade().ok_or(Errno::IDRM)?;
-        let flags =
-            if access.contains(Access::WRITE) { OpenFlags::RDWR } else { OpenFlags::RDONLY };
-        let ops = dentry.inode.clone().open(task, flags)?;
-        let mapped = map(&File::new(dentry, ops, flags))?;
+        let flags = if writes { OpenFlags::RDWR } else { OpenFlags::RDONLY };
+        let file = File::new(dentry.clone(), dentry.inode.clone().open(task, flags)?, flags);
+        let (length, contents) = (self.size()?, Contents::File { file: &file, offset: 0 });
+        let mapping = Mapping { place, length, protection, marks: Marks::SHARED, contents };
+        let address = task.memory().map(task, mapping)?;
         self.record(task, |status| &mut status.attached);
-        Ok(mapped)
-    }
-
-    pub fn detached(&self, task: &Task) {
-        self.record(task, |status| &mut status.detached);
+        Ok(address)
     }
 
     fn record(&self, task: &Task, time: fn(&mut SegmentStatus) -> &mut i64) {
