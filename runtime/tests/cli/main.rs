@@ -4,6 +4,7 @@ mod check;
 mod guests;
 mod limits;
 mod locks;
+mod mounts;
 mod network;
 mod scene;
 mod terminal;

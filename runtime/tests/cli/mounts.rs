@@ -1,0 +1,119 @@
+//! Mounts and standard streams, as the guest and the host both use them.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Write, pipe};
+use std::process::Stdio;
+
+use rustix::fs::{OFlags, fcntl_getfl};
+
+use crate::scene::{Ran, Scene};
+
+/// Runs `before`, then `meanwhile` on the host, then `after`, in one shell that has `data` at
+/// `/data`. Returns what `after` prints.
+fn around(scene: &Scene, before: &str, meanwhile: impl FnOnce(), after: &str) -> String {
+    let script = format!("set -e; cd /data; {{ {before}; }} >/dev/null; echo; read line; {after}");
+    let mut command = scene.command(&["run", "--rw", "data::/data", "sh", "-c", &script]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut output = BufReader::new(child.stdout.take().unwrap());
+    output.skip_until(b'\n').unwrap();
+    meanwhile();
+    child.stdin.take().unwrap().write_all(b"\n").unwrap();
+    let mut text = String::new();
+    output.read_to_string(&mut text).unwrap();
+    assert!(child.wait().unwrap().success(), "{text}");
+    text
+}
+
+#[test]
+fn the_hosts_changes_are_seen_at_once() {
+    let scene = Scene::new();
+    scene.file("data/d/a", "old").file("data/kind", "").link("data/link", "d/a");
+    let replace_everything = || {
+        fs::remove_dir_all(scene.path("data/d")).unwrap();
+        fs::remove_file(scene.path("data/kind")).unwrap();
+        fs::remove_file(scene.path("data/link")).unwrap();
+        scene.file("data/d/a", "1").file("data/kind/b", "2").file("data/new", "3");
+        scene.link("data/link", "new");
+    };
+    let before = "cat d/a kind link; ls . d; test ! -e new";
+    assert_eq!(around(&scene, before, replace_everything, "cat d/a kind/b new link"), "1233");
+}
+
+#[test]
+fn what_is_in_use_follows_the_hosts_renames() {
+    let scene = Scene::new();
+    scene.file("data/d/a", "kept");
+    let rename = || {
+        fs::rename(scene.path("data/d/a"), scene.path("data/d/b")).unwrap();
+        scene.file("data/d/a", "other");
+        fs::rename(scene.path("data/d"), scene.path("data/e")).unwrap();
+    };
+    let after = "test ! -e /data/d; cat /proc/self/fd/3; echo made >c";
+    assert_eq!(around(&scene, "cd d; exec 3<a", rename, after), "kept");
+    assert_eq!(scene.read("data/e/c"), b"made\n");
+}
+
+#[test]
+fn links_and_dot_dot_are_resolved_in_the_view() {
+    let scene = Scene::new();
+    scene.file("beside", "host").link("data/relative", "../beside");
+    scene.link("data/absolute", &scene.path("beside")).link("data/system", "/usr/bin/env");
+    let script = "cd /data; for f in relative absolute ../beside system; do
+                      if test -e $f; then echo $f; fi
+                  done";
+    scene.shell(&["--ro", "data::/data"], script).prints("system\n");
+}
+
+#[test]
+fn a_mount_inside_another_is_listed_and_stays_put() {
+    let scene = Scene::new();
+    scene.file("outer/covered/a", "").file("inner/b", "").file("single", "text");
+    let options = [
+        ["--rw", "outer::/m"],
+        ["--rw", "inner::/m/covered"],
+        ["--tmpfs", "/m/covered/supplied/memory"],
+        ["--rw", "single::/tmp/made/file"],
+    ];
+    let script = "cd /m; echo covered/* covered/supplied/* /tmp/made/*
+                  echo more >>/tmp/made/file; : >/tmp/made/new
+                  rmdir covered 2>&1; rm /tmp/made/file 2>&1; ln covered/b b 2>&1; true";
+    let output = scene.shell(options.as_flattened(), script).output();
+    let mut lines = output.lines();
+    let names = "covered/b covered/supplied covered/supplied/memory /tmp/made/file";
+    assert_eq!(lines.next(), Some(names));
+    let errors: Vec<_> = lines.filter_map(|line| line.rsplit(": ").next()).collect();
+    let busy = "Device or resource busy";
+    assert_eq!(errors, [busy, busy, "Invalid cross-device link"]);
+    assert_eq!(scene.read("single"), b"textmore\n");
+}
+
+#[test]
+fn a_redirected_stream_shares_the_callers_position() {
+    let scene = Scene::new();
+    scene.file("input", "one\ntwo\n");
+    let mut input = File::open(scene.path("input")).unwrap();
+    let mut output = File::create(scene.path("output")).unwrap();
+    output.write_all(b"before\n").unwrap();
+    let mut command = scene.command(&["run", "head", "-n1"]);
+    command.stdin(input.try_clone().unwrap()).stdout(output.try_clone().unwrap());
+    Ran::from(&mut command).prints("");
+    std::io::copy(&mut input, &mut output).unwrap();
+    assert_eq!(scene.read("output"), b"before\none\ntwo\n");
+}
+
+#[test]
+fn the_callers_stream_keeps_its_flags() {
+    let scene = Scene::new();
+    let (reader, _writer) = pipe().unwrap();
+    let mut command = scene.command(&["run", "dd", "iflag=nonblock"]);
+    let ran = Ran::from(command.stdin(reader.try_clone().unwrap())).exits(1);
+    assert!(ran.stderr.contains("temporarily unavailable"), "{}", ran.stderr);
+    assert!(!fcntl_getfl(&reader).unwrap().contains(OFlags::NONBLOCK));
+}
+
+#[test]
+fn standard_streams_can_be_opened_by_name() {
+    Scene::new()
+        .shell(&[], "echo one >/dev/stdout; echo two | cat /dev/stdin")
+        .prints("one\ntwo\n");
+}
