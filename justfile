@@ -28,6 +28,10 @@ bench *arguments:
 fuzz seconds='600' *targets:
     fuzz/run.sh "$@"
 
+# Rewrite the compatibility page from the system call table
+compatibility:
+    CLATHRA_REWRITE_DOCS=1 cargo test --release --workspace --test compatibility
+
 # Format the Rust and C sources
 format:
     cargo fmt --all

@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <sys/auxv.h>
 #include <sys/prctl.h>
+#include <sys/sendfile.h>
 
 #define LIST(...) ((char *[]){__VA_ARGS__, NULL})
 #define EXEC_SELF(...) CHECK_OK(execv(test_executable, LIST("self", __VA_ARGS__)))
@@ -512,4 +513,33 @@ TEST(nameless_files_can_be_run) {
     int memory = CHECK_OK(memfd_create("program", 0));
     CHECK_EQ(write(memory, &elf, sizeof elf), sizeof elf);
     CHECK_EXITS(SPAWN(exec_at(memory, "", AT_EMPTY_PATH)), 42);
+}
+
+PROGRAM(wait_for_input) {
+    CHECK_EQ(write(1, "", 1), 1);
+    return read(0, (char[1]){0}, 1);
+}
+
+TEST(a_file_is_not_written_and_run_at_once) {
+    int fd = CHECK_OK(open("copy", O_WRONLY | O_CREAT | O_CLOEXEC, 0755));
+    int original = CHECK_OK(open(test_executable, O_RDONLY));
+    while (CHECK_OK(sendfile(fd, original, NULL, 1 << 20)) > 0) {
+    }
+    CHECK_ERRNO(execl("copy", "copy", "@wait_for_input", NULL), ETXTBSY);
+    CHECK_OK(close(fd));
+
+    int in[2], out[2];
+    CHECK_OK(pipe2(in, O_CLOEXEC));
+    CHECK_OK(pipe(out));
+    pid_t child = SPAWN({
+        CHECK_OK(dup2(in[0], 0));
+        CHECK_OK(dup2(out[1], 1));
+        CHECK_OK(execl("copy", "copy", "@wait_for_input", NULL));
+    });
+    CHECK_EQ(read(out[0], (char[1]){0}, 1), 1);
+    CHECK_ERRNO(open("copy", O_WRONLY), ETXTBSY);
+    CHECK_ERRNO(truncate("copy", 0), ETXTBSY);
+    CHECK_OK(close(in[1]));
+    CHECK_EXITS(child, 0);
+    CHECK_OK(open("copy", O_WRONLY));
 }

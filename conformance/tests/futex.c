@@ -355,3 +355,18 @@ TEST(a_contended_pi_mutex_excludes) {
         CHECK_EXITS(children[i], 0);
     CHECK_EQ(*total, 300);
 }
+
+TEST(waitv_says_which_word_was_woken) {
+    int *words = shared_memory(PAGE);
+    struct futex_waitv list[] = {{.uaddr = (uintptr_t)&words[0], .flags = FUTEX_32},
+                                 {.uaddr = (uintptr_t)&words[1], .flags = FUTEX_32}};
+    pid_t child = SPAWN(CHECK_EQ(syscall(SYS_futex_waitv, list, 2, 0, NULL, 0), 1));
+    EVENTUALLY(wake(&words[1], 1) == 1);
+    CHECK_EXITS(child, 0);
+
+    words[1] = 1;
+    CHECK_ERRNO(syscall(SYS_futex_waitv, list, 2, 0, NULL, 0), EAGAIN);
+    struct timespec deadline = soon(CLOCK_MONOTONIC);
+    CHECK_ERRNO(syscall(SYS_futex_waitv, list, 1, 0, &deadline, CLOCK_MONOTONIC), ETIMEDOUT);
+    CHECK_EQ(wake(&words[0], 1), 0);
+}

@@ -333,3 +333,17 @@ TEST(fork_works_while_other_threads_change_mappings) {
             CHECK_EQ(*map(4 * PAGE, READ_WRITE), 0);
         });
 }
+
+// Linux has had `mseal` only since 6.10.
+CLATHRA_TEST(a_sealed_mapping_stays_as_it_is) {
+    enum { MSEAL = 462 };
+    char *pages = CHECK_OK(mmap(NULL, 2 * PAGE, PROT_READ, ANONYMOUS, -1, 0));
+    CHECK_OK(syscall(MSEAL, pages, PAGE, 0));
+    CHECK_ERRNO(munmap(pages, 2 * PAGE), EPERM);
+    CHECK_ERRNO(mprotect(pages, PAGE, PROT_WRITE), EPERM);
+    CHECK_ERRNO(mremap(pages, PAGE, 9 * PAGE, MREMAP_MAYMOVE), EPERM);
+    CHECK_ERRNO(mmap(pages, PAGE, PROT_READ, ANONYMOUS | MAP_FIXED, -1, 0), EPERM);
+    CHECK_ERRNO(madvise(pages, PAGE, MADV_DONTNEED), EPERM);
+    CHECK_OK(munmap(pages + PAGE, PAGE));
+    CHECK_ERRNO(syscall(MSEAL, pages, 2 * PAGE, 0), ENOMEM);
+}

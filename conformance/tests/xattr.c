@@ -64,3 +64,21 @@ TEST(attributes_follow_the_permission_bits) {
     CHECK_ERRNO(getxattr("write-only", "user.a", NULL, 0), EACCES);
     CHECK_ERRNO(setxattr("read-only", "trusted.a", "", 0, 0), EPERM);
 }
+
+// Linux has had these only since 6.13.
+CLATHRA_TEST(attributes_are_reached_from_a_directory) {
+    enum { SET = 463, GET, LIST, REMOVE };
+    char bytes[32] = "value";
+    struct {
+        char *value;
+        uint32_t size, flags;
+    } arguments = {bytes, 5, 0};
+    write_file("a", "");
+    int here = CHECK_OK(open(".", O_PATH));
+    CHECK_OK(syscall(SET, here, "a", 0, "user.a", &arguments, sizeof arguments));
+    CHECK_EQ(syscall(LIST, here, "a", 0, bytes, sizeof bytes), sizeof "user.a");
+    CHECK_EQ(syscall(GET, here, "a", 0, "user.a", &arguments, sizeof arguments), 5);
+    CHECK_MEM(bytes, "value", 5);
+    CHECK_OK(syscall(REMOVE, open("a", O_RDONLY), NULL, AT_EMPTY_PATH, "user.a"));
+    CHECK_ERRNO(getxattr("a", "user.a", bytes, sizeof bytes), ENODATA);
+}

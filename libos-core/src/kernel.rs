@@ -51,7 +51,6 @@ pub struct Stdio {
 
 pub struct Kernel {
     pub(crate) config: Config,
-    pub(crate) booted: Instant,
     pub(crate) machine: Machine,
     pub(crate) processes: Mutex<ProcessTable>,
     pub(crate) alarms: Alarms,
@@ -80,7 +79,6 @@ impl Kernel {
         let watches = Arc::default();
         Arc::new(Self {
             config,
-            booted: Instant::now(),
             machine: Machine::new(),
             processes: Mutex::default(),
             alarms: Alarms::new(keeper),

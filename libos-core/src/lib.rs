@@ -9,7 +9,6 @@
 //! under any but the first.
 #![no_std]
 #![deny(unsafe_code)]
-#![allow(dead_code, unused_imports, unused_macros)]
 
 extern crate alloc;
 
@@ -37,3 +36,4 @@ mod wait;
 
 pub use exec::elf;
 pub use kernel::{HostRoot, Kernel, Setup, Stdio};
+pub use syscall::{Support, support};

@@ -155,7 +155,7 @@ impl Task {
         }
         self.thread.sleeping.store(true, Relaxed);
         let outcome = park(timeout);
-        self.thread.sleeping.store(false, Relaxed);
+        self.thread.sleeping.store(false, SeqCst);
         Ok(outcome)
     }
 

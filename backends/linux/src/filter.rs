@@ -93,6 +93,7 @@ pub const HOST_CALLS: &[HostCall] = host_calls! {
     SYS_mremap => "move or grow it",
     SYS_madvise => "give it back",
     SYS_msync => "write it to its file",
+    SYS_mincore => "learn which of its pages are resident",
 
     SYS_clone if THREAD_OR_PICOPROCESS => "start a thread or a picoprocess",
     SYS_exit => "end a thread",

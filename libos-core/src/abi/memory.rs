@@ -48,6 +48,7 @@ bitflags::bitflags! {
     pub struct RemapFlags: u32 {
         const MAYMOVE = linux::MREMAP_MAYMOVE;
         const FIXED = linux::MREMAP_FIXED;
+        const DONTUNMAP = linux::MREMAP_DONTUNMAP;
     }
 }
 

@@ -24,6 +24,14 @@ impl Counter {
     pub fn new(value: u64, semaphore: bool) -> Self {
         Self { value: Mutex::new(value), semaphore, queue: WaitQueue::default() }
     }
+
+    /// Adds one for the kernel, which may go past the most that a guest can write.
+    pub fn increment(&self) {
+        let mut value = self.value.lock();
+        *value = value.saturating_add(1);
+        drop(value);
+        self.queue.notify(Events::IN);
+    }
 }
 
 impl FileOps for Counter {
@@ -69,7 +77,7 @@ impl FileOps for Counter {
 
     fn ready(&self, _task: &Task) -> Events {
         let value = *self.value.lock();
-        Events::IN.when(value > 0) | Events::OUT.when(value < MAX)
+        Events::IN.when(value > 0) | Events::OUT.when(value < MAX) | Events::ERR.when(value > MAX)
     }
 
     fn sources(&self, _task: &Task) -> Option<Sources> {

@@ -1,5 +1,6 @@
 //! Waiting for many files at once, and the files that exist only to be waited for.
 
+pub mod completions;
 pub mod counter;
 pub mod epoll;
 pub mod poll;

@@ -42,7 +42,7 @@ impl Executable {
 
     /// Loads the program into the calling thread's address space, which holds nothing.
     pub fn load(self, task: &Task) -> Result {
-        let Self { program, interpreter, command, wasm } = self;
+        let Self { program, interpreter, command, wasm, running } = self;
         let mut chance = Chance::new_zeroed();
         pal().random(chance.as_mut_bytes());
         if task.process.personality.load(Relaxed) & NO_RANDOMIZE != 0 {
@@ -125,6 +125,8 @@ impl Executable {
             auxiliary: stack.auxiliary.into(),
             stack_start: rsp,
             wasm: wasm.map(Arc::new),
+            _running: Some(Arc::new(running)),
+            uses_barriers: false,
         };
 
         let rip = interpreter

@@ -19,7 +19,7 @@ pub use wasm::Wasm;
 use crate::abi::engine::Launch;
 use crate::abi::fs::{Access, Fd, FileKind, OpenFlags};
 use crate::abi::{Errno, Result};
-use crate::fs::{Dentry, File};
+use crate::fs::{Busy, Dentry, File, Use};
 use crate::pal::ExecError;
 use crate::process::Task;
 
@@ -73,6 +73,7 @@ pub struct Executable {
     /// With `file` and `arguments` those of the last script's interpreter.
     command: Command,
     wasm: Option<Wasm>,
+    running: Busy,
 }
 
 impl ExecError {
@@ -94,8 +95,10 @@ impl Executable {
                 |error: ExecError| if depth > 0 { error.in_interpreter(&path) } else { error };
             let opened =
                 Opened::new(task, &command.file, command.lenient && depth == 0).map_err(blame)?;
+            let running =
+                Busy::claim(&command.file, Use::Running).map_err(|it| blame(it.into()))?;
             let Some(line) = opened.head.strip_prefix(b"#!") else {
-                return Self::of_file(task, opened, command).map_err(blame);
+                return Self::of_file(task, opened, command, running).map_err(blame);
             };
             let (interpreter, option) = parse_script(line).map_err(blame)?;
             command.file = (task.lookup(Fd::CWD, interpreter, true))
@@ -113,7 +116,12 @@ impl Executable {
         !Arc::ptr_eq(&self.command.file, file)
     }
 
-    fn of_file(task: &Task, mut opened: Opened, command: Command) -> Result<Box<Self>, ExecError> {
+    fn of_file(
+        task: &Task,
+        mut opened: Opened,
+        command: Command,
+        running: Busy,
+    ) -> Result<Box<Self>, ExecError> {
         let mut wasm = None;
         if is_wasm(&opened.head) {
             let config = &task.kernel.config;
@@ -137,7 +145,13 @@ impl Executable {
             let bad = |error| ExecError { error: Errno::LIBBAD, ..error }.in_interpreter(path);
             Binary::parse(task, opened).map_err(bad)
         });
-        Ok(Box::new(Self { interpreter: interpreter.transpose()?, program, command, wasm }))
+        Ok(Box::new(Self {
+            interpreter: interpreter.transpose()?,
+            program,
+            command,
+            wasm,
+            running,
+        }))
     }
 }
 

@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 
 use linux_raw_sys::general::{S_ISGID, S_ISUID, S_IXGRP};
 
-use super::{Dentry, File};
+use super::{Busy, Dentry, File, Use};
 use crate::abi::fs::{Access, Change, FileKind, Metadata, NewTime, OpenFlags};
 use crate::abi::inotify::Happened;
 use crate::abi::{Errno, Result};
@@ -78,6 +78,7 @@ impl Task {
             _ => return Err(Errno::INVAL),
         }
         self.permit(dentry, Access::WRITE)?;
+        let _writing = Busy::claim(dentry, Use::Writing)?;
         self.break_leases(dentry, OpenFlags::TRUNC)?;
         self.set_length(dentry, length)
     }

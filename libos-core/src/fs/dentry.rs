@@ -8,6 +8,7 @@ use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
+use core::sync::atomic::AtomicIsize;
 
 use super::{Found, Inode, Watches};
 use crate::abi::fs::{FileKind, Metadata, NAME_MAX};
@@ -51,6 +52,8 @@ pub struct Dentry {
     pub inode: Arc<dyn Inode>,
     pub mount: Arc<Mount>,
     pub kind: FileKind,
+    /// How many have it open for writing; or below zero, how many run it.
+    pub(super) uses: AtomicIsize,
     place: Mutex<Place>,
     children: Mutex<Children>,
     /// Held from a change in the file system until `children` agrees with it.
@@ -116,6 +119,7 @@ impl Dentry {
             inode,
             mount,
             kind,
+            uses: 0.into(),
             place,
             children: Mutex::default(),
             names: Mutex::new(()),

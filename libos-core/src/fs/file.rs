@@ -9,9 +9,9 @@ use core::any::Any;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
-use super::Dentry;
 use super::locks::Holder;
 use super::sigio::Sigio;
+use super::{Busy, Dentry};
 use crate::abi::fs::{FileKind, Metadata, OpenFlags, Whence};
 use crate::abi::inotify::Happened;
 use crate::abi::poll::Events;
@@ -146,6 +146,7 @@ pub struct File {
     position: Mutex<u64>,
     /// How many descriptors lead here.
     pub(super) descriptors: AtomicUsize,
+    pub(super) writing: Mutex<Option<Busy>>,
     released: AtomicBool,
 }
 
@@ -165,6 +166,7 @@ impl File {
             flags: (flags - passing).bits().into(),
             position: Mutex::new(0),
             descriptors: 0.into(),
+            writing: Mutex::default(),
             released: false.into(),
         })
     }
@@ -326,6 +328,7 @@ impl File {
             self.locks.release(self);
             self.sigio.stop();
             self.ops.release();
+            drop(self.writing.lock().take());
             match self.flags() {
                 flags if flags.contains(OpenFlags::PATH) => {}
                 flags if flags.writable() => self.dentry.announce(Happened::CLOSE_WRITE),

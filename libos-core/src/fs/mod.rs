@@ -7,6 +7,7 @@
 
 mod anonymous;
 mod attributes;
+mod busy;
 mod dentry;
 mod descriptors;
 pub mod dev;
@@ -31,6 +32,7 @@ mod watch;
 mod xattr;
 
 pub use anonymous::Anonymous;
+pub use busy::{Busy, Use};
 pub use dentry::{Coherence, Dentry, DentryCache, Mount};
 pub use descriptors::{Descriptor, FdTable};
 pub use directory::{Layout, OpenDirectory};

@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::format;
 use alloc::sync::Arc;
 
-use super::{Dentry, File, FileOps, Last, Link, OpenDirectory, Opened, Walk};
+use super::{Busy, Dentry, File, FileOps, Last, Link, OpenDirectory, Opened, Use, Walk};
 use crate::abi::fs::{Access, Fd, FileKind, OpenFlags, ResolveFlags};
 use crate::abi::inotify::Happened;
 use crate::abi::{Errno, Result};
@@ -55,9 +55,21 @@ impl OpenFlags {
     }
 }
 
-fn opened(dentry: Arc<Dentry>, ops: Box<dyn FileOps>, flags: OpenFlags) -> Arc<File> {
+/// Makes a file of what `open` gives, unless that would write to a running program.
+fn opened(
+    dentry: Arc<Dentry>,
+    flags: OpenFlags,
+    open: impl FnOnce(&Arc<Dentry>) -> Result<Box<dyn FileOps>>,
+) -> Result<Arc<File>> {
+    let writes = dentry.kind == FileKind::Regular && flags.access().contains(Access::WRITE);
+    let writing = writes.then(|| Busy::claim(&dentry, Use::Writing)).transpose()?;
+    let ops = open(&dentry)?;
     dentry.announce(Happened::OPEN);
-    File::new(dentry, ops, flags)
+    let file = File::new(dentry, ops, flags);
+    if flags.writable() {
+        *file.writing.lock() = writing;
+    }
+    Ok(file)
 }
 
 impl Task {
@@ -144,15 +156,14 @@ impl Task {
             let ops = Box::new(PathOnly { _held: dentry.inode.hold()? });
             return Ok(File::new(dentry, ops, flags));
         }
-        let ops: Box<dyn FileOps> = match dentry.kind {
-            FileKind::Symlink => return Err(Errno::LOOP),
+        let file = opened(dentry, flags, |dentry| match dentry.kind {
+            FileKind::Symlink => Err(Errno::LOOP),
             FileKind::Directory => {
                 dentry.inode.hold()?;
-                Box::new(OpenDirectory::new(dentry.clone()))
+                Ok(Box::new(OpenDirectory::new(dentry.clone())))
             }
-            _ => dentry.inode.clone().open(self, flags)?,
-        };
-        let file = opened(dentry, ops, flags);
+            _ => dentry.inode.clone().open(self, flags),
+        })?;
         if file.is_regular() && flags.contains(OpenFlags::TRUNC) {
             file.dentry.announce(Happened::MODIFY);
         }
@@ -201,7 +212,7 @@ impl Task {
         let Opened { inode, ops } =
             directory.inode.clone().create_open(self, name, owner, flags - OpenFlags::TRUNC)?;
         directory.announce_entry(Happened::CREATE, name, false);
-        Ok(opened(directory.created(self, name, inode), ops, flags))
+        opened(directory.created(self, name, inode), flags, |_| Ok(ops))
     }
 
     fn open_nameless(
@@ -215,6 +226,6 @@ impl Task {
         let owner = self.new_owner(directory, FileKind::Regular, mode)?;
         let Opened { inode, ops } = directory.inode.clone().create_nameless(self, owner, flags)?;
         let name = format!("#{}", inode.id().inode);
-        Ok(opened(directory.unlisted(name.as_bytes(), inode), ops, flags))
+        opened(directory.unlisted(name.as_bytes(), inode), flags, |_| Ok(ops))
     }
 }

@@ -14,12 +14,6 @@ use crate::process::Task;
 use crate::tty::console;
 use crate::{HostRoot, Kernel, Setup};
 
-/// What the first process starts with.
-pub struct View {
-    pub root: Arc<Dentry>,
-    pub stdio: [Option<Arc<File>>; 3],
-}
-
 /// An empty read-only directory, to be the root and the working directory of the first task.
 pub fn empty_root(kernel: &Kernel) -> Arc<Dentry> {
     let mount = Mount::new("rootfs", true, Coherence::Private, &kernel.watches);
@@ -27,7 +21,8 @@ pub fn empty_root(kernel: &Kernel) -> Arc<Dentry> {
 }
 
 /// Attaches the policy's mounts over the [`empty_root`] of `task`, and leaves it at the new root.
-pub fn build(task: &Task, setup: Setup) -> Result<View, StartError> {
+/// Returns the standard streams.
+pub fn build(task: &Task, setup: Setup) -> Result<[Option<Arc<File>>; 3], StartError> {
     let policy = &task.kernel.config.policy;
     let mut builder = Builder {
         task,
@@ -40,7 +35,7 @@ pub fn build(task: &Task, setup: Setup) -> Result<View, StartError> {
         builder.attach(mount).map_err(|error| StartError::Mount { index, error })?;
     }
     let stdio = setup.stdio.map(|stdio| builder.host.standard_stream(task, stdio?).ok());
-    Ok(View { root: task.root(), stdio: console::attach(task, stdio) })
+    Ok(console::attach(task, stdio))
 }
 
 struct Builder<'t> {

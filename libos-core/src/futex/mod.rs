@@ -4,6 +4,7 @@ mod owned;
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -63,6 +64,33 @@ impl Futexes {
         for bucket in &self.0 {
             bucket.lock().retain(|(_, waiter)| !Arc::ptr_eq(&waiter.thread, thread));
         }
+    }
+}
+
+impl Task {
+    /// Sleeps, unless `outcome` is an error already, until one of `waiters` is woken. Takes the
+    /// others off their queues, and returns which it was.
+    fn await_wake(
+        &self,
+        waiters: &[Arc<Waiter>],
+        mut outcome: Result,
+        deadline: Option<Instant>,
+    ) -> Result<usize> {
+        let is_woken = |waiter: &Arc<Waiter>| waiter.woken.load(Acquire);
+        while outcome.is_ok() && !waiters.iter().any(is_woken) {
+            outcome = self.park(&mut [], deadline);
+        }
+        for waiter in waiters {
+            // A requeue may be moving the waiter, in which case the next round finds it.
+            while !is_woken(waiter) {
+                let mut bucket = self.kernel.futexes.0[waiter.bucket.load(Relaxed)].lock();
+                let index = bucket.iter().position(|(_, other)| Arc::ptr_eq(other, waiter));
+                if index.and_then(|index| bucket.remove(index)).is_some() {
+                    break;
+                }
+            }
+        }
+        waiters.iter().rposition(is_woken).map_or_else(|| outcome.map(|()| 0), Ok)
     }
 }
 
@@ -146,19 +174,28 @@ impl<'t> Futex<'t> {
 
     /// Sleeps if the word holds `expected`, until a wake that names one of `bits`.
     pub fn wait(self, expected: u32, bits: u32, deadline: Option<Instant>) -> Result {
-        let bucket = self.bucket();
-        if self.word.read()? != expected {
-            return Err(Errno::AGAIN);
-        }
-        self.sleep(bucket, bits, deadline)
+        self.sleep(self.bucket_if(expected)?, bits, deadline)
     }
 
-    fn sleep(
-        self,
-        mut bucket: MutexGuard<'_, Bucket>,
-        bits: u32,
-        deadline: Option<Instant>,
-    ) -> Result {
+    /// Sleeps if each word holds its value, until a wake on one of them. Returns which that is.
+    pub fn wait_for_any(futexes: &[(Self, u32)], deadline: Option<Instant>) -> Result<usize> {
+        let task = futexes.first().ok_or(Errno::INVAL)?.0.task;
+        let mut waiters = Vec::new();
+        let queued = futexes.iter().try_for_each(|&(futex, expected)| {
+            let bucket = futex.bucket_if(expected)?;
+            waiters.push(futex.join(bucket, ANY));
+            Ok(())
+        });
+        task.await_wake(&waiters, queued, deadline)
+    }
+
+    /// Locks the futex's bucket, if its word holds `expected`.
+    fn bucket_if(self, expected: u32) -> Result<MutexGuard<'t, Bucket>> {
+        let bucket = self.bucket();
+        if self.word.read()? == expected { Ok(bucket) } else { Err(Errno::AGAIN) }
+    }
+
+    fn join(self, mut bucket: MutexGuard<'_, Bucket>, bits: u32) -> Arc<Waiter> {
         let thread = self.task.thread.clone();
         let waiter = Arc::new(Waiter {
             thread,
@@ -167,23 +204,11 @@ impl<'t> Futex<'t> {
             woken: false.into(),
         });
         bucket.push_back((self.key, waiter.clone()));
-        drop(bucket);
+        waiter
+    }
 
-        let mut outcome = Ok(());
-        while !waiter.woken.load(Acquire) {
-            outcome = outcome.and_then(|()| self.task.park(&mut [], deadline));
-            if outcome.is_err() {
-                // A requeue may be moving the waiter, in which case the next round finds it.
-                let mut bucket = self.task.kernel.futexes.0[waiter.bucket.load(Relaxed)].lock();
-                if let Some(index) =
-                    bucket.iter().position(|(_, other)| Arc::ptr_eq(other, &waiter))
-                {
-                    bucket.remove(index);
-                    return outcome;
-                }
-            }
-        }
-        Ok(())
+    fn sleep(self, bucket: MutexGuard<'_, Bucket>, bits: u32, deadline: Option<Instant>) -> Result {
+        self.task.await_wake(&[self.join(bucket, bits)], Ok(()), deadline).map(drop)
     }
 
     /// Wakes up to `count` of those who wait for any of `bits`, and returns how many.
@@ -209,18 +234,30 @@ impl<'t> Futex<'t> {
             return Err(Errno::AGAIN);
         }
         let awake = woken.take(&mut from, self.key, ANY, wake);
+        Ok(awake + self.carry(&mut from, target, to.as_deref_mut(), carry))
+    }
+
+    /// Moves up to `count` waiters to `target`, and returns how many. The buckets are as
+    /// [`buckets`](Self::buckets) gives them.
+    fn carry(
+        self,
+        from: &mut Bucket,
+        target: Self,
+        to: Option<&mut Bucket>,
+        count: usize,
+    ) -> usize {
         let mut moved = Bucket::new();
         from.retain(|(key, waiter)| {
-            let chosen = *key == self.key && moved.len() < carry;
+            let chosen = *key == self.key && moved.len() < count;
             if chosen {
                 waiter.bucket.store(target.key.bucket(), Relaxed);
                 moved.push_back((target.key, waiter.clone()));
             }
             !chosen
         });
-        let total = awake + moved.len();
-        to.as_mut().unwrap_or(&mut from).append(&mut moved);
-        Ok(total)
+        let count = moved.len();
+        to.unwrap_or(from).append(&mut moved);
+        count
     }
 
     /// `FUTEX_WAKE_OP`: changes `other`, wakes waiters here, and if its old value passes `test`,

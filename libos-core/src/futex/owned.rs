@@ -6,39 +6,22 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{FUTEX_OWNER_DIED, FUTEX_TID_MASK, FUTEX_WAITERS, ROBUST_LIST_LIMIT};
 
-use super::{ANY, Futex, Woken};
+use super::{ANY, Bucket, Futex, Woken};
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
-use crate::process::Task;
+use crate::process::{Pid, Task};
 use crate::time::Instant;
 
 impl Futex<'_> {
     /// `FUTEX_LOCK_PI`; or, unless `wait` is set, `FUTEX_TRYLOCK_PI`.
     pub fn lock(self, wait: bool, deadline: Option<Instant>) -> Result {
-        let tid = self.task.tid() as u32;
-        let mut waited = false;
-        loop {
-            let bucket = self.bucket();
-            let others =
-                if bucket.iter().any(|(key, _)| *key == self.key) { FUTEX_WAITERS } else { 0 };
-            let old = self.update(|word| match word & FUTEX_TID_MASK {
-                0 => word & FUTEX_OWNER_DIED | others | tid,
-                owner if owner == tid => word,
-                _ => word | FUTEX_WAITERS,
-            })?;
-            match old & FUTEX_TID_MASK {
-                0 => return Ok(()),
-                owner if owner == tid => return Err(Errno::DEADLK),
-                owner if !waited && self.task.kernel.thread(owner as i32).is_err() => {
-                    return Err(Errno::SRCH);
-                }
-                _ if !wait => return Err(Errno::AGAIN),
-                _ => self.sleep(bucket, ANY, deadline).map_err(|error| match error {
-                    Errno::RESTART => Errno::RESTART_ALWAYS,
-                    error => error,
-                })?,
-            }
-            waited = true;
+        let bucket = self.bucket();
+        match self.claim(self.task.tid(), self.has_waiters(&bucket))? {
+            0 => Ok(()),
+            owner if owner == self.task.tid() => Err(Errno::DEADLK),
+            owner if self.task.kernel.thread(owner).is_err() => Err(Errno::SRCH),
+            _ if !wait => Err(Errno::AGAIN),
+            _ => self.take_over(self.sleep(bucket, ANY, deadline), deadline),
         }
     }
 
@@ -49,9 +32,68 @@ impl Futex<'_> {
         if self.word.read()? & FUTEX_TID_MASK != self.task.tid() as u32 {
             return Err(Errno::PERM);
         }
-        self.update(|_| 0)?;
+        let word = self.first_waiter(&bucket).map_or(0, |next| next as u32 | FUTEX_WAITERS);
+        self.update(|_| word)?;
         woken.take(&mut bucket, self.key, ANY, 1);
         Ok(())
+    }
+
+    /// `FUTEX_WAIT_REQUEUE_PI`: waits here, and returns with `lock` held.
+    pub fn wait_for_lock(self, expected: u32, lock: Self, deadline: Option<Instant>) -> Result {
+        if self.key == lock.key {
+            return Err(Errno::INVAL);
+        }
+        lock.take_over(self.wait(expected, ANY, deadline), deadline)
+    }
+
+    /// `FUTEX_CMP_REQUEUE_PI`: makes one waiter, and up to `carry` more, wait for `lock`. If that
+    /// is free, the first gets it. Returns how many there were.
+    pub fn requeue_to_lock(self, lock: Self, expected: u32, carry: usize) -> Result<usize> {
+        if self.key == lock.key {
+            return Err(Errno::INVAL);
+        }
+        let mut woken = Woken::default();
+        let (mut from, mut to) = self.buckets(lock);
+        if self.word.read()? != expected {
+            return Err(Errno::AGAIN);
+        }
+        let Some(first) = self.first_waiter(&from) else { return Ok(0) };
+        let wake = usize::from(lock.claim(first, true)? == 0);
+        woken.take(&mut from, self.key, ANY, wake);
+        Ok(wake + self.carry(&mut from, lock, to.as_deref_mut(), carry + 1 - wake))
+    }
+
+    fn first_waiter(self, bucket: &Bucket) -> Option<Pid> {
+        bucket.iter().find(|(key, _)| *key == self.key).map(|(_, waiter)| waiter.thread.tid())
+    }
+
+    fn has_waiters(self, bucket: &Bucket) -> bool {
+        self.first_waiter(bucket).is_some()
+    }
+
+    /// Gives the lock to `tid` if it is free, and else marks it as wanted. Returns its last owner.
+    fn claim(self, tid: Pid, contended: bool) -> Result<Pid> {
+        let others = if contended { FUTEX_WAITERS } else { 0 };
+        let old = self.update(|word| match word & FUTEX_TID_MASK {
+            0 => word & FUTEX_OWNER_DIED | others | tid as u32,
+            owner if owner == tid as u32 => word,
+            _ => word | FUTEX_WAITERS,
+        })?;
+        Ok((old & FUTEX_TID_MASK) as Pid)
+    }
+
+    /// Goes on from a sleep. Whoever ended it has handed the lock over, unless the owner has died.
+    fn take_over(self, mut slept: Result, deadline: Option<Instant>) -> Result {
+        while slept.is_ok() {
+            let bucket = self.bucket();
+            if [0, self.task.tid()]
+                .contains(&self.claim(self.task.tid(), self.has_waiters(&bucket))?)
+            {
+                return Ok(());
+            }
+            slept = self.sleep(bucket, ANY, deadline);
+        }
+        slept.map_err(|error| if error == Errno::RESTART { Errno::RESTART_ALWAYS } else { error })
     }
 }
 

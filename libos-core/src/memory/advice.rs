@@ -1,4 +1,4 @@
-//! What a guest may say about pages that it has mapped: `madvise`, `msync` and `mlock`.
+//! What a guest may say about pages that it has mapped: `madvise`, `msync`, `mlock`, `mseal`.
 
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -58,6 +58,12 @@ impl AddressSpace {
         fn unlocked(region: &Region) -> Result {
             if region.marks.contains(Marks::LOCKED) { Err(Errno::INVAL) } else { Ok(()) }
         }
+        fn discardable(region: &Region) -> Result {
+            let is_fixed = region.marks.contains(Marks::SEALED)
+                && region.object.is_none()
+                && !region.protection.contains(Protection::WRITE);
+            if is_fixed { Err(Errno::PERM) } else { unlocked(region) }
+        }
         fn anonymous(region: &Region) -> Result {
             if region.object.is_none() { Ok(()) } else { Err(Errno::INVAL) }
         }
@@ -69,11 +75,11 @@ impl AddressSpace {
             | linux::MADV_COLD
             | linux::MADV_PAGEOUT => |_, _, _| Ok(()),
             linux::MADV_DONTNEED => |_, part, region| {
-                unlocked(region)?;
+                discardable(region)?;
                 pal().advise(part, Advice::Discard)
             },
             linux::MADV_FREE => |_, part, region| {
-                unlocked(region).and(anonymous(region))?;
+                discardable(region).and(anonymous(region))?;
                 pal().advise(part, Advice::Discard)
             },
             linux::MADV_REMOVE => |_, part, region| {
@@ -103,6 +109,16 @@ impl AddressSpace {
                 () => Ok(()),
             }
         })
+    }
+
+    /// `mseal(2)`
+    pub fn seal(&self, address: u64, length: u64) -> Result {
+        let range = pages(address, length, Errno::INVAL)?;
+        let mut map = self.map.lock();
+        if map.regions.mapped_until(range.clone()) != range.end {
+            return Err(Errno::NOMEM);
+        }
+        map.mark(range, Marks::SEALED, true)
     }
 
     /// `mlock(2)` and `munlock(2)`

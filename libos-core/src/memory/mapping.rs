@@ -68,12 +68,12 @@ impl Zeros {
             Some(handle) => Backing::File { handle, offset: 0 },
             None => Backing::Zeros { reserve: self.reserve },
         };
-        (self.id.map(|id| Object { id, dentry: None, may_write: true, guard }), backing)
+        (self.id.map(|id| Object { id, dentry: None, may_write: true, _guard: guard }), backing)
     }
 }
 
 /// The pages from `address`, which must be aligned, that hold `length` bytes.
-pub(super) fn pages(address: u64, length: u64, overflow: Errno) -> Result<Range<u64>> {
+pub fn pages(address: u64, length: u64, overflow: Errno) -> Result<Range<u64>> {
     if !address.is_multiple_of(PAGE_SIZE) {
         return Err(Errno::INVAL);
     }
@@ -138,7 +138,9 @@ impl AddressSpace {
         if range.is_empty() || range.end > 1 << 47 {
             return Err(Errno::INVAL);
         }
-        let removed = self.map.lock().unmap(range);
+        let mut map = self.map.lock();
+        let removed = map.check_unsealed(range.clone()).and_then(|()| map.unmap(range));
+        drop(map);
         removed.map(drop)
     }
 
@@ -146,6 +148,7 @@ impl AddressSpace {
         let range = pages(address, length, Errno::NOMEM)?;
         let mut map = self.map.lock();
         let mapped = range.start..map.regions.mapped_until(range.clone());
+        map.check_unsealed(mapped.clone())?;
         let sealed =
             |region: &Region| region.object.as_ref().is_some_and(|object| !object.may_write);
         if protection.contains(Protection::WRITE)
@@ -219,7 +222,7 @@ fn open_for_mapping(
     }
     let may_write = !shared || (flags.writable() && !sealed);
     let dentry = Some(file.dentry.clone());
-    Ok((Object { id: file.dentry.inode.id(), dentry, may_write, guard }, handle))
+    Ok((Object { id: file.dentry.inode.id(), dentry, may_write, _guard: guard }, handle))
 }
 
 impl Map {
@@ -243,7 +246,9 @@ impl Map {
                 Err(Errno::NOMEM)
             }
             Place::At(start) if !self.regions.is_free(range_at(start)?) => Err(Errno::EXIST),
-            Place::Over(start) | Place::At(start) => Ok(start),
+            Place::Over(start) | Place::At(start) => {
+                self.check_unsealed(range_at(start)?).map(|()| start)
+            }
             Place::Low => {
                 self.regions.find_free(1 << 30..2 << 30, length, PAGE_SIZE).ok_or(Errno::NOMEM)
             }
@@ -266,6 +271,12 @@ impl Map {
         let fits = self.regions.size().saturating_add(growth)
             <= task.process.limit(Resource::AddressSpace);
         if fits && self.regions.count() < MAX_REGIONS { Ok(()) } else { Err(Errno::NOMEM) }
+    }
+
+    /// Refuses a change to what `mseal` has fixed.
+    pub(super) fn check_unsealed(&self, range: Range<u64>) -> Result {
+        let sealed = |(_, region): (_, &Region)| region.marks.contains(Marks::SEALED);
+        if self.regions.within(range).any(sealed) { Err(Errno::PERM) } else { Ok(()) }
     }
 
     fn mapped_bytes(&self, range: Range<u64>) -> u64 {
@@ -303,6 +314,7 @@ impl Map {
         let size = target.checked_sub(self.heap.start)?;
         let (old, new) = (page_up(self.heap.end)?, page_up(target)?);
         if new <= old {
+            self.check_unsealed(new..old).ok()?;
             return self.unmap(new..old).ok().map(drop);
         }
         (size <= task.process.limit(Resource::Data)).then_some(())?;

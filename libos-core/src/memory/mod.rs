@@ -10,20 +10,22 @@ mod remap;
 mod rewrite;
 mod texts;
 
+use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
 
-pub use mapping::{Contents, Mapping, Place};
+pub use mapping::{Contents, Mapping, Place, pages};
 pub use regions::{Marks, Object, Region};
 pub use texts::Texts;
 
 use crate::abi::Result;
 use crate::abi::fs::FileId;
 use crate::abi::memory::Protection;
+use crate::event::completions::Completions;
 use crate::exec::Wasm;
-use crate::fs::Dentry;
+use crate::fs::{Busy, Dentry};
 use crate::pal::{Backing, pal};
 use crate::sync::Mutex;
 
@@ -45,11 +47,17 @@ pub struct Program {
     pub stack_start: u64,
     /// What the engine is to run, if this is the engine.
     pub wasm: Option<Arc<Wasm>>,
+    /// Keeps the executable from being written.
+    pub _running: Option<Arc<Busy>>,
+    /// Whether it has registered for `membarrier`.
+    pub uses_barriers: bool,
 }
 
 pub struct AddressSpace {
     map: Mutex<Map>,
     pub program: Mutex<Program>,
+    /// The contexts of asynchronous I/O, by number.
+    pub completions: Mutex<BTreeMap<u64, Arc<Completions>>>,
     /// How many threads, of any process, run in it.
     pub users: AtomicUsize,
 }
@@ -73,7 +81,12 @@ impl AddressSpace {
     /// The map of a space that has nothing in it, and one user.
     pub fn new(stack_top: u64, ceiling: u64) -> Self {
         let map = Map { ceiling, frontier: ceiling, stack_top, ..Map::default() };
-        Self { map: Mutex::new(map), program: Mutex::default(), users: 1.into() }
+        Self::with(map, Program::default())
+    }
+
+    fn with(map: Map, program: Program) -> Self {
+        let (map, program) = (Mutex::new(map), Mutex::new(program));
+        Self { map, program, completions: Mutex::default(), users: 1.into() }
     }
 
     /// Each mapping, with its start, in order.
@@ -91,8 +104,8 @@ impl AddressSpace {
     /// Calls `start` with the map for a copy of this space, which cannot change until it returns.
     pub fn fork<T>(&self, start: impl FnOnce(Self) -> T) -> T {
         let map = self.map.lock();
-        let program = Mutex::new(self.program.lock().clone());
-        start(Self { map: Mutex::new(map.clone()), program, users: 1.into() })
+        let program = self.program.lock().clone();
+        start(Self::with(map.clone(), program))
     }
 
     /// Drops, in a new copy, what a child does not inherit.

@@ -17,7 +17,7 @@ pub struct Object {
     pub dentry: Option<Arc<Dentry>>,
     /// Whether `mprotect` may make it writable.
     pub may_write: bool,
-    pub guard: Option<Arc<dyn Any + Send + Sync>>,
+    pub _guard: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 bitflags::bitflags! {
@@ -31,6 +31,7 @@ bitflags::bitflags! {
         const STACK = 1 << 5;
         /// The stubs of rewritten call sites.
         const STUBS = 1 << 6;
+        const SEALED = 1 << 7;
     }
 }
 

@@ -4,7 +4,7 @@ use super::mapping::pages;
 use super::{AddressSpace, Marks, Place, Region};
 use crate::abi::memory::{PAGE_SIZE, RemapFlags, page_up};
 use crate::abi::{Errno, Result};
-use crate::pal::pal;
+use crate::pal::{Backing, pal};
 use crate::process::Task;
 
 impl AddressSpace {
@@ -21,6 +21,10 @@ impl AddressSpace {
         let mut old = pages(address, old_length, Errno::INVAL)?;
         let length = page_up(length).filter(|&length| length > 0).ok_or(Errno::INVAL)?;
         let fixed = flags.contains(RemapFlags::FIXED);
+        let keeps_place = flags.contains(RemapFlags::DONTUNMAP);
+        if keeps_place && (!flags.contains(RemapFlags::MAYMOVE) || length != old.end - old.start) {
+            return Err(Errno::INVAL);
+        }
         if fixed {
             let new = pages(target, length, Errno::INVAL)?;
             if !flags.contains(RemapFlags::MAYMOVE) || (new.start < old.end && old.start < new.end)
@@ -36,32 +40,42 @@ impl AddressSpace {
             map.regions.find(address).filter(|(_, region)| !region.marks.contains(Marks::STUBS));
         let (start, region) = found.ok_or(Errno::FAULT)?;
         let region = Region { offset: region.offset + (address - start), ..region.clone() };
+        map.check_unsealed(address..old.end.max(address + 1))?;
         if length <= old.end - old.start {
             removed.append(&mut map.unmap(address + length..old.end)?);
             old.end = address + length;
-            if !fixed {
+            if !fixed && !keeps_place {
                 return Ok(address);
             }
         }
         if old.end > region.end {
             return Err(Errno::FAULT);
         }
-        if old.is_empty() && !region.is_shared() {
+        if (old.is_empty() && !region.is_shared()) || (keeps_place && region.object.is_some()) {
             return Err(Errno::INVAL);
         }
 
         let growth = length - (old.end - old.start);
-        map.admit(task, growth)?;
+        map.admit(task, if keeps_place { length } else { growth })?;
         let new = match () {
             () if fixed => map.choose(Place::Over(target), length, PAGE_SIZE)?,
-            () if map.choose(Place::At(old.end), growth, PAGE_SIZE).is_ok() => address,
+            () if !keeps_place && map.choose(Place::At(old.end), growth, PAGE_SIZE).is_ok() => {
+                address
+            }
             () if flags.contains(RemapFlags::MAYMOVE) => {
                 map.choose(Place::Near(0), length, PAGE_SIZE)?
             }
             () => return Err(Errno::NOMEM),
         };
+        if new != address {
+            map.restore_sites(old.clone(), region.protection)?;
+            map.release_stubs(old.clone());
+        }
         pal().remap(old.clone(), new..new + length)?;
-        removed.append(&mut map.forget(old));
+        let zeros = Backing::Zeros { reserve: false };
+        if !keeps_place || pal().map(old.clone(), region.protection, false, zeros).is_err() {
+            removed.append(&mut map.forget(old));
+        }
         removed.append(&mut map.regions.remove(new..new + length));
         map.regions.insert(new, Region { end: new + length, ..region });
         Ok(new)

@@ -8,6 +8,7 @@
 //! for the map's lock, and tries again, so no thread ever sees half a jump.
 
 use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
@@ -33,18 +34,24 @@ const TRAPS_BEFORE_REWRITE: u8 = 3;
 /// How much code around a site the PAL is shown.
 const WINDOW: u64 = 64;
 
-/// Which places in a stub area are taken.
-#[derive(Clone, Copy, Default)]
-pub struct Slots([u64; SLOTS / 64]);
+/// The rewrites that use one stub area.
+#[derive(Clone, Default)]
+pub struct Slots {
+    taken: [u64; SLOTS / 64],
+    /// What each jump has replaced, with its distance from the area.
+    replaced: Vec<(i64, [u8; 5])>,
+}
 
 impl Slots {
     /// Plans a rewrite of `text[at]`, for an area that starts `area` bytes after that instruction.
     pub fn plan(&mut self, text: &[u8], at: usize, area: i64) -> Option<Rewrite> {
-        let free = (0..SLOTS).filter(|slot| self.0[slot / 64] >> (slot % 64) & 1 == 0);
+        let free = (0..SLOTS).filter(|slot| self.taken[slot / 64] >> (slot % 64) & 1 == 0);
         let rewrite =
             pal().rewrite(text, at, &mut free.map(|slot| area + (slot * STUB_SIZE) as i64))?;
+        let original = *text.get(at.checked_add_signed(rewrite.offset.into())?..)?.first_chunk()?;
+        self.replaced.push((i64::from(rewrite.offset) - area, original));
         let slot = (rewrite.distance - area) as usize / STUB_SIZE;
-        self.0[slot / 64] |= 1 << (slot % 64);
+        self.taken[slot / 64] |= 1 << (slot % 64);
         Some(rewrite)
     }
 }
@@ -53,7 +60,7 @@ impl Slots {
 struct StubArea {
     start: u64,
     text: Range<u64>,
-    slots: Slots,
+    slots: Arc<Slots>,
 }
 
 #[derive(Clone, Default)]
@@ -96,11 +103,12 @@ impl Map {
         if !self.sites.areas.iter().any(|area| area.text.contains(&site)) {
             let start = self.room_for_stubs(&text)?;
             let backing = Backing::Zeros { reserve: false };
-            self.add_stubs(StubArea { start, text, slots: Slots::default() }, backing).ok()?;
+            self.add_stubs(StubArea { start, text, slots: Arc::default() }, backing).ok()?;
         }
         let area = self.sites.areas.iter_mut().find(|area| area.text.contains(&site))?;
         let at = (site - window.start) as usize;
-        let rewrite = area.slots.plan(code, at, area.start as i64 - site as i64)?;
+        let rewrite =
+            Arc::make_mut(&mut area.slots).plan(code, at, area.start as i64 - site as i64)?;
         write_code(site.wrapping_add_signed(rewrite.distance), &rewrite.stub).ok()?;
         write_code(site.wrapping_add_signed(rewrite.offset.into()), &rewrite.jump).ok()
     }
@@ -138,9 +146,28 @@ impl Map {
         start >= pal().guest_range().start
             && self.regions.is_free(start..start + STUB_AREA)
             && self
-                .add_stubs(StubArea { start, text: text.clone(), slots: copy.slots }, backing(0))
+                .add_stubs(
+                    StubArea { start, text: text.clone(), slots: copy.slots.clone() },
+                    backing(0),
+                )
                 .is_ok()
             && pal().map(text, Protection::READ_EXEC, false, backing(STUB_AREA)).is_ok()
+    }
+
+    /// Puts back what was rewritten in `range`, which is about to move out of reach of its stubs.
+    pub(super) fn restore_sites(&mut self, range: Range<u64>, protection: Protection) -> Result {
+        for StubArea { start, slots, .. } in &mut self.sites.areas {
+            let place = |distance| start.wrapping_add_signed(distance);
+            let is_inside = |(distance, _): &(i64, _)| range.contains(&place(*distance));
+            if slots.replaced.iter().any(is_inside) {
+                let doomed = Arc::make_mut(slots).replaced.extract_if(.., |it| is_inside(it));
+                for (distance, original) in doomed {
+                    write_code(place(distance), &original)?;
+                }
+                pal().protect(range.clone(), protection)?;
+            }
+        }
+        Ok(())
     }
 
     /// Unmaps the stubs of any text that lies wholly in `range`, which is about to go.

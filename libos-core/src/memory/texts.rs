@@ -44,7 +44,7 @@ pub struct Rewritten {
     pub memory: Handle,
     /// How far below the text the stubs must be mapped.
     pub distance: u64,
-    pub slots: Slots,
+    pub slots: Arc<Slots>,
     extent: Range<u64>,
     /// The sites that were known when it was made, whether or not they could be rewritten.
     sites: BTreeSet<u64>,
@@ -126,6 +126,12 @@ impl Rewritten {
         }
         let memory = pal().create_memory().ok()?;
         let written = pal().write(&memory, Input::Kernel(&image), Position::At(0)).ok()?;
-        (written == image.len()).then_some(Self { memory, distance, slots, extent, sites })
+        (written == image.len()).then_some(Self {
+            memory,
+            distance,
+            slots: slots.into(),
+            extent,
+            sites,
+        })
     }
 }

@@ -56,6 +56,9 @@ pub trait Memory {
 
     fn advise(&self, range: Range<u64>, advice: Advice) -> Result;
 
+    /// Stores a byte for each page from `start` on: 1 if it is in memory, and else 0.
+    fn residency(&self, start: u64, pages: &mut [u8]) -> Result;
+
     /// Copies from the guest. Memory that the guest could not read is `EFAULT`.
     fn read_guest(&self, address: u64, into: &mut [u8]) -> Result;
 

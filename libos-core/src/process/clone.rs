@@ -204,9 +204,9 @@ impl Task {
 
     /// Gives the child its number, and its place in the table, its process and its family.
     fn register_child(&self, offspring: Offspring, resources: Resources) -> Result<Arc<Thread>> {
+        let mut table = self.kernel.processes.lock();
         let mut traits = self.thread.traits.lock().clone();
         traits.scheduling = traits.scheduling.for_child();
-        let mut table = self.kernel.processes.lock();
         let who = &traits.credentials;
         if table.threads.len() as u64 >= self.process.limit(Resource::Processes)
             && !(who.uid.real == 0 || who.has(Capability::SYS_RESOURCE))
@@ -286,6 +286,7 @@ impl Kernel {
     /// Takes back a thread that the host would not start.
     fn unregister(&self, thread: &Thread) {
         let (tid, process) = (thread.tid(), &thread.process);
+        thread.errands.close();
         let mut table = self.processes.lock();
         table.threads.remove(&tid);
         process.threads.lock().members.remove(&tid);

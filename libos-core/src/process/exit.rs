@@ -76,6 +76,7 @@ impl Kernel {
         // Files close before anyone hears of the end, so that their other ends hear first.
         let resources = thread.resources.lock().take();
         drop(resources);
+        thread.errands.close();
         let process = &thread.process;
         let mut table = self.processes.lock();
         table.threads.remove(&thread.tid());

@@ -30,6 +30,7 @@ impl Kernel {
             credentials: Arc::new(Credentials::of(self.config.policy.user)),
             name: [].into(),
             scheduling: Default::default(),
+            seccomp: Default::default(),
         };
 
         let mut table = self.processes.lock();
@@ -60,7 +61,7 @@ impl Kernel {
 impl Task {
     fn prepare_first(&self, setup: Setup) -> Result<Box<Executable>, StartError> {
         let program = &self.kernel.config.program;
-        for (fd, file) in (0..).zip(view::build(self, setup)?.stdio) {
+        for (fd, file) in (0..).zip(view::build(self, setup)?) {
             if let Some(file) = file {
                 self.files().replace(Fd(fd), file, false);
             }

@@ -3,8 +3,10 @@
 //! A [`Process`] and its [`Thread`]s are what other threads see. A [`Task`] is a thread as it sees
 //! itself: it lives on the thread's own stack, and every system call starts from it.
 
+pub mod bpf;
 mod clone;
 mod credentials;
+mod errand;
 mod exit;
 mod first;
 mod limits;
@@ -13,6 +15,7 @@ mod privileges;
 mod reap;
 mod run;
 mod scheduling;
+mod seccomp;
 mod table;
 mod task;
 mod thread;
@@ -28,8 +31,9 @@ pub use credentials::{Capability, Credentials, Ids, SecureBits};
 pub use limits::{Limit, Limits, Resource};
 pub use pidfd::PidFd;
 pub use privileges::IdChange;
-pub use reap::{Children, WaitFlags, Waited};
+pub use reap::{Children, WaitFlags};
 pub use scheduling::{Class, Plan, Scheduling};
+pub use seccomp::verdict;
 pub use table::{MAX_PID, ProcessTable};
 pub use task::Task;
 pub use thread::{Resources, Thread, Traits};

@@ -70,6 +70,10 @@ impl Task {
             Err(error) if error.is_restart() => return Some(Interrupted(error)),
             Err(error) => -i64::from(error.raw()) as u64,
         };
+        // A call's own mask lets in only a signal that interrupts the call.
+        if let Some(mask) = self.saved_mask.take() {
+            self.set_signal_mask(mask);
+        }
         None
     }
 

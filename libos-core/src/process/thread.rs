@@ -5,6 +5,8 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
+use super::errand::Errands;
+use super::seccomp::Seccomp;
 use super::{Credentials, Pid, Process, Scheduling};
 use crate::fs::{Directories, FdTable};
 use crate::memory::AddressSpace;
@@ -29,6 +31,7 @@ pub struct Traits {
     pub name: Vec<u8>,
     /// A child takes [`Scheduling::for_child`].
     pub scheduling: Scheduling,
+    pub seccomp: Seccomp,
 }
 
 pub struct Thread {
@@ -38,9 +41,12 @@ pub struct Thread {
     pub host: Arc<dyn HostThread>,
     pub signals: ThreadSignals,
     pub time: ThreadTime,
+    pub errands: Errands,
     /// Only the thread itself changes its credentials, through [`super::Task`].
     pub traits: Mutex<Traits>,
-    /// Whether it is in a wait, for `/proc`.
+    /// Whether its calls must pass [`Traits::seccomp`].
+    pub filtered: AtomicBool,
+    /// Whether it is in a wait.
     pub sleeping: AtomicBool,
     /// The address of its list of robust futexes, or 0.
     pub robust_list: AtomicU64,
@@ -66,6 +72,8 @@ impl Thread {
             host: crate::pal::pal().new_thread(),
             signals,
             time: ThreadTime::default(),
+            errands: Errands::default(),
+            filtered: (traits.seccomp.mode() != 0).into(),
             traits: Mutex::new(traits),
             sleeping: false.into(),
             robust_list: 0.into(),

@@ -1,6 +1,6 @@
 //! Acting on signals, at the safe point between a system call and guest code.
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::{Effect, STOPPING};
 use crate::abi::Errno;
@@ -98,10 +98,14 @@ impl Task {
     pub fn wait_unless_killed(&self, queue: &crate::wait::WaitQueue, done: impl Fn() -> bool) {
         let _subscription = queue.subscribe(self.thread.clone(), Events::all());
         self.thread.sleeping.store(true, Relaxed);
-        while !done() && !self.thread.is_doomed() {
+        loop {
+            self.thread.errands.run();
+            if done() || self.thread.is_doomed() {
+                break;
+            }
             self.thread.host.park(&mut [], None);
         }
-        self.thread.sleeping.store(false, Relaxed);
+        self.thread.sleeping.store(false, SeqCst);
     }
 
     /// Turns a processor exception into its signal, unless the kernel can mend the cause.

@@ -54,7 +54,7 @@ impl Task {
     /// Another thread may have taken the signal that this one was alerted to.
     fn confirm_attention(&self) -> bool {
         self.thread.set_attention(false);
-        self.tell_time();
+        self.thread.errands.run();
         let due = self.thread.is_doomed()
             || !(self.pending_signals() - self.signal_mask()).is_empty()
             || self.process.threads.lock().stopped;

@@ -106,7 +106,8 @@ fn set_times(
 }
 
 fn utime(task: &Task, path: Str, times: Ptr<[i64; 2]>) -> Result {
-    let times = times.read_optional()?.map(|both| both.map(|seconds| Timespec { seconds, nanos: 0 }));
+    let times =
+        times.read_optional()?.map(|both| both.map(|seconds| Timespec { seconds, nanos: 0 }));
     set_times(task, Fd::CWD, path, times, AtFlags::empty())
 }
 

@@ -60,7 +60,7 @@ fn timerfd_create(task: &Task, clock: u32, flags: OpenFlags) -> Result<Fd> {
     let clock = match clock {
         linux::CLOCK_REALTIME => HostClock::Real,
         linux::CLOCK_MONOTONIC => HostClock::Monotonic,
-linux::CLOCK_BOOTTIME => HostClock::Boot,
+        linux::CLOCK_BOOTTIME => HostClock::Boot,
         linux::CLOCK_REALTIME_ALARM | linux::CLOCK_BOOTTIME_ALARM => return Err(Errno::PERM),
         _ => return Err(Errno::INVAL),
     };

@@ -10,7 +10,7 @@ use crate::guest::{Ptr, Str};
 use crate::process::{Resource, Task};
 
 calls! {
-    execve: Partial("Set-user-ID bits have no effect, and a running program's file can be written."),
+    execve: Partial("Set-user-ID bits have no effect. `ETXTBSY` guards a program only under the name that it runs by."),
     execveat: Partial("As `execve`."),
 }
 
@@ -21,7 +21,14 @@ fn execve(task: &Task, path: Str, arguments: Ptr<u64>, environment: Ptr<u64>) ->
     execveat(task, Fd::CWD, path, arguments, environment, AtFlags::empty())
 }
 
-fn execveat(task: &Task, at: Fd, path: Str, arguments: Ptr<u64>, environment: Ptr<u64>, flags: AtFlags) -> Result {
+fn execveat(
+    task: &Task,
+    at: Fd,
+    path: Str,
+    arguments: Ptr<u64>,
+    environment: Ptr<u64>,
+    flags: AtFlags,
+) -> Result {
     let flags = only(flags, AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW)?;
     let mut path = path.path()?;
     let file = match path.is_empty() && flags.contains(AtFlags::EMPTY_PATH) {

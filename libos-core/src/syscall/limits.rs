@@ -41,7 +41,12 @@ fn prlimit64(task: &Task, pid: Pid, resource: u32, new: Ptr<Limit>, old: Ptr<Lim
 }
 
 /// Returns a limit, after replacing it if there is a `new` one.
-fn exchange(task: &Task, process: &Arc<Process>, resource: u32, new: Option<Limit>) -> Result<Limit> {
+fn exchange(
+    task: &Task,
+    process: &Arc<Process>,
+    resource: u32,
+    new: Option<Limit>,
+) -> Result<Limit> {
     let resource = Resource::try_read_from_bytes(&resource.to_ne_bytes()).or(Err(Errno::INVAL))?;
     let Some(new) = new else { return Ok(process.limits.get(resource)) };
     let old = process.limits.change(resource, new, &task.credentials())?;

@@ -6,17 +6,21 @@ use super::argument::known;
 use crate::abi::fs::Fd;
 use crate::abi::memory::{MapFlags, PAGE_SIZE, Protection, RemapFlags};
 use crate::abi::{Errno, Result};
-use crate::memory::{Contents, Mapping, Marks, Place};
+use crate::guest::Ptr;
+use crate::memory::{Contents, Mapping, Marks, Place, pages};
+use crate::pal::pal;
 use crate::process::Task;
 
 calls! {
     mmap: Partial("`MAP_HUGETLB` is refused; `MAP_GROWSDOWN` and `MAP_POPULATE` have no effect."),
     munmap: Full,
     mprotect: Partial("`PROT_GROWSDOWN` changes only the pages that are named."),
-    mremap: Partial("`MREMAP_DONTUNMAP` is refused."),
+    mremap: Partial("`MREMAP_DONTUNMAP` takes only private anonymous memory."),
     brk: Full,
     madvise: Partial("Hints about paging do not reach the host; merging and guard regions are refused."),
     msync: Full,
+    mseal: Full,
+    mincore: Full,
     mlock: Partial("Locks are counted against the limit, but the host may still swap the pages."),
     mlock2: Partial("As `mlock`."),
     munlock: Full,
@@ -24,7 +28,15 @@ calls! {
     munlockall: Full,
 }
 
-fn mmap(task: &Task, address: u64, length: u64, protection: Protection, flags: MapFlags, fd: Fd, offset: u64) -> Result<u64> {
+fn mmap(
+    task: &Task,
+    address: u64,
+    length: u64,
+    protection: Protection,
+    flags: MapFlags,
+    fd: Fd,
+    offset: u64,
+) -> Result<u64> {
     if !offset.is_multiple_of(PAGE_SIZE) {
         return Err(Errno::INVAL);
     }
@@ -61,11 +73,19 @@ fn munmap(task: &Task, address: u64, length: u64) -> Result {
 }
 
 fn mprotect(task: &Task, address: u64, length: u64, protection: Protection) -> Result {
-    let protection = protection - Protection::from_bits_retain(linux::PROT_GROWSDOWN | linux::PROT_SEM);
+    let protection =
+        protection - Protection::from_bits_retain(linux::PROT_GROWSDOWN | linux::PROT_SEM);
     task.memory().protect(address, length, known(protection)?)
 }
 
-fn mremap(task: &Task, address: u64, old_length: u64, length: u64, flags: RemapFlags, target: u64) -> Result<u64> {
+fn mremap(
+    task: &Task,
+    address: u64,
+    old_length: u64,
+    length: u64,
+    flags: RemapFlags,
+    target: u64,
+) -> Result<u64> {
     task.memory().remap(task, address, old_length, length, known(flags)?, target)
 }
 
@@ -82,7 +102,28 @@ fn msync(task: &Task, address: u64, length: u64, flags: u32) -> Result {
         0 | linux::MS_ASYNC | linux::MS_SYNC => {}
         _ => return Err(Errno::INVAL),
     }
-    task.memory().sync(address, length, flags & linux::MS_SYNC != 0, flags & linux::MS_INVALIDATE != 0)
+    task.memory().sync(
+        address,
+        length,
+        flags & linux::MS_SYNC != 0,
+        flags & linux::MS_INVALIDATE != 0,
+    )
+}
+
+fn mincore(_: &Task, address: u64, length: u64, mut out: Ptr<u8>) -> Result {
+    let range = pages(address, length, Errno::NOMEM)?;
+    let mut resident = [0; 4096];
+    for start in range.clone().step_by(resident.len() * PAGE_SIZE as usize) {
+        let count = resident.len().min(((range.end - start) / PAGE_SIZE) as usize);
+        pal().residency(start, &mut resident[..count])?;
+        out.write_array(&resident[..count])?;
+        out = out.at(count);
+    }
+    Ok(())
+}
+
+fn mseal(task: &Task, address: u64, length: u64, flags: u64) -> Result {
+    if flags == 0 { task.memory().seal(address, length) } else { Err(Errno::INVAL) }
 }
 
 fn mlock(task: &Task, address: u64, length: u64) -> Result {
@@ -90,7 +131,11 @@ fn mlock(task: &Task, address: u64, length: u64) -> Result {
 }
 
 fn mlock2(task: &Task, address: u64, length: u64, flags: u32) -> Result {
-    if flags & !linux::MLOCK_ONFAULT == 0 { mlock(task, address, length) } else { Err(Errno::INVAL) }
+    if flags & !linux::MLOCK_ONFAULT == 0 {
+        mlock(task, address, length)
+    } else {
+        Err(Errno::INVAL)
+    }
 }
 
 fn munlock(task: &Task, address: u64, length: u64) -> Result {
@@ -99,7 +144,11 @@ fn munlock(task: &Task, address: u64, length: u64) -> Result {
 
 fn mlockall(task: &Task, flags: u32) -> Result {
     match flags & !linux::MCL_ONFAULT {
-        1..=3 => task.memory().lock_all(task, flags & linux::MCL_CURRENT != 0, flags & linux::MCL_FUTURE != 0),
+        1..=3 => task.memory().lock_all(
+            task,
+            flags & linux::MCL_CURRENT != 0,
+            flags & linux::MCL_FUTURE != 0,
+        ),
         _ => Err(Errno::INVAL),
     }
 }

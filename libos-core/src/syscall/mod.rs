@@ -10,48 +10,80 @@ mod table;
 mod argument;
 mod trace;
 
-pub use table::dispatch;
+mod aio;
+mod attributes;
+mod clocks;
+mod credentials;
+mod descriptors;
+mod directory;
+mod epoll;
+mod event;
+mod exec;
+mod futex;
+mod inotify;
+mod limits;
+mod locks;
+mod machine;
+mod memfd;
+mod memory;
+mod mqueue;
+mod names;
+mod open;
+mod pipe;
+mod poll;
+mod prctl;
+mod process;
+mod remote;
+mod scheduling;
+mod seccomp;
+mod signal;
+mod socket;
+mod socket_messages;
+mod splice;
+mod stat;
+mod sysv;
+mod timers;
+mod transfer;
+mod wait;
+mod xattr;
 
-/// Declares the modules that hold handlers, and gathers their lists.
-macro_rules! subjects {
-    ($($module:ident,)*) => {
-        $(mod $module;)*
-        const SUBJECTS: &[&[table::Call]] = &[$($module::CALLS),*];
-    };
-}
+pub use table::{Support, dispatch, support};
 
-subjects! {
-    exec,
-    futex,
-    memory,
-    process,
-    signal,
-    wait,
-    attributes,
-    clocks,
-    credentials,
-    descriptors,
-    directory,
-    epoll,
-    event,
-    inotify,
-    limits,
-    locks,
-    machine,
-    memfd,
-    mqueue,
-    names,
-    open,
-    pipe,
-    poll,
-    prctl,
-    scheduling,
-    socket,
-    socket_messages,
-    splice,
-    stat,
-    sysv,
-    timers,
-    transfer,
-    xattr,
-}
+const SUBJECTS: &[&[table::Call]] = &[
+    aio::CALLS,
+    attributes::CALLS,
+    clocks::CALLS,
+    credentials::CALLS,
+    descriptors::CALLS,
+    directory::CALLS,
+    epoll::CALLS,
+    event::CALLS,
+    exec::CALLS,
+    futex::CALLS,
+    inotify::CALLS,
+    limits::CALLS,
+    locks::CALLS,
+    machine::CALLS,
+    memfd::CALLS,
+    memory::CALLS,
+    mqueue::CALLS,
+    names::CALLS,
+    open::CALLS,
+    pipe::CALLS,
+    poll::CALLS,
+    prctl::CALLS,
+    process::CALLS,
+    remote::CALLS,
+    scheduling::CALLS,
+    seccomp::CALLS,
+    signal::CALLS,
+    socket::CALLS,
+    socket_messages::CALLS,
+    splice::CALLS,
+    stat::CALLS,
+    sysv::CALLS,
+    timers::CALLS,
+    transfer::CALLS,
+    wait::CALLS,
+    xattr::CALLS,
+];

@@ -99,7 +99,14 @@ fn renameat(task: &Task, old_at: Fd, old: Str, new_at: Fd, new: Str) -> Result {
     renameat2(task, old_at, old, new_at, new, RenameFlags::empty())
 }
 
-fn renameat2(task: &Task, old_at: Fd, old: Str, new_at: Fd, new: Str, flags: RenameFlags) -> Result {
+fn renameat2(
+    task: &Task,
+    old_at: Fd,
+    old: Str,
+    new_at: Fd,
+    new: Str,
+    flags: RenameFlags,
+) -> Result {
     if known(flags)?.contains(RenameFlags::NOREPLACE | RenameFlags::EXCHANGE) {
         return Err(Errno::INVAL);
     }

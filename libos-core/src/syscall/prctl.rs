@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::CAP_LAST_CAP;
 use linux_raw_sys::prctl as linux;
 
+use super::seccomp::{FilterFlags, add_filter};
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
 use crate::guest::{Ptr, Str};
@@ -12,8 +13,8 @@ use crate::process::{Capability, Credentials, SecureBits, Task};
 
 calls! {
     prctl: Partial(
-        "Names, the parent-death signal, subreapers, dumpability, `no_new_privs`, capabilities and \
-         secure bits. Timer slack only reads back. Other options, such as seccomp, are `EINVAL`."
+        "Names, the parent-death signal, subreapers, dumpability, `no_new_privs`, capabilities, \
+         secure bits and seccomp. Timer slack only reads back. Other options are `EINVAL`."
     ),
 }
 
@@ -26,6 +27,7 @@ fn prctl(task: &Task, option: u32, a: u64, b: u64, c: u64, d: u64) -> Result<u64
     match (option, [a, b, c, d]) {
         (linux::PR_GET_DUMPABLE, _) => Ok(process.dumpable.load(Relaxed).into()),
         (linux::PR_GET_TIMERSLACK, _) => Ok(task.thread.traits.lock().scheduling.timer_slack),
+        (linux::PR_GET_SECCOMP, _) => Ok(task.thread.traits.lock().seccomp.mode()),
         (linux::PR_GET_TIMING, _) => Ok(linux::PR_TIMING_STATISTICAL.into()),
         (linux::PR_GET_NO_NEW_PRIVS, [0, 0, 0, 0]) => Ok(who.no_new_privileges.into()),
         (linux::PR_GET_KEEPCAPS, _) => Ok(who.secure_bits.contains(SecureBits::KEEP_CAPS).into()),
@@ -39,7 +41,7 @@ fn prctl(task: &Task, option: u32, a: u64, b: u64, c: u64, d: u64) -> Result<u64
 }
 
 /// The options that return no value.
-fn perform(task: &Task, option: u32, arguments @ [a, ..]: [u64; 4]) -> Result {
+fn perform(task: &Task, option: u32, arguments @ [a, b, ..]: [u64; 4]) -> Result {
     let (process, traits) = (&task.process, &task.thread.traits);
     match (option, a) {
         (linux::PR_SET_NAME, _) => {
@@ -63,6 +65,8 @@ fn perform(task: &Task, option: u32, arguments @ [a, ..]: [u64; 4]) -> Result {
             Ptr::new(a).write(&i32::from(process.adopts_orphans.load(Relaxed)))?;
         }
         (linux::PR_SET_DUMPABLE, 0 | 1) => process.dumpable.store(a != 0, Relaxed),
+        (linux::PR_SET_SECCOMP, 1) => task.enter_strict_mode()?,
+        (linux::PR_SET_SECCOMP, 2) => _ = add_filter(task, FilterFlags::empty(), Ptr::new(b))?,
         (linux::PR_SET_TIMERSLACK, _) => traits.lock().scheduling.set_timer_slack(a),
         (linux::PR_SET_TIMING, _) if a == linux::PR_TIMING_STATISTICAL.into() => {}
         (linux::PR_GET_TID_ADDRESS, _) => Ptr::new(a).write(&task.clear_on_exit.get().address())?,

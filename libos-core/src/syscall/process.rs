@@ -55,14 +55,26 @@ fn vfork(task: &Task) -> Result<Pid> {
     task.spawn(Offspring { flags, exit_signal: Some(Signal::CHLD), ..Offspring::default() })
 }
 
-fn clone(task: &Task, flags: u32, stack: u64, parent_tid: Ptr<u32>, child_tid: Ptr<u32>, thread_pointer: u64) -> Result<Pid> {
+fn clone(
+    task: &Task,
+    flags: u32,
+    stack: u64,
+    parent_tid: Ptr<u32>,
+    child_tid: Ptr<u32>,
+    thread_pointer: u64,
+) -> Result<Pid> {
     let exit_signal = Signal::new((flags & linux::CSIGNAL) as i32).ok();
     let flags = clone_flags((flags & !linux::CSIGNAL).into())?;
-    if flags.contains(CloneFlags::PIDFD) && flags.intersects(CloneFlags::PARENT_SETTID | CloneFlags::DETACHED) {
+    if flags.contains(CloneFlags::PIDFD)
+        && flags.intersects(CloneFlags::PARENT_SETTID | CloneFlags::DETACHED)
+    {
         return Err(Errno::INVAL);
     }
     let pidfd = parent_tid.cast();
-    spawn(task, Offspring { flags, exit_signal, stack, thread_pointer, parent_tid, child_tid, pidfd })
+    spawn(
+        task,
+        Offspring { flags, exit_signal, stack, thread_pointer, parent_tid, child_tid, pidfd },
+    )
 }
 
 /// `struct clone_args`
@@ -84,7 +96,8 @@ struct CloneArguments {
 fn clone3(task: &Task, arguments: Ptr<CloneArguments>, size: usize) -> Result<Pid> {
     let arguments = arguments.read_extensible(size, linux::CLONE_ARGS_SIZE_VER0 as usize)?;
     let flags = clone_flags(arguments.flags)?;
-    let exit_signal = Signal::optional(arguments.exit_signal.try_into().map_err(|_| Errno::INVAL)?)?;
+    let exit_signal =
+        Signal::optional(arguments.exit_signal.try_into().map_err(|_| Errno::INVAL)?)?;
     if flags.contains(CloneFlags::DETACHED)
         || (exit_signal.is_some() && flags.intersects(CloneFlags::THREAD | CloneFlags::PARENT))
         || (arguments.stack == 0) != (arguments.stack_size == 0)
@@ -130,7 +143,10 @@ fn spawn(task: &Task, offspring: Offspring) -> Result<Pid> {
 
 fn unshare(task: &Task, flags: u64) -> Result {
     let implied = CloneFlags::VM | CloneFlags::SIGHAND | CloneFlags::THREAD;
-    let flags = only(clone_flags(flags)?, implied | CloneFlags::FILES | CloneFlags::FS | CloneFlags::SYSVSEM)?;
+    let flags = only(
+        clone_flags(flags)?,
+        implied | CloneFlags::FILES | CloneFlags::FS | CloneFlags::SYSVSEM,
+    )?;
     if flags.intersects(implied) && task.process.threads.lock().members.len() > 1 {
         return Err(Errno::INVAL);
     }

@@ -118,7 +118,8 @@ fn sched_setaffinity(task: &Task, tid: Pid, size: u32, mask: Ptr<u8>) -> Result 
     let wanted = |&processor: &u32| {
         bytes.get(processor as usize / 8).is_some_and(|byte| byte >> (processor % 8) & 1 != 0)
     };
-    let chosen: Arc<[u32]> = task.kernel.machine.processors.iter().copied().filter(wanted).collect();
+    let chosen: Arc<[u32]> =
+        task.kernel.machine.processors.iter().copied().filter(wanted).collect();
     if chosen.is_empty() {
         return Err(Errno::INVAL);
     }
@@ -193,7 +194,9 @@ fn sched_setattr(task: &Task, tid: Pid, from: Ptr<Attributes>, flags: u32) -> Re
     }
     let size = from.cast::<u32>();
     let given = Some(size.read()? as usize).filter(|&size| size != 0);
-    let new = match from.read_extensible(given.unwrap_or(Attributes::FIRST_SIZE), Attributes::FIRST_SIZE) {
+    let new = match from
+        .read_extensible(given.unwrap_or(Attributes::FIRST_SIZE), Attributes::FIRST_SIZE)
+    {
         Err(Errno::INVAL | Errno::TOOBIG) => {
             return size.write(&(size_of::<Attributes>() as u32)).and(Err(Errno::TOOBIG));
         }
@@ -278,7 +281,9 @@ fn ioprio_set(task: &Task, kind: u32, number: i32, priority: u32) -> Result {
 
     let who = task.credentials();
     match (priority >> 13 & 7, priority & 7) {
-        (REAL_TIME, _) => who.require(Capability::SYS_ADMIN).or(who.require(Capability::SYS_NICE))?,
+        (REAL_TIME, _) => {
+            who.require(Capability::SYS_ADMIN).or(who.require(Capability::SYS_NICE))?
+        }
         (NONE, 0) | (BEST_EFFORT | IDLE, _) => {}
         _ => return Err(Errno::INVAL),
     }

@@ -5,7 +5,9 @@ use alloc::sync::Arc;
 use linux_raw_sys::general as linux;
 
 use crate::abi::fs::Fd;
-use crate::abi::signal::{ActionFlags, PaddedSigInfo, SigAction, SigInfo, SigSet, SigStack, Signal};
+use crate::abi::signal::{
+    ActionFlags, PaddedSigInfo, SigAction, SigInfo, SigSet, SigStack, Signal,
+};
 use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
@@ -33,20 +35,33 @@ fn check_set_size(size: usize) -> Result {
     if size == size_of::<SigSet>() { Ok(()) } else { Err(Errno::INVAL) }
 }
 
-fn rt_sigaction(task: &Task, number: i32, new: Ptr<SigAction>, old: Ptr<SigAction>, size: usize) -> Result {
+fn rt_sigaction(
+    task: &Task,
+    number: i32,
+    new: Ptr<SigAction>,
+    old: Ptr<SigAction>,
+    size: usize,
+) -> Result {
     check_set_size(size)?;
     let (new, signal) = (new.read_optional()?, Signal::new(number)?);
     old.write_optional(&match new {
         Some(_) if SigSet::UNBLOCKABLE.contains(signal) => return Err(Errno::INVAL),
         Some(new) => {
-            let (flags, mask) = (new.flags & ActionFlags::all().bits(), new.mask - SigSet::UNBLOCKABLE);
+            let (flags, mask) =
+                (new.flags & ActionFlags::all().bits(), new.mask - SigSet::UNBLOCKABLE);
             task.process.set_action(signal, SigAction { flags, mask, ..new })
         }
         None => task.process.action(signal),
     })
 }
 
-fn rt_sigprocmask(task: &Task, how: u32, new: Ptr<SigSet>, old: Ptr<SigSet>, size: usize) -> Result {
+fn rt_sigprocmask(
+    task: &Task,
+    how: u32,
+    new: Ptr<SigSet>,
+    old: Ptr<SigSet>,
+    size: usize,
+) -> Result {
     check_set_size(size)?;
     let mask = task.signal_mask();
     if let Some(set) = new.read_optional()? {
@@ -77,12 +92,19 @@ fn pause(task: &Task) -> Result {
     }
 }
 
-fn rt_sigtimedwait(task: &Task, set: Ptr<SigSet>, info: Ptr<PaddedSigInfo>, timeout: Ptr<Timespec>, size: usize) -> Result<i32> {
+fn rt_sigtimedwait(
+    task: &Task,
+    set: Ptr<SigSet>,
+    info: Ptr<PaddedSigInfo>,
+    timeout: Ptr<Timespec>,
+    size: usize,
+) -> Result<i32> {
     check_set_size(size)?;
     let set = set.read()?;
     let timeout = timeout.read_optional()?.map(Timespec::duration).transpose()?;
     let taken = task.await_signal(set, timeout.map(|timeout| task.deadline(timeout)));
-    let taken = taken.map_err(|error| if error == Errno::TIMEDOUT { Errno::AGAIN } else { Errno::INTR })?;
+    let taken =
+        taken.map_err(|error| if error == Errno::TIMEDOUT { Errno::AGAIN } else { Errno::INTR })?;
     info.write_optional(&taken.into())?;
     Ok(taken.number)
 }
@@ -159,7 +181,9 @@ fn kill(task: &Task, pid: Pid, number: i32) -> Result {
     }
     let group = if pid == 0 { task.process.group() } else { pid.wrapping_neg() };
     let mut targets = task.kernel.all_processes();
-    targets.retain(|process| if pid == -1 { process.pid != task.process.pid } else { process.group() == group });
+    targets.retain(|process| {
+        if pid == -1 { process.pid != task.process.pid } else { process.group() == group }
+    });
     let outcomes = targets.iter().map(|process| to_process(task, process, message));
     outcomes.fold(Err(Errno::SRCH), Result::or)
 }
@@ -176,11 +200,23 @@ fn rt_sigqueueinfo(task: &Task, pid: Pid, number: i32, info: Ptr<PaddedSigInfo>)
     to_pid(task, pid, composed(task, pid, number, info)?)
 }
 
-fn rt_tgsigqueueinfo(task: &Task, pid: Pid, tid: Pid, number: i32, info: Ptr<PaddedSigInfo>) -> Result {
+fn rt_tgsigqueueinfo(
+    task: &Task,
+    pid: Pid,
+    tid: Pid,
+    number: i32,
+    info: Ptr<PaddedSigInfo>,
+) -> Result {
     to_thread(task, Some(pid), tid, composed(task, tid, number, info)?)
 }
 
-fn pidfd_send_signal(task: &Task, pidfd: Fd, number: i32, info: Ptr<PaddedSigInfo>, flags: u32) -> Result {
+fn pidfd_send_signal(
+    task: &Task,
+    pidfd: Fd,
+    number: i32,
+    info: Ptr<PaddedSigInfo>,
+    flags: u32,
+) -> Result {
     if flags != 0 {
         return Err(Errno::INVAL);
     }

@@ -147,7 +147,12 @@ fn queue_limits(queues: &Registry<Queue>, with_usage: bool) -> QueueLimits {
     }
     let all: Vec<_> = queues.all().iter().flat_map(|queue| queue.status()).collect();
     let sum = |part: fn(&QueueStatus) -> u64| all.iter().map(part).sum::<u64>() as u32;
-    QueueLimits { pool: sum(|_| 1), map: sum(|it| it.messages), total: sum(|it| it.bytes), ..limits }
+    QueueLimits {
+        pool: sum(|_| 1),
+        map: sum(|it| it.messages),
+        total: sum(|it| it.bytes),
+        ..limits
+    }
 }
 
 /// `semget(2)`
@@ -291,7 +296,9 @@ fn shmctl(task: &Task, id: i32, command: i32, buffer: u64) -> Result<i32> {
         SHM_INFO => {
             Ptr::new(buffer).write(&segment_usage(segments)).map(|()| segments.highest_index())
         }
-        SHM_LOCK | SHM_UNLOCK => segments.get(id)?.set_locked(task, command == SHM_LOCK).map(|()| 0),
+        SHM_LOCK | SHM_UNLOCK => {
+            segments.get(id)?.set_locked(task, command == SHM_LOCK).map(|()| 0)
+        }
         _ => Err(Errno::INVAL),
     }
 }

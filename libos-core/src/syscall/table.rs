@@ -1,6 +1,7 @@
 //! The system call table.
 
 use core::fmt;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::argument::{Argument, Value};
 use super::{SUBJECTS, trace};
@@ -85,14 +86,24 @@ static BY_NUMBER: [Option<&Call>; 512] = {
 };
 
 /// The row of a call that the kernel implements.
-pub fn find(number: u32) -> Option<&'static Call> {
+pub(super) fn find(number: u32) -> Option<&'static Call> {
     *BY_NUMBER.get(number as usize)?
+}
+
+/// How much of a call the kernel does. One that it lacks is `ENOSYS`.
+pub fn support(number: u32) -> Option<Support> {
+    find(number).map(|call| call.support)
 }
 
 /// Makes a system call for `task`.
 #[inline]
 pub fn dispatch(task: &Task, number: u32, raw: [u64; 6]) -> Result<u64> {
     let run = || match find(number) {
+        _ if task.thread.filtered.load(Relaxed)
+            && let Some(stopped) = task.filter_call(number, raw) =>
+        {
+            stopped
+        }
         Some(call) => (call.run)(task, raw),
         None if number == engine::SYSCALL => super::exec::engine.run(task, raw),
         None => Err(Errno::NOSYS),

@@ -34,7 +34,7 @@ calls! {
 bitflags::bitflags! {
     /// `RWF_*`
     #[derive(Clone, Copy)]
-    struct TransferFlags: u32 {
+    pub(super) struct TransferFlags: u32 {
         const HIPRI = 1;
         const DSYNC = 2;
         const SYNC = 4;
@@ -55,7 +55,7 @@ flag_arguments!(SyncFlags, TransferFlags);
 
 impl TransferFlags {
     /// The flags that these add to those of `file`.
-    fn for_file(self, file: &File) -> Result<OpenFlags> {
+    pub(super) fn for_file(self, file: &File) -> Result<OpenFlags> {
         known(self).map_err(|_| Errno::OPNOTSUPP)?;
         if self.contains(Self::NOWAIT) && file.ops.seeking() != Seeking::Stream {
             return Err(Errno::OPNOTSUPP);
@@ -64,6 +64,20 @@ impl TransferFlags {
         flags.set(OpenFlags::NONBLOCK, self.contains(Self::NOWAIT));
         flags.set(OpenFlags::APPEND, self.contains(Self::APPEND));
         Ok(flags)
+    }
+
+    pub(super) fn write(
+        self,
+        task: &Task,
+        file: &File,
+        from: &mut Source<'_>,
+        offset: Option<u64>,
+    ) -> Result<usize> {
+        let written = file.write(task, from, offset, self.for_file(file)?)?;
+        if self.intersects(Self::SYNC | Self::DSYNC) && file.is_regular() {
+            file.ops.sync(!self.contains(Self::SYNC))?;
+        }
+        Ok(written)
     }
 }
 
@@ -144,12 +158,7 @@ fn pwritev2(
 ) -> Result<usize> {
     let offset = optional_offset(offset)?;
     let file = task.file(fd)?;
-    let written =
-        file.write(task, &mut Source::vector(spans, count)?, offset, flags.for_file(&file)?)?;
-    if flags.intersects(TransferFlags::SYNC | TransferFlags::DSYNC) && file.is_regular() {
-        file.ops.sync(!flags.contains(TransferFlags::SYNC))?;
-    }
-    Ok(written)
+    flags.write(task, &file, &mut Source::vector(spans, count)?, offset)
 }
 
 fn lseek(task: &Task, fd: Fd, offset: i64, whence: u32) -> Result<u64> {

@@ -52,7 +52,13 @@ impl From<Usage> for Rusage {
     }
 }
 
-fn wait4(task: &Task, pid: Pid, status: Ptr<i32>, flags: WaitFlags, usage: Ptr<Rusage>) -> Result<Pid> {
+fn wait4(
+    task: &Task,
+    pid: Pid,
+    status: Ptr<i32>,
+    flags: WaitFlags,
+    usage: Ptr<Rusage>,
+) -> Result<Pid> {
     let flags = only(flags, WaitFlags::all() - WaitFlags::EXITED - WaitFlags::NOWAIT)?;
     let which = match pid {
         -1 => Children::Any,
@@ -71,7 +77,14 @@ fn wait4(task: &Task, pid: Pid, status: Ptr<i32>, flags: WaitFlags, usage: Ptr<R
     Ok(child.pid)
 }
 
-fn waitid(task: &Task, kind: u32, id: i32, info: Ptr<PaddedSigInfo>, flags: WaitFlags, usage: Ptr<Rusage>) -> Result {
+fn waitid(
+    task: &Task,
+    kind: u32,
+    id: i32,
+    info: Ptr<PaddedSigInfo>,
+    flags: WaitFlags,
+    usage: Ptr<Rusage>,
+) -> Result {
     if !known(flags)?.intersects(WaitFlags::EXITED | WaitFlags::STOPPED | WaitFlags::CONTINUED) {
         return Err(Errno::INVAL);
     }

@@ -4,8 +4,10 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use linux_raw_sys::general::{XATTR_CREATE, XATTR_REPLACE};
+use zerocopy::{FromBytes, IntoBytes};
 
-use crate::abi::fs::Fd;
+use super::argument::only;
+use crate::abi::fs::{AtFlags, Fd};
 use crate::abi::xattr::{NAME_MAX, SIZE_MAX, Xattr};
 use crate::abi::{Errno, Result};
 use crate::fs::Dentry;
@@ -28,13 +30,27 @@ calls! {
     removexattr: Partial(LIMITS),
     lremovexattr: Partial(LIMITS),
     fremovexattr: Partial(LIMITS),
+    getxattrat: Partial(LIMITS),
+    setxattrat: Partial(LIMITS),
+    listxattrat: Partial(LIMITS),
+    removexattrat: Partial(LIMITS),
 }
 
-/// The three ways in which a call names its file.
+/// The ways in which a call names its file.
 enum Subject {
     Target(Str),
     Link(Str),
     Open(Fd),
+    At(Fd, Str, AtFlags),
+}
+
+/// `struct xattr_args`
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct Value {
+    address: u64,
+    size: u32,
+    flags: u32,
 }
 
 impl Subject {
@@ -43,6 +59,11 @@ impl Subject {
             Self::Target(path) => task.lookup(Fd::CWD, &path.path()?, true),
             Self::Link(path) => task.lookup(Fd::CWD, &path.path()?, false),
             Self::Open(fd) => Ok(task.file(fd)?.dentry.clone()),
+            Self::At(at, path, flags) => {
+                let flags = only(flags, AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW)?;
+                let absent = path.is_null() && flags.contains(AtFlags::EMPTY_PATH);
+                task.find(at, &if absent { Vec::new() } else { path.path()? }, flags)
+            }
         }
     }
 
@@ -131,4 +152,54 @@ fn lremovexattr(task: &Task, path: Str, name: Str) -> Result {
 
 fn fremovexattr(task: &Task, fd: Fd, name: Str) -> Result {
     Subject::Open(fd).remove(task, name)
+}
+
+fn getxattrat(
+    task: &Task,
+    at: Fd,
+    path: Str,
+    flags: AtFlags,
+    name: Str,
+    value: Ptr<Value>,
+    size: usize,
+) -> Result<usize> {
+    let value = value.read_extensible(size, size_of::<Value>())?;
+    if value.flags != 0 {
+        return Err(Errno::INVAL);
+    }
+    Subject::At(at, path, flags).get(task, name, Ptr::new(value.address), value.size as usize)
+}
+
+fn setxattrat(
+    task: &Task,
+    at: Fd,
+    path: Str,
+    flags: AtFlags,
+    name: Str,
+    value: Ptr<Value>,
+    size: usize,
+) -> Result {
+    let value = value.read_extensible(size, size_of::<Value>())?;
+    Subject::At(at, path, flags).set(
+        task,
+        name,
+        Ptr::new(value.address),
+        value.size as usize,
+        value.flags,
+    )
+}
+
+fn listxattrat(
+    task: &Task,
+    at: Fd,
+    path: Str,
+    flags: AtFlags,
+    out: Ptr<u8>,
+    room: usize,
+) -> Result<usize> {
+    Subject::At(at, path, flags).read(task, Xattr::List, out, room)
+}
+
+fn removexattrat(task: &Task, at: Fd, path: Str, flags: AtFlags, name: Str) -> Result {
+    Subject::At(at, path, flags).remove(task, name)
 }

@@ -103,11 +103,8 @@ impl Clock {
         if Arc::ptr_eq(&thread, &task.thread) {
             return Ok(thread.time.publish());
         }
-        thread.ask_for_time();
-        let answered = || (!thread.time.wanted.load(SeqCst)).then_some(());
-        // A thread that cannot answer soon is not running, so its last answer is nearly right.
-        let _ = task.wait_until(&task.process.changes, Some(Instant::now() + TICK * 5), answered);
-        Ok(thread.time.last())
+        let owner = thread.clone();
+        task.delegate(&thread, move || owner.time.publish()).map_err(|_| Errno::INVAL)
     }
 
     /// When to look again at a clock that has `left` to go.
@@ -141,22 +138,19 @@ impl ThreadTime {
 }
 
 impl Thread {
-    fn ask_for_time(&self) {
-        self.time.wanted.store(true, SeqCst);
-        self.alert();
+    fn ask_for_time(self: &Arc<Self>) {
+        if !self.time.wanted.swap(true, SeqCst) {
+            let this = self.clone();
+            // A thread that has ended keeps its last answer.
+            let _ = self.send_on_errand(move || {
+                this.time.wanted.store(false, SeqCst);
+                this.time.publish();
+            });
+        }
     }
 }
 
 impl Task {
-    /// Publishes the thread's processor time, if another has alerted it for that.
-    pub fn tell_time(&self) {
-        if self.thread.time.wanted.load(SeqCst) {
-            self.thread.time.publish();
-            self.thread.time.wanted.store(false, SeqCst);
-            self.process.changes.notify_all();
-        }
-    }
-
     /// Sleeps until `clock` reads `end`.
     pub fn sleep_until(&self, clock: &Clock, end: Duration) -> Result {
         loop {

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use libos_core::abi::memory::Protection;
+use libos_core::abi::memory::{PAGE_SIZE, Protection};
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::{Advice, Backing, Memory};
 use linux_raw_sys::general as linux;
@@ -86,6 +86,12 @@ impl Memory for Linux {
             }
         };
         done.map(drop)
+    }
+
+    fn residency(&self, start: u64, resident: &mut [u8]) -> Result {
+        let (start, length) = pages(start..start + resident.len() as u64 * PAGE_SIZE)?;
+        // SAFETY: the host stores one byte for each page.
+        unsafe { host!(mincore, start, length, resident.as_mut_ptr()) }.map(drop)
     }
 
     fn read_guest(&self, address: u64, into: &mut [u8]) -> Result {

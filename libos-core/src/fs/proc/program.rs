@@ -12,7 +12,6 @@ use crate::abi::{Errno, Result};
 use crate::fs::Link;
 use crate::fs::synthetic::Text;
 use crate::guest::{Ptr, Str};
-use crate::memory::AddressSpace;
 use crate::process::Task;
 
 /// `TASK_COMM_LEN`, less the terminator.
@@ -47,26 +46,28 @@ pub fn rename(task: &Task, target: Target, name: &[u8]) -> Result {
 }
 
 pub fn command_line(task: &Task, target: Target, text: &mut Text) -> Result {
-    let Some(resources) = target.thread(&task.kernel)?.resources() else { return Ok(()) };
+    let thread = target.thread(&task.kernel)?;
+    let Some(resources) = thread.resources() else { return Ok(()) };
     let program = resources.memory.program.lock().clone();
-    match current(task, &resources.memory, &program.argument_range) {
+    let range = program.argument_range;
+    let current = task.delegate(&thread, move || match read(&range)? {
         // A title that `setproctitle` wrote has run on into the environment.
-        Some(bytes) if bytes.last() != Some(&0) => {
-            let title = Str(Ptr::new(program.argument_range.start));
-            text.push(&title.read_at_most(PAGE_SIZE as usize).unwrap_or(bytes));
-            text.push(b"\0");
+        bytes if bytes.last() != Some(&0) => {
+            let title = Str(Ptr::new(range.start)).read_at_most(PAGE_SIZE as usize);
+            Some([title.unwrap_or(bytes), [0].into()].concat())
         }
-        Some(bytes) => text.push(&bytes),
-        None => text.push(&program.arguments),
-    }
+        bytes => Some(bytes),
+    });
+    text.push(current.ok().flatten().as_deref().unwrap_or(&program.arguments));
     Ok(())
 }
 
 pub fn environment(task: &Task, target: Target, text: &mut Text) -> Result {
     let Some(resources) = target.inspect(task)? else { return Ok(()) };
     let program = resources.memory.program.lock().clone();
-    let bytes = current(task, &resources.memory, &program.environment_range);
-    text.push(bytes.as_deref().unwrap_or(&program.environment));
+    let range = program.environment_range;
+    let current = task.delegate(&*target.thread(&task.kernel)?, move || read(&range));
+    text.push(current.ok().flatten().as_deref().unwrap_or(&program.environment));
     Ok(())
 }
 
@@ -77,10 +78,8 @@ pub fn auxiliary_vector(task: &Task, target: Target, text: &mut Text) -> Result 
     Ok(())
 }
 
-/// What `range` holds now. A thread can reach no memory but its own.
-fn current(task: &Task, memory: &Arc<AddressSpace>, range: &Range<u64>) -> Option<Vec<u8>> {
-    if range.is_empty() || !Arc::ptr_eq(memory, &task.memory()) {
-        return None;
-    }
-    Ptr::new(range.start).read_array((range.end - range.start) as usize).ok()
+/// What the calling thread's memory holds at `range` now.
+fn read(range: &Range<u64>) -> Option<Vec<u8>> {
+    let bytes = Ptr::new(range.start).read_array((range.end - range.start) as usize);
+    bytes.ok().filter(|bytes| !bytes.is_empty())
 }

@@ -176,6 +176,7 @@ pub fn status(task: &Task, target: Target, text: &mut Text) -> Result {
         writeln!(text, "{name}:\t{bits:016x}");
     }
     writeln!(text, "NoNewPrivs:\t{}", u8::from(who.no_new_privileges));
+    writeln!(text, "Seccomp:\t{}", thread.traits.lock().seccomp.mode());
     let affinity = thread.traits.lock().scheduling.affinity.clone();
     let allowed = affinity.as_deref().unwrap_or(&task.kernel.machine.processors);
     writeln!(text, "Cpus_allowed:\t{}", ProcessorMask(allowed));

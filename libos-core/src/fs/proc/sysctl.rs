@@ -6,6 +6,7 @@ use linux_raw_sys::general as linux;
 
 use super::{Entry, Target, sysvipc};
 use crate::abi::Result;
+use crate::event::completions::Completions;
 use crate::fs::dev::ENTROPY_BITS;
 use crate::fs::synthetic::Text;
 use crate::fs::{Inotify, Watches};
@@ -21,6 +22,7 @@ pub static ENTRIES: &[Entry] =
     &[Entry::directory("fs", FS), Entry::directory("kernel", KERNEL), Entry::directory("vm", VM)];
 
 static FS: &[Entry] = &[
+    Entry::number("aio-max-nr", Completions::MOST as u64),
     Entry::text("file-max", |_, _, text| text.line(pal().resources().handles)),
     Entry::directory("inotify", INOTIFY),
     Entry::directory("mqueue", sysvipc::MESSAGE_QUEUE_LIMITS),
