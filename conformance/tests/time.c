@@ -1,6 +1,7 @@
 // Clocks and sleeping.
 #include "test.h"
 
+#include <dlfcn.h>
 #include <sys/time.h>
 #include <sys/timex.h>
 
@@ -141,4 +142,14 @@ TEST(another_processes_clock_can_be_read_and_slept_on) {
 TEST(a_childs_clock_starts_afresh) {
     burn(100 * MS);
     IN_CHILD(CHECK_LT(now(CLOCK_PROCESS_CPUTIME_ID), 100 * MS));
+}
+
+TEST(the_vdso_has_versioned_symbols) {
+    void *vdso = dlopen("linux-vdso.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    CHECK(vdso);
+    int (*read_clock)(clockid_t, struct timespec *) =
+        dlvsym(vdso, "__vdso_clock_gettime", "LINUX_2.6");
+    CHECK(read_clock);
+    CHECK_EQ(read_clock(CLOCK_MONOTONIC, &(struct timespec){0}), 0);
+    CHECK(!dlvsym(vdso, "__vdso_clock_gettime", "LINUX_9"));
 }

@@ -10,12 +10,21 @@
 .set DT_STRSZ, 10
 .set DT_SYMENT, 11
 .set DT_SONAME, 14
+.set DT_VERSYM, 0x6ffffff0
+.set DT_VERDEF, 0x6ffffffc
+.set DT_VERDEFNUM, 0x6ffffffd
 .set GLOBAL_FUNCTION, 0x12
 
 .macro segment type, flags, start, end, alignment
     .long \type, \flags
     .quad \start - clathra_vdso, \start - clathra_vdso, \start - clathra_vdso
     .quad \end - \start, \end - \start, \alignment
+.endm
+
+.macro version flags, index, name, hash, next
+    .short 1, \flags, \index, 1
+    .long \hash, 20, \next
+    .long \name - .Lstrings, 0
 .endm
 
 .section .text.vdso, "ax"
@@ -39,11 +48,20 @@ clathra_vdso:
     .quad DT_STRSZ, .Lstrings_end - .Lstrings
     .quad DT_SYMENT, 24
     .quad DT_SONAME, .Lsoname - .Lstrings
+    .quad DT_VERSYM, .Lsymbol_versions - clathra_vdso
+    .quad DT_VERDEF, .Lversions - clathra_vdso
+    .quad DT_VERDEFNUM, 2
     .quad 0, 0
 .Lhash:                                     // one bucket, whose chain holds every symbol
     .long 1, 5
     .long 1
     .long 0, 2, 3, 4, 0
+.Lversions:                                 // Go's runtime takes these for granted
+    version 1, 1, .Lsoname, 0x0deebfa1, 28
+    version 0, 2, .Lversion, 0x03ae75f6, 0
+.Lsymbol_versions:
+    .short 0, 2, 2, 2, 2
+.p2align 3
 .Lsymbols:
     .quad 0, 0, 0
     .irp name, clock_gettime, gettimeofday, time, getcpu
@@ -56,6 +74,8 @@ clathra_vdso:
     .byte 0
 .Lsoname:
     .asciz "linux-vdso.so.1"
+.Lversion:
+    .asciz "LINUX_2.6"
     .irp name, clock_gettime, gettimeofday, time, getcpu
         .Lname_\name: .asciz "__vdso_\name"
     .endr
