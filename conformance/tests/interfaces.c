@@ -31,3 +31,28 @@ TEST(getaddrinfo_finds_localhost) {
     struct address expected = ip_address("127.0.0.1", 80);
     CHECK_MEM(found->ai_addr, &expected.any, expected.length);
 }
+
+TEST(proc_net_lists_loopback) {
+    CHECK(strstr(read_file("/proc/net/dev"), "\n    lo:"));
+    const char *line = "00000000000000000000000000000001 01 80 10 80       lo\n";
+    CHECK(strstr(read_file("/proc/self/net/if_inet6"), line));
+}
+
+TEST(proc_net_lists_listeners) {
+    char *line;
+    int port = port_of(listening_at(ip_address("127.0.0.1", 0), SOCK_STREAM));
+    CHECK_OK(asprintf(&line, ": 0100007F:%04X 00000000:0000 0A 00000000:00000000 ", port));
+    CHECK(strstr(read_file("/proc/net/tcp"), line));
+
+    struct stat status;
+    CHECK_OK(fstat(listening_at(path_address("node"), SOCK_STREAM), &status));
+    CHECK_OK(asprintf(&line, " 00010000 0001 01 %5lu node\n", status.st_ino));
+    CHECK(strstr(read_file("/proc/net/unix"), line));
+}
+
+TEST(a_port_that_the_kernel_picks_is_in_the_stated_range) {
+    int first, last, port = port_of(bound_to(ip_address("127.0.0.1", 0), SOCK_DGRAM));
+    char *range = read_file("/proc/sys/net/ipv4/ip_local_port_range");
+    CHECK_EQ(sscanf(range, "%d\t%d", &first, &last), 2);
+    CHECK(first <= port && port <= last);
+}

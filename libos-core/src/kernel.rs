@@ -9,6 +9,7 @@ use core::time::Duration;
 
 use crate::abi::fs::{FileId, OpenFlags};
 use crate::abi::signal::SigInfo;
+use crate::event::lookout::Lookout;
 use crate::fs::locks::Locks;
 use crate::fs::{Coherence, Dentry, DentryCache, Mount, Watches, tmpfs};
 use crate::futex::Futexes;
@@ -54,6 +55,7 @@ pub struct Kernel {
     pub(crate) machine: Machine,
     pub(crate) processes: Mutex<ProcessTable>,
     pub(crate) alarms: Alarms,
+    pub(crate) lookout: Arc<Lookout>,
     pub(crate) futexes: Futexes,
     pub(crate) texts: Texts,
     pub(crate) dentries: DentryCache,
@@ -81,7 +83,8 @@ impl Kernel {
             config,
             machine: Machine::new(),
             processes: Mutex::default(),
-            alarms: Alarms::new(keeper),
+            alarms: Alarms::new(keeper.clone()),
+            lookout: Lookout::new(keeper),
             futexes: Futexes::default(),
             texts: Texts::default(),
             dentries: DentryCache::default(),
@@ -102,6 +105,16 @@ impl Kernel {
     /// Does what is due by now. Returns how long the keeper may sleep, unless it is woken.
     pub fn tick(&self) -> Option<Duration> {
         self.alarms.ring(self).map(Instant::remaining)
+    }
+
+    /// A handle for the keeper to wait for too. When it is readable, call [`relay`](Self::relay).
+    pub fn lookout(&self) -> Option<Arc<Handle>> {
+        self.lookout.set()
+    }
+
+    /// Tells the owners of `O_ASYNC` files what has arrived from the host.
+    pub fn relay(&self) {
+        self.lookout.report();
     }
 
     /// Carries out an order from the supervisor.

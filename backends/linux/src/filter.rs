@@ -65,7 +65,7 @@ pub const HOST_CALLS: &[HostCall] = host_calls! {
     SYS_ftruncate => "set a file's length",
     SYS_fallocate => "reserve or free storage",
     SYS_fsync => "make a file durable",
-    SYS_ioctl if TERMINAL_REQUESTS => "a terminal's settings and size, and the count of unread bytes",
+    SYS_ioctl if TERMINAL_REQUESTS => "a terminal's settings and size, and what a stream has queued",
     SYS_fcntl if LOCKS_AND_DUPLICATION => "lock a file, and grow the descriptor table",
     SYS_memfd_create => "make memory that can be mapped",
 
@@ -123,7 +123,9 @@ const NOT_A_CHANNEL: [Condition; 2] =
 
 const ONLY_TO_THE_MONITOR: [Condition; 2] = [is(0, CALLS as u64), is(0, SLOW_CALLS as u64)];
 
-const TERMINAL_REQUESTS: [Condition; 7] = [
+const SIOCATMARK: u64 = 0x8905;
+
+const TERMINAL_REQUESTS: [Condition; 9] = [
     is(1, libc::TCGETS),
     is(1, libc::TCSETS),
     is(1, libc::TCSETSW),
@@ -131,6 +133,8 @@ const TERMINAL_REQUESTS: [Condition; 7] = [
     is(1, libc::TIOCGWINSZ),
     is(1, libc::TCFLSH),
     is(1, libc::FIONREAD),
+    is(1, libc::TIOCOUTQ),
+    is(1, SIOCATMARK),
 ];
 
 const LOCKS_AND_DUPLICATION: [Condition; 3] =

@@ -99,6 +99,17 @@ bitflags::bitflags! {
     }
 }
 
+/// A question about what a socket has queued.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Measure {
+    /// `FIONREAD`
+    Unread,
+    /// `SIOCOUTQ`
+    Unsent,
+    /// `SIOCATMARK`: 1 if the next byte is the urgent one.
+    AtMark,
+}
+
 /// What a Unix socket is called.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum UnixName {

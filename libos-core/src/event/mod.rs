@@ -3,6 +3,7 @@
 pub mod completions;
 pub mod counter;
 pub mod epoll;
+pub mod lookout;
 pub mod poll;
 pub mod signals;
 pub mod timer;

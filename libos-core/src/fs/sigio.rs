@@ -1,4 +1,6 @@
 //! `O_ASYNC`: a signal to a file's owner when the file becomes ready.
+//!
+//! Of what happens at a host handle, the owner hears only of input, errors and hang-ups.
 
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
@@ -11,9 +13,11 @@ use crate::abi::fs::{Fd, FileKind, OpenFlags};
 use crate::abi::poll::Events;
 use crate::abi::signal::{SigInfo, Signal};
 use crate::abi::{Errno, Result};
+use crate::event::lookout::Watch;
+use crate::pal::Handle;
 use crate::process::{Credentials, Pid, Task, Thread};
 use crate::sync::Mutex;
-use crate::wait::{Subscription, Watcher};
+use crate::wait::{Sources, Subscription, Watcher};
 
 /// Who gets a file's signals. The number 0 is nobody.
 #[derive(Clone, Copy)]
@@ -41,7 +45,13 @@ impl Recipient {
 
 /// The part of a file that sends its signals. Few files have any, so it starts empty.
 #[derive(Default)]
-pub struct Sigio(Mutex<Option<(Arc<Sender>, Vec<Subscription>)>>);
+pub struct Sigio(Mutex<Option<(Arc<Sender>, Listening)>>);
+
+#[derive(Default)]
+struct Listening {
+    queues: Vec<Subscription>,
+    host: Option<Watch>,
+}
 
 pub struct Sender {
     kernel: Weak<Kernel>,
@@ -64,19 +74,28 @@ impl Sigio {
         let new = || {
             let (recipient, credentials) = (Recipient::Thread(0), task.credentials());
             let orders = Mutex::new(Orders { recipient, credentials, signal: None, fd: Fd(-1) });
-            (Arc::new(Sender { kernel: Arc::downgrade(&task.kernel), orders }), Vec::new())
+            (
+                Arc::new(Sender { kernel: Arc::downgrade(&task.kernel), orders }),
+                Listening::default(),
+            )
         };
         self.0.lock().get_or_insert_with(new).0.clone()
     }
 
-    fn listen(&self, subscriptions: Vec<Subscription>) {
-        if let Some((_, current)) = &mut *self.0.lock() {
-            *current = subscriptions;
+    fn listen(&self, task: &Task, Sources { queues, host }: Sources, wanted: Events) {
+        let Some((sender, current)) = &mut *self.0.lock() else { return };
+        current.queues = queues.iter().map(|it| it.subscribe(sender.clone(), wanted)).collect();
+        let host = host.filter(|_| wanted.contains(Events::IN));
+        if current.host.as_ref().map(|it| it.handle.raw()) != host.as_deref().map(Handle::raw) {
+            // A host file that cannot be waited for has no news.
+            current.host = host.and_then(|it| task.kernel.lookout.watch(it, sender.clone()).ok());
         }
     }
 
     pub(super) fn stop(&self) {
-        self.listen(Vec::new());
+        if let Some((_, current)) = &mut *self.0.lock() {
+            *current = Listening::default();
+        }
     }
 }
 
@@ -86,19 +105,26 @@ impl File {
         if !matches!(self.dentry.kind, FileKind::Fifo | FileKind::Socket | FileKind::CharDevice) {
             return false;
         }
-        let Some(sources) = self.ops.sources(task) else { return false };
+        if self.ops.sources(task).is_none() {
+            return false;
+        }
+        self.set_flags(OpenFlags::ASYNC, if on { OpenFlags::ASYNC } else { OpenFlags::empty() });
         if on {
-            let (sender, flags) = (self.sigio.sender(task), self.flags());
-            sender.orders.lock().fd = fd;
-            let wanted = Events::IN.when(flags.readable()) | Events::OUT.when(flags.writable());
-            let queues = sources.queues.iter();
-            self.sigio
-                .listen(queues.map(|queue| queue.subscribe(sender.clone(), wanted)).collect());
+            self.sigio.sender(task).orders.lock().fd = fd;
+            self.renew_async(task);
         } else {
             self.sigio.stop();
         }
-        self.set_flags(OpenFlags::ASYNC, if on { OpenFlags::ASYNC } else { OpenFlags::empty() });
         true
+    }
+
+    /// Keeps `O_ASYNC` working after a call that may have changed the file's sources.
+    pub fn renew_async(&self, task: &Task) {
+        let flags = self.flags();
+        if flags.contains(OpenFlags::ASYNC) {
+            let wanted = Events::IN.when(flags.readable()) | Events::OUT.when(flags.writable());
+            self.sigio.listen(task, self.ops.sources(task).unwrap_or_default(), wanted);
+        }
     }
 }
 

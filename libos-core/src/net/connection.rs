@@ -6,11 +6,10 @@ use alloc::sync::Arc;
 use core::mem;
 
 use super::inbox::{Inbox, Reading};
-use super::protocol::Measure;
 use super::unix::Parcel;
 use super::{Envelope, Incoming, Socket};
 use crate::abi::net::option::{SO_OOBINLINE, SO_PASSCRED, SO_SNDBUF};
-use crate::abi::net::{MessageFlags, Shutdown, SocketKind};
+use crate::abi::net::{Measure, MessageFlags, Shutdown, SocketKind};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::guest::{Sink, Source};

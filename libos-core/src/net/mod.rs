@@ -3,7 +3,7 @@
 //! A [`Socket`] does what all kinds have in common: options, waiting and timeouts. Its
 //! [`Protocol`] does the rest. Unix sockets and the private loopback are wholly the kernel's, and
 //! are built of the same parts: a [`connection`] and a [`backlog`], or a [`mailbox`], each of which
-//! keeps what has arrived in an [`inbox`]. Only [`inet`] reaches the host.
+//! keeps what has arrived in an [`inbox`]. Only [`inet`] and [`inherited`] reach the host.
 //!
 //! Locks are taken in this order: the files in flight, a socket's state, a table of names or
 //! ports, a backlog, a connection or a mailbox, a socket's options. What may hold a file is dropped
@@ -14,7 +14,8 @@ mod connection;
 pub mod control;
 mod inbox;
 mod inet;
-mod interfaces;
+mod inherited;
+pub mod interfaces;
 mod mailbox;
 mod netlink;
 mod options;
@@ -28,12 +29,18 @@ use core::sync::atomic::AtomicU32;
 
 use linux_raw_sys::net as linux;
 
+pub use self::inet::EPHEMERAL;
+pub use self::inherited::inherit;
+pub use self::options::{DEFAULT_BUFFER, MAX_BUFFER};
 pub use self::protocol::{Envelope, Incoming, Outgoing, Protocol};
 pub use self::socket::Socket;
 use crate::abi::net::{Family, SocketKind};
 use crate::abi::{Errno, Result};
 use crate::process::Task;
 use crate::wait::WaitQueue;
+
+/// `/proc/sys/net/core/somaxconn`
+pub const MAX_BACKLOG: u32 = 4096;
 
 /// What the sockets of one sandbox share.
 #[derive(Default)]

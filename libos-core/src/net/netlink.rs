@@ -10,10 +10,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::interfaces::{self, Interface, QUEUE_LENGTH};
 use super::mailbox::Mailbox;
-use super::protocol::Measure;
 use super::{Envelope, Incoming, Outgoing, Protocol, Socket};
 use crate::abi::net::option::{SO_RCVBUF, SO_SNDBUF};
-use crate::abi::net::{Address, Family, MessageFlags, SocketKind};
+use crate::abi::net::{Address, Family, Measure, MessageFlags, SocketKind};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::guest::{Sink, Source};

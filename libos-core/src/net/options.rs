@@ -21,11 +21,11 @@ use crate::pal::{READABLE_OPTIONS, SETTABLE_OPTIONS, pal};
 use crate::process::{Capability, Task};
 
 /// `/proc/sys/net/core/wmem_default`, and `rmem_default`.
-const DEFAULT_BUFFER: i32 = 212_992;
+pub const DEFAULT_BUFFER: i32 = 212_992;
 /// `wmem_max` and `rmem_max`.
-const MAX_BUFFER: u32 = 4 << 20;
+pub const MAX_BUFFER: u32 = 4 << 20;
 /// The most that any option's value takes up.
-pub const MAX_VALUE: usize = 512;
+const MAX_VALUE: usize = 512;
 
 #[derive(Clone, Default)]
 pub struct Options {

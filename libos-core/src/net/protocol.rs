@@ -6,7 +6,7 @@ use core::net::IpAddr;
 
 use super::Socket;
 use super::unix::Parcel;
-use crate::abi::net::{Address, MessageFlags, OptionName, Sender, Shutdown};
+use crate::abi::net::{Address, Measure, MessageFlags, OptionName, Sender, Shutdown};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::guest::{Sink, Source};
@@ -133,14 +133,4 @@ pub trait Protocol: Send + Sync {
 
     /// The socket is closed for good. This may come more than once.
     fn release(&self, socket: &Socket);
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Measure {
-    /// `FIONREAD`
-    Unread,
-    /// `SIOCOUTQ`
-    Unsent,
-    /// `SIOCATMARK`: 1 if the next byte is the urgent one.
-    AtMark,
 }

@@ -7,10 +7,9 @@ use alloc::sync::Arc;
 use linux_raw_sys::ioctl;
 
 use super::options::Options;
-use super::protocol::Measure;
 use super::{Incoming, Network, Outgoing, Protocol, interfaces};
 use crate::abi::fs::{FileKind, OpenFlags};
-use crate::abi::net::{Family, MessageFlags, SocketKind};
+use crate::abi::net::{Family, Measure, MessageFlags, SocketKind};
 use crate::abi::poll::Events;
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};

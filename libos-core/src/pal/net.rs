@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{Handle, Input, Output};
 use crate::abi::Result;
 use crate::abi::net::option::*;
-use crate::abi::net::{Family, MessageFlags, OptionName, Shutdown};
+use crate::abi::net::{Family, Measure, MessageFlags, OptionName, Shutdown};
 
 /// The options that can be set on a host socket. Each is an integer, and none changes where
 /// packets go or makes `close` wait.
@@ -54,9 +54,9 @@ pub const SETTABLE_OPTIONS: &[OptionName] = &[
 
 /// The options that can be read from a host socket.
 pub const READABLE_OPTIONS: &[OptionName] =
-    &[SO_ERROR, SO_RCVBUF, SO_SNDBUF, TCP_CONGESTION, TCP_INFO, TCP_MAXSEG];
+    &[SO_ERROR, SO_RCVBUF, SO_SNDBUF, SO_TYPE, TCP_CONGESTION, TCP_INFO, TCP_MAXSEG];
 
-/// The flags that [`Sockets::send`] takes.
+/// The flags of a guest's that go to [`Sockets::send`].
 pub const SEND_FLAGS: MessageFlags = MessageFlags::OOB.union(MessageFlags::MORE);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,7 +117,7 @@ pub trait Sockets {
 
     fn local_address(&self, socket: &Handle) -> Result<SocketAddr>;
 
-    /// Sends to the socket's peer.
+    /// Sends to the socket's peer. `DONTWAIT`, for a socket that would wait, takes one buffer.
     fn send(&self, socket: &Handle, from: Input<'_>, flags: MessageFlags) -> Result<usize>;
 
     /// Sends to an address that the rules allow, or to a [noted](Self::note_sender) one.
@@ -126,7 +126,7 @@ pub trait Sockets {
     /// Lets a UDP socket that listens answer the sender of the next datagram, which stays queued.
     fn note_sender(&self, socket: &Handle) -> Result;
 
-    /// Takes `OOB`, `PEEK` and `TRUNC`. Returns the length and, for a datagram, its sender.
+    /// Takes `DONTWAIT`, `OOB`, `PEEK` and `TRUNC`. Returns the length, and a datagram's sender.
     fn receive(
         &self,
         socket: &Handle,
@@ -139,6 +139,8 @@ pub trait Sockets {
 
     /// Sets one of the [`SETTABLE_OPTIONS`].
     fn set_socket_option(&self, socket: &Handle, name: OptionName, value: i32) -> Result;
+
+    fn measure(&self, socket: &Handle, what: Measure) -> Result<usize>;
 
     fn shut_down(&self, socket: &Handle, how: Shutdown) -> Result;
 

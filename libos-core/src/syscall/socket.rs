@@ -10,7 +10,7 @@ use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::fs::File;
 use crate::guest::Ptr;
-use crate::net::{self, Socket};
+use crate::net::{self, MAX_BACKLOG, Socket};
 use crate::process::Task;
 
 calls! {
@@ -28,8 +28,6 @@ calls! {
     setsockopt: Partial("No multicast groups, filters, timestamps or choice of device."),
 }
 
-/// `/proc/sys/net/core/somaxconn`
-const MAX_BACKLOG: u32 = 4096;
 /// No option that can be set is longer.
 const MAX_OPTION: usize = 16;
 /// `SOCK_CLOEXEC` and `SOCK_NONBLOCK`
@@ -37,6 +35,18 @@ const SOCKET_FLAGS: OpenFlags = OpenFlags::CLOEXEC.union(OpenFlags::NONBLOCK);
 
 pub(super) fn socket_of(file: &File) -> Result<&Socket> {
     file.downcast().ok_or(Errno::NOTSOCK)
+}
+
+/// Makes a call that may give the socket at `fd` an address, and with it a host socket.
+pub(super) fn addressing<T>(
+    task: &Task,
+    fd: Fd,
+    call: impl FnOnce(&File, &Socket) -> Result<T>,
+) -> Result<T> {
+    let file = task.file(fd)?;
+    let outcome = call(&file, socket_of(&file)?);
+    file.renew_async(task);
+    outcome
 }
 
 fn may_wait(file: &File) -> bool {
@@ -84,15 +94,14 @@ fn socketpair(task: &Task, family: i32, kind: u32, protocol: u32, ends: Ptr<[Fd;
 }
 
 fn bind(task: &Task, fd: Fd, address: Ptr<u8>, length: i32) -> Result {
-    let file = task.file(fd)?;
-    let socket = socket_of(&file)?;
-    socket.protocol.bind(task, socket, &read_address(address, length)?)
+    addressing(task, fd, |_, socket| {
+        socket.protocol.bind(task, socket, &read_address(address, length)?)
+    })
 }
 
 fn listen(task: &Task, fd: Fd, backlog: u32) -> Result {
-    let file = task.file(fd)?;
-    let socket = socket_of(&file)?;
-    socket.protocol.listen(task, socket, backlog.min(MAX_BACKLOG) as usize)
+    let backlog = backlog.min(MAX_BACKLOG) as usize;
+    addressing(task, fd, |_, socket| socket.protocol.listen(task, socket, backlog))
 }
 
 fn accept(task: &Task, fd: Fd, address: Ptr<u8>, length: Ptr<i32>) -> Result<Fd> {
@@ -122,10 +131,9 @@ fn accept4(
 }
 
 fn connect(task: &Task, fd: Fd, address: Ptr<u8>, length: i32) -> Result {
-    let file = task.file(fd)?;
-    let address = read_address(address, length)?;
-    let socket = socket_of(&file)?;
-    socket.protocol.connect(task, socket, &address, may_wait(&file))
+    addressing(task, fd, |file, socket| {
+        socket.protocol.connect(task, socket, &read_address(address, length)?, may_wait(file))
+    })
 }
 
 fn shutdown(task: &Task, fd: Fd, how: u32) -> Result {

@@ -2,7 +2,7 @@
 
 use core::mem::offset_of;
 
-use super::socket::{read_address, socket_of, write_address};
+use super::socket::{addressing, read_address, socket_of, write_address};
 use crate::abi::fs::{Fd, OpenFlags};
 use crate::abi::net::{BatchEntry, MAX_ADDRESS, MessageFlags, MessageHeader};
 use crate::abi::time::Timespec;
@@ -27,12 +27,9 @@ flag_arguments!(MessageFlags);
 /// `UIO_MAXIOV`: the most buffers in a message, and the most messages in a batch.
 const MAX_COUNT: usize = 1024;
 
-/// The socket that `file` is, and the flags of a transfer through it.
-fn open(file: &File, mut flags: MessageFlags) -> Result<(&Socket, MessageFlags)> {
-    if file.flags().contains(OpenFlags::NONBLOCK) {
-        flags |= MessageFlags::DONTWAIT;
-    }
-    Ok((socket_of(file)?, flags))
+/// The flags of a transfer through `file`.
+fn through(file: &File, flags: MessageFlags) -> MessageFlags {
+    if file.flags().contains(OpenFlags::NONBLOCK) { flags | MessageFlags::DONTWAIT } else { flags }
 }
 
 fn field<S, T>(structure: Ptr<S>, offset: usize) -> Ptr<T> {
@@ -56,18 +53,16 @@ fn sendto(
     address: Ptr<u8>,
     length: i32,
 ) -> Result<usize> {
-    let file = task.file(fd)?;
-    let (socket, flags) = open(&file, flags)?;
-    let to = (!address.is_null()).then(|| read_address(address, length)).transpose()?;
-    let to = to.as_deref().filter(|to| !to.is_empty());
-    let message = Outgoing { to, flags, ..Outgoing::default() };
-    socket.send(task, &mut Source::guest(buffer, count), message)
+    addressing(task, fd, |file, socket| {
+        let to = (!address.is_null()).then(|| read_address(address, length)).transpose()?;
+        let to = to.as_deref().filter(|to| !to.is_empty());
+        let message = Outgoing { to, flags: through(file, flags), ..Outgoing::default() };
+        socket.send(task, &mut Source::guest(buffer, count), message)
+    })
 }
 
 fn sendmsg(task: &Task, fd: Fd, header: Ptr<MessageHeader>, flags: MessageFlags) -> Result<usize> {
-    let file = task.file(fd)?;
-    let (socket, flags) = open(&file, flags)?;
-    send(task, socket, header, flags).map(|(count, _)| count)
+    addressing(task, fd, |file, socket| Ok(send(task, socket, header, through(file, flags))?.0))
 }
 
 fn sendmmsg(
@@ -77,9 +72,9 @@ fn sendmmsg(
     count: u32,
     flags: MessageFlags,
 ) -> Result<usize> {
-    let file = task.file(fd)?;
-    let (socket, flags) = open(&file, flags)?;
-    batch(entries, count, |header| send(task, socket, header, flags))
+    addressing(task, fd, |file, socket| {
+        batch(entries, count, |header| send(task, socket, header, through(file, flags)))
+    })
 }
 
 /// Returns how many bytes were sent, and whether that was all of them.
@@ -113,7 +108,7 @@ fn recvfrom(
     length: Ptr<i32>,
 ) -> Result<usize> {
     let file = task.file(fd)?;
-    let (socket, flags) = open(&file, flags)?;
+    let (socket, flags) = (socket_of(&file)?, through(&file, flags));
     let message = socket.receive(task, &mut Sink::guest(buffer, count), flags)?;
     if !address.is_null() {
         write_address(socket, message.envelope.from.as_ref(), address, length)?;
@@ -123,7 +118,7 @@ fn recvfrom(
 
 fn recvmsg(task: &Task, fd: Fd, header: Ptr<MessageHeader>, flags: MessageFlags) -> Result<usize> {
     let file = task.file(fd)?;
-    let (socket, flags) = open(&file, flags)?;
+    let (socket, flags) = (socket_of(&file)?, through(&file, flags));
     receive(task, socket, header, flags)
 }
 
@@ -139,7 +134,7 @@ fn recvmmsg(
     let limit = timeout.read_optional()?.map(Timespec::duration).transpose()?;
     let deadline = limit.map(|limit| Instant::now() + limit);
     let file = task.file(fd)?;
-    let (socket, mut flags) = open(&file, flags)?;
+    let (socket, mut flags) = (socket_of(&file)?, through(&file, flags));
     let received = batch(entries, count, |header| {
         let length = receive(task, socket, header, flags)?;
         if flags.contains(MessageFlags::WAITFORONE) {

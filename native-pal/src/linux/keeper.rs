@@ -21,8 +21,8 @@ use crate::protocol::EVENTS;
 const KILLED: i32 = -1;
 
 pub fn run(kernel: &Kernel) -> ! {
-    let mut orders =
-        [Polled { handle: RawHandle(EVENTS), wanted: Events::IN, ready: Events::empty() }];
+    let input = |handle| Polled { handle, wanted: Events::IN, ready: Events::empty() };
+    let mut polled = [input(RawHandle(EVENTS)); 2];
     loop {
         while let Some(start) = next_homeless() {
             let thread = start.thread.clone();
@@ -30,12 +30,17 @@ pub fn run(kernel: &Kernel) -> ! {
                 kernel.killed_by_host(|other| core::ptr::addr_eq(Arc::as_ptr(other), &*thread));
             }
         }
-        if !orders[0].ready.is_empty() {
+        let [orders, news] = polled.map(|source| !source.ready.is_empty());
+        if orders {
             kernel.obey(monitor::next_order());
+        }
+        if news {
+            kernel.relay();
         }
         reap();
         bury(kernel);
-        sandbox().keeper.park(&mut orders, kernel.tick());
+        let lookout = kernel.lookout().inspect(|set| polled[1] = input(set.raw()));
+        sandbox().keeper.park(&mut polled[..1 + usize::from(lookout.is_some())], kernel.tick());
     }
 }
 

@@ -5,12 +5,13 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::ptr;
 
-use libos_core::abi::net::{MAX_ADDRESS, MessageFlags, OptionName, Shutdown, parse_inet};
+use libos_core::abi::net::{MAX_ADDRESS, Measure, MessageFlags, OptionName, Shutdown, parse_inet};
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::{
     Handle, Input, Output, Position, Resolved, SocketPlan, Sockets, Span, Streams,
 };
 use linux_raw_sys::general::O_NONBLOCK;
+use linux_raw_sys::ioctl;
 use linux_raw_sys::net::msghdr;
 
 use super::call::new_handle;
@@ -77,7 +78,8 @@ impl Sockets for Linux {
         into: Output<'_>,
         flags: MessageFlags,
     ) -> Result<(usize, Option<SocketAddr>)> {
-        let flags = flags & (MessageFlags::OOB | MessageFlags::PEEK | MessageFlags::TRUNC);
+        let taken =
+            MessageFlags::DONTWAIT | MessageFlags::OOB | MessageFlags::PEEK | MessageFlags::TRUNC;
         let mut sender = [0_u8; MAX_ADDRESS];
         let length = with_output(into, |spans| {
             let mut message = msghdr {
@@ -90,7 +92,7 @@ impl Sockets for Linux {
                 msg_flags: 0,
             };
             // SAFETY: the spans are the guest's, or room that the caller has lent.
-            unsafe { host!(recvmsg, socket, &raw mut message, flags.bits()) }
+            unsafe { host!(recvmsg, socket, &raw mut message, (flags & taken).bits()) }
         })?;
         Ok((length as usize, parse_inet(&sender).ok()))
     }
@@ -108,6 +110,18 @@ impl Sockets for Linux {
         let (pointer, size) = (&raw const value, size_of_val(&value));
         // SAFETY: the pointer is to as many bytes as are given.
         unsafe { host!(setsockopt, socket, name.level, name.number, pointer, size) }.map(drop)
+    }
+
+    fn measure(&self, socket: &Handle, what: Measure) -> Result<usize> {
+        let request = match what {
+            Measure::Unread => ioctl::FIONREAD,
+            Measure::Unsent => ioctl::TIOCOUTQ,
+            Measure::AtMark => ioctl::SIOCATMARK,
+        };
+        let mut count = 0i32;
+        // SAFETY: the pointer is to the `int` that the request fills.
+        unsafe { host!(ioctl, socket, request, &raw mut count) }?;
+        Ok(count.max(0) as usize)
     }
 
     fn shut_down(&self, socket: &Handle, how: Shutdown) -> Result {

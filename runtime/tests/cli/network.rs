@@ -2,9 +2,11 @@
 
 use std::io::{BufRead, BufReader, ErrorKind, Lines, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::{Child, ChildStdout, Stdio};
 
-use crate::scene::Scene;
+use crate::scene::{Ran, Scene};
 
 const DENIED: &str = "Permission denied";
 
@@ -168,4 +170,25 @@ fn only_the_host_names_in_the_rules_can_be_looked_up() {
     server.send_to(b"found", receive(&server).1).unwrap();
     let said = guest.ends_with(&["found", "no such host"]);
     assert!(said.contains("allow it with --connect 'other.test:*'\n"), "{said}");
+}
+
+#[test]
+fn o_async_works_on_a_host_socket() {
+    let mut guest = Guest::start("--listen 127.0.0.1:*", "udp bind=127.0.0.1:0 name sigio read");
+    let server = guest.address();
+    assert_eq!(guest.line(), "waiting");
+    mailbox().0.send_to(b"news", server).unwrap();
+    guest.ends_with(&["news", "done"]);
+}
+
+#[test]
+fn a_standard_stream_that_is_a_socket_takes_socket_calls() {
+    let scene = Scene::new();
+    scene.compile("talk", include_str!("talk.c"));
+    let (mut ours, theirs) = UnixStream::pair().unwrap();
+    ours.write_all(b"ping").unwrap();
+    let mut command =
+        scene.command(&["run", "./talk", "tcp", "stdin", "echo", "write=pong", "end"]);
+    Ran::from(command.stdin(OwnedFd::from(theirs))).prints("done\n");
+    assert_eq!(std::io::read_to_string(ours).unwrap(), "pingpong");
 }

@@ -69,6 +69,8 @@ static void take_step(const char *step, char *value) {
 #define IS(name) (strcmp(step, name) == 0)
     if (IS("bind") || IS("connect") || IS("to"))
         aim(value);
+    if (IS("stdin"))
+        fd = 0;
     if (IS("bind"))
         check(bind(fd, (void *)&other, other_length));
     if (IS("connect"))

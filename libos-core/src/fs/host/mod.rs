@@ -8,6 +8,7 @@ mod inode;
 mod node;
 mod stream;
 
+use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::format;
 use alloc::sync::Arc;
@@ -21,7 +22,7 @@ use crate::pal::{Handle, pal};
 use crate::policy::User;
 use crate::process::Task;
 use crate::sync::Mutex;
-use crate::{HostRoot, Stdio};
+use crate::{HostRoot, Stdio, net};
 
 /// How many files of the system view stay open although nothing uses them.
 const MAX_KEPT: usize = 256;
@@ -62,7 +63,12 @@ impl Host {
             metadata.kind = FileKind::Unknown;
         }
         let node = Node::new(self, &metadata, None, false);
-        let ops = stream::open(metadata.kind, node.adopt(handle, flags), flags);
+        let handle = node.adopt(handle, flags);
+        let socket = (metadata.kind == FileKind::Socket).then(|| net::inherit(task, &handle));
+        let ops = match socket.flatten() {
+            Some(socket) => Box::new(socket),
+            None => stream::open(metadata.kind, handle, flags),
+        };
         let label = format!("{label}:[{}]", metadata.id.inode).into();
         Ok(File::new(Dentry::nameless(task.kernel.nowhere.clone(), label, node), ops, flags))
     }

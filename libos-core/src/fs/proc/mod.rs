@@ -7,6 +7,7 @@ mod descriptors;
 mod machine;
 mod maps;
 mod mounts;
+mod net;
 mod program;
 mod status;
 mod sysctl;
@@ -36,6 +37,7 @@ static ROOT: Entry = Entry::directory(
         Entry::text("loadavg", machine::load),
         Entry::text("meminfo", machine::memory),
         Entry::symlink("mounts", "self/mounts"),
+        Entry::symlink("net", "self/net"),
         Entry::text("stat", machine::stat),
         Entry::directory("sys", sysctl::ENTRIES),
         Entry::directory("sysvipc", sysvipc::TABLES),
@@ -77,6 +79,7 @@ static TASK: &[Entry] = &[
     Entry::text("maps", maps::maps),
     Entry::text("mountinfo", mounts::mount_info),
     Entry::text("mounts", mounts::mounts),
+    Entry::directory("net", net::TABLES),
     Entry::number("oom_score_adj", 0),
     Entry::link("root", program::root_directory),
     Entry::text("smaps", maps::detailed_maps),

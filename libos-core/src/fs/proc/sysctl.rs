@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use linux_raw_sys::general as linux;
 
-use super::{Entry, Target, sysvipc};
+use super::{Entry, Target, net, sysvipc};
 use crate::abi::Result;
 use crate::event::completions::Completions;
 use crate::fs::dev::ENTROPY_BITS;
@@ -18,8 +18,12 @@ use crate::process::{Limits, MAX_PID, Task};
 use crate::sync::Mutex;
 use crate::tty::MAX_PTYS;
 
-pub static ENTRIES: &[Entry] =
-    &[Entry::directory("fs", FS), Entry::directory("kernel", KERNEL), Entry::directory("vm", VM)];
+pub static ENTRIES: &[Entry] = &[
+    Entry::directory("fs", FS),
+    Entry::directory("kernel", KERNEL),
+    Entry::directory("net", net::SETTINGS),
+    Entry::directory("vm", VM),
+];
 
 static FS: &[Entry] = &[
     Entry::number("aio-max-nr", Completions::MOST as u64),

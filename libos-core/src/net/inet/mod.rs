@@ -15,8 +15,8 @@ mod udp;
 use alloc::sync::Arc;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-pub use self::ports::Ports;
 use self::ports::{Binding, Request};
+pub use self::ports::{EPHEMERAL, Ports};
 pub use self::tcp::{Listener, Tcp};
 pub use self::udp::{Udp, UdpMailbox};
 use super::Socket;

@@ -13,7 +13,7 @@ use crate::sync::Mutex;
 use crate::time::Instant;
 
 /// `/proc/sys/net/ipv4/ip_local_port_range`
-const EPHEMERAL: RangeInclusive<u16> = 32768..=60999;
+pub const EPHEMERAL: RangeInclusive<u16> = 32768..=60999;
 
 pub struct Ports<T>(Mutex<Table<T>>);
 

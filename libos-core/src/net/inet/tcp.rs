@@ -10,13 +10,12 @@ use zerocopy::IntoBytes;
 
 use super::{Binding, Bound, HostSocket, rules, source};
 use crate::abi::net::option::{SO_ERROR, TCP_INFO};
-use crate::abi::net::{Address, Family, MessageFlags, OptionName, Shutdown, tcp_state};
+use crate::abi::net::{Address, Family, Measure, MessageFlags, OptionName, Shutdown, tcp_state};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::guest::{Sink, Source};
 use crate::net::backlog::Backlog;
 use crate::net::connection::{End, Manner, Progress};
-use crate::net::protocol::Measure;
 use crate::net::{Incoming, Outgoing, Protocol, Socket};
 use crate::pal::{Handle, Purpose, SEND_FLAGS, pal};
 use crate::policy::Refusal;
@@ -44,6 +43,8 @@ struct State {
     binding: Option<Binding<Listener>>,
     /// The address that the rules let this socket have on the host.
     exposed: Option<SocketAddr>,
+    /// A host socket that only keeps that address from being taken.
+    reservation: Option<Arc<Handle>>,
     /// `bind` was never called, so the binding lasts only as long as the connection.
     is_implicit: bool,
     /// For a connection. The host may yet have to be asked for it.
@@ -57,8 +58,6 @@ struct State {
 enum Stage {
     #[default]
     Idle,
-    /// Idle, with a host socket that only keeps the address from being taken.
-    Reserved(Arc<Handle>),
     Listening(Arc<Listener>, Option<Arc<Handle>>),
     Private(End),
     Host(Arc<Handle>),
@@ -66,7 +65,7 @@ enum Stage {
 
 impl Stage {
     fn is_idle(&self) -> bool {
-        matches!(self, Self::Idle | Self::Reserved(_))
+        matches!(self, Self::Idle)
     }
 
     fn progress(&self) -> Result<Progress> {
@@ -110,7 +109,7 @@ impl State {
 
     /// Makes the host socket, in place of any that has kept its address.
     fn open_host(&mut self, socket: &Socket, purpose: Purpose) -> Result<HostSocket> {
-        self.stage = Stage::Idle;
+        drop(self.reservation.take());
         socket.open_host(self.exposed, purpose)
     }
 
@@ -145,7 +144,7 @@ impl State {
             Stage::Private(end) => end.close(abrupt),
             // If the host will not, the connection ends in the ordinary way.
             Stage::Host(host) if abrupt => pal().reset_on_close(&host).unwrap_or(()),
-            Stage::Idle | Stage::Reserved(_) | Stage::Host(_) => {}
+            Stage::Idle | Stage::Host(_) => {}
         }
         if mem::take(&mut self.is_implicit) {
             self.binding = None;
@@ -227,9 +226,7 @@ impl Protocol for Tcp {
             return Err(Errno::INVAL);
         }
         state.binding = Some(binding);
-        if let Some((host, exposed)) = host {
-            (state.stage, state.exposed) = (Stage::Reserved(host), Some(exposed));
-        }
+        (state.reservation, state.exposed) = host.unzip();
         Ok(())
     }
 
@@ -343,7 +340,7 @@ impl Protocol for Tcp {
     fn shut_down(&self, socket: &Socket, how: Shutdown) -> Result {
         let mut state = self.0.lock();
         match &state.stage {
-            Stage::Idle | Stage::Reserved(_) => return Err(Errno::NOTCONN),
+            Stage::Idle => return Err(Errno::NOTCONN),
             Stage::Listening(..) if !how.contains(Shutdown::READ) => {}
             Stage::Listening(..) => state.disconnect(socket, true),
             Stage::Host(host) => pal().shut_down(host, how)?,
@@ -358,7 +355,7 @@ impl Protocol for Tcp {
 
     fn ready(&self, socket: &Socket) -> Events {
         match &self.0.lock().stage {
-            Stage::Idle | Stage::Reserved(_) => Events::WRITABLE | Events::HUP,
+            Stage::Idle => Events::WRITABLE | Events::HUP,
             Stage::Listening(listener, _) => Events::READABLE.when(!listener.is_empty()),
             Stage::Private(end) => end.ready(socket),
             Stage::Host(_) => Events::empty(),
@@ -410,11 +407,10 @@ impl Protocol for Tcp {
 
     fn measure(&self, what: Measure) -> Result<usize> {
         match self.stage() {
-            Stage::Idle | Stage::Reserved(_) => Ok(0),
+            Stage::Idle => Ok(0),
             Stage::Listening(..) => Err(Errno::INVAL),
             Stage::Private(end) => Ok(end.measure(what)),
-            Stage::Host(host) if what == Measure::Unread => pal().unread(&host),
-            Stage::Host(_) => Err(Errno::NOTTY),
+            Stage::Host(host) => pal().measure(&host, what),
         }
     }
 

@@ -7,12 +7,12 @@ use core::net::SocketAddr;
 
 use super::{Binding, Bound, resolver, rules, source};
 use crate::abi::net::option::{IP_TOS, IP_TTL, IPV6_TCLASS, IPV6_UNICAST_HOPS, SO_RCVBUF};
-use crate::abi::net::{Address, Family, MessageFlags, Shutdown};
+use crate::abi::net::{Address, Family, Measure, MessageFlags, Shutdown};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::guest::{Sink, Source};
 use crate::net::mailbox::Mailbox;
-use crate::net::protocol::{Measure, Packet};
+use crate::net::protocol::Packet;
 use crate::net::{Envelope, Incoming, Outgoing, Protocol, Socket};
 use crate::pal::{Handle, Input, Output, Purpose, pal};
 use crate::policy::Refusal;
@@ -366,7 +366,7 @@ impl Protocol for Udp {
     fn measure(&self, what: Measure) -> Result<usize> {
         match (what, self.host()) {
             (Measure::Unread, Some(host)) if self.mailbox.lock().inbox.is_empty() => {
-                pal().unread(&host)
+                pal().measure(&host, what)
             }
             (Measure::Unread, _) => Ok(self.mailbox.lock().inbox.first_length()),
             (Measure::Unsent, _) => Ok(0),

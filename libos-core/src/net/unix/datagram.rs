@@ -7,12 +7,13 @@ use core::mem;
 use super::names::{Claim, Target};
 use super::{Identity, Parcel, check_length, stamp};
 use crate::abi::net::option::{SO_PASSCRED, SO_SNDBUF};
-use crate::abi::net::{Address, Family, MessageFlags, OptionName, Shutdown, SocketKind, UnixName};
+use crate::abi::net::{
+    Address, Family, Measure, MessageFlags, OptionName, Shutdown, SocketKind, UnixName,
+};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::guest::{Sink, Source};
 use crate::net::mailbox::{Contents, Mailbox};
-use crate::net::protocol::Measure;
 use crate::net::{Incoming, Outgoing, Protocol, Socket};
 use crate::process::Task;
 use crate::sync::Mutex;
