@@ -7,13 +7,15 @@ use libtest_mimic::{Arguments, Failed, Trial};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const PAGE: &str = include_str!("../../examples/README.md");
+/// These need packages, so `just conformance` runs them.
+const SERVERS: &str = "examples/servers";
 
 /// One trial for each file or directory in `examples/`, so that none goes untested.
 fn main() -> io::Result<ExitCode> {
     let mut trials = Vec::new();
     for entry in fs::read_dir(format!("{ROOT}/examples"))? {
         let path = format!("examples/{}", entry?.file_name().display());
-        if path != "examples/README.md" {
+        if path != "examples/README.md" && path != SERVERS {
             trials.push(Trial::test(path.clone(), move || check_example(&path)));
         }
     }

@@ -6,27 +6,48 @@ user. $CLATHRA names the binary; the default is `clathra` on the PATH.
 """
 
 import argparse
+import contextlib
 import os
 import re
 import shutil
 import subprocess
 import sys
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import esbuild
 import programs
+import servers
 from stage import NOBODY, Failure, Runner, Stage, Suite, make_stage
 
-SUITES = [programs.SUITE, esbuild.SUITE]
+SUITES = [programs.SUITE, esbuild.SUITE, servers.LIGHT, servers.HEAVY]
+
+
+def as_root(*command: str, text: str | None = None) -> None:
+    sudo = [] if os.getuid() == 0 else ["sudo"]
+    subprocess.run([*sudo, *command], input=text, text=True, check=True)
+
+
+@contextlib.contextmanager
+def services_held_back() -> Iterator[None]:
+    """Keeps packages from starting their servers, unless the machine has a policy of its own."""
+    policy = "/usr/sbin/policy-rc.d"
+    if os.path.lexists(policy):
+        yield
+        return
+    as_root("install", "--mode=755", "/dev/stdin", policy, text="#!/bin/sh\nexit 101\n")
+    try:
+        yield
+    finally:
+        as_root("rm", policy)
 
 
 def install(needs: Mapping[str, str]) -> None:
     missing = sorted({package for command, package in needs.items() if not shutil.which(command)})
     if missing:
-        apt = ["apt-get"] if os.getuid() == 0 else ["sudo", "apt-get"]
-        subprocess.run([*apt, "update", "-qq"], check=True)
-        subprocess.run([*apt, "install", "-y", "--no-install-recommends", *missing], check=True)
+        as_root("apt-get", "update", "-qq")
+        with services_held_back():
+            as_root("apt-get", "install", "-y", "--no-install-recommends", *missing)
 
 
 def run_suite(suite: Suite, cases: list[str], stage: Stage, users: list[int]) -> bool:
