@@ -9,6 +9,7 @@ use core::time::Duration;
 
 use crate::abi::fs::{FileId, OpenFlags};
 use crate::abi::signal::SigInfo;
+use crate::abi::{Errno, Result};
 use crate::event::lookout::Lookout;
 use crate::fs::locks::Locks;
 use crate::fs::{Coherence, Dentry, DentryCache, Mount, Watches, tmpfs};
@@ -27,7 +28,7 @@ use crate::tty::Terminals;
 
 /// What the host hands over at the start.
 pub struct Setup {
-    /// One for each host mount of the policy, in order.
+    /// One for each of the [host paths](crate::policy::Source::host_paths) of the policy, in order.
     pub roots: Vec<HostRoot>,
     pub stdio: [Option<Stdio>; 3],
     /// The IDs that the caller's files have on the host. The guest sees them as its own.
@@ -42,6 +43,14 @@ pub struct HostRoot {
     pub directory: Handle,
     /// For a file, its name in that directory.
     pub file: Option<Vec<u8>>,
+}
+
+impl HostRoot {
+    /// Opens a mount that is to be a regular file.
+    pub(crate) fn open_file(&self, flags: OpenFlags) -> Result<Handle> {
+        let name = self.file.as_ref().ok_or(Errno::ISDIR)?;
+        pal().open(&self.directory, name, flags | OpenFlags::NONBLOCK, 0)
+    }
 }
 
 /// One of the caller's standard streams.

@@ -15,6 +15,7 @@ extern crate alloc;
 pub mod abi;
 pub mod pal;
 pub mod policy;
+pub mod protected;
 pub mod sync;
 
 mod event;

@@ -48,7 +48,9 @@ impl<'a> Explainer<'a> {
     fn read_only(&self, path: &Path) -> Option<(String, String)> {
         let option = match self.view.mount_of(path) {
             _ if path.starts_with(engine::TREE) => return None,
-            Some((_, Source::Proc | Source::Sys | Source::Dev)) => return None,
+            Some((_, Source::Proc | Source::Sys | Source::Dev | Source::Trusted { .. })) => {
+                return None;
+            }
             Some((place, Source::Host { path: root, access: HostAccess::ReadOnly })) => {
                 mount_option("--rw", as_path(root), place)
             }

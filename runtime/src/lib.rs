@@ -29,6 +29,7 @@ pub fn command() -> ExitCode {
     let result = match Command::try_parse() {
         Ok(Command::Run(options)) => commands::run(*options),
         Ok(Command::Check { file }) => commands::check(&file),
+        Ok(Command::Lock { file, output }) => commands::lock(&file, &output),
         Ok(Command::Doctor) => commands::doctor(),
         Err(message) => {
             // With the stream gone there is nobody to tell.

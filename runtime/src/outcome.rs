@@ -4,7 +4,8 @@ use std::path::Path;
 
 use libos_core::abi::Errno;
 use libos_core::pal::{ExecError, Outcome, StartError};
-use libos_core::policy::{Limit, Limits};
+use libos_core::policy::{Limit, Limits, Mount, Source};
+use libos_core::protected::UNKNOWN_VERSION;
 
 use crate::error::{Error, Result, Status};
 use crate::plan::Plan;
@@ -26,7 +27,7 @@ pub fn status(outcome: Outcome, plan: &Plan, name: &Path) -> Result<u8> {
         }
         Outcome::NotStarted(StartError::Mount { index, error }) => {
             match plan.config.policy.mounts.get(index) {
-                Some(mount) => format!("mount {:?}: {}", as_path(&mount.path), errno_reason(error)),
+                Some(mount) => return Err(cannot_mount(mount, error)),
                 None => format!("cannot mount the wasm engine: {}", errno_reason(error)),
             }
         }
@@ -47,6 +48,18 @@ fn exceeded(limit: Limit, limits: Limits) -> Error {
         _ => ("a limit that Clathra did not set".into(), Status::Failed),
     };
     Error::new(format!("the sandbox was ended at {what}")).with_status(status)
+}
+
+fn cannot_mount(mount: &Mount, error: Errno) -> Error {
+    let refuse = |why: &str| Error::new(format!("mount {:?}: {why}", as_path(&mount.path)));
+    match (&mount.source, error) {
+        (Source::Trusted { index, .. }, Errno::IO) => {
+            refuse(&format!("its index {:?} fails the integrity check", as_path(index)))
+                .help("the index is damaged, or `clathra lock` wrote it for another manifest")
+        }
+        (Source::Trusted { .. }, UNKNOWN_VERSION) => refuse("its index needs a newer Clathra"),
+        _ => refuse(&errno_reason(error)),
+    }
 }
 
 fn cannot_run(failure: ExecError, plan: &Plan, name: &Path) -> Error {

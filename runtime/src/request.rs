@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use libos_core::policy::Limits;
 use libos_core::policy::network::Network;
+use libos_core::protected::Digest;
 
 use crate::error::Location;
 
@@ -54,6 +55,18 @@ pub enum MountKind {
         name: OsString,
     },
     Tmpfs,
+    /// With no pin, it is only read-only.
+    Trusted {
+        host: PathBuf,
+        pin: Option<Pin>,
+    },
+}
+
+/// What `clathra lock` has recorded of a mount.
+#[derive(Clone, Debug)]
+pub struct Pin {
+    pub index: PathBuf,
+    pub sha256: Digest,
 }
 
 /// An absolute path with no `.` or `..` in it.

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use libos_core::policy::{HostAccess, Mount, Policy, Source, beneath};
+use libos_core::policy::{HostAccess, Mount, Policy, beneath};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
 use rustix::path::Arg;
 
@@ -31,18 +31,19 @@ impl View {
     pub fn open(policy: &Policy) -> Result<Self, Error> {
         let mut mounts = Vec::new();
         for (index, mount) in policy.mounts.iter().enumerate() {
-            let Source::Host { path, access } = &mount.source else { continue };
-            let path = as_path(path);
-            let failed = |error| Error::Mount { path: path.into(), source: From::from(error) };
-            let handle = locate(path).map_err(failed)?;
-            let over = |later: &Mount| Some(as_path(beneath(&later.path, &mount.path)?).into());
-            mounts.push(HostMount {
-                path: path.into(),
-                is_directory: is_directory(&handle).map_err(failed)?,
-                handle,
-                writable: *access == HostAccess::ReadWrite,
-                covered: policy.mounts[index + 1..].iter().filter_map(over).collect(),
-            });
+            for (path, access) in mount.source.host_paths() {
+                let path = as_path(path);
+                let failed = |error| Error::Mount { path: path.into(), source: From::from(error) };
+                let handle = locate(path).map_err(failed)?;
+                let over = |later: &Mount| Some(as_path(beneath(&later.path, &mount.path)?).into());
+                mounts.push(HostMount {
+                    path: path.into(),
+                    is_directory: is_directory(&handle).map_err(failed)?,
+                    handle,
+                    writable: access == HostAccess::ReadWrite,
+                    covered: policy.mounts[index + 1..].iter().filter_map(over).collect(),
+                });
+            }
         }
         Ok(Self { mounts })
     }

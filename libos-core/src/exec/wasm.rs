@@ -23,7 +23,11 @@ impl Wasm {
         if self.module.dentry.mount.file_system == "tmpfs" {
             return Err(Errno::OPNOTSUPP);
         }
-        let module = self.module.ops.mappable(task, false)?.handle.ok_or(Errno::OPNOTSUPP)?;
+        let Mappable { handle: Some(module), pager: None, .. } =
+            self.module.ops.mappable(task, false)?
+        else {
+            return Err(Errno::OPNOTSUPP);
+        };
         let code = task.block_on_host(|| pal().compiled_code(&module))?;
         let dentry = Anonymous::dentry(task, "[compiled]");
         Ok(File::new(dentry, Box::new(Compiled(Arc::new(code))), OpenFlags::RDONLY))

@@ -11,7 +11,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::locks::Holder;
 use super::sigio::Sigio;
-use super::{Busy, Dentry};
+use super::{Busy, Dentry, Pager};
 use crate::abi::fs::{FileKind, Metadata, OpenFlags, Whence};
 use crate::abi::inotify::Happened;
 use crate::abi::poll::Events;
@@ -59,6 +59,8 @@ pub struct Mappable {
     pub sealed: bool,
     /// Held until the last page is unmapped, in every process.
     pub guard: Option<Arc<dyn Any + Send + Sync>>,
+    /// For a `handle` that is only a copy of the file. It is held as the guard is.
+    pub pager: Option<Arc<dyn Pager>>,
 }
 
 /// The behaviour of one open file.
@@ -341,6 +343,16 @@ impl File {
 impl Drop for File {
     fn drop(&mut self) {
         self.release();
+    }
+}
+
+/// [`FileOps::seek`], for a file that is data from its start to its end.
+pub fn seek_without_holes(size: u64, offset: i64, whence: Whence) -> Result<u64> {
+    match whence {
+        Whence::Data | Whence::Hole if offset as u64 >= size => Err(Errno::NXIO),
+        Whence::Data => Ok(offset as u64),
+        Whence::Hole => Ok(size),
+        _ => size.checked_add_signed(offset).ok_or(Errno::INVAL),
     }
 }
 

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use linux_raw_sys::general::TMPFS_MAGIC;
 
-use super::{FileOps, Found, Inode, Io, Link, Mappable, Seeking};
+use super::{FileOps, Found, Inode, Io, Link, Mappable, Seeking, seek_without_holes};
 use crate::Kernel;
 use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags, StatFs, Whence};
 use crate::abi::{Errno, Result};
@@ -94,13 +94,7 @@ impl FileOps for Text {
     }
 
     fn seek(&self, offset: i64, whence: Whence) -> Result<u64> {
-        let size = self.0.metadata.size;
-        match whence {
-            Whence::Data | Whence::Hole if offset as u64 >= size => Err(Errno::NXIO),
-            Whence::Data => Ok(offset as u64),
-            Whence::Hole => Ok(size),
-            _ => size.checked_add_signed(offset).ok_or(Errno::INVAL),
-        }
+        seek_without_holes(self.0.metadata.size, offset, whence)
     }
 
     fn mappable(&self, _: &Task, _shared_write: bool) -> Result<Mappable> {

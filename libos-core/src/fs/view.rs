@@ -69,13 +69,18 @@ impl Builder<'_> {
         let mount = |file_system, read_only, coherence| {
             Mount::new(file_system, read_only, coherence, &kernel.watches)
         };
+        let mut next_root = || self.roots.next().ok_or(Errno::BADF);
         Ok(match source {
             &Source::Host { access, .. } => {
                 let fixed = access == HostAccess::System;
                 let coherence = if fixed { Coherence::Fixed } else { Coherence::Volatile };
-                let root = self.host.root(self.roots.next().ok_or(Errno::BADF)?, fixed)?;
+                let root = self.host.root(next_root()?, fixed)?;
                 (mount("hostfs", access != HostAccess::ReadWrite, coherence), root)
             }
+            Source::Trusted { pin, .. } => (
+                mount("trustedfs", true, Coherence::Fixed),
+                super::trusted::root(kernel, next_root()?, next_root()?, pin)?,
+            ),
             &Source::Tmpfs { mode } => (
                 mount("tmpfs", false, Coherence::Private),
                 super::tmpfs::root(kernel, self.owner(mode)),

@@ -105,7 +105,10 @@ impl AddressSpace {
         self.map.lock().for_each(pages(address, length, Errno::NOMEM)?, |_, part, region| {
             match () {
                 () if invalidate && region.marks.contains(Marks::LOCKED) => Err(Errno::BUSY),
-                () if wait && region.is_shared() => pal().advise(part, Advice::Sync),
+                () if wait && region.is_shared() => match region.pager() {
+                    Some(pager) => pager.sync(),
+                    None => pal().advise(part, Advice::Sync),
+                },
                 () => Ok(()),
             }
         })

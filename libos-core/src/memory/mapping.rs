@@ -68,7 +68,16 @@ impl Zeros {
             Some(handle) => Backing::File { handle, offset: 0 },
             None => Backing::Zeros { reserve: self.reserve },
         };
-        (self.id.map(|id| Object { id, dentry: None, may_write: true, _guard: guard }), backing)
+        (
+            self.id.map(|id| Object {
+                id,
+                dentry: None,
+                may_write: true,
+                _guard: guard,
+                pager: None,
+            }),
+            backing,
+        )
     }
 }
 
@@ -97,10 +106,13 @@ impl AddressSpace {
             }
             Contents::File { file, offset } => {
                 let (object, handle) = open_for_mapping(task, file, protection, shared)?;
-                offset
+                let end = offset
                     .checked_add(length)
                     .filter(|&end| end <= i64::MAX as u64)
                     .ok_or(Errno::OVERFLOW)?;
+                if let Some(pager) = &object.pager {
+                    pager.fill(offset..end)?;
+                }
                 file_handle = handle;
                 text = Some(file).filter(|_| protection == Protection::READ_EXEC && !shared);
                 match &file_handle {
@@ -216,13 +228,14 @@ fn open_for_mapping(
     if !flags.readable() || (writes && !flags.writable()) {
         return Err(Errno::ACCES);
     }
-    let Mappable { handle, sealed, guard } = file.ops.mappable(task, shared && flags.writable())?;
+    let Mappable { handle, sealed, guard, pager } =
+        file.ops.mappable(task, shared && flags.writable())?;
     if writes && sealed {
         return Err(Errno::PERM);
     }
     let may_write = !shared || (flags.writable() && !sealed);
     let dentry = Some(file.dentry.clone());
-    Ok((Object { id: file.dentry.inode.id(), dentry, may_write, _guard: guard }, handle))
+    Ok((Object { id: file.dentry.inode.id(), dentry, may_write, _guard: guard, pager }, handle))
 }
 
 impl Map {

@@ -8,7 +8,7 @@ use core::ops::Range;
 
 use crate::abi::fs::FileId;
 use crate::abi::memory::Protection;
-use crate::fs::Dentry;
+use crate::fs::{Dentry, Pager};
 
 /// What one `mmap` of a file or of shared memory mapped. Its pieces and their copies share it.
 pub struct Object {
@@ -18,6 +18,7 @@ pub struct Object {
     /// Whether `mprotect` may make it writable.
     pub may_write: bool,
     pub _guard: Option<Arc<dyn Any + Send + Sync>>,
+    pub pager: Option<Arc<dyn Pager>>,
 }
 
 bitflags::bitflags! {
@@ -50,6 +51,10 @@ pub struct Region {
 impl Region {
     pub fn is_shared(&self) -> bool {
         self.marks.contains(Marks::SHARED)
+    }
+
+    pub fn pager(&self) -> Option<&Arc<dyn Pager>> {
+        self.object.as_ref()?.pager.as_ref()
     }
 
     /// What `/proc/PID/maps` calls a region that has no file.

@@ -57,6 +57,10 @@ impl AddressSpace {
 
         let growth = length - (old.end - old.start);
         map.admit(task, if keeps_place { length } else { growth })?;
+        if let Some(pager) = region.pager() {
+            let end = region.offset.checked_add(length).filter(|&end| end <= i64::MAX as u64);
+            pager.fill(region.offset..end.ok_or(Errno::INVAL)?)?;
+        }
         let new = match () {
             () if fixed => map.choose(Place::Over(target), length, PAGE_SIZE)?,
             () if !keeps_place && map.choose(Place::At(old.end), growth, PAGE_SIZE).is_ok() => {

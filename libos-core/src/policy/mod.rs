@@ -7,6 +7,7 @@ mod limits;
 pub mod network;
 
 use alloc::string::String;
+use alloc::vec;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::limits::{Limit, Limits};
 use self::network::Network;
 use crate::abi::engine::Preopen;
+use crate::protected::Digest;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
@@ -49,6 +51,12 @@ pub enum Source {
         path: Vec<u8>,
         access: HostAccess,
     },
+    /// A host directory or file that must be as `pin` and the host file `index` say.
+    Trusted {
+        path: Vec<u8>,
+        index: Vec<u8>,
+        pin: Digest,
+    },
     /// A private directory in memory, which belongs to the guest's user.
     Tmpfs {
         mode: u32,
@@ -72,6 +80,27 @@ pub enum HostAccess {
     System,
     ReadOnly,
     ReadWrite,
+}
+
+impl Source {
+    /// What the kernel needs of the host for this mount.
+    pub fn host_paths(&self) -> Vec<(&[u8], HostAccess)> {
+        match self {
+            Self::Host { path, access } => vec![(path, *access)],
+            Self::Trusted { path, index, .. } => {
+                vec![(path, HostAccess::ReadOnly), (index, HostAccess::ReadOnly)]
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The host directory or file whose names the guest sees here.
+    pub fn shown_path(&self) -> Option<&[u8]> {
+        match self {
+            Self::Host { path, .. } | Self::Trusted { path, .. } => Some(path),
+            _ => None,
+        }
+    }
 }
 
 impl Policy {

@@ -33,6 +33,14 @@ pub enum Command {
         /// The manifest
         file: PathBuf,
     },
+    /// Pin the contents and listings of a manifest's trusted mounts
+    Lock {
+        /// The manifest
+        file: PathBuf,
+        /// Where the locked manifest goes; its index goes beside it, as OUT.index
+        #[arg(short, long, value_name = "OUT")]
+        output: PathBuf,
+    },
     /// Say what this host offers, and what follows from it
     Doctor,
 }

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::manifest;
 use crate::plan::Plan;
 use crate::quantity::{Period, Size};
-use crate::request::Request;
+use crate::request::{MountKind, Request};
 use crate::text::shell_word;
 use crate::view::{as_path, to_bytes};
 
@@ -36,8 +36,16 @@ pub fn check(file: &Path) -> Result<ExitCode> {
         let rows = if rows.is_empty() { "none".into() } else { rows.join(&format!("\n{:11}", "")) };
         format!("{title:11}{rows}")
     });
-    super::print(&lines)?;
+    super::print(&lines.into_iter().chain(warnings(&request)).collect::<Vec<_>>())?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn warnings(request: &Request) -> impl Iterator<Item = String> {
+    let mounts = request.mounts.iter();
+    mounts.filter(|it| matches!(it.kind, MountKind::Trusted { pin: None, .. })).map(|mount| {
+        let path = shell_word(&mount.path);
+        format!("{:11}trusted mount {path} acts as ro until `clathra lock` pins it", "warning")
+    })
 }
 
 /// A value that is passed on from the caller may be a secret, and is not shown.
@@ -61,11 +69,14 @@ fn mount(mount: &Mount) -> String {
             };
             (kind, (*path != mount.path).then(|| format!(" from {}", word(path))))
         }
+        Source::Trusted { path, pin, .. } => {
+            ("trusted", Some(format!(" from {}, sha256 {}", word(path), hex::encode(pin))))
+        }
         Source::Symlink { target } => ("link", Some(format!(" to {}", word(target)))),
         Source::Tmpfs { .. } => ("tmpfs", None),
         Source::Text(_) | Source::Proc | Source::Sys | Source::Dev => ("kernel", None),
     };
-    format!("{kind:7}{}{}", word(&mount.path), origin.unwrap_or_default())
+    format!("{kind:6} {}{}", word(&mount.path), origin.unwrap_or_default())
 }
 
 fn limits(Limits { memory, processes, time }: Limits) -> Vec<String> {

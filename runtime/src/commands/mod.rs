@@ -2,12 +2,14 @@
 
 mod check;
 mod doctor;
+mod lock;
 mod run;
 
 use std::io::{self, ErrorKind, Write};
 
 pub use self::check::check;
 pub use self::doctor::doctor;
+pub use self::lock::lock;
 pub use self::run::run;
 use crate::error::{Error, Result};
 use crate::text::reason;

@@ -1,5 +1,6 @@
 //! Reads a manifest file into a [`Request`].
 
+mod draft;
 mod hints;
 mod schema;
 
@@ -15,27 +16,30 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, Deserializer};
 
+pub use self::draft::Draft;
 use self::schema::{Kind, Manifest, Mount};
 use crate::error::{Document, Error, Location, Result};
-use crate::request::{MountKind, MountRequest, ProgramRequest, Request, Variable};
+use crate::request::{MountKind, MountRequest, Pin, ProgramRequest, Request, Variable};
 use crate::text::reason;
 
 const VERSION: &str = "1";
 const MAX_BYTES: u64 = 1 << 20;
 
 pub fn load(file: &Path) -> Result<Request> {
+    parse(file, &read(file)?)
+}
+
+fn read(file: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(file)
         .and_then(|opened| opened.take(MAX_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| unreadable(file, &reason(&error)))?;
-    parse(file, &bytes)
+    Ok(bytes)
 }
 
 /// Reads `bytes` as the manifest `file`, without a look at the host.
 pub fn parse(file: &Path, bytes: &[u8]) -> Result<Request> {
-    let text = decode(file, bytes)?;
-    let document = Arc::new(Document { name: file.display().to_string(), text });
-    let reader = Reader { document, directory: file.parent().unwrap_or(file) };
+    let reader = Reader::new(file, bytes)?;
     reader.request(reader.parse()?)
 }
 
@@ -62,7 +66,13 @@ struct Reader<'a> {
     directory: &'a Path,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn new(file: &'a Path, bytes: &[u8]) -> Result<Self> {
+        let document =
+            Arc::new(Document { name: file.display().to_string(), text: decode(file, bytes)? });
+        Ok(Self { document, directory: file.parent().unwrap_or(file) })
+    }
+
     fn location(&self, span: Range<usize>) -> Location {
         Location { document: Arc::clone(&self.document), span }
     }
@@ -123,7 +133,9 @@ impl Reader<'_> {
         })
     }
 
-    fn mount(&self, Mount { kind, path, host }: Mount) -> Result<MountRequest> {
+    fn mount(&self, mount: Mount) -> Result<MountRequest> {
+        let Mount { kind, path, host, index, sha256 } = mount;
+        let kind = kind.into_inner();
         let location = self.location(host.as_ref().map_or(path.span(), Spanned::span));
         let path = path.into_inner().0.0;
         let refuse = |why| Error::new(format!("mount {path:?}: {why}")).at(location.clone());
@@ -133,11 +145,23 @@ impl Reader<'_> {
             Some(host) => self.directory.join(host),
             None => path.clone(),
         };
+        let pin = match (index, sha256) {
+            (None, None) => None,
+            _ if kind != Kind::Trusted => {
+                return Err(refuse("only a trusted mount has an `index` and a `sha256`"));
+            }
+            (Some(index), Some(sha256)) => Some(Pin {
+                index: self.directory.join(index.into_inner().0),
+                sha256: sha256.into_inner().0.0,
+            }),
+            _ => return Err(refuse("`index` and `sha256` go together").help("run `clathra lock`")),
+        };
         let kind = match kind {
             Kind::Ro => MountKind::ReadOnly(host),
             Kind::Rw => MountKind::ReadWrite(host),
             Kind::Dir => MountKind::Preopened { host, name: path.clone().into() },
             Kind::Tmpfs => MountKind::Tmpfs,
+            Kind::Trusted => MountKind::Trusted { host, pin },
         };
         Ok(MountRequest { path, kind, location: Some(location) })
     }

@@ -8,6 +8,7 @@ use std::num::NonZeroU32;
 use std::str::FromStr;
 
 use libos_core::policy::network::Rule;
+use libos_core::protected::Digest;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
 use toml::Spanned;
@@ -48,9 +49,11 @@ pub struct Program {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[mount]] table")]
 pub struct Mount {
-    pub kind: Kind,
+    pub kind: Spanned<Kind>,
     pub path: Spanned<Parsed<GuestPath>>,
     pub host: Option<Spanned<Text>>,
+    pub index: Option<Spanned<Text>>,
+    pub sha256: Option<Spanned<Parsed<Sha256>>>,
 }
 
 #[derive(PartialEq, Deserialize)]
@@ -60,6 +63,17 @@ pub enum Kind {
     Rw,
     Dir,
     Tmpfs,
+    Trusted,
+}
+
+pub struct Sha256(pub Digest);
+
+impl FromStr for Sha256 {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        hex::FromHex::from_hex(text).map(Self).map_err(|_| "expected 64 hexadecimal digits")
+    }
 }
 
 #[derive(Default, Deserialize)]

@@ -15,6 +15,7 @@ use rustix::fs::Mode;
 
 use self::environment::Environment;
 use self::mounts::Grant;
+pub use self::mounts::find_host;
 use crate::error::{Error, Result};
 use crate::request::{GuestPath, Request};
 use crate::text::mount_option;

@@ -12,9 +12,9 @@ use libos_core::policy::{HostAccess, Source};
 
 use super::system;
 use crate::error::{Error, Location, Result};
-use crate::request::{MountKind, MountRequest, normalize};
+use crate::request::{MountKind, MountRequest, Pin, normalize};
 use crate::text::reason;
-use crate::view::{View, host_source};
+use crate::view::{View, to_bytes};
 
 const SCRATCH: [(&str, u32); 3] = [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/run", 0o755)];
 
@@ -41,15 +41,32 @@ pub fn grants(requests: &[MountRequest]) -> Result<Vec<Grant>> {
 }
 
 fn source(request: &MountRequest) -> Result<Source> {
-    let (host, access) = match &request.kind {
-        MountKind::Tmpfs => return Ok(Source::Tmpfs { mode: 0o1777 }),
-        MountKind::ReadOnly(host) => (host, HostAccess::ReadOnly),
-        MountKind::ReadWrite(host) | MountKind::Preopened { host, .. } => {
-            (host, HostAccess::ReadWrite)
+    let find = |host| find_host(request, host).map(to_bytes);
+    Ok(match &request.kind {
+        MountKind::Tmpfs => Source::Tmpfs { mode: 0o1777 },
+        MountKind::ReadOnly(host) | MountKind::Trusted { host, pin: None } => {
+            Source::Host { path: find(host)?, access: HostAccess::ReadOnly }
         }
+        MountKind::ReadWrite(host) | MountKind::Preopened { host, .. } => {
+            Source::Host { path: find(host)?, access: HostAccess::ReadWrite }
+        }
+        MountKind::Trusted { host, pin: Some(Pin { index, sha256 }) } => {
+            let found = index.canonicalize().map_err(|error| {
+                let (path, why) = (&request.path, reason(&error));
+                Error::new(format!("mount {path:?}: cannot read its index {index:?}: {why}"))
+                    .help("`clathra lock` writes it beside the manifest, and they travel together")
+            })?;
+            Source::Trusted { path: find(host)?, index: to_bytes(found), pin: *sha256 }
+        }
+    })
+}
+
+/// The path of a mount's `host` side, with no link in it.
+pub fn find_host(request: &MountRequest, host: &Path) -> Result<PathBuf> {
+    let refuse = |why: &str| {
+        Error::new(format!("mount {:?}: host path {host:?} {why}", request.path))
+            .at(request.location.clone())
     };
-    let refuse =
-        |why: &str| Error::new(format!("mount {:?}: host path {host:?} {why}", request.path));
     let found = host.canonicalize().map_err(|error| match error.kind() {
         ErrorKind::NotFound => refuse("does not exist").maybe_help(match request.location {
             Some(_) => Some("host paths are relative to the manifest"),
@@ -65,7 +82,7 @@ fn source(request: &MountRequest) -> Result<Source> {
     if must_be_directory && !found.is_dir() {
         return Err(refuse("is not a directory"));
     }
-    Ok(host_source(&found, access))
+    Ok(found)
 }
 
 /// The view, and the guest's home in it, which is `wanted_home` if that can be.

@@ -3,10 +3,11 @@
 mod walk;
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use libos_core::abi::engine;
 use libos_core::policy::{HostAccess, Mount, Source};
@@ -52,8 +53,7 @@ impl View {
     /// A guest path of the host file `host`, which has no link in it.
     pub fn place_of(&self, host: &Path) -> Option<PathBuf> {
         self.iter().find_map(|(place, source)| {
-            let Source::Host { path, .. } = source else { return None };
-            let guest = join(place, host.strip_prefix(as_path(path)).ok()?);
+            let guest = join(place, host.strip_prefix(as_path(source.shown_path()?)).ok()?);
             self.resolve(&guest).entry.is_host(host).then_some(guest)
         })
     }
@@ -79,6 +79,14 @@ pub fn host_source(path: &Path, access: HostAccess) -> Source {
 /// As [`Path::join`], which would put a slash after a file if `rest` is empty.
 pub fn join(base: &Path, rest: &Path) -> PathBuf {
     base.components().chain(rest.components()).collect()
+}
+
+/// What a directory holds, in an order that does not depend on its file system.
+pub fn sorted_names(directory: &Path) -> io::Result<Vec<OsString>> {
+    let names = fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name()));
+    let mut names = names.collect::<io::Result<Vec<_>>>()?;
+    names.sort();
+    Ok(names)
 }
 
 pub fn as_path(bytes: &[u8]) -> &Path {

@@ -98,7 +98,7 @@ impl View {
         let otherwise = Step::Entry(if is_supplied { Entry::Virtual } else { Entry::Missing });
         let Some((place, source)) = self.mount_of(path) else { return otherwise };
         match source {
-            Source::Host { path: root, .. } => {
+            Source::Host { path: root, .. } | Source::Trusted { path: root, .. } => {
                 let inside = path.strip_prefix(place).unwrap_or(path);
                 host_step(join(as_path(root), inside)).unwrap_or(otherwise)
             }

@@ -8,4 +8,5 @@ mod mounts;
 mod network;
 mod scene;
 mod terminal;
+mod trusted;
 mod usage;

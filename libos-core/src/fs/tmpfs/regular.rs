@@ -142,7 +142,7 @@ impl FileOps for OpenRegular {
         let mut file = self.file.lock();
         let sealed = file.seals.intersects(Seals::ANY_WRITE);
         let guard = (shared_write && !sealed).then(|| file.writers.clone() as _);
-        Ok(Mappable { handle: Some(file.contents.object()?), sealed, guard })
+        Ok(Mappable { handle: Some(file.contents.object()?), sealed, guard, pager: None })
     }
 
     fn fcntl(&self, _: &Task, command: u32, argument: u64) -> Option<Result<u64>> {

@@ -39,7 +39,8 @@ impl Store {
         self.bytes.load(Relaxed)
     }
 
-    pub(super) fn new_device(&self) -> u64 {
+    /// A device number for a mount.
+    pub fn new_device(&self) -> u64 {
         let minor = self.devices.fetch_add(1, Relaxed) + 1;
         Self::NAMELESS_DEVICE | minor & 0xff | (minor & !0xff) << 12
     }

@@ -1,0 +1,75 @@
+//! Writes a locked manifest. It is the user's own text, with as few changes as will do.
+
+use std::ops::Range;
+use std::path::{Component, Path, PathBuf};
+
+use libos_core::protected::Digest;
+use toml::Spanned;
+
+use super::Reader;
+use super::schema::{Kind, Mount};
+use crate::error::{Error, Result};
+use crate::request::Request;
+use crate::text::reason;
+
+/// A manifest that is to be locked.
+pub struct Draft<'a> {
+    pub request: Request,
+    reader: Reader<'a>,
+}
+
+/// A stretch of the text, and what takes its place.
+type Edit = (Range<usize>, String);
+
+impl<'a> Draft<'a> {
+    pub fn load(file: &'a Path) -> Result<Self> {
+        let reader = Reader::new(file, &super::read(file)?)?;
+        Ok(Self { request: reader.request(reader.parse()?)?, reader })
+    }
+
+    /// The text for a manifest in `directory`, with one of `pins` for each trusted mount.
+    pub fn locked(&self, directory: &Path, index: &Path, pins: &[Digest]) -> Result<String> {
+        let home = Path::new(".").join(self.reader.directory).canonicalize();
+        let home = home.map_err(|error| Error::new(format!("the manifest: {}", reason(&error))))?;
+        let way_back = relative(directory, &home);
+        let (mut edits, mut pins) = (Vec::new(), pins.iter());
+        for mount in self.reader.parse()?.mount {
+            if let Some(host) = mount.host.as_ref().filter(|_| directory != home) {
+                edits.push((host.span(), quoted("", &way_back.join(&host.get_ref().0))?));
+            }
+            if let Some(pin) = (*mount.kind.get_ref() == Kind::Trusted).then(|| pins.next()) {
+                edits.extend(self.pin(&mount, index, pin.expect("each mount has a pin"))?);
+            }
+        }
+        let mut text = self.reader.document.text.clone();
+        edits.sort_by_key(|(span, _)| span.start);
+        edits.into_iter().rev().for_each(|(span, new)| text.replace_range(span, &new));
+        Ok(text)
+    }
+
+    fn pin(&self, mount: &Mount, index: &Path, pin: &Digest) -> Result<Vec<Edit>> {
+        let (index, pin) = (quoted("", index)?, format!("{:?}", hex::encode(pin)));
+        if let Some((old_index, old_pin)) = mount.index.as_ref().zip(mount.sha256.as_ref()) {
+            return Ok(vec![(old_index.span(), index), (old_pin.span(), pin)]);
+        }
+        let spans = [Some(mount.kind.span()), Some(mount.path.span())].into_iter();
+        let spans = spans.chain([mount.host.as_ref().map(Spanned::span)]).flatten();
+        let last = spans.map(|span| span.end).max().unwrap_or_default();
+        let line = self.reader.document.text[last..].lines().next().unwrap_or_default();
+        let is_inline = line.trim_start().starts_with([',', '}']);
+        let (at, gap) = if is_inline { (last, ", ") } else { (last + line.len(), "\n") };
+        Ok(vec![(at..at, format!("{gap}index = {index}{gap}sha256 = {pin}"))])
+    }
+}
+
+/// The way between two absolute directories that have no link in them.
+fn relative(from: &Path, to: &Path) -> PathBuf {
+    let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
+    let up = from.components().skip(shared).map(|_| Component::ParentDir);
+    up.chain(to.components().skip(shared)).collect()
+}
+
+fn quoted(prefix: &str, path: &Path) -> Result<String> {
+    let refuse = || Error::new(format!("a manifest cannot name {path:?}, which is not UTF-8"));
+    Ok(toml::Value::from(format!("{prefix}{}", path.to_str().ok_or_else(refuse)?)).to_string())
+}
