@@ -221,3 +221,22 @@ TEST(files_can_be_closed_while_other_threads_look_at_them) {
         CHECK_EQ(pthread_join(threads[i], NULL), 0);
     CHECK_EQ(events_now(churned), 0);
 }
+
+TEST(one_event_wakes_one_exclusive_waiter) {
+    int ends[2];
+    CHECK_OK(pipe(ends));
+    pid_t waiters[2];
+    for (int i = 0; i < COUNT(waiters); i++) {
+        waiters[i] = SPAWN({
+            int epoll = CHECK_OK(epoll_create1(0));
+            CHECK_OK(control(epoll, EPOLL_CTL_ADD, ends[0], EPOLLIN | EPOLLET | EPOLLEXCLUSIVE));
+            CHECK_EQ(epoll_wait(epoll, &(struct epoll_event){0}, 1, -1), 1);
+        });
+        wait_until_blocked(waiters[i]);
+    }
+    CHECK_EQ(write(ends[1], "x", 1), 1);
+    pid_t other = CHECK_OK(wait(NULL)) == waiters[0] ? waiters[1] : waiters[0];
+    CHECK_EQ(task_state(other), 'S');
+    CHECK_EQ(write(ends[1], "x", 1), 1);
+    CHECK_EXITS(other, 0);
+}

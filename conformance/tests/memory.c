@@ -347,3 +347,27 @@ CLATHRA_TEST(a_sealed_mapping_stays_as_it_is) {
     CHECK_OK(munmap(pages + PAGE, PAGE));
     CHECK_ERRNO(syscall(MSEAL, pages, 2 * PAGE, 0), ENOMEM);
 }
+
+TEST(an_empty_range_inside_a_mapping_is_nothing) {
+    char *pages = lettered_pages(3);
+    CHECK_OK(madvise(pages + PAGE, 0, MADV_DONTNEED));
+    CHECK_OK(mremap(pages, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, pages + 2 * PAGE));
+    CHECK_EQ(pages[PAGE], 'b');
+    CHECK_EQ(pages[2 * PAGE], 'a');
+}
+
+TEST(populating_and_locking_bring_pages_in) {
+    unsigned char resident[2];
+    char *pages = CHECK_OK(mmap(NULL, 2 * PAGE, PROT_WRITE | PROT_READ, ANONYMOUS, -1, 0));
+    CHECK_OK(mlock(pages + PAGE, 1));
+    CHECK_OK(mincore(pages, 2 * PAGE, resident));
+    CHECK_MEM(resident, "\0\1", 2);
+    pages = CHECK_OK(mmap(NULL, 2 * PAGE, PROT_WRITE | PROT_READ, ANONYMOUS | MAP_POPULATE, -1, 0));
+    CHECK_OK(mincore(pages, 2 * PAGE, resident));
+    CHECK_MEM(resident, "\1\1", 2);
+}
+
+TEST(dev_zero_opened_for_reading_is_never_shared_writable) {
+    char *page = CHECK_OK(mmap(NULL, PAGE, PROT_READ, MAP_SHARED, open("/dev/zero", O_RDONLY), 0));
+    CHECK_ERRNO(mprotect(page, PAGE, PROT_WRITE), EACCES);
+}

@@ -127,3 +127,21 @@ TEST(a_registration_ends_with_its_process) {
     IN_CHILD(CHECK_OK(ask_for_signal(queue)));
     CHECK_OK(ask_for_signal(queue));
 }
+
+static void note_arrival(union sigval value) {
+    *(volatile int *)value.sival_ptr = 1;
+}
+
+TEST(a_notice_can_start_a_thread) {
+    char name[32];
+    snprintf(name, sizeof name, "/thread-%d", getpid());
+    mqd_t queue = CHECK_OK(mq_open(name, O_RDWR | O_CREAT | O_EXCL, 0600, NULL));
+    CHECK_OK(mq_unlink(name));
+    static volatile int arrived;
+    struct sigevent event = {.sigev_notify = SIGEV_THREAD,
+                             .sigev_notify_function = note_arrival,
+                             .sigev_value.sival_ptr = (void *)&arrived};
+    CHECK_OK(mq_notify(queue, &event));
+    CHECK_OK(mq_send(queue, "x", 1, 0));
+    EVENTUALLY(arrived);
+}

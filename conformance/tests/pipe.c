@@ -146,3 +146,10 @@ TEST(a_fifo_forgets_its_bytes_when_nobody_has_it_open) {
     CHECK_OK(close(both));
     CHECK_EQ(unread(open("fifo", O_RDWR)), 0);
 }
+
+TEST(an_offset_is_refused_before_the_wrong_end_is) {
+    int ends[2];
+    CHECK_OK(pipe(ends));
+    CHECK_ERRNO(pwrite(ends[0], "x", 1, 0), ESPIPE);
+    CHECK_ERRNO(pread(ends[1], (char[1]){0}, 1, 0), ESPIPE);
+}

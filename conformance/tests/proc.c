@@ -357,3 +357,9 @@ TEST(the_boot_id_stays_and_a_uuid_does_not) {
 CLATHRA_TEST(a_limit_that_cannot_change_cannot_be_written) {
     CHECK_ERRNO(open("/proc/sys/kernel/pid_max", O_WRONLY), EACCES);
 }
+
+TEST(the_oom_adjustment_is_inherited) {
+    write_file("/proc/self/oom_score_adj", "1000\n");
+    IN_CHILD(CHECK_STR(read_file("/proc/self/oom_score_adj"), "1000\n"));
+    CHECK_ERRNO(write(open("/proc/self/oom_score_adj", O_WRONLY), "1001", 4), EINVAL);
+}

@@ -28,11 +28,17 @@ pub trait Watcher: Send + Sync {
     /// May come for no reason, and shortly after the subscription has ended. The caller may hold
     /// the lock of the object that changed, so this must not look at that object.
     fn notify(&self, events: Events);
+
+    /// `Some` for one of those who share the work, and so need not all hear of it: whether it would
+    /// take the news up at once.
+    fn stands_ready(&self) -> Option<bool> {
+        None
+    }
 }
 
 impl Watcher for Thread {
     fn notify(&self, _: Events) {
-        self.host.wake();
+        self.wake();
     }
 }
 
@@ -88,9 +94,19 @@ impl WaitQueue {
             .filter(|entry| entry.wanted.intersects(events))
             .map(|entry| entry.watcher.clone())
             .collect();
+        let is_for_all = events.intersects(Events::ALWAYS | SOURCES_CHANGED);
+        let mut is_taken = false;
         for watcher in watchers {
-            watcher.notify(events);
+            let ready = watcher.stands_ready().filter(|_| !is_for_all);
+            if ready.is_none() || !is_taken {
+                watcher.notify(events);
+            }
+            is_taken |= ready == Some(true);
         }
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.0.length.load(SeqCst) > 0
     }
 
     /// Announces a change to every watcher, whatever it asked for.
@@ -153,10 +169,7 @@ impl Task {
         if timeout == Some(Duration::ZERO) {
             return Err(Errno::TIMEDOUT);
         }
-        self.thread.sleeping.store(true, Relaxed);
-        let outcome = park(timeout);
-        self.thread.sleeping.store(false, SeqCst);
-        Ok(outcome)
+        Ok(self.thread.asleep(|| park(timeout)))
     }
 
     /// Waits until `check` gives something, looking again whenever `queue` is notified.

@@ -204,10 +204,10 @@ impl File {
         extra: OpenFlags,
     ) -> Result<usize> {
         let mut io = Io { task, flags: self.flags() | extra, offset };
-        if !io.flags.readable() {
-            return Err(Errno::BADF);
-        }
         self.positioned(&mut io, Happened::ACCESS, |io| {
+            if !io.flags.readable() {
+                return Err(Errno::BADF);
+            }
             check_end(io, into.remaining())?;
             self.waiting(io, Events::IN, |io| self.ops.read(io, into))
         })
@@ -222,11 +222,11 @@ impl File {
         extra: OpenFlags,
     ) -> Result<usize> {
         let mut io = Io { task, flags: self.flags() | extra, offset };
-        if !io.flags.writable() {
-            return Err(Errno::BADF);
-        }
         let persist = self.ops.seeking() == Seeking::Stream && self.waits_for(&io);
         self.positioned(&mut io, Happened::MODIFY, |io| {
+            if !io.flags.writable() {
+                return Err(Errno::BADF);
+            }
             check_end(io, from.remaining())?;
             if self.is_regular() {
                 self.keep_within_limit(io, from)?;

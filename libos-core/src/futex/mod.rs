@@ -117,7 +117,7 @@ impl Woken {
 
 impl Drop for Woken {
     fn drop(&mut self) {
-        self.0.iter().for_each(|waiter| waiter.thread.host.wake());
+        self.0.iter().for_each(|waiter| waiter.thread.wake());
     }
 }
 

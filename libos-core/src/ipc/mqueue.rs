@@ -11,11 +11,13 @@ use linux_raw_sys::general as linux;
 
 use crate::abi::fs::{Access, FileKind, OpenFlags};
 use crate::abi::ipc::QueueAttributes;
+use crate::abi::net::Family;
 use crate::abi::poll::Events;
 use crate::abi::signal::{SigInfo, Signal};
 use crate::abi::{Errno, Result};
 use crate::fs::{Anonymous, Dentry, File, FileOps, Io, Seeking};
 use crate::guest::Sink;
+use crate::net::Socket;
 use crate::process::{Capability, Process, Resource, Task};
 use crate::sync::Mutex;
 use crate::time::Instant;
@@ -70,10 +72,38 @@ struct State {
 }
 
 /// What a process gets when a message arrives in an empty queue that nobody is waiting on.
-#[derive(Clone, Copy)]
 pub enum Notice {
     Nothing,
     Signal(Signal, u64),
+    Cookie(Cookie),
+}
+
+/// What libc's helper thread is sent, on a netlink socket, when a registration ends for any reason.
+pub struct Cookie {
+    socket: Arc<File>,
+    /// The last says why.
+    bytes: [u8; 32],
+}
+
+impl Cookie {
+    const WOKEN: u8 = 1;
+    const REMOVED: u8 = 2;
+
+    pub fn new(socket: Arc<File>, mut bytes: [u8; 32]) -> Result<Self> {
+        if socket.downcast::<Socket>().ok_or(Errno::NOTSOCK)?.family != Family::NETLINK {
+            return Err(Errno::INVAL);
+        }
+        bytes[31] = Self::REMOVED;
+        Ok(Self { socket, bytes })
+    }
+}
+
+impl Drop for Cookie {
+    fn drop(&mut self) {
+        if let Some(socket) = self.socket.downcast::<Socket>() {
+            socket.protocol.post(socket, &self.bytes);
+        }
+    }
 }
 
 struct Registration {
@@ -85,10 +115,10 @@ struct Registration {
 
 impl State {
     /// The process that is registered for a notice, if it still is.
-    fn registered(&self) -> Option<(Arc<Process>, Notice)> {
+    fn registered(&self) -> Option<(Arc<Process>, &Notice)> {
         let Registration { process, file, notice } = self.registration.as_ref()?;
         let process = process.upgrade().filter(|process| process.status().is_none())?;
-        (file.strong_count() > 0).then_some((process, *notice))
+        (file.strong_count() > 0).then_some((process, notice))
     }
 }
 
@@ -209,15 +239,18 @@ impl OpenQueue {
             if state.messages.len() != state.receivers + 1 {
                 return Some(None);
             }
-            let registered = state.registered();
-            state.registration = None;
-            Some(registered)
+            let process = state.registered().map(|(process, _)| process);
+            Some(process.zip(state.registration.take().map(|registration| registration.notice)))
         })?;
         self.0.changes.notify(Events::READABLE);
-        if let Some((process, Notice::Signal(signal, value))) = registered {
-            let (pid, uid) = (task.process.pid, task.credentials().uid.real);
-            let info = SigInfo::from_process(signal, linux::SI_MESGQ, pid, uid, value);
-            task.kernel.notify(&process, info);
+        match registered {
+            Some((process, Notice::Signal(signal, value))) => {
+                let (pid, uid) = (task.process.pid, task.credentials().uid.real);
+                let info = SigInfo::from_process(signal, linux::SI_MESGQ, pid, uid, value);
+                task.kernel.notify(&process, info);
+            }
+            Some((_, Notice::Cookie(mut cookie))) => cookie.bytes[31] = Cookie::WOKEN,
+            Some((_, Notice::Nothing)) | None => {}
         }
         Ok(())
     }
@@ -277,6 +310,7 @@ impl FileOps for OpenQueue {
             Some((process, Notice::Signal(signal, _))) => {
                 (linux::SIGEV_SIGNAL, signal.number(), process.pid)
             }
+            Some((process, Notice::Cookie(_))) => (linux::SIGEV_THREAD, 0, process.pid),
             Some((process, Notice::Nothing)) => (linux::SIGEV_NONE, 0, process.pid),
             None => (0, 0, 0),
         };

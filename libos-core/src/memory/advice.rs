@@ -86,6 +86,12 @@ impl AddressSpace {
                 unlocked(region)?;
                 pal().advise(part, Advice::Remove)
             },
+            linux::MADV_POPULATE_READ => {
+                |_, part, _| pal().advise(part, Advice::Populate { write: false })
+            }
+            linux::MADV_POPULATE_WRITE => {
+                |_, part, _| pal().advise(part, Advice::Populate { write: true })
+            }
             linux::MADV_HUGEPAGE => |_, part, _| pal().advise(part, Advice::Huge(true)),
             linux::MADV_NOHUGEPAGE => |_, part, _| pal().advise(part, Advice::Huge(false)),
             linux::MADV_DONTFORK => |map, part, _| map.mark(part, Marks::DONT_FORK, true),
@@ -112,6 +118,16 @@ impl AddressSpace {
                 () => Ok(()),
             }
         })
+    }
+
+    /// Brings pages in ahead of their use, as far as that can be done.
+    pub fn populate(&self, address: u64, length: u64) {
+        for (part, region) in
+            self.map.lock().regions.within(page_down(address)..address.saturating_add(length))
+        {
+            let write = region.protection.contains(Protection::WRITE) && !region.is_shared();
+            let _ = pal().advise(part, Advice::Populate { write });
+        }
     }
 
     /// `mseal(2)`

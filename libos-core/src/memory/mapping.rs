@@ -119,7 +119,8 @@ impl AddressSpace {
                     Some(handle) => (Some(object), Backing::File { handle, offset }),
                     None => {
                         fresh = zeros(true)?;
-                        fresh.parts()
+                        let (own, backing) = fresh.parts();
+                        (own.map(|own| Object { may_write: object.may_write, ..own }), backing)
                     }
                 }
             }

@@ -108,7 +108,7 @@ impl Regions {
     /// The regions that meet `range`, each with the part of it that they cover.
     pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, &Region)> {
         let first = self.find(range.start).map_or(range.start, |(start, _)| start);
-        let regions = self.map.range(first..range.end.max(first));
+        let regions = self.map.range(first..if range.is_empty() { first } else { range.end });
         regions.map(move |(&start, region)| {
             (start.max(range.start)..region.end.min(range.end), region)
         })

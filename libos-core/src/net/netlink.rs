@@ -60,7 +60,7 @@ impl Netlink {
     }
 
     /// Leaves one datagram of replies to `request`, each given as its kind and its body.
-    fn reply(&self, socket: &Socket, request: Header, replies: &[(u32, Vec<u8>)]) -> Result {
+    fn reply(&self, socket: &Socket, request: Header, replies: &[(u32, Vec<u8>)]) {
         let port = self.port(socket, 0);
         let mut datagram = Vec::new();
         for &(kind, ref body) in replies {
@@ -70,20 +70,10 @@ impl Netlink {
                 .extend(Header { length, kind: kind as u16, flags, port, ..request }.as_bytes());
             datagram.extend(body);
         }
-        let capacity = socket.number(SO_RCVBUF) as usize;
-        let mut contents = self.0.lock();
-        if contents.inbox.cost() >= capacity {
-            contents.error = Some(Errno::NOBUFS);
-        } else if !datagram.is_empty() {
-            let envelope = Envelope { from: Some(KERNEL), ..Envelope::default() };
-            contents.inbox.push_message(&mut datagram[..].into(), envelope)?;
-        }
-        drop(contents);
-        socket.queue.notify(Events::READABLE);
-        Ok(())
+        self.post(socket, &datagram);
     }
 
-    fn serve(&self, task: &Task, socket: &Socket, request: Header, body: &[u8]) -> Result {
+    fn serve(&self, task: &Task, socket: &Socket, request: Header, body: &[u8]) {
         let is_dump = u32::from(request.flags) & linux::NLM_F_DUMP != 0;
         let family = Family(body.first().map_or(0, |&family| family.into()));
         let all = interfaces::all(task).iter();
@@ -97,8 +87,8 @@ impl Netlink {
                 return self.reply(socket, request, &[(linux::NLMSG_ERROR, body)]);
             }
         };
-        self.reply(socket, request, &listing)?;
-        self.reply(socket, request, &[(linux::NLMSG_DONE, 0i32.as_bytes().into())])
+        self.reply(socket, request, &listing);
+        self.reply(socket, request, &[(linux::NLMSG_DONE, 0i32.as_bytes().into())]);
     }
 }
 
@@ -164,6 +154,20 @@ fn check_peer(address: &[u8]) -> Result {
 }
 
 impl Protocol for Netlink {
+    fn post(&self, socket: &Socket, message: &[u8]) {
+        let capacity = socket.number(SO_RCVBUF) as usize;
+        let envelope = Envelope { from: Some(KERNEL), ..Envelope::default() };
+        let mut contents = self.0.lock();
+        if contents.inbox.cost() >= capacity {
+            contents.error = Some(Errno::NOBUFS);
+        } else if !message.is_empty() {
+            contents.error =
+                contents.inbox.push_message(&mut message.into(), envelope).err().or(contents.error);
+        }
+        drop(contents);
+        socket.queue.notify(Events::READABLE);
+    }
+
     fn bind(&self, _: &Task, socket: &Socket, address: &[u8]) -> Result {
         let wish = parse(address)?;
         if self.port(socket, wish) == wish || wish == 0 { Ok(()) } else { Err(Errno::INVAL) }
@@ -198,7 +202,7 @@ impl Protocol for Netlink {
             let length = request.length as usize;
             let Some(body) = rest.get(size_of::<Header>()..length) else { break };
             if u32::from(request.flags) & linux::NLM_F_REQUEST != 0 {
-                self.serve(task, socket, request, body)?;
+                self.serve(task, socket, request, body);
             }
             rest = rest.get(length.next_multiple_of(ALIGNMENT)..).unwrap_or_default();
         }

@@ -128,6 +128,9 @@ pub trait Protocol: Send + Sync {
     /// Answers a question about what is queued.
     fn measure(&self, what: Measure) -> Result<usize>;
 
+    /// Leaves a message from the kernel, if this kind of socket takes any.
+    fn post(&self, _socket: &Socket, _message: &[u8]) {}
+
     /// Shows each parcel that waits to be received.
     fn visit_parcels(&self, _visit: &mut dyn FnMut(&Parcel)) {}
 

@@ -92,6 +92,9 @@ pub trait Machine {
 
     fn resources(&self) -> Resources;
 
+    /// How many bytes of the kernel's heap are in use.
+    fn heap_in_use(&self) -> u64;
+
     /// The numbers of the processors that the sandbox may run on.
     fn processors(&self) -> Vec<u32>;
 }

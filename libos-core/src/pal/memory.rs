@@ -28,6 +28,8 @@ pub enum Advice {
     Remove,
     /// Write a shared mapping to its file, and wait.
     Sync,
+    /// Bring the pages in, as reading them would, or as writing them would.
+    Populate { write: bool },
     /// Whether the host should prefer large pages.
     Huge(bool),
 }

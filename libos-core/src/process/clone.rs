@@ -96,6 +96,7 @@ impl Process {
             detached_from: 0.into(),
             dumpable: true.into(),
             personality: 0.into(),
+            oom_adjustment: 0.into(),
         }
     }
 }
@@ -251,6 +252,7 @@ impl Task {
             detached_from: this.detached_from.load(Relaxed).into(),
             dumpable: this.dumpable.load(Relaxed).into(),
             personality: this.personality.load(Relaxed).into(),
+            oom_adjustment: this.oom_adjustment.load(Relaxed).into(),
             ..Process::new(
                 pid,
                 [parent, this.group(), this.session()],

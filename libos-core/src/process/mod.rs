@@ -99,6 +99,8 @@ pub struct Process {
     pub dumpable: AtomicBool,
     /// `personality(2)`
     pub personality: AtomicU32,
+    /// `/proc/PID/oom_score_adj`, which only reads back: no process is singled out for its memory.
+    pub oom_adjustment: AtomicI32,
 }
 
 /// A process as its parent and children see it.

@@ -108,9 +108,24 @@ impl Thread {
         self.attention.store(needed, SeqCst);
     }
 
+    /// Runs `park` on the thread itself. A memory barrier follows, which `membarrier` relies on.
+    pub fn asleep<T>(&self, park: impl FnOnce() -> T) -> T {
+        self.sleeping.store(true, Relaxed);
+        let outcome = park();
+        self.sleeping.store(false, SeqCst);
+        outcome
+    }
+
+    /// Ends the thread's wait. It counts as running from now on, and not only once it does.
+    pub fn wake(&self) {
+        self.sleeping.store(false, Relaxed);
+        self.host.wake();
+    }
+
     /// Makes the thread look at its signals soon, wherever it is.
     pub fn alert(&self) {
         self.set_attention(true);
+        self.sleeping.store(false, Relaxed);
         self.host.interrupt();
     }
 

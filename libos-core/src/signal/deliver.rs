@@ -1,7 +1,5 @@
 //! Acting on signals, at the safe point between a system call and guest code.
 
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-
 use super::{Effect, STOPPING};
 use crate::abi::Errno;
 use crate::abi::poll::Events;
@@ -97,15 +95,13 @@ impl Task {
     /// Waits for `done`, through any signal but one that ends the thread.
     pub fn wait_unless_killed(&self, queue: &crate::wait::WaitQueue, done: impl Fn() -> bool) {
         let _subscription = queue.subscribe(self.thread.clone(), Events::all());
-        self.thread.sleeping.store(true, Relaxed);
         loop {
             self.thread.errands.run();
             if done() || self.thread.is_doomed() {
                 break;
             }
-            self.thread.host.park(&mut [], None);
+            self.thread.asleep(|| self.thread.host.park(&mut [], None));
         }
-        self.thread.sleeping.store(false, SeqCst);
     }
 
     /// Turns a processor exception into its signal, unless the kernel can mend the cause.

@@ -19,7 +19,7 @@ use crate::process::Task;
 calls! {
     epoll_create: Full,
     epoll_create1: Full,
-    epoll_ctl: Partial("`EPOLLEXCLUSIVE` wakes every instance, as the manual allows."),
+    epoll_ctl: Partial("News from the host wakes every `EPOLLEXCLUSIVE` instance, as the manual allows."),
     epoll_wait: Full,
     epoll_pwait: Full,
     epoll_pwait2: Full,

@@ -12,7 +12,7 @@ use crate::pal::pal;
 use crate::process::Task;
 
 calls! {
-    mmap: Partial("`MAP_HUGETLB` is refused; `MAP_GROWSDOWN` and `MAP_POPULATE` have no effect."),
+    mmap: Partial("`MAP_HUGETLB` is refused; `MAP_GROWSDOWN` has no effect."),
     munmap: Full,
     mprotect: Partial("`PROT_GROWSDOWN` changes only the pages that are named."),
     mremap: Partial("`MREMAP_DONTUNMAP` takes only private anonymous memory."),
@@ -24,7 +24,7 @@ calls! {
     mlock: Partial("Locks are counted against the limit, but the host may still swap the pages."),
     mlock2: Partial("As `mlock`."),
     munlock: Full,
-    mlockall: Partial("As `mlock`."),
+    mlockall: Partial("As `mlock`, and the pages come in only as they are used."),
     munlockall: Full,
 }
 
@@ -65,7 +65,11 @@ fn mmap(
         None => Contents::Zeros { reserve: !flags.contains(MapFlags::NORESERVE) },
     };
     let protection = protection & Protection::all();
-    task.memory().map(task, Mapping { place, length, protection, marks, contents })
+    let start = task.memory().map(task, Mapping { place, length, protection, marks, contents })?;
+    if flags.intersects(MapFlags::POPULATE | MapFlags::LOCKED) {
+        task.memory().populate(start, length);
+    }
+    Ok(start)
 }
 
 fn munmap(task: &Task, address: u64, length: u64) -> Result {
@@ -127,15 +131,18 @@ fn mseal(task: &Task, address: u64, length: u64, flags: u64) -> Result {
 }
 
 fn mlock(task: &Task, address: u64, length: u64) -> Result {
-    task.memory().set_locked(task, address, length, true)
+    mlock2(task, address, length, 0)
 }
 
 fn mlock2(task: &Task, address: u64, length: u64, flags: u32) -> Result {
-    if flags & !linux::MLOCK_ONFAULT == 0 {
-        mlock(task, address, length)
-    } else {
-        Err(Errno::INVAL)
+    if flags & !linux::MLOCK_ONFAULT != 0 {
+        return Err(Errno::INVAL);
     }
+    task.memory().set_locked(task, address, length, true)?;
+    if flags == 0 {
+        task.memory().populate(address, length);
+    }
+    Ok(())
 }
 
 fn munlock(task: &Task, address: u64, length: u64) -> Result {

@@ -11,7 +11,7 @@ use crate::abi::time::{SigEvent, Timespec};
 use crate::abi::{Errno, Result};
 use crate::fs::File;
 use crate::guest::{Ptr, Str};
-use crate::ipc::mqueue::{Notice, OpenQueue, Patience, Shape};
+use crate::ipc::mqueue::{Cookie, Notice, OpenQueue, Patience, Shape};
 use crate::process::Task;
 use crate::time::Instant;
 
@@ -21,7 +21,7 @@ calls! {
     mq_timedsend: Full,
     mq_timedreceive: Full,
     mq_getsetattr: Full,
-    mq_notify: Partial("No `SIGEV_THREAD`."),
+    mq_notify: Full,
 }
 
 /// `MQ_PRIO_MAX`
@@ -138,6 +138,10 @@ fn mq_notify(task: &Task, fd: Fd, event: Ptr<SigEvent>) -> Result {
         linux::SIGEV_NONE => Ok(Notice::Nothing),
         linux::SIGEV_SIGNAL => Ok(Signal::optional(event.signal)?
             .map_or(Notice::Nothing, |signal| Notice::Signal(signal, event.value))),
+        linux::SIGEV_THREAD => {
+            let bytes = Ptr::new(event.value).read()?;
+            Cookie::new(task.file(Fd(event.signal))?, bytes).map(Notice::Cookie)
+        }
         _ => Err(Errno::INVAL),
     };
     let notice = event.read_optional()?.map(notice).transpose()?;

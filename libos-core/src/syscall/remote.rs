@@ -18,7 +18,7 @@ calls! {
     process_vm_readv: Full,
     process_vm_writev: Full,
     kcmp: Partial("Compares open files, memory, descriptor tables, directories and handlers."),
-    membarrier: Partial("Only the private expedited barrier, and its registration."),
+    membarrier: Partial("The global barrier covers the sandbox. No core-serializing or `rseq` barriers."),
 }
 
 /// How much is carried between two address spaces at a time.
@@ -123,24 +123,28 @@ fn kcmp(
 
 fn membarrier(task: &Task, command: u32, flags: u32) -> Result<u32> {
     const QUERY: u32 = barrier::MEMBARRIER_CMD_QUERY as u32;
+    const GLOBAL: u32 = barrier::MEMBARRIER_CMD_GLOBAL as u32;
     const PRIVATE: u32 = barrier::MEMBARRIER_CMD_PRIVATE_EXPEDITED as u32;
     const REGISTER: u32 = barrier::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED as u32;
 
     let memory = task.memory();
-    match (command, flags) {
-        (QUERY, 0) => return Ok(PRIVATE | REGISTER),
-        (REGISTER, 0) => memory.program.lock().uses_barriers = true,
-        (PRIVATE, 0) if !memory.program.lock().uses_barriers => return Err(Errno::PERM),
-        (PRIVATE, 0) => {
-            fence(SeqCst);
-            // A thread that sleeps, or has ended, passes a barrier before it touches memory again.
-            for thread in task.process.all_threads() {
-                if !thread.sleeping.load(SeqCst) {
-                    let _ = task.delegate(&thread, || fence(SeqCst));
-                }
-            }
+    let processes = match (command, flags) {
+        (QUERY, 0) => return Ok(GLOBAL | PRIVATE | REGISTER),
+        (REGISTER, 0) => {
+            memory.program.lock().uses_barriers = true;
+            return Ok(0);
         }
+        (PRIVATE, 0) if !memory.program.lock().uses_barriers => return Err(Errno::PERM),
+        (PRIVATE, 0) => vec![task.process.clone()],
+        (GLOBAL, 0) => task.kernel.all_processes(),
         _ => return Err(Errno::INVAL),
+    };
+    fence(SeqCst);
+    // A thread that sleeps, or has ended, passes a barrier before it touches memory again.
+    for thread in processes.iter().flat_map(|process| process.all_threads()) {
+        if !thread.sleeping.load(SeqCst) {
+            let _ = task.delegate(&thread, || fence(SeqCst));
+        }
     }
     Ok(0)
 }

@@ -48,6 +48,10 @@ fn arena(large: bool) -> &'static Arena {
     unsafe { &*(ARENAS as *const Arena).add(large.into()) }
 }
 
+pub fn in_use() -> u64 {
+    [false, true].map(|large| arena(large).lock().counters().allocated_bytes as u64).iter().sum()
+}
+
 // SAFETY: each block comes from one of the arenas, and its address says which to return it to.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {

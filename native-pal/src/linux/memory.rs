@@ -81,6 +81,12 @@ impl Memory for Linux {
                 Advice::Sync => host!(msync, start, length, linux::MS_SYNC),
                 Advice::Discard => host!(madvise, start, length, linux::MADV_DONTNEED),
                 Advice::Remove => host!(madvise, start, length, linux::MADV_REMOVE),
+                Advice::Populate { write: false } => {
+                    host!(madvise, start, length, linux::MADV_POPULATE_READ)
+                }
+                Advice::Populate { write: true } => {
+                    host!(madvise, start, length, linux::MADV_POPULATE_WRITE)
+                }
                 Advice::Huge(true) => host!(madvise, start, length, linux::MADV_HUGEPAGE),
                 Advice::Huge(false) => host!(madvise, start, length, linux::MADV_NOHUGEPAGE),
             }

@@ -104,6 +104,10 @@ impl Machine for Linux {
         sandbox().resources
     }
 
+    fn heap_in_use(&self) -> u64 {
+        super::heap::in_use()
+    }
+
     fn processors(&self) -> Vec<u32> {
         sandbox().processors.clone()
     }

@@ -36,13 +36,20 @@ impl Candidates {
 pub struct Flag {
     key: Key,
     candidates: Arc<Candidates>,
+    is_exclusive: bool,
     raised: AtomicBool,
     sources_changed: AtomicBool,
 }
 
 impl Flag {
-    pub fn new(key: Key, candidates: Arc<Candidates>) -> Arc<Self> {
-        Arc::new(Self { key, candidates, raised: false.into(), sources_changed: false.into() })
+    pub fn new(key: Key, candidates: Arc<Candidates>, is_exclusive: bool) -> Arc<Self> {
+        Arc::new(Self {
+            key,
+            candidates,
+            is_exclusive,
+            raised: false.into(),
+            sources_changed: false.into(),
+        })
     }
 
     /// Makes the entry the last candidate, unless it is one already. Nobody is woken.
@@ -78,5 +85,9 @@ impl Watcher for Flag {
         }
         self.raise();
         self.candidates.queue.notify(Events::READABLE);
+    }
+
+    fn stands_ready(&self) -> Option<bool> {
+        self.is_exclusive.then(|| !self.is_raised() && self.candidates.queue.is_watched())
     }
 }

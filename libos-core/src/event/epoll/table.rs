@@ -66,7 +66,7 @@ impl Table {
             instance: Arc::downgrade(instance),
             file: Arc::downgrade(file),
             wish,
-            flag: Flag::new(key, self.candidates.clone()),
+            flag: Flag::new(key, self.candidates.clone(), wish.mode.contains(EpollMode::EXCLUSIVE)),
             subscriptions: SmallVec::new(),
             handle: None,
             report: (Events::empty(), 0),

@@ -41,7 +41,7 @@ pub fn stat(task: &Task, _: Target, text: &mut Text) -> Result {
 }
 
 pub fn memory(task: &Task, _: Target, text: &mut Text) -> Result {
-    const UNKNOWN: [&str; 12] = [
+    const UNKNOWN: [&str; 11] = [
         "Buffers:",
         "Cached:",
         "SwapCached:",
@@ -50,7 +50,6 @@ pub fn memory(task: &Task, _: Target, text: &mut Text) -> Result {
         "SwapTotal:",
         "SwapFree:",
         "Dirty:",
-        "Slab:",
         "SReclaimable:",
         "CommitLimit:",
         "Committed_AS:",
@@ -61,6 +60,7 @@ pub fn memory(task: &Task, _: Target, text: &mut Text) -> Result {
         ("MemFree:", free_memory),
         ("MemAvailable:", free_memory),
         ("Shmem:", task.kernel.tmpfs.used()),
+        ("Slab:", pal().heap_in_use()),
     ];
     for (name, bytes) in known.into_iter().chain(UNKNOWN.map(|name| (name, 0))) {
         writeln!(text, "{name:<16}{:>8} kB", bytes >> 10);

@@ -80,7 +80,7 @@ static TASK: &[Entry] = &[
     Entry::text("mountinfo", mounts::mount_info),
     Entry::text("mounts", mounts::mounts),
     Entry::directory("net", net::TABLES),
-    Entry::number("oom_score_adj", 0),
+    Entry::setting("oom_score_adj", program::oom_adjustment, program::adjust_oom),
     Entry::link("root", program::root_directory),
     Entry::text("smaps", maps::detailed_maps),
     Entry::text("stat", status::stat),

@@ -3,6 +3,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
 
 use zerocopy::IntoBytes;
 
@@ -12,7 +13,7 @@ use crate::abi::{Errno, Result};
 use crate::fs::Link;
 use crate::fs::synthetic::Text;
 use crate::guest::{Ptr, Str};
-use crate::process::Task;
+use crate::process::{Capability, Task};
 
 /// `TASK_COMM_LEN`, less the terminator.
 const MAX_NAME: usize = 15;
@@ -42,6 +43,22 @@ pub fn rename(task: &Task, target: Target, name: &[u8]) -> Result {
     }
     let name = name.iter().copied().take_while(|&byte| byte != 0).take(MAX_NAME);
     thread.traits.lock().name = name.collect();
+    Ok(())
+}
+
+pub fn oom_adjustment(task: &Task, target: Target, text: &mut Text) -> Result {
+    text.line(target.thread(&task.kernel)?.process.oom_adjustment.load(Relaxed))
+}
+
+pub fn adjust_oom(task: &Task, target: Target, line: &[u8]) -> Result {
+    let number = str::from_utf8(line).ok().and_then(|line| line.trim().parse().ok());
+    let number = number.filter(|number| (-1000..=1000).contains(number)).ok_or(Errno::INVAL)?;
+    let adjustment = &target.thread(&task.kernel)?.process.oom_adjustment;
+    if number < adjustment.load(Relaxed).min(0) && !task.credentials().has(Capability::SYS_RESOURCE)
+    {
+        return Err(Errno::ACCES);
+    }
+    adjustment.store(number, Relaxed);
     Ok(())
 }
 
