@@ -9,6 +9,8 @@
 //! under any but the first.
 #![no_std]
 #![deny(unsafe_code)]
+// Proving that the kernel is `Send` walks every type that it holds.
+#![recursion_limit = "256"]
 
 extern crate alloc;
 

@@ -1,4 +1,4 @@
-//! `inotify`'s masks and records.
+//! The masks and records of `inotify` and `F_NOTIFY`.
 
 use linux_raw_sys::general as linux;
 use zerocopy::{Immutable, IntoBytes};
@@ -29,6 +29,18 @@ bitflags::bitflags! {
         const MASK_ADD = linux::IN_MASK_ADD;
         const ISDIR = linux::IN_ISDIR;
         const ONESHOT = linux::IN_ONESHOT;
+    }
+
+    /// `DN_*`
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Notices: u32 {
+        const ACCESS = linux::DN_ACCESS;
+        const MODIFY = linux::DN_MODIFY;
+        const CREATE = linux::DN_CREATE;
+        const DELETE = linux::DN_DELETE;
+        const RENAME = linux::DN_RENAME;
+        const ATTRIB = linux::DN_ATTRIB;
+        const MULTISHOT = linux::DN_MULTISHOT;
     }
 }
 

@@ -167,7 +167,10 @@ impl FdTable {
 
     /// Every descriptor that leaves the table passes through here, with the lock released.
     fn closed(&self, descriptors: impl IntoIterator<Item = Descriptor>) {
-        descriptors.into_iter().for_each(|descriptor| self.locks.release(&descriptor.file));
+        for descriptor in descriptors {
+            self.locks.release(&descriptor.file);
+            descriptor.file.end_notices(self);
+        }
     }
 }
 

@@ -82,6 +82,10 @@ impl Sigio {
         self.0.lock().get_or_insert_with(new).0.clone()
     }
 
+    pub(super) fn existing_sender(&self) -> Option<Arc<Sender>> {
+        self.0.lock().as_ref().map(|(sender, _)| sender.clone())
+    }
+
     fn listen(&self, task: &Task, Sources { queues, host }: Sources, wanted: Events) {
         let Some((sender, current)) = &mut *self.0.lock() else { return };
         current.queues = queues.iter().map(|it| it.subscribe(sender.clone(), wanted)).collect();
@@ -166,8 +170,8 @@ impl Sender {
         }
     }
 
-    /// Tells the holder of a lease that someone is waiting for it to end.
-    pub fn announce_break(&self) {
+    /// Tells of a lease that someone is waiting to see end, or of a change in a directory.
+    pub fn send_message(&self) {
         self.send(linux::POLL_MSG, u64::from(Events::READABLE.bits()) | u64::from(linux::POLLMSG));
     }
 

@@ -5,6 +5,7 @@ use linux_raw_sys::{general as linux, ioctl as request};
 use super::argument::{known, only};
 use super::locks::lock_records;
 use crate::abi::fs::{Fd, FileKind, OpenFlags, Whence};
+use crate::abi::inotify::Notices;
 use crate::abi::lock::LockMode;
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
@@ -19,7 +20,7 @@ calls! {
     dup: Full,
     dup2: Full,
     dup3: Full,
-    fcntl: Partial("No `F_NOTIFY`. Leases and `O_ASYNC` see only what happens in the sandbox."),
+    fcntl: Partial("Leases, `F_NOTIFY` and `O_ASYNC` see only what happens in the sandbox."),
     ioctl: Partial("The requests of terminals, sockets and pipes, and those for any file."),
 }
 
@@ -103,6 +104,9 @@ fn fcntl(task: &Task, fd: Fd, command: u32, argument: u64) -> Result<u64> {
         }
         linux::F_GETLEASE => Ok(LockMode::number(file.lease(task)).into()),
         linux::F_SETLEASE => file.set_lease(task, fd, LockMode::from_number(number)?).map(|()| 0),
+        linux::F_NOTIFY => {
+            file.request_notices(task, fd, Notices::from_bits_retain(number)).map(|()| 0)
+        }
         linux::F_GETOWN => Ok(owner(task, &file) as u64),
         linux::F_SETOWN => set_owner(task, &file, number as i32).map(|()| 0),
         linux::F_GETOWN_EX => get_typed_owner(task, &file, Ptr::new(argument)).map(|()| 0),

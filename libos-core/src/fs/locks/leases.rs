@@ -60,7 +60,7 @@ impl Leases {
         let deadlines = in_the_way.filter_map(|lease| {
             if lease.target > allowed {
                 (lease.target, lease.deadline) = (allowed, Some(now + BREAK_TIME));
-                lease.sender.announce_break();
+                lease.sender.send_message();
             }
             lease.deadline
         });

@@ -1,9 +1,11 @@
-//! `inotify`: news of what the sandbox's own processes do to files. What the host does is not seen.
+//! `inotify` and `F_NOTIFY`: news of what the sandbox's own processes do to files. What the host
+//! does is not seen.
 //!
 //! While nothing is watched, an announcement costs one load. The table's lock may be taken under
-//! any lock of a file or a directory, and only an instance's own is taken under it.
+//! any lock of a file or a directory, and no such lock is taken under it.
 
 mod instance;
+mod notices;
 mod table;
 
 pub use self::instance::Inotify;
@@ -46,9 +48,10 @@ impl Dentry {
     pub(super) fn announce_move(&self, from: (&Self, &[u8]), to: (&Self, &[u8])) {
         let watches = &self.mount.watches;
         let cookie = watches.new_cookie();
-        for (what, (directory, name)) in [(Happened::MOVED_FROM, from), (Happened::MOVED_TO, to)] {
-            watches.deliver(directory, News { name, cookie, ..News::of(self.qualify(what)) });
-        }
+        let news = |what, name| News { name, cookie, ..News::of(self.qualify(what)) };
+        let renamed = from.0.inode.id() == to.0.inode.id();
+        watches.deliver(from.0, News { renamed, ..news(Happened::MOVED_FROM, from.1) });
+        watches.deliver(to.0, news(Happened::MOVED_TO, to.1));
     }
 
     fn qualify(&self, what: Happened) -> Happened {

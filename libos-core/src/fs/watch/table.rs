@@ -7,6 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::instance::Inbox;
+use super::notices::Request;
 use crate::abi::fs::FileId;
 use crate::abi::inotify::Happened;
 use crate::abi::{Errno, Result};
@@ -23,11 +24,14 @@ pub struct Watches {
 }
 
 struct Watch {
-    inbox: Arc<Inbox>,
-    number: i32,
-    mask: Happened,
+    listener: Listener,
     /// Keeps the file's ID from passing to another.
     _file: (Arc<dyn Inode>, Option<Arc<Handle>>),
+}
+
+enum Listener {
+    Inotify { inbox: Arc<Inbox>, number: i32, mask: Happened },
+    Signal(Request),
 }
 
 /// One thing that has happened.
@@ -39,23 +43,31 @@ pub struct News<'a> {
     pub cookie: u32,
     /// It was done through a name that had been removed.
     pub unlinked: bool,
+    /// It begins a move that stays in one directory.
+    pub renamed: bool,
 }
 
 impl News<'_> {
     pub fn of(what: Happened) -> Self {
-        Self { what, name: b"", cookie: 0, unlinked: false }
+        Self { what, name: b"", cookie: 0, unlinked: false, renamed: false }
     }
 }
 
 impl Watch {
     /// Passes `news` on if it is wanted, and returns whether the watch ends with it.
     fn hear(&self, news: News<'_>) -> bool {
-        let is_wanted = self.mask.intersects(news.what - Happened::ISDIR)
-            && !(news.unlinked && self.mask.contains(Happened::EXCL_UNLINK));
-        if is_wanted {
-            self.inbox.post(self.number, news);
-        }
-        news.what == Happened::DELETE_SELF || is_wanted && self.mask.contains(Happened::ONESHOT)
+        let is_last = match &self.listener {
+            Listener::Inotify { inbox, number, mask } => {
+                let is_wanted = mask.intersects(news.what - Happened::ISDIR)
+                    && !(news.unlinked && mask.contains(Happened::EXCL_UNLINK));
+                if is_wanted {
+                    inbox.post(*number, news);
+                }
+                is_wanted && mask.contains(Happened::ONESHOT)
+            }
+            Listener::Signal(request) => request.hear(news),
+        };
+        is_last || news.what == Happened::DELETE_SELF
     }
 }
 
@@ -78,28 +90,71 @@ impl Watches {
 
     /// Starts or changes the watch that `inbox` has on `dentry`, and returns its number.
     pub(super) fn add(&self, inbox: &Arc<Inbox>, dentry: &Dentry, mask: Happened) -> Result<i32> {
+        let change = |listener: &mut Listener| match listener {
+            Listener::Inotify { inbox: own, number, mask: old } if Arc::ptr_eq(own, inbox) => {
+                if mask.contains(Happened::MASK_CREATE) {
+                    return Some(Err(Errno::EXIST));
+                }
+                *old = if mask.contains(Happened::MASK_ADD) { *old | mask } else { mask };
+                Some(Ok(*number))
+            }
+            _ => None,
+        };
+        self.change_or_start(dentry, change, || {
+            let number = inbox.enroll(dentry.inode.id())?;
+            Ok((Listener::Inotify { inbox: inbox.clone(), number, mask }, number))
+        })
+    }
+
+    pub(super) fn remove(&self, inbox: &Arc<Inbox>, id: FileId) {
+        self.end_where(id, |watch| match &watch.listener {
+            Listener::Inotify { inbox: own, .. } => Arc::ptr_eq(own, inbox),
+            Listener::Signal(_) => false,
+        });
+    }
+
+    /// Starts a request for signals, or widens an earlier one from the same source.
+    pub(super) fn request(&self, dentry: &Dentry, request: Request) -> Result {
+        let widen = |listener: &mut Listener| match listener {
+            Listener::Signal(old) if old.is_from(&request) => {
+                old.wanted |= request.wanted;
+                Some(Ok(()))
+            }
+            _ => None,
+        };
+        self.change_or_start(dentry, widen, || Ok((Listener::Signal(request.clone()), ())))
+    }
+
+    pub(super) fn withdraw(&self, dentry: &Dentry, request: &Request) {
+        self.end_where(dentry.inode.id(), |watch| match &watch.listener {
+            Listener::Signal(old) => old.is_from(request),
+            Listener::Inotify { .. } => false,
+        });
+    }
+
+    /// Offers each of a file's listeners to `change`. If it takes none, adds the one from `start`.
+    fn change_or_start<T>(
+        &self,
+        dentry: &Dentry,
+        mut change: impl FnMut(&mut Listener) -> Option<Result<T>>,
+        start: impl FnOnce() -> Result<(Listener, T)>,
+    ) -> Result<T> {
         let (id, held) = (dentry.inode.id(), dentry.inode.hold()?);
         let mut by_file = self.by_file.lock();
         let mut watches = by_file.get_mut(&id).into_iter().flatten();
-        if let Some(watch) = watches.find(|watch| Arc::ptr_eq(&watch.inbox, inbox)) {
-            if mask.contains(Happened::MASK_CREATE) {
-                return Err(Errno::EXIST);
-            }
-            watch.mask = if mask.contains(Happened::MASK_ADD) { watch.mask | mask } else { mask };
-            return Ok(watch.number);
+        if let Some(outcome) = watches.find_map(|watch| change(&mut watch.listener)) {
+            return outcome;
         }
         if self.count.load(Relaxed) >= Self::MOST {
             return Err(Errno::NOSPC);
         }
-        let number = inbox.enroll(id)?;
-        let _file = (dentry.inode.clone(), held);
-        by_file.entry(id).or_default().push(Watch { inbox: inbox.clone(), number, mask, _file });
+        let (listener, answer) = start()?;
+        by_file
+            .entry(id)
+            .or_default()
+            .push(Watch { listener, _file: (dentry.inode.clone(), held) });
         self.count.fetch_add(1, Relaxed);
-        Ok(number)
-    }
-
-    pub(super) fn remove(&self, inbox: &Arc<Inbox>, id: FileId) {
-        self.end_where(id, |watch| Arc::ptr_eq(&watch.inbox, inbox));
+        Ok(answer)
     }
 
     pub(super) fn deliver(&self, dentry: &Dentry, news: News<'_>) {
@@ -117,7 +172,9 @@ impl Watches {
             by_file.remove(&id);
         }
         for watch in &ended {
-            watch.inbox.withdraw(watch.number);
+            if let Listener::Inotify { inbox, number, .. } = &watch.listener {
+                inbox.withdraw(*number);
+            }
             self.count.fetch_sub(1, Relaxed);
         }
         // The last reference to a file may be among them.

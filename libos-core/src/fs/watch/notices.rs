@@ -1,0 +1,81 @@
+//! `F_NOTIFY`: a signal to a directory's owner when something in it changes.
+
+use alloc::sync::Arc;
+
+use super::table::News;
+use crate::abi::fs::Fd;
+use crate::abi::inotify::{Happened, Notices};
+use crate::abi::{Errno, Result};
+use crate::fs::sigio::Sender;
+use crate::fs::{FdTable, File};
+use crate::process::Task;
+
+/// What one descriptor table has asked to hear through one open directory.
+#[derive(Clone)]
+pub struct Request {
+    sender: Arc<Sender>,
+    /// The table's address.
+    table: usize,
+    pub wanted: Notices,
+}
+
+impl Request {
+    pub fn is_from(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.sender, &other.sender) && self.table == other.table
+    }
+
+    /// Sends the signal if `news` is wanted, and returns whether the request ends with it.
+    pub fn hear(&self, News { what, renamed, .. }: News<'_>) -> bool {
+        let is_wanted = self.wanted.iter().any(|notice| match notice {
+            Notices::ACCESS => what.contains(Happened::ACCESS),
+            Notices::MODIFY => what.contains(Happened::MODIFY),
+            Notices::CREATE => what.intersects(Happened::CREATE | Happened::MOVED_TO),
+            Notices::DELETE => what.intersects(Happened::DELETE | Happened::MOVED_FROM),
+            Notices::RENAME => renamed,
+            Notices::ATTRIB => what.contains(Happened::ATTRIB),
+            _ => false,
+        });
+        if is_wanted {
+            self.sender.send_message();
+        }
+        is_wanted && !self.wanted.contains(Notices::MULTISHOT)
+    }
+}
+
+impl File {
+    /// Adds to what the caller hears through `fd`. Asking for nothing ends it all.
+    pub fn request_notices(self: &Arc<Self>, task: &Task, fd: Fd, wanted: Notices) -> Result {
+        let files = task.files();
+        if (wanted - Notices::MULTISHOT).is_empty() {
+            self.end_notices(&files);
+            return Ok(());
+        }
+        if !self.dentry.is_directory() {
+            return Err(Errno::NOTDIR);
+        }
+        let sender = self.sigio.sender(task);
+        sender.adopt(task, fd);
+        let request = Request { sender, table: files.address(), wanted };
+        self.dentry.mount.watches.request(&self.dentry, request)?;
+        // Another thread may have closed the descriptor before there was anything to end.
+        if !files.get_any(fd).is_ok_and(|file| Arc::ptr_eq(&file, self)) {
+            self.end_notices(&files);
+        }
+        Ok(())
+    }
+
+    /// Like a POSIX lock, a request ends when its table closes any descriptor for the file.
+    pub(in crate::fs) fn end_notices(&self, files: &FdTable) {
+        let watches = &self.dentry.mount.watches;
+        if let Some(sender) = watches.any().then(|| self.sigio.existing_sender()).flatten() {
+            let request = Request { sender, table: files.address(), wanted: Notices::empty() };
+            watches.withdraw(&self.dentry, &request);
+        }
+    }
+}
+
+impl FdTable {
+    fn address(&self) -> usize {
+        core::ptr::from_ref(self).addr()
+    }
+}
