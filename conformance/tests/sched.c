@@ -86,6 +86,25 @@ ROOT_TEST(another_users_thread_is_refused) {
     });
 }
 
+TEST(init_can_be_asked_how_it_is_scheduled) {
+    cpu_set_t processors;
+    struct sched_param parameters;
+    CHECK_OK(sched_getscheduler(1));
+    CHECK_OK(sched_getparam(1, &parameters));
+    CHECK_OK(sched_getaffinity(1, sizeof processors, &processors));
+    CHECK_GT(CPU_COUNT(&processors), 0);
+    CHECK_GT(syscall(SYS_getpriority, PRIO_PROCESS, 1), 0);
+}
+
+CLATHRA_TEST(init_and_the_caller_cannot_be_changed) {
+    for (pid_t outsider = 1; outsider <= 2; outsider++) {
+        CHECK_EQ(sched_getscheduler(outsider), SCHED_OTHER);
+        CHECK_ERRNO(setpriority(PRIO_PROCESS, outsider, 19), EPERM);
+        CHECK_ERRNO(sched_setparam(outsider, PRIORITY(0)), EPERM);
+        CHECK_ERRNO(prlimit(outsider, RLIMIT_CORE, &(struct rlimit){0, 0}, NULL), EPERM);
+    }
+}
+
 TEST(a_groups_priority_is_that_of_its_best_member) {
     pid_t child = SPAWN(pause());
     int own = getpriority(PRIO_PROCESS, 0);

@@ -26,12 +26,7 @@ impl Kernel {
             files: Arc::default(),
             directories: Arc::new(Mutex::new(directories)),
         };
-        let traits = Traits {
-            credentials: Arc::new(Credentials::of(self.config.policy.user)),
-            name: [].into(),
-            scheduling: Default::default(),
-            seccomp: Default::default(),
-        };
+        let traits = Traits::new(Credentials::of(self.config.policy.user));
 
         let mut table = self.processes.lock();
         let limits = Limits::initial(pal().resources().handles);

@@ -5,9 +5,10 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{CALLER, Pid, Process, Thread};
+use super::{CALLER, Credentials, INIT, Pid, Process, Thread, Traits};
 use crate::Kernel;
 use crate::abi::{Errno, Result};
+use crate::policy::User;
 
 /// `/proc/sys/kernel/pid_max`
 pub const MAX_PID: Pid = 1 << 22;
@@ -107,10 +108,22 @@ impl Kernel {
     }
 
     /// The living thread `tid`, or the dead leader of a process that has not been reaped.
+    /// [`INIT`] and [`CALLER`] exist, but nobody may act on them.
     pub(crate) fn thread(&self, tid: Pid) -> Result<Arc<Thread>> {
+        if matches!(tid, INIT | CALLER) {
+            return Err(Errno::PERM);
+        }
         let table = self.processes.lock();
         let leader = || table.processes.get(&tid)?.threads.lock().leader.clone();
         table.threads.get(&tid).cloned().or_else(leader).ok_or(Errno::SRCH)
+    }
+
+    /// What anyone may learn of `tid`. [`INIT`] and [`CALLER`] pass for processes of root's.
+    pub(crate) fn traits(&self, tid: Pid) -> Result<Traits> {
+        match tid {
+            INIT | CALLER => Ok(Traits::new(Credentials::of(User { uid: 0, gid: 0 }))),
+            _ => Ok(self.thread(tid)?.traits.lock().clone()),
+        }
     }
 
     pub(crate) fn all_processes(&self) -> Vec<Arc<Process>> {

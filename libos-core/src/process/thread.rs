@@ -34,6 +34,14 @@ pub struct Traits {
     pub seccomp: Seccomp,
 }
 
+impl Traits {
+    /// Those of a thread that no other has made.
+    pub(super) fn new(credentials: Credentials) -> Self {
+        let (name, scheduling, seccomp) = Default::default();
+        Self { credentials: Arc::new(credentials), name, scheduling, seccomp }
+    }
+}
+
 pub struct Thread {
     /// Changes when a thread other than the leader runs `execve`.
     pub(super) tid: AtomicI32,

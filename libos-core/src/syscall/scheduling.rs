@@ -13,7 +13,7 @@ use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
 use crate::pal::pal;
-use crate::process::{Capability, Class, Pid, Plan, Task, Thread};
+use crate::process::{Capability, Class, Pid, Plan, Scheduling, Task, Thread};
 use crate::time::TICK;
 
 const RECORDED: &str = "Reads back and is inherited, but does not reach the host's scheduler.";
@@ -66,6 +66,18 @@ fn valid_target(task: &Task, tid: Pid) -> Result<Arc<Thread>> {
     if tid < 0 { Err(Errno::INVAL) } else { target(task, tid) }
 }
 
+/// How `tid` is scheduled, which can be told even where it cannot be changed.
+fn scheduling(task: &Task, tid: Pid) -> Result<Scheduling> {
+    match tid {
+        0 => Ok(task.thread.traits.lock().scheduling.clone()),
+        _ => Ok(task.kernel.traits(tid)?.scheduling),
+    }
+}
+
+fn plan(task: &Task, tid: Pid) -> Result<Plan> {
+    if tid < 0 { Err(Errno::INVAL) } else { Ok(scheduling(task, tid)?.plan) }
+}
+
 /// The threads that a `PRIO_*` kind and a number pick. There is at least one.
 fn targets(task: &Task, kind: u32, number: i32) -> Result<Vec<Arc<Thread>>> {
     let group = if number == 0 { task.process.group() } else { number };
@@ -81,6 +93,15 @@ fn targets(task: &Task, kind: u32, number: i32) -> Result<Vec<Arc<Thread>>> {
     if threads.is_empty() { Err(Errno::SRCH) } else { Ok(threads) }
 }
 
+/// How the [`targets`] are scheduled.
+fn schedulings(task: &Task, kind: u32, number: i32) -> Result<Vec<Scheduling>> {
+    if kind == linux::PRIO_PROCESS {
+        return Ok(vec![scheduling(task, number)?]);
+    }
+    let threads = targets(task, kind, number)?;
+    Ok(threads.iter().map(|thread| thread.traits.lock().scheduling.clone()).collect())
+}
+
 /// `sched_yield(2)`
 fn sched_yield(_: &Task) -> Result {
     pal().yield_now();
@@ -92,9 +113,9 @@ fn mask_size(task: &Task) -> usize {
     task.kernel.machine.processors.last().map_or(0, |&last| last as usize / 64) * 8 + 8
 }
 
-fn affinity(task: &Task, thread: &Thread) -> Arc<[u32]> {
-    let chosen = thread.traits.lock().scheduling.affinity.clone();
-    chosen.unwrap_or_else(|| task.kernel.machine.processors[..].into())
+fn affinity(task: &Task, tid: Pid) -> Result<Arc<[u32]>> {
+    let chosen = scheduling(task, tid)?.affinity;
+    Ok(chosen.unwrap_or_else(|| task.kernel.machine.processors[..].into()))
 }
 
 /// `sched_getaffinity(2)`
@@ -103,7 +124,7 @@ fn sched_getaffinity(task: &Task, tid: Pid, size: u32, mask: Ptr<u8>) -> Result<
     if (size as usize) < bytes.len() || !size.is_multiple_of(8) {
         return Err(Errno::INVAL);
     }
-    for &processor in affinity(task, &*target(task, tid)?).iter() {
+    for &processor in affinity(task, tid)?.iter() {
         bytes[processor as usize / 8] |= 1 << (processor % 8);
     }
     mask.write_array(&bytes)?;
@@ -129,13 +150,13 @@ fn sched_setaffinity(task: &Task, tid: Pid, size: u32, mask: Ptr<u8>) -> Result 
 
 /// `getcpu(2)`
 fn getcpu(task: &Task, processor: Ptr<u32>, node: Ptr<u32>) -> Result {
-    processor.write_optional(&affinity(task, &task.thread)[0])?;
+    processor.write_optional(&affinity(task, 0)?[0])?;
     node.write_optional(&0)
 }
 
 /// `sched_getscheduler(2)`
 fn sched_getscheduler(task: &Task, tid: Pid) -> Result<u32> {
-    let plan = valid_target(task, tid)?.plan();
+    let plan = plan(task, tid)?;
     Ok(plan.class as u32 | if plan.reset_on_fork { linux::SCHED_RESET_ON_FORK } else { 0 })
 }
 
@@ -158,7 +179,7 @@ fn sched_getparam(task: &Task, tid: Pid, priority: Ptr<u32>) -> Result {
     if priority.is_null() {
         return Err(Errno::INVAL);
     }
-    priority.write(&valid_target(task, tid)?.plan().priority)
+    priority.write(&plan(task, tid)?.priority)
 }
 
 /// `sched_setparam(2)`
@@ -174,7 +195,7 @@ fn sched_getattr(task: &Task, tid: Pid, into: Ptr<u8>, size: u32, flags: u32) ->
     if into.is_null() || flags != 0 || !sizes.contains(&(size as usize)) {
         return Err(Errno::INVAL);
     }
-    let plan = valid_target(task, tid)?.plan();
+    let plan = plan(task, tid)?;
     let attributes = Attributes {
         size: size.min(size_of::<Attributes>() as u32),
         class: plan.class as u32,
@@ -241,7 +262,7 @@ fn sched_get_priority_max(_: &Task, policy: u32) -> Result<u32> {
 
 /// `sched_rr_get_interval(2)`
 fn sched_rr_get_interval(task: &Task, tid: Pid, interval: Ptr<Timespec>) -> Result {
-    let slice = match valid_target(task, tid)?.plan().class {
+    let slice = match plan(task, tid)?.class {
         Class::Fifo | Class::Deadline => Duration::ZERO,
         Class::RoundRobin => Duration::from_millis(100),
         Class::Normal | Class::Batch | Class::Idle => TICK,
@@ -251,8 +272,8 @@ fn sched_rr_get_interval(task: &Task, tid: Pid, interval: Ptr<Timespec>) -> Resu
 
 /// `getpriority(2)`, which counts down from 20 so that no result looks like an error.
 fn getpriority(task: &Task, kind: u32, number: i32) -> Result<i32> {
-    let threads = targets(task, kind, number)?;
-    threads.iter().map(|thread| 20 - thread.plan().nice).max().ok_or(Errno::SRCH)
+    let all = schedulings(task, kind, number)?;
+    all.iter().map(|scheduling| 20 - scheduling.plan.nice).max().ok_or(Errno::SRCH)
 }
 
 /// `setpriority(2)`. A refusal for one thread does not stop it for the others.
@@ -266,8 +287,8 @@ fn setpriority(task: &Task, kind: u32, number: i32, nice: i32) -> Result {
 
 /// `ioprio_get(2)`, whose kinds of target are those of `getpriority` plus one.
 fn ioprio_get(task: &Task, kind: u32, number: i32) -> Result<u32> {
-    let threads = targets(task, kind.wrapping_sub(1), number)?;
-    let priorities = threads.iter().map(|thread| thread.traits.lock().scheduling.io_priority);
+    let all = schedulings(task, kind.wrapping_sub(1), number)?;
+    let priorities = all.iter().map(|scheduling| scheduling.io_priority);
     // The lowest number is the best, but zero is no choice at all.
     Ok(priorities.filter(|&priority| priority != 0).min().unwrap_or(0).into())
 }
