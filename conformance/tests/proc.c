@@ -363,3 +363,13 @@ TEST(the_oom_adjustment_is_inherited) {
     IN_CHILD(CHECK_STR(read_file("/proc/self/oom_score_adj"), "1000\n"));
     CHECK_ERRNO(write(open("/proc/self/oom_score_adj", O_WRONLY), "1001", 4), EINVAL);
 }
+
+TEST(a_process_is_signalled_through_its_directory) {
+    pid_t child = SPAWN(pause());
+    int directory = CHECK_OK(open(format("/proc/%d", child), O_DIRECTORY));
+    int thread = CHECK_OK(open(format("/proc/%d/task/%d", child, child), O_DIRECTORY));
+    CHECK_ERRNO(syscall(SYS_pidfd_send_signal, thread, SIGTERM, NULL, 0), EBADF);
+    CHECK_OK(syscall(SYS_pidfd_send_signal, directory, SIGTERM, NULL, 0));
+    CHECK_KILLED(child, SIGTERM);
+    CHECK_ERRNO(syscall(SYS_pidfd_send_signal, directory, SIGTERM, NULL, 0), ESRCH);
+}

@@ -20,7 +20,7 @@ mod mirror;
 mod names;
 mod open;
 mod permission;
-mod proc;
+pub mod proc;
 pub mod sigio;
 pub mod splice;
 mod supplied;

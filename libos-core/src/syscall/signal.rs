@@ -10,6 +10,7 @@ use crate::abi::signal::{
 };
 use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
+use crate::fs::proc;
 use crate::guest::Ptr;
 use crate::process::{CALLER, Capability, INIT, Pid, PidFd, Process, Task, Thread};
 use crate::wait::unless_handled;
@@ -220,7 +221,11 @@ fn pidfd_send_signal(
     if flags != 0 {
         return Err(Errno::INVAL);
     }
-    let process = PidFd::process(&*task.file(pidfd)?)?;
+    let file = task.file(pidfd)?;
+    let process = match proc::process_at(&file.dentry) {
+        Some(pid) => task.kernel.process(pid)?,
+        None => PidFd::process(&file)?,
+    };
     let message = match info.read_optional()? {
         None => message(task, number, linux::SI_USER as i32)?,
         Some(given) if given.0.number != number => return Err(Errno::INVAL),

@@ -20,8 +20,9 @@ use alloc::sync::Arc;
 use target::Target;
 
 use super::synthetic::{self, Tree};
-use super::{Inode, Link};
+use super::{Dentry, Inode, Link};
 use crate::Kernel;
+use crate::process::Pid;
 
 type Entry = synthetic::Entry<Target>;
 
@@ -90,4 +91,10 @@ static TASK: &[Entry] = &[
 
 pub fn root(kernel: &Arc<Kernel>) -> Arc<dyn Inode> {
     Tree::Proc.root(kernel, &ROOT)
+}
+
+/// The number of the process whose directory this is, if it is one.
+pub fn process_at(directory: &Dentry) -> Option<Pid> {
+    directory.parent().filter(|parent| Tree::Proc.is_root(parent.inode.id()))?;
+    str::from_utf8(&directory.name()).ok()?.parse().ok()
 }

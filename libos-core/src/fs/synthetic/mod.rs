@@ -45,6 +45,8 @@ pub enum Tree {
 }
 
 impl Tree {
+    const ROOT: u64 = 1;
+
     /// Its `st_dev`. These follow the number that [`Kernel::new_file_id`] uses.
     pub const fn device(self) -> u64 {
         0xfff0_0000 + self as u64
@@ -61,7 +63,11 @@ impl Tree {
 
     /// The inode of `top`, which is a directory.
     pub fn root<S: Subject>(self, kernel: &Arc<Kernel>, top: &'static Entry<S>) -> Arc<dyn Inode> {
-        Synthetic::inode(kernel, self, top, S::default(), 1)
+        Synthetic::inode(kernel, self, top, S::default(), Self::ROOT)
+    }
+
+    pub fn is_root(self, file: FileId) -> bool {
+        file == FileId { device: self.device(), inode: Self::ROOT }
     }
 }
 
