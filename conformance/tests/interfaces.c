@@ -56,3 +56,12 @@ TEST(a_port_that_the_kernel_picks_is_in_the_stated_range) {
     CHECK_EQ(sscanf(range, "%d\t%d", &first, &last), 2);
     CHECK(first <= port && port <= last);
 }
+
+// Linux leaves this to whoever sets the machine up.
+CLATHRA_TEST(the_host_name_has_an_address) {
+    char name[HOST_NAME_MAX + 1];
+    struct addrinfo *found;
+    CHECK_OK(gethostname(name, sizeof name));
+    CHECK_EQ(getaddrinfo(name, NULL, &(struct addrinfo){.ai_family = AF_INET}, &found), 0);
+    CHECK_STR(inet_ntoa(((struct sockaddr_in *)found->ai_addr)->sin_addr), "127.0.0.1");
+}

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 
 use crate::pal::pal;
+use crate::policy::HOST_NAME;
 use crate::sync::Mutex;
 
 pub struct Machine {
@@ -30,7 +31,7 @@ impl Machine {
         }
         Self {
             processors,
-            host_name: Mutex::new(b"clathra".into()),
+            host_name: Mutex::new(HOST_NAME.into()),
             domain_name: Mutex::new(b"(none)".into()),
             boot_id: Mutex::default(),
         }

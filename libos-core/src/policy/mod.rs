@@ -18,6 +18,9 @@ use self::network::Network;
 use crate::abi::engine::Preopen;
 use crate::protected::Digest;
 
+/// What a sandbox is called, until a guest renames it.
+pub const HOST_NAME: &str = "clathra";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     /// The guest's whole view, over an empty read-only root. A mount comes after any that it is in.

@@ -1,9 +1,10 @@
-//! The guest's user, and entries for it in `/etc/passwd` and `/etc/group` where the host has none.
+//! The guest's user, and the entries that the host's `/etc` lacks: for that user in `passwd` and
+//! `group`, and for the sandbox's own name in `hosts`.
 
 use std::fs;
 use std::path::Path;
 
-use libos_core::policy::{HostAccess, Source, User};
+use libos_core::policy::{HOST_NAME, HostAccess, Source, User};
 use rustix::process::{getegid, geteuid};
 
 use crate::request::UserRequest;
@@ -30,6 +31,13 @@ pub fn set_up(view: &mut View, request: Option<UserRequest>, home: &Path) -> Use
     User { uid, gid }
 }
 
+/// Programs look up the name that `uname` gives them, to find an address of their own.
+pub fn name_host(view: &mut View) {
+    if let Some(hosts) = Database::open(view, "/etc/hosts", false) {
+        hosts.append(view, &format!("127.0.0.1 {HOST_NAME}\n"));
+    }
+}
+
 struct Database {
     path: &'static Path,
     text: Vec<u8>,
@@ -54,11 +62,15 @@ impl Database {
         self.text.split(|&byte| byte == b'\n').find(|line| field(line, ID_FIELD) == Some(id))
     }
 
-    /// Shows a copy that ends with `line`, unless there is an entry for `id`.
-    fn supply(mut self, view: &mut View, id: u32, line: &str) {
-        if self.entry(id).is_some() {
-            return;
+    /// Appends `line`, unless there is an entry for `id`.
+    fn supply(self, view: &mut View, id: u32, line: &str) {
+        if self.entry(id).is_none() {
+            self.append(view, line);
         }
+    }
+
+    /// Shows a copy that ends with `line`.
+    fn append(mut self, view: &mut View, line: &str) {
         if self.text.last().is_some_and(|&byte| byte != b'\n') {
             self.text.push(b'\n');
         }

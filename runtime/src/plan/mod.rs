@@ -34,6 +34,7 @@ impl Plan {
         let mut environment = Environment::new(request);
         let (mut view, home) = mounts::view(&grants, !request.no_system, environment.home())?;
         let user = accounts::set_up(&mut view, request.user, &home);
+        accounts::name_host(&mut view);
         let directory = Directory::choose(request, &grants, &view)?;
         environment.add_defaults(&view, &home, &directory.path);
         let path =
