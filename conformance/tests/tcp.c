@@ -218,3 +218,39 @@ TEST(sendfile_and_splice_go_through_a_socket) {
     CHECK_EQ(splice(ends.read, NULL, pair.far, NULL, 99, 0), 4);
     CHECK_STR(take(pair.near, 9), "cdef");
 }
+
+static long unread_once_full(int sender) {
+    static char bytes[1 << 20];
+    set_option(sender, SOL_SOCKET, SO_SNDBUF, 4096);
+    long total = 0;
+    for (long count; (count = send(sender, bytes, sizeof bytes, MSG_DONTWAIT)) > 0;)
+        total += count;
+    CHECK_EQ(errno, EAGAIN);
+    return total;
+}
+
+TEST(small_buffers_hold_a_sender_back) {
+    int listener = CHECK_OK(socket(AF_INET, SOCK_STREAM, 0));
+    int near = CHECK_OK(socket(AF_INET, SOCK_STREAM, 0));
+    set_option(listener, SOL_SOCKET, SO_RCVBUF, 4096);
+    set_option(near, SOL_SOCKET, SO_RCVBUF, 4096);
+    struct address address = ip_address("127.0.0.1", 0);
+    CHECK_OK(bind(listener, AT(address)));
+    CHECK_OK(listen(listener, 1));
+    address = address_of(listener);
+    CHECK_OK(connect(near, AT(address)));
+    int far = CHECK_OK(accept(listener, NULL, NULL));
+    CHECK_LT(unread_once_full(near), 64 << 10);
+    CHECK_LT(unread_once_full(far), 64 << 10);
+}
+
+TEST(a_sender_whose_buffer_has_shrunk_hears_of_room) {
+    static char bytes[1 << 20];
+    struct pair pair = tcp_pair();
+    long unread = CHECK_OK(send(pair.near, bytes, sizeof bytes, MSG_DONTWAIT));
+    set_option(pair.near, SOL_SOCKET, SO_SNDBUF, 4096);
+    pid_t child = SPAWN(CHECK_EQ(await(pair.near, POLLOUT), POLLOUT));
+    EVENTUALLY(task_state(child) != 'R');
+    CHECK_EQ(recv(pair.far, bytes, unread, MSG_WAITALL), unread);
+    CHECK_EXITS(child, 0);
+}

@@ -8,7 +8,7 @@ use core::mem;
 use super::inbox::{Inbox, Reading};
 use super::unix::Parcel;
 use super::{Envelope, Incoming, Socket};
-use crate::abi::net::option::{SO_OOBINLINE, SO_PASSCRED, SO_SNDBUF};
+use crate::abi::net::option::{SO_OOBINLINE, SO_PASSCRED, SO_RCVBUF, SO_SNDBUF};
 use crate::abi::net::{Measure, MessageFlags, Shutdown, SocketKind};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
@@ -16,9 +16,9 @@ use crate::guest::{Sink, Source};
 use crate::sync::Mutex;
 use crate::wait::WaitQueue;
 
-/// What TCP's two buffers grow to between them, unless the sender sets the size of its own.
-const TCP_CAPACITY: usize = 2 << 20;
-/// The receiver's share, if it does.
+/// What a TCP sender's buffer grows to, unless it sets a size.
+const TCP_SEND_BUFFER: usize = 2 << 20;
+/// The same for the receiver's.
 const TCP_WINDOW: usize = 128 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,9 +53,15 @@ struct Side {
     error: Option<Errno>,
     /// This side wants to hear when the other's inbox has shrunk to this cost.
     wake_at: Option<usize>,
+    /// `SO_RCVBUF`, if a TCP socket has set it.
+    window: Option<usize>,
 }
 
 impl Side {
+    fn window(&self) -> usize {
+        self.window.unwrap_or(TCP_WINDOW)
+    }
+
     fn reset(&mut self, error: Errno) {
         (self.progress, self.shut, self.error) = (Progress::Broken, Shutdown::all(), Some(error));
     }
@@ -93,13 +99,21 @@ impl End {
         if self.index == 0 { act(first, second) } else { act(second, first) }
     }
 
-    /// How much `socket` may have sent that has not been read.
-    fn capacity(&self, socket: &Socket) -> usize {
+    /// How much `socket` may have sent that `peer` has not read.
+    fn capacity(&self, socket: &Socket, peer: &Side) -> usize {
         if !self.is_tcp() {
             return socket.number(SO_SNDBUF) as usize;
         }
         let chosen = socket.options.lock().chosen(SO_SNDBUF);
-        chosen.map_or(TCP_CAPACITY, |size| size as usize + TCP_WINDOW)
+        chosen.map_or(TCP_SEND_BUFFER, |size| size as usize) + peer.window()
+    }
+
+    /// Makes the peer heed the size that `socket` has set for its receive buffer.
+    pub fn offer_window(&self, socket: &Socket) {
+        let window = socket.options.lock().chosen(SO_RCVBUF).map(|size| size as usize);
+        if self.with(|this, _| mem::replace(&mut this.window, window)) != window {
+            self.peer_queue().notify(Events::WRITABLE);
+        }
     }
 
     pub fn progress(&self) -> Progress {
@@ -136,7 +150,6 @@ impl End {
         envelope: &Envelope,
         flags: MessageFlags,
     ) -> Result<usize> {
-        let capacity = self.capacity(socket);
         let is_stream = socket.kind == SocketKind::Stream;
         let urgent = flags.contains(MessageFlags::OOB);
         let mut was_reset = false;
@@ -144,6 +157,7 @@ impl End {
             if let Some(error) = this.error.take_if(|_| self.is_tcp() || !is_stream) {
                 return Err(error);
             }
+            let capacity = self.capacity(socket, peer);
             let room = capacity.saturating_sub(peer.inbox.cost());
             match () {
                 () if this.shut.contains(Shutdown::WRITE) => Err(Errno::PIPE),
@@ -216,9 +230,14 @@ impl End {
     }
 
     pub fn ready(&self, socket: &Socket) -> Events {
-        let (capacity, urgent_inline) = (self.capacity(socket), socket.is_set(SO_OOBINLINE));
+        let urgent_inline = socket.is_set(SO_OOBINLINE);
         self.with(|this, peer| {
-            let has_room = peer.inbox.cost() <= capacity / 2;
+            let half = self.capacity(socket, peer) / 2;
+            let has_room = peer.inbox.cost() <= half;
+            // Either buffer may have shrunk since the last send.
+            if !has_room {
+                this.wake_at = Some(half);
+            }
             let would_fail = self.is_tcp() && this.shut.contains(Shutdown::WRITE);
             Events::READABLE.when(this.inbox.is_readable(urgent_inline))
                 | Events::PRI.when(this.inbox.has_urgent())
@@ -271,7 +290,7 @@ impl End {
     pub fn measure(&self, what: Measure) -> usize {
         self.with(|this, peer| match what {
             Measure::Unread => this.inbox.len(),
-            Measure::Unsent if self.is_tcp() => peer.inbox.len().saturating_sub(TCP_WINDOW),
+            Measure::Unsent if self.is_tcp() => peer.inbox.len().saturating_sub(peer.window()),
             Measure::Unsent => peer.inbox.len(),
             Measure::AtMark => this.inbox.is_at_mark().into(),
         })

@@ -123,6 +123,7 @@ impl State {
         // Of the sockets that share the address, the caller's port decides which one answers.
         let listener = socket.network.tcp.find(peer, local.port(), |_| true).or(listener);
         let [near, far] = End::pair(Manner::Tcp, [socket.queue.clone(), WaitQueue::default()]);
+        near.offer_window(socket);
         let call = Call { from: local, to: peer };
         if listener.is_none_or(|listener| listener.push(far.clone(), call, true).is_err()) {
             far.hold_peer();
@@ -276,6 +277,7 @@ impl Protocol for Tcp {
         drop(state);
         let (queue, stage, local, peer) = match listener.pop(&socket.queue) {
             Some((end, Call { from, to })) => {
+                end.offer_window(socket);
                 (end.queue().clone(), Stage::Private(end), Some(to), from)
             }
             None => {
@@ -403,6 +405,12 @@ impl Protocol for Tcp {
             _ => tcp_state::CLOSE,
         };
         Some(info)
+    }
+
+    fn options_changed(&self, socket: &Socket) {
+        if let Stage::Private(end) = self.stage() {
+            end.offer_window(socket);
+        }
     }
 
     fn measure(&self, what: Measure) -> Result<usize> {
