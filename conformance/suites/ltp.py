@@ -8,7 +8,6 @@ the binary; the default is `clathra` on the PATH.
 
 import argparse
 import enum
-import os
 import re
 import subprocess
 import sys
@@ -19,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from stage import NOBODY, SOURCES, as_user, make_stage
+from stage import SOURCES, isolated, make_stage
 
 PASSING = SOURCES / "ltp-passing.txt"
 LTP_SKIPPED = 32
@@ -47,15 +46,6 @@ def read_entries(directory: Path) -> dict[str, str]:
     lines = (directory / "runtest/syscalls").read_text().splitlines()
     entries = (line.split(maxsplit=1) for line in lines if line.strip() and line[0] != "#")
     return {name: command for name, command in entries}
-
-
-def isolated() -> list[str]:
-    """The words that run a command without privileges, and with no network but loopback."""
-    with_loopback = ["--net", "sh", "-c", '/sbin/ip link set lo up && exec "$@"', "sh"]
-    if os.getuid() == 0:
-        return ["unshare", *with_loopback, *as_user(NOBODY)]
-    without_capabilities = ["setpriv", "--inh-caps=-all", "--ambient-caps=-all"]
-    return ["unshare", "--map-current-user", "--keep-caps", *with_loopback, *without_capabilities]
 
 
 def classify(status: int, log: bytes) -> Result:

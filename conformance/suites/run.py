@@ -15,12 +15,14 @@ import sys
 import textwrap
 from collections.abc import Iterator, Mapping
 
+import cpython
 import esbuild
+import golang
 import programs
 import servers
 from stage import NOBODY, Failure, Runner, Stage, Suite, make_stage
 
-SUITES = [programs.SUITE, esbuild.SUITE, servers.LIGHT, servers.HEAVY]
+SUITES = [programs.SUITE, esbuild.SUITE, servers.LIGHT, servers.HEAVY, cpython.SUITE, golang.SUITE]
 
 
 def as_root(*command: str, text: str | None = None) -> None:
@@ -43,7 +45,8 @@ def services_held_back() -> Iterator[None]:
 
 
 def install(needs: Mapping[str, str]) -> None:
-    missing = sorted({package for command, package in needs.items() if not shutil.which(command)})
+    absent = (name for name in needs if not shutil.which(name, os.F_OK))
+    missing = sorted({needs[name] for name in absent})
     if missing:
         as_root("apt-get", "update", "-qq")
         with services_held_back():
@@ -55,16 +58,16 @@ def run_suite(suite: Suite, cases: list[str], stage: Stage, users: list[int]) ->
     suite.prepare(stage)
     passed = failed = 0
     for case in cases:
-        for user in users:
+        for user in users[-1:] if suite.isolated else users:
             title = f"{suite.name}::{case} as user {user}"
             try:
-                suite.cases[case](Runner(stage, user))
+                remark = suite.cases[case](Runner(stage, user, suite.isolated))
             except Failure as failure:
                 failed += 1
                 print(f"FAIL {title}\n{textwrap.indent(str(failure), '    ')}", flush=True)
             else:
                 passed += 1
-                print(f"ok   {title}", flush=True)
+                print(f"ok   {title}: {remark}" if remark else f"ok   {title}", flush=True)
     print(f"{passed} passed, {failed} failed", flush=True)
     return failed == 0
 

@@ -13,7 +13,6 @@ from pathlib import Path
 
 SOURCES = Path(__file__).resolve().parent
 NOBODY = 65534
-TIME_LIMIT_SECONDS = 180
 GUEST_ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8", "TZ": "UTC"}
 
 Command = Sequence[str | Path]
@@ -59,11 +58,16 @@ def make_stage() -> Iterator[Stage]:
 class Runner:
     """Runs commands as one user, each in an empty directory that has the same path every time.
 
-    A command must succeed. Its standard output and standard error come back together.
+    A command must succeed, if `check` is set. Its standard output and standard error come
+    back together.
     """
 
     stage: Stage
     user: int
+    # Whether commands run as `isolated` has them. The user must then be an ordinary one.
+    is_isolated: bool = False
+    check: bool = True
+    time_limit_seconds: int = 180
 
     @property
     def work(self) -> Path:
@@ -72,12 +76,12 @@ class Runner:
     def natively(self, command: Command, files: Path | None = None) -> str:
         return self._run(command, {**GUEST_ENVIRONMENT, "HOME": str(self.work)}, files)
 
-    def in_sandbox(self, command: Command) -> str:
+    def in_sandbox(self, command: Command, policy: Command = ()) -> str:
         """Gives the guest what `natively` gives a command."""
         options: list[str | Path] = ["--ro", self.stage.guests, "--rw", self.work, "--clear-env"]
         for name, value in {**GUEST_ENVIRONMENT, "HOME": str(self.work)}.items():
             options += ["--env", f"{name}={value}"]
-        return self.clathra(["run", *options, *command])
+        return self.clathra(["run", *options, *policy, *command])
 
     def clathra(self, arguments: Command, files: Path | None = None) -> str:
         home = self._own_directory(self.stage.root / f"home-{self.user}")
@@ -97,7 +101,9 @@ class Runner:
         if files:
             shutil.copytree(files, self.work)
         self._own_directory(self.work)
-        if self.user != os.getuid():
+        if self.is_isolated:
+            command = [*isolated(), *command]
+        elif self.user != os.getuid():
             command = [*as_user(self.user), *command]
 
         with subprocess.Popen(
@@ -111,12 +117,12 @@ class Runner:
             start_new_session=True,
         ) as process:
             try:
-                output, _ = process.communicate(timeout=TIME_LIMIT_SECONDS)
+                output, _ = process.communicate(timeout=self.time_limit_seconds)
             except subprocess.TimeoutExpired as expired:
                 os.killpg(process.pid, signal.SIGKILL)
                 so_far = (expired.output or b"").decode(errors="replace")
-                raise Failure(f"{so_far}still running after {TIME_LIMIT_SECONDS} s") from None
-        if process.returncode != 0:
+                raise Failure(f"{so_far}still running after {self.time_limit_seconds} s") from None
+        if self.check and process.returncode != 0:
             shown = " ".join(map(str, command))
             raise Failure(f"{output}status {process.returncode}: {shown}")
         return output
@@ -125,6 +131,15 @@ class Runner:
 def as_user(user: int) -> list[str]:
     """The words with which root runs a command as another user."""
     return ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
+
+
+def isolated() -> list[str]:
+    """The words that run a command without privileges, and with no network but loopback."""
+    with_loopback = ["--net", "sh", "-c", '/sbin/ip link set lo up && exec "$@"', "sh"]
+    if os.getuid() == 0:
+        return ["unshare", *with_loopback, *as_user(NOBODY)]
+    without_capabilities = ["setpriv", "--inh-caps=-all", "--ambient-caps=-all"]
+    return ["unshare", "--map-current-user", "--keep-caps", *with_loopback, *without_capabilities]
 
 
 def expect_same(native: str, sandboxed: str) -> None:
@@ -138,11 +153,13 @@ def expect_same(native: str, sandboxed: str) -> None:
 @dataclass(frozen=True)
 class Suite:
     name: str
-    # Each command that the suite runs, with the Debian package that has it.
+    # Each command or file that the suite needs, with the Debian package that has it.
     needs: Mapping[str, str]
     # Builds or fetches guests, once, before the first case.
     prepare: Callable[[Stage], None]
-    # A case raises `Failure`.
-    cases: Mapping[str, Callable[[Runner], None]]
+    # A case raises `Failure`, and may return a remark.
+    cases: Mapping[str, Callable[[Runner], str | None]]
     # Whether `--quick` includes it.
     quick: bool
+    # Whether it runs only as an ordinary user, with no network but loopback.
+    isolated: bool = False
