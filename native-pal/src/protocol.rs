@@ -114,6 +114,10 @@ pub enum Request {
     /// Reply with a read-only descriptor of the wasm file's compiled code.
     CompiledCode,
     Network(NetworkRequest),
+    /// Answer with [`Answer::Bytes`], as [`read_terminal`](libos_core::pal::Supervisor::read_terminal) does.
+    ReadTerminal {
+        length: usize,
+    },
 }
 
 /// A call of [`Sockets`](libos_core::pal::Sockets) that only the monitor can make.

@@ -67,7 +67,7 @@ pub const HOST_CALLS: &[HostCall] = host_calls! {
     SYS_fsync => "make a file durable",
     SYS_ioctl if TERMINAL_REQUESTS => "a terminal's settings and size, and what a stream has queued",
     SYS_fcntl if LOCKS_AND_DUPLICATION => "lock a file, and grow the descriptor table",
-    SYS_memfd_create => "make memory that can be mapped",
+    SYS_memfd_create if [is(1, 0)] => "make memory that can be mapped",
 
     SYS_openat if NO_SET_ID_BITS => "open or make a file, never a set-ID one",
     SYS_newfstatat => "describe a file",
@@ -83,15 +83,15 @@ pub const HOST_CALLS: &[HostCall] = host_calls! {
     SYS_epoll_create1 => "make a set of handles",
     SYS_epoll_ctl => "change a set",
     SYS_epoll_pwait2 => "wait for a set",
-    SYS_futex => "park and wake threads",
+    SYS_futex if WAIT_OR_WAKE => "park and wake threads",
     SYS_sched_yield => "give way to another thread",
     SYS_restart_syscall => "resume a timed wait after the host has stopped the process",
 
-    SYS_mmap => "map memory",
+    SYS_mmap if NO_HUGETLB => "map memory",
     SYS_munmap => "unmap it",
     SYS_mprotect => "protect it",
     SYS_mremap => "move or grow it",
-    SYS_madvise => "give it back",
+    SYS_madvise if PLAIN_ADVICE => "give it back",
     SYS_msync => "write it to its file",
     SYS_mincore => "learn which of its pages are resident",
 
@@ -142,6 +142,21 @@ const LOCKS_AND_DUPLICATION: [Condition; 3] =
 
 const NO_SET_ID_BITS: [Condition; 1] =
     [Number(3, MaskedEq((libc::S_ISUID | libc::S_ISGID) as u64), 0)];
+
+const WAIT_OR_WAKE: [Condition; 2] =
+    [is(1, libc::FUTEX_WAIT as u64), is(1, libc::FUTEX_WAKE as u64)];
+
+/// The host's pool of such pages is outside every limit.
+const NO_HUGETLB: [Condition; 1] = [Number(3, MaskedEq(libc::MAP_HUGETLB as u64), 0)];
+
+const PLAIN_ADVICE: [Condition; 6] = [
+    is(2, libc::MADV_DONTNEED as u64),
+    is(2, libc::MADV_REMOVE as u64),
+    is(2, libc::MADV_POPULATE_READ as u64),
+    is(2, libc::MADV_POPULATE_WRITE as u64),
+    is(2, libc::MADV_HUGEPAGE as u64),
+    is(2, libc::MADV_NOHUGEPAGE as u64),
+];
 
 const THREAD_OR_PICOPROCESS: [Condition; 3] = {
     use libc::{CLONE_FILES, CLONE_FS, CLONE_PARENT, CLONE_SIGHAND, CLONE_THREAD, CLONE_VM};

@@ -51,6 +51,8 @@ pub struct Finished {
 ///
 /// `report` gets each [`Report::Trace`] and [`Report::Refused`]. The signals that are passed on to
 /// the guest stay blocked in the calling thread meanwhile; any other thread must block them too.
+///
+/// The calling thread comes under the monitor's seccomp filter, and stays there.
 pub fn run(sandbox: Sandbox, report: &mut dyn FnMut(Report)) -> Result<Finished, Error> {
     let Sandbox { mut config } = sandbox;
     let streams = Streams::inherited().map_err(Error::host("pass on the standard streams"))?;
@@ -61,6 +63,6 @@ pub fn run(sandbox: Sandbox, report: &mut dyn FnMut(Report)) -> Result<Finished,
     if let Some(engine) = &engine {
         engine.add_to(&mut config);
     }
-    let cache = engine.and_then(|engine| Cache::open(engine, launcher));
+    let cache = engine.and_then(|engine| Cache::open(engine, launcher, config.policy.limits));
     Monitor::start(launcher, &config, streams, cache)?.serve(Some(&caller), report)
 }

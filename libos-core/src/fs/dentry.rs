@@ -159,7 +159,9 @@ impl Dentry {
     /// Refuses a directory that has been removed. One that has only vanished from a volatile mount
     /// may have been moved, and its file system knows best.
     pub fn check_alive(&self) -> Result {
-        let is_dead = self.mount.coherence != Coherence::Volatile && self.is_removed();
+        let is_unlinked = || self.inode.metadata().is_ok_and(|metadata| metadata.links == 0);
+        let is_dead =
+            self.is_removed() && (self.mount.coherence != Coherence::Volatile || is_unlinked());
         if is_dead { Err(Errno::NOENT) } else { Ok(()) }
     }
 

@@ -26,6 +26,7 @@ impl Task {
         if !last.is_entry() || names.get(self, last.name)?.is_some() {
             return Err(Errno::EXIST);
         }
+        last.directory.check_alive()?;
         if last.trailing_slash && kind != FileKind::Directory {
             return Err(Errno::NOENT);
         }
@@ -132,6 +133,7 @@ impl Task {
         let new_names = apart.then(|| to.directory.lock_names());
         let source = old_names.get(self, from.name)?.ok_or(Errno::NOENT)?;
         let target = new_names.as_ref().unwrap_or(&old_names).get(self, to.name)?;
+        to.directory.check_alive()?;
 
         let exchange = flags.contains(RenameFlags::EXCHANGE);
         let change = Move { from: &from, to: &to, source, target, exchange };

@@ -13,6 +13,10 @@ use crate::policy::{Limit, Refusal};
 pub trait Supervisor {
     fn report(&self, report: Report);
 
+    /// Reads the caller's controlling terminal, whose own handles refuse with `EBADF`. It never
+    /// waits. While the caller's job is in the background it fails with `EBUSY`.
+    fn read_terminal(&self, length: usize) -> Result<Vec<u8>>;
+
     /// A read-only file with the compiled code of the wasm file `module`. Interruptible.
     fn compiled_code(&self, module: &Handle) -> Result<Handle>;
 }

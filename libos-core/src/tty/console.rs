@@ -5,6 +5,7 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use core::time::Duration;
 
 use linux_raw_sys::ioctl::{FIONREAD, TCFLSH, TCXONC, TIOCSWINSZ};
 use zerocopy::{FromZeros, IntoBytes};
@@ -13,7 +14,7 @@ use super::jobs::{self, Session};
 use super::{Terminal, When, ioctl};
 use crate::abi::fs::{FileKind, OpenFlags};
 use crate::abi::poll::Events;
-use crate::abi::terminal::{Termios, WindowSize};
+use crate::abi::terminal::{Key, LocalModes, Termios, WindowSize};
 use crate::abi::{Errno, Result};
 use crate::fs::dev::{CONSOLE, DeviceNode};
 use crate::fs::{Dentry, File, FileOps, Io, Owner};
@@ -120,10 +121,44 @@ struct ConsoleFile {
     readable: bool,
 }
 
+impl ConsoleFile {
+    /// Reads the caller's controlling terminal, which only the caller's job may do.
+    fn read_through_supervisor(&self, io: &Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
+        let task = io.task;
+        let handle = host_terminal(task, &self.input).ok_or(Errno::IO)?;
+        let settings = host_settings(&handle)?;
+        let is_raw = !settings.local.contains(LocalModes::ICANON) && !io.nonblocking();
+        let (minimum, tenths) = (settings.key(Key::Minimum), settings.key(Key::Time));
+        let time = Duration::from_millis(100) * tenths.into();
+        let deadline = (is_raw && minimum == 0).then(|| task.deadline(time));
+        let least = if is_raw && tenths == 0 { into.remaining().min(minimum.into()) } else { 0 };
+
+        let mut attempt = || {
+            if least > 1 && pal().unread(&handle)? < least {
+                return Err(Errno::AGAIN);
+            }
+            match pal().read_terminal(into.remaining()) {
+                Err(Errno::BUSY) => jobs::stop_reader(task).map(|()| 0),
+                bytes => into.write(&bytes?),
+            }
+        };
+        if io.nonblocking() {
+            return attempt();
+        }
+        match task.retry(|| (&handle).into(), Events::IN, deadline, attempt) {
+            Err(Errno::TIMEDOUT) => Ok(0),
+            outcome => outcome,
+        }
+    }
+}
+
 impl FileOps for ConsoleFile {
     fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
         jobs::check_read(io.task, &*self.console)?;
-        self.input.ops.read(io, into)
+        match self.input.ops.read(io, into) {
+            Err(Errno::BADF) => self.read_through_supervisor(io, into),
+            outcome => outcome,
+        }
     }
 
     fn write(&self, io: &mut Io<'_>, from: &mut Source<'_>) -> Result<usize> {

@@ -161,11 +161,12 @@ pub(super) fn set_foreground(task: &Task, terminal: &dyn Terminal, group: Pid) -
 
 /// Stops a job that reads from the background.
 pub(super) fn check_read(task: &Task, terminal: &dyn Terminal) -> Result {
-    match in_background(task, terminal) {
-        false => Ok(()),
-        true if task.blocks_or_ignores(Signal::TTIN) => Err(Errno::IO),
-        true => stop_job(task, Signal::TTIN),
-    }
+    if in_background(task, terminal) { stop_reader(task) } else { Ok(()) }
+}
+
+/// Stops a job that may not read now. It always fails, if only to have the call run again.
+pub(super) fn stop_reader(task: &Task) -> Result {
+    if task.blocks_or_ignores(Signal::TTIN) { Err(Errno::IO) } else { stop_job(task, Signal::TTIN) }
 }
 
 /// Stops a job that writes from the background, if the terminal is set to.

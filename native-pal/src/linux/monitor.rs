@@ -195,6 +195,13 @@ impl Supervisor for Linux {
         notify(&Notice::Report(report));
     }
 
+    fn read_terminal(&self, length: usize) -> Result<Vec<u8>> {
+        match call(Request::ReadTerminal { length }, None)? {
+            (Answer::Bytes(bytes), _) => Ok(bytes),
+            _ => Err(Errno::IO),
+        }
+    }
+
     fn compiled_code(&self, module: &Handle) -> Result<Handle> {
         slow_call(Request::CompiledCode, Some(module))?.1.ok_or(Errno::IO)
     }

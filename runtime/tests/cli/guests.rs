@@ -47,6 +47,34 @@ fn the_status_is_the_guests() {
 }
 
 #[test]
+fn the_monitor_is_under_a_filter_of_its_own() {
+    let filters = |process: &str| {
+        let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+        let count = status.lines().find_map(|line| line.strip_prefix("Seccomp_filters:"));
+        count.unwrap().trim().parse::<u32>().unwrap()
+    };
+    let scene = Scene::new();
+    // Only the monitor can answer `statfs`, so it is serving by the time of the output.
+    let mut command = scene.command(&["run", "sh", "-c", "stat -f /usr; exec cat"]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    let count = filters(&child.id().to_string());
+    child.wait().unwrap();
+    assert_eq!(count, filters("self") + 1);
+}
+
+#[test]
+fn compiled_code_is_kept_in_the_cache() {
+    let scene = Scene::new();
+    scene
+        .file("nothing.wat", r#"(module (func (export "_start")))"#)
+        .run(&["./nothing.wat"])
+        .prints("");
+    let mut entries = std::fs::read_dir(scene.path(".cache/clathra")).unwrap();
+    assert!(entries.any(|entry| entry.unwrap().path().extension() == Some("code".as_ref())));
+}
+
+#[test]
 fn a_signal_is_passed_on() {
     let scene = Scene::new();
     let mut command = scene.command(&["run", "sh", "-c", "echo; exec sleep 60"]);

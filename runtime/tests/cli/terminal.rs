@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
-use std::process::Child;
+use std::process::{Child, Command};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl};
@@ -27,15 +27,29 @@ struct User {
 
 impl User {
     fn runs(arguments: &[&str]) -> Self {
+        let scene = Scene::new();
+        Self::starts(scene.command(&[&["run"], arguments].concat()), scene)
+    }
+
+    /// A shell on the host, with job control, in which `$run` is `clathra run`.
+    fn has_a_shell() -> Self {
+        let (scene, mut bash) = (Scene::new(), Command::new("bash"));
+        bash.args(["--norc", "--noediting", "-b"]).env("PS1", "prompt>").env("HISTFILE", "");
+        bash.env("run", concat!(env!("CARGO_BIN_EXE_clathra"), " run"));
+        bash.env("XDG_CACHE_HOME", scene.path(".cache"));
+        let mut user = Self::starts(bash, scene);
+        user.sees("prompt>");
+        user
+    }
+
+    fn starts(mut command: Command, scene: Scene) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = openpt(flags).unwrap();
         unlockpt(&master).unwrap();
         let slave = ioctl_tiocgptpeer(&master, flags).unwrap();
         let stream = || slave.try_clone().unwrap();
 
-        let scene = Scene::new();
-        let mut command = scene.command(&["run"]);
-        command.args(arguments).stdin(stream()).stdout(stream()).stderr(stream());
+        command.stdin(stream()).stdout(stream()).stderr(stream());
         let log_in = || Ok(setsid().and_then(|_| ioctl_tiocsctty(rustix::stdio::stdin()))?);
         // SAFETY: the closure only makes system calls.
         let clathra = unsafe { command.pre_exec(log_in) }.spawn().unwrap();
@@ -133,4 +147,35 @@ fn settings_reach_the_terminal_but_o_nonblock_does_not() {
     user.sees("Resource temporarily unavailable");
     assert!(!tcgetattr(&user.slave).unwrap().local_modes.contains(LocalModes::ECHO));
     assert!(!fcntl_getfl(&user.slave).unwrap().contains(OFlags::NONBLOCK));
+}
+
+#[test]
+fn a_sandbox_in_the_background_gets_no_input_until_it_is_brought_back() {
+    for options in ["", "--memory 1G"] {
+        let mut user = User::has_a_shell();
+        user.types(&format!("$run {options} sed -u y/ab/AB/ & wait $!; echo by=$(kill -l $?)\n"));
+        user.sees("by=TTIN").types("echo $((6 * 7))\n").sees("42");
+        user.types("fg\n").sees("y/ab/AB/").types("aa\n").sees("AA");
+        user.types("\x1a").sees("Stopped").types("bg; wait %1; echo by=$(kill -l $?)\n");
+        user.sees("by=TTIN").types("fg\n").sees("y/ab/AB/").types("bb\n").sees("BB");
+    }
+}
+
+#[test]
+fn an_orphaned_sandbox_cannot_read_the_terminal() {
+    let script = "while read line </dev/tty; do :; done; cat /dev/tty";
+    User::has_a_shell().types(&format!("($run sh -c '{script}' &)\n")).sees("Input/output error");
+}
+
+#[test]
+fn time_runs_out_for_a_job_that_has_stopped() {
+    let mut user = User::has_a_shell();
+    user.types("$run --timeout 1s sh -c 'kill -STOP $$'\n").sees("time limit of 1s");
+}
+
+#[test]
+fn a_raw_read_keeps_to_vmin_and_vtime() {
+    let script = "stty -icanon -echo min 0 time 1; cat; stty min 3 time 0; echo ready; dd count=1";
+    let mut user = User::runs(&["sh", "-c", script]);
+    user.sees("ready").types("a").types("bc").sees("abc");
 }

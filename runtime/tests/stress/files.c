@@ -135,6 +135,10 @@ static void do_rmdir(void) {
     show(unlinkat(where.at, where.path, AT_REMOVEDIR));
 }
 
+static bool ends_in_slash(struct place place) {
+    return place.path[strlen(place.path) - 1] == '/';
+}
+
 static void do_rename(void) {
     struct place from = place(), to = place();
     int flags = one_in(2) ? 0 : one_in(2) ? RENAME_EXCHANGE : RENAME_NOREPLACE;
@@ -142,6 +146,9 @@ static void do_rename(void) {
     int result = renameat2(from.at, from.path, to.at, to.path, flags);
     // XFS has its own name for this.
     errno = errno == EEXIST && flags == 0 ? ENOTEMPTY : errno;
+    // Versions of Linux differ in whether they check for these or for a trailing slash first.
+    if ((errno == EINVAL || errno == ENOTEMPTY) && (ends_in_slash(from) || ends_in_slash(to)))
+        errno = ENOTDIR;
     show(result);
 }
 

@@ -285,7 +285,8 @@ static void step_down(bool capable) {
     uint32_t kept = capable ? ~dangerous : 0;
     struct __user_cap_data_struct sets[2] = {{kept, kept, 0}};
     if (setsid() < 0 || prctl(PR_SET_KEEPCAPS, 1, 0, 0, 0) < 0 || setresuid(1, 1, 1) < 0 ||
-        syscall(SYS_capset, &(struct __user_cap_header_struct){_LINUX_CAPABILITY_VERSION_3, 0}, sets))
+        syscall(SYS_capset, &(struct __user_cap_header_struct){_LINUX_CAPABILITY_VERSION_3, 0},
+                sets))
         err(1, "leaving root");
 }
 

@@ -36,7 +36,11 @@ fn no_kill_leaves_a_hang_or_a_stray() {
         let namespaces = confinements[round / victims.len() % confinements.len()];
         eprintln!("round {round}: {victim:?}, with namespaces {namespaces}");
         let mut command = sandbox(namespaces);
-        command.arg(&guest.path).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .arg(&guest.path)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         Run(command.spawn().unwrap()).kill(victim, &mut random);
     }
 }
@@ -66,7 +70,9 @@ impl Run {
             Victim::NewMonitor | Victim::Monitor => kill(&watched).unwrap(),
             Victim::Keeper => kill(&picoprocesses[0]).unwrap(),
             // One that has just ended by itself will not do.
-            Victim::Picoprocess => while kill(random.choice(&picoprocesses[1..]).unwrap()).is_err() {},
+            Victim::Picoprocess => {
+                while kill(random.choice(&picoprocesses[1..]).unwrap()).is_err() {}
+            }
         }
         if victim == Victim::Picoprocess {
             // The sandbox may well go on, and must then be able to end in good order.

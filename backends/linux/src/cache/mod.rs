@@ -13,21 +13,24 @@ mod store;
 
 use std::arch::x86_64::__cpuid_count;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use std::{env, thread};
 
 use libos_core::pal::Outcome;
+use libos_core::policy::Limits;
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 
 use self::module::{Hash, Module};
 use self::store::Store;
-pub use self::store::{SEAL, is_sealed};
-use crate::Error;
+pub use self::store::{Lock, SEAL, is_sealed};
+use crate::Finished;
 use crate::engine::Engine;
 use crate::launch::{Launcher, Streams};
 use crate::monitor::{Monitor, Responder};
@@ -37,10 +40,15 @@ const CAPACITY: u64 = 2 << 30;
 /// How many requests of one sandbox may be under way.
 const MOST_REQUESTS: usize = 64;
 
+/// The compiler's limits. One that passes them leaves the engine to compile, under the guest's own.
+const COMPILER: Limits =
+    Limits { memory: Some(4 << 30), processes: Some(1024), time: Some(Duration::from_secs(600)) };
+
 pub struct Cache {
     store: Store,
     engine: Engine,
     launcher: Launcher,
+    limits: Limits,
     /// Held while a module is copied and compiled. That bounds the memory in use, and lets
     /// processes that start one module together share one compilation.
     filling: Mutex<()>,
@@ -48,23 +56,37 @@ pub struct Cache {
 
 impl Cache {
     /// `None` if the user has no place for a cache.
-    pub fn open(engine: Engine, launcher: Launcher) -> Option<Self> {
+    pub fn open(engine: Engine, launcher: Launcher, guest: Limits) -> Option<Self> {
         let absolute =
             |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let caches =
             absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?;
-        Self::at(&caches.join("clathra"), engine, launcher).ok()
+        Self::at(&caches.join("clathra"), engine, launcher, guest).ok()
     }
 
-    pub fn at(directory: &Path, engine: Engine, launcher: Launcher) -> io::Result<Self> {
+    /// The compiler gets no more memory or time than the `guest` that it works for.
+    pub fn at(
+        directory: &Path,
+        engine: Engine,
+        launcher: Launcher,
+        guest: Limits,
+    ) -> io::Result<Self> {
         // It must exist before the sandbox does, to be covered.
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         let store = Store { directory: fs::canonicalize(directory)?, capacity: CAPACITY };
-        Ok(Self { store, engine, launcher, filling: Mutex::new(()) })
+        let guest = guest.or(COMPILER);
+        let (memory, time) = (guest.memory.min(COMPILER.memory), guest.time.min(COMPILER.time));
+        let limits = Limits { memory, time, ..COMPILER };
+        Ok(Self { store, engine, launcher, limits, filling: Mutex::new(()) })
     }
 
     pub fn directory(&self) -> &Path {
         &self.store.directory
+    }
+
+    /// Keeps the cache empty, for every monitor, for as long as the lock lasts.
+    pub fn embargo(&self) -> io::Result<Lock> {
+        self.store.embargo()
     }
 
     /// Answers with the code of `module`, from a new thread.
@@ -98,10 +120,10 @@ impl Cache {
         let snapshot = module.snapshot()?;
         let name = code_name(&snapshot.hash)?;
         if self.store.get(&name).is_none() {
-            self.store.put(&name, |output| match self.compile(&snapshot.file, output) {
-                Ok(Outcome::Exited(0)) => Ok(()),
-                // The engine then compiles for itself, and tells the user what is wrong.
-                _ => Err(Errno::NOEXEC.into()),
+            // If any of this fails, the engine compiles for itself, and tells the user what is wrong.
+            drop(self.store.admit()?);
+            self.store.put(&name, |mut entry| {
+                io::copy(&mut self.compile(&snapshot.file)?, &mut entry).map(drop)
             })?;
         }
         if snapshot.settled {
@@ -117,16 +139,26 @@ impl Cache {
         Some(hash)
     }
 
-    fn compile(&self, module: &File, output: &File) -> Result<Outcome, Error> {
-        let config = self.engine.compiler();
+    /// The code goes to memory first, where it counts towards the compiler's limit.
+    fn compile(&self, module: &File) -> io::Result<File> {
+        let mut config = self.engine.compiler();
+        config.policy.limits = self.limits;
+        let mut code = File::from(memfd_create(c"code", MemfdFlags::CLOEXEC)?);
         // A Rust program that finds a stream closed, and no `/dev/null` to put there, aborts.
-        let streams = File::options()
-            .write(true)
-            .open("/dev/null")
-            .and_then(|null| Streams::new([module, output, &null].map(|file| Some(file.as_fd()))))
-            .map_err(Error::host("pass a module to the compiler"))?;
-        let monitor = Monitor::start(self.launcher, &config, streams, None)?;
-        Ok(monitor.serve(None, &mut drop)?.outcome)
+        let null = File::options().write(true).open("/dev/null")?;
+        let streams = Streams::new([module, &code, &null].map(|file| Some(file.as_fd())))?;
+        // On a thread of its own, since that comes under a filter which does not allow for the cache.
+        let launcher = self.launcher;
+        let run = move || Monitor::start(launcher, &config, streams, None)?.serve(None, &mut drop);
+        let finished = thread::Builder::new().spawn(run)?.join();
+        if !matches!(finished, Ok(Ok(Finished { outcome: Outcome::Exited(0), .. }))) {
+            return Err(Errno::NOEXEC.into());
+        }
+        // Holes take no memory, but would fill the disk.
+        if code.metadata()?.len() > CAPACITY {
+            return Err(Errno::FBIG.into());
+        }
+        code.rewind().map(|()| code)
     }
 }
 

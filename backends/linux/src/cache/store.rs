@@ -5,6 +5,8 @@
 //! to the mode or the attributes of a sealed file. An entry has no name until it is complete and
 //! sealed. So the worst that a sandbox can do is to remove one. On a file system without
 //! `O_TMPFILE` and user attributes, nothing is stored.
+//!
+//! So that such a sandbox cannot read an entry either, the store is kept empty while it runs.
 
 use std::fs::{self, File, FileTimes};
 use std::io;
@@ -14,7 +16,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use rustix::fs::{
-    AtFlags, CWD, Mode, OFlags, XattrFlags, fchmod, fgetxattr, fsetxattr, linkat, listxattr, open,
+    AtFlags, CWD, FlockOperation, Mode, OFlags, XattrFlags, fchmod, fgetxattr, flock, fsetxattr,
+    linkat, listxattr, open,
 };
 use rustix::io::Errno;
 
@@ -31,6 +34,16 @@ pub struct Store {
     pub capacity: u64,
 }
 
+/// A lock on a store's directory.
+pub struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough: a sandbox that is being launched may have a copy of the descriptor.
+        let _ = flock(&self.0, FlockOperation::Unlock);
+    }
+}
+
 impl Store {
     /// Opens an entry for reading.
     pub fn get(&self, name: &str) -> Option<File> {
@@ -38,6 +51,23 @@ impl Store {
         // On a read-only file system the entry is as good, and nothing is removed.
         let _ = entry.set_times(FileTimes::new().set_accessed(SystemTime::now()));
         Some(entry)
+    }
+
+    /// Removes every entry. No monitor adds one for as long as the lock lasts.
+    pub fn embargo(&self) -> io::Result<Lock> {
+        let lock = self.lock(FlockOperation::LockShared)?;
+        self.shrink_to(0).map(|()| lock)
+    }
+
+    /// Fails during an [`embargo`](Self::embargo), and holds one off while the lock lasts.
+    pub fn admit(&self) -> io::Result<Lock> {
+        self.lock(FlockOperation::NonBlockingLockExclusive)
+    }
+
+    fn lock(&self, operation: FlockOperation) -> io::Result<Lock> {
+        let directory = File::open(&self.directory)?;
+        flock(&directory, operation)?;
+        Ok(Lock(directory))
     }
 
     /// Makes an entry from what `fill` writes.
@@ -51,6 +81,7 @@ impl Store {
         let room = self.capacity.checked_sub(cost(&entry.metadata()?)).ok_or(Errno::FBIG)?;
         self.shrink_to(room)?;
 
+        let _admission = self.admit()?;
         let path = self.directory.join(name);
         if open_sealed(&path, name).is_none() {
             // Usually there is nothing here. If something stays, the entry cannot be found.

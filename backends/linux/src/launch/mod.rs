@@ -40,6 +40,8 @@ use crate::{Error, features, filter};
 
 type Result<T, E = Errno> = std::result::Result<T, E>;
 
+type Prepare<'a> = &'a mut dyn FnMut(bool) -> Result<(), Error>;
+
 static IMAGE: &[u8] = include_bytes!(env!("PICOPROCESS_IMAGE"));
 
 /// The Landlock ABI that controls truncation. Before it, `O_RDONLY | O_TRUNC` empties any file
@@ -95,7 +97,14 @@ impl Launcher {
         Ok(Self { image: IMAGE, namespaces, landlock_abi: features::landlock_abi() })
     }
 
-    pub fn launch(self, config: &Config, view: &View, streams: Streams) -> Result<Running, Error> {
+    /// `prepare` is called before each try, and is told whether that is one with namespaces.
+    pub fn launch(
+        self,
+        config: &Config,
+        view: &View,
+        streams: Streams,
+        prepare: Prepare<'_>,
+    ) -> Result<Running, Error> {
         let Self { image, namespaces, landlock_abi } = self;
         let image = executable(image).map_err(Error::host("load the picoprocess image"))?;
         let ruleset = ruleset::build(view, landlock_abi).map_err(Error::host("set up Landlock"))?;
@@ -104,15 +113,16 @@ impl Launcher {
             .unzip();
         let attempt =
             Attempt { config, view, streams, landlock_abi, image, ruleset, cgroup: entrance };
-        Ok(Running { cgroup, ..attempt.start_confined(namespaces)? })
+        Ok(Running { cgroup, ..attempt.start_confined(namespaces, prepare)? })
     }
 }
 
 impl Attempt<'_> {
     /// Starts the image with as much confinement as the host allows, if that is enough.
-    fn start_confined(&self, namespaces: bool) -> Result<Running, Error> {
+    fn start_confined(&self, namespaces: bool, prepare: Prepare<'_>) -> Result<Running, Error> {
         let &Self { view, landlock_abi, .. } = self;
         if namespaces && let Ok(identity) = Identity::of_caller() {
+            prepare(true)?;
             match self.start(Some(identity)) {
                 Err(Failure::Namespaces(_)) => {}
                 result => return result.map_err(|failure| failure.explain(view)),
@@ -122,6 +132,7 @@ impl Attempt<'_> {
             return Err(Error::NoConfinement);
         }
         view.check_without_namespaces()?;
+        prepare(false)?;
         self.start(None).map_err(|failure| failure.explain(view))
     }
 

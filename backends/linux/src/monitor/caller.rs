@@ -18,9 +18,11 @@ use rustix::process::{self, getpgrp, getpid};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr};
 
+use super::keyboard::Keyboard;
 use crate::launch::signal_on_input;
 
-const FORWARDED: [Signal; 9] = [
+/// All are passed on but `SIGXFSZ`, which a sandbox could provoke by having a large module copied.
+const WATCHED: [Signal; 11] = [
     Signal::INT,
     Signal::TERM,
     Signal::HUP,
@@ -29,33 +31,50 @@ const FORWARDED: [Signal; 9] = [
     Signal::USR2,
     Signal::WINCH,
     Signal::TSTP,
+    Signal::TTIN,
     Signal::CONT,
+    Signal::XFSZ,
 ];
 
-/// While this exists, the forwarded signals have no effect on the thread that made it.
+/// While this exists, the watched signals have no effect on the thread that made it.
 pub struct Caller {
     signals: OwnedFd,
     mask_before: sigset_t,
     /// A standard stream that is a terminal, and its settings at the start.
     terminal: Option<(BorrowedFd<'static>, Termios)>,
+    keyboard: Option<Keyboard>,
     /// Whether the caller has sent `SIGTSTP`, and no `SIGCONT` since.
     asked_to_stop: Cell<bool>,
 }
 
+/// What came of an attempt to stop.
+#[derive(PartialEq)]
+pub(super) enum Stop {
+    Over,
+    /// It was for the terminal's input, and nobody would have continued the job.
+    Declined,
+}
+
 impl Caller {
     pub fn attach() -> io::Result<Self> {
-        let terminal = [stdin(), stdout(), stderr()].into_iter().find(IsTerminal::is_terminal);
+        let streams = [stdin(), stdout(), stderr()];
+        let keyboard = Keyboard::among(streams)?;
+        let terminal = streams.into_iter().find(IsTerminal::is_terminal);
         let terminal = terminal.and_then(|stream| Some((stream, tcgetattr(stream).ok()?)));
-        let forwarded = set_of(&FORWARDED);
+        let watched = set_of(&WATCHED);
         // SAFETY: the set is valid, and a descriptor that the call returns is new.
         let signals = unsafe {
-            match libc::signalfd(-1, &forwarded, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
+            match libc::signalfd(-1, &watched, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
                 -1 => return Err(io::Error::last_os_error()),
                 descriptor => OwnedFd::from_raw_fd(descriptor),
             }
         };
-        let mask_before = change_mask(libc::SIG_BLOCK, &forwarded);
-        Ok(Self { signals, mask_before, terminal, asked_to_stop: false.into() })
+        let mask_before = change_mask(libc::SIG_BLOCK, &watched);
+        Ok(Self { signals, mask_before, terminal, keyboard, asked_to_stop: false.into() })
+    }
+
+    pub(super) fn keyboard(&self) -> Option<&Keyboard> {
+        self.keyboard.as_ref()
     }
 
     /// Takes the signals that have arrived.
@@ -77,6 +96,7 @@ impl Caller {
             self.asked_to_stop.set(signal == Signal::TSTP);
         }
         match signal {
+            Signal::XFSZ => None,
             // The sandbox or its deadline has woken us: see `stop_until`.
             Signal::CONT if info.ssi_code > 0 && !from_terminal => None,
             Signal::CONT if info.ssi_code == libc::SI_TIMER => None,
@@ -101,24 +121,34 @@ impl Caller {
         &self,
         channels: [BorrowedFd<'_>; 3],
         deadline: Option<Instant>,
-    ) -> io::Result<()> {
+    ) -> io::Result<Stop> {
         let myself = getpid();
+        let wanted = self.keyboard.as_ref().filter(|keyboard| keyboard.refused.take());
+        let (signal, stop) = match wanted {
+            Some(_) => (process::Signal::TTIN, set_of(&[Signal::TTIN])),
+            None => (process::Signal::TSTP, set_of(&[Signal::TSTP])),
+        };
         // The stop stays pending for now, and any `SIGCONT` from here on cancels it.
-        process::kill_process(myself, process::Signal::TSTP)?;
+        process::kill_process(myself, signal)?;
         let _wake_up = deadline.map(WakeUp::at).transpose()?;
         for channel in channels {
             signal_on_input(channel, myself.as_raw_pid(), process::Signal::CONT)?;
         }
         let mut inputs = channels.map(|channel| PollFd::from_borrowed_fd(channel, PollFlags::IN));
-        let stop = set_of(&[Signal::TSTP]);
+        let mut outcome = Stop::Over;
         if poll(&mut inputs, Some(&Timespec::default()))? == 0 {
             change_mask(libc::SIG_UNBLOCK, &stop);
             change_mask(libc::SIG_BLOCK, &stop);
+            if let Some(keyboard) = wanted.filter(|_| !is_pending(Signal::CONT)) {
+                keyboard.orphaned.set(true);
+                outcome = Stop::Declined;
+            }
         } else {
             // SAFETY: the set and the time are valid. This takes the pending stop away.
             unsafe { libc::sigtimedwait(&stop, ptr::null_mut(), &mem::zeroed()) };
         }
-        Ok(channels.into_iter().try_for_each(|channel| fcntl_setfl(channel, OFlags::empty()))?)
+        channels.into_iter().try_for_each(|channel| fcntl_setfl(channel, OFlags::empty()))?;
+        Ok(outcome)
     }
 
     /// Restores the terminal's settings if the guest had no chance to.
@@ -201,6 +231,15 @@ fn change_mask(how: c_int, set: &sigset_t) -> sigset_t {
     // SAFETY: both sets are valid.
     unsafe { libc::pthread_sigmask(how, set, &mut before) };
     before
+}
+
+fn is_pending(signal: Signal) -> bool {
+    let mut pending = set_of(&[]);
+    // SAFETY: the set is valid.
+    unsafe {
+        libc::sigpending(&mut pending);
+        libc::sigismember(&pending, signal.number()) == 1
+    }
 }
 
 fn is_ignored(signal: Signal) -> bool {

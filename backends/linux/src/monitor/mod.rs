@@ -7,6 +7,8 @@
 mod caller;
 mod channel;
 mod files;
+mod filter;
+mod keyboard;
 mod network;
 mod writable;
 mod xattr;
@@ -16,20 +18,23 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use libos_core::abi::signal::Signal;
-use libos_core::pal::{Outcome, Report};
+use libos_core::pal::{Order, Outcome, Report};
 use libos_core::policy::{Config, Limit};
-use native_pal::protocol::{Call, KICK, MAX_CALL, Notice, Request, Statistics};
+use native_pal::protocol::{Answer, Call, KICK, MAX_CALL, Notice, Request, Statistics};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, WaitIdStatus, kill_process_group};
 
 pub use self::caller::Caller;
+use self::caller::Stop;
 pub use self::channel::Responder;
 use self::channel::{Channel, Received};
 use self::files::Files;
+use self::filter::Duties;
+pub use self::keyboard::{reads_keyboard, without_input};
 use self::network::Sockets;
 pub use self::writable::proc_path;
-use crate::cache::Cache;
+use crate::cache::{self, Cache};
 use crate::launch::{Launcher, Lifeline, Process, Running, Streams};
 use crate::limits::{Cgroup, Warden};
 use crate::view::View;
@@ -51,6 +56,9 @@ pub struct Monitor {
     files: Files,
     sockets: Sockets,
     cache: Option<Arc<Cache>>,
+    /// Keeps empty a cache that the sandbox can see.
+    _embargo: Option<cache::Lock>,
+    duties: Duties,
     statistics: Statistics,
     outcome: Option<Outcome>,
 }
@@ -76,10 +84,20 @@ impl Monitor {
         if let Some(cache) = &cache {
             view.cover(cache.directory());
         }
+        let mut embargo = None;
+        let mut prepare = |namespaces| {
+            let exposed = cache.as_ref().filter(|it| view.exposes(it.directory(), namespaces));
+            embargo = exposed
+                .map(Cache::embargo)
+                .transpose()
+                .map_err(Error::host("empty the wasm cache"))?;
+            Ok(())
+        };
         let Running { process, channels, identity, lifeline, cgroup } =
-            launcher.launch(config, &view, streams)?;
+            launcher.launch(config, &view, streams, &mut prepare)?;
         let [events, calls, slow_calls] = channels;
-        let cache = cache.filter(|cache| !view.exposes(cache.directory(), identity.is_some()));
+        let cache = cache.filter(|_| embargo.is_none());
+        let resolves_names = config.policy.network.names().next().is_some();
         Ok(Self {
             warden: Warden::post(process.pid(), config.policy.limits)
                 .map_err(Error::host("watch the sandbox's limits"))?,
@@ -91,19 +109,29 @@ impl Monitor {
             buffer: vec![0; MAX_CALL],
             files: Files::new(view, identity),
             sockets: Sockets::new(&config.policy.network),
+            duties: Duties { compiles: cache.is_some(), resolves_names },
             cache: cache.map(Arc::new),
+            _embargo: embargo,
             statistics: Statistics::default(),
             outcome: None,
         })
     }
 
+    #[cfg(any(test, feature = "puppet"))]
+    pub fn sandbox(&self) -> Pid {
+        self.process.pid()
+    }
+
     /// Serves the sandbox until it is over. With a `caller`, the sandbox is that caller's job: it
-    /// gets its signals, and can stop it.
+    /// gets its signals, and can stop it. This thread comes under the monitor's filter.
     pub fn serve(
         mut self,
         caller: Option<&Caller>,
         report: &mut dyn FnMut(Report),
     ) -> Result<Finished, Error> {
+        filter::install(self.duties)
+            .map_err(io::Error::other)
+            .map_err(Error::host("confine the monitor"))?;
         while self.outcome.is_none() {
             let ready = self.wait(caller).map_err(Error::host("wait for the sandbox"))?;
             if ready.gone {
@@ -113,7 +141,7 @@ impl Monitor {
                 self.take_notice(caller, report);
             }
             for index in (0..self.calls.len()).filter(|&index| ready.calls[index]) {
-                self.take_call(index);
+                self.take_call(index, caller);
             }
             if let Some(caller) = caller.filter(|_| ready.signals) {
                 caller.orders().for_each(|order| self.events.send(&order, None));
@@ -189,20 +217,31 @@ impl Monitor {
         signal_sandbox(process::Signal::STOP)?;
         let stopped = caller.stop_until(self.channels().map(AsFd::as_fd), self.warden.deadline);
         signal_sandbox(process::Signal::CONT)?;
-        stopped
+        // The reader that stopped must try again, and will now be told that it cannot read.
+        if stopped? == Stop::Declined {
+            self.events.send(&Order::TerminalSignal(Signal::CONT), None);
+        }
+        Ok(())
     }
 
-    fn take_call(&mut self, index: usize) {
+    fn take_call(&mut self, index: usize, caller: Option<&Caller>) {
         match self.calls[index].receive(&mut self.buffer) {
             Received::Nothing => {}
             Received::Malformed => self.give_up(),
             Received::Message(Call { id, request }, subject) => {
-                self.dispatch(request, subject, Responder::new(&self.calls[index], id));
+                let responder = Responder::new(&self.calls[index], id);
+                self.dispatch(request, subject, caller, responder);
             }
         }
     }
 
-    fn dispatch(&mut self, request: Request, subject: Option<OwnedFd>, responder: Responder) {
+    fn dispatch(
+        &mut self,
+        request: Request,
+        subject: Option<OwnedFd>,
+        caller: Option<&Caller>,
+        responder: Responder,
+    ) {
         match (request, subject) {
             (Request::Change(change), Some(file)) => {
                 responder.answer(self.files.change(&self.process, &file, change));
@@ -220,6 +259,10 @@ impl Monitor {
                 None => responder.answer(Err(Errno::NOTSUP)),
             },
             (Request::Network(request), socket) => self.sockets.serve(request, socket, responder),
+            (Request::ReadTerminal { length }, _) => {
+                let keyboard = caller.and_then(Caller::keyboard).ok_or(Errno::BADF);
+                responder.answer(keyboard.and_then(|it| it.read(length)).map(Answer::Bytes));
+            }
             (_, None) => responder.answer(Err(Errno::BADF)),
         }
     }

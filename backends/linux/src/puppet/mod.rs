@@ -3,7 +3,7 @@
 mod barrage;
 
 use std::hash::{BuildHasher, RandomState};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,6 +16,7 @@ use libos_core::pal::Report;
 use libos_core::policy::{Config, HostAccess, Mount, Policy, Source};
 use native_pal::protocol::{Answer, BOOT, Boot, CALLS, Call, EVENTS, Notice, Reply, Request};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use rustix::process::Pid;
 
 pub use self::barrage::Barrage;
 use crate::cache::Cache;
@@ -137,6 +138,8 @@ fn words(words: &[i64]) -> Vec<u8> {
 }
 
 pub struct Puppet {
+    /// The host's number for picoprocess 0.
+    pub pid: Pid,
     control: OwnedFd,
     monitor: JoinHandle<Option<(Finished, Vec<Report>)>>,
     /// What the last call left at [`DATA`].
@@ -162,11 +165,22 @@ impl Puppet {
 
     /// Starts a sandbox that has yet to install its filter.
     pub fn under(launcher: Launcher, policy: Policy, cache: Option<&Path>) -> Result<Self, Error> {
+        Self::with_standard_error(launcher, policy, cache, None)
+    }
+
+    /// As [`under`](Self::under), with `stream` as descriptor 2.
+    pub fn with_standard_error(
+        launcher: Launcher,
+        policy: Policy,
+        cache: Option<&Path>,
+        stream: Option<BorrowedFd<'_>>,
+    ) -> Result<Self, Error> {
         let (control, theirs) =
             socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
                 .unwrap();
-        let streams = Streams::new([Some(theirs.as_fd()), Some(theirs.as_fd()), None]).unwrap();
-        let cache = cache.map(|path| Cache::at(path, Engine::find().unwrap(), launcher).unwrap());
+        let streams = Streams::new([Some(theirs.as_fd()), Some(theirs.as_fd()), stream]).unwrap();
+        let open_cache = |path| Cache::at(path, Engine::find().unwrap(), launcher, policy.limits);
+        let cache = cache.map(open_cache).transpose().unwrap();
         let config = Config { policy, ..Config::default() };
 
         let (started, start) = mpsc::channel();
@@ -175,13 +189,13 @@ impl Puppet {
                 Ok(monitor) => monitor,
                 Err(error) => return started.send(Err(error)).map(|()| None).unwrap(),
             };
-            started.send(Ok(())).unwrap();
+            started.send(Ok(monitor.sandbox())).unwrap();
             let mut reports = Vec::new();
             Some((monitor.serve(None, &mut |report| reports.push(report)).unwrap(), reports))
         });
-        start.recv().unwrap()?;
+        let pid = start.recv().unwrap()?;
         let mut puppet =
-            Self { control, monitor, data: Vec::new(), boot: None, calls: random_number() };
+            Self { pid, control, monitor, data: Vec::new(), boot: None, calls: random_number() };
         puppet.boot = Some(postcard::from_bytes(&puppet.read(BOOT as i32).unwrap()).unwrap());
         Ok(puppet)
     }
@@ -219,6 +233,12 @@ impl Puppet {
     pub fn open(&mut self, directory: i32, path: impl AsRef<Path>, flags: i32) -> Result<i32> {
         let path = path.as_ref().to_owned();
         host!(self, SYS_openat(directory, &path, flags, 0o644))
+    }
+
+    /// Opens a descriptor's file anew, through a host's `/proc` that is the last mount.
+    pub fn reopen(&mut self, descriptor: i32, flags: i32) -> Result<i32> {
+        let proc = self.root(self.boot().roots.len() - 1);
+        self.open(proc, format!("self/fd/{descriptor}"), flags)
     }
 
     /// The start of a file.

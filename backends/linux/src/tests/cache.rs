@@ -4,15 +4,17 @@
 use std::time::Duration;
 use std::{fs, thread};
 
-use libc::{O_CREAT, O_PATH, O_RDONLY, O_WRONLY};
+use libc::{O_CREAT, O_PATH, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY};
 use libos_core::abi::fs::Change;
+use libos_core::abi::xattr::Xattr;
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::{Outcome, Report};
-use libos_core::policy::{HostAccess, Mount};
+use libos_core::policy::{HostAccess, Limits, Mount, Policy};
 use native_pal::protocol::{EVENTS, Notice, Request};
 
-use super::puppet::{Puppet, describe, describe_write, host, launchers, mount};
-use super::{RO, Tree};
+use super::puppet::{Argument, Puppet, describe, describe_write, host, launchers, mount};
+use super::{PROC, RO, RW, Tree};
+use crate::cache::SEAL;
 use crate::launch::Launcher;
 
 /// Each compilation of it gives other code, and ends with `status`.
@@ -87,22 +89,66 @@ fn a_failed_compilation_leaves_nothing() {
 }
 
 #[test]
-fn code_is_read_only_and_needs_a_readable_module() {
+fn the_compiler_is_held_to_limits() {
+    let (read_write, filled) = (3, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE);
+    let fill = [0, 128 << 20, read_write, filled, -1].map(Into::into);
+    let (fill, hang) = (describe(libc::SYS_mmap, &fill), describe(libc::SYS_ppoll, &[]));
+    let tree = Tree::new();
+    let compile = |module: &[u8], limits| {
+        fs::write(tree.path("ro/module"), module).unwrap();
+        let policy = Policy { mounts: tree.mounts().into(), limits, ..Policy::default() };
+        let cache = Some(tree.path("hidden/cache"));
+        let mut puppet = Puppet::under(launchers()[0], policy, cache.as_deref()).unwrap();
+        ask_for_code(&mut puppet, O_RDONLY).map(drop)
+    };
+    let small = Limits { memory: Some(64 << 20), ..Limits::default() };
+    assert_eq!(compile(&[&fill[..], &hang].concat(), small), Err(Errno::NOEXEC));
+
+    write_module(&tree, "", 0);
+    let honest = fs::read(tree.path("ro/module")).unwrap();
+    let sparse = describe(libc::SYS_ftruncate, &[1.into(), Argument::Number(1 << 40)]);
+    assert_eq!(compile(&[sparse, honest.clone()].concat(), small), Err(Errno::FBIG));
+    assert_eq!(compile(&honest, small), Ok(()));
+}
+
+#[test]
+fn code_cannot_be_changed_through_its_descriptor() {
     for launcher in launchers() {
         let tree = Tree::new();
         write_module(&tree, "", 0);
-        let mut puppet = start(launcher, &tree, &tree.mounts());
+        let mut puppet = start(launcher, &tree, &tree.mounts_and_proc());
+        let writable = puppet.root(RW);
         let code = ask_for_code(&mut puppet, O_RDONLY).unwrap();
+        let ordinary = puppet.open(writable, "file", O_RDONLY).unwrap();
 
+        for (file, allowed) in [(code, false), (ordinary, true)] {
+            let (proc, link) = (puppet.root(PROC), format!("self/fd/{file}"));
+            let results = [
+                puppet.reopen(file, O_RDWR),
+                puppet.reopen(file, O_RDONLY | O_TRUNC),
+                puppet.ask(Request::Change(Change::Mode(0o666)), file).map(|_| 0),
+                host!(
+                    puppet,
+                    SYS_linkat(proc, &link[..], writable, "new", libc::AT_SYMLINK_FOLLOW)
+                ),
+            ];
+            assert_eq!(results.map(|result| result.is_ok()), [allowed; _]);
+        }
         assert_eq!(puppet.write(code as u32, b"x"), Err(Errno::BADF));
         assert!(puppet.open(libc::AT_FDCWD, format!("/proc/self/fd/{code}"), O_WRONLY).is_err());
-        assert!(puppet.ask(Request::Change(Change::Mode(0o666)), code).is_err());
-        assert_eq!(ask_for_code(&mut puppet, O_PATH), Err(Errno::BADF));
     }
 }
 
 #[test]
-fn a_sandbox_whose_view_holds_the_cache_cannot_poison_it() {
+fn code_needs_a_readable_module() {
+    let tree = Tree::new();
+    write_module(&tree, "", 0);
+    let mut puppet = start(launchers()[0], &tree, &tree.mounts());
+    assert_eq!(ask_for_code(&mut puppet, O_PATH), Err(Errno::BADF));
+}
+
+#[test]
+fn a_sandbox_whose_view_holds_the_cache_can_neither_read_nor_poison_it() {
     for launcher in launchers() {
         let tree = Tree::new();
         write_module(&tree, "", 0);
@@ -113,18 +159,22 @@ fn a_sandbox_whose_view_holds_the_cache_cannot_poison_it() {
         let mut puppet = start(launcher, &tree, &mounts);
         let home = puppet.root(1);
 
+        // Without namespaces the cache is off meanwhile, for other sandboxes too.
         assert_eq!(ask_for_code(&mut puppet, O_RDONLY).is_ok(), launcher.namespaces);
-        if let Ok(file) = puppet.open(home, &entry, O_PATH) {
-            assert!(!launcher.namespaces);
-            assert!(puppet.ask(Request::Change(Change::Mode(0o666)), file).is_err());
-        }
-        assert!(puppet.open(home, &entry, O_WRONLY).is_err());
-        assert!(code(launcher, &tree).unwrap() == genuine);
+        assert_eq!(code(launcher, &tree).is_ok(), launcher.namespaces);
+        assert_eq!(puppet.open(home, &entry, O_RDONLY), Err(Errno::NOENT));
+        assert!(puppet.open(home, "file", O_RDWR).is_ok());
 
-        let _ = host!(puppet, SYS_unlinkat(home, &entry[..], 0));
-        if let Ok(forgery) = puppet.open(home, &entry, O_WRONLY | O_CREAT) {
+        let forgery = puppet.open(home, &entry, O_WRONLY | O_CREAT);
+        assert_eq!(forgery.is_err(), launcher.namespaces);
+        if let Ok(forgery) = forgery {
             puppet.write(forgery as u32, b"forged").unwrap();
+            let (name, value) = (SEAL.into(), entry["cache/".len()..].into());
+            let seal = Xattr::Set { name, value, must_be_new: false, must_exist: false };
+            assert_eq!(puppet.ask(Request::Xattr(seal), forgery).err(), Some(Errno::PERM));
         }
+        puppet.notify(&Notice::Report(Report::Ended(Outcome::Exited(0))));
+        puppet.finish();
         assert_eq!(code(launcher, &tree).unwrap().len(), genuine.len());
     }
 }

@@ -3,13 +3,10 @@
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
-use std::process::{Command, Stdio};
 
 use libc::{AT_FDCWD, O_CREAT, O_RDONLY, O_TRUNC, O_WRONLY};
 use libos_core::abi::Errno;
-use libos_core::pal::Outcome;
 use libos_core::policy::{HostAccess, Mount, Source};
-use native_pal::protocol::KICK;
 
 use super::puppet::{Puppet, host, launchers};
 use super::{RO, RW, Tree};
@@ -28,28 +25,6 @@ fn only_files_in_mounts_can_be_read() {
         assert!(puppet.open(AT_FDCWD, tree.path("hidden/file"), O_RDONLY).is_err());
         assert!(puppet.open(puppet.root(RO), "../hidden/file", O_RDONLY).is_err());
         assert!(puppet.open(puppet.root(RW), "link", O_RDONLY).is_err());
-    }
-}
-
-#[test]
-fn only_a_writable_mount_can_be_changed() {
-    for launcher in launchers() {
-        let tree = Tree::new();
-        let mut puppet = Puppet::start(launcher, &tree.mounts());
-        let writable = puppet.root(RW);
-        for (root, allowed) in [(puppet.root(RO), false), (writable, true)] {
-            let results = [
-                puppet.open(root, "file", O_WRONLY),
-                puppet.open(root, "file", O_RDONLY | O_TRUNC),
-                puppet.open(root, "new", O_WRONLY | O_CREAT),
-                host!(puppet, SYS_mkdirat(root, "directory", 0o755)),
-                host!(puppet, SYS_linkat(root, "file", writable, "link", 0)),
-                host!(puppet, SYS_renameat2(root, "file", root, "directory/file", 0)),
-                host!(puppet, SYS_unlinkat(root, if allowed { "new" } else { "file" }, 0)),
-            ];
-            assert_eq!(results.map(|result| result.is_ok()), [allowed; 7]);
-        }
-        assert_eq!(fs::read(tree.path("ro/file")).unwrap(), b"ro");
     }
 }
 
@@ -150,24 +125,12 @@ fn the_image_starts_with_nothing_of_the_callers() {
 }
 
 #[test]
-fn no_signal_reaches_a_host_process() {
-    let mut bystander = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
-    let (other, kick) = (bystander.id() as i32, KICK as i32);
-    for launcher in launchers() {
-        let mut puppet = Puppet::unfiltered(launcher, &[], None).unwrap();
-        let own = puppet.call(libc::SYS_getpid, &[]).unwrap();
-        let mut puppet = puppet.filtered();
-
-        assert_eq!(host!(puppet, SYS_tgkill(own, own, kick)).is_ok(), puppet.boot().may_signal);
-        assert_eq!(host!(puppet, SYS_tgkill(own, own, 0)), Err(Errno::NOSYS));
-        assert!(host!(puppet, SYS_tgkill(other, other, kick)).is_err());
-    }
-    bystander.wait().unwrap();
-}
-
-#[test]
-fn the_list_of_host_calls_is_short() {
+fn the_list_of_host_calls_is_short_and_is_the_one_in_the_manual() {
     assert!(HOST_CALLS.len() <= 50);
+    let rows = HOST_CALLS.iter().map(|call| format!("| `{}` | {} |\n", call.name(), call.reason));
+    let table = format!("| Call | To |\n|---|---|\n{}\n", rows.collect::<String>());
+    let manual = include_str!("../../../../docs/security.md");
+    assert!(manual.contains(&table), "docs/security.md should have:\n{table}");
 }
 
 #[test]
@@ -195,25 +158,22 @@ fn the_filter_checks_arguments() {
         host!(puppet, SYS_fcntl(0, libc::F_SETOWN, 0)),
         host!(puppet, SYS_prctl(libc::PR_SET_PDEATHSIG, 0)),
         host!(puppet, SYS_clone(libc::SIGCHLD)),
+        host!(puppet, SYS_futex("word", libc::FUTEX_TRYLOCK_PI)),
+        host!(puppet, SYS_madvise(0, 0, libc::MADV_MERGEABLE)),
+        host!(puppet, SYS_mmap(0, 0, 0, libc::MAP_HUGETLB)),
+        host!(puppet, SYS_memfd_create("", libc::MFD_HUGETLB as i32)),
         host!(puppet, SYS_openat(root, "new", O_CREAT, 0o4755)),
         host!(puppet, SYS_openat(root, "new", O_CREAT, 0o2755)),
     ];
-    assert_eq!(refused, [Err(Errno::NOSYS); 9]);
+    assert_eq!(refused, [Err(Errno::NOSYS); _]);
     let allowed = [
         host!(puppet, SYS_close(6)),
+        host!(puppet, SYS_madvise(0, 0, libc::MADV_DONTNEED)),
+        host!(puppet, SYS_memfd_create("", 0)),
         host!(puppet, SYS_ioctl(0, libc::FIONREAD as i32, "room")),
         host!(puppet, SYS_fcntl(0, libc::F_DUPFD, 0)),
         host!(puppet, SYS_prctl(crate::features::PR_SET_SYSCALL_USER_DISPATCH)),
         host!(puppet, SYS_openat(root, "new", O_CREAT, 0o1755)),
     ];
-    assert_eq!(allowed.map(|result| result.err()), [None; 5]);
-}
-
-#[test]
-fn the_other_entries_are_closed() {
-    let (x32, getpid_32) = (0x4000_0000, 20);
-    let mut puppet = Puppet::start(launchers()[0], &[]);
-    assert_eq!(puppet.call(x32 | libc::SYS_getrandom, &[]), Err(Errno::NOSYS));
-    assert_eq!(puppet.call(-getpid_32, &[]), Err(Errno::PIPE));
-    assert!(matches!(puppet.finish().0.outcome, Outcome::Failed(why) if why.contains("killed")));
+    assert_eq!(allowed.map(|result| result.err()), [None; _]);
 }

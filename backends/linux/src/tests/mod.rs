@@ -3,14 +3,18 @@
 
 mod cache;
 mod confinement;
+mod files;
 mod monitor;
 mod network;
+mod processes;
+mod terminal;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use libos_core::policy::{HostAccess, Mount};
+use rustix::event::Timespec;
 use tempfile::TempDir;
 
 use crate::puppet;
@@ -18,9 +22,13 @@ use crate::puppet;
 /// The directories `ro`, `rw` and `hidden`, each with a `file`.
 struct Tree(TempDir);
 
-/// The indices of [`Tree::mounts`].
+/// The indices of [`Tree::mounts_and_proc`].
 const RO: usize = 0;
 const RW: usize = 1;
+const PROC: usize = 2;
+
+/// How long a test waits for what must happen.
+const PATIENCE: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
 
 impl Tree {
     fn new() -> Self {
@@ -44,6 +52,12 @@ impl Tree {
 
     fn mount(&self, name: &str, access: HostAccess) -> Mount {
         puppet::mount(&self.path(name), access)
+    }
+
+    /// The host's `/proc` is the worst that a user could add, and the only way to it in a namespace.
+    fn mounts_and_proc(&self) -> [Mount; 3] {
+        let [read_only, writable] = self.mounts();
+        [read_only, writable, puppet::mount("/proc".as_ref(), HostAccess::ReadOnly)]
     }
 
     fn mounts(&self) -> [Mount; 2] {

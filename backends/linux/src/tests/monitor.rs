@@ -15,13 +15,11 @@ use libos_core::policy::{Config, HostAccess};
 use native_pal::protocol::{Answer, CALLS, Call, EVENTS, Notice, Request, Special, Statistics};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::puppet::{Puppet, describe, host, launchers};
-use super::{RO, RW, Tree};
+use super::puppet::{Barrage, Puppet, describe, host, launchers};
+use super::{PATIENCE, RO, RW, Tree};
 use crate::launch::Streams;
 use crate::monitor::Caller;
 use crate::view::View;
-
-const PATIENCE: rustix::event::Timespec = rustix::event::Timespec { tv_sec: 60, tv_nsec: 0 };
 
 fn change(puppet: &mut Puppet, file: i32, change: Change) -> Result {
     puppet.ask(Request::Change(change), file).map(drop)
@@ -207,6 +205,18 @@ fn unread_replies_and_wild_kicks_do_not_stall_the_monitor() {
 }
 
 #[test]
+fn random_messages_do_the_monitor_no_harm() {
+    let (mut random, mut barrage) = (fastrand::Rng::with_seed(1), Barrage::default());
+    for _ in 0..20_000 {
+        let mut input = vec![random.u8(..0xf1), random.u8(..)];
+        // Most tags and lengths are small.
+        input
+            .extend((0..random.u8(..40)).map(|_| random.u8(..) >> [0, 5, 6, 7][random.usize(..4)]));
+        barrage.fire(&input);
+    }
+}
+
+#[test]
 fn the_monitor_kicks_for_a_sandbox_that_may_not_signal() {
     for launcher in launchers().into_iter().filter(|launcher| !launcher.namespaces) {
         let mut puppet = Puppet::unfiltered(launcher, &[], None).unwrap();
@@ -230,7 +240,8 @@ fn every_picoprocess_dies_with_the_monitor() {
         drop(output);
         let launch_and_fork = || {
             let config = Config::default();
-            let running = launcher.launch(&config, &View::open(&config.policy).unwrap(), streams);
+            let view = View::open(&config.policy).unwrap();
+            let running = launcher.launch(&config, &view, streams, &mut |_| Ok(()));
             let mut fork = describe(libc::SYS_fork, &[]);
             commands.write_all(&fork).unwrap();
             results.read_exact(&mut fork).unwrap();

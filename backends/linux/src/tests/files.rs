@@ -1,0 +1,149 @@
+//! No file outside the view is read or changed, nor is a read-only mount changed, by any route.
+
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::PathBuf;
+use std::{fs, thread};
+
+use libc::{AT_FDCWD, MAP_SHARED, O_CREAT, O_PATH, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY};
+use libos_core::abi::fs::{Change, NewTime};
+use libos_core::abi::xattr::Xattr;
+use native_pal::protocol::{Request, Special};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
+use super::puppet::{Puppet, host, launchers};
+use super::{RO, RW, Tree};
+
+/// Tries every way to change the directory `path` from `at`, and the `file` in it. Returns which
+/// succeeded.
+fn try_changes(puppet: &mut Puppet, at: i32, path: PathBuf) -> [bool; 17] {
+    let [file, new, made] = ["file", "new", "made"].map(|name| path.join(name));
+    let inside = puppet.root(RW);
+    let mut ask = |path: &PathBuf, request| {
+        let subject = puppet.open(at, path, O_PATH)?;
+        puppet.ask(request, subject).map(|_| 0)
+    };
+    let (name, value) = ("user.a".into(), "b".into());
+    let by_monitor = [
+        ask(&file, Request::Change(Change::Mode(0o666))),
+        ask(&file, Request::Change(Change::Owner { uid: None, gid: None })),
+        ask(
+            &file,
+            Request::Change(Change::Times { accessed: NewTime::Now, modified: NewTime::Now }),
+        ),
+        ask(
+            &file,
+            Request::Xattr(Xattr::Set { name, value, must_be_new: false, must_exist: false }),
+        ),
+        ask(&path, Request::Change(Change::Mode(0o777))),
+        ask(&path, Request::Create { name: "fifo".into(), entry: Special::Fifo { mode: 0o600 } }),
+    ];
+
+    let opened = puppet.open(at, &file, O_RDWR).or_else(|_| puppet.open(at, &file, O_RDONLY));
+    let opened = opened.or_else(|_| puppet.open(at, &file, O_PATH)).unwrap_or(-1);
+    let read_write = libc::PROT_READ | libc::PROT_WRITE;
+    let by_itself = [
+        puppet.write(opened as u32, b"x"),
+        host!(puppet, SYS_mmap(0x2000_0000, 1, read_write, MAP_SHARED, opened, 0)),
+        host!(puppet, SYS_fallocate(opened, 0, 0, 99)),
+        host!(puppet, SYS_ftruncate(opened, 1)),
+        puppet.open(at, &file, O_RDONLY | O_TRUNC),
+        puppet.open(at, &new, O_WRONLY | O_CREAT),
+        host!(puppet, SYS_mkdirat(at, &made, 0o755)),
+        host!(puppet, SYS_linkat(at, &file, inside, "linked", 0)),
+        host!(puppet, SYS_renameat2(at, &file, inside, "moved", 0)),
+        host!(puppet, SYS_renameat2(inside, "spare", at, &file, 0)),
+        host!(puppet, SYS_unlinkat(at, &file, 0)),
+    ];
+    let results = [&by_monitor[..], &by_itself].concat();
+    std::array::from_fn(|index| results[index].is_ok())
+}
+
+#[test]
+fn no_route_changes_what_is_not_in_a_writable_mount() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        fs::write(tree.path("rw/spare"), "").unwrap();
+        for name in ["ro", "hidden"] {
+            symlink(tree.path(name), tree.path("rw").join(format!("absolute-{name}"))).unwrap();
+            symlink(format!("../{name}"), tree.path("rw").join(format!("to-{name}"))).unwrap();
+        }
+        let change_times = || {
+            let status = |name| fs::metadata(tree.path(name)).unwrap();
+            ["ro", "ro/file", "hidden", "hidden/file"]
+                .map(status)
+                .map(|it| (it.ctime(), it.ctime_nsec()))
+        };
+        let before = change_times();
+        let mut puppet = Puppet::start(launcher, &tree.mounts());
+        let (read_only, writable) = (puppet.root(RO), puppet.root(RW));
+
+        let mut routes = vec![(read_only, ".".into())];
+        routes.push((AT_FDCWD, format!("/proc/self/fd/{read_only}").into()));
+        for name in ["ro", "hidden"] {
+            routes.push((AT_FDCWD, tree.path(name)));
+            let relative = ["../", "absolute-", "to-"].map(|start| format!("{start}{name}").into());
+            routes.extend(relative.map(|path| (writable, path)));
+        }
+        for (at, path) in routes {
+            assert_eq!(try_changes(&mut puppet, at, path.clone()), [false; _], "{path:?}");
+        }
+        assert_eq!(change_times(), before);
+        assert_eq!(try_changes(&mut puppet, writable, ".".into()), [true; _]);
+    }
+}
+
+#[test]
+fn a_path_descriptor_cannot_be_reopened_for_more() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        let mut puppet = Puppet::start(launcher, &tree.mounts_and_proc());
+        let (read_only, writable) = (puppet.root(RO), puppet.root(RW));
+        let mut reopen = |at, path: PathBuf, flags| {
+            let held = puppet.open(at, path, O_PATH)?;
+            puppet.reopen(held, flags)
+        };
+
+        assert!(reopen(writable, "file".into(), O_RDWR).is_ok());
+        assert!(reopen(read_only, "file".into(), O_RDONLY).is_ok());
+        assert!(reopen(read_only, "file".into(), O_RDWR).is_err());
+        assert!(reopen(AT_FDCWD, tree.path("hidden/file"), O_RDONLY).is_err());
+        assert!(reopen(AT_FDCWD, tree.path("hidden"), O_RDONLY).is_err());
+    }
+}
+
+#[test]
+fn a_race_with_the_host_does_not_lead_out() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        for directory in ["rw/directory", "rw/visitor/inner", "hidden/visitor"] {
+            fs::create_dir_all(tree.path(directory)).unwrap();
+        }
+        fs::write(tree.path("rw/directory/file"), "rw").unwrap();
+        symlink("../hidden", tree.path("rw/link")).unwrap();
+        let mut puppet = Puppet::start(launcher, &tree.mounts());
+
+        let seek = move || {
+            let winding = format!("visitor/{}../file", "inner/../".repeat(100));
+            for path in ["directory/file", &winding] {
+                let (mut found, mut missed) = (0, 0);
+                while found < 100 || missed < 100 {
+                    let Ok(file) = puppet.open(puppet.root(RW), path, O_RDONLY) else {
+                        missed += 1;
+                        continue;
+                    };
+                    assert_eq!(puppet.read(file).unwrap(), b"rw");
+                    host!(puppet, SYS_close(file)).unwrap();
+                    found += 1;
+                }
+            }
+        };
+        let seeking = thread::spawn(seek);
+        while !seeking.is_finished() {
+            for pair in [["rw/directory", "rw/link"], ["rw/visitor", "hidden/visitor"]] {
+                let [one, other] = pair.map(|name| tree.path(name));
+                renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE).unwrap();
+            }
+        }
+        seeking.join().unwrap();
+    }
+}
