@@ -1,4 +1,4 @@
-//! Builds the picoprocess image, which the launcher embeds.
+//! Builds the picoprocess image and its loader, which the launcher embeds.
 //!
 //! The image is `native-pal` with no libc and no unwinder, so it needs a Cargo run and a link of
 //! its own.
@@ -38,6 +38,11 @@ fn main() {
         image
     };
     println!("cargo::rustc-env=PICOPROCESS_IMAGE={}", image.display());
+
+    let (source, loader) = (Path::new("src/launch/loader.S"), out.join("loader"));
+    println!("cargo::rerun-if-changed={}", source.display());
+    link(source, &loader);
+    println!("cargo::rustc-env=PICOPROCESS_LOADER={}", loader.display());
 }
 
 fn directory(variable: &str) -> PathBuf {
@@ -64,13 +69,13 @@ fn compile(workspace: &Path, target_directory: &Path) -> PathBuf {
     target_directory.join(TARGET).join("image/libnative_pal.a")
 }
 
-fn link(library: &Path, image: &Path) {
+fn link(input: &Path, output: &Path) {
     run(Command::new("cc")
         .args(["-static-pie", "-nostdlib", "-nostartfiles"])
         .args(["-Wl,--gc-sections", "-Wl,-z,noexecstack", "-Wl,-u,_start", "-Wl,--strip-debug"])
-        .arg(library)
+        .arg(input)
         .arg("-o")
-        .arg(image));
+        .arg(output));
 }
 
 /// Cargo shows the command's standard error if this script fails.

@@ -24,6 +24,8 @@ pub const CALLS: u32 = 4;
 pub const SLOW_CALLS: u32 = 5;
 /// A file in memory that holds the [`Boot`]. The image closes it.
 pub const BOOT: u32 = 6;
+/// The file that holds the image. The loader closes it.
+pub const IMAGE: u32 = 7;
 
 /// No message is longer, but for a [`Call`].
 pub const MAX_MESSAGE: usize = 16 * 1024;

@@ -8,6 +8,7 @@
 //! | The end | PID 1 takes the rest with it | the process group is killed |
 
 mod child;
+mod image;
 mod lifeline;
 mod namespaces;
 mod process;
@@ -15,13 +16,13 @@ mod ruleset;
 mod streams;
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 
 use libos_core::pal::Resources;
 use libos_core::policy::{Config, User};
-use native_pal::protocol::{BOOT, Boot, Root};
+use native_pal::protocol::{Boot, IMAGE, Root};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
@@ -42,8 +43,6 @@ type Result<T, E = Errno> = std::result::Result<T, E>;
 
 type Prepare<'a> = &'a mut dyn FnMut(bool) -> Result<(), Error>;
 
-static IMAGE: &[u8] = include_bytes!(env!("PICOPROCESS_IMAGE"));
-
 /// The Landlock ABI that controls truncation. Before it, `O_RDONLY | O_TRUNC` empties any file
 /// that can be read.
 const LANDLOCK_TRUNCATE: u32 = 3;
@@ -53,6 +52,7 @@ const LANDLOCK_SCOPES: u32 = 6;
 /// The means with which sandboxes are started.
 #[derive(Clone, Copy)]
 pub struct Launcher {
+    /// What the new process executes.
     pub image: &'static [u8],
     /// Whether to try for namespaces.
     pub namespaces: bool,
@@ -94,7 +94,7 @@ struct Attempt<'a> {
 impl Launcher {
     pub fn for_this_host() -> Result<Self, Error> {
         let namespaces = features::namespaces_wanted()?;
-        Ok(Self { image: IMAGE, namespaces, landlock_abi: features::landlock_abi() })
+        Ok(Self { image: image::LOADER, namespaces, landlock_abi: features::landlock_abi() })
     }
 
     /// `prepare` is called before each try, and is told whether that is one with namespaces.
@@ -106,7 +106,7 @@ impl Launcher {
         prepare: Prepare<'_>,
     ) -> Result<Running, Error> {
         let Self { image, namespaces, landlock_abi } = self;
-        let image = executable(image).map_err(Error::host("load the picoprocess image"))?;
+        let image = image::executable(image).map_err(Error::host("write the loader"))?;
         let ruleset = ruleset::build(view, landlock_abi).map_err(Error::host("set up Landlock"))?;
         let (cgroup, entrance) = Cgroup::for_sandbox(config.policy.limits)
             .map_err(Error::host("make a cgroup"))?
@@ -147,12 +147,13 @@ impl Attempt<'_> {
             }
         }
         let boot = self.boot(identity).map_err(step("describe the sandbox"))?;
+        let embedded = image::embedded().map_err(step("open its own executable"))?;
         let (events, calls, slow_calls) = (channel()?, channel()?, channel()?);
         let lifeline = Lifeline::new().map_err(step("tie the sandbox to its monitor"))?;
 
-        let mut descriptors: Vec<RawFd> = Vec::with_capacity(BOOT as usize + 1 + mounts.len());
+        let mut descriptors: Vec<RawFd> = Vec::with_capacity(IMAGE as usize + 1 + mounts.len());
         let fixed = self.streams.files.iter().chain([&events.1, &calls.1, &slow_calls.1, &boot]);
-        descriptors.extend(fixed.chain(&holders).map(AsRawFd::as_raw_fd));
+        descriptors.extend(fixed.chain([&embedded]).chain(&holders).map(AsRawFd::as_raw_fd));
 
         let flags = if layout.is_some() { namespaces::CLONE_FLAGS } else { 0 };
         let mut child = Child {
@@ -172,7 +173,7 @@ impl Attempt<'_> {
     /// A file that holds the [`Boot`].
     fn boot(&self, identity: Option<Identity>) -> Result<OwnedFd> {
         let root = |(index, mount): (usize, &HostMount)| Root {
-            directory: BOOT + 1 + index as u32,
+            directory: IMAGE + 1 + index as u32,
             file: (!mount.is_directory).then(|| match identity {
                 Some(_) => namespaces::slot(index).into_bytes(),
                 None => mount.path.file_name().unwrap_or_default().as_bytes().to_vec(),
@@ -228,17 +229,6 @@ pub fn try_namespaces() -> io::Result<()> {
             Err(error.into())
         }
     }
-}
-
-fn executable(image: &[u8]) -> io::Result<File> {
-    let create = |flags| memfd_create(c"clathra", MemfdFlags::CLOEXEC | flags);
-    let mut file = File::from(match create(MemfdFlags::EXEC) {
-        // Before Linux 6.3 there is no such flag, and no need of it.
-        Err(Errno::INVAL) => create(MemfdFlags::empty()),
-        result => result,
-    }?);
-    file.write_all(image)?;
-    Ok(file)
 }
 
 /// What [`Root::directory`] is without namespaces.
