@@ -20,6 +20,10 @@ conformance *arguments: build
 ltp *arguments: build
     CLATHRA="${CLATHRA:-{{ built }}}" conformance/suites/ltp.py "$@"
 
+# Run stress-ng for ten minutes, and watch the kernel's heap: [--minutes N] [STRESSOR...]
+stress *arguments: build
+    CLATHRA="${CLATHRA:-{{ built }}}" conformance/suites/stress.py "$@"
+
 # Time Linux and Clathra side by side: [--rounds N] [ROW...]
 bench *arguments:
     cargo bench --workspace --bench speed -- "$@"

@@ -410,12 +410,23 @@ impl DentryCache {
         queue.push_back(Arc::downgrade(dentry));
         let oldest = if queue.len() > limit { queue.pop_front() } else { None };
         drop(queue);
-        if let Some(oldest) = oldest.and_then(|oldest| oldest.upgrade()) {
-            let Place { parent, name, .. } = oldest.place.lock().clone();
-            let in_use = Some(Child::InUse(Arc::downgrade(&oldest)));
-            if let Some(parent) = parent {
-                parent.release(&name, Arc::as_ptr(&oldest), in_use);
-            }
+        oldest.into_iter().for_each(Self::evict);
+    }
+
+    /// Lets go of every name that is not in use.
+    pub fn clear(&self) {
+        for queue in [&self.others, &self.directories] {
+            let names = core::mem::take(&mut *queue.lock());
+            names.into_iter().for_each(Self::evict);
+        }
+    }
+
+    fn evict(dentry: Weak<Dentry>) {
+        let Some(dentry) = dentry.upgrade() else { return };
+        let Place { parent, name, .. } = dentry.place.lock().clone();
+        let in_use = Some(Child::InUse(Arc::downgrade(&dentry)));
+        if let Some(parent) = parent {
+            parent.release(&name, Arc::as_ptr(&dentry), in_use);
         }
     }
 }

@@ -51,6 +51,11 @@ pub struct Rewritten {
 }
 
 impl Texts {
+    pub fn clear(&self) {
+        let texts = core::mem::take(&mut *self.0.lock());
+        drop(texts);
+    }
+
     pub(super) fn trapped(&self, file: FileId, site: u64) {
         let mut texts = self.0.lock();
         if texts.len() == MAX_FILES && !texts.contains_key(&file) {

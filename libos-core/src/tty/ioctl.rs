@@ -36,6 +36,8 @@ pub(super) fn serve(
             jobs::check_change(task, &*terminal)?;
             terminal.set_settings(task, terminal.settings()?, When::Drained)
         }
+        // No setting is ever locked.
+        TIOCGLCKTRMIOS => bytes.write_array(&[0; Termios::OLD_SIZE]),
         TIOCOUTQ => bytes.cast().write(&0_u32),
         TIOCGWINSZ => bytes.cast().write(&terminal.size()?),
         TIOCGDEV => bytes.cast().write(&(terminal.node().number() as u32)),

@@ -50,7 +50,13 @@ pub fn view(is_wanted: impl Fn(&Path) -> bool) -> View {
         VERSIONED_IN_ETC.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
     });
     let in_etc = IN_ETC.iter().map(Into::into).chain(versioned).map(|name| etc.join(name));
-    view_of(DIRECTORIES.iter().map(PathBuf::from).chain(in_etc).filter(|path| is_wanted(path)))
+    let paths = DIRECTORIES.iter().map(PathBuf::from).chain(in_etc);
+    let mut view = view_of(paths.filter(|path| is_wanted(path)));
+    let mounts = etc.join("mtab");
+    if is_wanted(&mounts) {
+        view.insert(mounts, Source::Symlink { target: b"/proc/self/mounts".into() });
+    }
+    view
 }
 
 /// A host link stays a link if it leads to the same file in the view. Otherwise that file is shown

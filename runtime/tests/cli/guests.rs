@@ -242,3 +242,10 @@ fn stats_count_the_guests_calls() {
     assert!((5000..5200).contains(&count("syscalls")), "{stats}");
     assert!(count("traps") < 500 && (1..2000).contains(&count("host_calls")), "{stats}");
 }
+
+#[test]
+fn names_outlast_the_dropping_of_caches() {
+    let script = "mkdir -p /tmp/a/b; echo kept >/tmp/a/f; cd /tmp/a/b
+        echo 3 >/proc/sys/vm/drop_caches; mv /tmp/a /tmp/z; pwd -P; cat ../f; head -c7 /etc/mtab";
+    Scene::new().shell(&["--user", "0"], script).prints("/tmp/z/b\nkept\nrootfs ");
+}

@@ -10,3 +10,4 @@ mod scene;
 mod terminal;
 mod trusted;
 mod usage;
+mod wasm;

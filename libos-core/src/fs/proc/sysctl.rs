@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use linux_raw_sys::general as linux;
 
 use super::{Entry, Target, net, sysvipc};
-use crate::abi::Result;
+use crate::abi::{Errno, Result};
 use crate::event::completions::Completions;
 use crate::fs::dev::ENTROPY_BITS;
 use crate::fs::synthetic::Text;
@@ -79,10 +79,23 @@ static KERNEL: &[Entry] = &[
 ];
 
 static VM: &[Entry] = &[
+    Entry::setting("drop_caches", |_, _, text| text.line(0), drop_caches).mode(0o200),
     Entry::number("max_map_count", MAX_REGIONS as u64),
     Entry::text("mmap_min_addr", |_, _, text| text.line(pal().guest_range().start)),
     Entry::number("nr_hugepages", 0),
 ];
+
+/// 1 stands for pages, of which the kernel keeps only rewritten text, and 2 for names.
+fn drop_caches(task: &Task, _: Target, line: &[u8]) -> Result {
+    let &[digit @ b'1'..=b'3'] = line.trim_ascii() else { return Err(Errno::INVAL) };
+    if digit != b'2' {
+        task.kernel.texts.clear();
+    }
+    if digit != b'1' {
+        task.kernel.dentries.clear();
+    }
+    Ok(())
+}
 
 fn show_name(name: &Mutex<Vec<u8>>, text: &mut Text) -> Result {
     text.push(&name.lock());

@@ -1,0 +1,45 @@
+//! Wasm guests as processes: what is said of bad modules, and how they meet ELF programs.
+
+use crate::scene::Scene;
+
+/// Writes "y\n" for ever.
+const YES: &str = r#"(module
+  (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
+  (memory (export "memory") 1)
+  (data (i32.const 0) "\10\00\00\00\02\00\00\00")
+  (data (i32.const 16) "y\n")
+  (func (export "_start")
+    (loop $again
+      (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8)))
+      (br $again))))"#;
+
+#[test]
+fn a_module_that_cannot_run_is_126_with_its_flaw() {
+    let scene = Scene::new();
+    let modules: [(&[u8], &str); 4] = [
+        (b"\0asm\x01\0\0\0\x07\xff", "not a valid WebAssembly module"),
+        (br#"(module (func (export "_start") i32.add))"#, "not a valid WebAssembly module"),
+        (br#"(module (import "x" "y" (func)) (func (export "_start")))"#, r#"imports "x" "y""#),
+        (b"(module)", "_start"),
+    ];
+    for (module, flaw) in modules {
+        scene.file("module", module).run(&["./module"]).refuses(126, &[flaw]);
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_a_wasm_guest() {
+    let scene = Scene::new();
+    scene.executable("yes", YES);
+    let script = "./yes | head -n2; echo ${PIPESTATUS[0]}";
+    scene.run(&["--ro", ".", "bash", "-c", script]).prints("y\ny\n141\n");
+}
+
+#[test]
+fn a_changed_module_is_not_taken_from_the_cache() {
+    let scene = Scene::new();
+    for letter in ["y", "n", "y"] {
+        scene.executable("yes", YES.replace(r"y\n", &format!(r"{letter}\n")));
+        scene.shell(&["--ro", "."], "./yes | head -n1").prints(&format!("{letter}\n"));
+    }
+}
