@@ -9,7 +9,7 @@ pub enum LoadError {
     Read(#[from] io::Error),
     #[error("not valid WebAssembly text: {0}")]
     Text(#[from] wat::Error),
-    #[error("not a valid WebAssembly module: {0:#}")]
+    #[error("not a valid WebAssembly module: {}", .0.root_cause())]
     Invalid(wasmtime::Error),
     #[error("it is a WebAssembly component, and only core modules can be run")]
     Component,
