@@ -88,13 +88,13 @@ TEST(a_listener_is_found_by_its_node_and_keeps_its_first_name) {
 }
 
 TEST(connecting_needs_a_socket_of_the_same_type_that_may_be_written) {
-    become_ordinary_user();
     struct address address = path_address("node"), absent = path_address("absent");
     listening_at(address, SOCK_SEQPACKET);
     int fd = CHECK_OK(socket(AF_UNIX, SOCK_STREAM, 0));
     CHECK_ERRNO(connect(fd, AT(absent)), ENOENT);
     CHECK_ERRNO(connect(fd, AT(address)), EPROTOTYPE);
-    CHECK_OK(chmod("node", 0500));
+    CHECK_OK(chmod("node", 0555));
+    become_ordinary_user();
     CHECK_ERRNO(connect(fd, AT(address)), EACCES);
 }
 
