@@ -373,3 +373,14 @@ TEST(a_process_is_signalled_through_its_directory) {
     CHECK_KILLED(child, SIGTERM);
     CHECK_ERRNO(syscall(SYS_pidfd_send_signal, directory, SIGTERM, NULL, 0), ESRCH);
 }
+
+TEST(stat_counts_the_resident_pages_of_another_process) {
+    enum { PAGES = 8192 };
+    pid_t child = SPAWN({
+        int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE;
+        CHECK_OK(mmap(NULL, 2 * PAGES * PAGE, PROT_READ | PROT_WRITE, flags, -1, 0));
+        pause();
+    });
+    EVENTUALLY(stat_field(child, 24) > PAGES);
+    CHECK_LT(stat_field(getpid(), 24), PAGES);
+}

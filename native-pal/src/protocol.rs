@@ -116,6 +116,10 @@ pub enum Request {
     /// Reply with a read-only descriptor of the wasm file's compiled code.
     CompiledCode,
     Network(NetworkRequest),
+    /// Answer with [`Answer::Size`]: how many bytes a picoprocess has in memory.
+    Resident {
+        pid: i32,
+    },
     /// Answer with [`Answer::Bytes`], as [`read_terminal`](libos_core::pal::Supervisor::read_terminal) does.
     ReadTerminal {
         length: usize,
@@ -164,4 +168,5 @@ pub enum Answer {
     Bytes(Vec<u8>),
     Address(SocketAddr),
     Resolved(Resolved),
+    Size(u64),
 }

@@ -89,6 +89,9 @@ pub trait HostThread: Send + Sync {
 
     /// The processor time of every thread that has run in this thread's address space.
     fn space_time(&self) -> Duration;
+
+    /// How many bytes of that address space are in memory, the kernel's among them; 0 if unknown.
+    fn space_resident(&self) -> u64;
 }
 
 pub trait Threads {

@@ -21,7 +21,7 @@ use super::layout::sandbox;
 use super::slots::Slot;
 use super::stack::{self, Stack, local};
 use super::{Linux, keeper, monitor};
-use crate::protocol::{KICK, Notice};
+use crate::protocol::{Answer, KICK, Notice, Request};
 
 const AWAKE: u32 = 0;
 /// Awake, with a wake-up that no park has used yet.
@@ -226,6 +226,13 @@ impl HostThread for Thread {
     fn interrupt(&self) {
         if !self.is_current() && self.notify() != ON_FUTEX {
             self.kick();
+        }
+    }
+
+    fn space_resident(&self) -> u64 {
+        match monitor::call(Request::Resident { pid: self.pid.load(Relaxed) }, None) {
+            Ok((Answer::Size(bytes), _)) => bytes,
+            _ => 0,
         }
     }
 

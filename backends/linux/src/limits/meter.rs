@@ -7,10 +7,12 @@
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{fs, io};
 
-use rustix::process::{Pid, getpgid, getpid};
+use rustix::process::{Pid, getpid};
+
+use super::census::{bytes, entries, living_thread, number, picoprocesses};
 
 pub struct Meter {
     /// The leader of the sandbox's process group.
@@ -50,7 +52,9 @@ impl Meter {
 
     fn used(&self, account: &Account) -> u64 {
         let (mut private, mut shared) = (0, 0);
-        for (thread, status) in self.picoprocesses().filter_map(|process| living_thread(&process)) {
+        for (thread, status) in
+            picoprocesses(self.sandbox).filter_map(|process| living_thread(&process))
+        {
             private += bytes(&status, &["VmPTE"]);
             let text = match account.file {
                 "status" => status,
@@ -61,11 +65,6 @@ impl Meter {
         }
         // What is mapped exceeds the objects only if some shared memory has no descriptor.
         private + shared.max(self.memory_objects())
-    }
-
-    fn picoprocesses(&self) -> impl Iterator<Item = PathBuf> {
-        let is_member = |pid| getpgid(Some(pid)) == Ok(self.sandbox);
-        entries("/proc").filter(move |path| number(path).is_some_and(is_member))
     }
 
     fn memory_objects(&self) -> u64 {
@@ -79,32 +78,4 @@ impl Meter {
             .collect();
         blocks_by_inode.values().sum::<u64>() * 512
     }
-}
-
-/// The directory and `status` of a thread of `process`. One that has ended shows no memory, even if
-/// it is the first.
-fn living_thread(process: &Path) -> Option<(PathBuf, String)> {
-    let look = |thread: PathBuf| {
-        let status = fs::read_to_string(thread.join("status")).ok()?;
-        status.contains("\nRssAnon:").then_some((thread, status))
-    };
-    look(process.into()).or_else(|| entries(process.join("task")).find_map(look))
-}
-
-/// What cannot be listed has just gone.
-fn entries(directory: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(directory).into_iter().flatten().map_while(Result::ok).map(|entry| entry.path())
-}
-
-fn number(process: &Path) -> Option<Pid> {
-    Pid::from_raw(process.file_name()?.to_str()?.parse().ok()?)
-}
-
-/// The sum of the lines like `RssAnon: 12 kB` that have one of these `names`.
-fn bytes(text: &str, names: &[&str]) -> u64 {
-    let amount = |line: &str| {
-        let (_, amount) = line.split_once(':').filter(|(name, _)| names.contains(name))?;
-        amount.trim().strip_suffix(" kB")?.parse::<u64>().ok()
-    };
-    text.lines().filter_map(amount).sum::<u64>() << 10
 }

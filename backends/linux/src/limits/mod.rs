@@ -6,6 +6,7 @@
 //! | Memory | the warden samples a [`Meter`], and ends the sandbox | `memory.max` |
 //! | Processes | the kernel inside refuses | `pids.max` |
 
+mod census;
 mod cgroup;
 mod meter;
 
@@ -18,6 +19,7 @@ use libos_core::policy::{Limit, Limits};
 use rustix::process::{Pid, Signal, kill_process_group};
 use rustix::time::{ClockId, clock_gettime};
 
+pub use self::census::Census;
 pub use self::cgroup::{CGROUP_VARIABLE, Cgroup, Entrance, delegated_cgroup};
 use self::meter::Meter;
 

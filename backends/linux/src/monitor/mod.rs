@@ -36,7 +36,7 @@ use self::network::Sockets;
 pub use self::writable::proc_path;
 use crate::cache::{self, Cache};
 use crate::launch::{Launcher, Lifeline, Process, Running, Streams};
-use crate::limits::{Cgroup, Warden};
+use crate::limits::{Census, Cgroup, Warden};
 use crate::view::View;
 use crate::{Error, Finished};
 
@@ -55,6 +55,7 @@ pub struct Monitor {
     buffer: Vec<u8>,
     files: Files,
     sockets: Sockets,
+    census: Census,
     cache: Option<Arc<Cache>>,
     /// Keeps empty a cache that the sandbox can see.
     _embargo: Option<cache::Lock>,
@@ -101,6 +102,7 @@ impl Monitor {
         Ok(Self {
             warden: Warden::post(process.pid(), config.policy.limits)
                 .map_err(Error::host("watch the sandbox's limits"))?,
+            census: Census::new(process.pid()),
             process,
             cgroup,
             _lifeline: lifeline,
@@ -262,6 +264,9 @@ impl Monitor {
             (Request::ReadTerminal { length }, _) => {
                 let keyboard = caller.and_then(Caller::keyboard).ok_or(Errno::BADF);
                 responder.answer(keyboard.and_then(|it| it.read(length)).map(Answer::Bytes));
+            }
+            (Request::Resident { pid }, _) => {
+                responder.answer(self.census.resident(pid).map(Answer::Size).ok_or(Errno::SRCH));
             }
             (_, None) => responder.answer(Err(Errno::BADF)),
         }

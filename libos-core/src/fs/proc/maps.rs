@@ -1,4 +1,4 @@
-//! A process's memory. The host does the paging, so the kernel does not know what is resident.
+//! A process's memory. The host does the paging, and tells only how much of the whole is resident.
 
 use alloc::format;
 use alloc::sync::Arc;
@@ -11,7 +11,7 @@ use crate::fs::Dentry;
 use crate::fs::dev::split_device_number;
 use crate::fs::synthetic::Text;
 use crate::memory::{AddressSpace, Marks, Region};
-use crate::process::Task;
+use crate::process::{Task, Thread};
 
 /// How many bytes are mapped, by use.
 #[derive(Default)]
@@ -56,13 +56,19 @@ impl Sizes {
     }
 }
 
+/// How many bytes are in memory.
+pub fn resident(thread: &Thread) -> u64 {
+    thread.resources().map_or(0, |_| thread.host.space_resident())
+}
+
 /// `statm`
 pub fn totals(task: &Task, target: Target, text: &mut Text) -> Result {
-    let resources = target.thread(&task.kernel)?.resources();
+    let thread = target.thread(&task.kernel)?;
     let Sizes { total, data, stack, code, .. } =
-        resources.map(|resources| Sizes::of(&resources.memory)).unwrap_or_default();
+        thread.resources().map(|resources| Sizes::of(&resources.memory)).unwrap_or_default();
     let [total, code, data] = [total, code.end - code.start, data + stack].map(|n| n / PAGE_SIZE);
-    text.line(format_args!("{total} 0 0 {code} 0 {data} 0"))
+    let resident = resident(&thread) / PAGE_SIZE;
+    text.line(format_args!("{total} {resident} 0 {code} 0 {data} 0"))
 }
 
 pub fn maps(task: &Task, target: Target, text: &mut Text) -> Result {

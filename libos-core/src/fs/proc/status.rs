@@ -6,9 +6,10 @@ use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::Target;
-use super::maps::Sizes;
+use super::maps::{Sizes, resident};
 use super::target::may_inspect;
 use crate::abi::Result;
+use crate::abi::memory::PAGE_SIZE;
 use crate::abi::signal::{SigAction, SigSet, Signal};
 use crate::fs::synthetic::Text;
 use crate::fs::sys::{ProcessorList, ProcessorMask};
@@ -88,7 +89,8 @@ pub fn stat(task: &Task, target: Target, text: &mut Text) -> Result {
         if plan.class.is_real_time() { -1 - plan.priority as i32 } else { 20 + plan.nice };
     write!(text, " {priority} {} {} 0", plan.nice, thread_count(&thread));
     write!(text, " {}", ticks(process.started.0));
-    write!(text, " {} 0 {}", sizes.total, process.limit(Resource::ResidentSet));
+    write!(text, " {} {}", sizes.total, resident(&thread) / PAGE_SIZE);
+    write!(text, " {}", process.limit(Resource::ResidentSet));
     write!(text, " {} {}", address(sizes.code.start), address(sizes.code.end));
     write!(text, " {} 0 0", program.stack_start);
 
@@ -146,7 +148,7 @@ pub fn status(task: &Task, target: Target, text: &mut Text) -> Result {
             ("VmSize", sizes.total),
             ("VmLck", sizes.locked),
             ("VmHWM", usage.peak_memory << 10),
-            ("VmRSS", 0),
+            ("VmRSS", resident(&thread)),
             ("VmData", sizes.data),
             ("VmStk", sizes.stack),
             ("VmExe", sizes.code.end - sizes.code.start),
