@@ -18,6 +18,8 @@ use crate::view::{View, as_path, join};
 /// Past this many lines the earlier ones are forgotten, and may come again.
 const MAX_REMEMBERED: usize = 1 << 16;
 
+const DNS_PORT: u16 = 53;
+
 pub struct Explainer<'a> {
     view: &'a View,
     /// Hashes of the lines so far.
@@ -35,6 +37,10 @@ impl<'a> Explainer<'a> {
             Refusal::Hidden { path, write } => hidden(&normalize(as_path(path)), *write)?,
             Refusal::ReadOnly { path } => self.read_only(&normalize(as_path(path)))?,
             Refusal::Listen(address) => network("listen on", "--listen", *address),
+            Refusal::Connect(address) if address.port() == DNS_PORT => {
+                let (what, option) = network("reach the name server", "--connect", *address);
+                (what, format!("{option}, or name the host that it wants in a --connect rule"))
+            }
             Refusal::Connect(address) => network("connect to", "--connect", *address),
             Refusal::LookUp(name) => look_up(name)?,
         };
@@ -145,6 +151,15 @@ mod tests {
             "clathra: the guest may not connect to [::1]:80; allow it with --connect '[::1]:80'";
         assert_eq!(explainer.explain(&refusal).as_deref(), Some(line));
         assert_eq!(explainer.explain(&refusal), None);
+    }
+
+    #[test]
+    fn a_look_up_is_explained_by_a_rule_for_the_name() {
+        let option = |refusal| option_for(&View::default(), refusal);
+        assert_eq!(option(Refusal::LookUp("db.test".into())).unwrap(), "--connect 'db.test:*'");
+        assert_eq!(option(Refusal::LookUp("\x1b[2J'".into())), None);
+        let server = Refusal::Connect("192.0.2.1:53".parse().unwrap());
+        assert!(option(server).unwrap().contains("or name the host"));
     }
 
     #[test]

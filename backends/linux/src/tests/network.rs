@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Read};
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{UnixDatagram, UnixListener};
+use std::thread;
 
 use libc::{AF_INET, AF_UNIX, MSG_FASTOPEN, O_PATH, O_RDWR, SOCK_DGRAM, SOCK_STREAM};
 use libos_core::abi::net::{Address, Family, OptionName, UnixName, option};
@@ -12,6 +13,11 @@ use libos_core::pal::{Purpose, SocketPlan, Transport};
 use libos_core::policy::Policy;
 use libos_core::policy::network::Network;
 use native_pal::protocol::{Answer, CALLS, NetworkRequest, Request, SocketRequest};
+use seccompiler::SeccompCmpArgLen::Dword;
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    TargetArch,
+};
 
 use super::{RW, Tree};
 use crate::launch::Launcher;
@@ -101,6 +107,34 @@ fn tcp_reaches_only_what_a_rule_allows() {
         forbidden.set_nonblocking(true).unwrap();
         assert_eq!(forbidden.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
     }
+}
+
+/// Makes the host seem to have no IPv6, to this thread and those that it starts.
+fn take_away_ipv6() {
+    let is_ipv6 = SeccompCondition::new(0, Dword, SeccompCmpOp::Eq, libc::AF_INET6 as u64).unwrap();
+    let rules = [(libc::SYS_socket, vec![SeccompRule::new(vec![is_ipv6]).unwrap()])].into();
+    let refuse = SeccompAction::Errno(libc::EAFNOSUPPORT as u32);
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, refuse, TargetArch::x86_64);
+    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+}
+
+#[test]
+fn a_host_without_ipv6_serves_the_ipv4_part_of_a_plan() {
+    let test = || {
+        take_away_ipv6();
+        let mut puppet = start(launchers()[0], &["any"], &[]);
+        let mut bind = |local, only_ipv6| {
+            let options = vec![(option::IPV6_V6ONLY, only_ipv6)];
+            let plan = plan(Transport::Tcp, Some(local), Purpose::Bind);
+            let opened = open(&mut puppet, SocketPlan { family: Family::IPV6, options, ..plan });
+            opened.map(|(_, local)| local.ip().to_string())
+        };
+        assert_eq!(bind("127.0.0.1:0", 0).as_deref(), Ok("127.0.0.1"));
+        assert_eq!(bind("[::]:0", 0).as_deref(), Ok("0.0.0.0"));
+        assert_eq!(bind("[::]:0", 1), Err(Errno::AFNOSUPPORT));
+        assert_eq!(bind("[::1]:0", 0), Err(Errno::AFNOSUPPORT));
+    };
+    thread::spawn(test).join().unwrap();
 }
 
 #[test]

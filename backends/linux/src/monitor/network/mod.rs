@@ -12,6 +12,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Duration;
 
+use libos_core::abi::net::option::IPV6_V6ONLY;
 use libos_core::abi::net::{Family, OptionName, canonical};
 use libos_core::pal::{Purpose, SETTABLE_OPTIONS, SocketPlan, Transport};
 use libos_core::policy::network::Network;
@@ -76,6 +77,15 @@ impl Sockets {
         if !is_allowed || plan.local.is_some_and(|local| !self.may_listen(local)) {
             return Err(Errno::ACCESS);
         }
+        match self.carry_out(plan) {
+            Err(Errno::AFNOSUPPORT) if plan.family == Family::IPV6 => {
+                self.carry_out(&in_ipv4(plan)?)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn carry_out(&self, plan: &SocketPlan) -> Result<(OwnedFd, SocketAddr)> {
         let socket = create(plan)?;
         if let Some(local) = plan.local {
             net::bind(&socket, &plan.family.spell(local))?;
@@ -139,6 +149,20 @@ impl Sockets {
         let peer = destination(Family(sockopt::socket_domain(socket)?.as_raw()), peer);
         net::sendto(socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL, &peer).map(drop)
     }
+}
+
+/// The part of a plan for IPv6 that a host without it can serve. A guest always finds IPv6, and
+/// some, such as Java, then use it for IPv4 addresses too.
+fn in_ipv4(plan: &SocketPlan) -> Result<SocketPlan> {
+    let mut plan = SocketPlan { family: Family::IPV4, ..plan.clone() };
+    if plan.options.contains(&(IPV6_V6ONLY, 1)) {
+        return Err(Errno::AFNOSUPPORT);
+    }
+    plan.options.retain(|(name, _)| name.level != IPV6_V6ONLY.level);
+    if let Some(local) = plan.local.as_mut().filter(|local| local.ip().is_unspecified()) {
+        local.set_ip(Ipv4Addr::UNSPECIFIED.into());
+    }
+    Ok(plan)
 }
 
 /// A socket with the plan's kind and options, and no address yet.
