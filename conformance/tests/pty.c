@@ -395,3 +395,18 @@ TEST(epoll_hears_of_output_and_of_the_last_close) {
     CHECK_EQ(epoll_wait(epoll, &event, 1, -1), 1);
     CHECK_EQ(event.events, EPOLLHUP);
 }
+
+static void do_nothing(int signal) {
+    (void)signal;
+}
+
+// The terminal drops what does not fit in a line, so this write never has to wait.
+TEST(a_signal_ends_a_write_of_an_endless_line) {
+    size_t size = 1L << 30;
+    char *zeros = CHECK_OK(mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    open_terminal();
+    SET(t.c_lflag &= ~ECHO);
+    CHECK_OK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = do_nothing}, NULL));
+    ualarm(10000, 10000);
+    CHECK_LT(write(master, zeros, size), size);
+}

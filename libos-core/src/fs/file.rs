@@ -234,7 +234,11 @@ impl File {
             let mut done = 0;
             loop {
                 match self.waiting(io, Events::OUT, |io| self.ops.write(io, from)) {
-                    Ok(count) if persist && count > 0 && from.remaining() > 0 => done += count,
+                    Ok(count)
+                        if persist && count > 0 && from.remaining() > 0 && !task.interrupted() =>
+                    {
+                        done += count
+                    }
                     Ok(count) => return Ok(done + count),
                     Err(error) => {
                         if error == Errno::PIPE {

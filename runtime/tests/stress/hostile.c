@@ -4,7 +4,8 @@
 //
 // Workers make the calls, and may well crash or block. The first process nudges, kills and replaces
 // them. It is root and they are not, so they cannot harm it. Arguments that a call has accepted are
-// kept and varied, which leads past the first checks of each call with no table of signatures.
+// kept and varied, which leads past the first checks of most calls. For the rest there are
+// examples.
 
 #define _GNU_SOURCE
 #include <elf.h>
@@ -33,6 +34,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "examples.h"
 #include "random.h"
 
 enum {
@@ -46,8 +48,9 @@ enum {
     PATIENCE = 30,
 };
 
-// At the same address in each worker, so that kept arguments stay good.
-#define ARENA ((char *)0x200000000)
+// Whether the sandbox has a network namespace with nothing in it. If not, it gets no Internet
+// socket.
+static bool isolated;
 
 // Each argument is kept as the seed that makes it.
 struct recipe {
@@ -151,8 +154,8 @@ static uint64_t number(uint64_t *state) {
 }
 
 static uint64_t address(uint64_t *state) {
-    uint64_t page = (uint64_t)ARENA + below(state, ARENA_SIZE / PAGE) * PAGE;
-    return below(state, 8) ? page : (uint64_t)ARENA + ARENA_SIZE - below(state, 20);
+    uint64_t page = ARENA + below(state, ARENA_SIZE / PAGE) * PAGE;
+    return below(state, 8) ? page : ARENA + ARENA_SIZE - below(state, 20);
 }
 
 // Fills `room` with something like a structure: pointers, long and short numbers, and zeros.
@@ -219,7 +222,17 @@ struct caller {
     _Alignas(8) char rooms[6][PAGE + 8];
 };
 
-static void make_a_call(struct caller *caller) {
+static long make_call(struct caller *caller, long call, uint64_t arguments[6]) {
+    // A larger request could fill the host's disk.
+    if (call == SYS_fallocate && (int64_t)arguments[3] > 0)
+        arguments[3] %= 1 << 20;
+    if (call == SYS_socket && !isolated)
+        arguments[0] = AF_UNIX;
+    __atomic_fetch_add(&shared->calls[caller->worker], 1, __ATOMIC_RELAXED);
+    return invoke(call, arguments);
+}
+
+static void vary_a_recipe(struct caller *caller) {
     uint64_t *state = &caller->state, arguments[6];
     long call = below(state, NUMBERS);
     if ((shared->unknown[call] || is_disruptive(call)) && below(state, 30) != 0)
@@ -231,25 +244,37 @@ static void make_a_call(struct caller *caller) {
             recipe.seeds[i] = next(state);
         arguments[i] = argument(recipe.seeds[i], caller->rooms[i]);
     }
-    // A larger request could fill the host's disk.
-    if (call == SYS_fallocate && (int64_t)arguments[3] > 0)
-        arguments[3] %= 1 << 20;
-
-    __atomic_fetch_add(&shared->calls[caller->worker], 1, __ATOMIC_RELAXED);
-    long result = invoke(call, arguments);
+    long result = make_call(caller, call, arguments);
     shared->unknown[call] = result == -ENOSYS;
     if (result >= 0)
         shared->kept[call][below(state, KEPT)] = recipe;
 }
 
+static void damage_an_example(struct caller *caller) {
+    uint64_t *state = &caller->state, arguments[6];
+    const struct example *example = &PICK(state, EXAMPLES);
+    for (int i = 0; i < 6; i++) {
+        struct value value = example->arguments[i];
+        char *room = caller->rooms[i];
+        arguments[i] =
+            value.bytes ? (uint64_t)memcpy(room, value.bytes, EXAMPLE_SIZE) : value.number;
+        uint64_t damage = number(state), width = 2 << below(state, 3);
+        if (below(state, 8) == 0)
+            arguments[i] = argument(next(state), room);
+        else if (below(state, 3) == 0)
+            memcpy(room + below(state, 64 / width) * width, &damage, width);
+    }
+    make_call(caller, example->call, arguments);
+}
+
 static void *make_calls(void *given) {
     struct caller *caller = given;
     while (shared->calls[caller->worker] < BATCH)
-        make_a_call(caller);
+        (below(&caller->state, 3) ? vary_a_recipe : damage_an_example)(caller);
     return NULL;
 }
 
-// Gives the low descriptors one of each kind of object. What fails is left out.
+// Gives the low descriptors one of each kind of object, in the order of examples.h.
 static void open_objects(void) {
     closefrom(0);
     int pair[2];
@@ -260,8 +285,9 @@ static void open_objects(void) {
     pipe(pair);
     socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
     socketpair(AF_UNIX, SOCK_DGRAM, 0, pair);
-    socket(AF_INET, SOCK_STREAM, 0);
-    socket(AF_INET6, SOCK_DGRAM, 0);
+    socket(isolated ? AF_INET : AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    socket(isolated ? AF_INET : AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    socket(isolated ? AF_INET6 : AF_UNIX, SOCK_DGRAM, 0);
     int terminal = open("/dev/ptmx", O_RDWR);
     unlockpt(terminal);
     open(ptsname(terminal) ?: "", O_RDWR);
@@ -314,7 +340,8 @@ static void work(int worker, uint64_t seed, const char *directory) {
     symlink("loop", "loop");
     step_down(below(&seed, 2));
     open_objects();
-    mmap(ARENA, ARENA_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    mmap((void *)ARENA, ARENA_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+         -1, 0);
     for (int signal = 1; signal < NSIG; signal++)
         if (signal != SIGSEGV && signal != SIGBUS && signal != SIGILL)
             sigaction(signal, &(struct sigaction){.sa_handler = on_signal}, NULL);
@@ -345,7 +372,8 @@ struct worker {
 static unsigned supervise(struct worker *worker, unsigned calls) {
     worker->stalled = calls == worker->calls ? worker->stalled + 1 : 0;
     worker->calls = calls;
-    if (worker->stalled > PATIENCE && calls > 0)
+    // One that has made no call is still setting up, though even that can block.
+    if (worker->stalled > (calls > 0 ? PATIENCE : 100 * PATIENCE))
         kill(worker->pid, SIGKILL);
     else if (worker->stalled > 0 && calls > 0)
         kill(worker->pid, SIGURG);
@@ -362,6 +390,7 @@ int main(int argc, char **argv) {
     uint64_t seed = strtoull(argv[1], NULL, 0);
     long wanted = atol(argv[2]), made = 0;
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    isolated = getenv("ISOLATED");
     umask(0);
 
     struct worker workers[WORKERS] = {0};

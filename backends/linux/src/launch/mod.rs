@@ -33,7 +33,7 @@ use self::child::Child;
 pub use self::lifeline::{Lifeline, signal_on_input};
 pub use self::namespaces::Identity;
 use self::namespaces::Layout;
-pub use self::process::Process;
+pub use self::process::{Process, is_in_group};
 pub use self::streams::Streams;
 use crate::limits::{Cgroup, Entrance};
 use crate::view::{HostMount, View, locate};

@@ -7,7 +7,7 @@ use std::ptr;
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus, getpgid, kill_process_group, waitid,
+    Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus, kill_process_group, waitid,
 };
 
 use super::{Failure, checked};
@@ -67,7 +67,7 @@ impl Process {
 
     /// Whether the host process `pid` is part of the sandbox.
     pub fn leads(&self, pid: Pid) -> bool {
-        getpgid(Some(pid)) == Ok(self.pid)
+        is_in_group(pid, self.pid)
     }
 
     /// Kills the whole group, and waits for its leader. Returns how that ended, the first time,
@@ -80,6 +80,12 @@ impl Process {
         let _ = kill_process_group(self.pid, Signal::KILL);
         retry_on_intr(|| waitid(WaitId::PidFd(self.as_fd()), WaitIdOptions::EXITED)).ok().flatten()
     }
+}
+
+/// Whether the host process `pid` is in `group`.
+pub fn is_in_group(pid: Pid, group: Pid) -> bool {
+    // SAFETY: the call takes no pointer. It gives 0 for a kernel thread, which no `Pid` can hold.
+    unsafe { libc::getpgid(pid.as_raw_pid()) == group.as_raw_pid() }
 }
 
 impl AsFd for Process {

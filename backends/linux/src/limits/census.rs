@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rustix::process::{Pid, getpgid};
+use rustix::process::Pid;
+
+use crate::launch::is_in_group;
 
 /// Finds picoprocesses by the numbers that they have in their own PID namespace.
 pub struct Census {
@@ -53,7 +55,7 @@ pub(super) fn picoprocesses(sandbox: Pid) -> impl Iterator<Item = PathBuf> {
 }
 
 fn is_member(process: &Path, sandbox: Pid) -> bool {
-    number(process).is_some_and(|pid| getpgid(Some(pid)) == Ok(sandbox))
+    number(process).is_some_and(|pid| is_in_group(pid, sandbox))
 }
 
 /// The directory and `status` of a thread of `process`. One that has ended shows no memory, even if

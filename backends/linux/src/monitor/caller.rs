@@ -14,11 +14,11 @@ use libos_core::abi::signal::Signal;
 use libos_core::pal::{Order, Outcome};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_setfl};
-use rustix::process::{self, getpgrp, getpid};
+use rustix::process::{self, getpid};
 use rustix::stdio::{stderr, stdin, stdout};
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr};
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 
-use super::keyboard::Keyboard;
+use super::keyboard::{Keyboard, is_in_background};
 use crate::launch::signal_on_input;
 
 /// All are passed on but `SIGXFSZ`, which a sandbox could provoke by having a large module copied.
@@ -159,12 +159,12 @@ impl Caller {
             Outcome::Exceeded(_) | Outcome::Failed(_) => true,
             Outcome::Exited(_) | Outcome::NotStarted(_) => false,
         };
-        if let Some((terminal, settings)) = self.terminal.as_ref().filter(|_| abrupt) {
-            let in_background = tcgetpgrp(terminal).is_ok_and(|group| group != getpgrp());
-            if !in_background {
-                // The terminal may have hung up.
-                let _ = tcsetattr(terminal, OptionalActions::Now, settings);
-            }
+        if let Some((terminal, settings)) = &self.terminal
+            && abrupt
+            && !is_in_background(*terminal)
+        {
+            // The terminal may have hung up.
+            let _ = tcsetattr(terminal, OptionalActions::Now, settings);
         }
     }
 }

@@ -5,14 +5,15 @@
 //! asks the monitor, which is part of the job.
 
 use std::cell::Cell;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags, fcntl_getfl, fstat, makedev, open};
 use rustix::io::{Errno, Result, read};
-use rustix::process::{getpgrp, getsid};
-use rustix::termios::{tcgetpgrp, tcgetsid};
+use rustix::process::getpid;
+use rustix::termios::tcgetpgrp;
 
 use super::proc_path;
+use crate::launch::is_in_group;
 
 /// The host's line discipline holds no more.
 const MOST_INPUT: usize = 4096;
@@ -42,24 +43,27 @@ impl Keyboard {
         let mut bytes = vec![0; length.min(MOST_INPUT)];
         match read(&self.terminal, &mut bytes) {
             Ok(count) => Ok(bytes[..count].into()),
-            Err(Errno::IO) if self.is_in_background() && !self.orphaned.get() => {
+            Err(Errno::IO) if is_in_background(self.terminal.as_fd()) && !self.orphaned.get() => {
                 self.refused.set(true);
                 Err(Errno::BUSY)
             }
             Err(error) => Err(error),
         }
     }
+}
 
-    fn is_in_background(&self) -> bool {
-        tcgetpgrp(&self.terminal).is_ok_and(|foreground| foreground != getpgrp())
-    }
+/// Whether another job than this process's is in the foreground of `terminal`.
+pub fn is_in_background(terminal: BorrowedFd<'_>) -> bool {
+    tcgetpgrp(terminal).is_ok_and(|foreground| !is_in_group(getpid(), foreground))
 }
 
 /// Whether `stream` can read this process's controlling terminal.
 pub fn reads_keyboard(stream: BorrowedFd<'_>) -> bool {
-    // The master of a pseudo-terminal answers for its slave.
+    // SAFETY: the call takes no pointer.
+    let answers = unsafe { libc::tcgetsid(stream.as_raw_fd()) } != -1;
+    // No other terminal answers, but for the master of a pseudo-terminal.
     let is_master = || fstat(stream).is_ok_and(|status| status.st_rdev == makedev(5, 2));
-    tcgetsid(stream).is_ok_and(|session| getsid(None) == Ok(session))
+    answers
         && !is_master()
         && fcntl_getfl(stream).is_ok_and(|flags| !flags.contains(OFlags::WRONLY))
 }

@@ -1,13 +1,17 @@
 //! Sends a monitor whatever messages a fuzzer makes up, and checks that it is none the worse.
 
 use std::fs;
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use libc::{AT_FDCWD, O_NOFOLLOW, O_PATH, O_RDONLY, O_RDWR};
-use libos_core::pal::Report;
+use libos_core::pal::{Purpose, Report};
 use libos_core::policy::HostAccess;
-use native_pal::protocol::{CALLS, Call, EVENTS, Notice, Request, SLOW_CALLS};
+use native_pal::protocol::{
+    CALLS, Call, EVENTS, NetworkRequest, Notice, Request, SLOW_CALLS, SocketRequest,
+};
 use tempfile::TempDir;
 
 use super::{Puppet, launchers, mount};
@@ -29,6 +33,8 @@ pub struct Barrage {
 struct Target {
     puppet: Puppet,
     tree: TempDir,
+    /// No rule allows it.
+    server: TcpListener,
     /// The puppet's descriptors: of all that it can get hold of, inside its view and outside.
     subjects: Vec<i32>,
     guarded: [(i64, i64); GUARDED.len()],
@@ -50,8 +56,10 @@ impl Barrage {
         let kind = usize::from(route >> 2 & 3);
         let mut target = self.targets[kind].take().unwrap_or_else(|| Target::new(kind));
         let subject = target.subjects.get(usize::from(subject & 15)).copied();
+        let aimed =
+            aim_at(target.server.local_addr().unwrap(), message).filter(|_| channel != EVENTS);
         // The monitor may end the sandbox before that has told us of the write.
-        let _ = target.puppet.send(channel, message, subject);
+        let _ = target.puppet.send(channel, aimed.as_deref().unwrap_or(message), subject);
         if is_last {
             target.puppet.finish();
             return assert_eq!(change_times(target.tree.path()), target.guarded);
@@ -59,6 +67,24 @@ impl Barrage {
         target.check();
         self.targets[kind] = Some(target).filter(|target| target.messages < LIFETIME);
     }
+}
+
+/// A network request, with `server` in place of each address that the fuzzer has made up. A faulty
+/// monitor can thus reach nothing else.
+fn aim_at(server: SocketAddr, message: &[u8]) -> Option<Vec<u8>> {
+    let mut call: Call = postcard::from_bytes(message).ok()?;
+    match &mut call.request {
+        Request::Network(NetworkRequest::Open(plan)) => {
+            plan.local = plan.local.and(Some(server));
+            if let Purpose::Connect(peer) = &mut plan.purpose {
+                *peer = server;
+            }
+        }
+        Request::Network(NetworkRequest::Use(SocketRequest::SendTo { peer, .. })) => *peer = server,
+        Request::Network(NetworkRequest::Resolve(name)) => *name = server.ip().to_string(),
+        _ => return None,
+    }
+    postcard::to_allocvec(&call).ok()
 }
 
 /// Whether the monitor is right to end a sandbox that sends this.
@@ -96,13 +122,16 @@ impl Target {
         ];
         let given = [read_only, writable, 2, EVENTS as i32, CALLS as i32];
         let subjects = given.into_iter().chain(opened.into_iter().flatten()).collect();
-        Self { puppet, guarded: change_times(tree.path()), tree, subjects, messages: 0 }
+        let server = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        server.set_nonblocking(true).unwrap();
+        Self { puppet, guarded: change_times(tree.path()), tree, server, subjects, messages: 0 }
     }
 
     fn check(&mut self) {
         self.messages += 1;
         self.puppet.ask(Request::FileSystem, self.subjects[0]).expect("the monitor still serves");
         assert_eq!(change_times(self.tree.path()), self.guarded);
+        assert_eq!(self.server.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
     }
 }
 

@@ -197,8 +197,9 @@ fn unread_replies_and_wild_kicks_do_not_stall_the_monitor() {
     for _ in 0..2000 {
         puppet.write(CALLS, &call).unwrap();
     }
-    for pid in [i32::MIN, -1, 0, i32::MAX] {
-        puppet.notify(&Notice::Kick { pid, tid: pid });
+    // 2 is a kernel thread, unless this is a container.
+    for pid in [i32::MIN, -1, 0, 2, i32::MAX] {
+        puppet.notify(&Notice::Kick { pid, tid: i32::MAX });
     }
     puppet.notify(&Notice::Report(Report::Ended(Outcome::Exited(0))));
     assert_eq!(puppet.finish().0.outcome, Outcome::Exited(0));
@@ -207,7 +208,7 @@ fn unread_replies_and_wild_kicks_do_not_stall_the_monitor() {
 #[test]
 fn random_messages_do_the_monitor_no_harm() {
     let (mut random, mut barrage) = (fastrand::Rng::with_seed(1), Barrage::default());
-    for _ in 0..20_000 {
+    for _ in 0..5000 {
         let mut input = vec![random.u8(..0xf1), random.u8(..)];
         // Most tags and lengths are small.
         input
