@@ -78,6 +78,30 @@ static void open_and_close(void) {
     MUST(close(open("data", O_RDONLY)) == 0);
 }
 
+static char chunk[1 << 20];
+
+static void append_chunk(void) {
+    MUST(write(output, chunk, sizeof chunk) == sizeof chunk);
+}
+
+static void start_large_file(void) {
+    MUST((output = open("large", O_RDWR | O_CREAT | O_TRUNC, 0644)) != -1);
+}
+
+#define LARGE_CHUNKS 128
+
+static void make_large_file(void) {
+    start_large_file();
+    for (int i = 0; i < LARGE_CHUNKS; i++)
+        append_chunk();
+    MUST(fsync(output) == 0);
+}
+
+static void read_next_chunk(void) {
+    static size_t count;
+    MUST(pread(output, chunk, sizeof chunk, count++ % LARGE_CHUNKS * sizeof chunk) == sizeof chunk);
+}
+
 // Forks a child that sends back each byte that it gets, until this process ends.
 static void start_echo(int child_input, int child_output) {
     pid_t child = fork();
@@ -141,6 +165,8 @@ static const struct operation {
     {"message", make_queue, send_and_receive},
     {"pread", make_file, read_page},
     {"open", make_file, open_and_close},
+    {"append", start_large_file, append_chunk},
+    {"scan", make_large_file, read_next_chunk},
     {"pipe", echo_over_pipes, round_trip},
     {"socket", echo_over_socket, round_trip},
     {"fork", NULL, fork_and_exit},

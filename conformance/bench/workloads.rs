@@ -2,9 +2,12 @@
 
 use std::error::Error;
 use std::ffi::OsString;
+use std::hint::black_box;
 use std::process::Command;
+use std::time::{Duration, Instant};
 use std::{env, fs};
 
+use aes_gcm::{AeadInPlace, Aes256Gcm, KeyInit};
 use tempfile::TempDir;
 
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -15,6 +18,15 @@ const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../conformance/bench
 const BUBBLEWRAP: &str = "bwrap --unshare-all --die-with-parent --ro-bind /usr /usr \
     --ro-bind /bin /bin --ro-bind /lib /lib --ro-bind /lib64 /lib64 --ro-bind /etc /etc \
     --proc /proc --dev /dev --tmpfs /tmp";
+
+const VAULT_MANIFEST: &str = r#"
+    version = 1
+    program = { path = "/guest", cwd = "/data" }
+    mount = [
+        { kind = "ro", path = "/guest", host = "../guest" },
+        { kind = "encrypted", path = "/data", host = "vault", key = "file:key" },
+    ]
+"#;
 
 pub struct Row {
     pub name: &'static str,
@@ -28,6 +40,8 @@ enum Workload {
     Guest(&'static str),
     /// A whole sandbox around this command, timed by hyperfine. The baseline is bubblewrap.
     Sandbox(&'static str),
+    /// As `Guest`, for an operation on 1 MiB in an encrypted mount. The baseline is the bare cipher.
+    Vault(&'static str),
 }
 
 const fn guest(name: &'static str, description: &'static str, arguments: &'static str) -> Row {
@@ -47,6 +61,16 @@ pub const ROWS: &[Row] = &[
     guest("exec", "fork + exec", "run /bin/true"),
     guest("shell", "shell script of small utilities", "run sh utilities.sh"),
     guest("make", "make -j2 with gcc", "run make -j2 --silent --always-make -f build.mk"),
+    Row {
+        name: "encrypt",
+        description: "write 1 MiB to a vault, against AES",
+        workload: Workload::Vault("append"),
+    },
+    Row {
+        name: "decrypt",
+        description: "read 1 MiB of a vault, against AES",
+        workload: Workload::Vault("scan"),
+    },
     Row {
         name: "start",
         description: "start /bin/true, against bubblewrap",
@@ -83,6 +107,8 @@ impl Bench {
     pub fn measure(&self, row: &Row, side: Side) -> Result<f64> {
         match row.workload {
             Workload::Guest(arguments) => self.time_guest(arguments, side),
+            Workload::Vault(_) if side == Side::Baseline => Ok(time_cipher()),
+            Workload::Vault(operation) => self.time_vault(operation),
             Workload::Sandbox(program) => self.time_sandbox(program, side),
         }
     }
@@ -100,6 +126,17 @@ impl Bench {
         Ok(output_of(&mut command)?.trim().parse()?)
     }
 
+    fn time_vault(&self, operation: &str) -> Result<f64> {
+        let scratch = tempfile::tempdir_in(&self.directory)?;
+        fs::create_dir(scratch.path().join("vault"))?;
+        fs::write(scratch.path().join("app.toml"), VAULT_MANIFEST)?;
+        let clathra = |arguments: &[&str]| {
+            output_of(Command::new(&self.clathra).args(arguments).current_dir(&scratch))
+        };
+        clathra(&["keygen", "--storage", "key"])?;
+        Ok(clathra(&["run", "-m", "app.toml", "--", operation])?.trim().parse()?)
+    }
+
     fn time_sandbox(&self, program: &str, side: Side) -> Result<f64> {
         let timed = match side {
             Side::Baseline => format!("{BUBBLEWRAP} {program}"),
@@ -113,6 +150,18 @@ impl Bench {
         let report: serde_json::Value = serde_json::from_slice(&fs::read(report)?)?;
         Ok(report["results"][0]["median"].as_f64().ok_or("hyperfine gave no median")? * 1e9)
     }
+}
+
+/// The nanoseconds that a vault's cipher takes for 1 MiB at its best: with one key, and long messages
+/// that stay in the processor's cache. Decrypting is the same work.
+fn time_cipher() -> f64 {
+    let (cipher, mut message) = (Aes256Gcm::new(&[1; 32].into()), vec![0; 64 << 10]);
+    let (start, mut bytes) = (Instant::now(), 0);
+    while start.elapsed() < Duration::from_millis(200) {
+        black_box(cipher.encrypt_in_place_detached(&[0; 12].into(), b"", &mut message).ok());
+        bytes += message.len();
+    }
+    start.elapsed().as_nanos() as f64 / bytes as f64 * f64::from(1 << 20)
 }
 
 fn output_of(command: &mut Command) -> Result<String> {

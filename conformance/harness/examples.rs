@@ -4,11 +4,14 @@ use std::process::{Command, ExitCode, Stdio};
 use std::{env, fs, io};
 
 use libtest_mimic::{Arguments, Failed, Trial};
+use tempfile::TempDir;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const PAGE: &str = include_str!("../../examples/README.md");
 /// These need packages, so `just conformance` runs them.
 const SERVERS: &str = "examples/servers";
+/// What someone who has tried the examples has, and a first run has not.
+const LEFTOVERS: [&str; 2] = ["examples/diary/diary.key", "examples/diary/vault/store"];
 
 /// One trial for each file or directory in `examples/`, so that none goes untested.
 fn main() -> io::Result<ExitCode> {
@@ -24,17 +27,32 @@ fn main() -> io::Result<ExitCode> {
 
 /// The page's commands: the arguments of `clathra`, and the output.
 fn transcripts() -> impl Iterator<Item = (&'static str, &'static str)> {
-    PAGE.split("```")
-        .filter_map(|block| block.strip_prefix("console\n$ clathra ")?.split_once('\n'))
+    let blocks = PAGE.split("```").filter_map(|block| block.strip_prefix("console\n"));
+    blocks.flat_map(|block| block.split("$ clathra ")).filter_map(|text| text.split_once('\n'))
+}
+
+/// A directory to run in, since a command may leave files behind.
+fn copy_of(path: &str) -> Result<TempDir, Failed> {
+    let root = tempfile::tempdir()?;
+    let mut copy = Command::new("cp");
+    copy.args(["-R", "--parents", path]).arg(root.path()).current_dir(ROOT);
+    if !copy.status()?.success() {
+        return Err("cannot copy the example".into());
+    }
+    for leftover in LEFTOVERS {
+        let _ = fs::remove_file(root.path().join(leftover));
+    }
+    Ok(root)
 }
 
 fn check_example(path: &str) -> Result<(), Failed> {
     let mut shown = transcripts().filter(|(arguments, _)| arguments.contains(path)).peekable();
     shown.peek().ok_or("examples/README.md has no command for it")?;
     let clathra = env::var_os("CLATHRA").unwrap_or(env!("CARGO_BIN_EXE_clathra").into());
+    let root = copy_of(path)?;
     for (arguments, expected) in shown {
         let mut command = Command::new(&clathra);
-        command.args(arguments.split(' ')).current_dir(ROOT).stdin(Stdio::null());
+        command.args(arguments.split(' ')).current_dir(&root).stdin(Stdio::null());
         let output = command.output()?;
         if !output.status.success() || output.stdout != expected.as_bytes() || output.stderr != b""
         {

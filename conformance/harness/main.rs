@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{env, fs, io, thread};
 
 use libtest_mimic::{Arguments, Failed, Trial};
 
@@ -17,6 +17,28 @@ use program::{Audience, Program, Test};
 
 /// Longer than the limit in `runner.h`, which cannot fire if the kernel under it hangs.
 const TIME_LIMIT: Duration = Duration::from_secs(45);
+
+/// The files of tests that also run in an encrypted mount.
+const ABOUT_FILES: &[&str] = &[
+    "descriptors",
+    "directories",
+    "exec",
+    "files",
+    "inotify",
+    "locks",
+    "mapped_file",
+    "paths",
+    "permissions",
+    "splice",
+    "storage",
+    "xattr",
+];
+
+const VAULT_MANIFEST: &str = r#"
+    version = 1
+    program = { path = "/conformance/test", env = { TMPDIR = "/scratch" } }
+    mount = [{ kind = "encrypted", path = "/scratch", host = "vault", key = "file:key" }]
+"#;
 
 /// Where a test runs.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,6 +48,8 @@ enum Place {
     HostMount,
     /// Under Clathra, in its own `/tmp`.
     Tmpfs,
+    /// Under Clathra, in an encrypted mount.
+    Vault,
 }
 
 impl Place {
@@ -34,6 +58,15 @@ impl Place {
             Self::Native => "native",
             Self::HostMount => "clathra",
             Self::Tmpfs => "tmpfs",
+            Self::Vault => "vault",
+        }
+    }
+
+    fn suits(self, program: &Program, test: &Test) -> bool {
+        match self {
+            Self::Native => test.audience != Audience::Clathra,
+            Self::HostMount | Self::Tmpfs => true,
+            Self::Vault => ABOUT_FILES.contains(&&*program.name),
         }
     }
 }
@@ -42,8 +75,8 @@ fn main() -> io::Result<ExitCode> {
     let mut trials = Vec::new();
     for program in Program::find_all()?.into_iter().map(Arc::new) {
         for test in &program.tests {
-            for place in [Place::Native, Place::HostMount, Place::Tmpfs] {
-                if !(place == Place::Native && test.audience == Audience::Clathra) {
+            for place in [Place::Native, Place::HostMount, Place::Tmpfs, Place::Vault] {
+                if place.suits(&program, test) {
                     trials.push(trial(place, program.clone(), test.clone()));
                 }
             }
@@ -59,16 +92,16 @@ fn trial(place: Place, program: Arc<Program>, test: Test) -> Trial {
         && !rustix::process::geteuid().is_root();
     Trial::test(name, move || {
         let scratch = tempfile::tempdir()?;
-        run(command(place, program.executable()?, &test, scratch.path()))
+        run(command(place, program.executable()?, &test, scratch.path())?)
     })
     .with_ignored_flag(lacks_root)
 }
 
-fn command(place: Place, executable: &Path, test: &Test, scratch: &Path) -> Command {
+fn command(place: Place, executable: &Path, test: &Test, scratch: &Path) -> io::Result<Command> {
     if place == Place::Native {
         let mut command = Command::new(executable);
         command.arg(&test.name).env("TMPDIR", scratch);
-        return command;
+        return Ok(command);
     }
     let clathra = env::var_os("CLATHRA").unwrap_or(env!("CARGO_BIN_EXE_clathra").into());
     let mut command = Command::new(clathra);
@@ -80,8 +113,15 @@ fn command(place: Place, executable: &Path, test: &Test, scratch: &Path) -> Comm
     if test.audience == Audience::Root {
         command.args(["--user", "0"]);
     }
-    command.args(["/conformance/test", &test.name]);
-    command
+    if place == Place::Vault {
+        fs::create_dir(scratch.join("vault"))?;
+        fs::write(scratch.join("key"), format!("clathra-storage-key:1:{:064}", 0))?;
+        fs::write(scratch.join("test.toml"), VAULT_MANIFEST)?;
+        command.arg("-m").arg(scratch.join("test.toml")).args(["--", &test.name]);
+    } else {
+        command.args(["/conformance/test", &test.name]);
+    }
+    Ok(command)
 }
 
 fn run(mut command: Command) -> Result<(), Failed> {

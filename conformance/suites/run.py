@@ -16,13 +16,22 @@ import textwrap
 from collections.abc import Iterator, Mapping
 
 import cpython
+import encrypted
 import esbuild
 import golang
 import programs
 import servers
 from stage import NOBODY, Failure, Runner, Stage, Suite, make_stage
 
-SUITES = [programs.SUITE, esbuild.SUITE, servers.LIGHT, servers.HEAVY, cpython.SUITE, golang.SUITE]
+SUITES = [
+    programs.SUITE,
+    esbuild.SUITE,
+    encrypted.SUITE,
+    servers.LIGHT,
+    servers.HEAVY,
+    cpython.SUITE,
+    golang.SUITE,
+]
 
 
 def as_root(*command: str, text: str | None = None) -> None:

@@ -12,7 +12,7 @@ use crate::abi::signal::SigInfo;
 use crate::abi::{Errno, Result};
 use crate::event::lookout::Lookout;
 use crate::fs::locks::Locks;
-use crate::fs::{Coherence, Dentry, DentryCache, Mount, Watches, tmpfs};
+use crate::fs::{Coherence, Dentry, DentryCache, Mount, Vaults, Watches, tmpfs};
 use crate::futex::Futexes;
 use crate::ipc::mqueue;
 use crate::ipc::sysv::SystemV;
@@ -74,6 +74,7 @@ pub struct Kernel {
     pub(crate) watches: Arc<Watches>,
     pub(crate) tmpfs: Arc<tmpfs::Store>,
     pub(crate) network: Arc<Network>,
+    pub(crate) vaults: Vaults,
     pub(crate) system_v: SystemV,
     pub(crate) message_queues: mqueue::Queues,
     /// The mount of files that are in no directory.
@@ -101,6 +102,7 @@ impl Kernel {
             terminals: Terminals::default(),
             tmpfs: Arc::new(tmpfs::Store::new(pal().resources().memory)),
             network: Arc::default(),
+            vaults: Vaults::default(),
             system_v: SystemV::default(),
             message_queues: mqueue::Queues::default(),
             locks: Arc::default(),

@@ -14,6 +14,7 @@ mod plan;
 mod quantity;
 mod request;
 mod text;
+mod vault;
 mod view;
 
 use std::process::ExitCode;
@@ -30,6 +31,8 @@ pub fn command() -> ExitCode {
         Ok(Command::Run(options)) => commands::run(*options),
         Ok(Command::Check { file }) => commands::check(&file),
         Ok(Command::Lock { file, output }) => commands::lock(&file, &output),
+        Ok(Command::Keygen(kind)) => commands::keygen(kind),
+        Ok(Command::Vault(action)) => commands::vault(action),
         Ok(Command::Doctor) => commands::doctor(),
         Err(message) => {
             // With the stream gone there is nobody to tell.

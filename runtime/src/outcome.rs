@@ -11,6 +11,7 @@ use crate::error::{Error, Result, Status};
 use crate::plan::Plan;
 use crate::quantity::{Period, Size};
 use crate::text::{errno_reason, mount_option};
+use crate::vault;
 use crate::view::{Entry, Resolved, as_path};
 
 /// `name` is the program as the user typed it.
@@ -32,6 +33,9 @@ pub fn status(outcome: Outcome, plan: &Plan, name: &Path) -> Result<u8> {
             }
         }
         Outcome::Exceeded(limit) => return Err(exceeded(limit, plan.config.policy.limits)),
+        Outcome::Unsaved(error) => {
+            format!("the last changes to an encrypted mount are lost: {}", errno_reason(error))
+        }
         Outcome::Failed(why) => format!("the sandbox failed: {why}"),
     };
     Err(Error::new(message))
@@ -58,6 +62,7 @@ fn cannot_mount(mount: &Mount, error: Errno) -> Error {
                 .help("the index is damaged, or `clathra lock` wrote it for another manifest")
         }
         (Source::Trusted { .. }, UNKNOWN_VERSION) => refuse("its index needs a newer Clathra"),
+        (Source::Encrypted { store, .. }, _) => vault::cannot_open(as_path(store), error),
         _ => refuse(&errno_reason(error)),
     }
 }

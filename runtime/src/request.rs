@@ -60,6 +60,10 @@ pub enum MountKind {
         host: PathBuf,
         pin: Option<Pin>,
     },
+    Encrypted {
+        host: PathBuf,
+        key_file: PathBuf,
+    },
 }
 
 /// What `clathra lock` has recorded of a mount.

@@ -18,6 +18,9 @@ pub trait Pager: Send + Sync {
     /// Comes before these whole pages of the file are mapped.
     fn fill(&self, range: Range<u64>) -> Result;
 
+    /// Comes before a shared mapping can change the object.
+    fn expect_writes(&self) {}
+
     /// Makes durable what has been written through a mapping.
     fn sync(&self) -> Result {
         Ok(())

@@ -81,6 +81,10 @@ impl Builder<'_> {
                 mount("trustedfs", true, Coherence::Fixed),
                 super::trusted::root(kernel, next_root()?, next_root()?, pin)?,
             ),
+            Source::Encrypted { key, .. } => (
+                mount("vaultfs", false, Coherence::Private),
+                kernel.vaults.mount(self.task, next_root()?, key)?,
+            ),
             &Source::Tmpfs { mode } => (
                 mount("tmpfs", false, Coherence::Private),
                 super::tmpfs::root(kernel, self.owner(mode)),

@@ -84,6 +84,11 @@ impl AddressSpace {
             },
             linux::MADV_REMOVE => |_, part, region| {
                 unlocked(region)?;
+                // The host would allow it, since it knows nothing of how a copied file was opened.
+                if region.object.as_ref().is_some_and(|object| !object.may_write) {
+                    return Err(Errno::ACCES);
+                }
+                region.expect_writes();
                 pal().advise(part, Advice::Remove)
             },
             linux::MADV_POPULATE_READ => {

@@ -112,6 +112,9 @@ impl AddressSpace {
                     .ok_or(Errno::OVERFLOW)?;
                 if let Some(pager) = &object.pager {
                     pager.fill(offset..end)?;
+                    if shared && protection.contains(Protection::WRITE) {
+                        pager.expect_writes();
+                    }
                 }
                 file_handle = handle;
                 text = Some(file).filter(|_| protection == Protection::READ_EXEC && !shared);
@@ -168,6 +171,9 @@ impl AddressSpace {
             && map.regions.within(mapped.clone()).any(|(_, region)| sealed(region))
         {
             return Err(Errno::ACCES);
+        }
+        if protection.contains(Protection::WRITE) {
+            map.regions.within(mapped.clone()).for_each(|(_, region)| region.expect_writes());
         }
         if !mapped.is_empty() {
             pal().protect(mapped.clone(), protection)?;

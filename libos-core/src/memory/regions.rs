@@ -57,6 +57,13 @@ impl Region {
         self.object.as_ref()?.pager.as_ref()
     }
 
+    /// Comes before the region can be written to.
+    pub fn expect_writes(&self) {
+        if let Some(pager) = self.pager().filter(|_| self.is_shared()) {
+            pager.expect_writes();
+        }
+    }
+
     /// What `/proc/PID/maps` calls a region that has no file.
     pub fn label(&self) -> &'static str {
         match self.marks {

@@ -42,6 +42,8 @@ pub enum Outcome {
     NotStarted(StartError),
     /// The supervisor ended it at this limit.
     Exceeded(Limit),
+    /// The first process ended, but the last changes to an encrypted mount could not be stored.
+    Unsaved(Errno),
     /// The kernel could not go on, for this reason.
     Failed(String),
 }

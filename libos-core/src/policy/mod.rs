@@ -17,6 +17,7 @@ pub use self::limits::{Limit, Limits};
 use self::network::Network;
 use crate::abi::engine::Preopen;
 use crate::protected::Digest;
+use crate::protected::vault::Key;
 
 /// What a sandbox is called, until a guest renames it.
 pub const HOST_NAME: &str = "clathra";
@@ -60,6 +61,11 @@ pub enum Source {
         index: Vec<u8>,
         pin: Digest,
     },
+    /// The files in a vault, whose `store` is this host file.
+    Encrypted {
+        store: Vec<u8>,
+        key: Key,
+    },
     /// A private directory in memory, which belongs to the guest's user.
     Tmpfs {
         mode: u32,
@@ -93,6 +99,7 @@ impl Source {
             Self::Trusted { path, index, .. } => {
                 vec![(path, HostAccess::ReadOnly), (index, HostAccess::ReadOnly)]
             }
+            Self::Encrypted { store, .. } => vec![(store, HostAccess::ReadWrite)],
             _ => Vec::new(),
         }
     }

@@ -96,9 +96,10 @@ impl Kernel {
 
     fn end_process(&self, process: &Arc<Process>, status: Status) {
         if process.pid == FIRST {
-            return pal().report(Report::Ended(match status {
-                Status::Exited(code) => Outcome::Exited(code),
-                Status::Killed(signal) => Outcome::Signaled(signal),
+            return pal().report(Report::Ended(match (self.vaults.sync(None), status) {
+                (Err(error), _) => Outcome::Unsaved(error),
+                (_, Status::Exited(code)) => Outcome::Exited(code),
+                (_, Status::Killed(signal)) => Outcome::Signaled(signal),
             }));
         }
         process.timers.on_exit(self);

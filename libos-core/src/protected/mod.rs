@@ -7,6 +7,7 @@
 //! kernel runs.
 
 pub mod index;
+pub mod vault;
 
 use sha2::{Digest as _, Sha256};
 

@@ -13,7 +13,8 @@ use crate::guest::{Ptr, Str};
 use crate::process::Task;
 
 const OWN_FILES_ONLY: &str = "A host file cannot be given to another user.";
-const OPEN_FILES_ONLY: &str = "Flushes only the host files that the caller has open.";
+const OPEN_FILES_ONLY: &str =
+    "Flushes encrypted mounts, but of host files only those that the caller has open.";
 
 calls! {
     chmod: Full,
@@ -152,10 +153,11 @@ fn flush(task: &Task, chosen: impl Fn(&File) -> bool) -> Result {
 
 fn sync(task: &Task) -> Result {
     // The call has no way to fail.
-    flush(task, |_| true).or(Ok(()))
+    flush(task, |_| true).and(task.kernel.vaults.sync(None)).or(Ok(()))
 }
 
 fn syncfs(task: &Task, fd: Fd) -> Result {
-    let mount = task.file(fd)?.dentry.mount.clone();
-    flush(task, |file| Arc::ptr_eq(&file.dentry.mount, &mount))
+    let dentry = task.file(fd)?.dentry.clone();
+    task.kernel.vaults.sync(Some(dentry.inode.id().device))?;
+    flush(task, |file| Arc::ptr_eq(&file.dentry.mount, &dentry.mount))
 }

@@ -7,7 +7,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::{Args, Parser, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use libos_core::policy::Limits;
 use libos_core::policy::network::Rule;
 
@@ -41,8 +41,43 @@ pub enum Command {
         #[arg(short, long, value_name = "OUT")]
         output: PathBuf,
     },
+    /// Make a key
+    Keygen(KeyKind),
+    /// Copy a plain tree into or out of an encrypted one
+    #[command(subcommand)]
+    Vault(VaultAction),
     /// Say what this host offers, and what follows from it
     Doctor,
+}
+
+#[derive(Debug, Args)]
+#[group(required = true, multiple = false)]
+pub struct KeyKind {
+    /// Write a key for encrypted mounts to this new file
+    #[arg(long, value_name = "FILE")]
+    pub storage: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", hide = true)]
+    signing: Option<PathBuf>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum VaultAction {
+    /// Copy what a directory holds into a vault, which is made if need be
+    Import {
+        /// The vault's key
+        #[arg(long, value_name = "FILE")]
+        key: PathBuf,
+        directory: PathBuf,
+        vault: PathBuf,
+    },
+    /// Copy what a vault holds into a new or empty directory
+    Export {
+        /// The vault's key
+        #[arg(long, value_name = "FILE")]
+        key: PathBuf,
+        vault: PathBuf,
+        directory: PathBuf,
+    },
 }
 
 #[derive(Debug, Args)]

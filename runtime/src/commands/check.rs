@@ -72,6 +72,10 @@ fn mount(mount: &Mount) -> String {
         Source::Trusted { path, pin, .. } => {
             ("trusted", Some(format!(" from {}, sha256 {}", word(path), hex::encode(pin))))
         }
+        Source::Encrypted { store, .. } => (
+            "encrypted",
+            as_path(store).parent().map(|vault| format!(" from {}", shell_word(vault))),
+        ),
         Source::Symlink { target } => ("link", Some(format!(" to {}", word(target)))),
         Source::Tmpfs { .. } => ("tmpfs", None),
         Source::Text(_) | Source::Proc | Source::Sys | Source::Dev => ("kernel", None),

@@ -4,6 +4,7 @@ mod check;
 mod doctor;
 mod lock;
 mod run;
+mod vault;
 
 use std::io::{self, ErrorKind, Write};
 
@@ -11,6 +12,7 @@ pub use self::check::check;
 pub use self::doctor::doctor;
 pub use self::lock::lock;
 pub use self::run::run;
+pub use self::vault::{keygen, vault};
 use crate::error::{Error, Result};
 use crate::text::reason;
 

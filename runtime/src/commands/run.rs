@@ -15,7 +15,7 @@ use crate::explain::Explainer;
 use crate::plan::Plan;
 use crate::request::Request;
 use crate::text::{printable, reason, say};
-use crate::{manifest, outcome};
+use crate::{manifest, outcome, vault};
 
 pub fn run(options: RunOptions) -> Result<ExitCode> {
     let RunOptions { command, manifest, backend, trace, explain, stats, policy } = options;
@@ -29,6 +29,7 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
     policy.add_to(&mut request);
 
     let plan = Plan::new(&request)?;
+    vault::prepare(&plan.config.policy)?;
     let stats = stats.map(StatsFile::create).transpose()?;
     let config = Config { trace, explain, ..plan.config.clone() };
     let mut explainer = Explainer::new(&plan.view);

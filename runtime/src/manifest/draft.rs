@@ -37,6 +37,9 @@ impl<'a> Draft<'a> {
             if let Some(host) = mount.host.as_ref().filter(|_| directory != home) {
                 edits.push((host.span(), quoted("", &way_back.join(&host.get_ref().0))?));
             }
+            if let Some(key) = mount.key.as_ref().filter(|_| directory != home) {
+                edits.push((key.span(), quoted("file:", &way_back.join(&key.get_ref().0.0))?));
+            }
             if let Some(pin) = (*mount.kind.get_ref() == Kind::Trusted).then(|| pins.next()) {
                 edits.extend(self.pin(&mount, index, pin.expect("each mount has a pin"))?);
             }

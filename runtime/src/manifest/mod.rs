@@ -134,7 +134,7 @@ impl<'a> Reader<'a> {
     }
 
     fn mount(&self, mount: Mount) -> Result<MountRequest> {
-        let Mount { kind, path, host, index, sha256 } = mount;
+        let Mount { kind, path, host, key, index, sha256 } = mount;
         let kind = kind.into_inner();
         let location = self.location(host.as_ref().map_or(path.span(), Spanned::span));
         let path = path.into_inner().0.0;
@@ -156,12 +156,19 @@ impl<'a> Reader<'a> {
             }),
             _ => return Err(refuse("`index` and `sha256` go together").help("run `clathra lock`")),
         };
+        if key.is_some() && kind != Kind::Encrypted {
+            return Err(refuse("only an encrypted mount has a `key`"));
+        }
         let kind = match kind {
             Kind::Ro => MountKind::ReadOnly(host),
             Kind::Rw => MountKind::ReadWrite(host),
             Kind::Dir => MountKind::Preopened { host, name: path.clone().into() },
             Kind::Tmpfs => MountKind::Tmpfs,
             Kind::Trusted => MountKind::Trusted { host, pin },
+            Kind::Encrypted => {
+                let key = key.ok_or_else(|| refuse("an encrypted mount needs a `key`"))?;
+                MountKind::Encrypted { host, key_file: self.directory.join(key.into_inner().0.0) }
+            }
         };
         Ok(MountRequest { path, kind, location: Some(location) })
     }

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use libos_core::policy::network::Rule;
@@ -52,6 +53,7 @@ pub struct Mount {
     pub kind: Spanned<Kind>,
     pub path: Spanned<Parsed<GuestPath>>,
     pub host: Option<Spanned<Text>>,
+    pub key: Option<Spanned<Parsed<KeyFile>>>,
     pub index: Option<Spanned<Text>>,
     pub sha256: Option<Spanned<Parsed<Sha256>>>,
 }
@@ -64,6 +66,23 @@ pub enum Kind {
     Dir,
     Tmpfs,
     Trusted,
+    Encrypted,
+}
+
+pub struct KeyFile(pub PathBuf);
+
+impl FromStr for KeyFile {
+    type Err = &'static str;
+
+    fn from_str(source: &str) -> Result<Self, Self::Err> {
+        match source.split_once(':') {
+            Some(("file", path)) if !path.is_empty() => Ok(Self(path.into())),
+            Some(("sgx" | "provisioned", _)) => {
+                Err("such a key is for the SGX backend, which this Clathra lacks; use `file:PATH`")
+            }
+            _ => Err("a key is given as `file:PATH`"),
+        }
+    }
 }
 
 pub struct Sha256(pub Digest);

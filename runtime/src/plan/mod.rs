@@ -39,6 +39,7 @@ impl Plan {
         environment.add_defaults(&view, &home, &directory.path);
         let path =
             program::find(&request.program, &environment.search_path(), &directory, &mut view)?;
+        mounts::check_keys(&request.mounts, &view)?;
 
         let argv0 = request.program.argv0.as_ref().unwrap_or(&request.program.name);
         let config = Config {

@@ -9,11 +9,13 @@ use std::path::{Path, PathBuf};
 
 use libos_core::abi::engine;
 use libos_core::policy::{HostAccess, Source};
+use libos_core::protected::vault::STORE_NAME;
 
 use super::system;
 use crate::error::{Error, Location, Result};
 use crate::request::{MountKind, MountRequest, Pin, normalize};
 use crate::text::reason;
+use crate::vault::key;
 use crate::view::{View, to_bytes};
 
 const SCRATCH: [(&str, u32); 3] = [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/run", 0o755)];
@@ -58,6 +60,10 @@ fn source(request: &MountRequest) -> Result<Source> {
             })?;
             Source::Trusted { path: find(host)?, index: to_bytes(found), pin: *sha256 }
         }
+        MountKind::Encrypted { host, key_file } => {
+            let store = to_bytes(find_host(request, host)?.join(STORE_NAME));
+            Source::Encrypted { store, key: key::read(key_file)? }
+        }
     })
 }
 
@@ -78,7 +84,8 @@ pub fn find_host(request: &MountRequest, host: &Path) -> Result<PathBuf> {
         _ => refuse(&format!("cannot be reached: {}", reason(&error))),
     })?;
     let must_be_directory =
-        matches!(request.kind, MountKind::Preopened { .. }) || request.path.parent().is_none();
+        matches!(request.kind, MountKind::Preopened { .. } | MountKind::Encrypted { .. })
+            || request.path.parent().is_none();
     if must_be_directory && !found.is_dir() {
         return Err(refuse("is not a directory"));
     }
@@ -111,7 +118,8 @@ pub fn view(grants: &[Grant], system: bool, wanted_home: Option<&Path>) -> Resul
     let home = wanted_home.filter(|home| can_be_home(home, &view));
     let home = normalize(home.unwrap_or(Path::new(STAND_IN_HOME)));
     let is_scratch = view.mount_of(&home).is_some_and(|(place, _)| place == home);
-    if !is_scratch && !granted.has_host_entry(&home) {
+    let is_in_vault = matches!(granted.mount_of(&home), Some((_, Source::Encrypted { .. })));
+    if !is_scratch && !is_in_vault && !granted.has_host_entry(&home) {
         view.add(&home, Source::Tmpfs { mode: 0o700 })?;
     }
 
@@ -119,6 +127,23 @@ pub fn view(grants: &[Grant], system: bool, wanted_home: Option<&Path>) -> Resul
         view.add(path, source.clone()).map_err(|error| error.at(location.clone()))?;
     }
     Ok((view, home))
+}
+
+/// Refuses a key that is in the guest's `view`, or that the host keeps with what it protects.
+pub fn check_keys(requests: &[MountRequest], view: &View) -> Result<()> {
+    for request in requests {
+        let MountKind::Encrypted { host, key_file } = &request.kind else { continue };
+        // A key that comes through a pipe has no path.
+        let Ok(key) = key_file.canonicalize() else { continue };
+        let fault = match view.place_of(&key) {
+            Some(place) => format!("the guest could read its key, as {place:?}"),
+            None if key.starts_with(find_host(request, host)?) => "its key is in the vault".into(),
+            None => continue,
+        };
+        let error = Error::new(format!("mount {:?}: {fault}", request.path));
+        return Err(error.at(request.location.clone()).help("keep the key outside every mount"));
+    }
+    Ok(())
 }
 
 /// Service accounts have homes such as `/`, `/bin` and `/dev/null`, which must not be covered.

@@ -102,7 +102,9 @@ impl View {
                 let inside = path.strip_prefix(place).unwrap_or(path);
                 host_step(join(as_path(root), inside)).unwrap_or(otherwise)
             }
-            Source::Proc | Source::Sys | Source::Dev => Step::Entry(Entry::Virtual),
+            Source::Proc | Source::Sys | Source::Dev | Source::Encrypted { .. } => {
+                Step::Entry(Entry::Virtual)
+            }
             _ if place != path => otherwise,
             Source::Symlink { target } => Step::Link { target: as_path(target).into(), host: None },
             Source::Tmpfs { .. } | Source::Text(_) => Step::Entry(Entry::Virtual),

@@ -123,7 +123,7 @@ fn a_changed_program_does_not_run() {
     let greeting = program.windows(5).position(|text| text == b"hello").unwrap();
     program[greeting] = b'j';
     let ran = shell(scene.file("conf/greet", program), "./greet");
-    assert!(ran.status != Some(0) && ran.stdout.is_empty(), "{ran:?}");
+    assert!(ran.stdout.is_empty() && ran.stderr.contains("Input/output error"), "{ran:?}");
 }
 
 #[test]

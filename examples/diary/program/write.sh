@@ -1,0 +1,3 @@
+#!/bin/sh
+echo "$*" >>entries
+cat -n entries
