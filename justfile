@@ -28,7 +28,7 @@ stress *arguments: build
 bench *arguments:
     cargo bench --workspace --bench speed -- "$@"
 
-# Run the fuzz targets, or those named, for so many seconds each; needs cargo-fuzz
+# Run the fuzz targets, or those named, for so many seconds each
 fuzz seconds='600' *targets:
     fuzz/run.sh "$@"
 

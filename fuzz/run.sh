@@ -6,7 +6,7 @@ cd "$(dirname "$0")"
 seconds=$1
 shift
 targets=("$@")
-((${#targets[@]})) || mapfile -t targets < <(cargo fuzz list)
+((${#targets[@]})) || mapfile -t targets < <(basename --suffix=.rs targets/*.rs)
 
 # Gives a target some valid inputs to start from.
 seed() {
@@ -27,9 +27,15 @@ seed() {
     esac
 }
 
+# With `--target`, these reach no build script or macro.
+export RUSTFLAGS="--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4"
+for feature in inline-8bit-counters pc-table trace-compares; do
+    RUSTFLAGS+=" -Cllvm-args=-sanitizer-coverage-$feature"
+done
+
 for target in "${targets[@]}"; do
     seed "$target"
-    # The code under test is safe Rust, so checks for overflow find more than a sanitizer would.
-    cargo fuzz run --sanitizer none --debug-assertions "$target" -- \
-        -max_total_time="$seconds" -timeout=60
+    mkdir -p "artifacts/$target"
+    cargo run --release --target x86_64-unknown-linux-gnu --example "$target" -- "corpus/$target" \
+        -artifact_prefix="artifacts/$target/" -max_total_time="$seconds" -timeout=60
 done
