@@ -130,8 +130,8 @@ impl Directories for Linux {
             monitor::call(Request::Create { name: name.into(), entry }, Some(directory)).map(drop)
         };
         match entry {
-            // SAFETY: the name is a C string.
             NewEntry::Directory { mode } => {
+                // SAFETY: the name is a C string.
                 unsafe { host!(mkdirat, directory, &new, mode) }.map(drop)
             }
             NewEntry::Link { directory: from, name } => {

@@ -54,7 +54,7 @@ const MAGIC: [u8; 8] = *b"\xf4clathra";
 const LABEL_AT: usize = STUB_SIZE - size_of::<Label>();
 
 /// Plans the rewriting of the `syscall` at `text[at]`, with its stub at one of `places`.
-pub fn plan(text: &[u8], at: usize, places: &mut dyn Iterator<Item = i64>) -> Option<Rewrite> {
+pub fn plan(text: &[u8], at: usize, mut places: &mut dyn Iterator<Item = i64>) -> Option<Rewrite> {
     let following = text.get(at..)?.strip_prefix(&SYSCALL)?;
     let before = instructions_before(text, at);
     // A site of the first form can still trap: a restarted call comes straight to its `syscall`.
@@ -74,7 +74,7 @@ pub fn plan(text: &[u8], at: usize, places: &mut dyn Iterator<Item = i64>) -> Op
     let is_mined = |distance: &i64| {
         INVALID_OPCODES.contains(&((distance - JUMP_LENGTH) >> 8).to_le_bytes()[0])
     };
-    let mut stub = Stub { code: Vec::new(), distance: places.filter(is_mined).next()? };
+    let mut stub = Stub { code: Vec::new(), distance: (&mut places).find(is_mined)? };
     stub.enter(stub.distance + ENTRY_LENGTH as i64);
     stub.code.extend(&following[..length]);
     stub.relative(&[JUMP], 2 + length as i64);
