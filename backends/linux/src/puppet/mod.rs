@@ -15,6 +15,7 @@ use libos_core::abi::{Errno, Result};
 use libos_core::pal::Report;
 use libos_core::policy::{Config, HostAccess, Mount, Policy, Source};
 use native_pal::protocol::{Answer, BOOT, Boot, CALLS, Call, EVENTS, Notice, Reply, Request};
+use rustix::io::retry_on_intr;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use rustix::process::Pid;
 
@@ -222,8 +223,9 @@ impl Puppet {
 
     /// `EPIPE` if the sandbox dies instead.
     fn perform(&mut self, mut call: Vec<u8>) -> Result<i32> {
-        rustix::io::write(&self.control, &call).map_err(|_| Errno::PIPE)?;
-        if rustix::io::read(&self.control, &mut call[..]) != Ok(SIZE) {
+        // A fuzzer's alarm clock interrupts these.
+        retry_on_intr(|| rustix::io::write(&self.control, &call)).map_err(|_| Errno::PIPE)?;
+        if retry_on_intr(|| rustix::io::read(&self.control, &mut call[..])) != Ok(SIZE) {
             return Err(Errno::PIPE);
         }
         self.data = call.split_off(HEADER);
