@@ -102,7 +102,8 @@ fn seal(key: [u8; 32], bytes: &mut [u8]) -> [u8; 16] {
 }
 
 fn head_key() -> [u8; 32] {
-    Sha256::digest([&[0, 0, 0, 1], &KEY.0[..], b"clathra vault head", &[CHANCE; 32]].concat()).into()
+    Sha256::digest([&[0, 0, 0, 1], &KEY.0[..], b"clathra vault head", &[CHANCE; 32]].concat())
+        .into()
 }
 
 struct Sample {
@@ -184,7 +185,9 @@ fn survey(store: &mut Store) -> Vec<String> {
         note(store.xattr(inode, Xattr::List).map(|list| format!("{list:?}")));
         let (mut offset, mut bytes) = (0, [0; 2 * BLOCK_SIZE]);
         for _ in 0..4 {
-            let Ok(Some(data)) = store.next_data(inode, offset..u64::MAX, bytes.len()) else { break };
+            let Ok(Some(data)) = store.next_data(inode, offset..u64::MAX, bytes.len()) else {
+                break;
+            };
             let read = store.read(inode, data.start, &mut bytes);
             note(read.map(|count| format!("{data:?} {count} {:?}", &bytes[..count.min(8)])));
             offset = data.end;
