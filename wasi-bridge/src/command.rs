@@ -4,7 +4,8 @@ use std::mem::ManuallyDrop;
 
 use libos_core::abi::engine::Launch;
 use wasmtime::{
-    ExternType, Instance, Linker, Module, Store, Trap, UnknownImportError, WasmBacktrace,
+    ExternType, Instance, InstancePre, Linker, Module, Store, Trap, UnknownImportError,
+    WasmBacktrace,
 };
 
 use crate::preview1::{self, Exit, Wasi};
@@ -19,35 +20,57 @@ pub enum Ending {
     Trap(wasmtime::Error),
 }
 
+impl From<wasmtime::Result<()>> for Ending {
+    fn from(outcome: wasmtime::Result<()>) -> Self {
+        match outcome {
+            Ok(()) => Self::Exit(0),
+            Err(error) => match error.downcast_ref() {
+                Some(&Exit(status)) => Self::Exit(status as u8),
+                None => Self::Trap(error),
+            },
+        }
+    }
+}
+
 /// Runs `module` as the process that `kernel` belongs to.
 ///
 /// The instance is never freed, as the process ends with it.
 pub fn run<K: Kernel>(kernel: K, module: &Module, launch: &Launch) -> Result<Ending, LoadError> {
     let mut linker = Linker::new(module.engine());
     preview1::add_to_linker(&mut linker, |wasi: &Wasi<K>| wasi).map_err(LoadError::Engine)?;
-    let linked = linker.instantiate_pre(module).map_err(link_error)?;
-    match module.get_export("_start") {
-        Some(ExternType::Func(start)) if start.params().len() + start.results().len() == 0 => {}
-        _ => return Err(LoadError::NoStart),
-    }
-
+    let linked = link(&linker, module)?;
     let wasi = Wasi::new(kernel, module, launch)?;
     let mut store = ManuallyDrop::new(Store::new(module.engine(), wasi));
-    let outcome = match linked.instantiate(&mut *store) {
-        Ok(instance) => start(instance, &mut store),
-        // A module's own start function runs during instantiation.
-        Err(error) if error.is::<Trap>() || error.is::<Exit>() || error.is::<WasmBacktrace>() => {
-            Err(error)
+    Ok(instantiate(&linked, &mut store)?.and_then(|instance| start(instance, &mut store)).into())
+}
+
+/// Checks that `module` is a command, and finds its imports.
+pub(crate) fn link<T: 'static>(
+    linker: &Linker<T>,
+    module: &Module,
+) -> Result<InstancePre<T>, LoadError> {
+    let linked = linker.instantiate_pre(module).map_err(link_error)?;
+    match module.get_export("_start") {
+        Some(ExternType::Func(start)) if start.params().len() + start.results().len() == 0 => {
+            Ok(linked)
         }
-        Err(error) => return Err(LoadError::Engine(error)),
-    };
-    Ok(match outcome {
-        Ok(()) => Ending::Exit(0),
-        Err(error) => match error.downcast_ref() {
-            Some(&Exit(status)) => Ending::Exit(status as u8),
-            None => Ending::Trap(error),
-        },
-    })
+        _ => Err(LoadError::NoStart),
+    }
+}
+
+/// The inner error is the guest's: a module's own start function runs during instantiation.
+pub(crate) fn instantiate<T: 'static>(
+    linked: &InstancePre<T>,
+    store: &mut Store<T>,
+) -> Result<wasmtime::Result<Instance>, LoadError> {
+    match linked.instantiate(store) {
+        Err(error)
+            if !(error.is::<Trap>() || error.is::<Exit>() || error.is::<WasmBacktrace>()) =>
+        {
+            Err(LoadError::Engine(error))
+        }
+        outcome => Ok(outcome),
+    }
 }
 
 fn start<K: Kernel>(instance: Instance, store: &mut Store<Wasi<K>>) -> wasmtime::Result<()> {

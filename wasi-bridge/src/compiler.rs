@@ -1,7 +1,7 @@
 //! From wasm to machine code, and the `--as-compiler` program.
 //!
 //! Code is compiled and loaded under the one [`config`], so what the cache holds always fits the
-//! engine that loads it.
+//! engine that loads it. The one difference is that a module which can catch signals is interruptible.
 
 use std::io::{self, Read, Write};
 use std::path::Path;
@@ -11,6 +11,7 @@ use std::thread;
 use wasmtime::{Config, Engine, Module};
 
 use crate::LoadError;
+use crate::adapt::Needs;
 
 /// The magic number, version and layer that open a component.
 const COMPONENT_HEADER: &[u8] = b"\0asm\x0d\x00\x01\x00";
@@ -59,6 +60,9 @@ pub fn compile(
     if binary.starts_with(COMPONENT_HEADER) {
         return Err(LoadError::Component);
     }
+    let needs = Needs::of(&binary);
+    let binary = needs.adapt(&binary);
+    config.epoch_interruption(needs.signals);
     let mut build = |parallel| {
         let engine = Engine::new(config.parallel_compilation(parallel));
         Module::from_binary(&engine.map_err(LoadError::Engine)?, &binary)

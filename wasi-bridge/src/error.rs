@@ -29,7 +29,7 @@ impl LoadError {
         match self {
             Self::Component => Some("build it for WASI preview 1 (wasm32-wasip1)"),
             Self::MissingImport { .. } => {
-                Some("a module may import the functions of \"wasi_snapshot_preview1\"")
+                Some("a module may import the functions of \"wasi_snapshot_preview1\" and \"wali\"")
             }
             Self::NoStart => Some("build it as a command, with a main function, not as a library"),
             _ => None,

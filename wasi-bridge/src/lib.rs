@@ -3,8 +3,9 @@
 //! The bridge turns a guest's imports into Linux system calls, and needs only a [`Kernel`] on which
 //! to make them. [`preview1`] holds the imports, and [`command`] runs a module with them. [`engine`]
 //! is the program that does so inside a sandbox, and [`compiler`] the one that fills the cache of
-//! compiled code.
+//! compiled code. The engine also gives a guest WALI and threads, which need a process of its own.
 
+mod adapt;
 pub mod command;
 pub mod compiler;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
@@ -14,6 +15,8 @@ mod kernel;
 mod memory;
 pub mod preview1;
 mod syscalls;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod wali;
 
 pub use error::LoadError;
 pub use kernel::Kernel;

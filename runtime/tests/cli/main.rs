@@ -11,4 +11,5 @@ mod scene;
 mod terminal;
 mod trusted;
 mod usage;
+mod wali;
 mod wasm;

@@ -44,10 +44,15 @@ pub fn module(launch: &Launch) -> Result<Module, LoadError> {
 }
 
 fn cached() -> wasmtime::Result<Module> {
-    let code = File::from(rustix::io::fcntl_dupfd_cloexec(open(COMPILED)?, CODE_FD)?);
-    let engine = Engine::new(&compiler::config())?;
-    // SAFETY: the cache holds only the output of `compiler::main`, and no guest can write to it.
-    unsafe { Module::deserialize_open_file(&engine, code) }
+    let code = open(COMPILED)?;
+    let load = |interruptible| {
+        let code = File::from(rustix::io::fcntl_dupfd_cloexec(&code, CODE_FD)?);
+        let engine = Engine::new(compiler::config().epoch_interruption(interruptible))?;
+        // SAFETY: the cache holds only the output of `compiler::main`, and no guest can write to it.
+        unsafe { Module::deserialize_open_file(&engine, code) }
+    };
+    // Wasmtime refuses code that was compiled the other way.
+    load(false).or_else(|_| load(true))
 }
 
 fn open(what: u32) -> io::Result<File> {

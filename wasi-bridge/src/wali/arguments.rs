@@ -1,0 +1,180 @@
+//! From a guest's arguments to the kernel's.
+//!
+//! Whatever says how far the kernel may read or write is copied out of linear memory before it is
+//! checked, as another thread could change it afterwards. Address 0 is the null pointer.
+
+use std::any::Any;
+use std::ffi::c_char;
+use std::ptr;
+
+use libos_core::abi::{Errno, Result};
+
+use super::{Words, interrupt, signals};
+use crate::memory::{Address, Slot, Span};
+
+const MAX_BUFFERS: u32 = 1024;
+const MAX_PATH: usize = 4095;
+/// For each of `execve`'s lists. The kernel has a lower limit of its own.
+const MAX_STRINGS: usize = 8 << 20;
+const MASK_SIZE: u64 = 8;
+
+/// What an argument is.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Int,
+    Size,
+    Long,
+    /// A signal for one thread.
+    Signal,
+    Path,
+    /// A null-terminated array of strings.
+    Strings,
+    /// A pointer to so many bytes.
+    Struct(u32),
+    /// A pointer to elements of this size, which the next argument counts.
+    Array(u32),
+    /// The same, counted by the first argument.
+    ArrayOfFirst(u32),
+    /// An `fd_set` of as many bits as the first argument says.
+    FdSet,
+    /// An array of `struct iovec`, which the next argument counts.
+    Buffers,
+    /// A buffer whose size the next argument, a [`Kind::Length`], points to.
+    Room,
+    Length,
+    /// A set of signals to block or to wait for.
+    Mask,
+    /// `pselect6`'s pair of a mask and its size.
+    MaskAndSize,
+    /// The other arguments decide.
+    Chosen(fn(&Words) -> Result<Kind>),
+}
+
+/// Makes the system call `number` for the guest.
+pub fn pass(memory: Span, number: u32, kinds: &[Kind], words: Words) -> Result<u64> {
+    let mut translation = Translation { memory, words, copies: Vec::new(), length: None };
+    let mut registers = [0; 6];
+    for (index, &kind) in kinds.iter().enumerate() {
+        registers[index] = translation.register(kind, index)?;
+    }
+    // SAFETY: by the table, each pointer is to linear memory or to a copy, of the size that the call
+    // uses, and the call leaves the engine's mappings, threads and handlers alone.
+    let result = unsafe { interrupt::call(number, registers) }?;
+    if let Some((slot, length)) = translation.length {
+        slot.set(length);
+    }
+    Ok(result)
+}
+
+/// Where `len` bytes at `address` are, or null.
+pub fn pointer(memory: Span, address: Address, len: u32) -> Result<usize> {
+    if address == 0 { Ok(0) } else { Ok(memory.part(address, len)?.start() as usize) }
+}
+
+/// The kernel's form of `count` values of `struct iovec`.
+pub fn buffers(memory: Span, address: Address, count: u32) -> Result<Vec<Span>> {
+    if count > MAX_BUFFERS {
+        return Err(Errno::INVAL);
+    }
+    let vectors = memory.slots::<[u32; 2]>(address, count)?.map(|vector| vector.get());
+    vectors.map(|[start, len]| memory.part(start, len)).collect()
+}
+
+struct Translation {
+    memory: Span,
+    words: Words,
+    /// What the registers point to outside linear memory.
+    copies: Vec<Box<dyn Any>>,
+    /// The guest's `socklen_t`, and the copy that the kernel updates.
+    length: Option<(Slot<u32>, u32)>,
+}
+
+impl Translation {
+    fn register(&mut self, kind: Kind, index: usize) -> Result<usize> {
+        let (memory, words) = (self.memory, self.words);
+        let word = words[index] as u32;
+        let next = || words[index + 1] as u32;
+        let array = |size: u32, count: u32| {
+            pointer(memory, word, size.checked_mul(count).ok_or(Errno::INVAL)?)
+        };
+        match kind {
+            Kind::Chosen(choose) => self.register(choose(&words)?, index),
+            Kind::Int => Ok(word as i32 as usize),
+            Kind::Size => Ok(word as usize),
+            Kind::Long => Ok(words[index] as usize),
+            Kind::Signal if signals::LIBRARY.contains(&word) => Err(Errno::INVAL),
+            Kind::Signal => Ok(word as usize),
+            _ if word == 0 => Ok(0),
+            Kind::Struct(size) => pointer(memory, word, size),
+            Kind::Array(size) => array(size, next()),
+            Kind::ArrayOfFirst(size) => array(size, words[0] as u32),
+            Kind::FdSet => array(8, (words[0] as i32).max(0).cast_unsigned().div_ceil(64)),
+            Kind::Path => Ok(self.keep(string(memory, word, MAX_PATH, Errno::NAMETOOLONG)?)),
+            Kind::Strings => self.strings(word),
+            Kind::Buffers => Ok(self.keep(buffers(memory, word, next())?)),
+            Kind::Room if next() == 0 => Err(Errno::FAULT),
+            Kind::Room => {
+                let slot = memory.slot::<u32>(next())?;
+                let length = self.length.insert((slot, 0));
+                length.1 = length.0.get();
+                if (length.1 as i32) < 0 { Err(Errno::INVAL) } else { array(1, length.1) }
+            }
+            Kind::Length => {
+                let slot = memory.slot::<u32>(word)?;
+                let length = self.length.get_or_insert((slot, 0));
+                Ok(ptr::from_mut(&mut length.1) as usize)
+            }
+            Kind::Mask => self.mask(word),
+            Kind::MaskAndSize => match memory.slot::<[u64; 2]>(word)?.get() {
+                [0, _] => Ok(0),
+                [mask, MASK_SIZE] => {
+                    let mask = self.mask(mask as Address)?;
+                    Ok(self.keep(vec![mask, MASK_SIZE as usize]))
+                }
+                _ => Err(Errno::INVAL),
+            },
+        }
+    }
+
+    fn mask(&mut self, address: Address) -> Result<usize> {
+        let mask = self.memory.slot::<u64>(address)?.get();
+        Ok(self.keep(vec![mask & signals::BLOCKABLE]))
+    }
+
+    fn strings(&mut self, mut address: Address) -> Result<usize> {
+        let mut pointers = Vec::new();
+        let mut room = MAX_STRINGS;
+        while let start @ 1.. = self.memory.slot::<Address>(address)?.get() {
+            let string = string(self.memory, start, room, Errno::TOOBIG)?;
+            let size = string.len() + size_of::<*const c_char>();
+            room = room.checked_sub(size).ok_or(Errno::TOOBIG)?;
+            pointers.push(self.keep(string));
+            address = address.checked_add(4).ok_or(Errno::FAULT)?;
+        }
+        pointers.push(0);
+        Ok(self.keep(pointers))
+    }
+
+    /// The address of `values`, which live until the call has returned.
+    fn keep<T: 'static>(&mut self, values: Vec<T>) -> usize {
+        let address = values.as_ptr() as usize;
+        self.copies.push(Box::new(values));
+        address
+    }
+}
+
+/// A copy of a string with its terminator, or `too_long` if it has more than `limit` bytes.
+fn string(memory: Span, address: Address, limit: usize, too_long: Errno) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    for address in address..=Address::MAX {
+        let byte = memory.slot::<u8>(address)?.get();
+        bytes.push(byte);
+        if byte == 0 {
+            return Ok(bytes);
+        }
+        if bytes.len() > limit {
+            return Err(too_long);
+        }
+    }
+    Err(Errno::FAULT)
+}

@@ -1,0 +1,144 @@
+//! WALI, which is Linux's system calls for wasm32, and wasi-threads.
+//!
+//! The guest shares its process with the engine, and must not reach the engine through the kernel.
+//! So no pointer is passed on until its whole extent is known to lie in linear memory, and the calls
+//! that change mappings, threads or signal handling are the bridge's own.
+
+mod arguments;
+mod interrupt;
+mod link;
+mod mappings;
+mod messages;
+mod process;
+mod ranges;
+mod requests;
+mod signals;
+mod table;
+mod threads;
+
+use std::mem::ManuallyDrop;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use libos_core::abi::engine::Launch;
+use libos_core::abi::{Errno, Result};
+use wasmtime::{Extern, Global, Instance, InstancePre, Module, Store, StoreContextMut, Table};
+
+use crate::LoadError;
+use crate::adapt::{FUNCTIONS, STACK_POINTER, WALI};
+use crate::command::{self, Ending};
+use crate::engine::SyscallInstruction;
+use crate::memory::{Address, Span};
+use crate::preview1::Wasi;
+
+/// A call's arguments as the guest gave them, zero-extended.
+type Words = [u64; 6];
+
+/// The calling thread's store.
+type Context<'a> = StoreContextMut<'a, Thread>;
+
+struct Process {
+    launch: Launch,
+    /// Each thread has an instance of its own.
+    linked: OnceLock<InstancePre<Thread>>,
+    actions: Mutex<signals::Actions>,
+    mappings: Mutex<mappings::Mappings>,
+}
+
+struct Thread {
+    process: Arc<Process>,
+    wasi: Wasi<SyscallInstruction>,
+    memory: Option<Extern>,
+    functions: Option<Table>,
+    stack_pointer: Option<Global>,
+    signal_stack: signals::Stack,
+    /// The word to clear and wake when the thread ends.
+    tid_address: Address,
+    /// Whether the process began with this thread.
+    leads: bool,
+    /// Set by `exit`, which then unwinds the guest.
+    exit_status: Option<u8>,
+}
+
+/// Whether `module` asks for more than preview 1 gives.
+pub fn is_needed(module: &Module) -> bool {
+    module.imports().any(|import| {
+        [WALI, link::WASI_THREADS].contains(&import.module())
+            || import.ty().memory().is_some_and(|memory| memory.is_shared())
+    })
+}
+
+/// Runs `module` as this process. It may import preview 1 as well.
+pub fn run(module: &Module, launch: &Launch) -> Result<Ending, LoadError> {
+    let process = Arc::new(Process {
+        launch: launch.clone(),
+        linked: OnceLock::new(),
+        actions: Mutex::default(),
+        mappings: Mutex::default(),
+    });
+    let wasi = Wasi::new(SyscallInstruction, module, launch)?;
+    let thread = Thread { leads: true, ..Thread::new(process.clone(), wasi) };
+    let mut store = ManuallyDrop::new(Store::new(module.engine(), thread));
+    let linker = link::linker(&store, module).map_err(LoadError::Engine)?;
+    let linked = command::link(&linker, module)?;
+    let linked = process.linked.get_or_init(|| linked);
+
+    signals::listen(&mut store);
+    let outcome = command::instantiate(linked, &mut store)?.and_then(|instance| {
+        bind(&mut store, instance);
+        instance.get_typed_func(&mut *store, "_start")?.call(&mut *store, ())
+    });
+    if store.data().exit_status.is_some() {
+        threads::finish(&mut store);
+    }
+    Ok(outcome.into())
+}
+
+impl Thread {
+    fn new(process: Arc<Process>, wasi: Wasi<SyscallInstruction>) -> Self {
+        Self {
+            process,
+            wasi,
+            memory: None,
+            functions: None,
+            stack_pointer: None,
+            signal_stack: signals::Stack::DISABLED,
+            tid_address: 0,
+            leads: false,
+            exit_status: None,
+        }
+    }
+}
+
+/// Tells a thread about the exports of its instance.
+fn bind(store: &mut Store<Thread>, instance: Instance) {
+    let memory = instance.get_export(&mut *store, "memory");
+    let functions = instance.get_table(&mut *store, FUNCTIONS);
+    let stack_pointer = instance.get_global(&mut *store, STACK_POINTER);
+    let thread = store.data_mut();
+    if let Some(memory) = &memory {
+        thread.wasi.bind(memory.clone());
+    }
+    (thread.memory, thread.functions, thread.stack_pointer) = (memory, functions, stack_pointer);
+}
+
+/// Linear memory at its present size. Without an export `memory`, every pointer is bad.
+fn memory(context: &Context) -> Span {
+    let export = context.data().memory.as_ref();
+    // SAFETY: callers drop the span before they run guest code or grow the memory.
+    export.and_then(|export| unsafe { Span::of_memory(export, context) }).unwrap_or(Span::EMPTY)
+}
+
+/// The function that a C function pointer names.
+fn function(context: &mut Context, pointer: u32) -> Result<wasmtime::Func> {
+    let entry = context.data().functions.and_then(|table| table.get(context, pointer.into()));
+    entry.and_then(|entry| entry.as_func().flatten().copied()).ok_or(Errno::FAULT)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The error of the last call to the engine's C library.
+fn last_errno() -> Errno {
+    Errno::from_raw(std::io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO) as u16)
+}
