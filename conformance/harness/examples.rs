@@ -9,7 +9,7 @@ use tempfile::TempDir;
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const PAGE: &str = include_str!("../../examples/README.md");
 /// These need packages, so `just conformance` runs them.
-const SERVERS: &str = "examples/servers";
+const UNDER_SUITES: [&str; 2] = ["examples/posix", "examples/servers"];
 /// What someone who has tried the examples has, and a first run has not.
 const LEFTOVERS: [&str; 2] = ["examples/diary/diary.key", "examples/diary/vault/store"];
 
@@ -18,7 +18,7 @@ fn main() -> io::Result<ExitCode> {
     let mut trials = Vec::new();
     for entry in fs::read_dir(format!("{ROOT}/examples"))? {
         let path = format!("examples/{}", entry?.file_name().display());
-        if path != "examples/README.md" && path != SERVERS {
+        if path != "examples/README.md" && !UNDER_SUITES.contains(&path.as_str()) {
             trials.push(Trial::test(path.clone(), move || check_example(&path)));
         }
     }

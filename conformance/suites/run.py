@@ -19,6 +19,7 @@ import cpython
 import encrypted
 import esbuild
 import golang
+import posix_wasm
 import programs
 import servers
 from stage import NOBODY, Failure, Runner, Stage, Suite, make_stage
@@ -29,6 +30,7 @@ SUITES = [
     encrypted.SUITE,
     servers.LIGHT,
     servers.HEAVY,
+    posix_wasm.SUITE,
     cpython.SUITE,
     golang.SUITE,
 ]
