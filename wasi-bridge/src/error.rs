@@ -1,6 +1,7 @@
 //! Why a wasm file cannot be run.
 
 use std::io;
+use std::net::SocketAddr;
 
 /// A fault of the file or of its surroundings, found before any guest code has run.
 #[derive(Debug, thiserror::Error)]
@@ -19,6 +20,8 @@ pub enum LoadError {
     NoStart,
     #[error("cannot open its directory {path:?}: {source}")]
     Preopen { path: String, source: io::Error },
+    #[error("cannot listen on {address}: {source}")]
+    Listen { address: SocketAddr, source: io::Error },
     #[error("cannot load it: {0:#}")]
     Engine(wasmtime::Error),
 }

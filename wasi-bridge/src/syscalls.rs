@@ -75,6 +75,16 @@ syscalls! {
     linkat(old_directory: Fd, old: &CStr, new_directory: Fd, new: &CStr, flags: AtFlags);
     renameat(old_directory: Fd, old: &CStr, new_directory: Fd, new: &CStr);
 
+    socket(family: u32, kind: u32, protocol: u32);
+    set_reuse_address = setsockopt(
+        fd: Fd,
+        level: Fixed<{ net::SOL_SOCKET }>,
+        option: Fixed<{ net::SO_REUSEADDR }>,
+        on: &u32,
+        len: Fixed<4>
+    );
+    bind(fd: Fd, address: &[u8]);
+    listen(fd: Fd, backlog: u32);
     accept4(fd: Fd, address: Fixed<0>, len: Fixed<0>, flags: OpenFlags);
     recvmsg(fd: Fd, message: &mut Message<'_>, flags: u32);
     sendmsg(fd: Fd, message: &Message<'_>, flags: u32);

@@ -5,6 +5,7 @@
 //! for the guest steers its loader. It asks for the rest through system call [`SYSCALL`].
 
 use alloc::vec::Vec;
+use core::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,8 @@ pub struct Launch {
     pub args: Vec<Vec<u8>>,
     pub env: Vec<Vec<u8>>,
     pub preopens: Vec<Preopen>,
+    /// Where to listen on behalf of a guest that cannot make a socket. Only the first program has any.
+    pub listeners: Vec<SocketAddr>,
 }
 
 /// A directory that a WASI guest starts with.

@@ -134,6 +134,7 @@ impl Executable {
                 args: command.arguments.iter().map(Vec::from).collect(),
                 env: command.environment.iter().map(Vec::from).collect(),
                 preopens: config.policy.preopens.clone(),
+                listeners: config.policy.network.listeners().filter(|_| command.lenient).collect(),
             };
             let launch = postcard::to_allocvec(&launch).map_err(|_| Errno::NOMEM)?;
             wasm = Some(Wasm { module: opened.file, launch });

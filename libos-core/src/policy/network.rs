@@ -62,6 +62,18 @@ impl Network {
             .any(|rule| rule.ports.contains(peer.port()) && rule.hosts.contains(ip, &mut is_named))
     }
 
+    /// The address of each `listen` rule that names just one, with one port.
+    pub fn listeners(&self) -> impl Iterator<Item = SocketAddr> {
+        self.listen.iter().filter_map(|Rule { hosts, ports }| match *hosts {
+            Hosts::Prefix { address, bits }
+                if bits == width(address) && ports.first == ports.last =>
+            {
+                Some(SocketAddr::new(address, ports.first))
+            }
+            _ => None,
+        })
+    }
+
     /// The host names in the rules, some perhaps more than once.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.listen.iter().chain(&self.connect).filter_map(|rule| match &rule.hosts {

@@ -1,5 +1,9 @@
 //! Wasm guests as processes: what is said of bad modules, and how they meet ELF programs.
 
+use std::io::{BufRead, BufReader, Read};
+use std::net::{TcpListener, TcpStream};
+use std::process::Stdio;
+
 use crate::scene::Scene;
 
 /// Writes "y\n" for ever.
@@ -42,4 +46,39 @@ fn a_changed_module_is_not_taken_from_the_cache() {
         scene.executable("yes", YES.replace(r"y\n", &format!(r"{letter}\n")));
         scene.shell(&["--ro", "."], "./yes | head -n1").prints(&format!("{letter}\n"));
     }
+}
+
+/// Writes "y\n" to standard output, and then to one client of descriptor 4.
+const GREETER: &str = r#"(module
+  (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
+  (import "wasi_snapshot_preview1" "sock_accept" (func $accept (param i32 i32 i32) (result i32)))
+  (memory (export "memory") 1)
+  (data (i32.const 0) "\10\00\00\00\02\00\00\00")
+  (data (i32.const 16) "y\n")
+  (func (export "_start")
+    (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8)))
+    (if (call $accept (i32.const 4) (i32.const 0) (i32.const 32)) (then unreachable))
+    (drop (call $write (i32.load (i32.const 32)) (i32.const 0) (i32.const 1) (i32.const 8)))))"#;
+
+#[test]
+fn a_listen_rule_gives_a_wasi_guest_a_listener_after_its_preopens() {
+    let scene = Scene::new();
+    scene.file("greeter", GREETER);
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let arguments = ["run", "--timeout", "60s", "--dir", ".", "--listen", &address, "./greeter"];
+    let mut guest = scene.command(&arguments).stdout(Stdio::piped()).spawn().unwrap();
+    let mut text = String::new();
+    BufReader::new(guest.stdout.take().unwrap()).read_line(&mut text).unwrap();
+    assert_eq!(text, "y\n");
+    TcpStream::connect(&address).unwrap().read_to_string(&mut text).unwrap();
+    assert_eq!(text, "y\ny\n");
+    assert!(guest.wait().unwrap().success());
+}
+
+#[test]
+fn a_listener_whose_port_is_taken_is_126() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    let ran = Scene::new().file("greeter", GREETER).run(&["--listen", &address, "./greeter"]);
+    ran.refuses(126, &["cannot listen on", &address]);
 }

@@ -30,6 +30,7 @@ use notes::Notes;
 use wasi_common::snapshots::preview_1::types;
 use wasmtime::{Extern, Module};
 
+use crate::adapt::WALI;
 use crate::memory::Span;
 use crate::{Kernel, LoadError};
 
@@ -57,11 +58,14 @@ struct Process {
 
 impl<K: Kernel> Wasi<K> {
     /// Prepares the process that `kernel` belongs to for `module`. If that uses WASI, the launch's
-    /// directories are opened as descriptors 3 and up.
+    /// directories are opened as descriptors 3 and up, and then its listeners.
     pub fn new(kernel: K, module: &Module, launch: &Launch) -> Result<Self, LoadError> {
         let notes = Notes::default();
         if module.imports().any(|import| import.module() == MODULE) {
-            preopens::place(&kernel, &notes, &launch.preopens)?;
+            let accepts = module.imports().any(|import| import.name() == "sock_accept");
+            let makes_its_own = module.imports().any(|import| import.module() == WALI);
+            let listeners = if accepts && !makes_its_own { &launch.listeners[..] } else { &[] };
+            preopens::place(&kernel, &notes, &launch.preopens, listeners)?;
         }
         let process = Process { args: launch.args.clone(), env: launch.env.clone(), notes };
         Ok(Self { kernel, process: Arc::new(process), memory: None })

@@ -1,13 +1,15 @@
-//! The directories that a guest starts with.
+//! The directories and listeners that a guest starts with.
 //!
-//! A guest finds them by asking about each descriptor from 3 until one is not a preopen.
+//! A guest finds the directories by asking about each descriptor from 3 until one is not a preopen.
 
 use std::ffi::CString;
 use std::io;
+use std::net::{IpAddr, SocketAddr};
 
 use libos_core::abi::engine::Preopen;
 use libos_core::abi::fs::{Fd, OpenFlags};
 use libos_core::abi::{Errno, Result};
+use linux_raw_sys::net;
 use zerocopy::{Immutable, IntoBytes};
 
 use super::notes::Notes;
@@ -17,6 +19,7 @@ use crate::syscalls::{Fixed, Syscalls};
 use crate::{Kernel, LoadError};
 
 const FIRST: i32 = 3;
+const BACKLOG: u32 = 4096;
 
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
@@ -25,9 +28,14 @@ pub struct Prestat {
     name_len: u32,
 }
 
-/// Opens the directories as descriptors 3 and up.
-pub fn place(kernel: &impl Kernel, notes: &Notes, preopens: &[Preopen]) -> Result<(), LoadError> {
-    let beyond = Fd(FIRST + preopens.len() as i32);
+/// Opens the directories as descriptors 3 and up, and the listeners after them.
+pub fn place(
+    kernel: &impl Kernel,
+    notes: &Notes,
+    preopens: &[Preopen],
+    listeners: &[SocketAddr],
+) -> Result<(), LoadError> {
+    let beyond = Fd(FIRST + (preopens.len() + listeners.len()) as i32);
     let mut next = Fd(FIRST);
     for preopen in preopens {
         match open(kernel, &preopen.path).and_then(|fd| settle(kernel, fd, next, beyond)) {
@@ -44,7 +52,30 @@ pub fn place(kernel: &impl Kernel, notes: &Notes, preopens: &[Preopen]) -> Resul
             }
         }
     }
+    for &address in listeners {
+        listen(kernel, address).and_then(|fd| settle(kernel, fd, next, beyond)).map_err(
+            |errno| LoadError::Listen {
+                address,
+                source: io::Error::from_raw_os_error(errno.raw().into()),
+            },
+        )?;
+        next.0 += 1;
+    }
     Ok(())
+}
+
+fn listen(kernel: &impl Kernel, address: SocketAddr) -> Result<Fd> {
+    // What follows the family and the port in a `sockaddr_in` or a `sockaddr_in6`.
+    let (family, rest) = match address.ip() {
+        IpAddr::V4(ip) => (net::AF_INET, [&ip.octets()[..], &[0; 8]].concat()),
+        IpAddr::V6(ip) => (net::AF_INET6, [&[0; 4], &ip.octets()[..], &[0; 4]].concat()),
+    };
+    let name = [&(family as u16).to_le_bytes(), &address.port().to_be_bytes(), &rest[..]].concat();
+    let fd = Fd(kernel.socket(family, net::SOCK_STREAM | OpenFlags::CLOEXEC.bits(), 0)? as i32);
+    kernel.set_reuse_address(fd, Fixed, Fixed, &1, Fixed)?;
+    kernel.bind(fd, &name)?;
+    kernel.listen(fd, BACKLOG)?;
+    Ok(fd)
 }
 
 fn open(kernel: &impl Kernel, path: &[u8]) -> Result<Fd> {

@@ -1,4 +1,4 @@
-//! Sockets. Preview 1 cannot make one, but uses those that the process inherits.
+//! Sockets. Preview 1 cannot make one, but uses inherited ones and the policy's listeners.
 
 use libos_core::abi::fs::Fd;
 use libos_core::abi::{Errno, Result};
