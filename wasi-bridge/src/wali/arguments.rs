@@ -113,17 +113,11 @@ impl Translation {
             Kind::Strings => self.strings(word),
             Kind::Buffers => Ok(self.keep(buffers(memory, word, next())?)),
             Kind::Room if next() == 0 => Err(Errno::FAULT),
-            Kind::Room => {
-                let slot = memory.slot::<u32>(next())?;
-                let length = self.length.insert((slot, 0));
-                length.1 = length.0.get();
-                if (length.1 as i32) < 0 { Err(Errno::INVAL) } else { array(1, length.1) }
-            }
-            Kind::Length => {
-                let slot = memory.slot::<u32>(word)?;
-                let length = self.length.get_or_insert((slot, 0));
-                Ok(ptr::from_mut(&mut length.1) as usize)
-            }
+            Kind::Room => match *self.length(next())? {
+                length if (length as i32) < 0 => Err(Errno::INVAL),
+                length => array(1, length),
+            },
+            Kind::Length => Ok(ptr::from_mut(self.length(word)?) as usize),
             Kind::Mask => self.mask(word),
             Kind::MaskAndSize => match memory.slot::<[u64; 2]>(word)?.get() {
                 [0, _] => Ok(0),
@@ -134,6 +128,13 @@ impl Translation {
                 _ => Err(Errno::INVAL),
             },
         }
+    }
+
+    /// The one copy of the call's `socklen_t`.
+    fn length(&mut self, address: Address) -> Result<&mut u32> {
+        let slot = self.memory.slot::<u32>(address)?;
+        let length = slot.get();
+        Ok(&mut self.length.get_or_insert((slot, length)).1)
     }
 
     fn mask(&mut self, address: Address) -> Result<usize> {
