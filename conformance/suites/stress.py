@@ -11,7 +11,7 @@ import sys
 
 from stage import SOURCES, isolated, make_stage
 
-# Some tables keep room for the most threads and waiters that they have ever held.
+# A record is kept for each of the most threads that there have ever been at once.
 HEAP_TOLERANCE_KIB = 16
 
 

@@ -11,6 +11,8 @@ for ((round = 0; round < 2 || SECONDS < seconds; round++)); do
             { echo "FAILED $name, with status $?" && head -n 8 log; }
         grep -m1 -E 'skipp(ed|ing)' log && echo "FAILED $name, which was skipped"
     done
+    # The last processes are still freeing what they had.
+    sleep 2
     echo 3 >/proc/sys/vm/drop_caches
     grep Slab: /proc/meminfo
 done

@@ -59,6 +59,11 @@ impl Default for Futexes {
 }
 
 impl Futexes {
+    /// Gives back the room that each bucket has kept from its longest queue.
+    pub fn trim(&self) {
+        self.0.iter().for_each(|bucket| bucket.lock().shrink_to_fit());
+    }
+
     /// Drops the waits of a thread that the host has killed, lest they swallow a wake.
     pub fn forget(&self, thread: &Arc<Thread>) {
         for bucket in &self.0 {

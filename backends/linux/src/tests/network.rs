@@ -13,6 +13,7 @@ use libos_core::pal::{Purpose, SocketPlan, Transport};
 use libos_core::policy::Policy;
 use libos_core::policy::network::Network;
 use native_pal::protocol::{Answer, CALLS, NetworkRequest, Request, SocketRequest};
+use rustix::net::{self, AddressFamily, SocketType};
 use seccompiler::SeccompCmpArgLen::Dword;
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
@@ -297,5 +298,19 @@ fn no_unix_socket_of_the_host_is_reached() {
         }
         mailbox.set_nonblocking(true).unwrap();
         assert_eq!(mailbox.recv(&mut []).unwrap_err().kind(), ErrorKind::WouldBlock);
+    }
+}
+
+#[test]
+fn a_udp_client_has_a_port_to_itself_before_it_can_ask_to_share_one() {
+    for launcher in launchers() {
+        let mut puppet = start(launcher, &[], &["127.0.0.1:9"]);
+        let options = vec![(option::SO_REUSEADDR, 1)];
+        let plan = SocketPlan { options, ..plan(Transport::Udp, None, Purpose::Bind) };
+        let port = open(&mut puppet, plan).unwrap().1.port();
+        let rival = net::socket(AddressFamily::INET, SocketType::DGRAM, None).unwrap();
+        net::sockopt::set_socket_reuseaddr(&rival, true).unwrap();
+        let taken = net::bind(&rival, &SocketAddr::from(([127, 0, 0, 1], port)));
+        assert_eq!(taken, Err(rustix::io::Errno::ADDRINUSE));
     }
 }

@@ -85,7 +85,7 @@ static VM: &[Entry] = &[
     Entry::number("nr_hugepages", 0),
 ];
 
-/// 1 stands for pages, of which the kernel keeps only rewritten text, and 2 for names.
+/// 1 stands for pages, of which the kernel keeps only rewritten text, and 2 for small objects.
 fn drop_caches(task: &Task, _: Target, line: &[u8]) -> Result {
     let &[digit @ b'1'..=b'3'] = line.trim_ascii() else { return Err(Errno::INVAL) };
     if digit != b'2' {
@@ -93,6 +93,7 @@ fn drop_caches(task: &Task, _: Target, line: &[u8]) -> Result {
     }
     if digit != b'1' {
         task.kernel.dentries.clear();
+        task.kernel.futexes.trim();
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Duration;
 
 use libos_core::abi::net::option::IPV6_V6ONLY;
+use libos_core::abi::net::option::{SO_REUSEADDR, SO_REUSEPORT};
 use libos_core::abi::net::{Family, OptionName, canonical};
 use libos_core::pal::{Purpose, SETTABLE_OPTIONS, SocketPlan, Transport};
 use libos_core::policy::network::Network;
@@ -92,7 +93,8 @@ impl Sockets {
         }
         match plan.purpose {
             Purpose::Bind if plan.local.is_none() => {
-                hearing::limit(&socket, &self.rules, &self.names)?
+                hearing::limit(&socket, &self.rules, &self.names)?;
+                net::bind(&socket, &plan.family.spell(plan.family.wildcard()))?;
             }
             Purpose::Bind => {}
             Purpose::Listen { backlog } => net::listen(&socket, backlog as i32)?,
@@ -181,6 +183,10 @@ fn create(plan: &SocketPlan) -> Result<OwnedFd> {
     for (name, value) in &plan.options {
         if !SETTABLE_OPTIONS.contains(name) {
             return Err(Errno::NOPROTOOPT);
+        }
+        // The host would take that as leave to choose a port which another program has.
+        if plan.local.is_none() && [SO_REUSEADDR, SO_REUSEPORT].contains(name) {
+            continue;
         }
         // SAFETY: each of these options is an integer.
         unsafe { set_option(&socket, *name, value) }?;
