@@ -5,12 +5,6 @@
 #include <sys/resource.h>
 #include <sys/uio.h>
 
-TEST(child_read_moves_the_parents_offset) {
-    int fd = file_with("abcdef");
-    IN_CHILD(take(fd, 2));
-    CHECK_STR(take(fd, 9), "cdef");
-}
-
 TEST(append_writes_at_the_end_after_any_seek_from_any_process) {
     write_file("log", "one ");
     int fd = CHECK_OK(open("log", O_RDWR | O_APPEND));

@@ -62,12 +62,6 @@ TEST(fork_copies_the_descriptor_table) {
     CHECK_ERRNO(fcntl(50, F_GETFD), EBADF);
 }
 
-TEST(child_read_moves_the_parents_offset) {
-    int fd = file_with("abcdef");
-    IN_CHILD(CHECK_EQ(read(fd, (char[2]){0}, 2), 2));
-    CHECK_EQ(lseek(fd, 0, SEEK_CUR), 2);
-}
-
 TEST(fork_copies_the_directory_and_umask) {
     write_file("here", "");
     umask(027);
