@@ -58,7 +58,7 @@ serves_files() {
     head -c 20000000 /dev/urandom >site/large
     fetch / | cmp - site/index.html
     fetch /large | cmp - site/large
-    fetch /large --range 1000-1999 | cmp - <(tail -c +1001 site/large | head -c 1000)
+    fetch /large --range 1000-1999 | cmp - <(head -c 2000 site/large | tail -c 1000)
     prints 404 curl --silent --output /dev/null --write-out '%{http_code}' "$url/absent"
     load
     load -k

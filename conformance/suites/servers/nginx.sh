@@ -9,6 +9,7 @@ serves_files
 before=$(worker)
 sed -i 's|root /srv/site;|return 200 reloaded;|' nginx.conf
 kill -HUP "$server"
-eventually prints reloaded fetch /
-[[ $(worker) != "$before" ]]
+# The old workers go on accepting for a moment after the new ones have started.
+is_replaced() { [[ $(worker) != "$before" ]] && prints reloaded fetch /; }
+eventually is_replaced
 stop QUIT 0
