@@ -1,7 +1,8 @@
 //! The sandbox's own ports, for one transport. `T` is what a caller finds at one.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 use core::ops::RangeInclusive;
 
@@ -26,8 +27,8 @@ impl<T> Default for Ports<T> {
 
 struct Table<T> {
     holders: BTreeMap<u16, SmallVec<[Holder<T>; 1]>>,
-    /// Every port that has been held.
-    used: BTreeSet<u16>,
+    /// A bit for each port, set once it has been held. Empty until the first is.
+    used: Vec<u8>,
     last_serial: u64,
     /// Where the search for a free port goes on.
     cursor: Option<usize>,
@@ -104,7 +105,8 @@ impl<T> Ports<T> {
         table.last_serial += 1;
         let serial = table.last_serial;
         table.holders.entry(port).or_default().push(Holder { serial, request, receiver: None });
-        table.used.insert(port);
+        table.used.resize((usize::from(u16::MAX) + 1) / 8, 0);
+        table.used[usize::from(port / 8)] |= 1 << (port % 8);
         Ok(Binding { ports: self.clone(), serial, request })
     }
 
@@ -125,7 +127,9 @@ impl<T> Ports<T> {
 
     /// Whether `address` is one that the sandbox has, or has had.
     pub fn has_used(&self, address: SocketAddr) -> bool {
-        is_own(address.ip()) && self.0.lock().used.contains(&address.port())
+        let port = address.port();
+        let bits = self.0.lock().used.get(usize::from(port / 8)).copied().unwrap_or(0);
+        is_own(address.ip()) && bits >> (port % 8) & 1 != 0
     }
 }
 
