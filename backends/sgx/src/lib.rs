@@ -1,1 +1,5 @@
-//! The SGX backend.
+//! Clathra's SGX backend: the signer, the loader, the untrusted half and the simulator.
+
+mod blueprint;
+
+pub use blueprint::{Blueprint, Run};
