@@ -1,5 +1,6 @@
 //! Clathra's SGX backend: the signer, the loader, the untrusted half and the simulator.
 
 mod blueprint;
+pub mod image;
 
 pub use blueprint::{Blueprint, Run};

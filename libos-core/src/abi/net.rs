@@ -100,7 +100,7 @@ bitflags::bitflags! {
 }
 
 /// A question about what a socket has queued.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Measure {
     /// `FIONREAD`
     Unread,

@@ -1,0 +1,270 @@
+//! The untrusted memory that a sandbox's enclaves and their hosts share. It starts as zeros.
+//!
+//! Any of it may change at any moment. So it holds only atomics and [`Buffer`]s, which can be read
+//! only by copying, and each side keeps its own place in every queue to itself. What a hostile
+//! writer can do to an honest reader is stall it, or hand it bytes to check.
+
+use alloc::vec;
+use alloc::vec::Vec;
+use core::arch::asm;
+use core::cell::UnsafeCell;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicU64, fence};
+
+/// How many calls can be in progress at once. A thread that waits for the host has one.
+pub const SLOTS: usize = 2048;
+pub const MAX_MESSAGE: usize = 32 << 10;
+pub const MAX_PAYLOAD: usize = 256 << 10;
+
+/// How many enclaves a sandbox can have.
+pub const SEATS: usize = 256;
+/// The seat of the root enclave.
+pub const ROOT: u32 = 0;
+pub const PIPE_SIZE: usize = 256 << 10;
+
+#[repr(C)]
+pub struct Commons {
+    pub clocks: Clocks,
+    /// Where delegates wait.
+    pub delegates: Doorbell,
+    /// [`Ticket`]s of calls to make, or to cancel.
+    pub requests: Queue,
+    /// [`Ticket`]s of calls whose replies are ready.
+    pub replies: Queue,
+    /// A bit for each seat whose satellite has something for the root to look at.
+    pub news: [AtomicU64; SEATS / 64],
+    /// The [`Welcome`](super::Welcome), in postcard form.
+    pub welcome: Buffer<{ 4 << 20 }>,
+    pub seats: [Seat; SEATS],
+    pub slots: [Slot; SLOTS],
+}
+
+/// In nanoseconds. A delegate keeps them fresh for as long as it watches for calls.
+#[repr(C, align(64))]
+pub struct Clocks {
+    pub real: AtomicU64,
+    pub monotonic: AtomicU64,
+}
+
+/// A call, and then its reply.
+#[repr(C)]
+pub struct Slot {
+    pub message: Buffer<MAX_MESSAGE>,
+    pub payload: Buffer<MAX_PAYLOAD>,
+}
+
+/// One enclave's place.
+#[repr(C)]
+pub struct Seat {
+    /// Where its idle workers wait.
+    pub doorbell: Doorbell,
+    /// Its host has gone.
+    pub vacated: AtomicU32,
+    /// Why it aborted, as text.
+    pub last_words: Buffer<512>,
+    pub to_root: Pipe,
+    pub from_root: Pipe,
+}
+
+impl Commons {
+    /// Tells the root to look at a seat. Returns whether one of its workers must be woken for that.
+    #[must_use]
+    pub fn announce(&self, seat: u32) -> bool {
+        self.news[seat as usize / 64].fetch_or(1 << (seat % 64), SeqCst);
+        self.seats[ROOT as usize].doorbell.ring()
+    }
+}
+
+/// One use of a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket(pub u64);
+
+impl Ticket {
+    const CANCEL: u64 = 1 << 63;
+
+    pub fn new(serial: u64, slot: usize) -> Self {
+        Self(serial * SLOTS as u64 + slot as u64)
+    }
+
+    pub fn slot(self) -> usize {
+        self.0 as usize % SLOTS
+    }
+
+    /// The request to end this call soon, with `EINTR` unless it is done.
+    pub fn cancellation(self) -> Self {
+        Self(self.0 | Self::CANCEL)
+    }
+
+    /// If this is a cancellation, of what.
+    pub fn cancelled(self) -> Option<Self> {
+        (self.0 & Self::CANCEL != 0).then_some(Self(self.0 & !Self::CANCEL))
+    }
+}
+
+/// Tickets from one writer to one reader. It never fills, since a slot has at most three in it: a
+/// late cancellation, the next call, and that one's.
+#[repr(C, align(64))]
+pub struct Queue {
+    written: AtomicU64,
+    tickets: [AtomicU64; 4 * SLOTS],
+}
+
+impl Queue {
+    pub fn push(&self, place: &mut u64, ticket: Ticket) {
+        self.tickets[*place as usize % self.tickets.len()].store(ticket.0, Relaxed);
+        *place += 1;
+        self.written.store(*place, Release);
+    }
+
+    pub fn has_more(&self, place: u64) -> bool {
+        self.written.load(Acquire) != place
+    }
+
+    /// The ticket at `place`, if that has been written.
+    pub fn get(&self, place: u64) -> Option<Ticket> {
+        let ticket = &self.tickets[place as usize % self.tickets.len()];
+        self.has_more(place).then(|| Ticket(ticket.load(Relaxed)))
+    }
+}
+
+/// Spares whoever has made work the cost of a wake-up, unless nobody is looking for work.
+#[repr(C, align(64))]
+pub struct Doorbell {
+    watchers: AtomicU32,
+    sleepers: AtomicU32,
+    /// The futex to sleep on, while it is 0. It is 1 while a wake-up is on its way.
+    pub rung: AtomicU32,
+}
+
+impl Doorbell {
+    /// Comes after work has been made. Returns whether a sleeper must now be woken.
+    #[must_use]
+    pub fn ring(&self) -> bool {
+        fence(SeqCst);
+        !self.is_watched() && self.has_sleepers() && self.rung.swap(1, SeqCst) == 0
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.watchers.load(SeqCst) != 0
+    }
+
+    pub fn has_sleepers(&self) -> bool {
+        self.sleepers.load(SeqCst) != 0
+    }
+
+    /// Promises to notice work without being woken. One last look must follow the promise's end.
+    pub fn watch(&self) -> Watching<'_> {
+        self.watchers.fetch_add(1, SeqCst);
+        Watching(self)
+    }
+
+    /// Calls `sleep`, which waits on [`rung`](Self::rung), unless there is work.
+    pub fn sleep(&self, has_work: impl FnOnce() -> bool, sleep: impl FnOnce()) {
+        self.rung.store(0, SeqCst);
+        self.sleepers.fetch_add(1, SeqCst);
+        if !has_work() {
+            sleep();
+        }
+        self.sleepers.fetch_sub(1, SeqCst);
+        self.rung.store(0, SeqCst);
+    }
+}
+
+pub struct Watching<'a>(&'a Doorbell);
+
+impl Drop for Watching<'_> {
+    fn drop(&mut self) {
+        self.0.watchers.fetch_sub(1, SeqCst);
+    }
+}
+
+/// A stream of bytes from one enclave to another.
+#[repr(C, align(64))]
+pub struct Pipe {
+    /// How many bytes have ever been written, and read.
+    pub written: AtomicU64,
+    pub read: AtomicU64,
+    /// The writer waits for room.
+    pub starved: AtomicU32,
+    bytes: Bytes<PIPE_SIZE>,
+}
+
+impl Pipe {
+    /// `from` is no longer than the pipe.
+    pub fn put(&self, position: u64, from: &[u8]) {
+        let at = position as usize % PIPE_SIZE;
+        let (first, wrapped) = from.split_at(from.len().min(PIPE_SIZE - at));
+        self.bytes.write(at, first);
+        self.bytes.write(0, wrapped);
+    }
+
+    /// `into` is no longer than the pipe.
+    pub fn get(&self, position: u64, into: &mut [u8]) {
+        let at = position as usize % PIPE_SIZE;
+        let (first, wrapped) = into.split_at_mut(into.len().min(PIPE_SIZE - at));
+        self.bytes.read(at, first);
+        self.bytes.read(0, wrapped);
+    }
+}
+
+/// Up to `N` bytes.
+#[repr(C, align(64))]
+pub struct Buffer<const N: usize> {
+    pub length: AtomicU64,
+    bytes: Bytes<N>,
+}
+
+impl<const N: usize> Buffer<N> {
+    /// Returns whether they fit.
+    #[must_use]
+    pub fn store(&self, from: &[u8]) -> bool {
+        let fits = from.len() <= N;
+        if fits {
+            self.bytes.write(0, from);
+            self.length.store(from.len() as u64, Relaxed);
+        }
+        fits
+    }
+
+    /// A copy of the bytes, unless they are said to be more than `most`, or than fit.
+    pub fn load(&self, most: usize) -> Option<Vec<u8>> {
+        let length = self.length.load(Relaxed);
+        let mut copy = (length <= most.min(N) as u64).then(|| vec![0; length as usize])?;
+        self.bytes.read(0, &mut copy);
+        Some(copy)
+    }
+}
+
+#[repr(transparent)]
+struct Bytes<const N: usize>(UnsafeCell<[u8; N]>);
+
+// SAFETY: the bytes are reached only by `copy`, of which the compiler assumes nothing.
+unsafe impl<const N: usize> Sync for Bytes<N> {}
+
+impl<const N: usize> Bytes<N> {
+    fn part(&self, at: usize, length: usize) -> *mut u8 {
+        assert!(at <= N && length <= N - at);
+        self.0.get().cast::<u8>().wrapping_add(at)
+    }
+
+    fn read(&self, at: usize, into: &mut [u8]) {
+        // SAFETY: both ranges are in bounds.
+        unsafe { copy(into.as_mut_ptr(), self.part(at, into.len()), into.len()) }
+    }
+
+    fn write(&self, at: usize, from: &[u8]) {
+        // SAFETY: both ranges are in bounds.
+        unsafe { copy(self.part(at, from.len()), from.as_ptr(), from.len()) }
+    }
+}
+
+/// A copy that the compiler cannot put off or repeat, for memory that others may be changing.
+///
+/// # Safety
+/// Both ranges are mapped, and no Rust reference but the caller's is into either.
+pub unsafe fn copy(to: *mut u8, from: *const u8, length: usize) {
+    // SAFETY: the caller vouches for the ranges.
+    unsafe {
+        asm!("rep movsb", inout("rdi") to => _, inout("rsi") from => _, inout("rcx") length => _, options(nostack, preserves_flags));
+    }
+}
