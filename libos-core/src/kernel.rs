@@ -89,6 +89,7 @@ impl Kernel {
     /// A kernel with no process yet. `keeper` is the thread that will call [`tick`](Self::tick).
     pub fn new(config: Config, keeper: Arc<dyn HostThread>) -> Arc<Self> {
         let watches = Arc::default();
+        let memory = pal().resources().memory.min(config.policy.limits.memory.unwrap_or(u64::MAX));
         Arc::new(Self {
             config,
             machine: Machine::new(),
@@ -100,7 +101,7 @@ impl Kernel {
             dentries: DentryCache::default(),
             mounts: Mutex::default(),
             terminals: Terminals::default(),
-            tmpfs: Arc::new(tmpfs::Store::new(pal().resources().memory)),
+            tmpfs: Arc::new(tmpfs::Store::new(memory)),
             network: Arc::default(),
             vaults: Vaults::default(),
             system_v: SystemV::default(),

@@ -39,4 +39,5 @@ mod wait;
 
 pub use exec::elf;
 pub use kernel::{HostRoot, Kernel, Setup, Stdio};
+pub use process::Embedded;
 pub use syscall::{Support, support};

@@ -14,7 +14,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use binary::Binary;
-pub use wasm::Wasm;
+pub use wasm::{Wasm, read_wasm};
 
 use crate::abi::engine::Launch;
 use crate::abi::fs::{Access, Fd, FileKind, OpenFlags};

@@ -4,11 +4,12 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use crate::abi::fs::{Metadata, OpenFlags, Whence};
+use super::{Opened, is_wasm};
+use crate::abi::fs::{Fd, Metadata, OpenFlags, Whence};
 use crate::abi::{Errno, Result};
 use crate::fs::{Anonymous, File, FileOps, Io, Mappable, Seeking};
 use crate::guest::Sink;
-use crate::pal::{Handle, pal};
+use crate::pal::{ExecError, Handle, pal};
 use crate::process::Task;
 
 pub struct Wasm {
@@ -31,6 +32,26 @@ impl Wasm {
         let code = task.block_on_host(|| pal().compiled_code(&module))?;
         let dentry = Anonymous::dentry(task, "[compiled]");
         Ok(File::new(dentry, Box::new(Compiled(Arc::new(code))), OpenFlags::RDONLY))
+    }
+}
+
+/// The contents of the first program, for an engine outside the kernel. All but wasm is `ENOEXEC`.
+pub fn read_wasm(task: &Task, path: &[u8]) -> Result<Vec<u8>, ExecError> {
+    const STEP: usize = 1 << 20;
+    let Opened { file, head: mut bytes } =
+        Opened::new(task, &task.lookup(Fd::CWD, path, true)?, true)?;
+    if !is_wasm(&bytes) {
+        return Err(Errno::NOEXEC.into());
+    }
+    loop {
+        let start = bytes.len();
+        bytes.try_reserve(STEP).map_err(|_| Errno::NOMEM)?;
+        bytes.resize(start + STEP, 0);
+        let count = file.read_at(task, &mut bytes[start..], start as u64)?;
+        bytes.truncate(start + count);
+        if count == 0 {
+            return Ok(bytes);
+        }
     }
 }
 

@@ -291,6 +291,7 @@ impl Dentry {
     /// Puts the root of `mount` at `name`, over whatever the file system has there.
     pub fn attach(
         self: &Arc<Self>,
+        task: &Task,
         name: &[u8],
         mount: Arc<Mount>,
         root: Arc<dyn Inode>,
@@ -298,6 +299,7 @@ impl Dentry {
         let dentry = Self::new(mount, root, self.place_for(name));
         let covered = self.children.lock().replace(name, Some(Child::Mounted(dentry.clone())));
         drop(covered);
+        task.kernel.dentries.attached.lock().push(Arc::downgrade(&dentry));
         dentry
     }
 
@@ -400,6 +402,8 @@ pub struct DentryCache {
     /// These have a smaller share, because each may hold a host handle.
     directories: Mutex<VecDeque<Weak<Dentry>>>,
     others: Mutex<VecDeque<Weak<Dentry>>>,
+    /// The roots of mounts.
+    attached: Mutex<Vec<Weak<Dentry>>>,
 }
 
 impl DentryCache {
@@ -418,6 +422,15 @@ impl DentryCache {
         for queue in [&self.others, &self.directories] {
             let names = core::mem::take(&mut *queue.lock());
             names.into_iter().for_each(Self::evict);
+        }
+    }
+
+    /// Lets go of the mounts too, so that no parent holds a child, and the view can be freed.
+    pub fn dismantle(&self) {
+        self.clear();
+        let attached = core::mem::take(&mut *self.attached.lock());
+        for root in attached.iter().filter_map(Weak::upgrade) {
+            root.parent().inspect(|parent| parent.removed(&root.name()));
         }
     }
 

@@ -54,7 +54,7 @@ impl Builder<'_> {
             Some(last) => {
                 let directory =
                     names.try_fold(self.task.root(), |at, name| self.enter(&at, name))?;
-                directory.attach(last, mount, inode)
+                directory.attach(self.task, last, mount, inode)
             }
             None => self.replace_root(Dentry::nameless(mount, Vec::new(), inode))?,
         };
@@ -111,9 +111,12 @@ impl Builder<'_> {
                 let inode = at.inode.clone().create(name, NewNode::Directory, self.owner(0o755))?;
                 Ok(at.created(self.task, name, inode))
             }
-            Err(Errno::NOENT) => {
-                Ok(at.attach(name, self.bare.clone(), Supplied::directory(&self.task.kernel)))
-            }
+            Err(Errno::NOENT) => Ok(at.attach(
+                self.task,
+                name,
+                self.bare.clone(),
+                Supplied::directory(&self.task.kernel),
+            )),
             Err(error) => Err(error),
         }
     }

@@ -127,7 +127,7 @@ impl Str {
             let next = self.0.at(text.len());
             let in_page = (PAGE_SIZE - next.address() % PAGE_SIZE) as usize;
             let chunk = &mut chunk[..in_page.min(limit - text.len()).min(256)];
-            next.read_into(chunk)?;
+            pal().read_guest_text(next.address(), chunk)?;
             let end = chunk.iter().position(|&byte| byte == 0);
             text.extend_from_slice(&chunk[..end.unwrap_or(chunk.len())]);
             if end.is_some() {

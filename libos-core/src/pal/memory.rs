@@ -64,6 +64,11 @@ pub trait Memory {
     /// Copies from the guest. Memory that the guest could not read is `EFAULT`.
     fn read_guest(&self, address: u64, into: &mut [u8]) -> Result;
 
+    /// As `read_guest`, but it need copy nothing that follows a zero byte.
+    fn read_guest_text(&self, address: u64, into: &mut [u8]) -> Result {
+        self.read_guest(address, into)
+    }
+
     /// Copies to the guest. Memory that the guest could not write is `EFAULT`.
     fn write_guest(&self, address: u64, from: &[u8]) -> Result;
 

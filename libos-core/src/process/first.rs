@@ -19,6 +19,24 @@ impl Kernel {
     /// Starts the policy's program, in a new address space. How it ends, or why it cannot begin,
     /// goes to the supervisor as [`Report::Ended`].
     pub fn start(self: &Arc<Self>, setup: Setup) -> Result {
+        let (thread, resources) = self.first_thread();
+        let (kernel, host) = (self.clone(), thread.host.clone());
+        let body = move || {
+            let task = Task::new(kernel, thread, resources);
+            match task.prepare_first(setup) {
+                Ok(executable) => {
+                    task.thread.traits.lock().name = executable.name().into();
+                    task.enter_program(*executable, false);
+                    task.run();
+                }
+                Err(error) => pal().report(Report::Ended(Outcome::NotStarted(error))),
+            }
+        };
+        host.start(Space::Empty, Box::new(body))
+    }
+
+    /// Enters the first process in the table. It has an empty view, and no descriptors.
+    pub(super) fn first_thread(&self) -> (Arc<Thread>, Resources) {
         let root = view::empty_root(self);
         let directories = Directories { cwd: root.clone(), root, umask: self.config.umask };
         let resources = Resources {
@@ -35,26 +53,13 @@ impl Kernel {
         let signals = ThreadSignals::default();
         let thread = Thread::new(process.pid, process.clone(), signals, traits, resources.clone());
         table.insert(&thread, process.threads.lock());
-        drop(table);
-
-        let (kernel, host) = (self.clone(), thread.host.clone());
-        let body = move || {
-            let task = Task::new(kernel, thread, resources);
-            match task.prepare_first(setup) {
-                Ok(executable) => {
-                    task.thread.traits.lock().name = executable.name().into();
-                    task.enter_program(*executable, false);
-                    task.run();
-                }
-                Err(error) => pal().report(Report::Ended(Outcome::NotStarted(error))),
-            }
-        };
-        host.start(Space::Empty, Box::new(body))
+        (thread, resources)
     }
 }
 
 impl Task {
-    fn prepare_first(&self, setup: Setup) -> Result<Box<Executable>, StartError> {
+    /// Gives the first process its view, its standard streams and its directory.
+    pub(super) fn enter_view(&self, setup: Setup) -> Result<(), StartError> {
         let program = &self.kernel.config.program;
         for (fd, file) in (0..).zip(view::build(self, setup)?) {
             if let Some(file) = file {
@@ -67,7 +72,12 @@ impl Task {
                 false => Err(Errno::NOTDIR),
             });
         self.directories().lock().cwd = cwd.map_err(StartError::Directory)?;
+        Ok(())
+    }
 
+    fn prepare_first(&self, setup: Setup) -> Result<Box<Executable>, StartError> {
+        self.enter_view(setup)?;
+        let program = &self.kernel.config.program;
         let file = self.lookup(Fd::CWD, &program.path, true);
         let command = Command {
             file: file.map_err(|error| StartError::Program(error.into()))?,

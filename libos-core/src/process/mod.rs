@@ -6,6 +6,7 @@
 pub mod bpf;
 mod clone;
 mod credentials;
+mod embedded;
 mod errand;
 mod exit;
 mod first;
@@ -28,6 +29,7 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 
 pub use clone::{CloneFlags, Offspring};
 pub use credentials::{Capability, Credentials, Ids, SecureBits};
+pub use embedded::Embedded;
 pub use limits::{Limit, Limits, Resource};
 pub use pidfd::PidFd;
 pub use privileges::IdChange;

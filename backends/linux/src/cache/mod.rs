@@ -28,8 +28,8 @@ use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 
 use self::module::{Hash, Module};
+pub use self::store::Lock;
 use self::store::Store;
-pub use self::store::{Lock, SEAL, is_sealed};
 use crate::Finished;
 use crate::engine::Engine;
 use crate::launch::{Launcher, Streams};

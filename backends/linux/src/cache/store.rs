@@ -10,20 +10,17 @@
 
 use std::fs::{self, File, FileTimes};
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use clathra_hosted::metadata::proc_path;
+use clathra_hosted::xattr::SEAL;
 use rustix::fs::{
     AtFlags, CWD, FlockOperation, Mode, OFlags, XattrFlags, fchmod, fgetxattr, flock, fsetxattr,
-    linkat, listxattr, open,
+    linkat, open,
 };
 use rustix::io::Errno;
-
-use crate::monitor::proc_path;
-
-pub const SEAL: &str = "user.clathra.name";
 
 /// What an entry is taken to cost at least, which bounds their number.
 const SMALLEST_ENTRY: u64 = 64 << 10;
@@ -115,15 +112,6 @@ impl Store {
         }
         Ok(())
     }
-}
-
-/// Whether `file`, which may be an `O_PATH` descriptor, is an entry of any store.
-pub fn is_sealed(file: impl AsFd) -> bool {
-    // Unlike reading an attribute, listing them takes no permission. An entry has only a few.
-    let mut names = [0; 4096];
-    listxattr(proc_path(file), &mut names[..]).is_ok_and(|length| {
-        names[..length].split(|&byte| byte == 0).any(|name| name == SEAL.as_bytes())
-    })
 }
 
 fn open_sealed(path: &Path, name: &str) -> Option<File> {

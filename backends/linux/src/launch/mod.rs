@@ -20,13 +20,15 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 
+use clathra_hosted::caller;
+pub use clathra_hosted::checked;
 use libos_core::pal::Resources;
-use libos_core::policy::{Config, User};
+use libos_core::policy::Config;
 use native_pal::protocol::{Boot, IMAGE, Root};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
-use rustix::process::{Resource, getegid, geteuid, getrlimit};
+use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use self::child::Child;
@@ -245,10 +247,6 @@ fn channel() -> Result<(OwnedFd, OwnedFd), Failure> {
         .map_err(step("make a channel to the sandbox"))
 }
 
-fn caller() -> User {
-    User { uid: geteuid().as_raw(), gid: getegid().as_raw() }
-}
-
 /// The machine, as a guest that may use `memory` bytes is to see it.
 fn resources(memory: u64) -> Resources {
     let host = rustix::system::sysinfo();
@@ -264,12 +262,4 @@ fn processors() -> Result<Vec<u32>> {
     let allowed = sched_getaffinity(None)?;
     let numbers = (0..CpuSet::MAX_CPU).filter(|&number| allowed.is_set(number));
     Ok(numbers.take(allowed.count() as usize).map(|number| number as u32).collect())
-}
-
-/// The result of a call through libc.
-pub fn checked(result: impl Into<i64>) -> Result<()> {
-    match result.into() {
-        -1 => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
-        _ => Ok(()),
-    }
 }

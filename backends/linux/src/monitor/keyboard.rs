@@ -7,13 +7,12 @@
 use std::cell::Cell;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
+use crate::launch::is_in_group;
+use clathra_hosted::metadata::proc_path;
 use rustix::fs::{Mode, OFlags, fcntl_getfl, fstat, makedev, open};
 use rustix::io::{Errno, Result, read};
 use rustix::process::getpid;
 use rustix::termios::tcgetpgrp;
-
-use super::proc_path;
-use crate::launch::is_in_group;
 
 /// The host's line discipline holds no more.
 const MOST_INPUT: usize = 4096;

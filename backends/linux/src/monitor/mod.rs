@@ -11,12 +11,12 @@ mod filter;
 mod keyboard;
 mod network;
 mod writable;
-mod xattr;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
+use clathra_hosted::metadata;
 use libos_core::abi::signal::Signal;
 use libos_core::pal::{Order, Outcome, Report};
 use libos_core::policy::{Config, Limit};
@@ -33,7 +33,6 @@ use self::files::Files;
 use self::filter::Duties;
 pub use self::keyboard::{reads_keyboard, without_input};
 use self::network::Sockets;
-pub use self::writable::proc_path;
 use crate::cache::{self, Cache};
 use crate::launch::{Launcher, Lifeline, Process, Running, Streams};
 use crate::limits::{Census, Cgroup, Warden};
@@ -254,8 +253,12 @@ impl Monitor {
             (Request::Create { name, entry }, Some(directory)) => {
                 responder.answer(self.files.create(&self.process, &directory, &name, &entry));
             }
-            (Request::FileSystem, Some(file)) => responder.answer(files::file_system(&file)),
-            (Request::Lock(mode), Some(file)) => responder.answer(files::lock(&file, mode)),
+            (Request::FileSystem, Some(file)) => {
+                responder.answer(metadata::file_system(file.as_fd()).map(Answer::FileSystem));
+            }
+            (Request::Lock(mode), Some(file)) => {
+                responder.answer(metadata::lock(file.as_fd(), mode).map(|()| Answer::Done));
+            }
             (Request::CompiledCode, Some(module)) => match &self.cache {
                 Some(cache) => cache.serve(module.into(), responder),
                 None => responder.answer(Err(Errno::NOTSUP)),

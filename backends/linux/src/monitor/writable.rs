@@ -6,8 +6,8 @@
 use std::cell::OnceCell;
 use std::fs;
 use std::os::fd::{AsFd, AsRawFd};
-use std::path::PathBuf;
 
+use clathra_hosted::metadata::proc_path;
 use rustix::fs::{AtFlags, StatxFlags, statx};
 
 use crate::launch::Process;
@@ -42,11 +42,6 @@ impl Writable {
             }),
         }
     }
-}
-
-/// A path that leads to `file` itself, even if that is a symbolic link or has no name.
-pub fn proc_path(file: impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 
 fn writable_mounts(sandbox: &Process) -> Option<Vec<u64>> {

@@ -4,6 +4,7 @@
 use std::time::Duration;
 use std::{fs, thread};
 
+use clathra_hosted::xattr::SEAL;
 use libc::{O_CREAT, O_PATH, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY};
 use libos_core::abi::fs::Change;
 use libos_core::abi::xattr::Xattr;
@@ -14,7 +15,6 @@ use native_pal::protocol::{EVENTS, Notice, Request};
 
 use super::puppet::{Argument, Puppet, describe, describe_write, host, launchers, mount};
 use super::{PROC, RO, RW, Tree};
-use crate::cache::SEAL;
 use crate::launch::Launcher;
 
 /// Each compilation of it gives other code, and ends with `status`.

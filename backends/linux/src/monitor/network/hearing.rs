@@ -5,9 +5,10 @@
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
 
+use clathra_hosted::network::set_option;
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W,
     SKF_NET_OFF, SO_ATTACH_FILTER, SO_GET_FILTER, SOL_SOCKET, sock_filter, sock_fprog,
@@ -17,7 +18,6 @@ use libos_core::policy::network::{Hosts, Network, Ports};
 use rustix::io::{Errno, Result};
 
 use super::names::Names;
-use super::set_option;
 use crate::launch::checked;
 
 /// Where a filter finds the sender's port, and the IP header.
@@ -33,7 +33,7 @@ struct Test {
 }
 
 /// Lets `socket` hear only the addresses in the rules for connecting.
-pub fn limit(socket: &OwnedFd, rules: &Network, names: &Names) -> Result<()> {
+pub fn limit(socket: BorrowedFd<'_>, rules: &Network, names: &Names) -> Result<()> {
     let mut program = Vec::new();
     for rule in &rules.connect {
         let alternatives = match &rule.hosts {
@@ -56,7 +56,7 @@ pub fn limit(socket: &OwnedFd, rules: &Network, names: &Names) -> Result<()> {
 }
 
 /// Brings the filter of a limited socket up to date with what the names stand for.
-pub fn refresh(socket: &OwnedFd, rules: &Network, names: &Names) -> Result<()> {
+pub fn refresh(socket: BorrowedFd<'_>, rules: &Network, names: &Names) -> Result<()> {
     if names.is_empty() {
         return Ok(());
     }

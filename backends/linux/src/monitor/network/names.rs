@@ -4,19 +4,17 @@
 //! at most one look-up under way, on a thread of its own, since a name server may take long.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use clathra_hosted::network::{learn, look_up};
 use libos_core::pal::{NAME_LIFETIME, Resolved};
 use native_pal::protocol::Answer;
 use rustix::io::Errno;
 
 use crate::monitor::Responder;
-
-/// A name stands for at most this many addresses now, and as many from earlier.
-const MAX_ADDRESSES: usize = 32;
 
 pub struct Names(HashMap<String, Arc<Entry>>);
 
@@ -71,44 +69,12 @@ impl Entry {
     }
 
     fn look_up(&self, name: &str) {
-        let found = (name, 0).to_socket_addrs().into_iter().flatten();
+        let found = look_up(name);
         let mut state = self.lock();
-        state.learn(found.map(|address| address.ip().to_canonical()));
+        learn(&mut state.resolved, found);
         state.looked_up = Some(Instant::now());
         if let Some(asker) = state.asker.take() {
             asker.answer(Ok(Answer::Resolved(state.resolved.clone())));
         }
-    }
-}
-
-impl State {
-    /// Blocklists answer with the unspecified address, which in a rule would mean far more.
-    fn learn(&mut self, found: impl Iterator<Item = IpAddr>) {
-        let Resolved { current, former } = &mut self.resolved;
-        former.splice(..0, current.drain(..));
-        for ip in found.filter(|ip| !ip.is_unspecified()).take(MAX_ADDRESSES) {
-            if !current.contains(&ip) {
-                current.push(ip);
-            }
-        }
-        former.retain(|ip| !current.contains(ip));
-        former.truncate(MAX_ADDRESSES);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn ip(last: u8) -> IpAddr {
-        [192, 0, 2, last].into()
-    }
-
-    #[test]
-    fn a_name_keeps_its_latest_former_addresses() {
-        let mut state = State::default();
-        (1..=40).for_each(|last| state.learn([ip(last), ip(last), [0; 4].into()].into_iter()));
-        assert_eq!(state.resolved.current, [ip(40)]);
-        assert_eq!(state.resolved.former, (8..40).rev().map(ip).collect::<Vec<_>>());
     }
 }

@@ -1,22 +1,26 @@
 //! Extended attributes of host files. A sandbox has only the `user` namespace: the others hold
 //! capabilities, labels and access control lists.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::AsFd;
 
 use libos_core::abi::xattr::{Namespace, SIZE_MAX, Xattr, filter_list};
 use libos_core::pal::MAX_HOST_XATTR;
-use rustix::fs::{XattrFlags, fgetxattr, flistxattr, removexattr, setxattr};
+use rustix::fs::{XattrFlags, fgetxattr, flistxattr, listxattr, removexattr, setxattr};
 use rustix::io::{Errno, Result};
 
-use super::writable::proc_path;
-use crate::cache::SEAL;
+use crate::metadata::proc_path;
+
+/// The attribute that marks an entry in the cache of compiled code.
+pub const SEAL: &str = "user.clathra.name";
 
 /// Carries out `request`. The caller has checked that a change is to a file in a writable mount.
 ///
 /// Reading is done on the descriptor itself, which the host refuses for one of `O_PATH`. A sandbox
 /// may have one of those for any file, even outside its view.
-pub fn serve(file: &OwnedFd, request: &Xattr) -> Result<Vec<u8>> {
+pub fn serve(file: impl AsFd, request: &Xattr) -> Result<Vec<u8>> {
+    let file = file.as_fd();
     match request.name() {
+        _ if request.is_change() && is_sealed(file) => return Err(Errno::PERM),
         Some(name) if !Namespace::User.holds(name) => return Err(Errno::NOTSUP),
         // With it a sandbox could pass off its own bytes as compiled code.
         Some(name) if name == SEAL.as_bytes() => return Err(Errno::PERM),
@@ -43,6 +47,15 @@ pub fn serve(file: &OwnedFd, request: &Xattr) -> Result<Vec<u8>> {
     if bytes.len() <= MAX_HOST_XATTR { Ok(bytes) } else { Err(Errno::TOOBIG) }
 }
 
+/// Whether `file`, which may be an `O_PATH` descriptor, is an entry of any cache.
+pub fn is_sealed(file: impl AsFd) -> bool {
+    // Unlike reading an attribute, listing them takes no permission. An entry has only a few.
+    let mut names = [0; 4096];
+    listxattr(proc_path(file), &mut names[..]).is_ok_and(|length| {
+        names[..length].split(|&byte| byte == 0).any(|name| name == SEAL.as_bytes())
+    })
+}
+
 fn read(fill: impl FnOnce(&mut [u8]) -> Result<usize>) -> Result<Vec<u8>> {
     let mut bytes = vec![0; SIZE_MAX];
     let length = fill(&mut bytes)?;
@@ -64,7 +77,7 @@ mod tests {
     #[test]
     fn a_path_descriptor_reads_nothing() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let readable = file.reopen().unwrap().into();
+        let readable = file.reopen().unwrap();
         let path_only = open(file.path(), OFlags::PATH, Mode::empty()).unwrap();
         serve(&path_only, &set("user.a")).unwrap();
 
@@ -76,7 +89,7 @@ mod tests {
 
     #[test]
     fn the_seal_and_other_namespaces_are_refused() {
-        let file = tempfile::tempfile().unwrap().into();
+        let file = tempfile::tempfile().unwrap();
         assert_eq!(serve(&file, &set(SEAL)), Err(Errno::PERM));
         assert_eq!(serve(&file, &Xattr::Remove { name: SEAL.into() }), Err(Errno::PERM));
         assert_eq!(serve(&file, &set("security.capability")), Err(Errno::NOTSUP));

@@ -1,0 +1,82 @@
+//! Guest memory, which the embedder owns. The kernel copies to and from it, and maps nothing.
+
+use std::ops::Range;
+use std::ptr;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+
+use libos_core::abi::memory::Protection;
+use libos_core::abi::{Errno, Result};
+use libos_core::pal::{Advice, Backing, Memory};
+
+use super::Host;
+
+/// The `length` bytes at `address`. Null is the one bad pointer that a caller may pass.
+fn place(address: u64, length: usize) -> Result<*mut u8> {
+    match (address, length) {
+        (_, 0) => Ok(ptr::dangling_mut()),
+        (0, _) => Err(Errno::FAULT),
+        _ => Ok(ptr::with_exposed_provenance_mut(address as usize)),
+    }
+}
+
+impl Memory for Host {
+    fn guest_range(&self) -> Range<u64> {
+        0..0
+    }
+
+    fn map(&self, _: Range<u64>, _: Protection, _: bool, _: Backing<'_>) -> Result {
+        Err(Errno::NOMEM)
+    }
+
+    fn unmap(&self, _: Range<u64>) -> Result {
+        Err(Errno::NOMEM)
+    }
+
+    fn protect(&self, _: Range<u64>, _: Protection) -> Result {
+        Err(Errno::NOMEM)
+    }
+
+    fn remap(&self, _: Range<u64>, _: Range<u64>) -> Result {
+        Err(Errno::NOMEM)
+    }
+
+    fn advise(&self, _: Range<u64>, _: Advice) -> Result {
+        Err(Errno::NOMEM)
+    }
+
+    fn residency(&self, _: u64, _: &mut [u8]) -> Result {
+        Err(Errno::NOMEM)
+    }
+
+    fn read_guest(&self, address: u64, into: &mut [u8]) -> Result {
+        // SAFETY: whoever made the system call has vouched for its pointers.
+        unsafe { ptr::copy(place(address, into.len())?, into.as_mut_ptr(), into.len()) };
+        Ok(())
+    }
+
+    fn read_guest_text(&self, address: u64, into: &mut [u8]) -> Result {
+        let text = place(address, into.len())?;
+        for (index, byte) in into.iter_mut().enumerate() {
+            // SAFETY: whoever made the system call has vouched for the string, up to its end.
+            *byte = unsafe { text.add(index).read() };
+            if *byte == 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_guest(&self, address: u64, from: &[u8]) -> Result {
+        // SAFETY: whoever made the system call has vouched for its pointers.
+        unsafe { ptr::copy(from.as_ptr(), place(address, from.len())?, from.len()) };
+        Ok(())
+    }
+
+    fn compare_exchange_guest(&self, address: u64, expected: u32, new: u32) -> Result<u32> {
+        // SAFETY: whoever made the system call has vouched for the word, which is aligned.
+        let word = unsafe { AtomicU32::from_ptr(place(address, 4)?.cast()) };
+        let (Ok(found) | Err(found)) = word.compare_exchange(expected, new, SeqCst, SeqCst);
+        Ok(found)
+    }
+}

@@ -1,0 +1,64 @@
+//! The hosted PAL. A handle is the number of a close-on-exec descriptor.
+//!
+//! A guest's addresses are this process's own, and are trusted: whoever makes a system call has
+//! checked its pointers.
+
+mod directories;
+mod machine;
+mod memory;
+mod names;
+mod scope;
+mod sockets;
+mod streams;
+mod threads;
+mod transfer;
+
+use std::io;
+use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
+
+use libos_core::abi::{Errno, Result};
+use libos_core::pal::{Handle, Pal, RawHandle};
+
+pub use self::directories::FLAGS;
+pub use self::scope::Scope;
+
+/// The process that the kernel is linked into.
+#[derive(Clone, Copy, Debug)]
+pub struct Host;
+
+impl Pal for Host {}
+
+/// Makes [`Host`] this process's PAL. It may be called any number of times.
+pub fn install() {
+    static HOST: &dyn Pal = &Host;
+    libos_core::pal::install(&HOST);
+}
+
+/// The result of a call through libc.
+pub fn checked(result: impl Into<i64>) -> rustix::io::Result<()> {
+    match result.into() {
+        -1 => Err(rustix::io::Errno::from_io_error(&io::Error::last_os_error())
+            .unwrap_or(rustix::io::Errno::IO)),
+        _ => Ok(()),
+    }
+}
+
+/// As [`checked`], for a call that returns a length.
+fn length(result: isize) -> rustix::io::Result<usize> {
+    checked(result as i64).map(|()| result as usize)
+}
+
+/// Carries out one request of the kernel's, and counts it.
+fn host<T>(request: impl FnOnce() -> rustix::io::Result<T>) -> Result<T> {
+    scope::count_request();
+    request().map_err(|error| Errno::from_raw(error.raw_os_error() as u16))
+}
+
+fn fd(handle: &Handle) -> BorrowedFd<'_> {
+    // SAFETY: a handle's descriptor stays open until the handle is dropped.
+    unsafe { BorrowedFd::borrow_raw(handle.raw().0 as i32) }
+}
+
+pub fn own(file: OwnedFd) -> Handle {
+    Handle::own(RawHandle(file.into_raw_fd() as u32))
+}

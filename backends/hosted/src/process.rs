@@ -1,0 +1,183 @@
+//! A kernel of its own for one guest, with the thread that keeps its time.
+
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread::{self, JoinHandle};
+
+use libos_core::abi::poll::Events;
+use libos_core::abi::signal::Signal;
+use libos_core::abi::{Errno, nr};
+use libos_core::pal::{ExecError, HostThread, Order, Outcome, Polled, Report, StartError};
+use libos_core::policy::Config;
+use libos_core::{Embedded, Kernel, Setup, Stdio};
+
+use crate::{Host, RootError, Scope, caller, open_roots};
+
+/// Why there is no process.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Root(#[from] RootError),
+    #[error("cannot {action}: {source}")]
+    Host { action: &'static str, source: io::Error },
+    #[error("the guest's view cannot be made: {0:?}")]
+    NotStarted(StartError),
+}
+
+impl Error {
+    /// For `map_err`. `action` completes "cannot".
+    pub(crate) fn host(action: &'static str) -> impl Fn(io::Error) -> Self {
+        move |source| Self::Host { action, source }
+    }
+}
+
+/// Counts for one process.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Statistics {
+    pub syscalls: u64,
+    /// As [`Scope::requests`].
+    pub requests: u64,
+}
+
+/// The one process of a kernel. Dropping it saves its vaults, and frees all that the kernel holds.
+pub struct Process {
+    /// Held for the length of a call.
+    inside: Mutex<(Embedded, Statistics)>,
+    thread: Arc<dyn HostThread>,
+    kernel: Arc<Kernel>,
+    outcome: OnceLock<Outcome>,
+    report: Box<dyn Fn(Report) + Send + Sync>,
+    _keeper: Keeper,
+}
+
+// These are spelt out so that an embedder's compiler need not walk all of the kernel's types, which
+// would pass its limit on recursion.
+// SAFETY: the assertion below covers the kernel's part, and the other fields are so by their bounds.
+unsafe impl Send for Process {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Process {}
+
+const _: () = {
+    const fn shared<T: Send + Sync>() {}
+    shared::<(Mutex<Embedded>, Kernel, Keeper)>();
+};
+
+impl Process {
+    /// `report` gets all but [`Report::Ended`], on the thread of the call that has caused it.
+    pub fn start(
+        config: Config,
+        stdio: [Option<Stdio>; 3],
+        report: impl Fn(Report) + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        let setup =
+            Setup { roots: open_roots(&config.policy)?, stdio, caller: caller(), overflow: None };
+        let keeper = Host::new_thread();
+        let kernel = Kernel::new(config, keeper.clone());
+        let embedded = kernel.embed(setup).map_err(Error::NotStarted)?;
+        Ok(Self {
+            _keeper: Keeper::start(kernel.clone(), keeper)
+                .map_err(Error::host("start a thread"))?,
+            thread: embedded.host_thread().clone(),
+            inside: Mutex::new((embedded, Statistics::default())),
+            kernel,
+            outcome: OnceLock::new(),
+            report: Box::new(report),
+        })
+    }
+
+    /// Makes one of the system calls of x86-64 Linux. Once the process has ended, all are `ESRCH`.
+    ///
+    /// # Safety
+    ///
+    /// An argument that the call takes as a pointer is null, or an address in this process, and the
+    /// memory there must be fit for all that the call does to it.
+    pub unsafe fn call(&self, number: u32, arguments: [u64; 6]) -> Result<u64, Errno> {
+        self.enter(|embedded, statistics| {
+            statistics.syscalls += 1;
+            embedded.call(number, arguments)
+        })
+    }
+
+    /// As [`Embedded::read_program`].
+    pub fn read_program(&self) -> Result<Vec<u8>, ExecError> {
+        self.enter(|embedded, _| embedded.read_program())
+    }
+
+    /// Sends a signal, from any thread. It takes effect in the process's current call, or its next.
+    pub fn signal(&self, signal: Signal) {
+        self.kernel.obey(Order::Signal(signal));
+    }
+
+    /// Ends the process with `status`, unless it has ended already, and says how it has.
+    pub fn exit(&self, status: u8) -> Outcome {
+        // The call never succeeds, since the process ends in it.
+        let _ =
+            self.enter(|embedded, _| embedded.call(nr::exit_group, [status.into(), 0, 0, 0, 0, 0]));
+        self.outcome().cloned().unwrap_or(Outcome::Exited(status))
+    }
+
+    /// As [`exit`](Self::exit), by `SIGKILL`. Any call in progress is cut short.
+    pub fn kill(&self) -> Outcome {
+        self.signal(Signal::KILL);
+        self.exit(0)
+    }
+
+    /// How the process has ended, if it has.
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.outcome.get()
+    }
+
+    /// Waits for any call in progress.
+    pub fn statistics(&self) -> Statistics {
+        self.enter(|_, statistics| *statistics)
+    }
+
+    fn enter<T>(&self, act: impl FnOnce(&mut Embedded, &mut Statistics) -> T) -> T {
+        let report = |report| match report {
+            Report::Ended(outcome) => _ = self.outcome.set(outcome),
+            other => (self.report)(other),
+        };
+        let scope = Scope::new(Some(&*self.thread), &report);
+        let (embedded, statistics) =
+            &mut *self.inside.lock().unwrap_or_else(PoisonError::into_inner);
+        let result = scope.enter(|| act(embedded, statistics));
+        statistics.requests += scope.requests();
+        result
+    }
+}
+
+/// The thread that rings a kernel's alarms, such as that for a vault's next commit.
+struct Keeper {
+    thread: Arc<dyn HostThread>,
+    dismissed: Arc<AtomicBool>,
+    running: Option<JoinHandle<()>>,
+}
+
+impl Keeper {
+    fn start(kernel: Arc<Kernel>, thread: Arc<dyn HostThread>) -> io::Result<Self> {
+        let dismissed = Arc::new(AtomicBool::new(false));
+        let (itself, is_over) = (thread.clone(), dismissed.clone());
+        let keep = move || {
+            while !is_over.load(SeqCst) {
+                let (wanted, ready, lookout) = (Events::IN, Events::empty(), kernel.lookout());
+                let mut news =
+                    lookout.as_ref().map(|set| Polled { handle: set.raw(), wanted, ready });
+                itself.park(news.as_mut_slice(), kernel.tick());
+                kernel.relay();
+            }
+        };
+        let running = thread::Builder::new().name("clathra-keeper".into()).spawn(keep)?;
+        Ok(Self { thread, dismissed, running: Some(running) })
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.dismissed.store(true, SeqCst);
+        self.thread.wake();
+        // A panic of its own has been reported already.
+        let _ = self.running.take().map(JoinHandle::join);
+    }
+}
