@@ -2,5 +2,6 @@
 
 mod blueprint;
 pub mod image;
+pub mod machine;
 
 pub use blueprint::{Blueprint, Run};
