@@ -3,5 +3,7 @@
 mod blueprint;
 pub mod image;
 pub mod machine;
+mod measurement;
+pub mod signature;
 
 pub use blueprint::{Blueprint, Run};
