@@ -4,9 +4,15 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use native_pal::enclave::{DEFAULT_SIZE, Layout, SIZES};
+
 /// A number of bytes, such as `256M` or `1.5G`. Units are powers of 1024.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Size(pub u64);
+
+/// A [`Size`] that an enclave can have, and the layout that follows from it.
+#[derive(Clone, Copy, Debug)]
+pub struct EnclaveSize(pub Layout);
 
 /// A length of time, such as `30s` or `500ms`. A bare number counts seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +32,22 @@ impl FromStr for Size {
         let text = text.to_ascii_uppercase();
         let short = text.strip_suffix("IB").or(text.strip_suffix('B')).unwrap_or(&text);
         read(short, BYTES).map(Self).ok_or("expected a size above zero, such as 512K, 256M or 1.5G")
+    }
+}
+
+impl FromStr for EnclaveSize {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (least, most) = (Size(*SIZES.start()), Size(*SIZES.end()));
+        let layout = text.parse().ok().and_then(|Size(bytes)| Layout::new(bytes));
+        layout.map(Self).ok_or(format!("expected a power of two from {least} to {most}"))
+    }
+}
+
+impl Default for EnclaveSize {
+    fn default() -> Self {
+        Self(Layout::new(DEFAULT_SIZE).expect("an enclave can have the default size"))
     }
 }
 

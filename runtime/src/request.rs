@@ -10,6 +10,7 @@ use libos_core::policy::network::Network;
 use libos_core::protected::Digest;
 
 use crate::error::Location;
+use crate::quantity::EnclaveSize;
 
 #[derive(Debug, Default)]
 pub struct Request {
@@ -24,6 +25,20 @@ pub struct Request {
     pub user: Option<UserRequest>,
     pub network: Network,
     pub limits: Limits,
+    pub enclave: EnclaveRequest,
+}
+
+/// The `[sgx]` table. All but the size is for `clathra sign`.
+#[derive(Debug, Default)]
+pub struct EnclaveRequest {
+    pub size: EnclaveSize,
+    /// What to pin of the system view, beside the program and its libraries.
+    pub include: Vec<(GuestPath, Location)>,
+    pub debug: bool,
+    pub product_id: u16,
+    pub svn: u16,
+    pub host_args: bool,
+    pub host_env: bool,
 }
 
 #[derive(Debug, Default)]

@@ -12,7 +12,7 @@ use libos_core::policy::Limits;
 use libos_core::policy::network::Rule;
 
 use self::mounts::Mounts;
-use crate::quantity::{Period, Size};
+use crate::quantity::{EnclaveSize, Period, Size};
 use crate::request::{GuestPath, Request, UserRequest, Variable};
 
 /// Runs Linux programs and WebAssembly on a library OS, under one policy
@@ -107,8 +107,13 @@ pub struct RunOptions {
 
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]
 pub enum Backend {
+    /// A seccomp sandbox
     #[default]
     Linux,
+    /// An SGX enclave
+    Sgx,
+    /// A simulated SGX enclave, which protects nothing
+    SgxSim,
 }
 
 #[derive(Debug, Args)]
@@ -146,6 +151,9 @@ pub struct PolicyOptions {
     /// End the sandbox after this long, as in 500ms, 30s or 5m
     #[arg(long, value_name = "TIME")]
     timeout: Option<Period>,
+    /// The size of each SGX enclave, a power of two [default: 4G]
+    #[arg(long, value_name = "SIZE")]
+    enclave_size: Option<EnclaveSize>,
 }
 
 impl PolicyOptions {
@@ -164,6 +172,7 @@ impl PolicyOptions {
             time: self.timeout.map(|period| period.0),
         }
         .or(request.limits);
+        request.enclave.size = self.enclave_size.unwrap_or(request.enclave.size);
     }
 }
 

@@ -42,6 +42,9 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
     };
     let finished = match backend {
         Backend::Linux => clathra_linux::run(Sandbox { config }, &mut show)?,
+        Backend::Sgx | Backend::SgxSim => {
+            return Err(Error::new("this Clathra has no enclave image"));
+        }
     };
 
     if let Some(stats) = stats {

@@ -11,6 +11,7 @@ pub fn reword(message: &str) -> Error {
         .unwrap_or_else(|| {
             let message = message.replacen("missing field", "missing key", 1);
             let message = message.replace("a nonzero u32", "a whole number above zero");
+            let message = message.replace("expected u16", "expected a whole number up to 65535");
             Error::new(message.replace("expected a sequence", "expected an array"))
         })
 }

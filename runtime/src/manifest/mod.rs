@@ -17,9 +17,11 @@ use toml::Spanned;
 use toml::de::{DeTable, Deserializer};
 
 pub use self::draft::Draft;
-use self::schema::{Kind, Manifest, Mount};
+use self::schema::{Kind, Manifest, Mount, Sgx};
 use crate::error::{Document, Error, Location, Result};
-use crate::request::{MountKind, MountRequest, Pin, ProgramRequest, Request, Variable};
+use crate::request::{
+    EnclaveRequest, MountKind, MountRequest, Pin, ProgramRequest, Request, Variable,
+};
 use crate::text::reason;
 
 const VERSION: &str = "1";
@@ -102,7 +104,7 @@ impl<'a> Reader<'a> {
     }
 
     fn request(&self, manifest: Manifest) -> Result<Request> {
-        let Manifest { system, program, mount, network, limits } = manifest;
+        let Manifest { system, program, mount, network, limits, sgx } = manifest;
         let passed = program.pass_env.into_iter().map(|name| (name, None));
         let set = program.env.into_iter().map(|(name, value)| (name, Some(value.0)));
         Ok(Request {
@@ -130,7 +132,16 @@ impl<'a> Reader<'a> {
                 processes: limits.processes.map(Into::into),
                 time: limits.time.map(|period| period.0.0),
             },
+            enclave: self.enclave(sgx),
         })
+    }
+
+    fn enclave(&self, sgx: Sgx) -> EnclaveRequest {
+        let Sgx { size, include, debug, product_id, svn, host_args, host_env } = sgx;
+        let size = size.map(|size| size.0).unwrap_or_default();
+        let include = include.iter().map(|it| (it.get_ref().0.clone(), self.location(it.span())));
+        let include = include.collect();
+        EnclaveRequest { size, include, debug, product_id, svn, host_args, host_env }
     }
 
     fn mount(&self, mount: Mount) -> Result<MountRequest> {

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
 use toml::Spanned;
 
-use crate::quantity::{Period, Size};
+use crate::quantity::{EnclaveSize, Period, Size};
 use crate::request::{GuestPath, UserRequest};
 
 #[derive(Deserialize)]
@@ -28,6 +28,8 @@ pub struct Manifest {
     pub network: Network,
     #[serde(default)]
     pub limits: Limits,
+    #[serde(default)]
+    pub sgx: Sgx,
 }
 
 #[derive(Deserialize)]
@@ -108,6 +110,18 @@ pub struct Limits {
     pub memory: Option<Parsed<Size>>,
     pub processes: Option<NonZeroU32>,
     pub time: Option<Parsed<Period>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an [sgx] table")]
+pub struct Sgx {
+    pub size: Option<Parsed<EnclaveSize>>,
+    pub include: Vec<Spanned<Parsed<GuestPath>>>,
+    pub debug: bool,
+    pub product_id: u16,
+    pub svn: u16,
+    pub host_args: bool,
+    pub host_env: bool,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
