@@ -6,6 +6,7 @@
 
 extern crate alloc;
 
+pub mod client;
 pub mod enclave;
 pub mod protocol;
 pub mod x86;

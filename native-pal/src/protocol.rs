@@ -9,11 +9,12 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 
 use libos_core::abi::Errno;
-use libos_core::abi::fs::{Change, StatFs};
+use libos_core::abi::fs::{Change, OpenFlags, StatFs};
 use libos_core::abi::lock::LockMode;
 use libos_core::abi::xattr::Xattr;
-use libos_core::pal::{Report, Resolved, Resources, SocketPlan};
+use libos_core::pal::{Handle, RawHandle, Report, Resolved, Resources, SocketPlan};
 use libos_core::policy::{Config, User};
+use libos_core::{HostRoot, Setup, Stdio};
 use serde::{Deserialize, Serialize};
 
 /// [`Notice`]s go out here, and [`Order`](libos_core::pal::Order)s come in.
@@ -55,6 +56,25 @@ pub struct Boot {
     pub filter: Vec<u8>,
 }
 
+impl Boot {
+    /// Takes charge of the standard streams and the roots. It is called once.
+    pub fn setup(&self) -> Setup {
+        let own = |number| Handle::own(RawHandle(number));
+        let stdio = |number: u32| {
+            let flags = OpenFlags::from_bits_truncate(self.stdio[number as usize]?);
+            Some(Stdio { handle: own(number), flags })
+        };
+        let root =
+            |root: &Root| HostRoot { directory: own(root.directory), file: root.file.clone() };
+        Setup {
+            roots: self.roots.iter().map(root).collect(),
+            stdio: [0, 1, 2].map(stdio),
+            caller: self.caller,
+            overflow: self.overflow,
+        }
+    }
+}
+
 /// Where a host mount is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Root {
@@ -75,6 +95,12 @@ pub enum Notice {
         pid: i32,
         tid: i32,
     },
+    /// As `Kick`, with any signal. Only for a sandbox that hosts enclaves.
+    Signal {
+        pid: i32,
+        tid: i32,
+        signal: i32,
+    },
 }
 
 /// Counts for the whole sandbox.
@@ -86,6 +112,8 @@ pub struct Statistics {
     pub traps: u64,
     /// System calls that picoprocesses made to the host.
     pub host_calls: u64,
+    /// How often a thread left an enclave, if the sandbox has any.
+    pub enclave_exits: Option<u64>,
 }
 
 /// A message that is answered by a [`Reply`] with the same `id`.
@@ -124,6 +152,10 @@ pub enum Request {
     ReadTerminal {
         length: usize,
     },
+    /// Reply with `/dev/sgx_enclave`, newly opened. Only for a sandbox that hosts enclaves.
+    EnclaveDevice,
+    /// Answer with [`Answer::Bytes`], as [`Call::Quote`](crate::enclave::Call::Quote) does. Likewise.
+    Quote(Vec<u8>),
 }
 
 /// A call of [`Sockets`](libos_core::pal::Sockets) that only the monitor can make.

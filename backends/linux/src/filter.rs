@@ -4,6 +4,8 @@
 //! The 32-bit entry kills the process. No rule tests the instruction pointer, which would cost the
 //! kernel its cache of verdicts.
 
+use std::collections::BTreeMap;
+
 use libc::c_long;
 use libos_core::abi::net::OptionName;
 use libos_core::pal::{READABLE_OPTIONS, SETTABLE_OPTIONS};
@@ -22,15 +24,15 @@ use crate::features::PR_SET_SYSCALL_USER_DISPATCH;
 #[derive(Debug)]
 pub struct HostCall {
     pub number: c_long,
-    constant: &'static str,
+    pub(crate) constant: &'static str,
     /// What the kernel needs it for.
     pub reason: &'static str,
     /// The call is allowed if any of these holds, or if there are none.
-    conditions: &'static [Condition],
+    pub(crate) conditions: &'static [Condition],
 }
 
 #[derive(Debug)]
-enum Condition {
+pub enum Condition {
     /// A test of the low 32 bits of one argument, which is all that the host reads of those tested.
     Number(u8, SeccompCmpOp, u64),
     /// This argument is a null pointer.
@@ -39,7 +41,7 @@ enum Condition {
     Options(&'static [OptionName]),
 }
 
-const fn is(argument: u8, value: u64) -> Condition {
+pub const fn is(argument: u8, value: u64) -> Condition {
     Number(argument, Eq, value)
 }
 
@@ -55,8 +57,9 @@ macro_rules! host_calls {
     (@conditions) => { &[] };
     (@conditions $conditions:expr) => { &$conditions };
 }
+pub(crate) use host_calls;
 
-/// The whole list.
+/// The whole list, for a picoprocess.
 pub const HOST_CALLS: &[HostCall] = host_calls! {
     SYS_preadv2 => "read a file, a stream or a channel",
     SYS_pwritev2 => "write to one",
@@ -205,9 +208,9 @@ impl Condition {
     }
 }
 
-/// The filter, as the bytes of its `struct sock_filter`s.
-pub fn program(may_signal: bool) -> Vec<u8> {
-    let instructions = compile(may_signal).expect("the table of host calls is well formed");
+/// The filter that allows what any of `lists` does, as the bytes of its `struct sock_filter`s.
+pub fn program(lists: &[&[HostCall]], may_signal: bool) -> Vec<u8> {
+    let instructions = compile(lists, may_signal).expect("the table of host calls is well formed");
     let mut bytes = Vec::with_capacity(size_of_val(&*instructions));
     for instruction in instructions {
         bytes.extend_from_slice(&instruction.code.to_ne_bytes());
@@ -217,12 +220,16 @@ pub fn program(may_signal: bool) -> Vec<u8> {
     bytes
 }
 
-fn compile(may_signal: bool) -> Result<BpfProgram, BackendError> {
-    let rules = HOST_CALLS
-        .iter()
-        .filter(|call| may_signal || call.number != libc::SYS_tgkill)
-        .map(|call| Ok((call.number, call.rules()?)))
-        .collect::<Result<_, BackendError>>()?;
+fn compile(lists: &[&[HostCall]], may_signal: bool) -> Result<BpfProgram, BackendError> {
+    let mut rules = BTreeMap::<_, Vec<_>>::new();
+    let calls = || lists.iter().copied().flatten();
+    for call in calls().filter(|call| !call.conditions.is_empty()) {
+        rules.entry(call.number).or_default().extend(call.rules()?);
+    }
+    rules.extend(calls().filter(|it| it.conditions.is_empty()).map(|it| (it.number, Vec::new())));
+    if !may_signal {
+        rules.remove(&libc::SYS_tgkill);
+    }
     let refuse = SeccompAction::Errno(libc::ENOSYS as u32);
     SeccompFilter::new(rules, refuse, SeccompAction::Allow, TargetArch::x86_64)?.try_into()
 }

@@ -2,7 +2,8 @@
 //!
 //! [`run`] confines a new process, executes the picoprocess image in it, and then serves it as its
 //! monitor until it ends. A guest shares its address space with the kernel, so everything here
-//! assumes that the guest has taken the kernel over.
+//! assumes that the guest has taken the kernel over. [`run_resident`] does the same for the host
+//! of an enclave.
 
 mod cache;
 mod engine;
@@ -15,9 +16,13 @@ mod monitor;
 mod privilege;
 #[cfg(any(test, feature = "puppet"))]
 pub mod puppet;
+pub mod resident;
 #[cfg(test)]
 mod tests;
 mod view;
+
+use std::cell::Cell;
+use std::convert::Infallible;
 
 use libos_core::pal::{Outcome, Report};
 use libos_core::policy::Config;
@@ -30,7 +35,9 @@ pub use crate::features::{HostFeatures, NAMESPACES_VARIABLE, Namespaces, probe};
 pub use crate::filter::{HOST_CALLS, HostCall};
 use crate::launch::{Launcher, Streams};
 pub use crate::limits::CGROUP_VARIABLE;
+pub use crate::monitor::Quoter;
 use crate::monitor::{Caller, Monitor};
+pub use crate::resident::Resident;
 
 /// What to run.
 #[derive(Clone, Debug, Default)]
@@ -65,4 +72,50 @@ pub fn run(sandbox: Sandbox, report: &mut dyn FnMut(Report)) -> Result<Finished,
     }
     let cache = engine.and_then(|engine| Cache::open(engine, launcher, config.policy.limits));
     Monitor::start(launcher, &config, streams, cache)?.serve(Some(&caller), report)
+}
+
+/// As [`run`], but the sandbox is a [`resident`]: a copy of the caller, which must have one thread,
+/// that calls `body`. It has no wasm cache, nor an engine but by [`add_engine`].
+pub fn run_resident(
+    config: Config,
+    report: &mut dyn FnMut(Report),
+    body: impl FnOnce(Resident) -> Infallible,
+) -> Result<Finished, Error> {
+    run_resident_with(config, None, report, body)
+}
+
+/// As [`run_resident`], with a `quoter` to serve [`resident::quote`].
+pub fn run_resident_with(
+    config: Config,
+    quoter: Option<Quoter>,
+    report: &mut dyn FnMut(Report),
+    body: impl FnOnce(Resident) -> Infallible,
+) -> Result<Finished, Error> {
+    let streams = Streams::inherited().map_err(Error::host("pass on the standard streams"))?;
+    let caller = Caller::attach().map_err(Error::host("watch for signals"))?;
+    start_resident(Launcher::for_this_host()?, &config, streams, quoter, body)?
+        .serve(Some(&caller), report)
+}
+
+fn start_resident(
+    launcher: Launcher,
+    config: &Config,
+    streams: Streams,
+    quoter: Option<Quoter>,
+    body: impl FnOnce(Resident) -> Infallible,
+) -> Result<Monitor, Error> {
+    // rustix finds the vDSO at its first need, by means that a sandbox lacks.
+    rustix::param::page_size();
+    // Each try at a launch makes a copy, which has its own to take.
+    let body = Cell::new(Some(body));
+    // SAFETY: this is called in the copy, once the launcher has arranged its descriptors.
+    let start = || unsafe { resident::start(body.take().expect("a copy starts once")) };
+    Monitor::start_resident(launcher, config, streams, quoter, &start)
+}
+
+/// Lets a sandbox run wasm files, if the engine's own files can be reached. [`run`] does this itself.
+pub fn add_engine(config: &mut Config) {
+    if let Some(engine) = Engine::find() {
+        engine.add_to(config);
+    }
 }

@@ -5,10 +5,9 @@ use alloc::vec;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
-use libos_core::abi::fs::OpenFlags;
+use libos_core::Kernel;
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::{self, Directories, Handle, Output, Pal, Platform, RawHandle, Streams};
-use libos_core::{HostRoot, Kernel, Setup, Stdio};
 use linux_raw_sys::{auxvec, general as linux};
 
 use super::call::new_handle;
@@ -70,6 +69,7 @@ unsafe fn start(initial_stack: *const u64) -> Arc<Kernel> {
     };
 
     let boot = step("read its configuration", read_boot());
+    let setup = boot.setup();
     step("grow the descriptor table", grow_descriptor_table(boot.resources.handles));
     step("install the seccomp filter", confine(&boot.filter));
 
@@ -94,21 +94,6 @@ unsafe fn start(initial_stack: *const u64) -> Arc<Kernel> {
     }
     sandbox().keeper.begin(slot);
 
-    let own = |number| Handle::own(RawHandle(number));
-    let stdio = |number: u32| {
-        let flags = OpenFlags::from_bits_truncate(boot.stdio[number as usize]?);
-        Some(Stdio { handle: own(number), flags })
-    };
-    let roots = boot
-        .roots
-        .into_iter()
-        .map(|root| HostRoot { directory: own(root.directory), file: root.file });
-    let setup = Setup {
-        roots: roots.collect(),
-        stdio: [0, 1, 2].map(stdio),
-        caller: boot.caller,
-        overflow: boot.overflow,
-    };
     let kernel = Kernel::new(boot.config, sandbox().keeper.clone());
     step("start the first process", kernel.start(setup));
     kernel

@@ -11,9 +11,11 @@ use libos_core::pal::{DirEntry, Directories, Handle, NewEntry};
 use linux_raw_sys::general as linux;
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
+use super::Linux;
 use super::call::{Word, new_handle};
-use super::{Linux, monitor};
-use crate::protocol::{Request, Special};
+use super::monitor::Monitor;
+use crate::client::Client;
+use crate::protocol::Special;
 
 /// A name with its terminator.
 struct Name([u8; NAME_MAX + 1]);
@@ -126,9 +128,7 @@ impl Directories for Linux {
 
     fn create(&self, directory: &Handle, name: &[u8], entry: NewEntry<'_>) -> Result {
         let new = Name::new(name)?;
-        let special = |entry| {
-            monitor::call(Request::Create { name: name.into(), entry }, Some(directory)).map(drop)
-        };
+        let special = |entry| Monitor::create(directory, name, entry);
         match entry {
             NewEntry::Directory { mode } => {
                 // SAFETY: the name is a C string.

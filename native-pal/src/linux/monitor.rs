@@ -14,8 +14,9 @@ use linux_raw_sys::net::{self, cmsghdr, msghdr};
 use super::Linux;
 use super::call::{self, Word};
 use super::layout::sandbox;
+use crate::client::{Answered, Client};
 use crate::protocol::{
-    Answer, CALLS, Call, EVENTS, MAX_CALL, MAX_MESSAGE, Notice, Reply, Request, SLOW_CALLS,
+    CALLS, Call, EVENTS, MAX_CALL, MAX_MESSAGE, Notice, Reply, Request, SLOW_CALLS,
 };
 
 /// Each lock lets one call at a time use its channel, and guards the number of the last.
@@ -90,7 +91,7 @@ fn exchange(
     wait: HostCall,
     request: Request,
     subject: Option<&Handle>,
-) -> Result<(Answer, Option<Handle>)> {
+) -> Answered {
     let mut id = last_id.lock();
     *id += 1;
     let bytes = postcard::to_allocvec(&Call { id: *id, request }).map_err(|_| Errno::NOMEM)?;
@@ -111,14 +112,16 @@ fn exchange(
     }
 }
 
-/// Asks the monitor for something that it answers at once. A descriptor may come with the answer.
-pub fn call(request: Request, subject: Option<&Handle>) -> Result<(Answer, Option<Handle>)> {
-    exchange(CALLS, &sandbox().channels.calls, call::plain, request, subject)
-}
+pub struct Monitor;
 
-/// Asks for something that may take long. An interrupt abandons the call, with `EINTR`.
-pub fn slow_call(request: Request, subject: Option<&Handle>) -> Result<(Answer, Option<Handle>)> {
-    exchange(SLOW_CALLS, &sandbox().channels.slow_calls, call::interruptible, request, subject)
+impl Client for Monitor {
+    fn call(request: Request, subject: Option<&Handle>) -> Answered {
+        exchange(CALLS, &sandbox().channels.calls, call::plain, request, subject)
+    }
+
+    fn slow_call(request: Request, subject: Option<&Handle>) -> Answered {
+        exchange(SLOW_CALLS, &sandbox().channels.slow_calls, call::interruptible, request, subject)
+    }
 }
 
 /// Reads an order that is waiting.
@@ -196,13 +199,10 @@ impl Supervisor for Linux {
     }
 
     fn read_terminal(&self, length: usize) -> Result<Vec<u8>> {
-        match call(Request::ReadTerminal { length }, None)? {
-            (Answer::Bytes(bytes), _) => Ok(bytes),
-            _ => Err(Errno::IO),
-        }
+        Monitor::read_terminal(length)
     }
 
     fn compiled_code(&self, module: &Handle) -> Result<Handle> {
-        slow_call(Request::CompiledCode, Some(module))?.1.ok_or(Errno::IO)
+        Monitor::compiled_code(module)
     }
 }

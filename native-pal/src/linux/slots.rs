@@ -98,6 +98,7 @@ impl Slots {
             syscalls: total(|slot| &slot.syscalls),
             traps: total(|slot| &slot.traps),
             host_calls: total(|slot| &slot.host_calls),
+            enclave_exits: None,
         }
     }
 }

@@ -5,8 +5,8 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::ptr;
 
+use libos_core::abi::Result;
 use libos_core::abi::net::{MAX_ADDRESS, Measure, MessageFlags, OptionName, Shutdown, parse_inet};
-use libos_core::abi::{Errno, Result};
 use libos_core::pal::{
     Handle, Input, Output, Position, Resolved, SocketPlan, Sockets, Span, Streams,
 };
@@ -14,21 +14,16 @@ use linux_raw_sys::general::O_NONBLOCK;
 use linux_raw_sys::ioctl;
 use linux_raw_sys::net::msghdr;
 
+use super::Linux;
 use super::call::new_handle;
+use super::monitor::Monitor;
 use super::streams::{with_input, with_output};
-use super::{Linux, monitor};
-use crate::protocol::{Answer, NetworkRequest, Request, SocketRequest};
-
-fn ask(socket: &Handle, request: SocketRequest) -> Result<Answer> {
-    Ok(monitor::call(Request::Network(NetworkRequest::Use(request)), Some(socket))?.0)
-}
+use crate::client::Client;
+use crate::protocol::SocketRequest;
 
 impl Sockets for Linux {
     fn open_socket(&self, plan: SocketPlan) -> Result<(Handle, SocketAddr)> {
-        match monitor::call(Request::Network(NetworkRequest::Open(plan)), None)? {
-            (Answer::Address(local), Some(socket)) => Ok((socket, local)),
-            _ => Err(Errno::IO),
-        }
+        Monitor::open_socket(plan)
     }
 
     fn accept(&self, listener: &Handle) -> Result<(Handle, SocketAddr)> {
@@ -41,10 +36,7 @@ impl Sockets for Linux {
     }
 
     fn local_address(&self, socket: &Handle) -> Result<SocketAddr> {
-        match ask(socket, SocketRequest::LocalAddress)? {
-            Answer::Address(local) => Ok(local),
-            _ => Err(Errno::IO),
-        }
+        Monitor::local_address(socket)
     }
 
     /// Only `sendto` has flags, and it takes one buffer. So for several, `MSG_MORE` is lost, and
@@ -65,11 +57,11 @@ impl Sockets for Linux {
     }
 
     fn send_to(&self, socket: &Handle, datagram: Vec<u8>, peer: SocketAddr) -> Result {
-        ask(socket, SocketRequest::SendTo { datagram, peer }).map(drop)
+        Monitor::use_socket(socket, SocketRequest::SendTo { datagram, peer }).map(drop)
     }
 
     fn note_sender(&self, socket: &Handle) -> Result {
-        ask(socket, SocketRequest::NoteSender).map(drop)
+        Monitor::use_socket(socket, SocketRequest::NoteSender).map(drop)
     }
 
     fn receive(
@@ -130,13 +122,10 @@ impl Sockets for Linux {
     }
 
     fn reset_on_close(&self, socket: &Handle) -> Result {
-        ask(socket, SocketRequest::ResetOnClose).map(drop)
+        Monitor::use_socket(socket, SocketRequest::ResetOnClose).map(drop)
     }
 
     fn resolve(&self, name: &str) -> Result<Resolved> {
-        match monitor::slow_call(Request::Network(NetworkRequest::Resolve(name.into())), None)? {
-            (Answer::Resolved(resolved), _) => Ok(resolved),
-            _ => Err(Errno::IO),
-        }
+        Monitor::resolve(name)
     }
 }

@@ -12,10 +12,11 @@ use libos_core::pal::{
 };
 use linux_raw_sys::{general as linux, ioctl};
 
+use super::Linux;
 use super::call::{Word, new_handle};
 use super::memory::check_buffer;
-use super::{Linux, monitor};
-use crate::protocol::{Answer, Request};
+use super::monitor::Monitor;
+use crate::client::Client;
 
 /// As an offset: the descriptor's own position.
 const CURRENT: u64 = u64::MAX;
@@ -111,9 +112,7 @@ impl Streams for Linux {
 
     fn lock(&self, handle: &Handle, request: Locking<'_>) -> Result {
         let (command, record) = match request {
-            Locking::Whole(mode) => {
-                return monitor::call(Request::Lock(mode), Some(handle)).map(drop);
-            }
+            Locking::Whole(mode) => return Monitor::lock(handle, mode),
             Locking::Set(record) => (linux::F_OFD_SETLK, ptr::from_ref(record).cast_mut()),
             Locking::Test(record) => (linux::F_OFD_GETLK, ptr::from_mut(record)),
         };
@@ -122,21 +121,15 @@ impl Streams for Linux {
     }
 
     fn change(&self, handle: &Handle, change: Change) -> Result {
-        monitor::call(Request::Change(change), Some(handle)).map(drop)
+        Monitor::change(handle, change)
     }
 
     fn file_system(&self, handle: &Handle) -> Result<StatFs> {
-        match monitor::call(Request::FileSystem, Some(handle))? {
-            (Answer::FileSystem(description), _) => Ok(description),
-            _ => Err(Errno::IO),
-        }
+        Monitor::file_system(handle)
     }
 
     fn xattr(&self, handle: &Handle, request: Xattr) -> Result<Vec<u8>> {
-        match monitor::call(Request::Xattr(request), Some(handle))? {
-            (Answer::Bytes(bytes), _) => Ok(bytes),
-            _ => Err(Errno::IO),
-        }
+        Monitor::xattr(handle, request)
     }
 
     fn terminal(&self, handle: &Handle, request: Terminal<'_>) -> Result {

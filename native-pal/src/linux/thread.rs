@@ -21,6 +21,7 @@ use super::layout::sandbox;
 use super::slots::Slot;
 use super::stack::{self, Stack, local};
 use super::{Linux, keeper, monitor};
+use crate::client::Client;
 use crate::protocol::{Answer, KICK, Notice, Request};
 
 const AWAKE: u32 = 0;
@@ -230,7 +231,7 @@ impl HostThread for Thread {
     }
 
     fn space_resident(&self) -> u64 {
-        match monitor::call(Request::Resident { pid: self.pid.load(Relaxed) }, None) {
+        match monitor::Monitor::call(Request::Resident { pid: self.pid.load(Relaxed) }, None) {
             Ok((Answer::Size(bytes), _)) => bytes,
             _ => 0,
         }

@@ -66,10 +66,11 @@ impl StatsFile {
     }
 
     fn write(mut self, statistics: Statistics) -> Result<()> {
-        serde_json::to_string(&statistics)
-            .map_err(io::Error::from)
-            .and_then(|json| writeln!(self.file, "{json}"))
-            .map_err(|error| Self::failure(&self.path, &error))
+        let mut json = serde_json::json!(statistics);
+        if let Some(counts) = json.as_object_mut() {
+            counts.retain(|_, count| !count.is_null());
+        }
+        writeln!(self.file, "{json}").map_err(|error| Self::failure(&self.path, &error))
     }
 
     fn failure(path: &Path, error: &io::Error) -> Error {

@@ -1,5 +1,5 @@
-//! The new process, from `clone` to `execve`. It runs in its parent's memory, under the rules of
-//! [`Process::spawn`](super::Process::spawn).
+//! The new process, from `clone` until it is confined. It may run in its parent's memory, under the
+//! rules of [`Process::spawn`](super::Process::spawn).
 
 use std::convert::Infallible;
 use std::ffi::c_char;
@@ -20,7 +20,6 @@ use crate::privilege;
 const STACK_LIMIT: u64 = 8 << 20;
 
 pub struct Child<'a> {
-    pub image: BorrowedFd<'a>,
     pub ruleset: Option<BorrowedFd<'a>>,
     pub lifeline: &'a Lifeline,
     pub cgroup: Option<&'a Entrance>,
@@ -31,7 +30,27 @@ pub struct Child<'a> {
 }
 
 impl Child<'_> {
-    pub fn become_image(&mut self) -> Result<Infallible, Failure> {
+    pub fn become_image(&mut self, image: BorrowedFd<'_>) -> Result<Infallible, Failure> {
+        let mut image = image.as_raw_fd();
+        self.confine(&mut image)?;
+        execute(image).map_err(step("execute the picoprocess image"))
+    }
+
+    /// Leaves open only `descriptors`, and `kept`, which may move.
+    pub fn become_resident(&mut self, kept: &mut RawFd) -> Result<(), Failure> {
+        self.confine(kept)?;
+        let (first, kept) = (self.descriptors.len() as u32, *kept as u32);
+        [(first, kept - 1), (kept + 1, u32::MAX)]
+            .into_iter()
+            .filter(|(first, last)| first <= last)
+            // SAFETY: the process never returns to the frames that own these.
+            .try_for_each(|(first, last)| {
+                checked(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) })
+            })
+            .map_err(step("close the caller's descriptors"))
+    }
+
+    fn confine(&mut self, kept: &mut RawFd) -> Result<(), Failure> {
         setsid().map_err(step("start a session"))?;
         self.lifeline.attach().map_err(step("tie the sandbox to its monitor"))?;
         self.cgroup.map_or(Ok(()), Entrance::enter).map_err(step("enter the sandbox's cgroup"))?;
@@ -45,14 +64,13 @@ impl Child<'_> {
         if let Some(ruleset) = self.ruleset {
             ruleset::enforce(ruleset).map_err(step("enforce Landlock"))?;
         }
-        let image = self.arrange_descriptors().map_err(step("pass descriptors to the sandbox"))?;
-        reset_signals().map_err(step("reset signals"))?;
-        execute(image).map_err(step("execute the picoprocess image"))
+        self.arrange_descriptors(kept).map_err(step("pass descriptors to the sandbox"))?;
+        reset_signals().map_err(step("reset signals"))
     }
 
-    /// Leaves only `descriptors` to survive `execve`, each at its index. Returns where the image
-    /// has moved to.
-    fn arrange_descriptors(&mut self) -> Result<RawFd> {
+    /// Leaves only `descriptors` to survive `execve`, each at its index. `kept` is moved out of
+    /// their way.
+    fn arrange_descriptors(&mut self, kept: &mut RawFd) -> Result<()> {
         let count = self.descriptors.len() as RawFd;
         let out_of_the_way = |descriptor: RawFd| {
             if descriptor >= count {
@@ -62,7 +80,7 @@ impl Child<'_> {
             let descriptor = unsafe { BorrowedFd::borrow_raw(descriptor) };
             fcntl_dupfd_cloexec(descriptor, count).map(IntoRawFd::into_raw_fd)
         };
-        let image = out_of_the_way(self.image.as_raw_fd())?;
+        *kept = out_of_the_way(*kept)?;
         for descriptor in &mut self.descriptors {
             *descriptor = out_of_the_way(*descriptor)?;
         }
@@ -72,8 +90,7 @@ impl Child<'_> {
         }
         let flags = libc::CLOSE_RANGE_CLOEXEC;
         // SAFETY: the call takes no pointer, and closes nothing yet.
-        checked(unsafe { libc::syscall(libc::SYS_close_range, count, u32::MAX, flags) })?;
-        Ok(image)
+        checked(unsafe { libc::syscall(libc::SYS_close_range, count, u32::MAX, flags) })
     }
 }
 

@@ -15,6 +15,7 @@ mod process;
 mod ruleset;
 mod streams;
 
+use std::convert::Infallible;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
@@ -23,7 +24,8 @@ use std::os::unix::ffi::OsStrExt;
 use clathra_hosted::caller;
 pub use clathra_hosted::checked;
 use libos_core::pal::Resources;
-use libos_core::policy::Config;
+use libos_core::policy::{Config, Limits};
+use native_pal::enclave::WORKERS;
 use native_pal::protocol::{Boot, IMAGE, Root};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
@@ -38,12 +40,22 @@ use self::namespaces::Layout;
 pub use self::process::{Process, is_in_group};
 pub use self::streams::Streams;
 use crate::limits::{Cgroup, Entrance};
+use crate::resident::RESIDENT_CALLS;
 use crate::view::{HostMount, View, locate};
-use crate::{Error, features, filter};
+use crate::{Error, HOST_CALLS, features, filter};
 
 type Result<T, E = Errno> = std::result::Result<T, E>;
 
 type Prepare<'a> = &'a mut dyn FnMut(bool) -> Result<(), Error>;
+
+/// What a new process becomes, once it is confined.
+#[derive(Clone, Copy)]
+pub enum Occupant<'a> {
+    /// The launcher's image.
+    Image,
+    /// A copy of the caller, which has one thread. It calls this with the image's descriptors.
+    Resident(&'a dyn Fn() -> Infallible),
+}
 
 /// The Landlock ABI that controls truncation. Before it, `O_RDONLY | O_TRUNC` empties any file
 /// that can be read.
@@ -84,6 +96,7 @@ enum Failure {
 
 /// What every attempt at a launch needs.
 struct Attempt<'a> {
+    occupant: Occupant<'a>,
     config: &'a Config,
     view: &'a View,
     streams: Streams,
@@ -102,6 +115,7 @@ impl Launcher {
     /// `prepare` is called before each try, and is told whether that is one with namespaces.
     pub fn launch(
         self,
+        occupant: Occupant<'_>,
         config: &Config,
         view: &View,
         streams: Streams,
@@ -110,11 +124,19 @@ impl Launcher {
         let Self { image, namespaces, landlock_abi } = self;
         let image = image::executable(image).map_err(Error::host("write the loader"))?;
         let ruleset = ruleset::build(view, landlock_abi).map_err(Error::host("set up Landlock"))?;
-        let (cgroup, entrance) = Cgroup::for_sandbox(config.policy.limits)
+        let (cgroup, entrance) = Cgroup::for_sandbox(occupant.host_limits(config.policy.limits))
             .map_err(Error::host("make a cgroup"))?
             .unzip();
-        let attempt =
-            Attempt { config, view, streams, landlock_abi, image, ruleset, cgroup: entrance };
+        let attempt = Attempt {
+            occupant,
+            config,
+            view,
+            streams,
+            landlock_abi,
+            image,
+            ruleset,
+            cgroup: entrance,
+        };
         Ok(Running { cgroup, ..attempt.start_confined(namespaces, prepare)? })
     }
 }
@@ -159,15 +181,20 @@ impl Attempt<'_> {
 
         let flags = if layout.is_some() { namespaces::CLONE_FLAGS } else { 0 };
         let mut child = Child {
-            image: self.image.as_fd(),
             ruleset: self.ruleset.as_ref().map(AsFd::as_fd),
             lifeline: &lifeline,
             cgroup: self.cgroup.as_ref(),
             layout: layout.as_mut(),
             descriptors,
         };
-        let process =
-            Process::spawn(flags, &mut || child.become_image().map(|never| match never {}))?;
+        let process = match self.occupant {
+            Occupant::Image => Process::spawn(flags, &mut || {
+                child.become_image(self.image.as_fd()).map(|never| match never {})
+            }),
+            Occupant::Resident(body) => {
+                Process::copy(flags, |kept| child.become_resident(kept), body)
+            }
+        }?;
         let channels = [events.0, calls.0, slow_calls.0];
         Ok(Running { process, channels, identity, lifeline, cgroup: None })
     }
@@ -191,13 +218,29 @@ impl Attempt<'_> {
             may_signal,
             resources: resources(self.config.policy.limits.memory.unwrap_or(u64::MAX)),
             processors: processors()?,
-            filter: filter::program(may_signal),
+            filter: match self.occupant {
+                Occupant::Image => filter::program(&[HOST_CALLS], may_signal),
+                Occupant::Resident(_) => filter::program(&[HOST_CALLS, RESIDENT_CALLS], may_signal),
+            },
         };
         let bytes = postcard::to_allocvec(&boot).expect("plain data can be serialized");
         let file = memfd_create(c"boot", MemfdFlags::CLOEXEC)?;
         match rustix::io::pwrite(&file, &bytes, 0)? {
             written if written == bytes.len() => Ok(file),
             _ => Err(Errno::NOSPC),
+        }
+    }
+}
+
+impl Occupant<'_> {
+    /// A guest process in an enclave costs the host a process with all the enclave's workers.
+    fn host_limits(self, guest: Limits) -> Limits {
+        const SPARE_ENCLAVES: u32 = 8;
+        let threads =
+            |count: u32| count.saturating_add(SPARE_ENCLAVES).saturating_mul(WORKERS as u32);
+        match self {
+            Self::Image => guest,
+            Self::Resident(_) => Limits { processes: guest.processes.map(threads), ..guest },
         }
     }
 }

@@ -1,16 +1,18 @@
 //! Picoprocess 0 as its parent sees it: made, watched, killed and reaped.
 
+use std::convert::Infallible;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
 
 use rustix::io::{Errno, retry_on_intr};
+use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus, kill_process_group, waitid,
 };
 
-use super::{Failure, checked};
+use super::{Failure, checked, step};
 
 const STACK_SIZE: usize = 64 * 1024;
 
@@ -49,15 +51,70 @@ impl Process {
                 unsafe { libc::clone(enter, top, flags | namespaces, shared, &raw mut pidfd) };
             checked(pid).map(|()| Pid::from_raw(pid).expect("a child's PID is positive"))
         });
+        // SAFETY: `pidfd` is from the same call.
+        let process = unsafe { Self::adopt(pid, pidfd, namespaces) }?;
+        shared.1.map(|()| process)
+    }
+
+    /// Makes a copy of this process, which has one thread, and returns when that has run `confine`.
+    /// If that succeeds, the copy goes on to `body`.
+    ///
+    /// `confine` starts with every signal blocked. It must keep open the descriptor that it is
+    /// given, but may move it.
+    pub(super) fn copy(
+        namespaces: c_int,
+        confine: impl FnOnce(&mut RawFd) -> Result<(), Failure>,
+        body: &dyn Fn() -> Infallible,
+    ) -> Result<Self, Failure> {
+        let (verdict, theirs) = pipe_with(PipeFlags::CLOEXEC).map_err(step("make a pipe"))?;
+        let mut pidfd: c_int = -1;
+        let pid = with_signals_blocked(|| {
+            let flags = libc::CLONE_PIDFD | libc::SIGCHLD | namespaces;
+            // SAFETY: as after `fork`, the child has a copy of the one thread and all its memory.
+            let pid = unsafe { libc::syscall(libc::SYS_clone, flags, 0, &raw mut pidfd, 0, 0) };
+            checked(pid)?;
+            Ok(Pid::from_raw(pid as i32).unwrap_or_else(|| {
+                let mut theirs = theirs.as_raw_fd();
+                let confined = confine(&mut theirs);
+                // SAFETY: the pointer is to a whole `Failure`, and the pipe is not used again.
+                unsafe {
+                    if let Err(failure) = confined {
+                        libc::write(theirs, (&raw const failure).cast(), size_of::<Failure>());
+                        libc::_exit(libc::EXIT_FAILURE);
+                    }
+                    libc::close(theirs);
+                }
+                match body() {}
+            }))
+        });
+        // SAFETY: `pidfd` is from the same call.
+        let process = unsafe { Self::adopt(pid, pidfd, namespaces) }?;
+        drop(theirs);
+        let mut failure = [MaybeUninit::<u8>::uninit(); size_of::<Failure>()];
+        let read = || rustix::io::read(&verdict, &mut failure).map(|(filled, _)| filled.len());
+        match retry_on_intr(read).map_err(step("hear from a new process"))? {
+            0 => Ok(process),
+            // SAFETY: the copy wrote it whole, before any code ran there that is not trusted, and
+            // its statics are at the same addresses.
+            _ => Err(unsafe { failure.as_ptr().cast::<Failure>().read_unaligned() }),
+        }
+    }
+
+    /// # Safety
+    /// If there is a `pid`, the `clone` that made it has made `pidfd` too, which nothing else owns.
+    unsafe fn adopt(
+        pid: Result<Pid, Errno>,
+        pidfd: RawFd,
+        namespaces: c_int,
+    ) -> Result<Self, Failure> {
         let pid = pid.map_err(|error| match error {
             // These would stop any process, and are no reason to settle for less confinement.
             Errno::AGAIN | Errno::NOMEM | Errno::MFILE => Failure::Step("start a process", error),
             _ if namespaces != 0 => Failure::Namespaces(error),
             _ => Failure::Step("start a process", error),
         })?;
-        // SAFETY: `CLONE_PIDFD` has made this descriptor, and nothing else knows of it.
-        let process = Self { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, reaped: false };
-        shared.1.map(|()| process)
+        // SAFETY: the caller's promise.
+        Ok(Self { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, reaped: false })
     }
 
     /// Its PID, which is also the number of its group.

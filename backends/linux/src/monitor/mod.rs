@@ -6,12 +6,14 @@
 
 mod caller;
 mod channel;
+mod enclaves;
 mod files;
 mod filter;
 mod keyboard;
 mod network;
 mod writable;
 
+use std::convert::Infallible;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -29,12 +31,14 @@ pub use self::caller::Caller;
 use self::caller::Stop;
 pub use self::channel::Responder;
 use self::channel::{Channel, Received};
+use self::enclaves::Enclaves;
+pub use self::enclaves::Quoter;
 use self::files::Files;
 use self::filter::Duties;
 pub use self::keyboard::{reads_keyboard, without_input};
 use self::network::Sockets;
 use crate::cache::{self, Cache};
-use crate::launch::{Launcher, Lifeline, Process, Running, Streams};
+use crate::launch::{Launcher, Lifeline, Occupant, Process, Running, Streams};
 use crate::limits::{Census, Cgroup, Warden};
 use crate::view::View;
 use crate::{Error, Finished};
@@ -56,6 +60,8 @@ pub struct Monitor {
     sockets: Sockets,
     census: Census,
     cache: Option<Arc<Cache>>,
+    /// Present for a resident.
+    enclaves: Option<Enclaves>,
     /// Keeps empty a cache that the sandbox can see.
     _embargo: Option<cache::Lock>,
     duties: Duties,
@@ -80,6 +86,29 @@ impl Monitor {
         streams: Streams,
         cache: Option<Cache>,
     ) -> Result<Self, Error> {
+        Self::launch(launcher, Occupant::Image, config, streams, cache)
+    }
+
+    /// Launches a sandbox that is a copy of this process, which has one thread, and calls `body`.
+    pub fn start_resident(
+        launcher: Launcher,
+        config: &Config,
+        streams: Streams,
+        quoter: Option<Quoter>,
+        body: &dyn Fn() -> Infallible,
+    ) -> Result<Self, Error> {
+        let monitor = Self::launch(launcher, Occupant::Resident(body), config, streams, None)?;
+        let enclaves = Enclaves::new(quoter).map_err(Error::host("start a thread for quotes"))?;
+        Ok(Self { enclaves: Some(enclaves), ..monitor })
+    }
+
+    fn launch(
+        launcher: Launcher,
+        occupant: Occupant<'_>,
+        config: &Config,
+        streams: Streams,
+        cache: Option<Cache>,
+    ) -> Result<Self, Error> {
         let mut view = View::open(&config.policy)?;
         if let Some(cache) = &cache {
             view.cover(cache.directory());
@@ -94,7 +123,7 @@ impl Monitor {
             Ok(())
         };
         let Running { process, channels, identity, lifeline, cgroup } =
-            launcher.launch(config, &view, streams, &mut prepare)?;
+            launcher.launch(occupant, config, &view, streams, &mut prepare)?;
         let [events, calls, slow_calls] = channels;
         let cache = cache.filter(|_| embargo.is_none());
         let resolves_names = config.policy.network.names().next().is_some();
@@ -112,6 +141,7 @@ impl Monitor {
             sockets: Sockets::new(&config.policy.network),
             duties: Duties { compiles: cache.is_some(), resolves_names },
             cache: cache.map(Arc::new),
+            enclaves: None,
             _embargo: embargo,
             statistics: Statistics::default(),
             outcome: None,
@@ -199,7 +229,11 @@ impl Monitor {
                 }
                 Notice::Report(other) => report(other),
                 Notice::Statistics(statistics) => self.statistics = statistics,
-                Notice::Kick { pid, tid } => self.kick(pid, tid),
+                Notice::Kick { pid, tid } => self.signal(pid, tid, KICK as i32),
+                Notice::Signal { pid, tid, signal } if self.enclaves.is_some() => {
+                    self.signal(pid, tid, signal);
+                }
+                Notice::Signal { .. } => {}
             },
         }
         true
@@ -271,14 +305,22 @@ impl Monitor {
             (Request::Resident { pid }, _) => {
                 responder.answer(self.census.resident(pid).map(Answer::Size).ok_or(Errno::SRCH));
             }
+            (Request::EnclaveDevice, _) => match &self.enclaves {
+                Some(enclaves) => enclaves.open_device(&responder),
+                None => responder.answer(Err(Errno::PERM)),
+            },
+            (Request::Quote(report), _) => match &self.enclaves {
+                Some(enclaves) => enclaves.quote(report, &responder),
+                None => responder.answer(Err(Errno::PERM)),
+            },
             (_, None) => responder.answer(Err(Errno::BADF)),
         }
     }
 
-    fn kick(&self, pid: i32, tid: i32) {
+    fn signal(&self, pid: i32, tid: i32, signal: i32) {
         if Pid::from_raw(pid.max(0)).is_some_and(|pid| self.process.leads(pid)) {
             // SAFETY: the call takes no pointer. The host checks that `tid` is a thread of `pid`.
-            unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, KICK) };
+            unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, signal) };
         }
     }
 

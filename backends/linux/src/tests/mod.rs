@@ -7,6 +7,7 @@ mod files;
 mod monitor;
 mod network;
 mod processes;
+mod resident;
 mod terminal;
 
 use std::fs;

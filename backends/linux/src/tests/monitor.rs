@@ -17,7 +17,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use super::puppet::{Barrage, Puppet, describe, host, launchers};
 use super::{PATIENCE, RO, RW, Tree};
-use crate::launch::Streams;
+use crate::launch::{Occupant, Streams};
 use crate::monitor::Caller;
 use crate::view::View;
 
@@ -242,7 +242,8 @@ fn every_picoprocess_dies_with_the_monitor() {
         let launch_and_fork = || {
             let config = Config::default();
             let view = View::open(&config.policy).unwrap();
-            let running = launcher.launch(&config, &view, streams, &mut |_| Ok(()));
+            let running =
+                launcher.launch(Occupant::Image, &config, &view, streams, &mut |_| Ok(()));
             let mut fork = describe(libc::SYS_fork, &[]);
             commands.write_all(&fork).unwrap();
             results.read_exact(&mut fork).unwrap();

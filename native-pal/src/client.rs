@@ -1,0 +1,88 @@
+//! The calls of a PAL that only the monitor can make, as requests of the [protocol](crate::protocol).
+
+use alloc::vec::Vec;
+use core::net::SocketAddr;
+
+use libos_core::abi::fs::{Change, StatFs};
+use libos_core::abi::lock::LockMode;
+use libos_core::abi::xattr::Xattr;
+use libos_core::abi::{Errno, Result};
+use libos_core::pal::{Handle, Resolved, SocketPlan};
+
+use crate::protocol::{Answer, NetworkRequest, Request, SocketRequest, Special};
+
+/// An answer, and the descriptor that came with it.
+pub type Answered = Result<(Answer, Option<Handle>)>;
+
+/// A sandbox's end of its channels. The other methods are those of a PAL, by the same names.
+pub trait Client {
+    /// Asks for something that the monitor answers at once.
+    fn call(request: Request, subject: Option<&Handle>) -> Answered;
+
+    /// Asks for something that may take long. An interrupt abandons the call, with `EINTR`.
+    fn slow_call(request: Request, subject: Option<&Handle>) -> Answered;
+
+    fn lock(file: &Handle, mode: Option<LockMode>) -> Result {
+        Self::call(Request::Lock(mode), Some(file)).map(drop)
+    }
+
+    fn change(file: &Handle, change: Change) -> Result {
+        Self::call(Request::Change(change), Some(file)).map(drop)
+    }
+
+    fn file_system(file: &Handle) -> Result<StatFs> {
+        match Self::call(Request::FileSystem, Some(file))? {
+            (Answer::FileSystem(description), _) => Ok(description),
+            _ => Err(Errno::IO),
+        }
+    }
+
+    fn xattr(file: &Handle, request: Xattr) -> Result<Vec<u8>> {
+        bytes(Self::call(Request::Xattr(request), Some(file)))
+    }
+
+    fn create(directory: &Handle, name: &[u8], entry: Special) -> Result {
+        Self::call(Request::Create { name: name.into(), entry }, Some(directory)).map(drop)
+    }
+
+    fn open_socket(plan: SocketPlan) -> Result<(Handle, SocketAddr)> {
+        match Self::call(Request::Network(NetworkRequest::Open(plan)), None)? {
+            (Answer::Address(local), Some(socket)) => Ok((socket, local)),
+            _ => Err(Errno::IO),
+        }
+    }
+
+    fn use_socket(socket: &Handle, request: SocketRequest) -> Result<Answer> {
+        Ok(Self::call(Request::Network(NetworkRequest::Use(request)), Some(socket))?.0)
+    }
+
+    fn local_address(socket: &Handle) -> Result<SocketAddr> {
+        match Self::use_socket(socket, SocketRequest::LocalAddress)? {
+            Answer::Address(local) => Ok(local),
+            _ => Err(Errno::IO),
+        }
+    }
+
+    fn resolve(name: &str) -> Result<Resolved> {
+        match Self::slow_call(Request::Network(NetworkRequest::Resolve(name.into())), None)? {
+            (Answer::Resolved(resolved), _) => Ok(resolved),
+            _ => Err(Errno::IO),
+        }
+    }
+
+    fn read_terminal(length: usize) -> Result<Vec<u8>> {
+        bytes(Self::call(Request::ReadTerminal { length }, None))
+    }
+
+    fn compiled_code(module: &Handle) -> Result<Handle> {
+        Self::slow_call(Request::CompiledCode, Some(module))?.1.ok_or(Errno::IO)
+    }
+}
+
+/// The contents of an [`Answer::Bytes`].
+pub fn bytes(answered: Answered) -> Result<Vec<u8>> {
+    match answered? {
+        (Answer::Bytes(bytes), _) => Ok(bytes),
+        _ => Err(Errno::IO),
+    }
+}
