@@ -1,8 +1,11 @@
-//! What runs beside an ELF guest: x86-64 entry and rewriting, and the Linux PAL.
+//! What runs beside an ELF guest: x86-64 entry and rewriting, the Linux PAL and the SGX PAL.
 //!
-//! With the `image` feature this crate is a whole program, the picoprocess image. It has no libc
-//! and no thread-local storage, since `fs` is the guest's: its own per-thread state hangs off `gs`.
+//! With the `image` feature this crate is a whole program, the picoprocess image, and with `enclave`
+//! it is the enclave image. Neither has a libc or thread-local storage, since `fs` is the guest's:
+//! per-thread state hangs off `gs`.
 #![no_std]
+// Proving that the kernel is `Send` walks every type that it holds.
+#![recursion_limit = "256"]
 
 extern crate alloc;
 
@@ -11,7 +14,9 @@ pub mod enclave;
 pub mod protocol;
 pub mod x86;
 
-#[cfg(feature = "image")]
+#[cfg(any(feature = "image", feature = "enclave"))]
 mod image;
 #[cfg(feature = "image")]
 mod linux;
+#[cfg(feature = "enclave")]
+mod sgx;

@@ -6,6 +6,7 @@
 
 mod arguments;
 mod commands;
+mod enclave;
 mod error;
 mod explain;
 mod manifest;

@@ -52,13 +52,16 @@ impl Executable {
         let slide = |which: usize, span: u64| page_down(chance.slides[which] % span.min(top / 64));
 
         let stack_top = top - slide(0, 16 << 30);
-        let stack_size = task.process.limit(Resource::Stack).min(MAX_STACK);
-        let ceiling = page_down(stack_top - stack_size - STACK_ROOM) - slide(1, 1 << 40);
+        let stack_size = task.process.limit(Resource::Stack).min(MAX_STACK).min(top / 16);
+        let room = STACK_ROOM.min(top / 32);
+        let ceiling = page_down(stack_top - stack_size - room) - slide(1, 1 << 40);
         let memory = Arc::new(AddressSpace::new(stack_top, ceiling));
         task.change_resources(|resources| resources.memory = memory.clone());
 
         let extent = program.elf.extent();
-        let base = (top / 4 * 3 + slide(2, 1 << 40)) & !(program.elf.alignment - 1);
+        // Where addresses are scarce, the program's heap and its mappings grow towards each other.
+        let floor = if pal().is_paged() { top / 4 * 3 } else { top / 32 };
+        let base = (floor + slide(2, 1 << 40)) & !(program.elf.alignment - 1);
         let bias = if program.elf.relocatable { base.wrapping_sub(extent.start) } else { 0 };
         program.load(task, &memory, bias)?;
         memory.start_heap(extent.end.wrapping_add(bias) + slide(3, 32 << 20));

@@ -270,7 +270,8 @@ impl Map {
                 self.check_unsealed(range_at(start)?).map(|()| start)
             }
             Place::Low => {
-                self.regions.find_free(1 << 30..2 << 30, length, PAGE_SIZE).ok_or(Errno::NOMEM)
+                let end = bounds.end.min(2 << 30);
+                self.regions.find_free(end / 2..end, length, PAGE_SIZE).ok_or(Errno::NOMEM)
             }
             Place::Near(hint) => {
                 let hint = page_down(hint);

@@ -4,8 +4,7 @@
 //! a file's private, read-only text, never in what a guest writes or shares. The PAL knows the
 //! instructions. This module finds room for the stubs, and makes the change.
 //!
-//! A page is not executable while it is being changed. A thread that runs into it faults, waits
-//! for the map's lock, and tries again, so no thread ever sees half a jump.
+//! A thread that faults on text while it is being changed waits for the map's lock, and tries again.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
@@ -14,7 +13,7 @@ use core::ops::Range;
 
 use super::{AddressSpace, Map, Marks, Region};
 use crate::abi::Result;
-use crate::abi::memory::{PAGE_SIZE, Protection, page_down};
+use crate::abi::memory::{PAGE_SIZE, Protection};
 use crate::fs::File;
 use crate::pal::{Backing, Rewrite, STUB_SIZE, pal};
 use crate::process::Task;
@@ -109,8 +108,8 @@ impl Map {
         let at = (site - window.start) as usize;
         let rewrite =
             Arc::make_mut(&mut area.slots).plan(code, at, area.start as i64 - site as i64)?;
-        write_code(site.wrapping_add_signed(rewrite.distance), &rewrite.stub).ok()?;
-        write_code(site.wrapping_add_signed(rewrite.offset.into()), &rewrite.jump).ok()
+        pal().write_code(site.wrapping_add_signed(rewrite.distance), &rewrite.stub).ok()?;
+        pal().write_code(site.wrapping_add_signed(rewrite.offset.into()), &rewrite.jump).ok()
     }
 
     fn room_for_stubs(&self, text: &Range<u64>) -> Option<u64> {
@@ -162,7 +161,7 @@ impl Map {
             if slots.replaced.iter().any(is_inside) {
                 let doomed = Arc::make_mut(slots).replaced.extract_if(.., |it| is_inside(it));
                 for (distance, original) in doomed {
-                    write_code(place(distance), &original)?;
+                    pal().write_code(place(distance), &original)?;
                 }
                 pal().protect(range.clone(), protection)?;
             }
@@ -181,11 +180,4 @@ impl Map {
             }
         }
     }
-}
-
-fn write_code(address: u64, code: &[u8]) -> Result {
-    let pages = page_down(address)..page_down(address + code.len() as u64 - 1) + PAGE_SIZE;
-    pal().protect(pages.clone(), Protection::READ_WRITE)?;
-    let written = pal().write_guest(address, code);
-    pal().protect(pages, Protection::READ_EXEC).and(written)
 }

@@ -7,7 +7,7 @@ use crate::abi::context::{Context, FpuLayout, FpuState};
 use crate::abi::signal::Signal;
 
 /// Why a thread came back from guest code.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Exit {
     /// `rip` follows a `syscall` instruction. If it `trapped`, its site has not been rewritten.
     Syscall {
@@ -18,7 +18,7 @@ pub enum Exit {
 }
 
 /// A processor exception, as Linux reports it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Fault {
     pub signal: Signal,
     pub code: i32,

@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use super::Handle;
 use crate::abi::Result;
-use crate::abi::memory::Protection;
+use crate::abi::memory::{PAGE_SIZE, Protection, page_down};
 
 /// What a new mapping shows.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +38,11 @@ pub enum Advice {
 pub trait Memory {
     /// The addresses that a guest may use. Nothing of the kernel's is among them.
     fn guest_range(&self) -> Range<u64>;
+
+    /// Whether a guest faults on a page that it may not use, and has far more addresses than memory.
+    fn is_paged(&self) -> bool {
+        true
+    }
 
     /// Replaces whatever is at `range`. A `shared` mapping stays shared across a copy of the
     /// address space, and writes through to its file.
@@ -74,4 +79,18 @@ pub trait Memory {
 
     /// Atomically stores `new` in an aligned word if it holds `expected`. Returns what it held.
     fn compare_exchange_guest(&self, address: u64, expected: u32, new: u32) -> Result<u32>;
+
+    /// Changes text that is readable and executable, so that no thread runs half of the change.
+    ///
+    /// A thread that runs into it meanwhile may fault, and is then to try again.
+    fn write_code(&self, address: u64, code: &[u8]) -> Result {
+        let pages = page_down(address)..page_down(address + code.len() as u64 - 1) + PAGE_SIZE;
+        self.protect(pages.clone(), Protection::READ_WRITE)?;
+        let written = self.write_guest(address, code);
+        self.protect(pages, Protection::READ_EXEC).and(written)
+    }
+
+    /// Comes before others hear that a thread is done with the address space. Where shared mappings
+    /// are only copies, it makes what was written to them seen.
+    fn publish(&self) {}
 }

@@ -24,6 +24,7 @@ impl Task {
     pub(super) fn leave_memory(&self) -> bool {
         // The pointers are the guest's, and there is nobody left to tell if they are bad.
         let _ = self.abandon_robust_locks();
+        pal().publish();
         let shared = self.memory().users.fetch_sub(1, SeqCst) > 1;
         let word = self.clear_on_exit.take();
         if shared && !word.is_null() && word.write(&0).is_ok() {

@@ -35,11 +35,12 @@ pub enum Exit {
 }
 
 impl Exit {
-    pub fn to_registers(self) -> [u64; 2] {
+    pub const fn to_registers(self) -> [u64; 2] {
         match self {
             Self::Sleep { until } => [0, until],
-            Self::Wake { seat } => [1, seat.map_or(u64::MAX, u64::from)],
-            Self::Interrupt { worker } => [2, worker.into()],
+            Self::Wake { seat: Some(seat) } => [1, seat as u64],
+            Self::Wake { seat: None } => [1, u64::MAX],
+            Self::Interrupt { worker } => [2, worker as u64],
             Self::Clock => [3, 0],
             Self::Abort => [4, 0],
             Self::Handled => [5, 0],

@@ -31,8 +31,6 @@ pub struct Commons {
     pub requests: Queue,
     /// [`Ticket`]s of calls whose replies are ready.
     pub replies: Queue,
-    /// A bit for each seat whose satellite has something for the root to look at.
-    pub news: [AtomicU64; SEATS / 64],
     /// The [`Welcome`](super::Welcome), in postcard form.
     pub welcome: Buffer<{ 4 << 20 }>,
     pub seats: [Seat; SEATS],
@@ -58,6 +56,8 @@ pub struct Slot {
 pub struct Seat {
     /// Where its idle workers wait.
     pub doorbell: Doorbell,
+    /// A bit for each seat that it is to look at: at its pipes, and at whether it has been vacated.
+    pub news: [AtomicU64; SEATS / 64],
     /// Its host has gone.
     pub vacated: AtomicU32,
     /// Why it aborted, as text.
@@ -66,12 +66,12 @@ pub struct Seat {
     pub from_root: Pipe,
 }
 
-impl Commons {
-    /// Tells the root to look at a seat. Returns whether one of its workers must be woken for that.
+impl Seat {
+    /// Tells its enclave to look at `seat`. Returns whether a worker must be woken for that.
     #[must_use]
     pub fn announce(&self, seat: u32) -> bool {
         self.news[seat as usize / 64].fetch_or(1 << (seat % 64), SeqCst);
-        self.seats[ROOT as usize].doorbell.ring()
+        self.doorbell.ring()
     }
 }
 

@@ -145,3 +145,9 @@ clathra_exchange_guest:
 clathra_guest_fault:
     movabs rax, 0x8000000000000001
     ret
+
+// The prebuilt `core` and `alloc` name these, although nothing here unwinds.
+.globl rust_eh_personality, _Unwind_Resume
+rust_eh_personality:
+_Unwind_Resume:
+    ud2

@@ -1,10 +1,13 @@
 //! What a program with no libc must bring for itself.
 
 use core::arch::global_asm;
+use core::fmt;
 
+#[cfg(feature = "image")]
 global_asm!(include_str!("start.s"), main = sym crate::linux::main);
 global_asm!(include_str!("bytes.s"));
 
+#[cfg(feature = "image")]
 unsafe extern "C" {
     /// As `memcpy`, but returns whether it faulted.
     pub fn clathra_copy_guest(to: *mut u8, from: *const u8, length: usize) -> bool;
@@ -13,4 +16,44 @@ unsafe extern "C" {
     /// A fault from here up to `clathra_guest_fault` is the guest's, and goes on at that label.
     pub fn clathra_guest_access();
     pub fn clathra_guest_fault();
+}
+
+/// Where the image is.
+pub fn base() -> u64 {
+    unsafe extern "C" {
+        fn __ehdr_start();
+    }
+    let address;
+    // SAFETY: it only computes an address, from the instruction pointer and not from a table.
+    unsafe {
+        core::arch::asm!("lea {}, [rip + {}]", out(reg) address, sym __ehdr_start, options(pure, nomem, nostack, preserves_flags));
+    }
+    address
+}
+
+/// Text that is cut short rather than allocated.
+pub struct Brief {
+    bytes: [u8; 512],
+    length: usize,
+}
+
+impl Default for Brief {
+    fn default() -> Self {
+        Self { bytes: [0; _], length: 0 }
+    }
+}
+
+impl Brief {
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.length]
+    }
+}
+
+impl fmt::Write for Brief {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let room = self.bytes.get_mut(self.length..self.length + text.len()).ok_or(fmt::Error)?;
+        room.copy_from_slice(text.as_bytes());
+        self.length += text.len();
+        Ok(())
+    }
 }

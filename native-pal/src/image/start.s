@@ -5,7 +5,7 @@
 .set DT_RELASZ, 8
 
 .text
-.globl _start, rust_eh_personality, _Unwind_Resume
+.globl _start
 
 _start:
     lea r8, [rip + __ehdr_start]
@@ -35,8 +35,3 @@ _start:
 4:  mov rdi, rsp
     xor ebp, ebp
     call {main}
-
-// The prebuilt `core` and `alloc` name these, although nothing here unwinds.
-rust_eh_personality:
-_Unwind_Resume:
-    ud2

@@ -18,11 +18,6 @@ use super::{Linux, heap, keeper, monitor, signals, vdso};
 use crate::protocol::{BOOT, Boot, EVENTS};
 use crate::x86::fpu;
 
-unsafe extern "C" {
-    /// Where the host has put the image.
-    pub fn __ehdr_start();
-}
-
 static LINUX: &dyn Pal = &Linux;
 
 /// The descriptor table starts with room for this many. It is slow to grow once it is shared.

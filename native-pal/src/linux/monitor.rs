@@ -15,6 +15,7 @@ use super::Linux;
 use super::call::{self, Word};
 use super::layout::sandbox;
 use crate::client::{Answered, Client};
+use crate::image::Brief;
 use crate::protocol::{
     CALLS, Call, EVENTS, MAX_CALL, MAX_MESSAGE, Notice, Reply, Request, SLOW_CALLS,
 };
@@ -148,32 +149,16 @@ pub fn notify(notice: &Notice) {
     }
 }
 
-/// Text that is cut short rather than allocated.
-struct Brief {
-    bytes: [u8; 512],
-    length: usize,
-}
-
-impl Write for Brief {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        let room = self.bytes.get_mut(self.length..self.length + text.len()).ok_or(fmt::Error)?;
-        room.copy_from_slice(text.as_bytes());
-        self.length += text.len();
-        Ok(())
-    }
-}
-
 /// Ends the sandbox with a reason. It needs neither the heap nor `gs`, as either may be the trouble.
 pub fn fail(reason: fmt::Arguments<'_>) -> ! {
-    let mut text = Brief { bytes: [0; _], length: 0 };
+    let mut text = Brief::default();
     let _ = text.write_fmt(reason);
     // The notice ends with its string, so an empty one is encoded, and its length byte replaced.
     let notice = Notice::Report(Report::Ended(Outcome::Failed(String::new())));
     let (mut head, mut tail) = ([0; 16], [0; 520]);
-    if let (Ok([head @ .., _]), Ok(tail)) = (
-        postcard::to_slice(&notice, &mut head),
-        postcard::to_slice(&text.bytes[..text.length], &mut tail),
-    ) {
+    if let (Ok([head @ .., _]), Ok(tail)) =
+        (postcard::to_slice(&notice, &mut head), postcard::to_slice(text.as_bytes(), &mut tail))
+    {
         post(&[head, tail], call::early);
     }
     loop {

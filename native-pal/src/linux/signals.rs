@@ -89,7 +89,7 @@ extern "C" fn handle(number: u32, info: &SigInfo, saved: &mut UContext) {
             stopped.rip = address_of(clathra_guest_fault);
         }
         _ => {
-            let offset = stopped.rip.wrapping_sub(address_of(super::boot::__ehdr_start));
+            let offset = stopped.rip.wrapping_sub(crate::image::base());
             let signal: Signal = info.signal();
             panic!(
                 "{signal:?} at address {:#x}, from offset {offset:#x} of the image",

@@ -38,7 +38,7 @@ const FAULTED: u64 = 2;
 const INTERRUPTED: u64 = 3;
 
 /// Interrupts enabled, and nothing else: no single-stepping and no alignment checks.
-const KERNEL_FLAGS: u64 = 0x202;
+pub const KERNEL_FLAGS: u64 = 0x202;
 
 global_asm!(
     include_str!("entry.s"),

@@ -4,15 +4,12 @@
 //! are in the thread's [`Context`].
 
 use core::arch::asm;
-use core::arch::x86_64::__cpuid_count;
 use core::ops::Range;
 
 use libos_core::abi::context::{Context, FpuLayout, FpuState};
 use libos_core::abi::{Errno, Result};
 use zerocopy::IntoBytes;
 
-/// x87, SSE, AVX and the three parts of AVX-512.
-const KNOWN_FEATURES: u64 = 0xe7;
 const SSE: u8 = 1 << 1;
 
 /// Places in an `XSAVE` image.
@@ -21,23 +18,24 @@ const XMM: Range<usize> = 160..416;
 const HEADER: Range<usize> = 512..576;
 
 /// Every component in its initial state, with all SSE exceptions masked.
-static INITIAL: FpuState = {
+pub static INITIAL: FpuState = {
     let mut image = [0; _];
     [image[MXCSR.start], image[MXCSR.start + 1]] = 0x1f80u16.to_le_bytes();
     FpuState(image)
 };
 
 /// Asks the processor, which is slow in a virtual machine.
+#[cfg(feature = "image")]
 pub fn layout() -> FpuLayout {
     let (low, high): (u32, u32);
     // SAFETY: every processor with `rdfsbase` has `xgetbv`, and Linux enables it.
     unsafe {
         asm!("xgetbv", in("ecx") 0, out("eax") low, out("edx") high, options(nomem, nostack))
     };
-    let features = (u64::from(high) << 32 | u64::from(low)) & KNOWN_FEATURES;
+    let features = (u64::from(high) << 32 | u64::from(low)) & crate::enclave::XFRM;
     let size = match features.ilog2() {
         last @ 2.. => {
-            let component = __cpuid_count(0xd, last);
+            let component = core::arch::x86_64::__cpuid_count(0xd, last);
             (component.ebx + component.eax) as usize
         }
         _ => HEADER.end,

@@ -1,7 +1,7 @@
 //! Entering and leaving x86-64 guest code, on any host.
 
-#[cfg(feature = "image")]
+#[cfg(any(feature = "image", feature = "enclave"))]
 pub(crate) mod cpu;
-#[cfg(feature = "image")]
+#[cfg(any(feature = "image", feature = "enclave"))]
 pub(crate) mod fpu;
 pub mod rewrite;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clathra_linux::{Sandbox, Statistics};
+use clathra_sgx::machine::Machine;
 use libos_core::pal::Report;
 use libos_core::policy::Config;
 
@@ -15,7 +16,7 @@ use crate::explain::Explainer;
 use crate::plan::Plan;
 use crate::request::Request;
 use crate::text::{printable, reason, say};
-use crate::{manifest, outcome, vault};
+use crate::{enclave, manifest, outcome, vault};
 
 pub fn run(options: RunOptions) -> Result<ExitCode> {
     let RunOptions { command, manifest, backend, trace, explain, stats, policy } = options;
@@ -42,9 +43,8 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
     };
     let finished = match backend {
         Backend::Linux => clathra_linux::run(Sandbox { config }, &mut show)?,
-        Backend::Sgx | Backend::SgxSim => {
-            return Err(Error::new("this Clathra has no enclave image"));
-        }
+        Backend::Sgx => enclave::run(Machine::Hardware, &request, config, &mut show)?,
+        Backend::SgxSim => enclave::run(Machine::Simulated, &request, config, &mut show)?,
     };
 
     if let Some(stats) = stats {

@@ -1,0 +1,184 @@
+//! Delegates: the threads that make the root enclave's calls, so that it need not be left.
+//!
+//! One watches the queue, for as long as calls keep coming, and the others sleep. Before a call that
+//! may take long it gives up the watch, and sees to it that there is another to take it.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+use std::{hint, io, mem, ptr, thread};
+
+use clathra_linux::resident::signal_thread;
+use libos_core::abi::Errno;
+use native_pal::enclave::{Call, ROOT, Ticket};
+use rustix::thread::gettid;
+
+use super::service::{Reply, Service, is_slow};
+use super::shared::{Shared, wake};
+
+/// For how many nanoseconds after its last call a delegate goes on watching.
+const PATIENCE: u64 = 200_000;
+
+/// The signal that ends a call early.
+const CANCEL: i32 = libc::SIGUSR1;
+
+thread_local! {
+    static THREAD: i32 = gettid().as_raw_pid();
+}
+
+struct Delegates {
+    shared: &'static Shared,
+    service: Service,
+    /// Changed only under the lock of `serving`.
+    requests_read: AtomicU64,
+    serving: Mutex<HashMap<u64, Serving>>,
+    replies_written: Mutex<u64>,
+}
+
+/// A call in progress.
+struct Serving {
+    thread: i32,
+    cancelled: bool,
+}
+
+/// Starts the first delegate.
+pub fn start(shared: &'static Shared, service: Service) -> io::Result<()> {
+    extern "C" fn ignore(_: i32) {}
+    catch(CANCEL, ignore)?;
+    let (requests_read, serving, replies_written) = Default::default();
+    Box::leak(Box::new(Delegates { shared, service, requests_read, serving, replies_written }))
+        .hire()
+}
+
+/// Has `signal` run `handler`, and end any system call that is waiting.
+pub fn catch(signal: i32, handler: extern "C" fn(i32)) -> io::Result<()> {
+    // SAFETY: zeros are a valid action, and callers give handlers that are safe at any moment.
+    let failed = unsafe {
+        let action = libc::sigaction { sa_sigaction: handler as usize, ..mem::zeroed() };
+        libc::sigaction(signal, &action, ptr::null_mut()) != 0
+    };
+    if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+impl Delegates {
+    fn hire(&'static self) -> io::Result<()> {
+        thread::Builder::new().stack_size(256 << 10).spawn(|| self.work()).map(drop)
+    }
+
+    fn serving(&self) -> MutexGuard<'_, HashMap<u64, Serving>> {
+        self.serving.lock().expect("nothing panics under it")
+    }
+
+    fn has_requests(&self) -> bool {
+        self.shared.commons.requests.has_more(self.requests_read.load(Relaxed))
+    }
+
+    fn work(&'static self) -> ! {
+        let doorbell = &self.shared.commons.delegates;
+        loop {
+            while !doorbell.is_watched() && self.watch() {}
+            let is_needed = || !doorbell.is_watched() && self.has_requests();
+            doorbell.sleep(is_needed, || self.shared.sleep_at(doorbell, u64::MAX));
+        }
+    }
+
+    /// Serves calls until one has been slow, and returns `true`; or until none has come for a while.
+    fn watch(&'static self) -> bool {
+        let mut last = self.shared.set_clocks();
+        let watching = self.shared.commons.delegates.watch();
+        loop {
+            let Some(ticket) = self.take() else {
+                if self.shared.set_clocks() - last > PATIENCE {
+                    return false;
+                }
+                if !(0..32).any(|_| (hint::spin_loop(), self.has_requests()).1) {
+                    thread::yield_now();
+                }
+                continue;
+            };
+            let call = ticket.cancelled().is_none().then(|| self.read(ticket));
+            if !call.as_ref().is_none_or(|call| call.as_ref().is_some_and(|(it, _)| is_slow(it))) {
+                self.serve(ticket, call.flatten());
+                last = self.shared.set_clocks();
+                continue;
+            }
+            drop(watching);
+            self.hand_over();
+            match ticket.cancelled() {
+                Some(ticket) => self.cancel(ticket),
+                None => self.serve(ticket, call.flatten()),
+            }
+            return true;
+        }
+    }
+
+    fn take(&self) -> Option<Ticket> {
+        let mut serving = self.has_requests().then(|| self.serving())?;
+        let ticket = self.shared.commons.requests.get(self.requests_read.load(Relaxed))?;
+        self.requests_read.fetch_add(1, Relaxed);
+        if ticket.cancelled().is_none() {
+            serving.insert(ticket.0, Serving { thread: THREAD.with(|&id| id), cancelled: false });
+        }
+        Some(ticket)
+    }
+
+    fn hand_over(&'static self) {
+        let doorbell = &self.shared.commons.delegates;
+        if !doorbell.is_watched() && !doorbell.has_sleepers() {
+            // If the host has no thread to spare, later calls wait for this one.
+            let _ = self.hire();
+        } else if self.has_requests() && doorbell.ring() {
+            wake(doorbell);
+        }
+    }
+
+    /// The call and its payload, unless they are malformed.
+    fn read(&self, ticket: Ticket) -> Option<(Call, Vec<u8>)> {
+        let slot = &self.shared.commons.slots[ticket.slot()];
+        let call = postcard::from_bytes(&slot.message.load(usize::MAX)?).ok()?;
+        Some((call, slot.payload.load(usize::MAX)?))
+    }
+
+    fn serve(&self, ticket: Ticket, call: Option<(Call, Vec<u8>)>) {
+        let is_cancelled = || self.serving().get(&ticket.0).is_none_or(|it| it.cancelled);
+        let reply = loop {
+            let Some((call, payload)) = &call else { break Err(Errno::INVAL) };
+            match self.service.serve(call, payload) {
+                // The signal was meant for an earlier call.
+                Err(Errno::INTR) if !is_cancelled() => {}
+                reply => break reply,
+            }
+        };
+        self.serving().remove(&ticket.0);
+
+        let commons = &self.shared.commons;
+        let slot = &commons.slots[ticket.slot()];
+        let store = |reply: &Reply| {
+            slot.message.store(&reply.message) && slot.payload.store(&reply.payload)
+        };
+        if !store(&reply.unwrap_or_else(Reply::error)) {
+            store(&Reply::error(Errno::MSGSIZE));
+        }
+        self.shared.set_clocks();
+        commons
+            .replies
+            .push(&mut self.replies_written.lock().expect("nothing panics under it"), ticket);
+        let root = &commons.seats[ROOT as usize].doorbell;
+        if root.ring() {
+            wake(root);
+        }
+    }
+
+    /// Signals the call's thread until it is done, since a signal may come just before it waits.
+    fn cancel(&self, ticket: Ticket) {
+        let signal = |call: &mut Serving| {
+            call.cancelled = true;
+            signal_thread(call.thread, CANCEL);
+        };
+        while self.serving().get_mut(&ticket.0).map(signal).is_some() {
+            thread::sleep(Duration::from_micros(200));
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! The untrusted half: the processes that hold a sandbox's enclaves, and do what they ask.
+//!
+//! An enclave can write to all of its host process. So these are confined as a picoprocess is, and
+//! the same monitor watches over them. The first is the [`nursery`], which forks one for each enclave.
+
+mod delegates;
+mod nursery;
+mod service;
+mod shared;
+mod welcome;
+mod workers;
+
+use clathra_linux::Finished;
+use libos_core::pal::Report;
+use libos_core::policy::Config;
+use native_pal::enclave::Additions;
+use sgx_isa::Sigstruct;
+
+use crate::machine::Machine;
+use crate::{Blueprint, Error};
+
+/// What to run.
+pub struct Launch {
+    pub machine: Machine,
+    pub blueprint: Blueprint,
+    pub sigstruct: Sigstruct,
+    /// The charter's, but with the host's own paths. The host enforces its policy too.
+    pub config: Config,
+    pub additions: Additions,
+}
+
+/// Runs a sandbox to its end, as [`clathra_linux::run`] does. The caller has no other thread.
+pub fn run(launch: Launch, report: &mut dyn FnMut(Report)) -> Result<Finished, Error> {
+    launch.machine.check()?;
+    let config = launch.config.clone();
+    Ok(clathra_linux::run_resident(config, report, |resident| nursery::run(&launch, resident))?)
+}

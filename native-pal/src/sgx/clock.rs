@@ -1,0 +1,49 @@
+//! Time, which only the host can tell. It may stand still or leap, but it never runs backwards.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+use core::time::Duration;
+
+use super::boot::enclave;
+use super::passage::leave;
+use crate::enclave::Exit;
+
+/// Later times are taken as this one, in the year 2116, so that no sum of times overflows.
+const LATEST: u64 = 1 << 62;
+
+static REAL: AtomicU64 = AtomicU64::new(0);
+static MONOTONIC: AtomicU64 = AtomicU64::new(0);
+
+fn advance(own: &AtomicU64, told: &AtomicU64) -> u64 {
+    let told = told.load(Relaxed).min(LATEST);
+    own.fetch_max(told, Relaxed).max(told)
+}
+
+/// In nanoseconds, as of the host's last word: at most a few milliseconds of this worker's running ago.
+pub fn monotonic() -> u64 {
+    advance(&MONOTONIC, &enclave().commons.clocks.monotonic)
+}
+
+/// Likewise.
+pub fn real() -> u64 {
+    advance(&REAL, &enclave().commons.clocks.real)
+}
+
+/// Makes both clocks exact.
+pub fn refresh() {
+    if !enclave().commons.delegates.is_watched() {
+        leave(Exit::Clock);
+    }
+}
+
+/// The monotonic time at which `timeout` will have passed.
+pub fn after(timeout: Duration) -> u64 {
+    refresh();
+    monotonic().saturating_add(timeout.as_nanos().try_into().unwrap_or(u64::MAX))
+}
+
+/// What stands in for the time-stamp counter: nanoseconds, of which no two readings are equal.
+pub fn stamp() -> u64 {
+    monotonic();
+    MONOTONIC.fetch_add(1, Relaxed) + 1
+}

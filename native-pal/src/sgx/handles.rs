@@ -1,0 +1,127 @@
+//! What the kernel's handles stand for: something of the host's, or memory of the enclave's own.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use libos_core::abi::{Errno, Result};
+use libos_core::pal::{Handle, RawHandle};
+use libos_core::sync::Mutex;
+
+use super::host;
+use super::memory_file::MemoryFile;
+use super::spin::Spin;
+use crate::enclave::{Call, Name, Resize};
+
+/// It lasts for as long as a handle or a mapping refers to it.
+pub struct Object {
+    pub kind: Kind,
+    /// How many times its contents have been changed through it.
+    version: AtomicU64,
+    /// Held while a shared mapping's changes are merged into it.
+    pub merging: Mutex<()>,
+}
+
+pub enum Kind {
+    Host(Name),
+    Memory(MemoryFile),
+}
+
+struct Table {
+    objects: Vec<Option<Arc<Object>>>,
+    free: Vec<u32>,
+}
+
+static TABLE: Spin<Table> = Spin::new(Table { objects: Vec::new(), free: Vec::new() });
+
+/// Far above those of the handles that the enclave starts with.
+static NEXT_NAME: AtomicU64 = AtomicU64::new(1 << 20);
+
+impl Object {
+    pub fn new(kind: Kind) -> Arc<Self> {
+        Arc::new(Self { kind, version: 0.into(), merging: Mutex::default() })
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version.load(SeqCst)
+    }
+
+    /// Comes after a change of its contents.
+    pub fn changed(&self) {
+        self.version.fetch_add(1, SeqCst);
+    }
+
+    pub fn resize(&self, how: Resize) -> Result {
+        match (&self.kind, how) {
+            (&Kind::Host(handle), _) => host::call(Call::Resize { handle, how })?,
+            (Kind::Memory(memory), Resize::Length(length)) => memory.set_length(length),
+            (Kind::Memory(memory), Resize::Allocate { mode, offset, length }) => {
+                memory.allocate(mode, offset..offset.saturating_add(length))?;
+            }
+        }
+        self.changed();
+        Ok(())
+    }
+
+    pub fn sync(&self, data_only: bool) -> Result {
+        match self.kind {
+            Kind::Host(handle) => host::call(Call::Sync { handle, data_only }),
+            Kind::Memory(_) => Ok(()),
+        }
+    }
+
+    pub fn name(&self) -> Result<Name> {
+        match self.kind {
+            Kind::Host(name) => Ok(name),
+            Kind::Memory(_) => Err(Errno::INVAL),
+        }
+    }
+}
+
+impl Drop for Object {
+    fn drop(&mut self) {
+        if let Kind::Host(name) = self.kind {
+            let _ = host::call::<()>(Call::Close(name));
+        }
+    }
+}
+
+pub fn add(kind: Kind) -> Handle {
+    let object = Some(Object::new(kind));
+    let mut table = TABLE.lock();
+    let number = table.free.pop().unwrap_or_else(|| {
+        table.objects.push(None);
+        table.objects.len() as u32 - 1
+    });
+    table.objects[number as usize] = object;
+    Handle::own(RawHandle(number))
+}
+
+/// A handle that the host had from the start.
+pub fn inherit(name: Name) -> Handle {
+    add(Kind::Host(name))
+}
+
+/// Lets `open` have the host make a handle with a new name.
+pub fn open<T>(open: impl FnOnce(Name) -> Result<T>) -> Result<(Handle, T)> {
+    let name = NEXT_NAME.fetch_add(1, Relaxed);
+    open(name).map(|answer| (add(Kind::Host(name)), answer))
+}
+
+pub fn get(handle: RawHandle) -> Result<Arc<Object>> {
+    TABLE.lock().objects.get(handle.0 as usize).cloned().flatten().ok_or(Errno::BADF)
+}
+
+/// What the host calls `handle`.
+pub fn name_of(handle: &Handle) -> Result<Name> {
+    get(handle.raw())?.name()
+}
+
+pub fn close(handle: RawHandle) {
+    let mut table = TABLE.lock();
+    let object = table.objects[handle.0 as usize].take();
+    table.free.push(handle.0);
+    drop(table);
+    drop(object);
+}

@@ -1,0 +1,113 @@
+//! Names in host directories.
+
+use alloc::vec::Vec;
+
+use libos_core::abi::fs::{
+    Access, FileKind, Metadata, NAME_MAX, OpenFlags, PATH_MAX, RenameFlags, Stat,
+};
+use libos_core::abi::{Errno, Result};
+use libos_core::pal::{DirEntry, Directories, Handle, NewEntry};
+use zerocopy::FromBytes;
+
+use super::{Request, call, check};
+use crate::enclave::{Call, Entry, Listed, MAX_LISTING, MAX_PAYLOAD, Question};
+use crate::sgx::Sgx;
+use crate::sgx::handles::{self, Kind, name_of};
+
+/// Whether a directory could hold an entry of this name.
+pub fn is_name(name: &[u8]) -> bool {
+    (1..=NAME_MAX).contains(&name.len())
+        && !matches!(name, b"." | b"..")
+        && !name.iter().any(|byte| matches!(byte, b'/' | 0))
+}
+
+pub(super) fn describe(handle: &Handle, name: &[u8], question: Question) -> Result<Call> {
+    Ok(Call::Describe { handle: name_of(handle)?, name: name.into(), question })
+}
+
+fn is_sound(file: &Metadata) -> bool {
+    let times = [file.accessed, file.modified, file.changed];
+    file.size <= i64::MAX as u64
+        && file.blocks <= i64::MAX as u64 / 512
+        && times.iter().all(|time| (0..1_000_000_000).contains(&time.nanos))
+}
+
+impl Directories for Sgx {
+    fn open(&self, directory: &Handle, name: &[u8], flags: OpenFlags, mode: u32) -> Result<Handle> {
+        let (directory, name) = (name_of(directory)?, name.into());
+        let at_once =
+            OpenFlags::NONBLOCK | OpenFlags::PATH | OpenFlags::DIRECTORY | OpenFlags::EXCL;
+        let open = |new| {
+            let call = Call::Open { directory, name, flags: flags.bits(), mode, new };
+            Request::new(call).interruptible(!flags.intersects(at_once)).send::<()>()
+        };
+        Ok(handles::open(open)?.0)
+    }
+
+    fn metadata(&self, handle: &Handle, name: &[u8]) -> Result<Metadata> {
+        if let Kind::Memory(memory) = &handles::get(handle.raw())?.kind {
+            return Ok(memory.metadata());
+        }
+        let request = Request::new(describe(handle, name, Question::Metadata)?);
+        let ((), bytes) = request.with_room(size_of::<Stat>()).send()?;
+        let file = Stat::read_from_bytes(&bytes).map_err(|_| Errno::IO)?.into();
+        // Only an open handle, such as an `eventfd` for a standard stream, can be of no kind.
+        check(file, is_sound(&file) && (name.is_empty() || file.kind != FileKind::Unknown))
+    }
+
+    fn access(&self, directory: &Handle, name: &[u8], access: Access) -> Result {
+        call(describe(directory, name, Question::Access(access.bits()))?)
+    }
+
+    fn list(&self, directory: &Handle) -> Result<Vec<DirEntry>> {
+        let (directory, mut entries) = (name_of(directory)?, Vec::new());
+        loop {
+            let skip = entries.len();
+            let request = Request::new(Call::List { directory, skip: skip as u64 });
+            let (more, bytes): (bool, _) = request.with_room(MAX_PAYLOAD).send()?;
+            let mut rest = &bytes[..];
+            while !rest.is_empty() {
+                let (name, inode, kind);
+                (Listed { name, inode, kind }, rest) =
+                    postcard::take_from_bytes(rest).map_err(|_| Errno::IO)?;
+                check((), is_name(name) && entries.len() < MAX_LISTING)?;
+                entries.try_reserve(1).map_err(|_| Errno::NOMEM)?;
+                let kind = FileKind::of_mode(u32::from(kind) << 12);
+                entries.push(DirEntry { name: name.into(), inode, kind });
+            }
+            if !more {
+                return Ok(entries);
+            }
+            check((), entries.len() > skip && !crate::sgx::heap::is_low())?;
+        }
+    }
+
+    fn read_link(&self, directory: &Handle, name: &[u8]) -> Result<Vec<u8>> {
+        let request = Request::new(describe(directory, name, Question::Target)?);
+        let ((), target) = request.with_room(PATH_MAX - 1).send()?;
+        let is_path = !target.is_empty() && !target.contains(&0);
+        check(target, is_path)
+    }
+
+    fn create(&self, directory: &Handle, name: &[u8], entry: NewEntry<'_>) -> Result {
+        let entry = match entry {
+            NewEntry::Directory { mode } => Entry::Directory { mode },
+            NewEntry::Fifo { mode } => Entry::Fifo { mode },
+            NewEntry::Socket { mode } => Entry::Socket { mode },
+            NewEntry::Symlink { target } => Entry::Symlink { target: target.into() },
+            NewEntry::Link { directory, name } => {
+                Entry::Link { directory: name_of(directory)?, name: name.into() }
+            }
+        };
+        call(Call::Create { directory: name_of(directory)?, name: name.into(), entry })
+    }
+
+    fn remove(&self, directory: &Handle, name: &[u8], is_directory: bool) -> Result {
+        call(Call::Remove { directory: name_of(directory)?, name: name.into(), is_directory })
+    }
+
+    fn rename(&self, from: (&Handle, &[u8]), to: (&Handle, &[u8]), flags: RenameFlags) -> Result {
+        let (from, to) = ((name_of(from.0)?, from.1.into()), (name_of(to.0)?, to.1.into()));
+        call(Call::Rename { from, to, flags: flags.bits() })
+    }
+}

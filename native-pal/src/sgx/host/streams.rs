@@ -1,0 +1,128 @@
+//! Open objects: the host's, or files in the enclave's own memory.
+
+use libos_core::abi::fs::{Change, StatFs, Whence};
+use libos_core::abi::lock::LockRecord;
+use libos_core::abi::{Errno, Result};
+use libos_core::pal::{
+    Handle, Input, Interest, Locking, Output, Position, RawHandle, SetUpdate, Streams, Terminal,
+};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::directories::describe;
+use super::{Request, call, check, count, transfer};
+use crate::enclave::{Call, Destination, Lock, Question, Resize, TerminalRequest, Watch, Watched};
+use crate::sgx::Sgx;
+use crate::sgx::handles::{self, Kind, name_of};
+use crate::sgx::memory_file::MemoryFile;
+
+/// Makes a call whose payload fills `into` exactly.
+fn fill(request: Request<'_>, into: &mut [u8]) -> Result {
+    let ((), bytes) = request.with_room(into.len()).send()?;
+    check((), bytes.len() == into.len()).map(|()| into.copy_from_slice(&bytes))
+}
+
+impl Streams for Sgx {
+    fn close(&self, handle: RawHandle) {
+        handles::close(handle);
+    }
+
+    fn read(&self, handle: &Handle, into: Output<'_>, offset: Option<u64>) -> Result<usize> {
+        transfer::read(&*handles::get(handle.raw())?, into, offset)
+    }
+
+    fn write(&self, handle: &Handle, from: Input<'_>, position: Position) -> Result<usize> {
+        let to = match position {
+            Position::At(offset) => Destination::At(offset),
+            Position::Current => Destination::Current,
+            Position::End => Destination::End,
+        };
+        transfer::write(&*handles::get(handle.raw())?, from, to)
+    }
+
+    fn seek(&self, handle: &Handle, offset: i64, whence: Whence) -> Result<u64> {
+        let handle = match &handles::get(handle.raw())?.kind {
+            Kind::Memory(memory) => return memory.seek(offset as u64, whence),
+            Kind::Host(name) => *name,
+        };
+        let position: u64 = call(Call::Seek { handle, offset, whence: whence as u32 })?;
+        let is_sound = match whence {
+            Whence::Start => position as i64 == offset,
+            Whence::Data | Whence::Hole => position as i64 >= offset,
+            Whence::Current | Whence::End => true,
+        };
+        check(position, is_sound && position as i64 >= 0)
+    }
+
+    fn unread(&self, handle: &Handle) -> Result<usize> {
+        count(describe(handle, b"", Question::Unread)?)
+    }
+
+    fn set_length(&self, handle: &Handle, length: u64) -> Result {
+        handles::get(handle.raw())?.resize(Resize::Length(length))
+    }
+
+    fn allocate(&self, handle: &Handle, mode: u32, offset: u64, length: u64) -> Result {
+        handles::get(handle.raw())?.resize(Resize::Allocate { mode, offset, length })
+    }
+
+    fn sync(&self, handle: &Handle, data_only: bool) -> Result {
+        handles::get(handle.raw())?.sync(data_only)
+    }
+
+    fn lock(&self, handle: &Handle, request: Locking<'_>) -> Result {
+        let handle = name_of(handle)?;
+        let lock = |request| Request::new(Call::Lock { handle, request });
+        match request {
+            Locking::Whole(mode) => fill(lock(Lock::Whole(mode)), &mut []),
+            Locking::Set(record) => fill(lock(Lock::Set).with(record.as_bytes()), &mut []),
+            Locking::Test(record) => {
+                let mut bytes = [0; size_of::<LockRecord>()];
+                fill(lock(Lock::Test).with(record.as_bytes()), &mut bytes)?;
+                let found = LockRecord::read_from_bytes(&bytes).map_err(|_| Errno::IO)?;
+                *record = check(found, found.mode().is_ok() && found.extent(0).is_ok())?;
+                Ok(())
+            }
+        }
+    }
+
+    fn change(&self, handle: &Handle, change: Change) -> Result {
+        call(Call::Change { handle: name_of(handle)?, change })
+    }
+
+    fn file_system(&self, handle: &Handle) -> Result<StatFs> {
+        call(describe(handle, b"", Question::FileSystem)?)
+    }
+
+    fn terminal(&self, handle: &Handle, request: Terminal<'_>) -> Result {
+        let handle = name_of(handle)?;
+        let ask = |request| Request::new(Call::Terminal { handle, request });
+        match request {
+            Terminal::GetSettings(settings) => fill(ask(TerminalRequest::GetSettings), settings),
+            Terminal::GetSize(size) => fill(ask(TerminalRequest::GetSize), size),
+            Terminal::Flush(queues) => fill(ask(TerminalRequest::Flush(queues)), &mut []),
+            Terminal::SetSettings { settings, drain, flush } => {
+                fill(ask(TerminalRequest::SetSettings { drain, flush }).with(settings), &mut [])
+            }
+        }
+    }
+
+    fn create_memory(&self) -> Result<Handle> {
+        Ok(handles::add(Kind::Memory(MemoryFile::default())))
+    }
+
+    fn create_set(&self) -> Result<Handle> {
+        Ok(handles::open(|set| call::<()>(Call::Watch { set, update: Watch::Create }))?.0)
+    }
+
+    fn update_set(&self, set: &Handle, handle: RawHandle, update: SetUpdate) -> Result {
+        let member = handles::get(handle)?.name()?;
+        let watched =
+            |Interest { events, edge, token }| Watched { events: events.bits(), edge, token };
+        let update = match update {
+            SetUpdate::Add(interest) => Watch::Add(member, watched(interest)),
+            SetUpdate::Change(interest) => Watch::Change(member, watched(interest)),
+            SetUpdate::Remove => Watch::Remove(member),
+        };
+        call(Call::Watch { set: name_of(set)?, update })
+    }
+}

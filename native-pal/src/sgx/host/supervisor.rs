@@ -1,0 +1,55 @@
+//! Reports to whoever started the sandbox, and orders from there.
+
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+
+use libos_core::abi::signal::Signal;
+use libos_core::abi::{Errno, Result};
+use libos_core::pal::{Handle, Order, Report, Supervisor};
+
+use super::{call, transfer};
+use crate::enclave::{Call, Origin};
+use crate::sgx::Sgx;
+use crate::sgx::passage::abort;
+use crate::sgx::processor::COUNTS;
+
+/// What a caller's shell or terminal sends. The host cannot forge a fault, a timer or a child's end.
+const PASSED_ON: [Signal; 10] = [
+    Signal::INT,
+    Signal::TERM,
+    Signal::HUP,
+    Signal::QUIT,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::WINCH,
+    Signal::TSTP,
+    Signal::TTIN,
+    Signal::CONT,
+];
+
+pub fn next_order() -> Order {
+    match call(Call::NextOrder) {
+        Ok(order @ (Order::Signal(signal) | Order::TerminalSignal(signal)))
+            if PASSED_ON.contains(&signal) =>
+        {
+            order
+        }
+        _ => abort(format_args!("the host has sent an order that it may not")),
+    }
+}
+
+impl Supervisor for Sgx {
+    fn report(&self, report: Report) {
+        let counts = COUNTS.each_ref().map(|count| count.load(Relaxed));
+        let _ = call::<()>(Call::Report { report, counts });
+    }
+
+    fn read_terminal(&self, length: usize) -> Result<Vec<u8>> {
+        Ok(transfer::read_once(0, length, Origin::Keyboard)?.2)
+    }
+
+    /// Code from the host's cache would run unmeasured, so the engine compiles for itself.
+    fn compiled_code(&self, _: &Handle) -> Result<Handle> {
+        Err(Errno::OPNOTSUPP)
+    }
+}

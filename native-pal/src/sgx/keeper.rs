@@ -1,0 +1,76 @@
+//! The root's first fiber, which starts the kernel and then rings its alarms.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+
+use libos_core::abi::fs::OpenFlags;
+use libos_core::abi::poll::Events;
+use libos_core::pal::{HostThread, Polled, Resources};
+use libos_core::{HostRoot, Kernel, Setup, Stdio};
+
+use super::boot::enclave;
+use super::fiber::Fiber;
+use super::passage::abort;
+use super::spin::Once;
+use super::thread::Thread;
+use super::{handles, host};
+use crate::enclave::{Charter, FIRST_ROOT, WORKERS, Welcome};
+
+/// The machine, as guests are told of it.
+pub struct Facts {
+    pub resources: Resources,
+    pub workers: u32,
+}
+
+static FACTS: Once<Facts> = Once::new();
+
+pub fn facts() -> &'static Facts {
+    FACTS.get().expect("the keeper sets them before it makes the kernel")
+}
+
+pub fn run(charter: Charter, welcome: Welcome) {
+    let Welcome { additions, roots, stdio, caller, overflow, resources, workers, .. } = welcome;
+    let config = charter.settle(additions, enclave().is_debug()).unwrap_or_else(|what| {
+        abort(format_args!("the signed manifest does not let the host supply {what}"))
+    });
+    let expected = config.policy.mounts.iter().map(|mount| mount.source.host_paths().len()).sum();
+    if roots.len() != expected || !roots.iter().flatten().all(|name| host::is_name(name)) {
+        abort(format_args!("the host has not supplied the manifest's mounts"));
+    }
+
+    // The heap is the scarcer memory, and all that is in tmpfs is there.
+    let heap = enclave().layout.heap();
+    let memory = config.policy.limits.memory.unwrap_or(u64::MAX).min(heap.end - heap.start);
+    let handles = resources.handles.clamp(1 << 10, 1 << 20);
+    let resources = Resources { memory, free_memory: memory, handles };
+    FACTS.set(Facts { resources, workers: workers.clamp(1, WORKERS as u32) });
+
+    let stream = |name: u64| {
+        let flags = OpenFlags::from_bits_truncate(stdio[name as usize]?);
+        Some(Stdio { handle: handles::inherit(name), flags })
+    };
+    let roots = (FIRST_ROOT..).zip(roots);
+    let roots = roots.map(|(name, file)| HostRoot { directory: handles::inherit(name), file });
+    let setup = Setup { roots: roots.collect(), stdio: [0, 1, 2].map(stream), caller, overflow };
+
+    let keeper = Arc::new(Thread::adopt());
+    let kernel = Kernel::new(config, keeper.clone());
+    let obey = Box::new({
+        let kernel = kernel.clone();
+        move || loop {
+            kernel.obey(host::next_order());
+        }
+    });
+    if let Err(error) = kernel.start(setup).and_then(|()| Fiber::new(obey).map(Fiber::launch)) {
+        abort(format_args!("cannot start the first process: {error:?}"));
+    }
+    loop {
+        let lookout = kernel.lookout();
+        let (wanted, ready) = (Events::IN, Events::empty());
+        let mut polled = lookout.as_ref().map(|set| Polled { handle: set.raw(), wanted, ready });
+        keeper.park(polled.as_mut_slice(), kernel.tick());
+        if polled.is_some_and(|set| !set.ready.is_empty()) {
+            kernel.relay();
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! What the root and a satellite say to each other. Each message may have data after it.
+
+use core::ops::Range;
+
+use libos_core::abi::Result;
+use libos_core::abi::context::{Context, Registers};
+use libos_core::pal::Exit;
+use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::x86::cpu;
+
+/// It follows a number, which its answer repeats.
+#[derive(Serialize, Deserialize)]
+pub enum Command {
+    /// Answered, with the bytes as data.
+    Read {
+        address: u64,
+        length: usize,
+    },
+    Write {
+        address: u64,
+    },
+    /// These pages are being handed out, or taken back, as zeros.
+    Clear(Range<u64>),
+    Duplicate {
+        from: Range<u64>,
+        to: u64,
+    },
+    /// Answered, with the word that was there as data.
+    Exchange {
+        address: u64,
+        expected: u32,
+        new: u32,
+    },
+    /// Answered, with a [survey](crate::sgx::guest::survey) as data.
+    Survey(Range<u64>),
+    /// Whether guest code is to stand still from now on.
+    Standstill(bool),
+    /// Clear every page that has been handed out.
+    Wipe,
+
+    /// Make the fiber that is a thread's twin.
+    Begin(u64),
+    /// Give a twin a [`State`], and something to do. Answered, with its state after that.
+    Assign(u64, Job),
+    /// Bring a twin out of guest code.
+    Interrupt(u64),
+    End(u64),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Job {
+    Run,
+    /// An `FpuState` follows the state that comes back.
+    SaveFpu,
+    /// An `FpuState` follows the state, unless it is to be reset.
+    LoadFpu,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    Done(Result),
+    /// With how long the twin has run in all, in nanoseconds.
+    Stopped(Exit, u64),
+}
+
+/// What the kernel may read and change of a thread between two runs.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct State {
+    registers: Registers,
+    xmm: [[u64; 2]; 16],
+    thread_pointer: u64,
+}
+
+impl State {
+    /// That of the calling fiber.
+    pub fn capture(context: &Context) -> Self {
+        let &Context { registers, xmm } = context;
+        Self { registers, xmm, thread_pointer: cpu::thread_pointer() }
+    }
+
+    /// Gives the calling fiber the state that `data` starts with. Returns the rest.
+    pub fn adopt<'a>(data: &'a [u8], context: &mut Context) -> &'a [u8] {
+        let (Self { registers, xmm, thread_pointer }, rest) =
+            Self::read_from_prefix(data).expect("the other enclave is this one's like");
+        *context = Context { registers, xmm };
+        cpu::set_thread_pointer(thread_pointer);
+        rest
+    }
+}

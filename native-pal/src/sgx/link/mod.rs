@@ -1,0 +1,90 @@
+//! The root's link to a satellite: commands one way, and answers the other.
+//!
+//! A satellite carries out its commands in order, so most need no answer.
+
+mod channel;
+mod handshake;
+mod messages;
+mod pool;
+mod twin;
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use libos_core::abi::{Errno, Result};
+
+pub use self::channel::{Channel, MAX_DATA, has_news, take_news};
+pub use self::messages::{Answer, Command, Job, State};
+pub use self::pool::Lease;
+pub use self::twin::Twin;
+use super::fiber::Fiber;
+use super::spin::Spin;
+
+pub struct Link {
+    channel: Channel,
+    last_number: AtomicU64,
+    /// By the numbers of their commands. `None` once the satellite has gone.
+    askers: Spin<Option<BTreeMap<u64, Asker>>>,
+}
+
+struct Asker {
+    fiber: Arc<Fiber>,
+    answer: Option<(Answer, Vec<u8>)>,
+}
+
+impl Link {
+    /// Waits for the satellite at `seat` to attest itself.
+    fn open(seat: u32) -> Result<Arc<Self>> {
+        let channel = Channel::open(seat).ok_or(Errno::AGAIN)?;
+        let askers = Spin::new(Some(BTreeMap::new()));
+        let link = Arc::new(Self { channel, last_number: 0.into(), askers });
+        let listener = link.clone();
+        Fiber::new(Box::new(move || listener.listen()))?.launch();
+        Ok(link)
+    }
+
+    /// One that has not been used on this link.
+    fn number(&self) -> u64 {
+        self.last_number.fetch_add(1, Relaxed) + 1
+    }
+
+    fn is_alive(&self) -> bool {
+        self.askers.lock().is_some()
+    }
+
+    /// If the satellite has gone, its threads will hear of it when they next ask for something.
+    pub fn tell(&self, command: Command, data: &[u8]) {
+        self.channel.send(&(0_u64, command), data);
+    }
+
+    /// `None` if the satellite has gone.
+    pub fn ask(&self, command: Command, data: &[u8]) -> Option<(Answer, Vec<u8>)> {
+        let number = self.number();
+        self.askers.lock().as_mut()?.insert(number, Asker { fiber: Fiber::this(), answer: None });
+        self.channel.send(&(number, command), data);
+        loop {
+            let mut askers = self.askers.lock();
+            if askers.as_ref()?[&number].answer.is_some() {
+                return askers.as_mut()?.remove(&number)?.answer;
+            }
+            drop(askers);
+            Fiber::block();
+        }
+    }
+
+    fn listen(&self) {
+        while let Some(((number, answer), data)) = self.channel.receive::<(u64, Answer)>() {
+            let mut askers = self.askers.lock();
+            let asker = askers.as_mut().and_then(|askers| askers.get_mut(&number));
+            let asker = asker.expect("a satellite answers only what it is asked");
+            asker.answer = Some((answer, data));
+            asker.fiber.unblock_for_later();
+        }
+        let abandoned = self.askers.lock().take().unwrap_or_default();
+        abandoned.values().for_each(|asker| asker.fiber.unblock());
+    }
+}

@@ -1,0 +1,41 @@
+//! Satellites that hold no address space. Building an enclave is slow, so none is ever let go.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+
+use libos_core::abi::{Errno, Result};
+
+use super::{Command, Link};
+use crate::enclave::{Call, ROOT, SEATS};
+use crate::sgx::host;
+use crate::sgx::spin::Spin;
+
+static IDLE: Spin<Vec<Arc<Link>>> = Spin::new(Vec::new());
+static LAST_SEAT: AtomicU32 = AtomicU32::new(ROOT);
+
+/// The use of a satellite. It is wiped on its return.
+pub struct Lease(pub Arc<Link>);
+
+impl Lease {
+    /// `EAGAIN` if every seat is taken, or the host builds no enclave.
+    pub fn take() -> Result<Self> {
+        let idle = core::iter::from_fn(|| IDLE.lock().pop()).find(|link| link.is_alive());
+        idle.map_or_else(launch, Ok).map(Self)
+    }
+}
+
+fn launch() -> Result<Arc<Link>> {
+    let next = |last: u32| Some(last + 1).filter(|&seat| seat < SEATS as u32);
+    let seat = LAST_SEAT.fetch_update(Relaxed, Relaxed, next).map_err(|_| Errno::AGAIN)? + 1;
+    host::call::<()>(Call::Launch { seat }).map_err(|_| Errno::AGAIN)?;
+    Link::open(seat)
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.tell(Command::Wipe, &[]);
+        IDLE.lock().push(self.0.clone());
+    }
+}

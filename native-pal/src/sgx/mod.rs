@@ -1,0 +1,33 @@
+//! The SGX PAL.
+//!
+//! The kernel lives in the root enclave, with the first process. Every other address space is a
+//! [`satellite`], which only holds memory and runs guest code as the root tells it to. Threads are
+//! [`fiber`]s on a fixed set of workers, and call the [`host`] without leaving the enclave.
+//!
+//! An enclave is never copied, so unlike a picoprocess it keeps its state in statics. Nothing that
+//! comes from outside is believed: it is copied in, then checked, then used.
+
+mod boot;
+mod clock;
+mod cpuid;
+mod exception;
+mod fiber;
+mod guest;
+mod handles;
+mod heap;
+mod host;
+mod instructions;
+mod keeper;
+mod link;
+mod memory_file;
+mod passage;
+mod processor;
+mod satellite;
+mod scheduler;
+mod space;
+mod spin;
+mod thread;
+
+struct Sgx;
+
+impl libos_core::pal::Pal for Sgx {}

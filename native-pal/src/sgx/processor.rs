@@ -1,0 +1,172 @@
+//! The processor as a thread's guest sees it, in whichever enclave that runs; and the machine.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::cell::Cell;
+use core::ptr;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::time::Duration;
+
+use libos_core::abi::Result;
+use libos_core::abi::context::{Context, FpuLayout, FpuState};
+use libos_core::pal::{Exit, HostClock, Machine, Platform, Processor, Resources, Rewrite};
+use zerocopy::FromZeros;
+
+use super::boot::enclave;
+use super::fiber::Fiber;
+use super::keeper::facts;
+use super::link::Twin;
+use super::space::Space;
+use super::{Sgx, clock, cpuid, guest, heap, instructions};
+use crate::x86::{cpu, fpu, rewrite};
+
+/// `HWCAP2_FSGSBASE`
+const FSGSBASE: u64 = 1 << 1;
+
+/// How many system calls guests have made, and how many of those by an exception.
+pub static COUNTS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+/// A fiber's share in a guest.
+pub struct Occupant {
+    pub space: Arc<Space>,
+    twin: Option<Arc<Twin>>,
+    /// How much of its time the space's meter has been told of.
+    billed: Cell<u64>,
+}
+
+impl Occupant {
+    pub fn new(space: Arc<Space>, twin: Option<Arc<Twin>>) -> Self {
+        Self { space, twin, billed: Cell::new(0) }
+    }
+
+    /// Runs `body` on the calling fiber as this occupant, starting from the state `fpu`.
+    pub fn host(self, fpu: Option<Box<FpuState>>, body: impl FnOnce()) {
+        Fiber::current().occupant.set(&raw const self);
+        if let Some(mut fpu) = fpu {
+            // The state is the processor's own, so it is sound.
+            let _ = Sgx.load_fpu(&mut Context::default(), Some(&mut fpu));
+        }
+        body();
+        Fiber::current().occupant.set(ptr::null());
+    }
+
+    /// That of the calling fiber, if it has a guest. The reference is not to leave the fiber.
+    pub fn find() -> Option<&'static Self> {
+        // SAFETY: the pointer is set only while `host`, further up this stack, holds the occupant.
+        unsafe { Fiber::current().occupant.get().as_ref() }
+    }
+
+    pub fn current() -> &'static Self {
+        Self::find().expect("the keeper has no guest")
+    }
+
+    /// The guest's floating-point state, but for the registers that a `Context` holds.
+    pub fn whole_fpu(&self) -> Box<FpuState> {
+        let mut state = Box::new(FpuState::new_zeroed());
+        Sgx.save_fpu(&Context::default(), &mut state);
+        state
+    }
+
+    /// Brings the space's meter up to the moment. Returns the thread's own time, in nanoseconds.
+    pub fn read_meter(&self) -> u64 {
+        clock::refresh();
+        self.bill()
+    }
+
+    fn bill(&self) -> u64 {
+        let time = Fiber::time_spent() + self.twin.as_ref().map_or(0, |twin| twin.time_spent());
+        self.space.meter.time.fetch_add(time - self.billed.replace(time), Relaxed);
+        time
+    }
+}
+
+impl Processor for Sgx {
+    /// There is no vDSO, since the time is the kernel's to check.
+    fn platform(&self) -> Platform {
+        Platform { vdso: 0, hwcap: cpuid::answer(1, 0)[3].into(), hwcap2: FSGSBASE }
+    }
+
+    fn identify(&self, leaf: u32) -> [u32; 4] {
+        cpuid::answer(leaf, 0)
+    }
+
+    fn resume(&self, context: &mut Context) -> Exit {
+        let own = Occupant::current();
+        Fiber::current().interrupted.store(false, SeqCst);
+        own.space.take_in_changes();
+        let exit = match &own.twin {
+            Some(twin) => twin.run(context),
+            None => guest::run(context),
+        };
+        own.space.share_changes();
+        own.bill();
+        if let Exit::Syscall { trapped } = exit {
+            COUNTS[0].fetch_add(1, Relaxed);
+            COUNTS[1].fetch_add(trapped.into(), Relaxed);
+        }
+        exit
+    }
+
+    fn thread_pointer(&self) -> u64 {
+        cpu::thread_pointer()
+    }
+
+    fn set_thread_pointer(&self, address: u64) {
+        cpu::set_thread_pointer(address);
+    }
+
+    fn save_fpu(&self, context: &Context, into: &mut FpuState) -> FpuLayout {
+        match &Occupant::current().twin {
+            Some(twin) => twin.save_fpu(context, into),
+            None => fpu::save(enclave().fpu(), context, into),
+        }
+        enclave().fpu()
+    }
+
+    fn load_fpu(&self, context: &mut Context, from: Option<&mut FpuState>) -> Result {
+        match &Occupant::current().twin {
+            Some(twin) => twin.load_fpu(context, from.as_deref()),
+            None => fpu::load(enclave().fpu(), context, from),
+        }
+    }
+
+    fn rewrite(
+        &self,
+        text: &[u8],
+        at: usize,
+        places: &mut dyn Iterator<Item = i64>,
+    ) -> Option<Rewrite> {
+        rewrite::plan(text, at, places)
+    }
+}
+
+impl Machine for Sgx {
+    fn now(&self, clock: HostClock) -> Duration {
+        if !matches!(clock, HostClock::RealCoarse | HostClock::MonotonicCoarse) {
+            clock::refresh();
+        }
+        Duration::from_nanos(match clock {
+            HostClock::Real | HostClock::RealCoarse | HostClock::Atomic => clock::real(),
+            HostClock::Thread => Occupant::current().bill(),
+            _ => clock::monotonic(),
+        })
+    }
+
+    fn random(&self, into: &mut [u8]) {
+        instructions::random(into);
+    }
+
+    fn resources(&self) -> Resources {
+        facts().resources
+    }
+
+    fn heap_in_use(&self) -> u64 {
+        heap::in_use()
+    }
+
+    fn processors(&self) -> Vec<u32> {
+        (0..facts().workers).collect()
+    }
+}

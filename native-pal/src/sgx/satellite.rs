@@ -1,0 +1,152 @@
+//! A satellite: one address space's memory, and a twin for each of its threads. It has no kernel,
+//! makes no call to the host, and does only what the root tells it to.
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use alloc::sync::Arc;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::ops::Range;
+use core::sync::atomic::Ordering::SeqCst;
+
+use libos_core::abi::context::{Context, FpuState};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+use super::boot::enclave;
+use super::fiber::Fiber;
+use super::guest::{self, Standstill};
+use super::link::{Answer, Channel, Command, Job, State};
+use super::passage::abort;
+use super::scheduler;
+use super::spin::Spin;
+use crate::x86::fpu;
+
+/// What has been handed out is remembered in pieces of this size.
+const PIECE: u64 = 256 << 10;
+
+/// The number of a command, its job and its data; or else the twin's end.
+type Assignment = Option<(u64, Job, Vec<u8>)>;
+
+struct Twin {
+    fiber: Arc<Fiber>,
+    assignments: Arc<Spin<VecDeque<Assignment>>>,
+}
+
+struct Satellite {
+    channel: Arc<Channel>,
+    twins: BTreeMap<u64, Twin>,
+    standstill: Option<Standstill>,
+    /// The pieces that may hold something of a guest's, by number.
+    used: BTreeSet<u64>,
+}
+
+pub fn serve() {
+    if let Some(channel) = Channel::open(enclave().number).map(Arc::new) {
+        let (twins, used) = Default::default();
+        let mut satellite = Satellite { channel, twins, standstill: None, used };
+        while let Some(((number, command), data)) = satellite.channel.receive() {
+            satellite.obey(number, command, data);
+        }
+    }
+    abort(format_args!("the root enclave has gone"))
+}
+
+impl Satellite {
+    fn obey(&mut self, number: u64, command: Command, data: Vec<u8>) {
+        let answer = |data: &[u8]| self.channel.send(&(number, Answer::Done(Ok(()))), data);
+        match command {
+            Command::Read { address, length } => {
+                let mut bytes = vec![0; length];
+                guest::read(address, &mut bytes);
+                answer(&bytes);
+            }
+            Command::Write { address } => {
+                self.note(address..address + data.len() as u64);
+                guest::write(address, &data);
+            }
+            Command::Clear(range) => {
+                self.note(range.clone());
+                guest::clear(range);
+            }
+            Command::Duplicate { from, to } => {
+                self.note(to..to + (from.end - from.start));
+                guest::duplicate(from, to);
+            }
+            Command::Exchange { address, expected, new } => {
+                answer(guest::compare_exchange(address, expected, new).as_bytes());
+            }
+            Command::Survey(range) => answer(&guest::survey(range)),
+            Command::Standstill(wanted) => self.standstill = wanted.then(Standstill::begin),
+            Command::Wipe => self.wipe(),
+            Command::Begin(twin) => _ = self.twins.insert(twin, Twin::new(self.channel.clone())),
+            Command::Assign(twin, job) => self.twins[&twin].assign(Some((number, job, data))),
+            Command::Interrupt(twin) => self.twins[&twin].interrupt(),
+            Command::End(twin) => {
+                self.twins.remove(&twin).into_iter().for_each(|it| it.assign(None))
+            }
+        }
+    }
+
+    fn note(&mut self, range: Range<u64>) {
+        self.used.extend(range.start / PIECE..range.end.div_ceil(PIECE));
+    }
+
+    fn wipe(&mut self) {
+        let Range { start, end } = enclave().layout.guest();
+        for piece in core::mem::take(&mut self.used) {
+            guest::clear(start.max(piece * PIECE)..end.min((piece + 1) * PIECE));
+        }
+    }
+}
+
+impl Twin {
+    fn new(channel: Arc<Channel>) -> Self {
+        let assignments = Arc::<Spin<VecDeque<Assignment>>>::default();
+        let own = assignments.clone();
+        let fiber = Fiber::new(Box::new(move || work(&channel, &own)));
+        let fiber = fiber.expect("the root, whose heap holds more, has had room for the thread");
+        fiber.clone().launch();
+        Self { fiber, assignments }
+    }
+
+    fn assign(&self, assignment: Assignment) {
+        self.assignments.lock().push_back(assignment);
+        self.fiber.unblock_for_later();
+    }
+
+    fn interrupt(&self) {
+        self.fiber.cpu.kicked.store(true, SeqCst);
+        scheduler::interrupt_guests(Some(&self.fiber));
+    }
+}
+
+/// The life of a twin.
+fn work(channel: &Channel, assignments: &Spin<VecDeque<Assignment>>) {
+    let (mut context, layout) = (Context::default(), enclave().fpu());
+    loop {
+        let next = assignments.lock().pop_front();
+        let (number, job, data) = match next {
+            Some(Some(assignment)) => assignment,
+            Some(None) => return,
+            None => {
+                Fiber::block();
+                continue;
+            }
+        };
+        let given = State::adopt(&data, &mut context);
+        let mut saved = None;
+        let answer = match job {
+            Job::Run => Answer::Stopped(guest::run(&mut context), Fiber::time_spent()),
+            Job::SaveFpu => {
+                fpu::save(layout, &context, saved.insert(FpuState::new_zeroed()));
+                Answer::Done(Ok(()))
+            }
+            Job::LoadFpu => {
+                let mut given = FpuState::read_from_bytes(given).ok();
+                Answer::Done(fpu::load(layout, &mut context, given.as_mut()))
+            }
+        };
+        let saved = saved.as_ref().map_or(&[][..], FpuState::as_bytes);
+        channel.send(&(number, answer), &[State::capture(&context).as_bytes(), saved].concat());
+    }
+}

@@ -1,0 +1,158 @@
+//! Workers, which take turns at the fibers that are ready.
+//!
+//! Between two fibers a worker looks at what has come from outside. With nothing to do, one worker
+//! watches for a while, and then sleeps outside the enclave as the others do.
+
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use core::{hint, ptr};
+
+use super::boot::enclave;
+use super::fiber::Fiber;
+use super::passage::{leave, tcs};
+use super::spin::Spin;
+use super::{clock, host, link};
+use crate::enclave::{Exit, WORKERS, worker};
+use crate::x86::cpu::Cpu;
+
+/// How many times a worker looks for work before it sleeps. The number follows its recent luck,
+/// since watching is wasted where it keeps from a processor the very thread that it waits for.
+const PATIENCE: core::ops::RangeInclusive<u32> = 200..=20_000;
+
+static READY: Spin<VecDeque<Arc<Fiber>>> = Spin::new(VecDeque::new());
+static READY_COUNT: AtomicUsize = AtomicUsize::new(0);
+
+/// Sleeping fibers, by deadline and then address.
+static SLEEPERS: Spin<BTreeMap<(u64, usize), Arc<Fiber>>> = Spin::new(BTreeMap::new());
+/// No deadline is earlier.
+static EARLIEST: AtomicU64 = AtomicU64::new(u64::MAX);
+
+#[repr(align(64))]
+pub struct Worker {
+    fiber: AtomicPtr<Fiber>,
+    /// Its fiber is in guest code, or on its way there.
+    pub in_guest: AtomicBool,
+}
+
+static ALL: [Worker; WORKERS] =
+    [const { Worker { fiber: AtomicPtr::new(ptr::null_mut()), in_guest: AtomicBool::new(false) } };
+        WORKERS];
+
+impl Worker {
+    pub fn current() -> &'static Self {
+        &ALL[((tcs() - enclave().layout.tcs(0)) / worker::SIZE) as usize]
+    }
+
+    /// That of the fiber that it is running. For the worker's own handler.
+    pub fn cpu(&self) -> Option<&Cpu> {
+        // SAFETY: the worker holds the fiber for as long as the pointer is set.
+        unsafe { self.fiber.load(Relaxed).as_ref() }.map(|fiber| &fiber.cpu)
+    }
+}
+
+/// Asks the host to interrupt the workers that run guest code, or only the one that runs `fiber`'s.
+/// Returns whether there was one.
+pub fn interrupt_guests(fiber: Option<&Fiber>) -> bool {
+    let is_meant = |worker: &Worker| {
+        worker.in_guest.load(SeqCst)
+            && fiber.is_none_or(|fiber| ptr::eq(fiber, worker.fiber.load(SeqCst)))
+    };
+    let meant = (0..).zip(&ALL).filter(|(_, worker)| is_meant(worker));
+    meant.map(|(worker, _)| leave(Exit::Interrupt { worker })).count() > 0
+}
+
+pub fn enqueue(fiber: Arc<Fiber>) {
+    let mut ready = READY.lock();
+    ready.push_back(fiber);
+    READY_COUNT.store(ready.len(), SeqCst);
+}
+
+fn dequeue() -> Option<Arc<Fiber>> {
+    let mut ready = READY.lock();
+    let fiber = ready.pop_front();
+    READY_COUNT.store(ready.len(), SeqCst);
+    fiber
+}
+
+/// Sees to it that some worker looks for work, if one is idle.
+pub fn summon() {
+    if enclave().seat().doorbell.ring() {
+        leave(Exit::Wake { seat: Some(enclave().number) });
+    }
+}
+
+/// As [`Fiber::block`], but at most until this monotonic time.
+pub fn block_until(deadline: u64) {
+    let fiber = Fiber::this();
+    let key = (deadline, Arc::as_ptr(&fiber).addr());
+    let mut sleepers = SLEEPERS.lock();
+    sleepers.insert(key, fiber);
+    EARLIEST.fetch_min(deadline, SeqCst);
+    drop(sleepers);
+    Fiber::block();
+    SLEEPERS.lock().remove(&key);
+}
+
+fn is_due() -> bool {
+    let earliest = EARLIEST.load(SeqCst);
+    earliest != u64::MAX && earliest <= clock::monotonic()
+}
+
+fn wake_sleepers() {
+    let (mut sleepers, now) = (SLEEPERS.lock(), clock::monotonic());
+    while let Some(entry) = sleepers.first_entry().filter(|entry| entry.key().0 <= now) {
+        entry.remove().unblock_for_later();
+    }
+    EARLIEST.store(sleepers.first_key_value().map_or(u64::MAX, |(key, _)| key.0), SeqCst);
+}
+
+fn has_work() -> bool {
+    READY_COUNT.load(SeqCst) != 0 || host::has_replies() || link::has_news() || is_due()
+}
+
+pub fn work() -> ! {
+    let worker = Worker::current();
+    let mut patience = *PATIENCE.end();
+    let mut yielded = None;
+    loop {
+        host::take_replies();
+        link::take_news();
+        if is_due() {
+            wake_sleepers();
+        }
+        if let Some(fiber) = yielded.take() {
+            enqueue(fiber);
+        }
+        let Some(fiber) = dequeue() else {
+            idle(&mut patience);
+            continue;
+        };
+        if READY_COUNT.load(SeqCst) != 0 {
+            summon();
+        }
+        worker.fiber.store(Arc::as_ptr(&fiber).cast_mut(), SeqCst);
+        let ready = fiber.run();
+        worker.fiber.store(ptr::null_mut(), SeqCst);
+        yielded = ready.then_some(fiber);
+    }
+}
+
+/// Returns when there may be work.
+fn idle(patience: &mut u32) {
+    let doorbell = &enclave().seat().doorbell;
+    if !doorbell.is_watched() {
+        let _watching = doorbell.watch();
+        let found = (0..*patience).any(|_| {
+            hint::spin_loop();
+            has_work()
+        });
+        let next = if found { *patience + *patience / 8 } else { *patience / 2 };
+        *patience = next.clamp(*PATIENCE.start(), *PATIENCE.end());
+        if found {
+            return;
+        }
+    }
+    doorbell.sleep(has_work, || leave(Exit::Sleep { until: EARLIEST.load(SeqCst) }));
+}

@@ -1,0 +1,188 @@
+//! Mappings without paging: the pages are always there, and mapping one is giving it its contents.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
+
+use libos_core::abi::memory::{PAGE_SIZE, Protection, page_down};
+use libos_core::abi::{Errno, Result};
+
+use super::Meter;
+use super::areas::{Area, Areas, Sharing, View};
+use super::home::Home;
+use super::shared::{Baselines, SMALL};
+use crate::enclave::MAX_PAYLOAD;
+use crate::sgx::host;
+
+pub struct Map {
+    pub home: Arc<Home>,
+    pub areas: Areas,
+    baselines: Baselines,
+    meter: Arc<Meter>,
+}
+
+/// Which way a merge is wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Merge {
+    /// Only what others are known to have changed.
+    In,
+    Both,
+    /// Both, even if the object is not known to have changed, as a host file may have.
+    Thorough,
+}
+
+impl Map {
+    pub fn new(home: Arc<Home>, meter: Arc<Meter>) -> Self {
+        Self { home, areas: Areas::default(), baselines: Baselines::default(), meter }
+    }
+
+    /// Replaces whatever is at `pages`.
+    pub fn place(
+        &mut self,
+        pages: Range<u64>,
+        protection: Protection,
+        view: Option<View>,
+    ) -> Result {
+        self.remove(pages.clone());
+        let area = Area { end: pages.end, protection: Protection::empty(), filled: false, view };
+        self.areas.insert(pages.start, area);
+        self.protect(pages.clone(), protection).inspect_err(|_| self.remove(pages))
+    }
+
+    pub fn remove(&mut self, pages: Range<u64>) {
+        // As on Linux, only `msync` can tell of a write that fails.
+        let _ = self.merge(pages.clone(), Merge::Both);
+        self.baselines.shift(pages.clone(), None);
+        for (start, area) in self.areas.remove(pages).iter().filter(|(_, area)| area.filled) {
+            self.meter.bytes.fetch_sub(area.end - start, Relaxed);
+        }
+    }
+
+    pub fn protect(&mut self, pages: Range<u64>, protection: Protection) -> Result {
+        self.areas.isolate(pages.clone());
+        for (part, area) in self.areas.touching(pages) {
+            if !area.filled && !protection.is_empty() {
+                fill(&self.home, &mut self.baselines, part.clone(), area.view.as_mut())?;
+                area.filled = true;
+                self.meter.grow(part.end - part.start);
+            }
+            area.protection = protection;
+            if let Some(sharing) = area.view.as_mut().and_then(|view| view.sharing.as_mut()) {
+                sharing.writable |= protection.contains(Protection::WRITE);
+            }
+        }
+        Ok(())
+    }
+
+    /// Forgets private changes.
+    pub fn discard(&mut self, pages: Range<u64>) -> Result {
+        let mut private =
+            self.areas.touching(pages).filter(|(_, it)| it.filled && it.sharing().is_none());
+        private.try_for_each(|(part, area)| {
+            fill(&self.home, &mut self.baselines, part, area.view.as_mut())
+        })
+    }
+
+    /// Moves what is at `from` to `to`, and continues it to the end of that.
+    pub fn remap(&mut self, from: Range<u64>, to: Range<u64>) -> Result {
+        let distance = to.start.wrapping_sub(from.start);
+        let moved = |mut area: Area| {
+            area.view.iter_mut().for_each(|view| view.shift = view.shift.wrapping_sub(distance));
+            Area { end: area.end.wrapping_add(distance), ..area }
+        };
+        self.merge(from.start..from.end.max(from.start + PAGE_SIZE), Merge::Both)?;
+        let last =
+            self.areas.find(from.end.saturating_sub(1).max(from.start)).ok_or(Errno::FAULT)?;
+        let Area { protection, view, .. } = moved(last.1.clone());
+        if distance != 0 {
+            self.remove(to.clone());
+            self.baselines.shift(from.clone(), Some(to.start));
+            for (start, area) in self.areas.remove(from.clone()) {
+                if area.filled {
+                    self.home.duplicate(start..area.end, start.wrapping_add(distance));
+                }
+                self.areas.insert(start.wrapping_add(distance), moved(area));
+            }
+        }
+        let growth = from.end.wrapping_add(distance)..to.end;
+        if growth.is_empty() { Ok(()) } else { self.place(growth, protection, view) }
+    }
+
+    /// Merges the shared pages that `range` touches.
+    pub fn merge(&mut self, range: Range<u64>, how: Merge) -> Result {
+        if !self.areas.has_shared() || range.is_empty() {
+            return Ok(());
+        }
+        let pages = page_down(range.start)..range.end.next_multiple_of(PAGE_SIZE);
+        let first = self.areas.find(pages.start).map_or(pages.start, |(start, _)| start);
+        for (part, area) in self.areas.touching(pages.clone()).filter(|(_, area)| area.filled) {
+            let is_whole =
+                part.end == area.end && (part.start != pages.start || first == part.start);
+            let Some(view) = &mut area.view else { continue };
+            let Some(Sharing { writable, seen }) = view.sharing else { continue };
+            let version = view.object.version();
+            let wanted = Sharing {
+                writable: writable && how != Merge::In,
+                seen: if how == Merge::Thorough { !version } else { seen },
+            };
+            self.baselines.merge(&self.home, part, view, wanted)?;
+            if is_whole {
+                view.sharing = Some(Sharing { writable, seen: version });
+            }
+        }
+        Ok(())
+    }
+
+    /// Merges every small shared mapping. A failure is left for `msync` to tell of.
+    pub fn merge_small(&mut self, how: Merge) {
+        let small: Vec<_> = self.areas.shared().filter(|it| it.end - it.start <= SMALL).collect();
+        small.into_iter().for_each(|pages| _ = self.merge(pages, how));
+    }
+
+    /// Gives `other`, which is empty, all that this has.
+    pub fn copy_to(&self, other: &mut Self) {
+        let mut runs: Vec<Range<u64>> = Vec::new();
+        for (start, area) in self.areas.iter().filter(|(_, area)| area.filled) {
+            other.meter.grow(area.end - start);
+            match runs.last_mut().filter(|run| run.end == start) {
+                Some(run) => run.end = area.end,
+                None => runs.push(start..area.end),
+            }
+        }
+        runs.into_iter().for_each(|run| self.home.copy_to(&other.home, run));
+        (other.areas, other.baselines) = (self.areas.clone(), self.baselines.clone());
+    }
+}
+
+/// Gives `pages` their first contents. Past the end of a file they are zeros.
+fn fill(
+    home: &Home,
+    baselines: &mut Baselines,
+    pages: Range<u64>,
+    view: Option<&mut View>,
+) -> Result {
+    let mut next = pages.start;
+    if let Some(View { object, shift, sharing }) = view {
+        sharing.iter_mut().for_each(|sharing| sharing.seen = object.version());
+        while next < pages.end {
+            let length = MAX_PAYLOAD.min((pages.end - next) as usize);
+            let mut bytes = host::read_file(object, next.wrapping_add(*shift), length)?;
+            let is_last = bytes.len() < length;
+            bytes.resize(bytes.len().next_multiple_of(PAGE_SIZE as usize), 0);
+            match bytes.iter().all(|&byte| byte == 0) {
+                true => home.clear(next..next + bytes.len() as u64),
+                false => home.write(next, &bytes),
+            }
+            if sharing.is_some() {
+                baselines.set(next, &bytes);
+            }
+            next += bytes.len() as u64;
+            if is_last {
+                break;
+            }
+        }
+    }
+    home.clear(next..pages.end);
+    Ok(())
+}

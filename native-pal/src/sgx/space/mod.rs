@@ -1,0 +1,272 @@
+//! Address spaces, as the root enclave keeps them for the kernel.
+//!
+//! An enclave's pages cannot be mapped, protected or shared once it is built. So the map here is all
+//! that tells a good pointer from a bad one, and no guest's own access ever faults in guest memory.
+
+mod areas;
+mod home;
+mod map;
+mod shared;
+
+use alloc::sync::Arc;
+use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
+
+use libos_core::abi::memory::{PAGE_SIZE, Protection};
+use libos_core::abi::{Errno, Result};
+use libos_core::pal::{Advice, Backing, Memory};
+use libos_core::sync::Mutex;
+use linux_raw_sys::general::{FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE};
+
+use self::areas::{Sharing, View};
+use self::home::Home;
+use self::map::{Map, Merge};
+use super::Sgx;
+use super::boot::enclave;
+use super::handles::{self, Kind, Object};
+use super::link::{Lease, Link};
+use super::memory_file::MemoryFile;
+use super::processor::Occupant;
+use crate::enclave::Resize;
+
+pub struct Space {
+    home: Arc<Home>,
+    map: Mutex<Map>,
+    /// Whether it has ever had a shared mapping.
+    shares: AtomicBool,
+    pub meter: Arc<Meter>,
+}
+
+/// What an address space has used.
+#[derive(Default)]
+pub struct Meter {
+    /// In nanoseconds.
+    pub time: AtomicU64,
+    pub bytes: AtomicU64,
+    pub peak_bytes: AtomicU64,
+}
+
+impl Meter {
+    fn grow(&self, bytes: u64) {
+        self.peak_bytes.fetch_max(self.bytes.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+    }
+}
+
+impl Space {
+    /// There is only one.
+    pub fn in_root() -> Self {
+        Self::new(Home::Root)
+    }
+
+    pub fn in_satellite() -> Result<Self> {
+        Ok(Self::new(Home::Satellite(Lease::take()?)))
+    }
+
+    fn new(home: Home) -> Self {
+        let (home, meter) = (Arc::new(home), Arc::<Meter>::default());
+        let map = Mutex::new(Map::new(home.clone(), meter.clone()));
+        Self { home, map, shares: false.into(), meter }
+    }
+
+    pub fn link(&self) -> Option<&Arc<Link>> {
+        match &*self.home {
+            Home::Root => None,
+            Home::Satellite(Lease(link)) => Some(link),
+        }
+    }
+
+    /// A satellite with what this holds at one moment.
+    pub fn copy(&self) -> Result<Self> {
+        let mut copy = Self::in_satellite()?;
+        let mut map = self.map.lock();
+        self.home.at_standstill(|| {
+            map.merge(enclave().layout.guest(), Merge::Both)?;
+            map.copy_to(copy.map.get_mut());
+            Ok(())
+        })?;
+        copy.shares = map.areas.has_shared().into();
+        Ok(copy)
+    }
+
+    /// How many of the `length` bytes at `address` the guest could read, or write.
+    pub fn reach(&self, address: u64, length: u64, writing: bool) -> u64 {
+        self.map.lock().areas.reach(address, length, writing)
+    }
+
+    /// Comes before guest code runs.
+    pub fn take_in_changes(&self) {
+        if self.shares.load(Relaxed) {
+            self.map.lock().merge_small(Merge::In);
+        }
+    }
+
+    /// Comes after guest code has run.
+    pub fn share_changes(&self) {
+        if self.shares.load(Relaxed) {
+            self.map.lock().merge_small(Merge::Both);
+        }
+    }
+
+    /// Lets `access` use `length` bytes at `address`. What the kernel reads or writes in a shared
+    /// mapping is the object's at once, so that a futex there misses no wake-up.
+    fn access<T>(
+        &self,
+        address: u64,
+        length: usize,
+        writing: bool,
+        access: impl FnOnce(&Home) -> T,
+    ) -> Result<T> {
+        let mut map = self.map.lock();
+        if map.areas.reach(address, length as u64, writing) < length as u64 {
+            return Err(Errno::FAULT);
+        }
+        let range = address..address + length as u64;
+        if !map.areas.has_shared()
+            || map.areas.touching(range.clone()).all(|it| it.1.sharing().is_none())
+        {
+            drop(map);
+            return Ok(access(&self.home));
+        }
+        map.merge(range.clone(), Merge::Both).map_err(|_| Errno::FAULT)?;
+        let outcome = access(&self.home);
+        if writing {
+            map.merge(range, Merge::Both).map_err(|_| Errno::FAULT)?;
+        }
+        Ok(outcome)
+    }
+}
+
+fn space() -> &'static Space {
+    &Occupant::current().space
+}
+
+/// Checks that `pages` are a guest's.
+fn within(pages: Range<u64>) -> Result<Range<u64>> {
+    let Range { start, end } = enclave().layout.guest();
+    let inside = start <= pages.start && pages.start <= pages.end && pages.end <= end;
+    if inside { Ok(pages) } else { Err(Errno::NOMEM) }
+}
+
+/// Calls `action` with each shared object that `pages` show, and the offsets that they show of it.
+fn each_shared(
+    map: &mut Map,
+    pages: Range<u64>,
+    action: impl Fn(&Object, Range<u64>) -> Result,
+) -> Result {
+    map.areas.touching(pages).try_for_each(|(part, area)| match &area.view {
+        Some(View { object, shift, sharing: Some(_) }) => {
+            action(object, part.start.wrapping_add(*shift)..part.end.wrapping_add(*shift))
+        }
+        _ => Ok(()),
+    })
+}
+
+impl Memory for Sgx {
+    fn guest_range(&self) -> Range<u64> {
+        enclave().layout.guest()
+    }
+
+    fn is_paged(&self) -> bool {
+        false
+    }
+
+    fn map(
+        &self,
+        range: Range<u64>,
+        protection: Protection,
+        shared: bool,
+        backing: Backing<'_>,
+    ) -> Result {
+        let pages = within(range)?;
+        let shown = match backing {
+            Backing::File { handle, offset } => Some((handles::get(handle.raw())?, offset)),
+            Backing::Zeros { .. } => shared.then(|| {
+                (Object::new(Kind::Memory(MemoryFile::of_length(pages.end - pages.start))), 0)
+            }),
+        };
+        let view = shown.map(|(object, offset)| View {
+            object,
+            shift: offset.wrapping_sub(pages.start),
+            sharing: shared.then_some(Sharing { writable: false, seen: 0 }),
+        });
+        space().shares.fetch_or(shared, Relaxed);
+        space().map.lock().place(pages, protection, view)
+    }
+
+    fn unmap(&self, range: Range<u64>) -> Result {
+        within(range).map(|pages| space().map.lock().remove(pages))
+    }
+
+    fn protect(&self, range: Range<u64>, protection: Protection) -> Result {
+        space().map.lock().protect(within(range)?, protection)
+    }
+
+    fn remap(&self, from: Range<u64>, to: Range<u64>) -> Result {
+        space().map.lock().remap(within(from)?, within(to)?)
+    }
+
+    fn advise(&self, range: Range<u64>, advice: Advice) -> Result {
+        let (pages, mut map) = (within(range)?, space().map.lock());
+        match advice {
+            Advice::Discard => map.discard(pages),
+            Advice::Sync => {
+                map.merge(pages.clone(), Merge::Thorough)?;
+                each_shared(&mut map, pages, |object, _| object.sync(true))
+            }
+            Advice::Remove => {
+                map.merge(pages.clone(), Merge::Both)?;
+                let mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
+                each_shared(&mut map, pages.clone(), |object, Range { start, end }| {
+                    object.resize(Resize::Allocate { mode, offset: start, length: end - start })
+                })?;
+                map.merge(pages, Merge::Thorough)
+            }
+            // Every page is in memory already, and none can be large.
+            Advice::Populate { .. } | Advice::Huge(_) => Ok(()),
+        }
+    }
+
+    fn residency(&self, start: u64, pages: &mut [u8]) -> Result {
+        let map = space().map.lock();
+        for (address, page) in (start..).step_by(PAGE_SIZE as usize).zip(pages) {
+            *page = map.areas.find(address).ok_or(Errno::NOMEM)?.1.filled.into();
+        }
+        Ok(())
+    }
+
+    fn read_guest(&self, address: u64, into: &mut [u8]) -> Result {
+        if into.is_empty() {
+            return Ok(());
+        }
+        space().access(address, into.len(), false, |home| home.read(address, into))
+    }
+
+    fn write_guest(&self, address: u64, from: &[u8]) -> Result {
+        if from.is_empty() {
+            return Ok(());
+        }
+        space().access(address, from.len(), true, |home| home.write(address, from))
+    }
+
+    fn compare_exchange_guest(&self, address: u64, expected: u32, new: u32) -> Result<u32> {
+        if !address.is_multiple_of(4) {
+            return Err(Errno::FAULT);
+        }
+        space().access(address, 4, true, |home| home.compare_exchange(address, expected, new))
+    }
+
+    fn write_code(&self, address: u64, code: &[u8]) -> Result {
+        let map = space().map.lock();
+        if map.areas.reach(address, code.len() as u64, false) < code.len() as u64 {
+            return Err(Errno::FAULT);
+        }
+        map.home.at_standstill(|| map.home.write(address, code));
+        Ok(())
+    }
+
+    fn publish(&self) {
+        // There is nobody left to tell of a failure.
+        let _ = space().map.lock().merge(self.guest_range(), Merge::Both);
+    }
+}

@@ -1,0 +1,116 @@
+//! Shared mappings. Enclaves share no memory, so each has a copy, which is merged with the object.
+//!
+//! A merge compares the copy with how it was after the last one. Bytes that the guest has changed go
+//! to the object, and then bytes in which the object differs come back. So writes to different bytes
+//! never undo each other, but nothing is atomic between two mappings.
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use libos_core::abi::Result;
+use libos_core::abi::memory::PAGE_SIZE;
+
+use super::areas::{Sharing, View};
+use super::home::Home;
+use crate::sgx::host;
+use crate::sgx::link::MAX_DATA;
+
+/// A mapping up to this size is merged at every system call, and whenever its thread is preempted.
+pub const SMALL: u64 = 64 << 10;
+
+const PAGE: usize = PAGE_SIZE as usize;
+
+/// The pages of shared mappings as they were after their last merges, by address. One that is absent
+/// was all zeros.
+#[derive(Clone, Default)]
+pub struct Baselines(BTreeMap<u64, Box<[u8]>>);
+
+impl Baselines {
+    fn get(&self, pages: Range<u64>) -> Vec<u8> {
+        let mut bytes = vec![0; (pages.end - pages.start) as usize];
+        for (address, page) in self.0.range(pages.clone()) {
+            bytes[(address - pages.start) as usize..][..PAGE].copy_from_slice(page);
+        }
+        bytes
+    }
+
+    /// `bytes` are whole pages.
+    pub fn set(&mut self, start: u64, bytes: &[u8]) {
+        for (address, page) in (start..).step_by(PAGE).zip(bytes.chunks(PAGE)) {
+            match page == [0; PAGE] {
+                true => self.0.remove(&address),
+                false => self.0.insert(address, page.into()),
+            };
+        }
+    }
+
+    /// Moves those of `pages` to start at `to`, or else forgets them.
+    pub fn shift(&mut self, pages: Range<u64>, to: Option<u64>) {
+        let taken: Vec<_> = self.0.extract_if(pages.clone(), |_, _| true).collect();
+        if let Some(to) = to {
+            self.0.extend(taken.into_iter().map(|(at, page)| (at - pages.start + to, page)));
+        }
+    }
+
+    /// Merges whole `pages` of a shared mapping. Without `sharing.writable` it only takes in.
+    pub fn merge(
+        &mut self,
+        home: &Home,
+        pages: Range<u64>,
+        view: &View,
+        sharing: Sharing,
+    ) -> Result {
+        let is_stale = view.object.version() != sharing.seen;
+        if !is_stale && !sharing.writable {
+            return Ok(());
+        }
+        for start in pages.clone().step_by(MAX_DATA) {
+            let part = start..pages.end.min(start + MAX_DATA as u64);
+            let before = self.get(part);
+            let mut mine = before.clone();
+            if sharing.writable {
+                home.read(start, &mut mine);
+            }
+            if is_stale || mine != before {
+                let merged = exchange(view, start, &before, &mine)?;
+                for run in differences(&mine, &merged) {
+                    home.write(start + run.start as u64, &merged[run]);
+                }
+                self.set(start, &merged);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Puts in the object what has changed from `before` to `mine`, and returns all that it then holds.
+fn exchange(view: &View, address: u64, before: &[u8], mine: &[u8]) -> Result<Vec<u8>> {
+    let offset = address.wrapping_add(view.shift);
+    let _merging = view.object.merging.lock();
+    let mut merged = host::read_file(&view.object, offset, mine.len())?;
+    let changes: Vec<_> = differences(&before[..merged.len()], &mine[..merged.len()]).collect();
+    changes.iter().for_each(|run| merged[run.clone()].copy_from_slice(&mine[run.clone()]));
+    if let Some((first, last)) = changes.first().zip(changes.last()) {
+        host::write_file(
+            &view.object,
+            offset + first.start as u64,
+            &merged[first.start..last.end],
+        )?;
+    }
+    // What lies past the object's end stays the mapping's own.
+    merged.extend(&mine[merged.len()..]);
+    Ok(merged)
+}
+
+/// The runs of bytes in which two slices of one length differ.
+fn differences<'a>(old: &'a [u8], new: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
+    let mut next = 0;
+    core::iter::from_fn(move || {
+        let start = (next..old.len()).find(|&at| old[at] != new[at])?;
+        next = (start..old.len()).find(|&at| old[at] == new[at]).unwrap_or(old.len());
+        Some(start..next)
+    })
+}

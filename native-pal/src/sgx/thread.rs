@@ -1,0 +1,188 @@
+//! The kernel's threads, each a fiber of the root enclave.
+
+use alloc::boxed::Box;
+use alloc::collections::VecDeque;
+use alloc::sync::Arc;
+use core::ptr;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32};
+use core::time::Duration;
+
+use libos_core::abi::Result;
+use libos_core::pal::{self, Handle, HostThread, Polled, Ready, Threads, Usage};
+
+use super::fiber::Fiber;
+use super::link::Twin;
+use super::processor::Occupant;
+use super::space::{Meter, Space};
+use super::spin::Spin;
+use super::{Sgx, clock, host, scheduler};
+
+#[derive(Default)]
+pub struct Thread {
+    /// A wake-up that no park has used yet.
+    notified: AtomicBool,
+    place: Spin<Option<Place>>,
+    meter: Spin<Arc<Meter>>,
+}
+
+/// Where a thread runs.
+#[derive(Clone)]
+struct Place {
+    fiber: Arc<Fiber>,
+    /// What runs its guest code, if that is in a satellite.
+    twin: Option<Arc<Twin>>,
+}
+
+impl Thread {
+    /// The calling fiber, as a thread that has no guest.
+    pub fn adopt() -> Self {
+        let place = Spin::new(Some(Place { fiber: Fiber::this(), twin: None }));
+        Self { place, ..Self::default() }
+    }
+
+    /// Unless it has started again elsewhere.
+    fn end(&self) {
+        let ended = self.place.lock().take_if(|place| ptr::eq(&*place.fiber, Fiber::current()));
+        drop(ended);
+    }
+
+    /// Calls `wait` with a timeout, and a way to tell that it is to end early.
+    fn parked<T>(
+        &self,
+        timeout: Option<Duration>,
+        wait: impl FnOnce(Option<Duration>, &dyn Fn() -> bool) -> T,
+    ) -> T {
+        if timeout == Some(Duration::ZERO) || self.notified.swap(false, SeqCst) {
+            return wait(Some(Duration::ZERO), &|| false);
+        }
+        let outcome = wait(timeout, &|| self.notified.load(SeqCst));
+        self.notified.swap(false, SeqCst);
+        outcome
+    }
+}
+
+impl HostThread for Thread {
+    fn start(self: Arc<Self>, space: pal::Space, body: Box<dyn FnOnce() + Send>) -> Result {
+        let parent = Occupant::find();
+        let fpu = parent.filter(|_| space != pal::Space::Empty).map(Occupant::whole_fpu);
+        let space = match (space, parent) {
+            (pal::Space::Same, Some(parent)) => parent.space.clone(),
+            (pal::Space::Copy, Some(parent)) => Arc::new(parent.space.copy()?),
+            (_, Some(_)) => Arc::new(Space::in_satellite()?),
+            // The keeper starts the first process.
+            (_, None) => Arc::new(Space::in_root()),
+        };
+        let twin = space.link().map(Twin::begin);
+        *self.meter.lock() = space.meter.clone();
+        let occupant = Occupant::new(space, twin.clone());
+        let thread = self.clone();
+        let fiber = Fiber::new(Box::new(move || {
+            occupant.host(fpu, body);
+            thread.end();
+        }))?;
+        let former = self.place.lock().replace(Place { fiber: fiber.clone(), twin });
+        drop(former);
+        fiber.launch();
+        Ok(())
+    }
+
+    fn park(&self, handles: &mut [Polled], timeout: Option<Duration>) {
+        self.parked(timeout, |timeout, is_woken| match timeout {
+            _ if !handles.is_empty() => host::wait(handles, timeout, is_woken),
+            Some(Duration::ZERO) => {}
+            Some(timeout) => {
+                let deadline = clock::after(timeout);
+                while !is_woken() && clock::monotonic() < deadline {
+                    scheduler::block_until(deadline);
+                }
+            }
+            None => {
+                while !is_woken() {
+                    Fiber::block();
+                }
+            }
+        });
+    }
+
+    fn park_on_set(&self, set: &Handle, ready: &mut [Ready], timeout: Option<Duration>) -> usize {
+        self.parked(timeout, |timeout, is_woken| host::wait_on_set(set, ready, timeout, is_woken))
+    }
+
+    fn wake(&self) {
+        if !self.notified.swap(true, SeqCst) {
+            let fiber = self.place.lock().as_ref().map(|place| place.fiber.clone());
+            fiber.inspect(|fiber| fiber.unblock());
+        }
+    }
+
+    fn interrupt(&self) {
+        let place = self.place.lock().clone();
+        let Some(Place { fiber, twin }) = place else { return };
+        if ptr::eq(&*fiber, Fiber::current()) {
+            return;
+        }
+        self.notified.store(true, SeqCst);
+        fiber.interrupted.store(true, SeqCst);
+        fiber.cpu.kicked.store(true, SeqCst);
+        match twin {
+            Some(twin) if twin.interrupt() => {}
+            _ => {
+                fiber.unblock();
+                scheduler::interrupt_guests(Some(&fiber));
+            }
+        }
+    }
+
+    fn space_time(&self) -> Duration {
+        let meter = self.meter.lock().clone();
+        Occupant::find().map(Occupant::read_meter);
+        Duration::from_nanos(meter.time.load(Relaxed))
+    }
+
+    fn space_resident(&self) -> u64 {
+        self.meter.lock().bytes.load(Relaxed)
+    }
+}
+
+/// The fibers that wait for one of the kernel's locks, with its address.
+static LOCKED_OUT: Spin<VecDeque<(usize, Arc<Fiber>)>> = Spin::new(VecDeque::new());
+
+impl Threads for Sgx {
+    fn new_thread(&self) -> Arc<dyn HostThread> {
+        Arc::new(Thread::default())
+    }
+
+    fn lock_wait(&self, word: &AtomicU32, expected: u32) {
+        let mut waiters = LOCKED_OUT.lock();
+        if word.load(SeqCst) != expected {
+            return;
+        }
+        waiters.push_back((word.as_ptr().addr(), Fiber::this()));
+        drop(waiters);
+        Fiber::block();
+        LOCKED_OUT.lock().retain(|(_, fiber)| !ptr::eq(&**fiber, Fiber::current()));
+    }
+
+    fn lock_wake(&self, word: &AtomicU32) {
+        let mut waiters = LOCKED_OUT.lock();
+        let first = waiters.iter().position(|(address, _)| *address == word.as_ptr().addr());
+        let first = first.and_then(|index| waiters.remove(index));
+        drop(waiters);
+        first.inspect(|(_, fiber)| fiber.unblock());
+    }
+
+    fn yield_now(&self) {
+        Fiber::yield_now();
+    }
+
+    fn usage(&self, whole_space: bool) -> Usage {
+        let own = Occupant::current();
+        let (time, meter) = (own.read_meter(), &own.space.meter);
+        Usage {
+            user: Duration::from_nanos(if whole_space { meter.time.load(Relaxed) } else { time }),
+            peak_memory: meter.peak_bytes.load(Relaxed) >> 10,
+            ..Usage::default()
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Running a program in an enclave that nobody has signed: a debug enclave, with nothing pinned.
+
+use clathra_linux::Finished;
+use clathra_sgx::machine::Machine;
+use clathra_sgx::{IMAGE, Launch, image, signature};
+use libos_core::pal::Report;
+use libos_core::policy::Config;
+use native_pal::enclave::{Additions, Charter};
+
+use crate::error::{Error, Result};
+use crate::request::Request;
+use crate::text::say;
+
+pub fn run(
+    machine: Machine,
+    request: &Request,
+    mut config: Config,
+    report: &mut dyn FnMut(Report),
+) -> Result<Finished> {
+    machine.check().map_err(clathra_sgx::Error::from)?;
+    clathra_linux::add_engine(&mut config);
+    let additions =
+        Additions { trace: config.trace, explain: config.explain, ..Default::default() };
+    let charter = Charter { config: config.clone(), ..Charter::default() };
+    let blueprint = image::blueprint(IMAGE, request.enclave.size.0, &charter)
+        .map_err(|error| Error::new(error.to_string()))?;
+    let sigstruct = signature::unsigned(blueprint.measure());
+    if machine == Machine::Simulated {
+        say("clathra: this is a simulation of SGX, and protects nothing");
+    }
+    Ok(clathra_sgx::run(Launch { machine, blueprint, sigstruct, config, additions }, report)?)
+}
+
+impl From<clathra_sgx::Error> for Error {
+    fn from(error: clathra_sgx::Error) -> Self {
+        match error {
+            clathra_sgx::Error::Sandbox(error) => error.into(),
+            other => Self::new(other.to_string()),
+        }
+    }
+}
