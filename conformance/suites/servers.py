@@ -14,8 +14,9 @@ from stage import SOURCES, Runner, Stage, Suite, expect_same
 
 EXAMPLES = SOURCES.parent.parent / "examples/servers"
 EXAMPLE_PORTS = re.compile(r"\b(5432|6379|8080|11211)\b")
+REMARK = re.compile(r"^remark: (.*)", re.MULTILINE)
 
-Case = Callable[[Runner], None]
+Case = Callable[[Runner], str | None]
 
 
 def prepare(stage: Stage) -> None:
@@ -28,7 +29,7 @@ def free_port() -> str:
         return str(probe.getsockname()[1])
 
 
-def drive(script: str, example: str, runner: Runner) -> None:
+def drive(script: str, example: str, runner: Runner) -> str:
     """Runs the script in a copy of the example, which differs only in its port."""
     port, copy = free_port(), runner.stage.root / "example"
     shutil.rmtree(copy, ignore_errors=True)
@@ -36,7 +37,8 @@ def drive(script: str, example: str, runner: Runner) -> None:
     for path in copy.glob("*.*"):
         path.write_text(EXAMPLE_PORTS.sub(port, path.read_text()))
     script_path = runner.stage.guests / f"servers/{script}.sh"
-    runner.natively(["bash", script_path, runner.stage.clathra, port], copy)
+    output = runner.natively(["bash", script_path, runner.stage.clathra, port], copy)
+    return "; ".join(REMARK.findall(output))
 
 
 def compare(script: str, runner: Runner) -> None:
@@ -72,15 +74,17 @@ HEAVY = Suite(
         "/usr/bin/memccapable": "libmemcached-tools",
         "/usr/bin/node": "nodejs",
         "/usr/bin/pg_createcluster": "postgresql",
+        "/usr/bin/pgrep": "procps",
         "/usr/bin/python3": "python3",
         "/usr/bin/Rscript": "r-base-core",
         "/usr/bin/tmux": "tmux",
+        "/usr/bin/wrk": "wrk",
         "/usr/sbin/apache2": "apache2-bin",
         "/usr/sbin/lighttpd": "lighttpd",
     },
     prepare=prepare,
     cases=cases(["lighttpd", "apache", "memcached", "postgres", "node", "java"], ["r", "tmux"])
-    | cases([], ["node-library", "java-library"])
+    | cases(["component"], ["node-library", "java-library"])
     | {"connections": partial(drive, "connections", "redis")},
     quick=False,
 )

@@ -29,7 +29,8 @@ pub use crate::manifest::parse as parse_manifest;
 /// Does what this process's arguments say.
 pub fn command() -> ExitCode {
     let result = match Command::try_parse() {
-        Ok(Command::Run(options)) => commands::run(*options),
+        Ok(Command::Run(options)) => commands::run(*options, None),
+        Ok(Command::Serve { run, serve }) => commands::run(*run, Some(serve)),
         Ok(Command::Check { file }) => commands::check(&file),
         Ok(Command::Lock { file, output }) => commands::lock(&file, &output),
         Ok(Command::Keygen(kind)) => commands::keygen(kind),

@@ -1,9 +1,11 @@
 //! What the user asked for, by options or in a manifest, before any default is filled in.
 
 use std::ffi::{OsStr, OsString};
+use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
+use std::time::Duration;
 
 use libos_core::policy::Limits;
 use libos_core::policy::network::Network;
@@ -25,6 +27,8 @@ pub struct Request {
     pub user: Option<UserRequest>,
     pub network: Network,
     pub limits: Limits,
+    /// With this, the program is served.
+    pub service: Option<ServiceRequest>,
     pub enclave: EnclaveRequest,
 }
 
@@ -50,6 +54,29 @@ pub struct ProgramRequest {
     /// Where a manifest names it. Such a program must be in the view already, since a manifest
     /// grants only what it lists.
     pub location: Option<Location>,
+}
+
+#[derive(Debug, Default)]
+pub struct ServiceRequest {
+    pub address: Option<SocketAddr>,
+    pub deadline: Option<Duration>,
+    pub request_memory: Option<u64>,
+    pub max_requests: Option<u32>,
+}
+
+/// One address and one port, so that the rule which it stands for grants no more.
+#[derive(Clone, Copy, Debug)]
+pub struct ServiceAddress(pub SocketAddr);
+
+impl FromStr for ServiceAddress {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let address = text.parse().ok().filter(|address: &SocketAddr| address.port() != 0);
+        address
+            .map(Self)
+            .ok_or("expected an IP address and a port above 0, as in 127.0.0.1:8080 or [::1]:8080")
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,22 +1,31 @@
 //! From wasm to machine code, and the `--as-compiler` program.
 //!
 //! Code is compiled and loaded under the one [`config`], so what the cache holds always fits the
-//! engine that loads it. The one difference is that a module which can catch signals is interruptible.
+//! engine that loads it. The one difference is that some code is interruptible: that of a module
+//! which can catch signals, and of a component which handles requests.
 
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::thread;
 
+use wasmparser::{ComponentExport, Parser, Payload};
+use wasmtime::component::Component;
 use wasmtime::{Config, Engine, Module};
 
 use crate::LoadError;
 use crate::adapt::Needs;
 
-/// The magic number, version and layer that open a component.
-const COMPONENT_HEADER: &[u8] = b"\0asm\x0d\x00\x01\x00";
+/// The interface that a component exports to be served.
+pub(crate) const HANDLER: &str = "wasi:http/incoming-handler";
 
-/// Compiles the module on standard input, and writes its serialized code to standard output.
+/// A wasm file, compiled.
+pub(crate) enum Code {
+    Module(Module),
+    Component(Component),
+}
+
+/// Compiles the file on standard input, and writes its serialized code to standard output.
 pub fn main() -> ExitCode {
     match compile_standard_input() {
         Ok(()) => ExitCode::SUCCESS,
@@ -31,7 +40,10 @@ pub fn main() -> ExitCode {
 fn compile_standard_input() -> wasmtime::Result<()> {
     let mut source = Vec::new();
     io::stdin().read_to_end(&mut source)?;
-    let code = compile(config(), &source, None)?.serialize()?;
+    let code = match compile_any(config(), &source, None)? {
+        Code::Module(module) => module.serialize()?,
+        Code::Component(component) => component.serialize()?,
+    };
     let mut output = io::stdout().lock();
     output.write_all(&code)?;
     Ok(output.flush()?)
@@ -51,22 +63,59 @@ pub fn config() -> Config {
 /// Compiles a module, binary or text, on every processor. No thread outlives the call.
 ///
 /// `path` names the file in messages about its text.
-pub fn compile(
-    mut config: Config,
-    source: &[u8],
-    path: Option<&Path>,
-) -> Result<Module, LoadError> {
+pub fn compile(config: Config, source: &[u8], path: Option<&Path>) -> Result<Module, LoadError> {
     let binary = wat::Parser::new().parse_bytes(path, source)?;
-    if binary.starts_with(COMPONENT_HEADER) {
+    if Parser::is_component(&binary) {
         return Err(LoadError::Component);
     }
-    let needs = Needs::of(&binary);
-    let binary = needs.adapt(&binary);
+    module(config, &binary)
+}
+
+/// As [`compile`], for a module or a component.
+pub(crate) fn compile_any(
+    config: Config,
+    source: &[u8],
+    path: Option<&Path>,
+) -> Result<Code, LoadError> {
+    let binary = wat::Parser::new().parse_bytes(path, source)?;
+    if Parser::is_component(&binary) {
+        component(config, &binary).map(Code::Component)
+    } else {
+        module(config, &binary).map(Code::Module)
+    }
+}
+
+fn module(mut config: Config, binary: &[u8]) -> Result<Module, LoadError> {
+    let needs = Needs::of(binary);
+    let binary = needs.adapt(binary);
     config.epoch_interruption(needs.signals);
+    in_parallel(config, |engine| Module::from_binary(engine, &binary).map_err(LoadError::Invalid))
+}
+
+fn component(mut config: Config, binary: &[u8]) -> Result<Component, LoadError> {
+    if handles_requests(binary) {
+        // Nothing interrupts a wait on a shared memory, and no limit sees one grow.
+        config.epoch_interruption(true).wasm_threads(false);
+    }
+    in_parallel(config, |engine| {
+        Component::from_binary(engine, binary).map_err(LoadError::InvalidComponent)
+    })
+}
+
+fn handles_requests(component: &[u8]) -> bool {
+    let is_handler = |export: ComponentExport| export.name.name.starts_with(HANDLER);
+    Parser::new(0).parse_all(component).map_while(Result::ok).any(|payload| match payload {
+        Payload::ComponentExportSection(exports) => exports.into_iter().flatten().any(is_handler),
+        _ => false,
+    })
+}
+
+fn in_parallel<T: Send>(
+    mut config: Config,
+    compile: impl Fn(&Engine) -> Result<T, LoadError> + Sync,
+) -> Result<T, LoadError> {
     let mut build = |parallel| {
-        let engine = Engine::new(config.parallel_compilation(parallel));
-        Module::from_binary(&engine.map_err(LoadError::Engine)?, &binary)
-            .map_err(LoadError::Invalid)
+        compile(&Engine::new(config.parallel_compilation(parallel)).map_err(LoadError::Engine)?)
     };
 
     // Left to itself Wasmtime would use rayon's global pool, whose threads never end.
@@ -75,7 +124,7 @@ pub fn compile(
         workers.push(thread::Builder::new().spawn(|| worker.run())?);
         Ok(())
     });
-    let module = match pool.build() {
+    let code = match pool.build() {
         Ok(pool) => pool.install(|| build(true)),
         // The sandbox's limit on processes may leave no room for threads.
         Err(_) => build(false),
@@ -83,5 +132,5 @@ pub fn compile(
     for worker in workers {
         worker.join().expect("rayon catches its workers' panics");
     }
-    module
+    code
 }

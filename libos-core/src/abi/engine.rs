@@ -6,6 +6,7 @@
 
 use alloc::vec::Vec;
 use core::net::SocketAddr;
+use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +38,24 @@ pub struct Launch {
     pub preopens: Vec<Preopen>,
     /// Where to listen on behalf of a guest that cannot make a socket. Only the first program has any.
     pub listeners: Vec<SocketAddr>,
+    /// Only the first program can be served.
+    pub service: Option<Service>,
+}
+
+/// How to serve a `wasi:http` component.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Service {
+    pub address: SocketAddr,
+    /// How long one instance may run.
+    pub deadline: Duration,
+    /// How many instances may run at once.
+    pub max_requests: u32,
+    /// The bytes of memories and tables that one instance may have.
+    pub request_memory: u64,
+    /// The same, for all instances together.
+    pub total_memory: u64,
+    /// How many threads may run instances.
+    pub max_workers: u32,
 }
 
 /// A directory that a WASI guest starts with.

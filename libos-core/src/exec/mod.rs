@@ -122,9 +122,10 @@ impl Executable {
         command: Command,
         running: Busy,
     ) -> Result<Box<Self>, ExecError> {
+        let config = &task.kernel.config;
+        let service = config.service.filter(|_| command.lenient);
         let mut wasm = None;
         if is_wasm(&opened.head) {
-            let config = &task.kernel.config;
             let engine = config
                 .engine
                 .first()
@@ -135,10 +136,15 @@ impl Executable {
                 env: command.environment.iter().map(Vec::from).collect(),
                 preopens: config.policy.preopens.clone(),
                 listeners: config.policy.network.listeners().filter(|_| command.lenient).collect(),
+                service,
             };
             let launch = postcard::to_allocvec(&launch).map_err(|_| Errno::NOMEM)?;
             wasm = Some(Wasm { module: opened.file, launch });
             opened = Opened::interpreter(task, engine)?;
+        } else if service.is_some() {
+            return Err(ExecError::flawed(
+                "is not a WebAssembly component, so it cannot be served",
+            ));
         }
         let program = Binary::parse(task, opened)?;
         let interpreter = program.elf.interpreter.as_deref().map(|path| {

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::limits::{Limit, Limits};
 use self::network::Network;
-use crate::abi::engine::Preopen;
+use crate::abi::engine::{Preopen, Service};
 use crate::protected::Digest;
 use crate::protected::vault::Key;
 
@@ -161,6 +161,8 @@ pub struct Program {
 pub struct Config {
     pub policy: Policy,
     pub program: Program,
+    /// With this, the program must be a `wasi:http` component.
+    pub service: Option<Service>,
     /// The command that starts the wasm engine, from mounts under [`crate::abi::engine::TREE`].
     /// Without one, wasm files cannot be run.
     pub engine: Vec<Vec<u8>>,

@@ -1,6 +1,7 @@
 //! The command line. Doc comments here are the text of `--help`.
 
 mod mounts;
+mod serve;
 
 use std::ffi::{OsStr, OsString};
 use std::num::NonZeroU32;
@@ -12,6 +13,7 @@ use libos_core::policy::Limits;
 use libos_core::policy::network::Rule;
 
 use self::mounts::Mounts;
+pub use self::serve::ServeOptions;
 use crate::quantity::{EnclaveSize, Period, Size};
 use crate::request::{GuestPath, Request, UserRequest, Variable};
 
@@ -28,6 +30,21 @@ pub enum Command {
                       program that cannot be run, 127 for one that is not found."
     )]
     Run(Box<RunOptions>),
+    /// Serve a wasi:http component, with a fresh instance for each request
+    #[command(
+        override_usage = "clathra serve [OPTIONS] --addr ADDR:PORT COMPONENT [ARGS...]\n       \
+                          clathra serve [OPTIONS] -m FILE [-- ARGS...]",
+        after_help = "After SIGTERM or SIGINT, running requests finish and the status is 0.",
+        mut_arg("command", |it| {
+            it.value_name("COMPONENT").help("A .wasm or .wat component, and its arguments")
+        })
+    )]
+    Serve {
+        #[command(flatten)]
+        run: Box<RunOptions>,
+        #[command(flatten)]
+        serve: ServeOptions,
+    },
     /// Validate a manifest and print what it grants
     Check {
         /// The manifest

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::process::ExitCode;
 
+use libos_core::abi::engine::Service;
 use libos_core::policy::network::Rule;
 use libos_core::policy::{Config, HostAccess, Limits, Mount, Source};
 
@@ -17,7 +18,7 @@ use crate::view::{as_path, to_bytes};
 
 pub fn check(file: &Path) -> Result<ExitCode> {
     let request = manifest::load(file)?;
-    let Config { policy, program, .. } = Plan::new(&request)?.config;
+    let Config { policy, program, service, .. } = Plan::new(&request)?.config;
     let words = |items: &[Vec<u8>]| items.iter().map(|item| word(item)).collect::<Vec<_>>();
     let rules = |rules: &[Rule]| rules.iter().map(Rule::to_string).collect();
     let sections = [
@@ -32,11 +33,14 @@ pub fn check(file: &Path) -> Result<ExitCode> {
         ("connect", rules(&policy.network.connect)),
         ("limits", limits(policy.limits)),
     ];
-    let lines = sections.map(|(title, rows)| {
-        let rows = if rows.is_empty() { "none".into() } else { rows.join(&format!("\n{:11}", "")) };
-        format!("{title:11}{rows}")
-    });
-    super::print(&lines.into_iter().chain(warnings(&request)).collect::<Vec<_>>())?;
+    let lines = sections.into_iter().chain(service.map(|it| ("serve", serving(it)))).map(
+        |(title, rows)| {
+            let rows =
+                if rows.is_empty() { "none".into() } else { rows.join(&format!("\n{:11}", "")) };
+            format!("{title:11}{rows}")
+        },
+    );
+    super::print(&lines.chain(warnings(&request)).collect::<Vec<_>>())?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -90,6 +94,15 @@ fn limits(Limits { memory, processes, time }: Limits) -> Vec<String> {
         time.map(|time| format!("time {}", Period(time))),
     ];
     rows.into_iter().flatten().collect()
+}
+
+fn serving(service: Service) -> Vec<String> {
+    vec![
+        format!("http://{}", service.address),
+        format!("deadline {}", Period(service.deadline)),
+        format!("request memory {}", Size(service.request_memory)),
+        format!("max requests {}", service.max_requests),
+    ]
 }
 
 fn word(bytes: &[u8]) -> String {

@@ -1,4 +1,4 @@
-//! `clathra run`
+//! `clathra run` and `clathra serve`
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -10,7 +10,7 @@ use clathra_sgx::machine::Machine;
 use libos_core::pal::Report;
 use libos_core::policy::Config;
 
-use crate::arguments::{Backend, RunOptions};
+use crate::arguments::{Backend, RunOptions, ServeOptions};
 use crate::error::{Error, Result};
 use crate::explain::Explainer;
 use crate::plan::Plan;
@@ -18,7 +18,7 @@ use crate::request::Request;
 use crate::text::{printable, reason, say};
 use crate::{enclave, manifest, outcome, vault};
 
-pub fn run(options: RunOptions) -> Result<ExitCode> {
+pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode> {
     let RunOptions { command, manifest, backend, trace, explain, stats, policy } = options;
     let mut words = command.into_iter();
     let mut request = Request::default();
@@ -28,6 +28,9 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
     }
     request.program.args.extend(words);
     policy.add_to(&mut request);
+    if let Some(serve) = serve {
+        serve.add_to(&mut request);
+    }
 
     let plan = Plan::new(&request)?;
     vault::prepare(&plan.config.policy)?;

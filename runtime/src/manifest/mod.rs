@@ -20,7 +20,7 @@ pub use self::draft::Draft;
 use self::schema::{Kind, Manifest, Mount, Sgx};
 use crate::error::{Document, Error, Location, Result};
 use crate::request::{
-    EnclaveRequest, MountKind, MountRequest, Pin, ProgramRequest, Request, Variable,
+    EnclaveRequest, MountKind, MountRequest, Pin, ProgramRequest, Request, ServiceRequest, Variable,
 };
 use crate::text::reason;
 
@@ -104,7 +104,7 @@ impl<'a> Reader<'a> {
     }
 
     fn request(&self, manifest: Manifest) -> Result<Request> {
-        let Manifest { system, program, mount, network, limits, sgx } = manifest;
+        let Manifest { system, program, mount, network, limits, sgx, serve } = manifest;
         let passed = program.pass_env.into_iter().map(|name| (name, None));
         let set = program.env.into_iter().map(|(name, value)| (name, Some(value.0)));
         Ok(Request {
@@ -133,6 +133,12 @@ impl<'a> Reader<'a> {
                 time: limits.time.map(|period| period.0.0),
             },
             enclave: self.enclave(sgx),
+            service: serve.map(|serve| ServiceRequest {
+                address: Some(serve.addr.0.0),
+                deadline: serve.deadline.map(|period| period.0.0),
+                request_memory: serve.request_memory.map(|size| size.0.0),
+                max_requests: serve.max_requests.map(Into::into),
+            }),
         })
     }
 

@@ -15,7 +15,7 @@ use serde::de::{self, Deserializer, Visitor};
 use toml::Spanned;
 
 use crate::quantity::{EnclaveSize, Period, Size};
-use crate::request::{GuestPath, UserRequest};
+use crate::request::{GuestPath, ServiceAddress, UserRequest};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,6 +30,7 @@ pub struct Manifest {
     pub limits: Limits,
     #[serde(default)]
     pub sgx: Sgx,
+    pub serve: Option<Serve>,
 }
 
 #[derive(Deserialize)]
@@ -122,6 +123,15 @@ pub struct Sgx {
     pub svn: u16,
     pub host_args: bool,
     pub host_env: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [serve] table")]
+pub struct Serve {
+    pub addr: Parsed<ServiceAddress>,
+    pub deadline: Option<Parsed<Period>>,
+    pub request_memory: Option<Parsed<Size>>,
+    pub max_requests: Option<NonZeroU32>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

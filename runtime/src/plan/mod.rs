@@ -5,11 +5,13 @@ mod environment;
 mod mounts;
 mod preopens;
 mod program;
+mod service;
 mod system;
 
 use std::env;
 use std::path::{Path, PathBuf};
 
+use libos_core::policy::network::Rule;
 use libos_core::policy::{Config, Policy, Program};
 use rustix::fs::Mode;
 
@@ -40,6 +42,10 @@ impl Plan {
         let path =
             program::find(&request.program, &environment.search_path(), &directory, &mut view)?;
         mounts::check_keys(&request.mounts, &view)?;
+        let service = request.service.as_ref();
+        let service = service.map(|it| service::choose(it, request.limits)).transpose()?;
+        let mut network = request.network.clone();
+        network.listen.extend(service.map(|service| Rule::from(service.address)));
 
         let argv0 = request.program.argv0.as_ref().unwrap_or(&request.program.name);
         let config = Config {
@@ -47,7 +53,7 @@ impl Plan {
                 mounts: view.mounts(),
                 preopens: preopens::choose(&request.mounts, &view, &directory.path),
                 user,
-                network: request.network.clone(),
+                network,
                 limits: request.limits,
             },
             program: Program {
@@ -56,6 +62,7 @@ impl Plan {
                 env: environment.into_entries(),
                 cwd: to_bytes(directory.path),
             },
+            service,
             umask: umask(),
             ..Config::default()
         };

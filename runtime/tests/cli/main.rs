@@ -1,6 +1,7 @@
 //! Black-box tests of the `clathra` command. They need a C compiler, `sh` and coreutils.
 
 mod check;
+mod component;
 mod encrypted;
 mod guests;
 mod limits;

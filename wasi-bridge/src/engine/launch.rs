@@ -9,10 +9,12 @@ use std::path::Path;
 
 use libos_core::abi::Errno;
 use libos_core::abi::engine::{COMPILED, LAUNCH, Launch, MODULE, SYSCALL};
-use wasmtime::{Engine, Module};
+use wasmtime::component::Component;
+use wasmtime::{Config, Engine, Module};
 
 use super::SyscallInstruction;
-use crate::{Kernel, LoadError, compiler};
+use crate::compiler::{self, Code};
+use crate::{Kernel, LoadError};
 
 /// Wasmtime keeps the file of cached code open. Like a shell with its script, we move it clear of
 /// the numbers that a guest expects to be free.
@@ -30,29 +32,41 @@ pub fn receive() -> io::Result<Launch> {
     }
 }
 
-/// The guest's module: from the host's cache, or else compiled here.
-pub fn module(launch: &Launch) -> Result<Module, LoadError> {
-    if let Ok(module) = cached() {
-        return Ok(module);
+/// The guest's code: from the host's cache, or else compiled here.
+pub fn code(launch: &Launch) -> Result<Code, LoadError> {
+    let mut config = compiler::config();
+    if let Ok(code) = cached(&config) {
+        return Ok(code);
     }
     let mut source = Vec::new();
     open(MODULE)?.read_to_end(&mut source)?;
-    let mut config = compiler::config();
     // With no file to map the data from, Wasmtime would copy it to a memfd among the guest's own.
-    config.memory_init_cow(false);
-    compiler::compile(config, &source, Some(Path::new(OsStr::from_bytes(&launch.path))))
+    // That pays only if there are many instances.
+    if launch.service.is_none() {
+        config.memory_init_cow(false);
+    }
+    compiler::compile_any(config, &source, Some(Path::new(OsStr::from_bytes(&launch.path))))
 }
 
-fn cached() -> wasmtime::Result<Module> {
-    let code = open(COMPILED)?;
-    let load = |interruptible| {
-        let code = File::from(rustix::io::fcntl_dupfd_cloexec(&code, CODE_FD)?);
-        let engine = Engine::new(compiler::config().epoch_interruption(interruptible))?;
+/// Wasmtime refuses code of another kind than it is asked for, so each kind is tried in turn.
+fn cached(config: &Config) -> wasmtime::Result<Code> {
+    let mut file = open(COMPILED)?;
+    let engine = |interruptible| Engine::new(config.clone().epoch_interruption(interruptible));
+    let module = |interruptible| {
+        let file = File::from(rustix::io::fcntl_dupfd_cloexec(&file, CODE_FD)?);
         // SAFETY: the cache holds only the output of `compiler::main`, and no guest can write to it.
-        unsafe { Module::deserialize_open_file(&engine, code) }
+        unsafe { Module::deserialize_open_file(&engine(interruptible)?, file) }
     };
-    // Wasmtime refuses code that was compiled the other way.
-    load(false).or_else(|_| load(true))
+    if let Ok(module) = module(false).or_else(|_| module(true)) {
+        return Ok(Code::Module(module));
+    }
+    // Wasmtime would map a component only from a path, which the entry lacks.
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    // SAFETY: as for a module.
+    let component =
+        |interruptible| unsafe { Component::deserialize(&engine(interruptible)?, &bytes) };
+    component(false).or_else(|_| component(true)).map(Code::Component)
 }
 
 fn open(what: u32) -> io::Result<File> {

@@ -12,7 +12,8 @@ use libos_core::abi::engine::Launch;
 use wasmtime::WasmBacktrace;
 
 use crate::command::{self, Ending};
-use crate::{LoadError, wali};
+use crate::compiler::Code;
+use crate::{LoadError, component, wali};
 
 const OWN_ERROR: u8 = 125;
 const CANNOT_RUN: u8 = 126;
@@ -21,19 +22,23 @@ const TRAPPED: u8 = 134;
 
 /// Runs the wasm file that this process was started for.
 pub fn main() -> ExitCode {
-    sigpipe::restore();
     let launch = match launch::receive() {
         Ok(launch) => launch,
         Err(error) => {
             return fail(OWN_ERROR, &format!("the engine has nothing to run: {error}")).into();
         }
     };
-    let outcome = launch::module(&launch).and_then(|module| {
-        if wali::is_needed(&module) {
-            wali::run(&module, &launch)
-        } else {
-            command::run(SyscallInstruction, &module, &launch)
-        }
+    // A server outlives whatever reads its log.
+    if launch.service.is_none() {
+        sigpipe::restore();
+    }
+    let code = launch::code(&launch);
+    let outcome = code.and_then(|code| match (code, &launch.service) {
+        (Code::Module(module), None) if wali::is_needed(&module) => wali::run(&module, &launch),
+        (Code::Module(module), None) => command::run(SyscallInstruction, &module, &launch),
+        (Code::Module(_), Some(_)) => Err(LoadError::NoHandler),
+        (Code::Component(code), None) => component::run(&code, &launch),
+        (Code::Component(code), Some(service)) => component::serve(code, &launch, service),
     });
     conclude(&launch, outcome).into()
 }
@@ -43,16 +48,20 @@ pub(crate) fn conclude(launch: &Launch, outcome: Result<Ending, LoadError>) -> u
     let path = String::from_utf8_lossy(&launch.path);
     match outcome {
         Ok(Ending::Exit(status)) => status,
-        Ok(Ending::Trap(trap)) => {
-            let backtrace = trap.downcast_ref::<WasmBacktrace>();
-            let backtrace = backtrace.map(|frames| format!("\n{frames}")).unwrap_or_default();
-            fail(TRAPPED, &format!("{path:?}: {}{backtrace}", trap.root_cause()))
-        }
+        Ok(Ending::Trap(trap)) => fail(TRAPPED, &format!("{path:?}: {}", describe(&trap))),
         Err(error) => {
             let help = error.help().map(|help| format!("\n  help: {help}")).unwrap_or_default();
-            fail(CANNOT_RUN, &format!("cannot run {path:?}: {error}{help}"))
+            let verb = if launch.service.is_some() { "serve" } else { "run" };
+            fail(CANNOT_RUN, &format!("cannot {verb} {path:?}: {error}{help}"))
         }
     }
+}
+
+/// The cause of a trap, and then its backtrace.
+pub(crate) fn describe(trap: &wasmtime::Error) -> String {
+    let backtrace = trap.downcast_ref::<WasmBacktrace>();
+    let backtrace = backtrace.map(|frames| format!("\n{frames}")).unwrap_or_default();
+    format!("{}{backtrace}", trap.root_cause())
 }
 
 fn fail(status: u8, message: &str) -> u8 {

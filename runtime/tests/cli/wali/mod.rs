@@ -26,7 +26,7 @@ fn module(calls: &str, rest: &str, start: &str) -> String {
 }
 
 /// Writes out each `#N` as `(i32.const N)`.
-fn expand_constants(text: &str) -> String {
+pub fn expand_constants(text: &str) -> String {
     let mut parts = text.split('#');
     let first = parts.next().unwrap().to_owned();
     parts.fold(first, |text, part| {

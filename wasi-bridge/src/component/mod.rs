@@ -1,0 +1,67 @@
+//! WASI 0.2 components, on Wasmtime's own implementation of WASI.
+//!
+//! That implementation is told to allow everything. Its system calls are those of the engine, a
+//! process like any other, so the kernel applies the policy to them.
+
+mod host;
+mod read_only;
+mod serve;
+
+use std::mem::ManuallyDrop;
+
+use libos_core::abi::engine::Launch;
+use tokio::runtime;
+use wasmtime::component::Component;
+use wasmtime::{Store, Trap, WasmBacktrace};
+use wasmtime_wasi::I32Exit;
+use wasmtime_wasi::p2::bindings::CommandPre;
+
+use self::host::{Host, Surroundings};
+pub use self::serve::serve;
+use crate::LoadError;
+use crate::command::Ending;
+use crate::compiler::HANDLER;
+
+const RUN: &str = "wasi:cli/run";
+
+/// Runs a `wasi:cli` command as this process.
+pub fn run(component: &Component, launch: &Launch) -> Result<Ending, LoadError> {
+    if !exports(component, RUN) {
+        return Err(if exports(component, HANDLER) {
+            LoadError::Handler
+        } else {
+            LoadError::NoRun
+        });
+    }
+    let linked = CommandPre::new(host::link(component)?).map_err(LoadError::Engine)?;
+    let host = Surroundings::new(launch)?.host();
+    // Neither is ever freed, as the process ends with them.
+    let runtime = ManuallyDrop::new(
+        runtime::Builder::new_current_thread().enable_all().build().map_err(LoadError::Thread)?,
+    );
+    let mut store = ManuallyDrop::new(Store::new(component.engine(), host));
+    // A command that is also a handler is interruptible, but nothing here advances the epoch.
+    store.set_epoch_deadline(1);
+    runtime.block_on(start(&linked, &mut store))
+}
+
+async fn start(linked: &CommandPre<Host>, store: &mut Store<Host>) -> Result<Ending, LoadError> {
+    let outcome = match linked.instantiate_async(&mut *store).await {
+        Ok(command) => command.wasi_cli_run().call_run(store).await,
+        // The start functions of its modules run during instantiation.
+        Err(error) if error.is::<Trap>() || error.is::<WasmBacktrace>() => Err(error),
+        Err(error) => return Err(LoadError::Engine(error)),
+    };
+    Ok(match outcome {
+        Ok(result) => Ending::Exit(result.is_err().into()),
+        Err(error) => match error.downcast_ref() {
+            Some(&I32Exit(status)) => Ending::Exit(status as u8),
+            None => Ending::Trap(error),
+        },
+    })
+}
+
+/// Whether `component` exports `interface`, at any version 0.2.
+fn exports(component: &Component, interface: &str) -> bool {
+    component.get_export_index(None, format!("{interface}@0.2.0").as_str()).is_some()
+}

@@ -1,0 +1,140 @@
+//! An HTTP/1 server that gives each request to a fresh instance of a `wasi:http` component.
+//!
+//! Whatever an instance does, it ends by its deadline and stays within its [`Allowance`], and its
+//! failure is that of its own request.
+
+mod allowance;
+mod connection;
+mod handler;
+mod pool;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::num::NonZero;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use libos_core::abi::engine::{Launch, Service};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::{Semaphore, watch};
+use tokio::{runtime, select, time};
+use wasmtime::component::Component;
+
+pub use self::allowance::Allowance;
+use self::handler::Handler;
+use super::exports;
+use crate::LoadError;
+use crate::command::Ending;
+use crate::compiler::HANDLER;
+
+/// Further clients wait in the listener's backlog.
+const MOST_CONNECTIONS: usize = 4096;
+const BACKLOG: u32 = 4096;
+/// The wait after a failure to accept, which as a rule is for lack of descriptors.
+const RESPITE: Duration = Duration::from_millis(100);
+
+/// Serves `component` until a signal comes.
+pub fn serve(
+    component: Component,
+    launch: &Launch,
+    service: &Service,
+) -> Result<Ending, LoadError> {
+    if !exports(&component, HANDLER) {
+        return Err(LoadError::NoHandler);
+    }
+    let component = pool::reload(&component, service).unwrap_or(component);
+    let handler = Arc::new(Handler::new(&component, launch, service)?);
+    // With the usual soft limit, fewer clients are served at once.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+
+    let processors = thread::available_parallelism().map_or(1, NonZero::get);
+    let mut runtime = runtime::Builder::new_multi_thread();
+    runtime.worker_threads(processors.min(service.max_workers as usize)).enable_all();
+    let runtime = runtime.build().map_err(LoadError::Thread)?;
+    let address = service.address;
+    let outcome = runtime.block_on(run(handler, address));
+    // A thread may still be in a call that it made for an instance which is long gone.
+    runtime.shutdown_background();
+    outcome.map(|()| Ending::Exit(0)).map_err(|source| LoadError::Listen { address, source })
+}
+
+async fn run(handler: Arc<Handler>, address: SocketAddr) -> io::Result<()> {
+    let mut signals = Signals::new()?;
+    let listener = listen(address)?;
+    log(format_args!("clathra: serving http://{address}"));
+
+    // Each connection has a receiver for as long as it lasts.
+    let stop = watch::Sender::new(false);
+    select! {
+        () = accept(listener, &handler, &stop) => {}
+        () = signals.next() => {}
+    }
+    stop.send_replace(true);
+    let drain = async {
+        stop.closed().await;
+        handler.finished().await;
+    };
+    select! {
+        () = drain => {}
+        () = signals.next() => {}
+    }
+    Ok(())
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+async fn accept(listener: TcpListener, handler: &Arc<Handler>, stop: &watch::Sender<bool>) {
+    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                let connection = connection::serve(stream, handler.clone(), stop.subscribe());
+                tokio::spawn(async move {
+                    connection.await;
+                    drop(place);
+                });
+            }
+            Err(error) => {
+                log(format_args!("error: cannot accept a connection: {error}"));
+                time::sleep(RESPITE).await;
+            }
+        }
+    }
+}
+
+/// The signals that ask the server to stop.
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    fn new() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    async fn next(&mut self) {
+        select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
+
+fn log(message: impl Display) {
+    // One write keeps the line whole. With standard error gone, the server carries on.
+    let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
+}
