@@ -64,15 +64,18 @@ const GREETER: &str = r#"(module
 fn a_listen_rule_gives_a_wasi_guest_a_listener_after_its_preopens() {
     let scene = Scene::new();
     scene.file("greeter", GREETER);
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-    let arguments = ["run", "--timeout", "60s", "--dir", ".", "--listen", &address, "./greeter"];
-    let mut guest = scene.command(&arguments).stdout(Stdio::piped()).spawn().unwrap();
-    let mut text = String::new();
-    BufReader::new(guest.stdout.take().unwrap()).read_line(&mut text).unwrap();
-    assert_eq!(text, "y\n");
-    TcpStream::connect(&address).unwrap().read_to_string(&mut text).unwrap();
-    assert_eq!(text, "y\ny\n");
-    assert!(guest.wait().unwrap().success());
+    for host in ["127.0.0.1", "::1"] {
+        let address = TcpListener::bind((host, 0)).unwrap().local_addr().unwrap().to_string();
+        let arguments =
+            ["run", "--timeout", "60s", "--dir", ".", "--listen", &address, "./greeter"];
+        let mut guest = scene.command(&arguments).stdout(Stdio::piped()).spawn().unwrap();
+        let mut text = String::new();
+        BufReader::new(guest.stdout.take().unwrap()).read_line(&mut text).unwrap();
+        assert_eq!(text, "y\n");
+        TcpStream::connect(&address).unwrap().read_to_string(&mut text).unwrap();
+        assert_eq!(text, "y\ny\n");
+        assert!(guest.wait().unwrap().success());
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The `--as-engine` program, which the kernel loads in place of a wasm file.
 
+mod faults;
 mod instruction;
 mod launch;
 mod sigpipe;
@@ -33,6 +34,7 @@ pub fn main() -> ExitCode {
         sigpipe::restore();
     }
     let code = launch::code(&launch);
+    faults::screen();
     let outcome = code.and_then(|code| match (code, &launch.service) {
         (Code::Module(module), None) if wali::is_needed(&module) => wali::run(&module, &launch),
         (Code::Module(module), None) => command::run(SyscallInstruction, &module, &launch),

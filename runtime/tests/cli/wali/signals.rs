@@ -3,7 +3,10 @@
 use super::run;
 use crate::scene::Ran;
 
+const SA_ONSTACK: u32 = 0x0800_0000;
 const SA_RESTART: u32 = 0x1000_0000;
+const SA_NODEFER: u32 = 0x4000_0000;
+const SA_RESETHAND: u32 = 0x8000_0000;
 
 /// Runs `start` with `handler` set for `SIGALRM`. `$soon` has that come in 20 ms.
 fn with_handler(flags: u32, calls: &str, handler: &str, start: &str) -> Ran {
@@ -94,4 +97,56 @@ fn an_ignored_signal_does_nothing_and_a_default_one_kills() {
         (drop (call $kill (call $getpid) #10))
         (drop (call $kill (call $getpid) #15))";
     run("rt_sigaction/4 kill/2 getpid/0", "", start).exits(143);
+}
+
+#[test]
+fn a_faults_signal_that_is_sent_ends_the_guest() {
+    for signal in [4, 7, 8, 11] {
+        let start = format!("(drop (call $kill (call $getpid) #{signal}))");
+        run("kill/2 getpid/0", "", &start).exits(128 + signal);
+    }
+}
+
+#[test]
+fn only_sa_onstack_moves_a_handler_to_the_alternate_stack() {
+    let handler = "(i32.store #16 (i32.ge_u (global.get $sp) #16384))
+        (call $is (i32.lt_u (global.get $sp) #32768) #1)
+        (drop (call $sigaltstack #0 #48))";
+    for (flags, is_on) in [(SA_ONSTACK, 1), (0, 0)] {
+        let start = format!(
+            "(i32.store #32 #16384) (i32.store #40 #16384) (i32.store #16 #-1)
+            (call $is (call $sigaltstack #32 #0) #0)
+            (drop (call $kill (call $getpid) #14))
+            (call $is (i32.load #16) #{is_on})
+            (call $is (i32.load #52) #{is_on})
+            (call $is (global.get $sp) #8192)"
+        );
+        with_handler(flags, "sigaltstack/2 kill/2 getpid/0", handler, &start).prints("");
+    }
+}
+
+#[test]
+fn sa_resethand_handles_once() {
+    let start = "(drop (call $kill (call $getpid) #14))
+        (drop (call $rt_sigaction #14 #0 #32 #8))
+        (call $is (i32.load #32) #0)
+        (drop (call $kill (call $getpid) #14))";
+    let handler = "(i32.store #16 #104) (drop (call $write #1 #16 #1))";
+    let ran = with_handler(SA_RESETHAND, "kill/2 getpid/0 write/3", handler, start);
+    assert_eq!(ran.exits(142).stdout, "h");
+}
+
+#[test]
+fn only_sa_nodefer_lets_a_handler_interrupt_itself() {
+    // The first run sends the signal again, and notes how many runs there have been by then.
+    let handler = "(if (i32.eqz (i32.atomic.rmw.add #16 #1))
+        (then (drop (call $kill (call $getpid) #14)) (i32.store #20 (i32.load #16))))";
+    for (flags, runs) in [(SA_NODEFER, 2), (0, 1)] {
+        let start = format!(
+            "(drop (call $kill (call $getpid) #14))
+            (call $is (i32.load #16) #2)
+            (call $is (i32.load #20) #{runs})"
+        );
+        with_handler(flags, "kill/2 getpid/0", handler, &start).prints("");
+    }
 }
