@@ -1,7 +1,9 @@
 //! Runs each test in `conformance/tests/*.c` on Linux, which proves the test, and under Clathra.
 //!
-//! A trial is named `PLACE::FILE::TEST`. `$CLATHRA` names another binary to test.
+//! A trial is named `PLACE::FILE::TEST`. `$CLATHRA` names another binary to test, and with
+//! `CLATHRA_TEST_SGX=hardware` enclaves are real ones.
 
+mod exceptions;
 mod program;
 
 use std::io::{Read, Seek};
@@ -50,22 +52,27 @@ enum Place {
     Tmpfs,
     /// Under Clathra, in an encrypted mount.
     Vault,
+    /// In an enclave, in a directory of the host.
+    Enclave,
 }
 
 impl Place {
+    const ALL: [Self; 5] = [Self::Native, Self::HostMount, Self::Tmpfs, Self::Vault, Self::Enclave];
+
     fn name(self) -> &'static str {
         match self {
             Self::Native => "native",
             Self::HostMount => "clathra",
             Self::Tmpfs => "tmpfs",
             Self::Vault => "vault",
+            Self::Enclave => "enclave",
         }
     }
 
     fn suits(self, program: &Program, test: &Test) -> bool {
         match self {
             Self::Native => test.audience != Audience::Clathra,
-            Self::HostMount | Self::Tmpfs => true,
+            Self::HostMount | Self::Tmpfs | Self::Enclave => true,
             Self::Vault => ABOUT_FILES.contains(&&*program.name),
         }
     }
@@ -73,19 +80,25 @@ impl Place {
 
 fn main() -> io::Result<ExitCode> {
     let mut trials = Vec::new();
+    let exceptions = exceptions::in_an_enclave();
+    let mut unknown = exceptions.clone();
     for program in Program::find_all()?.into_iter().map(Arc::new) {
         for test in &program.tests {
-            for place in [Place::Native, Place::HostMount, Place::Tmpfs, Place::Vault] {
-                if place.suits(&program, test) {
-                    trials.push(trial(place, program.clone(), test.clone()));
-                }
+            let name = format!("{}::{}", program.stem(), test.name);
+            unknown.remove(&*name);
+            for place in Place::ALL.into_iter().filter(|place| place.suits(&program, test)) {
+                let is_excepted = place == Place::Enclave && exceptions.contains(&*name);
+                trials.push(trial(place, program.clone(), test.clone(), is_excepted));
             }
         }
+    }
+    if let Some(name) = unknown.first() {
+        return Err(io::Error::other(format!("there is no test {name} to make an exception for")));
     }
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
 }
 
-fn trial(place: Place, program: Arc<Program>, test: Test) -> Trial {
+fn trial(place: Place, program: Arc<Program>, test: Test, is_excepted: bool) -> Trial {
     let name = format!("{}::{}::{}", place.name(), program.name, test.name);
     let lacks_root = place == Place::Native
         && test.audience == Audience::Root
@@ -94,7 +107,7 @@ fn trial(place: Place, program: Arc<Program>, test: Test) -> Trial {
         let scratch = tempfile::tempdir()?;
         run(command(place, program.executable()?, &test, scratch.path())?)
     })
-    .with_ignored_flag(lacks_root)
+    .with_ignored_flag(lacks_root || is_excepted)
 }
 
 fn command(place: Place, executable: &Path, test: &Test, scratch: &Path) -> io::Result<Command> {
@@ -106,7 +119,13 @@ fn command(place: Place, executable: &Path, test: &Test, scratch: &Path) -> io::
     let clathra = env::var_os("CLATHRA").unwrap_or(env!("CARGO_BIN_EXE_clathra").into());
     let mut command = Command::new(clathra);
     command.args(["run", "--ro", &format!("{}::/conformance/test", executable.display())]);
-    if place == Place::HostMount {
+    if place == Place::Enclave {
+        let is_real = env::var_os("CLATHRA_TEST_SGX").is_some_and(|it| it == "hardware");
+        command.args(["--backend", if is_real { "sgx" } else { "sgx-sim" }]);
+        // Building an enclave costs in proportion to its size.
+        command.args(["--enclave-size", "256M"]);
+    }
+    if matches!(place, Place::HostMount | Place::Enclave) {
         command.args(["--rw", &format!("{}::/scratch", scratch.display())]);
         command.args(["--env", "TMPDIR=/scratch"]);
     }

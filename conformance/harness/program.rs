@@ -77,6 +77,11 @@ impl Program {
         Ok(programs)
     }
 
+    /// The name of its source file, without `.c`.
+    pub fn stem(&self) -> &str {
+        self.link_flag.as_ref().and_then(|flag| self.name.strip_suffix(flag)).unwrap_or(&self.name)
+    }
+
     pub fn executable(&self) -> Result<&Path, &String> {
         self.executable.get_or_init(|| self.build().map_err(|error| error.to_string())).as_deref()
     }
