@@ -158,19 +158,22 @@ static const struct operation {
     const char *name;
     void (*prepare)(void);
     void (*perform)(void);
+    enum { REPEATEDLY, ONCE } how;
 } operations[] = {
-    {"null", NULL, null_call},
-    {"stat", NULL, stat_system_file},
-    {"signal", install_handler, signal_self},
-    {"message", make_queue, send_and_receive},
-    {"pread", make_file, read_page},
-    {"open", make_file, open_and_close},
-    {"append", start_large_file, append_chunk},
-    {"scan", make_large_file, read_next_chunk},
-    {"pipe", echo_over_pipes, round_trip},
-    {"socket", echo_over_socket, round_trip},
-    {"fork", NULL, fork_and_exit},
-    {"run", NULL, run_command},
+    {"null", NULL, null_call, REPEATEDLY},
+    {"stat", NULL, stat_system_file, REPEATEDLY},
+    {"signal", install_handler, signal_self, REPEATEDLY},
+    {"message", make_queue, send_and_receive, REPEATEDLY},
+    {"pread", make_file, read_page, REPEATEDLY},
+    {"open", make_file, open_and_close, REPEATEDLY},
+    {"append", start_large_file, append_chunk, REPEATEDLY},
+    {"scan", make_large_file, read_next_chunk, REPEATEDLY},
+    {"pipe", echo_over_pipes, round_trip, REPEATEDLY},
+    {"socket", echo_over_socket, round_trip, REPEATEDLY},
+    {"fork", NULL, fork_and_exit, REPEATEDLY},
+    {"refork", fork_and_exit, fork_and_exit, REPEATEDLY},
+    {"first-fork", NULL, fork_and_exit, ONCE},
+    {"run", NULL, run_command, REPEATEDLY},
 };
 
 static double now_ns(void) {
@@ -185,7 +188,7 @@ static double measure(const struct operation *operation) {
         operation->prepare();
     double start = now_ns(), elapsed = 0;
     long done = 0;
-    while (elapsed < DURATION_NS) {
+    while (elapsed < DURATION_NS && (operation->how == REPEATEDLY || done == 0)) {
         for (long batch = done / 4 + 1; batch > 0; batch--, done++)
             operation->perform();
         elapsed = now_ns() - start;

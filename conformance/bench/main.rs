@@ -3,6 +3,7 @@
 //! The two take turns, so that a change in the machine's load falls on both. A row's figure is the
 //! median of its rounds' ratios, and its spread is their range.
 
+mod enclave;
 mod workloads;
 
 use std::process::ExitCode;
@@ -31,37 +32,30 @@ fn main() -> Result<ExitCode> {
     let bench = Bench::prepare()?;
     let is_chosen = |name: &str| options.rows.is_empty() || options.rows.iter().any(|n| n == name);
 
-    println!("{:8} {:36} {:>9} {:>9} {:>6}  range", "row", "", "baseline", "clathra", "ratio");
+    println!("{:8} {:44} {:>9} {:>9} {:>6}  range", "row", "", "baseline", "clathra", "ratio");
     let mut status = ExitCode::SUCCESS;
     for row in ROWS.iter().filter(|row| is_chosen(row.name)) {
         let figures = compare(&bench, row, options.rounds).unwrap_or_else(|error| {
             status = ExitCode::FAILURE;
             format!("failed: {error}")
         });
-        println!("{:8} {:36} {figures}", row.name, row.description);
+        println!("{:8} {:44} {figures}", row.name, row.description);
     }
     Ok(status)
 }
 
 /// Measures a row, and gives its columns of the table.
 fn compare(bench: &Bench, row: &Row, rounds: u16) -> Result<String> {
-    let mut pairs = Vec::new();
-    for round in 0..rounds {
-        let measure = |side| bench.measure(row, side);
-        pairs.push(if round % 2 == 0 {
-            (measure(Side::Baseline)?, measure(Side::Clathra)?)
-        } else {
-            let clathra = measure(Side::Clathra)?;
-            (measure(Side::Baseline)?, clathra)
-        });
-    }
+    let firsts = [Side::Baseline, Side::Clathra].into_iter().cycle().take(rounds.into());
+    let pairs: Vec<_> = firsts.map(|first| bench.measure(row, first)).collect::<Result<_>>()?;
+    let show = |figure: f64| if row.counts() { format!("{figure:.0}") } else { duration(figure) };
     let baseline = Summary::of(pairs.iter().map(|pair| pair.0));
     let clathra = Summary::of(pairs.iter().map(|pair| pair.1));
     let ratio = Summary::of(pairs.iter().map(|(baseline, clathra)| clathra / baseline));
     Ok(format!(
-        "{:>9} {:>9} {:6.2}  {:.2}-{:.2}",
-        duration(baseline.median),
-        duration(clathra.median),
+        "{:>9} {:>9} {:6.3}  {:.3}-{:.3}",
+        show(baseline.median),
+        show(clathra.median),
         ratio.median,
         ratio.least,
         ratio.most

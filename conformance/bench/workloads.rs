@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::ffi::OsString;
 use std::hint::black_box;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -34,6 +35,13 @@ pub struct Row {
     workload: Workload,
 }
 
+impl Row {
+    /// Whether its figures are counts.
+    pub fn counts(&self) -> bool {
+        matches!(self.workload, Workload::EnclaveExits)
+    }
+}
+
 enum Workload {
     /// Arguments for `guest.c`, which times itself, so the sandbox's start is left out.
     /// The baseline is Linux.
@@ -42,6 +50,10 @@ enum Workload {
     Sandbox(&'static str),
     /// As `Guest`, for an operation on 1 MiB in an encrypted mount. The baseline is the bare cipher.
     Vault(&'static str),
+    /// A fork into a pooled enclave. The baseline is one that has to build its enclave.
+    EnclaveFork,
+    /// Not times, but counts from one run: enclave exits, against system calls.
+    EnclaveExits,
 }
 
 const fn guest(name: &'static str, description: &'static str, arguments: &'static str) -> Row {
@@ -76,6 +88,16 @@ pub const ROWS: &[Row] = &[
         description: "start /bin/true, against bubblewrap",
         workload: Workload::Sandbox("/bin/true"),
     },
+    Row {
+        name: "pool",
+        description: "simulated SGX: pooled fork, against a build",
+        workload: Workload::EnclaveFork,
+    },
+    Row {
+        name: "exits",
+        description: "simulated SGX: Redis's exits, against calls",
+        workload: Workload::EnclaveExits,
+    },
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -103,14 +125,37 @@ impl Bench {
         Ok(Self { clathra, directory })
     }
 
-    /// The time of one operation, in nanoseconds.
-    pub fn measure(&self, row: &Row, side: Side) -> Result<f64> {
+    /// The baseline's figure and Clathra's, measuring side `first` first. Unless the row
+    /// [counts](Row::counts), each is the time of one operation, in nanoseconds.
+    pub fn measure(&self, row: &Row, first: Side) -> Result<(f64, f64)> {
+        let in_turn = |measure: &dyn Fn(Side) -> Result<f64>| match first {
+            Side::Baseline => Ok((measure(Side::Baseline)?, measure(Side::Clathra)?)),
+            Side::Clathra => measure(first).and_then(|it| Ok((measure(Side::Baseline)?, it))),
+        };
         match row.workload {
-            Workload::Guest(arguments) => self.time_guest(arguments, side),
-            Workload::Vault(_) if side == Side::Baseline => Ok(time_cipher()),
-            Workload::Vault(operation) => self.time_vault(operation),
-            Workload::Sandbox(program) => self.time_sandbox(program, side),
+            Workload::Guest(arguments) => in_turn(&|side| self.time_guest(arguments, side)),
+            Workload::Vault(operation) => in_turn(&|side| match side {
+                Side::Baseline => Ok(time_cipher()),
+                Side::Clathra => self.time_vault(operation),
+            }),
+            Workload::Sandbox(program) => in_turn(&|side| self.time_sandbox(program, side)),
+            Workload::EnclaveFork => in_turn(&|side| match side {
+                Side::Baseline => self.time_in_enclave("first-fork"),
+                Side::Clathra => self.time_in_enclave("refork"),
+            }),
+            Workload::EnclaveExits => self.count_exits().map(|(exits, calls)| (calls, exits)),
         }
+    }
+
+    /// The command under test, in the working directory.
+    pub fn clathra(&self) -> Command {
+        let mut command = Command::new(&self.clathra);
+        command.current_dir(&self.directory);
+        command
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
     }
 
     fn time_guest(&self, arguments: &str, side: Side) -> Result<f64> {
@@ -164,7 +209,7 @@ fn time_cipher() -> f64 {
     start.elapsed().as_nanos() as f64 / bytes as f64 * f64::from(1 << 20)
 }
 
-fn output_of(command: &mut Command) -> Result<String> {
+pub fn output_of(command: &mut Command) -> Result<String> {
     let program = command.get_program().display().to_string();
     let output = command.output().map_err(|error| format!("cannot run {program}: {error}"))?;
     if !output.status.success() {

@@ -16,6 +16,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 
 import cpython
+import enclave
 import encrypted
 import esbuild
 import golang
@@ -30,6 +31,7 @@ SUITES = [
     encrypted.SUITE,
     servers.LIGHT,
     servers.HEAVY,
+    enclave.SUITE,
     posix_wasm.SUITE,
     cpython.SUITE,
     golang.SUITE,

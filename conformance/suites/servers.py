@@ -7,7 +7,7 @@ host. A script in runtimes/ must print the same under Clathra as on Linux.
 import re
 import shutil
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from stage import SOURCES, Runner, Stage, Suite, expect_same
@@ -29,7 +29,7 @@ def free_port() -> str:
         return str(probe.getsockname()[1])
 
 
-def drive(script: str, example: str, runner: Runner) -> str:
+def drive(script: str, example: str, runner: Runner, options: Sequence[str] = ()) -> str:
     """Runs the script in a copy of the example, which differs only in its port."""
     port, copy = free_port(), runner.stage.root / "example"
     shutil.rmtree(copy, ignore_errors=True)
@@ -37,7 +37,7 @@ def drive(script: str, example: str, runner: Runner) -> str:
     for path in copy.glob("*.*"):
         path.write_text(EXAMPLE_PORTS.sub(port, path.read_text()))
     script_path = runner.stage.guests / f"servers/{script}.sh"
-    output = runner.natively(["bash", script_path, runner.stage.clathra, port], copy)
+    output = runner.natively(["bash", script_path, runner.stage.clathra, port, *options], copy)
     return "; ".join(REMARK.findall(output))
 
 

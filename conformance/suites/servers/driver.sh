@@ -1,15 +1,16 @@
 #!/bin/bash
-# What the other scripts here share. Each is run in a copy of an example, as `SCRIPT CLATHRA PORT`.
+# What the other scripts here share. Each is run in a copy of an example, as
+# `SCRIPT CLATHRA PORT [OPTION...]`.
 set -eEuo pipefail
 trap 'echo "failed at line $LINENO of ${BASH_SOURCE[0]##*/}: $BASH_COMMAND" >&2' ERR
 trap 'jobs -p | xargs -r kill -KILL' EXIT
 
-clathra=$1 port=$2
+clathra=$1 port=$2 options=("${@:3}")
 url=http://127.0.0.1:$port
 
 # Starts the example, and waits until a command succeeds.
 start() {
-    "$clathra" run -m clathra.toml &
+    "$clathra" run "${options[@]}" -m clathra.toml &
     server=$!
     eventually "$@"
 }

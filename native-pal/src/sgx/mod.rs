@@ -21,6 +21,7 @@ mod keeper;
 mod link;
 mod memory_file;
 mod passage;
+mod patience;
 mod processor;
 mod satellite;
 mod scheduler;

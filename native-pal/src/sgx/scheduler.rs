@@ -5,21 +5,18 @@
 
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::Arc;
+use core::ptr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-use core::{hint, ptr};
 
 use super::boot::enclave;
 use super::fiber::Fiber;
 use super::passage::{leave, tcs};
+use super::patience::Patience;
 use super::spin::Spin;
 use super::{clock, host, link};
 use crate::enclave::{Exit, WORKERS, worker};
 use crate::x86::cpu::Cpu;
-
-/// How many times a worker looks for work before it sleeps. The number follows its recent luck,
-/// since watching is wasted where it keeps from a processor the very thread that it waits for.
-const PATIENCE: core::ops::RangeInclusive<u32> = 200..=20_000;
 
 static READY: Spin<VecDeque<Arc<Fiber>>> = Spin::new(VecDeque::new());
 static READY_COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -114,7 +111,7 @@ fn has_work() -> bool {
 
 pub fn work() -> ! {
     let worker = Worker::current();
-    let mut patience = *PATIENCE.end();
+    let mut patience = Patience::default();
     let mut yielded = None;
     loop {
         host::take_replies();
@@ -140,17 +137,11 @@ pub fn work() -> ! {
 }
 
 /// Returns when there may be work.
-fn idle(patience: &mut u32) {
+fn idle(patience: &mut Patience) {
     let doorbell = &enclave().seat().doorbell;
     if !doorbell.is_watched() {
         let _watching = doorbell.watch();
-        let found = (0..*patience).any(|_| {
-            hint::spin_loop();
-            has_work()
-        });
-        let next = if found { *patience + *patience / 8 } else { *patience / 2 };
-        *patience = next.clamp(*PATIENCE.start(), *PATIENCE.end());
-        if found {
+        if patience.watch(has_work) {
             return;
         }
     }

@@ -21,6 +21,11 @@ use super::shared::{Shared, wake};
 /// For how many nanoseconds after its last call a delegate goes on watching.
 const PATIENCE: u64 = 200_000;
 
+/// A yield that takes this many nanoseconds has given the processor to something that keeps it. A
+/// sleeper is woken sooner than that, so for the next [`CROWDED_FOR`] a delegate sleeps instead.
+const LONG_YIELD: u64 = 1_000_000;
+const CROWDED_FOR: u64 = 50_000_000;
+
 /// The signal that ends a call early.
 const CANCEL: i32 = libc::SIGUSR1;
 
@@ -35,6 +40,7 @@ struct Delegates {
     requests_read: AtomicU64,
     serving: Mutex<HashMap<u64, Serving>>,
     replies_written: Mutex<u64>,
+    crowded_until: AtomicU64,
 }
 
 /// A call in progress.
@@ -47,9 +53,9 @@ struct Serving {
 pub fn start(shared: &'static Shared, service: Service) -> io::Result<()> {
     extern "C" fn ignore(_: i32) {}
     catch(CANCEL, ignore)?;
-    let (requests_read, serving, replies_written) = Default::default();
-    Box::leak(Box::new(Delegates { shared, service, requests_read, serving, replies_written }))
-        .hire()
+    let (requests_read, serving, replies_written, crowded_until) = Default::default();
+    let all = Delegates { shared, service, requests_read, serving, replies_written, crowded_until };
+    Box::leak(Box::new(all)).hire()
 }
 
 /// Has `signal` run `handler`, and end any system call that is waiting.
@@ -90,13 +96,10 @@ impl Delegates {
         let watching = self.shared.commons.delegates.watch();
         loop {
             let Some(ticket) = self.take() else {
-                if self.shared.set_clocks() - last > PATIENCE {
-                    return false;
+                if self.linger(last) {
+                    continue;
                 }
-                if !(0..32).any(|_| (hint::spin_loop(), self.has_requests()).1) {
-                    thread::yield_now();
-                }
-                continue;
+                return false;
             };
             let call = ticket.cancelled().is_none().then(|| self.read(ticket));
             if !call.as_ref().is_none_or(|call| call.as_ref().is_some_and(|(it, _)| is_slow(it))) {
@@ -112,6 +115,26 @@ impl Delegates {
             }
             return true;
         }
+    }
+
+    /// Waits a moment for a call, and returns whether to go on. The `last` was at that time.
+    fn linger(&self, last: u64) -> bool {
+        for _ in 0..64 {
+            if self.has_requests() {
+                return true;
+            }
+            hint::spin_loop();
+        }
+        let now = self.shared.set_clocks();
+        if now < self.crowded_until.load(Relaxed) {
+            return now - last < PATIENCE / 10;
+        }
+        thread::yield_now();
+        let later = self.shared.set_clocks();
+        if later - now > LONG_YIELD {
+            self.crowded_until.store(later + CROWDED_FOR, Relaxed);
+        }
+        later - last < PATIENCE || self.has_requests()
     }
 
     fn take(&self) -> Option<Ticket> {
