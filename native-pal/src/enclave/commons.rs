@@ -9,7 +9,9 @@ use alloc::vec::Vec;
 use core::arch::asm;
 use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicU32, AtomicU64, fence};
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::{Crowd, Doorbell};
 
 /// How many calls can be in progress at once. A thread that waits for the host has one.
 pub const SLOTS: usize = 2048;
@@ -25,6 +27,7 @@ pub const PIPE_SIZE: usize = 256 << 10;
 #[repr(C)]
 pub struct Commons {
     pub clocks: Clocks,
+    pub crowd: Crowd,
     /// Where delegates wait.
     pub delegates: Doorbell,
     /// [`Ticket`]s of calls to make, or to cancel.
@@ -69,9 +72,9 @@ pub struct Seat {
 impl Seat {
     /// Tells its enclave to look at `seat`. Returns whether a worker must be woken for that.
     #[must_use]
-    pub fn announce(&self, seat: u32) -> bool {
+    pub fn announce(&self, seat: u32, crowd: &Crowd) -> bool {
         self.news[seat as usize / 64].fetch_or(1 << (seat % 64), SeqCst);
-        self.doorbell.ring()
+        self.doorbell.ring(crowd)
     }
 }
 
@@ -124,57 +127,6 @@ impl Queue {
     pub fn get(&self, place: u64) -> Option<Ticket> {
         let ticket = &self.tickets[place as usize % self.tickets.len()];
         self.has_more(place).then(|| Ticket(ticket.load(Relaxed)))
-    }
-}
-
-/// Spares whoever has made work the cost of a wake-up, unless nobody is looking for work.
-#[repr(C, align(64))]
-pub struct Doorbell {
-    watchers: AtomicU32,
-    sleepers: AtomicU32,
-    /// The futex to sleep on, while it is 0. It is 1 while a wake-up is on its way.
-    pub rung: AtomicU32,
-}
-
-impl Doorbell {
-    /// Comes after work has been made. Returns whether a sleeper must now be woken.
-    #[must_use]
-    pub fn ring(&self) -> bool {
-        fence(SeqCst);
-        !self.is_watched() && self.has_sleepers() && self.rung.swap(1, SeqCst) == 0
-    }
-
-    pub fn is_watched(&self) -> bool {
-        self.watchers.load(SeqCst) != 0
-    }
-
-    pub fn has_sleepers(&self) -> bool {
-        self.sleepers.load(SeqCst) != 0
-    }
-
-    /// Promises to notice work without being woken. One last look must follow the promise's end.
-    pub fn watch(&self) -> Watching<'_> {
-        self.watchers.fetch_add(1, SeqCst);
-        Watching(self)
-    }
-
-    /// Calls `sleep`, which waits on [`rung`](Self::rung), unless there is work.
-    pub fn sleep(&self, has_work: impl FnOnce() -> bool, sleep: impl FnOnce()) {
-        self.rung.store(0, SeqCst);
-        self.sleepers.fetch_add(1, SeqCst);
-        if !has_work() {
-            sleep();
-        }
-        self.sleepers.fetch_sub(1, SeqCst);
-        self.rung.store(0, SeqCst);
-    }
-}
-
-pub struct Watching<'a>(&'a Doorbell);
-
-impl Drop for Watching<'_> {
-    fn drop(&mut self) {
-        self.0.watchers.fetch_sub(1, SeqCst);
     }
 }
 

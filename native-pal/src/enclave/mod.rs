@@ -7,9 +7,11 @@
 mod calls;
 mod charter;
 mod commons;
+mod doorbell;
 mod layout;
 
 pub use calls::*;
 pub use charter::*;
 pub use commons::*;
+pub use doorbell::*;
 pub use layout::*;

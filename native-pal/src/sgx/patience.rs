@@ -26,14 +26,19 @@ impl Default for Patience {
 }
 
 impl Patience {
-    /// Returns whether `has_work` came true in time.
-    pub fn watch(&mut self, has_work: impl Fn() -> bool) -> bool {
+    /// Returns whether `has_work` came true in time, and before `is_in_the_way` did.
+    pub fn watch(&mut self, has_work: impl Fn() -> bool, is_in_the_way: impl Fn() -> bool) -> bool {
         let is_probe = self.failures == FAILURES_PER_PROBE;
         let most = if is_probe { self.looks.max(PROBE) } else { self.looks };
-        let found = (0..most).any(|_| {
+        let mut looks = 0;
+        while looks < most && !has_work() {
+            if is_in_the_way() {
+                return false;
+            }
             hint::spin_loop();
-            has_work()
-        });
+            looks += 1;
+        }
+        let found = looks < most;
         self.failures = if found || is_probe { 0 } else { self.failures + 1 };
         self.looks = if found { most + most / 8 } else { self.looks / 2 }.clamp(LEAST, MOST);
         found

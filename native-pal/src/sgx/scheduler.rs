@@ -15,7 +15,7 @@ use super::passage::{leave, tcs};
 use super::patience::Patience;
 use super::spin::Spin;
 use super::{clock, host, link};
-use crate::enclave::{Exit, WORKERS, worker};
+use crate::enclave::{Exit, ROOT, WORKERS, worker};
 use crate::x86::cpu::Cpu;
 
 static READY: Spin<VecDeque<Arc<Fiber>>> = Spin::new(VecDeque::new());
@@ -75,7 +75,7 @@ fn dequeue() -> Option<Arc<Fiber>> {
 
 /// Sees to it that some worker looks for work, if one is idle.
 pub fn summon() {
-    if enclave().seat().doorbell.ring() {
+    if enclave().seat().doorbell.ring(&enclave().commons.crowd) {
         leave(Exit::Wake { seat: Some(enclave().number) });
     }
 }
@@ -138,12 +138,14 @@ pub fn work() -> ! {
 
 /// Returns when there may be work.
 fn idle(patience: &mut Patience) {
-    let doorbell = &enclave().seat().doorbell;
+    let (doorbell, crowd) = (&enclave().seat().doorbell, &enclave().commons.crowd);
+    // The root, which has a part in every exchange, is the last to give up its processor.
+    let is_in_the_way = || crowd.excess() > i32::from(enclave().number == ROOT);
     if !doorbell.is_watched() {
         let _watching = doorbell.watch();
-        if patience.watch(has_work) {
+        if patience.watch(has_work, is_in_the_way) {
             return;
         }
     }
-    doorbell.sleep(has_work, || leave(Exit::Sleep { until: EARLIEST.load(SeqCst) }));
+    doorbell.sleep(crowd, has_work, || leave(Exit::Sleep { until: EARLIEST.load(SeqCst) }));
 }

@@ -12,7 +12,7 @@ use std::{hint, io, mem, ptr, thread};
 
 use clathra_linux::resident::signal_thread;
 use libos_core::abi::Errno;
-use native_pal::enclave::{Call, ROOT, Ticket};
+use native_pal::enclave::{Call, Crowd, ROOT, Ticket};
 use rustix::thread::gettid;
 
 use super::service::{Reply, Service, is_slow};
@@ -77,16 +77,21 @@ impl Delegates {
         self.serving.lock().expect("nothing panics under it")
     }
 
+    fn crowd(&self) -> &Crowd {
+        &self.shared.commons.crowd
+    }
+
     fn has_requests(&self) -> bool {
         self.shared.commons.requests.has_more(self.requests_read.load(Relaxed))
     }
 
     fn work(&'static self) -> ! {
         let doorbell = &self.shared.commons.delegates;
+        self.crowd().grow(1);
         loop {
             while !doorbell.is_watched() && self.watch() {}
             let is_needed = || !doorbell.is_watched() && self.has_requests();
-            doorbell.sleep(is_needed, || self.shared.sleep_at(doorbell, u64::MAX));
+            doorbell.sleep(self.crowd(), is_needed, || self.shared.sleep_at(doorbell, u64::MAX));
         }
     }
 
@@ -109,10 +114,12 @@ impl Delegates {
             }
             drop(watching);
             self.hand_over();
+            self.crowd().grow(-1);
             match ticket.cancelled() {
                 Some(ticket) => self.cancel(ticket),
                 None => self.serve(ticket, call.flatten()),
             }
+            self.crowd().grow(1);
             return true;
         }
     }
@@ -152,7 +159,7 @@ impl Delegates {
         if !doorbell.is_watched() && !doorbell.has_sleepers() {
             // If the host has no thread to spare, later calls wait for this one.
             let _ = self.hire();
-        } else if self.has_requests() && doorbell.ring() {
+        } else if self.has_requests() && doorbell.ring(self.crowd()) {
             wake(doorbell);
         }
     }
@@ -189,7 +196,7 @@ impl Delegates {
             .replies
             .push(&mut self.replies_written.lock().expect("nothing panics under it"), ticket);
         let root = &commons.seats[ROOT as usize].doorbell;
-        if root.ring() {
+        if root.ring(self.crowd()) {
             wake(root);
         }
     }

@@ -37,6 +37,7 @@ pub fn run(launch: &Launch, resident: Resident) -> ! {
 /// Returns only if the sandbox has failed, and says why.
 fn tend(launch: &Launch, resident: Resident) -> io::Result<String> {
     let shared = Shared::map()?;
+    shared.commons.crowd.grow(-(resident.processors.len() as i32));
     let (welcome, handles) = welcome::prepare(resident, launch.additions.clone());
     let bytes = postcard::to_allocvec(&welcome).map_err(io::Error::other)?;
     if !shared.commons.welcome.store(&bytes) {
@@ -125,7 +126,7 @@ fn mourn(shared: &Shared, seat: u32, status: WaitStatus) -> Option<String> {
 fn vacate(shared: &Shared, seat: u32) {
     let root = &shared.commons.seats[ROOT as usize];
     shared.commons.seats[seat as usize].vacated.store(1, SeqCst);
-    if root.announce(seat) {
+    if root.announce(seat, &shared.commons.crowd) {
         wake(&root.doorbell);
     }
 }

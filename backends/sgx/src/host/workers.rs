@@ -48,6 +48,7 @@ impl Crew {
     fn work(&self, index: usize, tcs: u64) -> Result<Infallible, Error> {
         self.threads[index].get_or_init(|| gettid().as_raw_pid());
         tick()?;
+        self.shared.commons.crowd.grow(1);
         let arguments =
             [ptr::from_ref(&self.shared.commons).addr() as u64, self.seat.into(), 0, 0, 0];
         // SAFETY: the TCS is this thread's alone, and this whole process is the enclave's to spoil.

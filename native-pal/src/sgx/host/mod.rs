@@ -154,7 +154,7 @@ impl<'a> Request<'a> {
 fn submit(ticket: Ticket) {
     let commons = enclave().commons;
     commons.requests.push(&mut CALLS.lock().requests_written, ticket);
-    if commons.delegates.ring() {
+    if commons.delegates.ring(&commons.crowd) {
         leave(Exit::Wake { seat: None });
     }
 }

@@ -152,7 +152,8 @@ impl Channel {
     /// Tells the other end to look at the pipes.
     fn announce(&self) {
         let other = if enclave().number == ROOT { self.seat } else { ROOT };
-        if enclave().commons.seats[other as usize].announce(self.seat) {
+        let commons = enclave().commons;
+        if commons.seats[other as usize].announce(self.seat, &commons.crowd) {
             leave(Exit::Wake { seat: Some(other) });
         }
     }
