@@ -1,10 +1,12 @@
 //! What the kernel's handles stand for: something of the host's, or memory of the enclave's own.
 
-use alloc::sync::Arc;
+use alloc::collections::BTreeMap;
+use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use libos_core::abi::fs::FileId;
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::{Handle, RawHandle};
 use libos_core::sync::Mutex;
@@ -17,11 +19,20 @@ use crate::enclave::{Call, Name, Resize};
 /// It lasts for as long as a handle or a mapping refers to it.
 pub struct Object {
     pub kind: Kind,
-    /// How many times its contents have been changed through it.
-    version: AtomicU64,
+    /// Found when it is first needed.
+    history: Spin<Option<Arc<History>>>,
+}
+
+/// What all the objects that stand for one file have in common.
+#[derive(Default)]
+pub struct History {
+    /// How many times the sandbox has changed its contents.
+    pub version: AtomicU64,
     /// Held while a shared mapping's changes are merged into it.
     pub merging: Mutex<()>,
 }
+
+static HISTORIES: Spin<BTreeMap<FileId, Weak<History>>> = Spin::new(BTreeMap::new());
 
 pub enum Kind {
     Host(Name),
@@ -40,16 +51,28 @@ static NEXT_NAME: AtomicU64 = AtomicU64::new(1 << 20);
 
 impl Object {
     pub fn new(kind: Kind) -> Arc<Self> {
-        Arc::new(Self { kind, version: 0.into(), merging: Mutex::default() })
+        Arc::new(Self { kind, history: Spin::default() })
+    }
+
+    pub fn history(&self) -> Arc<History> {
+        if let Some(history) = self.history.lock().clone() {
+            return history;
+        }
+        let file = self.name().and_then(|name| host::metadata(name, b""));
+        let history = file.map_or_else(|_| Arc::default(), |file| History::of(file.id));
+        self.history.lock().get_or_insert(history).clone()
     }
 
     pub fn version(&self) -> u64 {
-        self.version.load(SeqCst)
+        self.history().version.load(SeqCst)
     }
 
-    /// Comes after a change of its contents.
+    /// Comes after a change of a file's contents.
     pub fn changed(&self) {
-        self.version.fetch_add(1, SeqCst);
+        // Until some host file is mapped, it is not worth a call to learn which one this is.
+        if matches!(self.kind, Kind::Memory(_)) || !HISTORIES.lock().is_empty() {
+            self.history().version.fetch_add(1, SeqCst);
+        }
     }
 
     pub fn resize(&self, how: Resize) -> Result {
@@ -76,6 +99,20 @@ impl Object {
             Kind::Host(name) => Ok(name),
             Kind::Memory(_) => Err(Errno::INVAL),
         }
+    }
+}
+
+impl History {
+    fn of(file: FileId) -> Arc<Self> {
+        let mut all = HISTORIES.lock();
+        all.get(&file).and_then(Weak::upgrade).unwrap_or_else(|| {
+            if all.len().is_power_of_two() {
+                all.retain(|_, history| history.strong_count() > 0);
+            }
+            let history = Arc::default();
+            all.insert(file, Arc::downgrade(&history));
+            history
+        })
     }
 }
 

@@ -95,12 +95,10 @@ impl Processor for Sgx {
     fn resume(&self, context: &mut Context) -> Exit {
         let own = Occupant::current();
         Fiber::current().interrupted.store(false, SeqCst);
-        own.space.take_in_changes();
-        let exit = match &own.twin {
+        let exit = own.space.run(|| match &own.twin {
             Some(twin) => twin.run(context),
             None => guest::run(context),
-        };
-        own.space.share_changes();
+        });
         own.bill();
         if let Exit::Syscall { trapped } = exit {
             COUNTS[0].fetch_add(1, Relaxed);

@@ -10,7 +10,7 @@ use libos_core::pal::{DirEntry, Directories, Handle, NewEntry};
 use zerocopy::FromBytes;
 
 use super::{Request, call, check};
-use crate::enclave::{Call, Entry, Listed, MAX_LISTING, MAX_PAYLOAD, Question};
+use crate::enclave::{Call, Entry, Listed, MAX_LISTING, MAX_PAYLOAD, Name, Question};
 use crate::sgx::Sgx;
 use crate::sgx::handles::{self, Kind, name_of};
 
@@ -32,6 +32,14 @@ fn is_sound(file: &Metadata) -> bool {
         && times.iter().all(|time| (0..1_000_000_000).contains(&time.nanos))
 }
 
+pub fn metadata(handle: Name, name: &[u8]) -> Result<Metadata> {
+    let call = Call::Describe { handle, name: name.into(), question: Question::Metadata };
+    let ((), bytes) = Request::new(call).with_room(size_of::<Stat>()).send()?;
+    let file = Stat::read_from_bytes(&bytes).map_err(|_| Errno::IO)?.into();
+    // Only an open handle, such as an `eventfd` for a standard stream, can be of no kind.
+    check(file, is_sound(&file) && (name.is_empty() || file.kind != FileKind::Unknown))
+}
+
 impl Directories for Sgx {
     fn open(&self, directory: &Handle, name: &[u8], flags: OpenFlags, mode: u32) -> Result<Handle> {
         let (directory, name) = (name_of(directory)?, name.into());
@@ -45,14 +53,10 @@ impl Directories for Sgx {
     }
 
     fn metadata(&self, handle: &Handle, name: &[u8]) -> Result<Metadata> {
-        if let Kind::Memory(memory) = &handles::get(handle.raw())?.kind {
-            return Ok(memory.metadata());
+        match &handles::get(handle.raw())?.kind {
+            Kind::Memory(memory) => Ok(memory.metadata()),
+            Kind::Host(handle) => metadata(*handle, name),
         }
-        let request = Request::new(describe(handle, name, Question::Metadata)?);
-        let ((), bytes) = request.with_room(size_of::<Stat>()).send()?;
-        let file = Stat::read_from_bytes(&bytes).map_err(|_| Errno::IO)?.into();
-        // Only an open handle, such as an `eventfd` for a standard stream, can be of no kind.
-        check(file, is_sound(&file) && (name.is_empty() || file.kind != FileKind::Unknown))
     }
 
     fn access(&self, directory: &Handle, name: &[u8], access: Access) -> Result {

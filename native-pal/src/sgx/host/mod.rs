@@ -20,7 +20,7 @@ use core::time::Duration;
 use libos_core::abi::{Errno, Result};
 use serde::de::DeserializeOwned;
 
-pub use self::directories::is_name;
+pub use self::directories::{is_name, metadata};
 pub use self::supervisor::next_order;
 pub use self::transfer::{read_file, write_file};
 pub use self::waiting::{wait, wait_on_set};

@@ -140,7 +140,9 @@ pub fn write_once(object: &Object, bytes: &[u8], to: Destination) -> Result<usiz
             check(count as usize, count <= bytes.len() as u64)?
         }
     };
-    object.changed();
+    if matches!(to, Destination::At(_) | Destination::End) {
+        object.changed();
+    }
     Ok(count)
 }
 

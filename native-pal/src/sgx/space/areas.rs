@@ -55,8 +55,9 @@ impl Areas {
         self.by_start.iter().map(|(&start, area)| (start, area))
     }
 
-    pub fn shared(&self) -> impl Iterator<Item = Range<u64>> {
-        self.shared.iter().map(|start| *start..self.by_start[start].end)
+    pub fn shared(&self) -> impl Iterator<Item = (Range<u64>, &Area)> {
+        let areas = self.shared.iter().map(|start| (*start, &self.by_start[start]));
+        areas.map(|(start, area)| (start..area.end, area))
     }
 
     pub fn has_shared(&self) -> bool {

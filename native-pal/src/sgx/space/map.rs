@@ -134,9 +134,18 @@ impl Map {
         Ok(())
     }
 
+    fn small(&self) -> impl Iterator<Item = (Range<u64>, &Area)> {
+        self.areas.shared().filter(|(pages, _)| pages.end - pages.start <= SMALL)
+    }
+
+    /// Whether the guest may write to some small shared mapping.
+    pub fn writes_small(&self) -> bool {
+        self.small().any(|(_, area)| area.protection.contains(Protection::WRITE))
+    }
+
     /// Merges every small shared mapping. A failure is left for `msync` to tell of.
     pub fn merge_small(&mut self, how: Merge) {
-        let small: Vec<_> = self.areas.shared().filter(|it| it.end - it.start <= SMALL).collect();
+        let small: Vec<_> = self.small().map(|(pages, _)| pages).collect();
         small.into_iter().for_each(|pages| _ = self.merge(pages, how));
     }
 

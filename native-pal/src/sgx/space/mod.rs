@@ -7,6 +7,7 @@ mod areas;
 mod home;
 mod map;
 mod shared;
+mod turns;
 
 use alloc::sync::Arc;
 use core::ops::Range;
@@ -16,12 +17,13 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 use libos_core::abi::memory::{PAGE_SIZE, Protection};
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::{Advice, Backing, Memory};
-use libos_core::sync::Mutex;
+use libos_core::sync::{Mutex, MutexGuard};
 use linux_raw_sys::general::{FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE};
 
 use self::areas::{Sharing, View};
 use self::home::Home;
 use self::map::{Map, Merge};
+use self::turns::Turn;
 use super::Sgx;
 use super::boot::enclave;
 use super::handles::{self, Kind, Object};
@@ -94,17 +96,23 @@ impl Space {
         self.map.lock().areas.reach(address, length, writing)
     }
 
-    /// Comes before guest code runs.
-    pub fn take_in_changes(&self) {
-        if self.shares.load(Relaxed) {
-            self.map.lock().merge_small(Merge::In);
+    /// Runs guest code, between two merges of the small shared mappings.
+    pub fn run<T>(&self, run: impl FnOnce() -> T) -> T {
+        if !self.shares.load(Relaxed) {
+            return run();
         }
+        let takes_turns = self.map.lock().writes_small();
+        let _turn = takes_turns.then(|| Turn::take(self));
+        self.map.lock().merge_small(Merge::In);
+        let outcome = run();
+        self.map.lock().merge_small(Merge::Both);
+        outcome
     }
 
-    /// Comes after guest code has run.
-    pub fn share_changes(&self) {
+    /// Comes before one of its threads waits, or ends.
+    pub fn rest(&self) {
         if self.shares.load(Relaxed) {
-            self.map.lock().merge_small(Merge::Both);
+            Turn::pass(self);
         }
     }
 
@@ -117,20 +125,23 @@ impl Space {
         writing: bool,
         access: impl FnOnce(&Home) -> T,
     ) -> Result<T> {
-        let mut map = self.map.lock();
+        let (mut map, mut turn) = (self.map.lock(), None);
+        let range = address..address.saturating_add(length as u64);
+        let is_shared = map.areas.has_shared()
+            && map.areas.touching(range.clone()).any(|(_, area)| area.sharing().is_some());
+        if is_shared && writing {
+            turn = Some(MutexGuard::unlocked(&mut map, || Turn::take(self)));
+        }
         if map.areas.reach(address, length as u64, writing) < length as u64 {
             return Err(Errno::FAULT);
         }
-        let range = address..address + length as u64;
-        if !map.areas.has_shared()
-            || map.areas.touching(range.clone()).all(|it| it.1.sharing().is_none())
-        {
+        if !is_shared {
             drop(map);
             return Ok(access(&self.home));
         }
         map.merge(range.clone(), Merge::Both).map_err(|_| Errno::FAULT)?;
         let outcome = access(&self.home);
-        if writing {
+        if turn.is_some() {
             map.merge(range, Merge::Both).map_err(|_| Errno::FAULT)?;
         }
         Ok(outcome)
@@ -214,6 +225,11 @@ impl Memory for Sgx {
                 map.merge(pages.clone(), Merge::Thorough)?;
                 each_shared(&mut map, pages, |object, _| object.sync(true))
             }
+            Advice::Remove
+                if map.areas.touching(pages.clone()).any(|it| it.1.sharing().is_none()) =>
+            {
+                Err(Errno::INVAL)
+            }
             Advice::Remove => {
                 map.merge(pages.clone(), Merge::Both)?;
                 let mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
@@ -268,5 +284,6 @@ impl Memory for Sgx {
     fn publish(&self) {
         // There is nobody left to tell of a failure.
         let _ = space().map.lock().merge(self.guest_range(), Merge::Both);
+        space().rest();
     }
 }

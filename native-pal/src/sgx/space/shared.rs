@@ -89,7 +89,8 @@ impl Baselines {
 /// Puts in the object what has changed from `before` to `mine`, and returns all that it then holds.
 fn exchange(view: &View, address: u64, before: &[u8], mine: &[u8]) -> Result<Vec<u8>> {
     let offset = address.wrapping_add(view.shift);
-    let _merging = view.object.merging.lock();
+    let history = view.object.history();
+    let _merging = history.merging.lock();
     let mut merged = host::read_file(&view.object, offset, mine.len())?;
     let changes: Vec<_> = differences(&before[..merged.len()], &mine[..merged.len()]).collect();
     changes.iter().for_each(|run| merged[run.clone()].copy_from_slice(&mine[run.clone()]));
