@@ -60,6 +60,21 @@ pub fn config() -> Config {
     config
 }
 
+/// Adapts `config` to a process that has only `room` addresses, of which none faults.
+pub(crate) fn without_paging(config: &mut Config, room: u64, many_instances: bool) {
+    const GROWTH: u64 = 4 << 20;
+    config.signals_based_traps(false).memory_init_cow(false);
+    config.memory_guard_size(0).guard_before_linear_memory(false).gc_heap_guard_size(0);
+    // WALI's mappings, and threads, need a memory that stays where it is.
+    config.memory_may_move(many_instances);
+    config.memory_reservation(if many_instances { GROWTH } else { room / 4 / GROWTH * GROWTH });
+    config.memory_reservation_for_growth(GROWTH);
+    config
+        .gc_heap_reservation(GROWTH)
+        .gc_heap_reservation_for_growth(GROWTH)
+        .gc_heap_may_move(true);
+}
+
 /// Compiles a module, binary or text, on every processor. No thread outlives the call.
 ///
 /// `path` names the file in messages about its text.

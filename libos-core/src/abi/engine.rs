@@ -40,6 +40,8 @@ pub struct Launch {
     pub listeners: Vec<SocketAddr>,
     /// Only the first program can be served.
     pub service: Option<Service>,
+    /// In an enclave, where no guard page faults: how many addresses the process has.
+    pub unpaged: Option<u64>,
 }
 
 /// How to serve a `wasi:http` component.

@@ -20,7 +20,7 @@ use crate::abi::engine::Launch;
 use crate::abi::fs::{Access, Fd, FileKind, OpenFlags};
 use crate::abi::{Errno, Result};
 use crate::fs::{Busy, Dentry, File, Use};
-use crate::pal::ExecError;
+use crate::pal::{ExecError, pal};
 use crate::process::Task;
 
 /// How many interpreters may stand between `execve` and a program.
@@ -137,6 +137,7 @@ impl Executable {
                 preopens: config.policy.preopens.clone(),
                 listeners: config.policy.network.listeners().filter(|_| command.lenient).collect(),
                 service,
+                unpaged: (!pal().is_paged()).then(|| pal().guest_range().end),
             };
             let launch = postcard::to_allocvec(&launch).map_err(|_| Errno::NOMEM)?;
             wasm = Some(Wasm { module: opened.file, launch });

@@ -45,6 +45,9 @@ pub fn code(launch: &Launch) -> Result<Code, LoadError> {
     if launch.service.is_none() {
         config.memory_init_cow(false);
     }
+    if let Some(room) = launch.unpaged {
+        compiler::without_paging(&mut config, room, launch.service.is_some());
+    }
     compiler::compile_any(config, &source, Some(Path::new(OsStr::from_bytes(&launch.path))))
 }
 

@@ -46,7 +46,8 @@ pub fn serve(
     if !exports(&component, HANDLER) {
         return Err(LoadError::NoHandler);
     }
-    let component = pool::reload(&component, service).unwrap_or(component);
+    let pooled = launch.unpaged.is_none().then(|| pool::reload(&component, service));
+    let component = pooled.flatten().unwrap_or(component);
     let handler = Arc::new(Handler::new(&component, launch, service)?);
     // With the usual soft limit, fewer clients are served at once.
     let maximum = getrlimit(Resource::Nofile).maximum;
