@@ -52,27 +52,25 @@ enum Place {
     Tmpfs,
     /// Under Clathra, in an encrypted mount.
     Vault,
-    /// In an enclave, in a directory of the host.
-    Enclave,
+    /// In an enclave, in a directory of the host. A test that has no size cannot pass there.
+    Enclave(Option<&'static str>),
 }
 
 impl Place {
-    const ALL: [Self; 5] = [Self::Native, Self::HostMount, Self::Tmpfs, Self::Vault, Self::Enclave];
-
     fn name(self) -> &'static str {
         match self {
             Self::Native => "native",
             Self::HostMount => "clathra",
             Self::Tmpfs => "tmpfs",
             Self::Vault => "vault",
-            Self::Enclave => "enclave",
+            Self::Enclave(_) => "enclave",
         }
     }
 
     fn suits(self, program: &Program, test: &Test) -> bool {
         match self {
             Self::Native => test.audience != Audience::Clathra,
-            Self::HostMount | Self::Tmpfs | Self::Enclave => true,
+            Self::HostMount | Self::Tmpfs | Self::Enclave(_) => true,
             Self::Vault => ABOUT_FILES.contains(&&*program.name),
         }
     }
@@ -86,19 +84,21 @@ fn main() -> io::Result<ExitCode> {
         for test in &program.tests {
             let name = format!("{}::{}", program.stem(), test.name);
             unknown.remove(&*name);
-            for place in Place::ALL.into_iter().filter(|place| place.suits(&program, test)) {
-                let is_excepted = place == Place::Enclave && exceptions.contains(&*name);
-                trials.push(trial(place, program.clone(), test.clone(), is_excepted));
+            let size = exceptions.get(&*name).copied().unwrap_or(Some(exceptions::USUAL_SIZE));
+            let places =
+                [Place::Native, Place::HostMount, Place::Tmpfs, Place::Vault, Place::Enclave(size)];
+            for place in places.into_iter().filter(|place| place.suits(&program, test)) {
+                trials.push(trial(place, program.clone(), test.clone()));
             }
         }
     }
-    if let Some(name) = unknown.first() {
+    if let Some(name) = unknown.keys().next() {
         return Err(io::Error::other(format!("there is no test {name} to make an exception for")));
     }
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
 }
 
-fn trial(place: Place, program: Arc<Program>, test: Test, is_excepted: bool) -> Trial {
+fn trial(place: Place, program: Arc<Program>, test: Test) -> Trial {
     let name = format!("{}::{}::{}", place.name(), program.name, test.name);
     let lacks_root = place == Place::Native
         && test.audience == Audience::Root
@@ -107,7 +107,7 @@ fn trial(place: Place, program: Arc<Program>, test: Test, is_excepted: bool) -> 
         let scratch = tempfile::tempdir()?;
         run(command(place, program.executable()?, &test, scratch.path())?)
     })
-    .with_ignored_flag(lacks_root || is_excepted)
+    .with_ignored_flag(lacks_root || place == Place::Enclave(None))
 }
 
 fn command(place: Place, executable: &Path, test: &Test, scratch: &Path) -> io::Result<Command> {
@@ -119,13 +119,12 @@ fn command(place: Place, executable: &Path, test: &Test, scratch: &Path) -> io::
     let clathra = env::var_os("CLATHRA").unwrap_or(env!("CARGO_BIN_EXE_clathra").into());
     let mut command = Command::new(clathra);
     command.args(["run", "--ro", &format!("{}::/conformance/test", executable.display())]);
-    if place == Place::Enclave {
+    if let Place::Enclave(size) = place {
         let is_real = env::var_os("CLATHRA_TEST_SGX").is_some_and(|it| it == "hardware");
         command.args(["--backend", if is_real { "sgx" } else { "sgx-sim" }]);
-        // Building an enclave costs in proportion to its size.
-        command.args(["--enclave-size", "256M"]);
+        command.args(["--enclave-size", size.unwrap_or(exceptions::USUAL_SIZE)]);
     }
-    if matches!(place, Place::HostMount | Place::Enclave) {
+    if matches!(place, Place::HostMount | Place::Enclave(_)) {
         command.args(["--rw", &format!("{}::/scratch", scratch.display())]);
         command.args(["--env", "TMPDIR=/scratch"]);
     }
