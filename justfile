@@ -24,6 +24,11 @@ ltp *arguments: build
 stress *arguments: build
     CLATHRA="${CLATHRA:-{{ built }}}" conformance/suites/stress.py "$@"
 
+# On a machine with SGX: run in real enclaves what the other recipes run on the simulator
+sgx-hardware: build
+    CLATHRA_TEST_SGX=hardware cargo test --release --workspace
+    CLATHRA_TEST_SGX=hardware CLATHRA="${CLATHRA:-{{ built }}}" conformance/suites/run.py ^enclave::
+
 # Time Linux and Clathra side by side: [--rounds N] [ROW...]
 bench *arguments:
     cargo bench --workspace --bench speed -- "$@"

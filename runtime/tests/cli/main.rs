@@ -2,6 +2,7 @@
 
 mod check;
 mod component;
+mod enclave;
 mod encrypted;
 mod guests;
 mod limits;

@@ -1,0 +1,186 @@
+//! What is particular to running in an enclave. The C tests cover Linux's own behaviour there.
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Stdio};
+use std::{env, fs};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::scene::{Ran, Scene};
+
+const NOTICE: &str = "clathra: this is a simulation of SGX, and protects nothing\n";
+
+fn options(size: &'static str) -> [&'static str; 5] {
+    let is_real = env::var_os("CLATHRA_TEST_SGX").is_some_and(|it| it == "hardware");
+    ["run", "--backend", if is_real { "sgx" } else { "sgx-sim" }, "--enclave-size", size]
+}
+
+impl Scene {
+    fn in_enclave(&self, arguments: &[&str]) -> Ran {
+        self.in_enclave_of("256M", arguments)
+    }
+
+    fn in_enclave_of(&self, size: &'static str, arguments: &[&str]) -> Ran {
+        let mut ran = Ran::from(self.command(&options(size)).args(arguments));
+        ran.stderr = ran.stderr.replacen(NOTICE, "", 1);
+        ran
+    }
+
+    /// Starts a script, and waits for its first line.
+    fn start_in_enclave(&self, script: &str) -> Child {
+        let mut command = self.command(&options("256M"));
+        command.args(["sh", "-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.stderr(Stdio::null()).spawn().unwrap();
+        let mut output = BufReader::with_capacity(1, child.stdout.as_mut().unwrap());
+        output.read_line(&mut String::new()).unwrap();
+        child
+    }
+
+    fn count(&self, name: &str) -> u64 {
+        let counts: serde_json::Value = serde_json::from_slice(&self.read("stats")).unwrap();
+        counts[name].as_u64().unwrap()
+    }
+}
+
+/// The host processes of a sandbox's enclaves, the root's first. They are the only childless ones.
+fn hosts(monitor: &Child) -> Vec<Pid> {
+    fn leaves(process: &str) -> Vec<Pid> {
+        let list = fs::read_to_string(format!("/proc/{process}/task/{process}/children")).unwrap();
+        match &*list {
+            "" => vec![Pid::from_raw(process.parse().unwrap()).unwrap()],
+            _ => list.split_whitespace().flat_map(leaves).collect(),
+        }
+    }
+    leaves(&monitor.id().to_string())
+}
+
+#[test]
+fn the_simulator_says_in_one_line_that_it_is_one() {
+    let ran = Scene::new().run(&["--backend", "sgx-sim", "--enclave-size", "256M", "echo", "in"]);
+    assert_eq!((ran.status, &*ran.stdout, &*ran.stderr), (Some(0), "in\n", NOTICE));
+}
+
+#[test]
+fn hardware_is_used_or_refused_but_never_simulated() {
+    let ran = Scene::new().run(&["--backend", "sgx", "--enclave-size", "256M", "true"]);
+    match Path::new("/dev/sgx_enclave").exists() {
+        true => assert!(!ran.stderr.contains(NOTICE)),
+        false => ran.refuses(125, &["SGX is not available", "sgx-sim"]),
+    }
+}
+
+#[test]
+fn the_status_is_the_guests() {
+    let scene = Scene::new();
+    scene.in_enclave(&["sh", "-c", "exit 7"]).exits(7);
+    scene.in_enclave(&["sh", "-c", "kill $$; sleep 5"]).exits(143);
+    scene.in_enclave(&["--timeout", "1s", "sh", "-c", "while :; do :; done"]).exits(124);
+}
+
+#[test]
+fn the_policy_holds() {
+    let scene = Scene::new();
+    scene.file("shown/file", "seen\n").file("hidden", "");
+    let script = "cat /shown/file; test -e $0 || echo hidden; (: >/shown/new) 2>&- || echo kept";
+    let hidden = scene.path("hidden");
+    scene
+        .in_enclave(&["--ro", "shown::/shown", "sh", "-c", script, &hidden])
+        .prints("seen\nhidden\nkept\n");
+}
+
+#[test]
+fn a_signal_from_the_caller_ends_a_read_of_the_hosts() {
+    let mut child = Scene::new().start_in_enclave("trap 'exit 3' TERM; echo ready; read line");
+    let _open = child.stdin.take();
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(3));
+}
+
+#[test]
+fn satellites_are_used_again() {
+    let mut child =
+        Scene::new().start_in_enclave("for i in `seq 20`; do (:); done; echo; read line");
+    // One is built anew if the last is still on its way back to the pool.
+    assert!((2..6).contains(&hosts(&child).len()));
+    child.wait().unwrap();
+}
+
+#[test]
+fn a_process_whose_satellite_the_host_ends_is_killed() {
+    let mut child = Scene::new().start_in_enclave("(echo; while :; do :; done); (exit $?)");
+    kill_process(hosts(&child)[1], Signal::KILL).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(137));
+}
+
+#[test]
+fn the_sandbox_ends_if_the_host_ends_its_root() {
+    let mut child = Scene::new().start_in_enclave("echo; read line");
+    let _open = child.stdin.take();
+    kill_process(hosts(&child)[0], Signal::KILL).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(125));
+}
+
+#[test]
+fn more_threads_than_workers_all_get_to_compute() {
+    const RELAY: &str = r#"
+        #include <pthread.h>
+        #include <stdio.h>
+        #define THREADS 20
+        static volatile long turn;
+        static void *relay(void *mine) {
+            while (turn != (long)mine)
+                continue;
+            turn--;
+            return NULL;
+        }
+        int main(void) {
+            pthread_t thread;
+            pthread_attr_t small;
+            pthread_attr_init(&small);
+            pthread_attr_setstacksize(&small, 1 << 16);
+            for (long i = 1; i <= THREADS; i++)
+                pthread_create(&thread, &small, relay, (void *)i);
+            for (turn = THREADS; turn != 0;)
+                continue;
+            puts("relayed");
+        }
+    "#;
+    let scene = Scene::new();
+    scene.compile("relay", RELAY).in_enclave(&["./relay"]).prints("relayed\n");
+    let in_satellite = ["--ro", "relay::/relay", "sh", "-c", "/relay; :"];
+    scene.in_enclave(&in_satellite).prints("relayed\n");
+}
+
+#[test]
+fn calls_that_the_kernel_answers_neither_trap_nor_reach_the_host() {
+    const CALLER: &str = r#"
+        #include <unistd.h>
+        int main(void) {
+            for (int i = 0; i < 100000; i++)
+                getppid();
+        }
+    "#;
+    let scene = Scene::new();
+    scene.compile("caller", CALLER).in_enclave(&["--stats", "stats", "./caller"]).prints("");
+    assert!(scene.count("syscalls") > 100_000);
+    assert!(scene.count("traps") < 100 && scene.count("host_calls") < 1000);
+    assert!(scene.count("enclave_exits") > scene.count("traps"));
+}
+
+#[test]
+fn wasm_is_kept_in_bounds_without_guard_pages() {
+    let module = |address: u32| {
+        let store = format!("(i32.store (i32.const {address}) (i32.const 1))");
+        let grow = "(drop (memory.grow (i32.const 1)))";
+        format!(r#"(module (memory 1) (func (export "_start") {grow} {store}))"#)
+    };
+    let scene = Scene::new();
+    scene
+        .file("within.wat", module((2 << 16) - 4))
+        .in_enclave_of("2G", &["./within.wat"])
+        .prints("");
+    let ran =
+        scene.file("beyond.wat", module((2 << 16) - 3)).in_enclave_of("2G", &["./beyond.wat"]);
+    assert!(ran.exits(134).stderr.contains("out of bounds"));
+}
