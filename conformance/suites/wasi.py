@@ -17,12 +17,12 @@ from pathlib import Path
 TIMEOUT_SECONDS = 60
 
 
-def failure(module: Path, scratch: Path) -> str | None:
+def failure(module: Path, backend: str, scratch: Path) -> str | None:
     """Runs one module as the JSON file beside it says, and returns what went wrong."""
     description = module.with_suffix(".json")
     test = json.loads(description.read_text()) if description.exists() else {}
 
-    command = [os.environ.get("CLATHRA", "clathra"), "run", "--clear-env"]
+    command = [os.environ.get("CLATHRA", "clathra"), "run", "--backend", backend, "--clear-env"]
     if "root" in test:
         root = shutil.copytree(module.parent / test["root"], scratch / "root", symlinks=True)
         command += ["--dir", f"{root}::/"]
@@ -53,7 +53,9 @@ def failure(module: Path, scratch: Path) -> str | None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("directory", type=Path, metavar="DIRECTORY")
-    directory = parser.parse_args().directory
+    parser.add_argument("--backend", default="linux")
+    arguments = parser.parse_args()
+    directory = arguments.directory
     modules = sorted(directory.resolve().glob("tests/*/testsuite/wasm32-wasip1/*.wasm"))
     if not modules:
         parser.error(f"{directory} holds no tests/*/testsuite/wasm32-wasip1/*.wasm")
@@ -61,7 +63,7 @@ def main() -> int:
     failed = 0
     for module in modules:
         with tempfile.TemporaryDirectory() as scratch:
-            reason = failure(module, Path(scratch))
+            reason = failure(module, arguments.backend, Path(scratch))
         if reason is not None:
             failed += 1
             print(f"FAIL {module.parents[2].name}/{module.stem}: {reason}", flush=True)

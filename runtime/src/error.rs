@@ -76,6 +76,14 @@ impl Error {
     }
 }
 
+#[cfg(feature = "embed")]
+impl From<clathra_hosted::Error> for Error {
+    fn from(error: clathra_hosted::Error) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+#[cfg(feature = "command")]
 impl From<clathra_linux::Error> for Error {
     fn from(error: clathra_linux::Error) -> Self {
         Self::new(error.to_string()).maybe_help(error.help())

@@ -2,6 +2,7 @@
 //!
 //! Refusals come from the sandbox, so their paths may hold anything.
 
+use std::borrow::Borrow;
 use std::collections::HashSet;
 use std::hash::BuildHasher;
 use std::net::SocketAddr;
@@ -20,14 +21,14 @@ const MAX_REMEMBERED: usize = 1 << 16;
 
 const DNS_PORT: u16 = 53;
 
-pub struct Explainer<'a> {
-    view: &'a View,
+pub struct Explainer<V> {
+    view: V,
     /// Hashes of the lines so far.
     said: HashSet<u64>,
 }
 
-impl<'a> Explainer<'a> {
-    pub fn new(view: &'a View) -> Self {
+impl<V: Borrow<View>> Explainer<V> {
+    pub fn new(view: V) -> Self {
         Self { view, said: HashSet::new() }
     }
 
@@ -52,7 +53,7 @@ impl<'a> Explainer<'a> {
     }
 
     fn read_only(&self, path: &Path) -> Option<(String, String)> {
-        let option = match self.view.mount_of(path) {
+        let option = match self.view.borrow().mount_of(path) {
             _ if path.starts_with(engine::TREE) => return None,
             Some((_, Source::Proc | Source::Sys | Source::Dev | Source::Trusted { .. })) => {
                 return None;

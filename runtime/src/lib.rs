@@ -1,11 +1,24 @@
-//! The `clathra` command.
+//! Clathra as a library, and as the `clathra` command.
 //!
-//! Options and a manifest make a `Request`, which says what the user asked for. A
+//! [`add_to_linker`] gives a program's own `wasmtime::Linker` WASI preview 1, and a [`Wasi`] serves
+//! one guest under a [`Policy`]. Only Wasmtime and Clathra's kernel confine such a guest: see
+//! `docs/embedding.md`.
+//!
+//! Within, options, a manifest or a `Policy` make a `Request`, which says what the user asked for. A
 //! `Plan` fills in every default from this host, and a backend runs it.
 #![forbid(unsafe_code)]
+#![cfg_attr(
+    not(feature = "command"),
+    allow(dead_code, unused_imports, reason = "the command uses the rest")
+)]
 
+#[cfg(feature = "command")]
 mod arguments;
+#[cfg(feature = "command")]
 mod commands;
+#[cfg(feature = "embed")]
+mod embed;
+#[cfg(feature = "command")]
 mod enclave;
 mod error;
 mod explain;
@@ -18,32 +31,10 @@ mod text;
 mod vault;
 mod view;
 
-use std::process::ExitCode;
-
-use clap::Parser;
-
-use crate::arguments::Command;
-use crate::error::Status;
+#[cfg(feature = "command")]
+#[doc(hidden)]
+pub use crate::commands::command;
+#[cfg(feature = "embed")]
+pub use crate::embed::{Builder, Error, KillSwitch, Policy, Wasi, add_to_linker, exit_status};
+#[doc(hidden)]
 pub use crate::manifest::parse as parse_manifest;
-
-/// Does what this process's arguments say.
-pub fn command() -> ExitCode {
-    let result = match Command::try_parse() {
-        Ok(Command::Run(options)) => commands::run(*options, None),
-        Ok(Command::Serve { run, serve }) => commands::run(*run, Some(serve)),
-        Ok(Command::Check { file }) => commands::check(&file),
-        Ok(Command::Lock { file, output }) => commands::lock(&file, &output),
-        Ok(Command::Keygen(kind)) => commands::keygen(kind),
-        Ok(Command::Vault(action)) => commands::vault(action),
-        Ok(Command::Doctor) => commands::doctor(),
-        Err(message) => {
-            // With the stream gone there is nobody to tell.
-            let _ = message.print();
-            return if message.use_stderr() { Status::Failed.into() } else { ExitCode::SUCCESS };
-        }
-    };
-    result.unwrap_or_else(|error| {
-        text::say(&error);
-        error.status().into()
-    })
-}

@@ -16,29 +16,32 @@ use crate::view::{Entry, Resolved, as_path};
 
 /// `name` is the program as the user typed it.
 pub fn status(outcome: Outcome, plan: &Plan, name: &Path) -> Result<u8> {
-    let message = match outcome {
-        Outcome::Exited(status) => return Ok(status),
-        Outcome::Signaled(signal) => return Ok(128 + signal.number() as u8),
-        Outcome::NotStarted(StartError::Program(error)) => {
-            return Err(cannot_run(error, plan, name));
-        }
-        Outcome::NotStarted(StartError::Directory(error)) => {
+    match outcome {
+        Outcome::Exited(status) => Ok(status),
+        Outcome::Signaled(signal) => Ok(128 + signal.number() as u8),
+        Outcome::NotStarted(error) => Err(not_started(error, plan, name)),
+        Outcome::Exceeded(limit) => Err(exceeded(limit, plan.config.policy.limits)),
+        Outcome::Unsaved(error) => Err(unsaved(error)),
+        Outcome::Failed(why) => Err(Error::new(format!("the sandbox failed: {why}"))),
+    }
+}
+
+pub fn not_started(error: StartError, plan: &Plan, name: &Path) -> Error {
+    match error {
+        StartError::Program(error) => cannot_run(error, plan, name),
+        StartError::Directory(error) => {
             let cwd = as_path(&plan.config.program.cwd);
-            format!("cannot enter working directory {cwd:?}: {}", errno_reason(error))
+            Error::new(format!("cannot enter working directory {cwd:?}: {}", errno_reason(error)))
         }
-        Outcome::NotStarted(StartError::Mount { index, error }) => {
-            match plan.config.policy.mounts.get(index) {
-                Some(mount) => return Err(cannot_mount(mount, error)),
-                None => format!("cannot mount the wasm engine: {}", errno_reason(error)),
-            }
-        }
-        Outcome::Exceeded(limit) => return Err(exceeded(limit, plan.config.policy.limits)),
-        Outcome::Unsaved(error) => {
-            format!("the last changes to an encrypted mount are lost: {}", errno_reason(error))
-        }
-        Outcome::Failed(why) => format!("the sandbox failed: {why}"),
-    };
-    Err(Error::new(message))
+        StartError::Mount { index, error } => match plan.config.policy.mounts.get(index) {
+            Some(mount) => cannot_mount(mount, error),
+            None => Error::new(format!("cannot mount the wasm engine: {}", errno_reason(error))),
+        },
+    }
+}
+
+pub fn unsaved(error: Errno) -> Error {
+    Error::new(format!("the last changes to an encrypted mount are lost: {}", errno_reason(error)))
 }
 
 fn exceeded(limit: Limit, limits: Limits) -> Error {

@@ -4,15 +4,21 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+#[cfg(feature = "command")]
 use native_pal::enclave::{DEFAULT_SIZE, Layout, SIZES};
 
 /// A number of bytes, such as `256M` or `1.5G`. Units are powers of 1024.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Size(pub u64);
 
 /// A [`Size`] that an enclave can have, and the layout that follows from it.
+#[cfg(feature = "command")]
 #[derive(Clone, Copy, Debug)]
 pub struct EnclaveSize(pub Layout);
+
+/// The library makes no enclave, so any size will do.
+#[cfg(not(feature = "command"))]
+pub type EnclaveSize = Size;
 
 /// A length of time, such as `30s` or `500ms`. A bare number counts seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +41,7 @@ impl FromStr for Size {
     }
 }
 
+#[cfg(feature = "command")]
 impl FromStr for EnclaveSize {
     type Err = String;
 
@@ -45,6 +52,7 @@ impl FromStr for EnclaveSize {
     }
 }
 
+#[cfg(feature = "command")]
 impl Default for EnclaveSize {
     fn default() -> Self {
         Self(Layout::new(DEFAULT_SIZE).expect("an enclave can have the default size"))

@@ -1,5 +1,6 @@
 //! Runs a module as a command: from its `_start` to its exit.
 
+use std::io::{self, Write};
 use std::mem::ManuallyDrop;
 
 use libos_core::abi::engine::Launch;
@@ -10,6 +11,11 @@ use wasmtime::{
 
 use crate::preview1::{self, Exit, Wasi};
 use crate::{Kernel, LoadError};
+
+pub(crate) const OWN_ERROR: u8 = 125;
+const CANNOT_RUN: u8 = 126;
+/// What a shell reports for `abort`.
+const TRAPPED: u8 = 134;
 
 /// How a guest ended.
 #[derive(Debug)]
@@ -87,4 +93,31 @@ fn link_error(error: wasmtime::Error) -> LoadError {
         }
         None => LoadError::Engine(error),
     }
+}
+
+/// Says what went wrong, if anything, and gives the process's exit status.
+pub(crate) fn conclude(launch: &Launch, outcome: Result<Ending, LoadError>) -> u8 {
+    let path = String::from_utf8_lossy(&launch.path);
+    match outcome {
+        Ok(Ending::Exit(status)) => status,
+        Ok(Ending::Trap(trap)) => fail(TRAPPED, &format!("{path:?}: {}", describe(&trap))),
+        Err(error) => {
+            let help = error.help().map(|help| format!("\n  help: {help}")).unwrap_or_default();
+            let verb = if launch.service.is_some() { "serve" } else { "run" };
+            fail(CANNOT_RUN, &format!("cannot {verb} {path:?}: {error}{help}"))
+        }
+    }
+}
+
+/// The cause of a trap, and then its backtrace.
+pub(crate) fn describe(trap: &wasmtime::Error) -> String {
+    let backtrace = trap.downcast_ref::<WasmBacktrace>();
+    let backtrace = backtrace.map(|frames| format!("\n{frames}")).unwrap_or_default();
+    format!("{}{backtrace}", trap.root_cause())
+}
+
+pub(crate) fn fail(status: u8, message: &str) -> u8 {
+    // With standard error gone, the status still tells.
+    let _ = writeln!(io::stderr(), "error: {message}");
+    status
 }

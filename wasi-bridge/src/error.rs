@@ -14,8 +14,10 @@ pub enum LoadError {
     Invalid(wasmtime::Error),
     #[error("not a valid WebAssembly component: {}", .0.root_cause())]
     InvalidComponent(wasmtime::Error),
-    #[error("it is a WebAssembly component, and only core modules can be run")]
+    #[error("it is a component, and the hosted backend runs only modules of WASI preview 1")]
     Component,
+    #[error("it {0}, and the hosted backend runs only modules of WASI preview 1")]
+    NotHosted(String),
     #[error("it imports {module:?} {name:?}, which Clathra does not provide")]
     MissingImport { module: String, name: String },
     #[error("it exports no function \"_start\" without parameters or results")]
@@ -44,7 +46,9 @@ impl LoadError {
     /// What the user can do about it.
     pub fn help(&self) -> Option<&'static str> {
         match self {
-            Self::Component => Some("build it for WASI preview 1 (wasm32-wasip1)"),
+            Self::Component | Self::NotHosted(_) => {
+                Some("use the default backend, `--backend linux`")
+            }
             Self::MissingImport { .. } => {
                 Some("a module may import the functions of \"wasi_snapshot_preview1\" and \"wali\"")
             }

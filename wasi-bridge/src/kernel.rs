@@ -9,4 +9,9 @@ pub trait Kernel: 'static {
     /// An argument that the call takes as a pointer is an address in this process, and the memory
     /// there must be fit for all that the call does to it.
     unsafe fn call(&self, number: u32, args: [usize; 6]) -> i64;
+
+    /// The status of a process that has ended with its guest still running. Every call then fails.
+    fn exit_status(&self) -> Option<u8> {
+        None
+    }
 }

@@ -4,21 +4,23 @@
 //! to make them. [`preview1`] holds the imports, and [`command`] runs a module with them. [`engine`]
 //! is the program that does so inside a sandbox, and [`compiler`] the one that fills the cache of
 //! compiled code. The engine also runs components, and gives a module WALI and threads, all of which
-//! need a process of their own.
+//! need a process of their own. [`hosted`] runs a module on a kernel in this very process.
+#![cfg_attr(not(feature = "engine"), allow(dead_code, reason = "the engine uses the rest"))]
 
 mod adapt;
 pub mod command;
 pub mod compiler;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[cfg(feature = "engine")]
 mod component;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[cfg(feature = "engine")]
 pub mod engine;
 mod error;
+pub mod hosted;
 mod kernel;
 mod memory;
 pub mod preview1;
 mod syscalls;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[cfg(feature = "engine")]
 mod wali;
 
 pub use error::LoadError;

@@ -11,6 +11,7 @@ use std::{fs, io, mem, panic, ptr, thread};
 use libos_core::abi::signal::Signal;
 use libos_core::pal::{Outcome, Report};
 use libos_core::policy::{Config, Limit, Limits};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
 use crate::{Error, Process, Statistics, standard_streams};
@@ -60,6 +61,9 @@ pub fn run(
     set_capabilities(None, sets)
         .map_err(io::Error::from)
         .map_err(Error::host("give up capabilities"))?;
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    // If this fails, the guest only has fewer descriptors.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let process = match Process::start(config, standard_streams(), pass_on) {
         Err(Error::NotStarted(error)) => {
             return Ok((Outcome::NotStarted(error), Statistics::default()));

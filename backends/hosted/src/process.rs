@@ -100,6 +100,14 @@ impl Process {
         })
     }
 
+    /// Keeps the guest's new descriptors below `count`.
+    pub fn limit_descriptors(&self, count: u64) -> Result<(), Errno> {
+        let (resource, limit) = (u64::from(libc::RLIMIT_NOFILE), [count; 2]);
+        let address = limit.as_ptr().expose_provenance() as u64;
+        // SAFETY: the pointer is to a `struct rlimit`, which the call only reads.
+        unsafe { self.call(nr::setrlimit, [resource, address, 0, 0, 0, 0]) }.map(drop)
+    }
+
     /// As [`Embedded::read_program`].
     pub fn read_program(&self) -> Result<Vec<u8>, ExecError> {
         self.enter(|embedded, _| embedded.read_program())

@@ -29,6 +29,7 @@ use libos_core::policy::Config;
 pub use native_pal::protocol::Statistics;
 
 use crate::cache::Cache;
+pub use crate::cache::directory as cache_directory;
 use crate::engine::Engine;
 pub use crate::error::Error;
 pub use crate::features::{HostFeatures, NAMESPACES_VARIABLE, Namespaces, probe};

@@ -127,6 +127,8 @@ pub enum Backend {
     /// A seccomp sandbox
     #[default]
     Linux,
+    /// No sandbox: Wasmtime and the kernel alone, for WASI preview 1
+    Hosted,
     /// An SGX enclave
     Sgx,
     /// A simulated SGX enclave, which protects nothing

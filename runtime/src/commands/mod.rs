@@ -2,19 +2,46 @@
 
 mod check;
 mod doctor;
+mod hosted;
 mod lock;
 mod run;
 mod vault;
 
 use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
 
-pub use self::check::check;
-pub use self::doctor::doctor;
-pub use self::lock::lock;
-pub use self::run::run;
-pub use self::vault::{keygen, vault};
-use crate::error::{Error, Result};
-use crate::text::reason;
+use clap::Parser;
+
+use self::check::check;
+use self::doctor::doctor;
+use self::lock::lock;
+use self::run::run;
+use self::vault::{keygen, vault};
+use crate::arguments::Command;
+use crate::error::{Error, Result, Status};
+use crate::text::{reason, say};
+
+/// Does what this process's arguments say.
+pub fn command() -> ExitCode {
+    let result = match Command::try_parse() {
+        Ok(Command::Run(options)) => run(*options, None),
+        Ok(Command::Serve { run: options, serve }) => run(*options, Some(serve)),
+        Ok(Command::Check { file }) => check(&file),
+        Ok(Command::Lock { file, output }) => lock(&file, &output),
+        Ok(Command::Keygen(kind)) => keygen(kind),
+        Ok(Command::Vault(action)) => vault(action),
+        Ok(Command::Doctor) => doctor(),
+        Err(message) => {
+            // With the stream gone there is nobody to tell.
+            let _ = message.print();
+            return if message.use_stderr() { Status::Failed.into() } else { ExitCode::SUCCESS };
+        }
+    };
+    result.unwrap_or_else(|error| {
+        say(&error);
+        error.status().into()
+    })
+}
 
 /// Prints a command's answer. A reader may leave before its end.
 fn print(lines: &[String]) -> Result<()> {

@@ -46,6 +46,7 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
     };
     let finished = match backend {
         Backend::Linux => clathra_linux::run(Sandbox { config }, &mut show)?,
+        Backend::Hosted => super::hosted::run(config, plan.launch(), &mut show)?,
         Backend::Sgx => enclave::run(Machine::Hardware, &request, config, &mut show)?,
         Backend::SgxSim => enclave::run(Machine::Simulated, &request, config, &mut show)?,
     };

@@ -11,6 +11,7 @@ mod system;
 use std::env;
 use std::path::{Path, PathBuf};
 
+use libos_core::abi::engine::Launch;
 use libos_core::policy::network::Rule;
 use libos_core::policy::{Config, Policy, Program};
 use rustix::fs::Mode;
@@ -19,7 +20,7 @@ use self::environment::Environment;
 use self::mounts::Grant;
 pub use self::mounts::find_host;
 use crate::error::{Error, Result};
-use crate::request::{GuestPath, Request};
+use crate::request::{GuestPath, ProgramRequest, Request};
 use crate::text::mount_option;
 use crate::view::{Entry, View, to_bytes};
 
@@ -32,6 +33,33 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(request: &Request) -> Result<Self> {
+        Self::build(request, umask(), program::find)
+    }
+
+    /// For a guest whose code is not in its view. The program's name is taken as it stands.
+    pub fn without_program(request: &Request, umask: u32) -> Result<Self> {
+        Self::build(request, umask, |program, _, _, _| Ok(program.name.clone().into()))
+    }
+
+    /// What a wasm guest is started with, where no `execve` does that.
+    pub fn launch(&self) -> Launch {
+        let Config { policy, program, service, .. } = &self.config;
+        Launch {
+            path: program.path.clone(),
+            args: program.args.clone(),
+            env: program.env.clone(),
+            preopens: policy.preopens.clone(),
+            listeners: policy.network.listeners().collect(),
+            service: *service,
+            unpaged: None,
+        }
+    }
+
+    fn build(
+        request: &Request,
+        umask: u32,
+        find: fn(&ProgramRequest, &[PathBuf], &Directory, &mut View) -> Result<PathBuf>,
+    ) -> Result<Self> {
         let grants = mounts::grants(&request.mounts)?;
         let mut environment = Environment::new(request);
         let (mut view, home) = mounts::view(&grants, !request.no_system, environment.home())?;
@@ -39,8 +67,7 @@ impl Plan {
         accounts::name_host(&mut view);
         let directory = Directory::choose(request, &grants, &view)?;
         environment.add_defaults(&view, &home, &directory.path);
-        let path =
-            program::find(&request.program, &environment.search_path(), &directory, &mut view)?;
+        let path = find(&request.program, &environment.search_path(), &directory, &mut view)?;
         mounts::check_keys(&request.mounts, &view)?;
         let service = request.service.as_ref();
         let service = service.map(|it| service::choose(it, request.limits)).transpose()?;
@@ -63,7 +90,7 @@ impl Plan {
                 cwd: to_bytes(directory.path),
             },
             service,
-            umask: umask(),
+            umask,
             ..Config::default()
         };
         Ok(Self { config, view })

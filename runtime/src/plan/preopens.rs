@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use libos_core::abi::engine::Preopen;
+use libos_core::policy::Source;
 
 use crate::request::{MountKind, MountRequest};
 use crate::view::{Entry, View, to_bytes};
@@ -51,5 +52,7 @@ fn hides_a_local_name(path: &Path, view: &View, cwd: &Path) -> bool {
         return false;
     };
     let local = view.resolve(&cwd.join(name));
-    !local.entry.is_missing() && local.path != view.resolve(path).path
+    // What a vault holds cannot be seen from here, and is taken not to clash.
+    let is_in_vault = matches!(view.mount_of(&local.path), Some((_, Source::Encrypted { .. })));
+    !local.entry.is_missing() && !is_in_vault && local.path != view.resolve(path).path
 }

@@ -16,7 +16,7 @@ pub use self::walk::{Entry, Resolved};
 use crate::error::{Error, Result};
 
 /// Mounts by guest path. Paths sort by component, so an outer mount comes before those inside it.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct View(BTreeMap<PathBuf, Source>);
 
 impl View {

@@ -78,7 +78,11 @@ fn enter<T, K: Kernel>(
 
     let wasi = get(caller.data());
     let outcome = function(&Call { kernel: &wasi.kernel, process: &wasi.process, memory });
-    Ok(outcome.map_or_else(errno::translate, |()| 0).into())
+    match outcome.map_err(|error| (error, wasi.kernel.exit_status())) {
+        Ok(()) => Ok(0),
+        Err((error, None)) => Ok(errno::translate(error).into()),
+        Err((_, Some(status))) => Err(Exit(status.into()).into()),
+    }
 }
 
 /// A Rust function that can be a WASI function.

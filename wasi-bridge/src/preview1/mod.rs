@@ -20,10 +20,11 @@ mod rights;
 mod sockets;
 mod time;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use libos_core::abi::Result;
-use libos_core::abi::engine::Launch;
+use libos_core::abi::engine::{Launch, Preopen};
 use libos_core::abi::fs::Fd;
 pub use link::add_to_linker;
 use notes::Notes;
@@ -60,13 +61,28 @@ impl<K: Kernel> Wasi<K> {
     /// Prepares the process that `kernel` belongs to for `module`. If that uses WASI, the launch's
     /// directories are opened as descriptors 3 and up, and then its listeners.
     pub fn new(kernel: K, module: &Module, launch: &Launch) -> Result<Self, LoadError> {
-        let notes = Notes::default();
-        if module.imports().any(|import| import.module() == MODULE) {
-            let accepts = module.imports().any(|import| import.name() == "sock_accept");
-            let makes_its_own = module.imports().any(|import| import.module() == WALI);
-            let listeners = if accepts && !makes_its_own { &launch.listeners[..] } else { &[] };
-            preopens::place(&kernel, &notes, &launch.preopens, listeners)?;
+        if !module.imports().any(|import| import.module() == MODULE) {
+            return Self::open(kernel, launch, &[], &[]);
         }
+        let accepts = module.imports().any(|import| import.name() == "sock_accept");
+        let makes_its_own = module.imports().any(|import| import.module() == WALI);
+        let listeners = if accepts && !makes_its_own { &launch.listeners[..] } else { &[] };
+        Self::open(kernel, launch, &launch.preopens, listeners)
+    }
+
+    /// As [`new`](Self::new), for any module: all the directories and listeners are opened.
+    pub fn for_any_module(kernel: K, launch: &Launch) -> Result<Self, LoadError> {
+        Self::open(kernel, launch, &launch.preopens, &launch.listeners)
+    }
+
+    fn open(
+        kernel: K,
+        launch: &Launch,
+        preopens: &[Preopen],
+        listeners: &[SocketAddr],
+    ) -> Result<Self, LoadError> {
+        let notes = Notes::default();
+        preopens::place(&kernel, &notes, preopens, listeners)?;
         let process = Process { args: launch.args.clone(), env: launch.env.clone(), notes };
         Ok(Self { kernel, process: Arc::new(process), memory: None })
     }

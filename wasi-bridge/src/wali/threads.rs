@@ -9,7 +9,8 @@ use wasmtime::{AsContextMut, Engine, Extern, Store};
 
 use super::{Context, Thread, Words, bind, function, interrupt, memory, signals};
 use crate::Kernel;
-use crate::engine::{self, SyscallInstruction};
+use crate::command::conclude;
+use crate::engine::SyscallInstruction;
 use crate::memory::Address;
 
 /// Where a thread starts: a function of its ID and one argument.
@@ -85,7 +86,7 @@ fn live(
         Ok(())
     });
     if outcome.is_err() && store.data().exit_status.is_none() {
-        let status = engine::conclude(&process.launch, Ok(outcome.into()));
+        let status = conclude(&process.launch, Ok(outcome.into()));
         // SAFETY: the engine has nothing to flush, and other threads still use what `exit` would free.
         unsafe { libc::_exit(status.into()) }
     }

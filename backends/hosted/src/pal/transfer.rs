@@ -60,7 +60,7 @@ pub fn write(file: BorrowedFd<'_>, from: Input<'_>, position: Position) -> Resul
         Position::Current => match FileType::from_raw_mode(fstat(file)?.st_mode) {
             FileType::RegularFile | FileType::BlockDevice => put(file, spans, CURRENT, 0),
             FileType::CharacterDevice => write_stream(file, spans),
-            _ => without_sigpipe(|| write_stream(file, spans)),
+            _ => write_quietly(file, spans),
         },
     })
 }
@@ -103,8 +103,9 @@ fn wait_until(file: BorrowedFd<'_>, wanted: Events) -> Result<()> {
     if polled[0].ready.is_empty() { Err(Errno::INTR) } else { Ok(()) }
 }
 
-/// Runs `write` with `SIGPIPE` blocked in this thread, and takes back any that it has raised.
-fn without_sigpipe(write: impl FnOnce() -> Result<usize>) -> Result<usize> {
+/// Writes with `SIGPIPE` blocked in this thread, and takes back any that it has raised.
+fn write_quietly(file: BorrowedFd<'_>, spans: &[Span]) -> Result<usize> {
+    let whole = spans.iter().map(|span| span.length as usize).sum();
     // SAFETY: all zeros is a valid set or time, and every pointer is valid for its call.
     unsafe {
         let [mut only, mut before, mut pending] = [mem::zeroed::<libc::sigset_t>(); 3];
@@ -114,8 +115,9 @@ fn without_sigpipe(write: impl FnOnce() -> Result<usize>) -> Result<usize> {
         let was_pending = libc::sigismember(&before, libc::SIGPIPE) == 1
             && libc::sigpending(&raw mut pending) == 0
             && libc::sigismember(&pending, libc::SIGPIPE) == 1;
-        let outcome = write();
-        if outcome == Err(Errno::PIPE) && !was_pending {
+        let outcome = write_stream(file, spans);
+        // A reader that leaves in mid-write raises it too.
+        if outcome != Ok(whole) && !was_pending {
             libc::sigtimedwait(&only, ptr::null_mut(), &mem::zeroed());
         }
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());

@@ -95,6 +95,13 @@
   (export "[method]tcp-socket.start-connect" (func
     (param "self" (borrow $it)) (param "network" (borrow $network)) (param "remote-address" $peer)
     (result (result (error $network-error)))))
+  (export "[method]tcp-socket.start-bind" (func
+    (param "self" (borrow $it)) (param "network" (borrow $network)) (param "local-address" $peer)
+    (result (result (error $network-error)))))
+  (type $step (func (param "self" (borrow $it)) (result (result (error $network-error)))))
+  (export "[method]tcp-socket.finish-bind" (func (type $step)))
+  (export "[method]tcp-socket.start-listen" (func (type $step)))
+  (export "[method]tcp-socket.finish-listen" (func (type $step)))
   (export "[method]tcp-socket.subscribe" (func (param "self" (borrow $it)) (result (own $pollable))))
   (export "[method]tcp-socket.finish-connect" (func (param "self" (borrow $it))
     (result (result (tuple (own $input) (own $output)) (error $network-error)))))))

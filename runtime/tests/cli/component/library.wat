@@ -53,6 +53,19 @@
   (call $finish-connect (local.get $socket) #0)
   (call $ok #4))
 
+;; Listens on a port of 127.0.0.1.
+(func $listen (param $port i32) (local $socket i32)
+  (call $new-socket #0 #0)
+  (local.set $socket (call $ok #4))
+  (call $start-bind (local.get $socket) (call $network)
+    #0 (local.get $port) #127 #0 #0 #1 #0 #0 #0 #0 #0 #0 #0)
+  (drop (call $ok #1))
+  (call $finish-bind (local.get $socket) #0)
+  (drop (call $ok #1))
+  (call $start-listen (local.get $socket) #0)
+  (drop (call $ok #1))
+  (call $finish-listen (local.get $socket) #0)
+  (drop (call $ok #1)))
 ;; Ends with an error unless a name has an address.
 (func $look-up (param $name i32) (param $length i32) (local $addresses i32)
   (call $resolve (call $network) (local.get $name) (local.get $length) #0)

@@ -31,6 +31,10 @@ const FUNCTIONS: &str = "
     network         own-network instance-network                                    :i
     new-socket      new-tcp     create-tcp-socket                                   ii:
     start-connect   tcp         [method]tcp-socket.start-connect                    iiiiiiiiiiiiiii:
+    start-bind      tcp         [method]tcp-socket.start-bind                       iiiiiiiiiiiiiii:
+    finish-bind     tcp         [method]tcp-socket.finish-bind                      ii:
+    start-listen    tcp         [method]tcp-socket.start-listen                     ii:
+    finish-listen   tcp         [method]tcp-socket.finish-listen                    ii:
     socket-ready    tcp         [method]tcp-socket.subscribe                        i:i
     finish-connect  tcp         [method]tcp-socket.finish-connect                   ii:
     resolve         names       resolve-addresses                                   iiii:
@@ -68,7 +72,7 @@ const HEAP: &str = r#"
   (alias core export $heap "realloc" (core func $realloc))"#;
 
 /// A `wasi:cli` command that runs `code`, and then succeeds.
-fn command(code: &str) -> String {
+pub fn command(code: &str) -> String {
     component(
         &format!(r#"(func (export "run") (result i32) {code} #0)"#),
         r#"(func $run (result (result)) (canon lift (core func $main "run")))

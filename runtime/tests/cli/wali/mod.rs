@@ -9,7 +9,7 @@ use crate::scene::{Ran, Scene};
 
 /// A module that runs `start`. It imports `calls`, each given as `name/arguments`, and has `rest`
 /// among its definitions. `$is` traps unless its two arguments are equal.
-fn module(calls: &str, rest: &str, start: &str) -> String {
+pub fn module(calls: &str, rest: &str, start: &str) -> String {
     let import = |call: &str| {
         let (name, count) = call.split_once('/').unwrap();
         let prefix = if name.starts_with("__") { "" } else { "SYS_" };

@@ -25,8 +25,8 @@ use super::allowance::Budget;
 use super::connection::Busy;
 use super::log;
 use crate::LoadError;
+use crate::command::describe;
 use crate::component::host::{self, Host, Surroundings};
-use crate::engine::describe;
 
 /// How long a request may wait for another to end.
 const QUEUE: Duration = Duration::from_secs(1);

@@ -1,0 +1,40 @@
+;; A library whose exports each make a few WASI calls. They return WASI's error number, or 0.
+;; A path is the text at address 1024. An I/O vector is at 0, for the bytes at 2048.
+(module
+  (import "wasi_snapshot_preview1" "path_open"
+    (func $open (param i32 i32 i32 i32 i32 i64 i64 i32 i32) (result i32)))
+  (import "wasi_snapshot_preview1" "fd_read" (func $read (param i32 i32 i32 i32) (result i32)))
+  (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
+  (import "wasi_snapshot_preview1" "path_create_directory"
+    (func $mkdir (param i32 i32 i32) (result i32)))
+  (import "wasi_snapshot_preview1" "args_get" (func $args (param i32 i32) (result i32)))
+  (import "wasi_snapshot_preview1" "environ_get" (func $environ (param i32 i32) (result i32)))
+  (import "wasi_snapshot_preview1" "sock_accept" (func $accept (param i32 i32 i32) (result i32)))
+  (import "wasi_snapshot_preview1" "proc_exit" (func $exit (param i32)))
+  (memory (export "memory") 2)
+  (data (i32.const 0) "\00\08\00\00")
+
+  ;; The new descriptor, or the count of bytes, goes to address 8.
+  (func (export "open") (param $directory i32) (param $length i32) (result i32)
+    (call $open (local.get $directory) (i32.const 1) (i32.const 1024) (local.get $length)
+      (i32.const 0) (i64.const 2) (i64.const 0) (i32.const 0) (i32.const 8)))
+  (func (export "create") (param $directory i32) (param $length i32) (result i32)
+    (call $open (local.get $directory) (i32.const 1) (i32.const 1024) (local.get $length)
+      (i32.const 1) (i64.const 64) (i64.const 0) (i32.const 0) (i32.const 8)))
+  (func (export "mkdir") (param $directory i32) (param $length i32) (result i32)
+    (call $mkdir (local.get $directory) (i32.const 1024) (local.get $length)))
+  (func (export "read") (param $fd i32) (param $length i32) (result i32)
+    (i32.store (i32.const 4) (local.get $length))
+    (call $read (local.get $fd) (i32.const 0) (i32.const 1) (i32.const 8)))
+  (func (export "write") (param $fd i32) (param $length i32) (result i32)
+    (i32.store (i32.const 4) (local.get $length))
+    (call $write (local.get $fd) (i32.const 0) (i32.const 1) (i32.const 8)))
+  (func (export "accept") (param $fd i32) (param $flags i32) (result i32)
+    (call $accept (local.get $fd) (local.get $flags) (i32.const 8)))
+  (func (export "args") (param $pointers i32) (param $text i32) (result i32)
+    (call $args (local.get $pointers) (local.get $text)))
+  (func (export "environ") (param $pointers i32) (param $text i32) (result i32)
+    (call $environ (local.get $pointers) (local.get $text)))
+  (func (export "exit") (param $status i32) (param i32) (result i32)
+    (call $exit (local.get $status))
+    (unreachable)))

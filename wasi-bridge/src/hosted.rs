@@ -1,0 +1,72 @@
+//! A guest of a kernel that is linked into this process. Its system calls are function calls.
+//!
+//! Only preview 1 is on offer. WALI and threads need a process of their own, and the functions of
+//! components would make their system calls to the host, past the policy.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use clathra_hosted::Process;
+use libos_core::abi::Errno;
+use libos_core::abi::engine::Launch;
+use libos_core::pal::{Outcome, StartError};
+
+use crate::adapt::WALI;
+use crate::command::{self, Ending, OWN_ERROR};
+use crate::{Kernel, LoadError, compiler};
+
+impl Kernel for Arc<Process> {
+    unsafe fn call(&self, number: u32, args: [usize; 6]) -> i64 {
+        // SAFETY: the caller's promise is passed on.
+        match unsafe { Process::call(self, number, args.map(|word| word as u64)) } {
+            Ok(value) => value as i64,
+            Err(error) => -i64::from(error.raw()),
+        }
+    }
+
+    fn exit_status(&self) -> Option<u8> {
+        self.outcome().map(|outcome| match *outcome {
+            Outcome::Exited(status) => status,
+            Outcome::Signaled(signal) => 128 + signal.number() as u8,
+            _ => OWN_ERROR,
+        })
+    }
+}
+
+/// Runs the program of `process` as a command. What goes wrong is said on standard error.
+pub fn run(process: Arc<Process>, launch: &Launch) -> Outcome {
+    let ending = match process.read_program() {
+        Ok(source) => run_source(&process, source, launch),
+        Err(flaw) if flaw.error == Errno::NOEXEC => {
+            Err(LoadError::NotHosted("is not WebAssembly".into()))
+        }
+        Err(flaw) => return Outcome::NotStarted(StartError::Program(flaw)),
+    };
+    // Whatever fails once the process has been ended is no news.
+    match process.outcome() {
+        Some(outcome) => outcome.clone(),
+        None => process.exit(command::conclude(launch, ending)),
+    }
+}
+
+fn run_source(
+    process: &Arc<Process>,
+    source: Vec<u8>,
+    launch: &Launch,
+) -> Result<Ending, LoadError> {
+    let path = Path::new(OsStr::from_bytes(&launch.path));
+    let module = compiler::compile(compiler::config(), &source, Some(path))?;
+    drop(source);
+    let from_wali =
+        || module.imports().filter(|import| import.module() == WALI).map(|it| it.name());
+    if let Some(name) = from_wali().find(|&name| name == "SYS_fork").or_else(|| from_wali().next())
+    {
+        return Err(LoadError::NotHosted(format!("imports WALI's {name:?}")));
+    }
+    if module.imports().any(|import| (import.module(), import.name()) == ("wasi", "thread-spawn")) {
+        return Err(LoadError::NotHosted("starts threads".into()));
+    }
+    command::run(process.clone(), &module, launch)
+}
