@@ -8,6 +8,8 @@ mod features;
 mod hardware;
 mod memory;
 mod simulator;
+#[cfg(test)]
+mod tests;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, TryLockError};
@@ -15,6 +17,7 @@ use std::sync::{Mutex, TryLockError};
 use sgx_isa::Sigstruct;
 
 pub use self::error::Error;
+pub(crate) use self::hardware::EnclaveRun;
 use self::memory::{Mapping, PAGE};
 pub use self::simulator::{PLANTED_CPUID, SIMULATED_CPUSVN, simulated_report_is_valid};
 use crate::Blueprint;
@@ -141,6 +144,11 @@ impl Enclave {
     /// The address that the blueprint's offsets count from.
     pub fn base(&self) -> u64 {
         self.base
+    }
+
+    /// The address of each TCS, in order.
+    pub fn tcs_addresses(&self) -> impl Iterator<Item = u64> {
+        self.gates.iter().map(|gate| gate.tcs)
     }
 
     /// EENTER, with `arguments` in `rdi`, `rsi`, `rdx`, `r8` and `r9`. Inside, `rax` is the CSSA,

@@ -4,6 +4,7 @@
 //! here, and the host is told to trap what SGX forbids. A signal handler only carries the registers
 //! out. What the processor would have done with them is then worked out here, in ordinary code.
 
+mod forbid;
 mod frame;
 mod keys;
 mod launch;
@@ -32,15 +33,14 @@ use super::{Entry, Error, Stop};
 const XFRM: u64 = 0xff;
 
 pub fn check() -> Result<(), Error> {
-    const HWCAP2_FSGSBASE: u64 = 1 << 1;
-    let needs = [
-        (features::xcr0().is_some(), "the XSAVE instructions"),
-        (rustix::param::linux_hwcap().1 as u64 & HWCAP2_FSGSBASE != 0, "the FSGSBASE instructions"),
-        (thread::can_trap_system_calls(), "Syscall User Dispatch, which came with Linux 5.11"),
-    ];
-    needs
-        .iter()
-        .try_for_each(|&(is_met, need)| is_met.then_some(()).ok_or(Error::NoSimulator(need)))
+    const HWCAP2_FSGSBASE: usize = 1 << 1;
+    if features::xcr0().is_none() {
+        Err(Error::NoSimulator("the XSAVE instructions"))
+    } else if rustix::param::linux_hwcap().1 & HWCAP2_FSGSBASE == 0 {
+        Err(Error::NoSimulator("the FSGSBASE instructions"))
+    } else {
+        forbid::check()
+    }
 }
 
 pub fn offer() -> Offer {

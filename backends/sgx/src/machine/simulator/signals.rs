@@ -12,9 +12,9 @@ use std::sync::{Mutex, PoisonError};
 use std::{mem, ptr};
 
 use libc::{siginfo_t, ucontext_t};
-use rustix::process::{TimeStampCounterReadability, time_stamp_counter_readability};
 use sgx_isa::Enclu;
 
+use super::forbid;
 use super::frame::{Registers, State, flags};
 use super::thread::{self, Bases, Context, HOST, Thread};
 use super::trap::{Exception, Trap, vector};
@@ -207,13 +207,12 @@ fn pass_on(signal: c_int, info: &mut siginfo_t, found: &mut ucontext_t) {
             libc::raise(signal);
         },
         handler => {
-            let had_counter =
-                time_stamp_counter_readability() != Ok(TimeStampCounterReadability::RaiseSIGSEGV);
-            // If these fail, the counter has never been taken away.
-            let _ = thread::allow_counter(true);
+            let were_trapped = forbid::are_instructions_trapped();
+            // If these fail, nothing has ever been trapped.
+            let _ = forbid::instructions(false);
             // SAFETY: the kernel too passes all three arguments to either kind of handler.
             unsafe { mem::transmute::<usize, Handler>(handler)(signal, info, found) };
-            let _ = thread::allow_counter(had_counter);
+            let _ = forbid::instructions(were_trapped);
         }
     }
 }

@@ -5,21 +5,17 @@
 
 use std::arch::{asm, global_asm};
 use std::cell::{Cell, OnceCell};
-use std::ffi::c_int;
 use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::{io, mem, ptr};
 
-use rustix::process::{TimeStampCounterReadability, set_time_stamp_counter_readability};
-
 use super::frame::{Registers, State, flags};
-use super::signals;
 use super::trap::{Exception, Trap};
+use super::{forbid, signals};
 use crate::machine::Error;
 use crate::machine::memory::{Mapping, PAGE};
 
-const PR_SET_SYSCALL_USER_DISPATCH: c_int = 59;
 /// The values of Syscall User Dispatch's selector, which also says whose code is running.
 pub const HOST: u8 = 0;
 const ENCLAVE: u8 = 1;
@@ -115,40 +111,16 @@ impl Thread {
         let xfrm = if context.has_state { context.xfrm } else { 0 };
         let context = ptr::from_mut(context);
         self.context.set(context);
-        // The host's clock needs the counter, and so does any program that this thread starts.
-        allow_counter(false)?;
+        // The host's clock needs `rdtsc`, and so does any program that this thread starts.
+        forbid::instructions(true)?;
         // SAFETY: the caller's promise. The handler comes back as if the call had returned.
         unsafe {
             let (registers, state) = (&raw const (*context).registers, &raw const (*context).state);
             clathra_sgx_switch(ptr::from_ref(self).cast(), registers.cast(), state.cast(), xfrm);
         }
-        allow_counter(true)?;
+        forbid::instructions(false)?;
         Ok(self.trap.get())
     }
-}
-
-/// Whether `rdtsc` and `rdtscp` work on this thread, or trap.
-pub fn allow_counter(is_allowed: bool) -> Result<(), Error> {
-    use TimeStampCounterReadability::{RaiseSIGSEGV, Readable};
-    set_time_stamp_counter_readability(if is_allowed { Readable } else { RaiseSIGSEGV })
-        .map_err(Error::host("trap the time-stamp counter"))
-}
-
-pub fn can_trap_system_calls() -> bool {
-    // A kernel that knows the request finds fault with this selector's address, and changes nothing.
-    dispatch(Some((0..0, usize::MAX as *const _)))
-        .is_err_and(|error| error.raw_os_error() == Some(libc::EFAULT))
-}
-
-/// Traps the system calls outside a range whenever a selector says so; or no longer.
-fn dispatch(setting: Option<(Range<usize>, *const AtomicU8)>) -> io::Result<()> {
-    let is_on = usize::from(setting.is_some());
-    let (exempt, selector) = setting.unwrap_or((0..0, ptr::null()));
-    // SAFETY: the kernel checks the selector's address whenever it reads it.
-    let status = unsafe {
-        libc::prctl(PR_SET_SYSCALL_USER_DISPATCH, is_on, exempt.start, exempt.len(), selector)
-    };
-    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// A guard page, the alternate stack, the [`Thread`] and the [`Context`].
@@ -187,7 +159,8 @@ impl Home {
         };
         let restorer = signals::take_over();
         signals::unblock();
-        dispatch(Some((restorer, selector))).map_err(Error::host("trap system calls"))?;
+        forbid::system_calls(Some((restorer, selector)))
+            .map_err(Error::host("trap system calls"))?;
         Ok(home)
     }
 }
@@ -195,7 +168,7 @@ impl Home {
 impl Drop for Home {
     fn drop(&mut self) {
         // Neither can fail: the arguments are fixed, and the stack is not in use.
-        let _ = dispatch(None);
+        let _ = forbid::system_calls(None);
         // SAFETY: zeros are a valid `stack_t`, and the call only takes the stack away.
         unsafe {
             let none = libc::stack_t { ss_flags: libc::SS_DISABLE, ..mem::zeroed() };

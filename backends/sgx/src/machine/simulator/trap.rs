@@ -5,7 +5,7 @@ use super::pages::Pages;
 
 pub const ENCLU: [u8; 3] = [0x0f, 0x01, 0xd7];
 
-/// `hlt; cpuid`. Few processors can trap `cpuid`, so the simulator takes this pair for the #UD
+/// `hlt; cpuid`. Not every processor can trap `cpuid`, so the simulator takes this pair for the #UD
 /// that SGX raises, at the `cpuid`.
 pub const PLANTED_CPUID: [u8; 3] = [0xf4, 0x0f, 0xa2];
 
