@@ -18,6 +18,8 @@ pub enum Status {
     Failed = 125,
     CannotRun = 126,
     NotFound = 127,
+    /// As if by `SIGABRT`.
+    Aborted = 134,
     /// As if by `SIGKILL`.
     OutOfMemory = 137,
 }

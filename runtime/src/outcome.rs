@@ -44,7 +44,7 @@ pub fn unsaved(error: Errno) -> Error {
     Error::new(format!("the last changes to an encrypted mount are lost: {}", errno_reason(error)))
 }
 
-fn exceeded(limit: Limit, limits: Limits) -> Error {
+pub fn exceeded(limit: Limit, limits: Limits) -> Error {
     let (what, status) = match (limit, limits) {
         (Limit::Time, Limits { time: Some(time), .. }) => {
             (format!("its time limit of {}", Period(time)), Status::TimedOut)

@@ -1,6 +1,6 @@
 //! What this host offers.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{env, io, ptr};
 
 use crate::{Error, launch, limits};
@@ -21,8 +21,6 @@ pub struct HostFeatures {
     /// The delegated cgroup with which the host enforces limits.
     pub cgroup: io::Result<Option<PathBuf>>,
     pub fsgsbase: bool,
-    /// Whether the SGX driver's device exists.
-    pub sgx_device: bool,
 }
 
 /// Whether a sandbox gets user, mount and PID namespaces.
@@ -53,7 +51,6 @@ pub fn probe() -> HostFeatures {
         cgroup: limits::delegated_cgroup(),
         // SAFETY: the call only reads this process's auxiliary vector.
         fsgsbase: unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0,
-        sgx_device: Path::new("/dev/sgx_enclave").exists(),
     }
 }
 

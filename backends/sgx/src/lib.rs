@@ -1,6 +1,7 @@
 //! Clathra's SGX backend: the signer, the loader, the untrusted half and the simulator.
 
 mod blueprint;
+pub mod edp;
 mod error;
 mod host;
 pub mod image;

@@ -100,15 +100,15 @@ pub enum VaultAction {
 #[derive(Debug, Args)]
 #[command(args_override_self = true)]
 pub struct RunOptions {
-    /// An ELF program, #! script, .wasm or .wat file, and its arguments
+    /// An ELF program, #! script, .wasm, .wat or .sgxs file, and its arguments
     #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present = "manifest")]
     pub command: Vec<OsString>,
     /// Take the program and its policy from a manifest, to which options add
     #[arg(short, long, value_name = "FILE")]
     pub manifest: Option<PathBuf>,
-    /// What confines the guest
-    #[arg(long, value_enum, default_value_t)]
-    pub backend: Backend,
+    /// What confines the guest [default: linux; for an enclave, sgx]
+    #[arg(long, value_enum)]
+    pub backend: Option<Backend>,
     /// Print the guest's system calls on standard error
     #[arg(long)]
     pub trace: bool,
@@ -176,6 +176,22 @@ pub struct PolicyOptions {
 }
 
 impl PolicyOptions {
+    /// An option that is given, and that means something only to a guest of Clathra's kernel.
+    pub fn first_for_the_kernel(&self) -> Option<&'static str> {
+        let options = [
+            (!self.mounts.0.is_empty(), "a mount"),
+            (self.no_system, "--no-system"),
+            (self.cwd.is_some(), "--cwd"),
+            (!self.env.is_empty(), "--env"),
+            (self.clear_env, "--clear-env"),
+            (self.user.is_some(), "--user"),
+            (self.memory.is_some(), "--memory"),
+            (self.max_procs.is_some(), "--max-procs"),
+            (self.enclave_size.is_some(), "--enclave-size"),
+        ];
+        options.into_iter().find_map(|(is_given, option)| is_given.then_some(option))
+    }
+
     pub fn add_to(self, request: &mut Request) {
         request.mounts.extend(self.mounts.0);
         request.no_system |= self.no_system;

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use clathra_linux::{CGROUP_VARIABLE, HostFeatures, NAMESPACES_VARIABLE, Namespaces};
+use clathra_sgx::machine::{self, Machine};
 
 use crate::error::{Result, Status};
 use crate::text::{reason, shell_word};
@@ -18,6 +19,7 @@ pub fn doctor() -> Result<ExitCode> {
     if obstacles.is_empty() {
         lines.extend(consequences(&host).iter().map(|&line| line.into()));
         lines.extend(limits(&host));
+        lines.extend(enclaves().map(String::from));
     } else {
         lines.push("Sandboxes cannot run here. They need:".into());
         lines.extend(obstacles.iter().map(|need| format!("- {need}")));
@@ -42,6 +44,11 @@ fn findings(host: &HostFeatures) -> Vec<String> {
         Ok(None) => answer(false),
         Err(error) => format!("no: {error}"),
     };
+    let usable = |machine: Machine| match machine.check() {
+        Ok(()) => answer(true),
+        Err(machine::Error::NoHardware(cause)) => format!("no: {cause}"),
+        Err(error) => format!("no: {error}"),
+    };
     let rows = [
         ("seccomp", answer(host.seccomp)),
         ("Syscall User Dispatch", answer(host.syscall_user_dispatch)),
@@ -49,7 +56,8 @@ fn findings(host: &HostFeatures) -> Vec<String> {
         ("Landlock", landlock),
         ("namespaces", namespaces),
         ("delegated cgroup", cgroup),
-        ("SGX device", answer(host.sgx_device)),
+        ("SGX", usable(Machine::Hardware)),
+        ("SGX simulator", usable(Machine::Simulated)),
     ];
     rows.map(|(feature, finding)| format!("{feature:23}{finding}")).into()
 }
@@ -91,6 +99,14 @@ fn limits(host: &HostFeatures) -> Vec<String> {
     }
 }
 
+fn enclaves() -> Option<&'static str> {
+    match [Machine::Hardware, Machine::Simulated].map(|machine| machine.check().is_ok()) {
+        [true, _] => Some("Enclaves can run on the processor, with --backend sgx."),
+        [_, true] => Some("Enclaves run only under --backend sgx-sim, which protects nothing."),
+        _ => None,
+    }
+}
+
 fn has_namespaces(host: &HostFeatures) -> bool {
     matches!(host.namespaces, Namespaces::Available)
 }
@@ -107,7 +123,6 @@ mod tests {
             namespaces,
             cgroup: Ok(None),
             fsgsbase: true,
-            sgx_device: false,
         }
     }
 

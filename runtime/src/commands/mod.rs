@@ -2,6 +2,7 @@
 
 mod check;
 mod doctor;
+mod edp;
 mod hosted;
 mod lock;
 mod run;

@@ -19,6 +19,9 @@ use crate::text::{printable, reason, say};
 use crate::{enclave, manifest, outcome, vault};
 
 pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode> {
+    if serve.is_none() && super::edp::is_asked_for(&options) {
+        return super::edp::run(options);
+    }
     let RunOptions { command, manifest, backend, trace, explain, stats, policy } = options;
     let mut words = command.into_iter();
     let mut request = Request::default();
@@ -44,7 +47,7 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
         }
         _ => {}
     };
-    let finished = match backend {
+    let finished = match backend.unwrap_or_default() {
         Backend::Linux => clathra_linux::run(Sandbox { config }, &mut show)?,
         Backend::Hosted => super::hosted::run(config, plan.launch(), &mut show)?,
         Backend::Sgx => enclave::run(Machine::Hardware, &request, config, &mut show)?,

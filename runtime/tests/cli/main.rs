@@ -2,6 +2,7 @@
 
 mod check;
 mod component;
+mod edp;
 mod enclave;
 mod encrypted;
 mod guests;

@@ -1,0 +1,84 @@
+//! `clathra run FILE.sgxs`: a stock Fortanix enclave, which has no library OS in it.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clathra_sgx::edp::{self, Ending, Program};
+use clathra_sgx::machine::Machine;
+use libos_core::policy::Limit;
+
+use crate::arguments::{Backend, RunOptions};
+use crate::error::{Error, Result, Status};
+use crate::outcome;
+use crate::request::Request;
+use crate::text::{printable, reason, say};
+
+/// Whether the program is a host file in SGXS form.
+pub fn is_asked_for(options: &RunOptions) -> bool {
+    let (None, Some(name)) = (&options.manifest, options.command.first()) else { return false };
+    let mut start = [0; 8];
+    Path::new(name).is_file()
+        && File::open(name).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && edp::is_sgxs(&start)
+}
+
+pub fn run(options: RunOptions) -> Result<ExitCode> {
+    let RunOptions { command, backend, trace, explain, stats, policy, .. } = options;
+    let mut words = command.into_iter();
+    let name = words.next().unwrap_or_default();
+    let path = Path::new(&name);
+    let cannot_run = |why: &str| Error::new(format!("cannot run {path:?}: {why}"));
+
+    let machine = match backend {
+        None | Some(Backend::Sgx) => Machine::Hardware,
+        Some(Backend::SgxSim) => Machine::Simulated,
+        Some(_) => {
+            let error = cannot_run("it is an SGX enclave").with_status(Status::CannotRun);
+            return Err(error.help("use `--backend sgx` or `--backend sgx-sim`"));
+        }
+    };
+    let others = [(trace, "--trace"), (explain, "--explain"), (stats.is_some(), "--stats")];
+    let mut given = others.into_iter().filter_map(|(is_given, option)| is_given.then_some(option));
+    if let Some(option) = given.next().or(policy.first_for_the_kernel()) {
+        let error = cannot_run(&format!("{option} does not apply to a Fortanix enclave"));
+        return Err(error.help("it takes only --backend, --listen, --connect and --timeout"));
+    }
+    let mut request = Request::default();
+    policy.add_to(&mut request);
+    machine.check().map_err(|error| Error::new(error.to_string()))?;
+
+    let program = Program {
+        sgxs: fs::read(path).map_err(|error| cannot_run(&reason(&error)))?,
+        sigstruct: signature_beside(path)?,
+        arguments: words.map(OsStringExt::into_vec).collect(),
+        network: request.network,
+        time_limit: request.limits.time,
+    };
+    if machine == Machine::Simulated {
+        say("clathra: SGX is simulated, and protects nothing");
+    }
+    let show = |panic: &str| panic.trim().lines().map(printable).for_each(say);
+    match edp::run(machine, program, show) {
+        Ok(Ending::Succeeded) => Ok(ExitCode::SUCCESS),
+        Ok(Ending::Failed) => Ok(ExitCode::FAILURE),
+        Ok(Ending::TimedOut) => Err(outcome::exceeded(Limit::Time, request.limits)),
+        Ok(Ending::Faulted) => Err(Error::new("the enclave has stopped at an exception")
+            .help("its stack may be too small")
+            .with_status(Status::Aborted)),
+        Err(error @ edp::Error::Runner(_)) => Err(Error::new(error.to_string())),
+        Err(error) => Err(cannot_run(&error.to_string()).with_status(Status::CannotRun)),
+    }
+}
+
+fn signature_beside(enclave: &Path) -> Result<Option<Vec<u8>>> {
+    let path = enclave.with_extension("sig");
+    let refuse = |why: &str| Error::new(format!("cannot read the signature {path:?}: {why}"));
+    match fs::metadata(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(None),
+        Ok(file) if !file.is_file() => Err(refuse("it is not a file")),
+        _ => fs::read(&path).map(Some).map_err(|error| refuse(&reason(&error))),
+    }
+}
