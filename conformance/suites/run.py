@@ -16,6 +16,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 
 import cpython
+import edp
 import enclave
 import encrypted
 import esbuild
@@ -35,6 +36,7 @@ SUITES = [
     posix_wasm.SUITE,
     cpython.SUITE,
     golang.SUITE,
+    edp.SUITE,
 ]
 
 
