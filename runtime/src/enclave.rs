@@ -25,10 +25,14 @@ pub fn run(
     let blueprint = image::blueprint(IMAGE, request.enclave.size.0, &charter)
         .map_err(|error| Error::new(error.to_string()))?;
     let sigstruct = signature::unsigned(blueprint.measure());
+    announce(machine);
+    Ok(clathra_sgx::run(Launch { machine, blueprint, sigstruct, config, additions }, report)?)
+}
+
+pub fn announce(machine: Machine) {
     if machine == Machine::Simulated {
         say("clathra: this is a simulation of SGX, and protects nothing");
     }
-    Ok(clathra_sgx::run(Launch { machine, blueprint, sigstruct, config, additions }, report)?)
 }
 
 impl From<clathra_sgx::Error> for Error {

@@ -12,9 +12,9 @@ use libos_core::policy::Limit;
 
 use crate::arguments::{Backend, RunOptions};
 use crate::error::{Error, Result, Status};
-use crate::outcome;
 use crate::request::Request;
 use crate::text::{printable, reason, say};
+use crate::{enclave, outcome};
 
 /// Whether the program is a host file in SGXS form.
 pub fn is_asked_for(options: &RunOptions) -> bool {
@@ -48,7 +48,7 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
     }
     let mut request = Request::default();
     policy.add_to(&mut request);
-    machine.check().map_err(|error| Error::new(error.to_string()))?;
+    machine.check().map_err(clathra_sgx::Error::from)?;
 
     let program = Program {
         sgxs: fs::read(path).map_err(|error| cannot_run(&reason(&error)))?,
@@ -57,9 +57,7 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
         network: request.network,
         time_limit: request.limits.time,
     };
-    if machine == Machine::Simulated {
-        say("clathra: SGX is simulated, and protects nothing");
-    }
+    enclave::announce(machine);
     let show = |panic: &str| panic.trim().lines().map(printable).for_each(say);
     match edp::run(machine, program, show) {
         Ok(Ending::Succeeded) => Ok(ExitCode::SUCCESS),
@@ -73,8 +71,8 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
     }
 }
 
-fn signature_beside(enclave: &Path) -> Result<Option<Vec<u8>>> {
-    let path = enclave.with_extension("sig");
+fn signature_beside(sgxs: &Path) -> Result<Option<Vec<u8>>> {
+    let path = sgxs.with_extension("sig");
     let refuse = |why: &str| Error::new(format!("cannot read the signature {path:?}: {why}"));
     match fs::metadata(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(None),

@@ -49,7 +49,7 @@ fn an_enclave_is_told_by_its_content_and_gets_its_arguments() {
 #[test]
 fn the_simulator_says_what_it_is_in_one_line() {
     let said = scene_with(&counter()).run(&["--backend", "sgx-sim", "app.sgxs"]).exits(0).stderr;
-    assert!(said.contains("simulated") && said.lines().count() == 1, "{said}");
+    assert!(said.contains("simulation") && said.lines().count() == 1, "{said}");
 }
 
 #[test]
