@@ -40,6 +40,21 @@ fn a_closed_pipe_ends_a_wasm_guest() {
 }
 
 #[test]
+fn a_standard_stream_can_be_moved_aside_and_back() {
+    let module = r#"(module
+      (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
+      (import "wasi_snapshot_preview1" "fd_renumber" (func $move (param i32 i32) (result i32)))
+      (memory (export "memory") 1)
+      (data (i32.const 0) "\10\00\00\00\02\00\00\00")
+      (data (i32.const 16) "y\n")
+      (func (export "_start")
+        (if (call $move (i32.const 1) (i32.const 3)) (then unreachable))
+        (if (call $move (i32.const 3) (i32.const 1)) (then unreachable))
+        (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8)))))"#;
+    Scene::new().file("module", module).run(&["./module"]).prints("y\n");
+}
+
+#[test]
 fn a_changed_module_is_not_taken_from_the_cache() {
     let scene = Scene::new();
     for letter in ["y", "n", "y"] {

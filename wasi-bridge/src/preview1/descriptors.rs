@@ -45,8 +45,10 @@ pub fn fd_close<K: Kernel>(call: &Call<K>, fd: Fd) -> Result {
 }
 
 pub fn fd_renumber<K: Kernel>(call: &Call<K>, from: Fd, to: Fd) -> Result {
-    // Unlike `dup2`, this only replaces a descriptor that is open.
-    flags_of(call, to)?;
+    // Unlike `dup2`, this only replaces a descriptor that is open. But with no `dup`, the one way to
+    // redirect a standard stream for a while is to move it aside, and later back to its empty place.
+    let is_standard = (0..=2).contains(&to.0);
+    flags_of(call, if is_standard { from } else { to })?;
     if from == to {
         return Ok(());
     }
