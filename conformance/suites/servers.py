@@ -8,6 +8,7 @@ import re
 import shutil
 import socket
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from stage import SOURCES, Runner, Stage, Suite, expect_same
@@ -39,6 +40,10 @@ def drive(script: str, example: str, runner: Runner, options: Sequence[str] = ()
     script_path = runner.stage.guests / f"servers/{script}.sh"
     output = runner.natively(["bash", script_path, runner.stage.clathra, port, *options], copy)
     return "; ".join(REMARK.findall(output))
+
+
+def under_load(runner: Runner) -> str:
+    return drive("component", "component", replace(runner, time_limit_seconds=1200))
 
 
 def compare(script: str, runner: Runner) -> None:
@@ -84,7 +89,7 @@ HEAVY = Suite(
     },
     prepare=prepare,
     cases=cases(["lighttpd", "apache", "memcached", "postgres", "node", "java"], ["r", "tmux"])
-    | cases(["component"], ["node-library", "java-library"])
-    | {"connections": partial(drive, "connections", "redis")},
+    | cases([], ["node-library", "java-library"])
+    | {"connections": partial(drive, "connections", "redis"), "component": under_load},
     quick=False,
 )

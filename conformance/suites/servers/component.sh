@@ -3,15 +3,15 @@
 # shellcheck source-path=SCRIPTDIR
 source "${0%/*}/driver.sh"
 
-# A leak of 16 bytes for each request would pass this.
+# A leak of 16 bytes for each request would exceed this.
 allowed_growth_kib=1536
 
-# The resident memory of a process and all its descendants, in KiB.
-resident() {
+# The KiB that a process and its descendants use. Pages of files come and go as the host pleases.
+memory() {
     local total child
-    total=$(ps -o rss= -p "$1")
-    for child in $(pgrep -P "$1"); do
-        total=$((total + $(resident "$child")))
+    total=$(awk '/^(RssAnon|RssShmem|VmSwap):/ { sum += $2 } END { print sum }' "/proc/$1/status")
+    for child in $(pgrep -P "$1" || true); do
+        total=$((total + $(memory "$child")))
     done
     echo "$total"
 }
@@ -27,9 +27,9 @@ hammer() {
 start fetch /
 prints 'Hello, /you!' fetch /you
 hammer 20000
-before=$(resident "$server")
+before=$(memory "$server")
 hammer 100000
-after=$(resident "$server")
-echo "remark: $served requests; resident memory went from $before to $after KiB"
+after=$(memory "$server")
+echo "remark: $served requests; memory went from $before to $after KiB"
 ((after - before <= allowed_growth_kib))
 stop TERM 0
