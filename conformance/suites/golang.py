@@ -21,6 +21,10 @@ def binary(stage: Stage, package: str) -> Path:
     return stage.guests / f"{package.replace('/', '-')}.test"
 
 
+def go_root() -> Path:
+    return Path(subprocess.check_output(["go", "env", "GOROOT"], text=True).strip())
+
+
 def prepare(stage: Stage) -> None:
     for package in PACKAGES:
         command = ["go", "test", "-c", "-o", str(binary(stage, package)), package]
@@ -43,7 +47,7 @@ def parse(output: str) -> Outcomes:
 
 
 def compare_package(package: str, runner: Runner) -> str:
-    root = Path(subprocess.check_output(["go", "env", "GOROOT"], text=True).strip())
+    root = go_root()
     # As under `go test`, the tests start among their sources, can run `go`, and lead no session.
     script = 'cd "$1/src/$2" && PATH=$1/bin:$PATH && shift 2 && "$@"; exit'
     command: list[str | Path] = ["sh", "-c", script, "sh", root, package]

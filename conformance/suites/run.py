@@ -21,9 +21,11 @@ import enclave
 import encrypted
 import esbuild
 import golang
+import golang_wasi
 import posix_wasm
 import programs
 import servers
+import yowasp
 from stage import NOBODY, Failure, Runner, Stage, Suite, make_stage
 
 SUITES = [
@@ -37,6 +39,8 @@ SUITES = [
     cpython.SUITE,
     golang.SUITE,
     edp.SUITE,
+    golang_wasi.SUITE,
+    yowasp.SUITE,
 ]
 
 

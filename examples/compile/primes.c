@@ -5,11 +5,11 @@
 int main(void) {
     static char composite[LIMIT];
     int count = 0;
-    for (long number = 2; number < LIMIT; number++) {
+    for (long long number = 2; number < LIMIT; number++) {
         if (composite[number])
             continue;
         count++;
-        for (long multiple = number * number; multiple < LIMIT; multiple += number)
+        for (long long multiple = number * number; multiple < LIMIT; multiple += number)
             composite[multiple] = 1;
     }
     printf("%d primes below %d\n", count, LIMIT);
