@@ -16,7 +16,7 @@ use super::boot::ENCLAVE;
 use super::passage::{abort, exit, tcs};
 use super::scheduler::Worker;
 use super::{clock, cpuid, guest};
-use crate::enclave::{self, worker};
+use crate::enclave::{self, Layout, worker};
 use crate::x86::cpu::Cpu;
 
 /// The end of an SSA frame: `EXINFO` and `GPRSGX`.
@@ -103,7 +103,7 @@ impl Frame {
     }
 }
 
-/// `faulted` is the host's word for it, which serves only to end the enclave.
+/// `faulted` is the host's word for it. A false one ends the enclave, or has a fault happen again.
 pub extern "C" fn handler(faulted: u64) -> ! {
     let end = tcs() + worker::SSA.start + 4096;
     // SAFETY: the frame is this worker's, and the processor leaves it alone until `ERESUME`.
@@ -111,15 +111,30 @@ pub extern "C" fn handler(faulted: u64) -> ! {
     let mut stopped = frame.registers();
     let cause = mem::take(&mut frame.cause);
     let cpu = ENCLAVE.get().and_then(|_| Worker::current().cpu());
-    if cause & VALID != 0 {
-        take_exception(cpu, &mut stopped, frame.fault(cause as u8));
-    } else if faulted != 0 {
-        abort(format_args!("a memory fault, which this processor does not describe to an enclave"));
-    } else if let Some(cpu) = cpu {
-        take_interrupt(cpu, &mut stopped);
+    match (cause & VALID != 0).then(|| frame.fault(cause as u8)) {
+        Some(fault) if fault.trap != PAGE_FAULT.into() => take_exception(cpu, &mut stopped, fault),
+        // The host may evict any page. Once it has put it back, the instruction only has to run again.
+        _ if faulted == 0 => cpu.into_iter().for_each(|cpu| take_interrupt(cpu, &mut stopped)),
+        Some(fault) if is_hosts_doing(&stopped, fault.address) => {
+            abort(format_args!("a fault on a page that the host has taken away"))
+        }
+        Some(fault) => take_exception(cpu, &mut stopped, fault),
+        None => abort(format_args!(
+            "a memory fault, which this processor does not describe to an enclave"
+        )),
     }
     frame.set_registers(&stopped);
     exit(enclave::Exit::Handled)
+}
+
+/// Whether a page fault is on a page that the enclave has, and may use in that way. If it were passed
+/// on, the host could run a guest's handler of `SIGSEGV` at any instruction.
+fn is_hosts_doing(stopped: &Registers, address: u64) -> bool {
+    let is_usable = |layout: Layout| {
+        let is_data = layout.heap().contains(&address) && !layout.heap().contains(&stopped.rip);
+        is_data || layout.guest().contains(&address)
+    };
+    Cpu::was_leaving(stopped) || ENCLAVE.get().is_some_and(|enclave| is_usable(enclave.layout))
 }
 
 fn take_interrupt(cpu: &Cpu, stopped: &mut Registers) {
