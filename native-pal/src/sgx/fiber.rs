@@ -194,8 +194,8 @@ impl Fiber {
         unsafe { switch(self.other_stack.as_ptr()) };
     }
 
-    /// Runs the fiber until it stops. Returns whether it is still ready. For the scheduler.
-    pub fn run(self: &Arc<Self>) -> bool {
+    /// Runs the fiber until it stops. For the scheduler, which then [`settle`](Self::settle)s it.
+    pub fn run(self: &Arc<Self>) {
         let page = passage::page();
         self.tcs.set(passage::tcs());
         self.this.set(Arc::as_ptr(self));
@@ -216,6 +216,11 @@ impl Fiber {
         }
         self.thread_pointer.set(cpu::thread_pointer());
         self.spent.fetch_add(clock::monotonic() - self.since.get(), Relaxed);
+    }
+
+    /// Returns whether a fiber that has stopped is still ready. If not, another worker may have it
+    /// from now on.
+    pub fn settle(&self) -> bool {
         matches!(self.pause.get(), Pause::Yield)
             || matches!(self.pause.get(), Pause::Block) && !self.fall_asleep()
     }

@@ -130,9 +130,10 @@ pub fn work() -> ! {
             summon();
         }
         worker.fiber.store(Arc::as_ptr(&fiber).cast_mut(), SeqCst);
-        let ready = fiber.run();
+        fiber.run();
+        // First, or this worker's handler could find the fiber in guest code on another.
         worker.fiber.store(ptr::null_mut(), SeqCst);
-        yielded = ready.then_some(fiber);
+        yielded = fiber.settle().then_some(fiber);
     }
 }
 
