@@ -1,32 +1,40 @@
 //! The enclave that holds an address space's pages.
 //!
-//! Nothing here fails. The memory of a satellite that has gone reads as zeros, and its threads are
-//! killed when they next try to run.
+//! The host can take a satellite away at any moment. Its memory then cannot be read, so that nothing
+//! is ever taken for its contents. Writes to it are lost, and its threads are killed when they next
+//! try to run.
 
 use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Range;
 
 use libos_core::abi::memory::PAGE_SIZE;
+use libos_core::abi::{Errno, Result};
 use zerocopy::FromBytes;
 
 use crate::sgx::guest::{self, Standstill};
-use crate::sgx::link::{Command, Lease, MAX_DATA};
+use crate::sgx::link::{Command, Lease, Link, MAX_DATA};
 
 pub enum Home {
     Root,
     Satellite(Lease),
 }
 
+/// The data that answers `command`.
+fn fetch(link: &Link, command: Command) -> Result<Vec<u8>> {
+    link.ask(command, &[]).map(|(_, data)| data).ok_or(Errno::FAULT)
+}
+
 impl Home {
-    pub fn read(&self, address: u64, into: &mut [u8]) {
-        let Self::Satellite(Lease(link)) = self else { return guest::read(address, into) };
+    pub fn read(&self, address: u64, into: &mut [u8]) -> Result {
+        let Self::Satellite(Lease(link)) = self else {
+            guest::read(address, into);
+            return Ok(());
+        };
         for (address, part) in (address..).step_by(MAX_DATA).zip(into.chunks_mut(MAX_DATA)) {
-            match link.ask(Command::Read { address, length: part.len() }, &[]) {
-                Some((_, bytes)) => part.copy_from_slice(&bytes),
-                None => part.fill(0),
-            }
+            part.copy_from_slice(&fetch(link, Command::Read { address, length: part.len() })?);
         }
+        Ok(())
     }
 
     pub fn write(&self, address: u64, from: &[u8]) {
@@ -52,12 +60,12 @@ impl Home {
         }
     }
 
-    pub fn compare_exchange(&self, address: u64, expected: u32, new: u32) -> u32 {
+    pub fn compare_exchange(&self, address: u64, expected: u32, new: u32) -> Result<u32> {
         let Self::Satellite(Lease(link)) = self else {
-            return guest::compare_exchange(address, expected, new);
+            return Ok(guest::compare_exchange(address, expected, new));
         };
-        let answer = link.ask(Command::Exchange { address, expected, new }, &[]);
-        answer.and_then(|(_, word)| u32::read_from_bytes(&word).ok()).unwrap_or(expected)
+        let word = fetch(link, Command::Exchange { address, expected, new })?;
+        u32::read_from_bytes(&word).or(Err(Errno::FAULT))
     }
 
     /// Does `work` while none of the space's guest code runs. The caller holds the space's lock.
@@ -73,29 +81,31 @@ impl Home {
     }
 
     /// Gives `other` the same contents at `pages`. Only pages that hold something travel.
-    pub fn copy_to(&self, other: &Self, pages: Range<u64>) {
+    pub fn copy_to(&self, other: &Self, pages: Range<u64>) -> Result {
         const SURVEYED: u64 = MAX_DATA as u64 * PAGE_SIZE;
         let mut buffer = vec![0; MAX_DATA];
         for mut start in pages.clone().step_by(SURVEYED as usize) {
-            for run in self.survey(start..pages.end.min(start + SURVEYED)).chunk_by(u8::eq) {
+            for run in self.survey(start..pages.end.min(start + SURVEYED))?.chunk_by(u8::eq) {
                 let end = start + run.len() as u64 * PAGE_SIZE;
                 if run[0] == 0 {
                     other.clear(start..end);
                 } else {
                     for address in (start..end).step_by(MAX_DATA) {
                         let part = &mut buffer[..MAX_DATA.min((end - address) as usize)];
-                        self.read(address, part);
+                        self.read(address, part)?;
                         other.write(address, part);
                     }
                 }
                 start = end;
             }
         }
+        Ok(())
     }
 
-    fn survey(&self, pages: Range<u64>) -> Vec<u8> {
-        let Self::Satellite(Lease(link)) = self else { return guest::survey(pages) };
-        let count = ((pages.end - pages.start) / PAGE_SIZE) as usize;
-        link.ask(Command::Survey(pages), &[]).map_or_else(|| vec![0; count], |(_, used)| used)
+    fn survey(&self, pages: Range<u64>) -> Result<Vec<u8>> {
+        match self {
+            Self::Root => Ok(guest::survey(pages)),
+            Self::Satellite(Lease(link)) => fetch(link, Command::Survey(pages)),
+        }
     }
 }

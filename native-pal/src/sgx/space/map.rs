@@ -150,7 +150,7 @@ impl Map {
     }
 
     /// Gives `other`, which is empty, all that this has.
-    pub fn copy_to(&self, other: &mut Self) {
+    pub fn copy_to(&self, other: &mut Self) -> Result {
         let mut runs: Vec<Range<u64>> = Vec::new();
         for (start, area) in self.areas.iter().filter(|(_, area)| area.filled) {
             other.meter.grow(area.end - start);
@@ -159,8 +159,9 @@ impl Map {
                 None => runs.push(start..area.end),
             }
         }
-        runs.into_iter().for_each(|run| self.home.copy_to(&other.home, run));
+        runs.into_iter().try_for_each(|run| self.home.copy_to(&other.home, run))?;
         (other.areas, other.baselines) = (self.areas.clone(), self.baselines.clone());
+        Ok(())
     }
 }
 

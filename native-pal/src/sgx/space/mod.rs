@@ -84,8 +84,7 @@ impl Space {
         let mut map = self.map.lock();
         self.home.at_standstill(|| {
             map.merge(enclave().layout.guest(), Merge::Both)?;
-            map.copy_to(copy.map.get_mut());
-            Ok(())
+            map.copy_to(copy.map.get_mut())
         })?;
         copy.shares = map.areas.has_shared().into();
         Ok(copy)
@@ -255,7 +254,7 @@ impl Memory for Sgx {
         if into.is_empty() {
             return Ok(());
         }
-        space().access(address, into.len(), false, |home| home.read(address, into))
+        space().access(address, into.len(), false, |home| home.read(address, into))?
     }
 
     fn write_guest(&self, address: u64, from: &[u8]) -> Result {
@@ -269,7 +268,7 @@ impl Memory for Sgx {
         if !address.is_multiple_of(4) {
             return Err(Errno::FAULT);
         }
-        space().access(address, 4, true, |home| home.compare_exchange(address, expected, new))
+        space().access(address, 4, true, |home| home.compare_exchange(address, expected, new))?
     }
 
     fn write_code(&self, address: u64, code: &[u8]) -> Result {

@@ -72,7 +72,7 @@ impl Baselines {
             let before = self.get(part);
             let mut mine = before.clone();
             if sharing.writable {
-                home.read(start, &mut mine);
+                home.read(start, &mut mine)?;
             }
             if is_stale || mine != before {
                 let merged = exchange(view, start, &before, &mine)?;
