@@ -139,6 +139,7 @@ pub enum Call {
     },
     /// `bool`, whether more follow, and [`Listed`] entries in the payload, from the `skip`th on.
     /// Each has a name that a directory can hold, and a listing has at most [`MAX_LISTING`].
+    /// One that would take more than an eighth of the free heap is `ENOMEM`.
     List {
         directory: Name,
         skip: u64,

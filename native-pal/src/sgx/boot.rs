@@ -89,7 +89,9 @@ fn start(commons: u64, number: u64) {
         abort(format_args!("the enclave has processor state that it cannot save"));
     }
 
-    let welcome = enclave().commons.welcome.load(usize::MAX);
+    // Decoded, each of its bytes may take some dozens.
+    let welcome =
+        enclave().commons.welcome.load((layout.heap().end - layout.heap().start) as usize / 128);
     let Some(mut welcome) = welcome.and_then(|it| postcard::from_bytes::<Welcome>(&it).ok()) else {
         abort(format_args!("the host's first message is malformed"));
     };

@@ -22,6 +22,11 @@ pub fn in_use() -> u64 {
     HEAP.lock().counters().allocated_bytes as u64
 }
 
+/// How many bytes are not in use.
+pub fn room() -> u64 {
+    HEAP.lock().counters().available_bytes as u64
+}
+
 /// Whether only the last eighth is left, which is for the kernel to go on with.
 pub fn is_low() -> bool {
     let Range { start, end } = super::boot::enclave().layout.heap();

@@ -11,8 +11,8 @@ use zerocopy::FromBytes;
 
 use super::{Request, call, check};
 use crate::enclave::{Call, Entry, Listed, MAX_LISTING, MAX_PAYLOAD, Name, Question};
-use crate::sgx::Sgx;
 use crate::sgx::handles::{self, Kind, name_of};
+use crate::sgx::{Sgx, heap};
 
 /// Whether a directory could hold an entry of this name.
 pub fn is_name(name: &[u8]) -> bool {
@@ -65,6 +65,8 @@ impl Directories for Sgx {
 
     fn list(&self, directory: &Handle) -> Result<Vec<DirEntry>> {
         let (directory, mut entries) = (name_of(directory)?, Vec::new());
+        // The kernel makes its own copies of a listing.
+        let mut room = heap::room() as usize / 8;
         loop {
             let skip = entries.len();
             let request = Request::new(Call::List { directory, skip: skip as u64 });
@@ -75,14 +77,15 @@ impl Directories for Sgx {
                 (Listed { name, inode, kind }, rest) =
                     postcard::take_from_bytes(rest).map_err(|_| Errno::IO)?;
                 check((), is_name(name) && entries.len() < MAX_LISTING)?;
-                entries.try_reserve(1).map_err(|_| Errno::NOMEM)?;
+                room =
+                    room.checked_sub(2 * size_of::<DirEntry>() + name.len()).ok_or(Errno::NOMEM)?;
                 let kind = FileKind::of_mode(u32::from(kind) << 12);
                 entries.push(DirEntry { name: name.into(), inode, kind });
             }
             if !more {
                 return Ok(entries);
             }
-            check((), entries.len() > skip && !crate::sgx::heap::is_low())?;
+            check((), entries.len() > skip)?;
         }
     }
 
