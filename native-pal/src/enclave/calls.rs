@@ -28,7 +28,7 @@ pub enum Exit {
     Interrupt { worker: u32 },
     /// Set the clocks in the commons. The enclave keeps the latest time that it has seen of each.
     Clock,
-    /// The enclave cannot go on, and has left its reason in the commons. It never runs again.
+    /// The enclave cannot go on, and has left its reason in the commons. It cannot be entered again.
     Abort,
     /// Not a request: the handler of an asynchronous exit is done.
     Handled,
@@ -70,7 +70,8 @@ pub enum Call {
     /// The reply is ignored.
     Close(Name),
     /// `(u64, Option<SocketAddr>)`, a length and a datagram's sender, and the bytes. These are no
-    /// more than were asked for, and as many as the length says unless `MSG_TRUNC` was given.
+    /// more than were asked for, and as many as the length says unless `MSG_TRUNC` was given. Only
+    /// a datagram is longer than its room. Here and below, an IPv4 socket meets only IPv4 addresses.
     Read {
         handle: Name,
         length: u32,
@@ -250,7 +251,8 @@ pub enum SocketRequest {
     /// `SocketAddr`
     LocalAddress,
     NoteSender,
-    /// The value in the payload, which is no longer than `room`.
+    /// The value in the payload, which is no longer than `room`. An integer is whole, and `SO_ERROR`
+    /// is one that Linux has.
     Option {
         name: OptionName,
         room: u32,

@@ -7,8 +7,9 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use libos_core::abi::fs::FileId;
+use libos_core::abi::net::Family;
 use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Handle, RawHandle};
+use libos_core::pal::{Handle, RawHandle, Transport};
 use libos_core::sync::Mutex;
 
 use super::host;
@@ -21,6 +22,8 @@ pub struct Object {
     pub kind: Kind,
     /// Found when it is first needed.
     history: Spin<Option<Arc<History>>>,
+    /// What it is, if it is a socket that the enclave has asked for.
+    pub species: Spin<Option<(Family, Transport)>>,
 }
 
 /// What all the objects that stand for one file have in common.
@@ -51,7 +54,7 @@ static NEXT_NAME: AtomicU64 = AtomicU64::new(1 << 20);
 
 impl Object {
     pub fn new(kind: Kind) -> Arc<Self> {
-        Arc::new(Self { kind, history: Spin::default() })
+        Arc::new(Self { kind, history: Spin::default(), species: Spin::default() })
     }
 
     pub fn history(&self) -> Arc<History> {

@@ -3,12 +3,14 @@
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
-use libos_core::abi::Result;
-use libos_core::abi::net::{Measure, MessageFlags, OptionName, Shutdown};
-use libos_core::pal::{Handle, Input, Output, Resolved, SocketPlan, Sockets};
+use libos_core::abi::net::option::{SO_ERROR, TCP_CONGESTION, TCP_INFO};
+use libos_core::abi::net::{Family, Measure, MessageFlags, OptionName, Shutdown};
+use libos_core::abi::{Errno, Result};
+use libos_core::pal::{Handle, Input, Output, Resolved, SocketPlan, Sockets, Transport};
+use zerocopy::FromBytes;
 
 use super::{Request, call, check, count, transfer};
-use crate::enclave::{Call, Destination, Origin, SocketRequest};
+use crate::enclave::{Call, Destination, Name, Origin, SocketRequest};
 use crate::sgx::Sgx;
 use crate::sgx::handles::{self, name_of};
 
@@ -16,21 +18,51 @@ fn about(socket: &Handle, request: SocketRequest) -> Result<Call> {
     Ok(Call::Socket { handle: name_of(socket)?, request })
 }
 
+type Species = Option<(Family, Transport)>;
+
+fn species(socket: &Handle) -> Result<Species> {
+    Ok(*handles::get(socket.raw())?.species.lock())
+}
+
+/// Passes an address that such a socket could have, or meet. A guest has room for no other.
+fn fitting(species: Species, address: SocketAddr) -> Result<SocketAddr> {
+    check(address, address.is_ipv4() || !matches!(species, Some((Family::IPV4, _))))
+}
+
+/// Has the host make a socket, by a call whose reply is an address.
+fn new_socket(species: Species, ask: impl FnOnce(Name) -> Call) -> Result<(Handle, SocketAddr)> {
+    let (socket, address) = handles::open(|new| call(ask(new)))?;
+    *handles::get(socket.raw())?.species.lock() = species;
+    Ok((socket, fitting(species, address)?))
+}
+
+/// Whether the option could have this value, or in so little `room` start with it.
+fn is_possible(name: OptionName, value: &[u8], room: usize) -> bool {
+    let is_error = |error: Errno| error.name().is_some() && !error.is_restart();
+    match u32::read_from_bytes(value) {
+        _ if [TCP_INFO, TCP_CONGESTION].contains(&name) => !value.is_empty() || room == 0,
+        Ok(number @ 1..) if name == SO_ERROR => {
+            number.try_into().map(Errno::from_raw).is_ok_and(is_error)
+        }
+        _ => value.len() == room.min(size_of::<u32>()),
+    }
+}
+
 impl Sockets for Sgx {
     fn open_socket(&self, plan: SocketPlan) -> Result<(Handle, SocketAddr)> {
         let port = plan.local.map_or(0, |local| local.port());
-        let (socket, local): (_, SocketAddr) =
-            handles::open(|new| call(Call::OpenSocket { plan, new }))?;
+        let species = Some((plan.family, plan.transport));
+        let (socket, local) = new_socket(species, |new| Call::OpenSocket { plan, new })?;
         check((socket, local), port == 0 || local.port() == port)
     }
 
     fn accept(&self, listener: &Handle) -> Result<(Handle, SocketAddr)> {
-        let listener = name_of(listener)?;
-        handles::open(|new| call(Call::Accept { listener, new }))
+        let (species, listener) = (species(listener)?, name_of(listener)?);
+        new_socket(species, |new| Call::Accept { listener, new })
     }
 
     fn local_address(&self, socket: &Handle) -> Result<SocketAddr> {
-        call(about(socket, SocketRequest::LocalAddress)?)
+        fitting(species(socket)?, call(about(socket, SocketRequest::LocalAddress)?)?)
     }
 
     fn send(&self, socket: &Handle, from: Input<'_>, flags: MessageFlags) -> Result<usize> {
@@ -55,12 +87,17 @@ impl Sockets for Sgx {
     ) -> Result<(usize, Option<SocketAddr>)> {
         let (room, from) = (transfer::room_of(&into)?, Origin::Socket(flags.bits()));
         let (length, sender, bytes) = transfer::read_once(name_of(socket)?, room, from)?;
+        let species = species(socket)?;
+        // Only a datagram can have been longer than the room for it.
+        check((), length <= room || !matches!(species, Some((_, Transport::Tcp))))?;
+        let sender = sender.map(|sender| fitting(species, sender)).transpose()?;
         transfer::scatter(&mut into, 0, &bytes).map(|()| (length, sender))
     }
 
     fn socket_option(&self, socket: &Handle, name: OptionName, into: &mut [u8]) -> Result<usize> {
         let call = about(socket, SocketRequest::Option { name, room: into.len() as u32 })?;
         let ((), value) = Request::new(call).with_room(into.len()).send()?;
+        check((), is_possible(name, &value, into.len()))?;
         into[..value.len()].copy_from_slice(&value);
         Ok(value.len())
     }
