@@ -64,11 +64,7 @@ pub extern "C" fn main(commons: u64, number: u64) -> ! {
 
 fn start(commons: u64, number: u64) {
     static SGX: &dyn Pal = &Sgx;
-    // The image has been relocated for one address, so an enclave whose base is not 0 goes no further.
-    let Some(layout) = Layout::new(crate::image::base() + IMAGE_DEPTH).filter(|_| is_in_place())
-    else {
-        refuse()
-    };
+    let Some(layout) = Layout::new(crate::image::base() + IMAGE_DEPTH) else { refuse() };
     let outside = layout.size()..HOST_END - size_of::<Commons>() as u64;
     if !outside.contains(&commons) || !commons.is_multiple_of(4096) || number >= SEATS as u64 {
         refuse();
@@ -101,15 +97,6 @@ fn start(commons: u64, number: u64) {
         _ => Box::new(satellite::serve),
     };
     Fiber::new(body).expect("the heap is empty").launch();
-}
-
-/// Whether the enclave is at the address for which its pointers were measured.
-fn is_in_place() -> bool {
-    struct Anchor(&'static Anchor);
-    static ANCHOR: Anchor = Anchor(&ANCHOR);
-    // SAFETY: it is a static. The read keeps the compiler from assuming the answer.
-    let measured = unsafe { (&raw const ANCHOR.0).cast::<usize>().read_volatile() };
-    measured == (&raw const ANCHOR).addr()
 }
 
 /// Ends an enclave that has nowhere to say why.

@@ -18,6 +18,13 @@
     xrstor64 [rip + {INITIAL_FPU}]
 .endm
 
+// The image's pointers were measured for an enclave at address 0. Anywhere else they would lead to the
+// host's memory, so no compiled code may run unless this one points to itself.
+.section .data.rel.ro, "aw"
+.p2align 3
+.Lanchor:
+    .quad .Lanchor
+
 .text
 .globl _start, clathra_call, clathra_exit
 
@@ -42,6 +49,9 @@ _start:
     popfq
     reset_fpu
     xor ebp, ebp
+    lea rax, [rip + .Lanchor]
+    cmp rax, [rax]
+    jne 4f
     cmp byte ptr [rip + {ABORTED}], 0
     jne 4f
     test r8, r8
