@@ -20,14 +20,14 @@ enum Act<Port> {
     Connect(Port),
 }
 
-/// Where the test itself listens, what it does not, and whether a rule for the act names the port.
+/// Whether the test itself listens on a port, and whether a rule grants it for the act.
 #[derive(Clone, Copy, Debug)]
 enum Port {
-    TakenWithRule,
-    TakenWithoutRule,
+    TakenAndGranted,
+    Taken,
     /// The rule is for the other act: a guest that may listen may not connect, nor the reverse.
-    TakenWithOtherRule,
-    FreeWithRule,
+    TakenAndCrossed,
+    FreeAndGranted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,13 +87,13 @@ const CASES: &[(Act<Port>, Verdict, Exception)] = &[
     (Write("rw/../ro/file"), ReadOnly, Exception::None),
     (Read("rw/../secret/file"), Hidden, Exception::None),
     (Read("rw/../../secret/file"), Hidden, Exception::WasiStaysBeneath),
-    (Listen(Port::FreeWithRule), Allowed, Exception::None),
-    (Listen(Port::TakenWithRule), InUseOnHost, Exception::None),
-    (Listen(Port::TakenWithoutRule), Allowed, Exception::Preview1CannotBind),
-    (Listen(Port::TakenWithOtherRule), Allowed, Exception::Preview1CannotBind),
-    (Connect(Port::TakenWithRule), ReachesHost, Exception::Preview1CannotConnect),
-    (Connect(Port::TakenWithoutRule), Denied, Exception::Preview1CannotConnect),
-    (Connect(Port::TakenWithOtherRule), Denied, Exception::Preview1CannotConnect),
+    (Listen(Port::FreeAndGranted), Allowed, Exception::None),
+    (Listen(Port::TakenAndGranted), InUseOnHost, Exception::None),
+    (Listen(Port::Taken), Allowed, Exception::Preview1CannotBind),
+    (Listen(Port::TakenAndCrossed), Allowed, Exception::Preview1CannotBind),
+    (Connect(Port::TakenAndGranted), ReachesHost, Exception::Preview1CannotConnect),
+    (Connect(Port::Taken), Denied, Exception::Preview1CannotConnect),
+    (Connect(Port::TakenAndCrossed), Denied, Exception::Preview1CannotConnect),
 ];
 
 /// The guest's preopens are then `/`, five for these mounts, and `/tmp`.
@@ -120,10 +120,10 @@ fn aim(act: Act<Port>, taken: u16) -> (Act<u16>, String) {
     };
     let free = || TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let (number, option) = match port {
-        Port::TakenWithRule => (taken, own),
-        Port::TakenWithOtherRule => (taken, other),
-        Port::FreeWithRule => (free(), own),
-        Port::TakenWithoutRule => return (make(taken), String::new()),
+        Port::TakenAndGranted => (taken, own),
+        Port::TakenAndCrossed => (taken, other),
+        Port::FreeAndGranted => (free(), own),
+        Port::Taken => return (make(taken), String::new()),
     };
     (make(number), format!("{option} 127.0.0.1:{number}"))
 }
