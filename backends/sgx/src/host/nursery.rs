@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use clathra_linux::resident::Resident;
+use clathra_linux::resident::{self, Resident};
 use libos_core::pal::{Outcome, Report, pal};
 use native_pal::enclave::{ROOT, SEATS};
 use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
@@ -15,6 +15,7 @@ use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
 use super::service::Service;
 use super::shared::{Shared, wake};
 use super::{Launch, delegates, welcome, workers};
+use crate::machine;
 
 /// What the nursery reads from its pipe is the seat of a satellite to make, or this: a child has ended.
 const BEREAVED: u32 = ROOT;
@@ -43,6 +44,10 @@ fn tend(launch: &Launch, resident: Resident) -> io::Result<String> {
     if !shared.commons.welcome.store(&bytes) {
         return Ok("the arguments and variables are too long for an enclave".into());
     }
+    machine::open_device_with(|| {
+        let device = resident::open_enclave_device();
+        device.map(Into::into).map_err(|error| io::Error::from_raw_os_error(error.raw().into()))
+    });
     let (mut requests, requester) = io::pipe()?;
     hear_of_deaths(&requester)?;
     let host = |seat, prepare: Box<dyn FnOnce() -> io::Result<()> + '_>| {

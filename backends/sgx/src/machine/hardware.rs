@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::{io, mem, ptr};
 
 use libc::{REG_RAX, REG_RBX, REG_RCX, REG_RIP};
@@ -79,6 +79,8 @@ static VDSO_ENTRY: LazyLock<usize> = LazyLock::new(|| {
     }
 });
 
+static OPENER: OnceLock<fn() -> io::Result<File>> = OnceLock::new();
+
 thread_local! {
     /// The TCS that this thread is in. An interrupt takes it.
     static CURRENT: Cell<Option<u64>> = const { Cell::new(None) };
@@ -90,8 +92,14 @@ pub fn check() -> Result<(), Error> {
     (*VDSO_ENTRY != 0).then_some(()).ok_or_else(missing)
 }
 
+/// Has the device opened by `open` from now on, in a process that is not to see it for itself.
+pub fn open_device_with(open: fn() -> io::Result<File>) {
+    OPENER.get_or_init(|| open);
+}
+
 fn open() -> Result<File, Error> {
-    File::options().read(true).write(true).open(DEVICE).map_err(|error| {
+    let directly = || File::options().read(true).write(true).open(DEVICE);
+    OPENER.get().map_or_else(directly, |open| open()).map_err(|error| {
         let has_sgx = __get_cpuid_max(0).0 >= SGX_LEAF && __cpuid_count(7, 0).ebx & 1 << 2 != 0;
         Error::NoHardware(match error.kind() {
             io::ErrorKind::NotFound if !has_sgx => "this processor does not offer it".into(),

@@ -18,6 +18,7 @@ use sgx_isa::Sigstruct;
 
 pub use self::error::Error;
 pub(crate) use self::hardware::EnclaveRun;
+pub(crate) use self::hardware::open_device_with;
 use self::memory::{Mapping, PAGE};
 pub use self::simulator::{PLANTED_CPUID, SIMULATED_CPUSVN, simulated_report_is_valid};
 use crate::Blueprint;
