@@ -30,7 +30,10 @@ impl Scene {
     /// Starts a script, and waits for its first line.
     fn start_in_enclave(&self, script: &str) -> Child {
         let mut command = self.command(&options("256M"));
-        command.args(["sh", "-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command
+            .args(["--timeout", "2m", "sh", "-c", script])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
         let mut child = command.stderr(Stdio::null()).spawn().unwrap();
         let mut output = BufReader::with_capacity(1, child.stdout.as_mut().unwrap());
         output.read_line(&mut String::new()).unwrap();
