@@ -65,7 +65,7 @@ impl Drop for Standstill {
     }
 }
 
-fn holds(address: u64, length: u64) -> bool {
+pub fn holds(address: u64, length: u64) -> bool {
     let Range { start, end } = enclave().layout.guest();
     start <= address && address <= end && length <= end - address
 }

@@ -31,7 +31,7 @@ pub static COUNTS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 /// A fiber's share in a guest.
 pub struct Occupant {
     pub space: Arc<Space>,
-    twin: Option<Arc<Twin>>,
+    pub twin: Option<Arc<Twin>>,
     /// How much of its time the space's meter has been told of.
     billed: Cell<u64>,
 }
@@ -60,6 +60,12 @@ impl Occupant {
 
     pub fn current() -> &'static Self {
         Self::find().expect("the keeper has no guest")
+    }
+
+    /// Comes before the thread waits.
+    pub fn rest(&self) {
+        self.space.rest();
+        self.twin.as_ref().inspect(|twin| twin.forget());
     }
 
     /// The guest's floating-point state, but for the registers that a `Context` holds.
@@ -95,8 +101,8 @@ impl Processor for Sgx {
     fn resume(&self, context: &mut Context) -> Exit {
         let own = Occupant::current();
         Fiber::current().interrupted.store(false, SeqCst);
-        let exit = own.space.run(|| match &own.twin {
-            Some(twin) => twin.run(context),
+        let exit = own.space.run(|watched| match &own.twin {
+            Some(twin) => twin.run(context, watched),
             None => guest::run(context),
         });
         own.bill();

@@ -10,12 +10,13 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::SeqCst;
 
 use libos_core::abi::context::{Context, FpuState};
+use libos_core::pal::Exit;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::boot::enclave;
 use super::fiber::Fiber;
 use super::guest::{self, Standstill};
-use super::link::{Answer, Channel, Command, Job, State};
+use super::link::{Answer, Channel, Command, Glimpse, Job, State};
 use super::passage::abort;
 use super::scheduler;
 use super::spin::Spin;
@@ -134,19 +135,23 @@ fn work(channel: &Channel, assignments: &Spin<VecDeque<Assignment>>) {
             }
         };
         let given = State::adopt(&data, &mut context);
-        let mut saved = None;
-        let answer = match job {
-            Job::Run => Answer::Stopped(guest::run(&mut context), Fiber::time_spent()),
+        let (answer, more) = match job {
+            Job::Run => {
+                let exit = guest::run(&mut context);
+                let pointers = if matches!(exit, Exit::Syscall { .. }) { 4 } else { 0 };
+                let glimpse = Glimpse::take(given, &context.registers.arguments()[..pointers]);
+                (Answer::Stopped(exit, Fiber::time_spent()), glimpse.0)
+            }
             Job::SaveFpu => {
-                fpu::save(layout, &context, saved.insert(FpuState::new_zeroed()));
-                Answer::Done(Ok(()))
+                let mut saved = FpuState::new_zeroed();
+                fpu::save(layout, &context, &mut saved);
+                (Answer::Done(Ok(())), saved.0.into())
             }
             Job::LoadFpu => {
                 let mut given = FpuState::read_from_bytes(given).ok();
-                Answer::Done(fpu::load(layout, &mut context, given.as_mut()))
+                (Answer::Done(fpu::load(layout, &mut context, given.as_mut())), Vec::new())
             }
         };
-        let saved = saved.as_ref().map_or(&[][..], FpuState::as_bytes);
-        channel.send(&(number, answer), &[State::capture(&context).as_bytes(), saved].concat());
+        channel.send(&(number, answer), &[State::capture(&context).as_bytes(), &more].concat());
     }
 }

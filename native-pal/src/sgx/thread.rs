@@ -56,7 +56,7 @@ impl Thread {
         if timeout == Some(Duration::ZERO) || self.notified.swap(false, SeqCst) {
             return wait(Some(Duration::ZERO), &|| false);
         }
-        Occupant::find().inspect(|own| own.space.rest());
+        Occupant::find().inspect(|own| own.rest());
         let outcome = wait(timeout, &|| self.notified.load(SeqCst));
         self.notified.swap(false, SeqCst);
         outcome

@@ -51,6 +51,7 @@ pub enum Command {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Job {
+    /// Spans follow the state, and a [`Glimpse`](super::Glimpse) of them the state that comes back.
     Run,
     /// An `FpuState` follows the state that comes back.
     SaveFpu,

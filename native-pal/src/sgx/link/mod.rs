@@ -3,6 +3,7 @@
 //! A satellite carries out its commands in order, so most need no answer.
 
 mod channel;
+mod glimpse;
 mod handshake;
 mod messages;
 mod pool;
@@ -13,11 +14,12 @@ use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use libos_core::abi::{Errno, Result};
 
 pub use self::channel::{Channel, MAX_DATA, has_news, take_news};
+pub use self::glimpse::{Glimpse, MOST_ASKED};
 pub use self::messages::{Answer, Command, Job, State};
 pub use self::pool::Lease;
 pub use self::twin::Twin;
@@ -27,6 +29,8 @@ use super::spin::Spin;
 pub struct Link {
     channel: Channel,
     last_number: AtomicU64,
+    /// How many times every [`Glimpse`] so far has been made out of date.
+    epoch: AtomicU64,
     /// By the numbers of their commands. `None` once the satellite has gone.
     askers: Spin<Option<BTreeMap<u64, Asker>>>,
 }
@@ -41,7 +45,7 @@ impl Link {
     fn open(seat: u32) -> Result<Arc<Self>> {
         let channel = Channel::open(seat).ok_or(Errno::AGAIN)?;
         let askers = Spin::new(Some(BTreeMap::new()));
-        let link = Arc::new(Self { channel, last_number: 0.into(), askers });
+        let link = Arc::new(Self { channel, last_number: 0.into(), epoch: 0.into(), askers });
         let listener = link.clone();
         Fiber::new(Box::new(move || listener.listen()))?.launch();
         Ok(link)
@@ -58,14 +62,26 @@ impl Link {
 
     /// If the satellite has gone, its threads will hear of it when they next ask for something.
     pub fn tell(&self, command: Command, data: &[u8]) {
-        self.channel.send(&(0_u64, command), data);
+        self.send(0, command, data);
+    }
+
+    fn send(&self, number: u64, command: Command, data: &[u8]) {
+        let only_looks = matches!(command, Command::Read { .. } | Command::Assign(..));
+        self.channel.send(&(number, command), data);
+        if !only_looks {
+            self.outdate_glimpses();
+        }
+    }
+
+    pub fn outdate_glimpses(&self) {
+        self.epoch.fetch_add(1, SeqCst);
     }
 
     /// `None` if the satellite has gone.
     pub fn ask(&self, command: Command, data: &[u8]) -> Option<(Answer, Vec<u8>)> {
         let number = self.number();
         self.askers.lock().as_mut()?.insert(number, Asker { fiber: Fiber::this(), answer: None });
-        self.channel.send(&(number, command), data);
+        self.send(number, command, data);
         loop {
             let mut askers = self.askers.lock();
             if askers.as_ref()?[&number].answer.is_some() {

@@ -2,18 +2,20 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::ptr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use libos_core::abi::Result;
 use libos_core::abi::context::{Context, FpuState};
 use libos_core::abi::signal::Signal;
-use libos_core::pal::{Exit, Fault};
+use libos_core::pal::{Exit, Fault, Span};
 use linux_raw_sys::general::SI_KERNEL;
 use zerocopy::IntoBytes;
 
-use super::{Answer, Command, Job, Link, State};
+use super::{Answer, Command, Glimpse, Job, Link, State};
 use crate::sgx::fiber::Fiber;
+use crate::sgx::spin::Spin;
 
 /// What becomes of a thread whose satellite has gone.
 const LOST: Exit = Exit::Fault(Fault {
@@ -29,13 +31,21 @@ pub struct Twin {
     number: u64,
     running: AtomicBool,
     spent: AtomicU64,
+    /// That of its last stop, with the link's epoch from before it.
+    glimpse: Spin<Option<(u64, Glimpse)>>,
 }
 
 impl Twin {
     pub fn begin(link: &Arc<Link>) -> Arc<Self> {
         let number = link.number();
         link.tell(Command::Begin(number), &[]);
-        Arc::new(Self { link: link.clone(), number, running: false.into(), spent: 0.into() })
+        Arc::new(Self {
+            link: link.clone(),
+            number,
+            running: false.into(),
+            spent: 0.into(),
+            glimpse: Spin::new(None),
+        })
     }
 
     /// Returns the answer, and what follows the state in its data.
@@ -45,12 +55,16 @@ impl Twin {
         Some((answer, State::adopt(&data, context).into()))
     }
 
-    pub fn run(&self, context: &mut Context) -> Exit {
+    /// The `watched` spans are likely to be read next.
+    pub fn run(&self, context: &mut Context, watched: &[Span]) -> Exit {
+        self.forget();
+        let epoch = self.link.epoch.load(SeqCst);
         self.running.store(true, SeqCst);
         let exit = match Fiber::current().cpu.kicked.swap(false, SeqCst) {
             true => Exit::Interrupt,
-            false => match self.assign(Job::Run, context, &[]) {
-                Some((Answer::Stopped(exit, spent), _)) => {
+            false => match self.assign(Job::Run, context, watched.as_bytes()) {
+                Some((Answer::Stopped(exit, spent), shown)) => {
+                    *self.glimpse.lock() = Some((epoch, Glimpse(shown)));
                     self.spent.store(spent, Relaxed);
                     exit
                 }
@@ -63,11 +77,28 @@ impl Twin {
 
     /// Brings it out of guest code. Returns whether it may have been there.
     pub fn interrupt(&self) -> bool {
+        // It may be sent on an errand, to read what has been written since.
+        self.link.outdate_glimpses();
         let running = self.running.load(SeqCst);
         if running {
             self.link.tell(Command::Interrupt(self.number), &[]);
         }
         running
+    }
+
+    /// Fills `into` from its glimpse of the satellite at `link`, and returns whether it could.
+    pub fn recall(&self, link: &Link, address: u64, into: &mut [u8]) -> bool {
+        let glimpse = self.glimpse.lock();
+        let fresh = glimpse.as_ref().filter(|(epoch, _)| *epoch == link.epoch.load(SeqCst));
+        // A futex's word must be read as it is now, under the kernel's lock.
+        let usable = fresh.filter(|_| ptr::eq(link, &*self.link) && into.len() != size_of::<u32>());
+        let found = usable.and_then(|(_, glimpse)| glimpse.find(address, into.len()));
+        found.map(|bytes| into.copy_from_slice(bytes)).is_some()
+    }
+
+    /// Comes before its thread waits.
+    pub fn forget(&self) {
+        *self.glimpse.lock() = None;
     }
 
     pub fn time_spent(&self) -> u64 {

@@ -14,6 +14,7 @@ use zerocopy::FromBytes;
 
 use crate::sgx::guest::{self, Standstill};
 use crate::sgx::link::{Command, Lease, Link, MAX_DATA};
+use crate::sgx::processor::Occupant;
 
 pub enum Home {
     Root,
@@ -31,6 +32,10 @@ impl Home {
             guest::read(address, into);
             return Ok(());
         };
+        let twin = Occupant::current().twin.as_ref();
+        if twin.is_some_and(|twin| twin.recall(link, address, into)) {
+            return Ok(());
+        }
         for (address, part) in (address..).step_by(MAX_DATA).zip(into.chunks_mut(MAX_DATA)) {
             part.copy_from_slice(&fetch(link, Command::Read { address, length: part.len() })?);
         }
@@ -41,6 +46,13 @@ impl Home {
         let Self::Satellite(Lease(link)) = self else { return guest::write(address, from) };
         for (address, part) in (address..).step_by(MAX_DATA).zip(from.chunks(MAX_DATA)) {
             link.tell(Command::Write { address }, part);
+        }
+    }
+
+    /// Sees to it that what is read from now on is newer than anything that has been read.
+    pub fn forget_glimpses(&self) {
+        if let Self::Satellite(Lease(link)) = self {
+            link.outdate_glimpses();
         }
     }
 

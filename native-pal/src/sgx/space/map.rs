@@ -7,6 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use libos_core::abi::memory::{PAGE_SIZE, Protection, page_down};
 use libos_core::abi::{Errno, Result};
+use libos_core::pal::Span;
 
 use super::Meter;
 use super::areas::{Area, Areas, Sharing, View};
@@ -138,9 +139,12 @@ impl Map {
         self.areas.shared().filter(|(pages, _)| pages.end - pages.start <= SMALL)
     }
 
-    /// Whether the guest may write to some small shared mapping.
-    pub fn writes_small(&self) -> bool {
-        self.small().any(|(_, area)| area.protection.contains(Protection::WRITE))
+    /// The small shared mappings that the guest may write to.
+    pub fn small_and_writable(&self) -> Vec<Span> {
+        let writable = self.small().filter(|(_, area)| area.protection.contains(Protection::WRITE));
+        writable
+            .map(|(pages, _)| Span { address: pages.start, length: pages.end - pages.start })
+            .collect()
     }
 
     /// Merges every small shared mapping. A failure is left for `msync` to tell of.

@@ -16,7 +16,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use libos_core::abi::memory::{PAGE_SIZE, Protection};
 use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Advice, Backing, Memory};
+use libos_core::pal::{Advice, Backing, Memory, Span};
 use libos_core::sync::{Mutex, MutexGuard};
 use linux_raw_sys::general::{FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE};
 
@@ -27,7 +27,7 @@ use self::turns::Turn;
 use super::Sgx;
 use super::boot::enclave;
 use super::handles::{self, Kind, Object};
-use super::link::{Lease, Link};
+use super::link::{Lease, Link, MOST_ASKED};
 use super::memory_file::MemoryFile;
 use super::processor::Occupant;
 use crate::enclave::Resize;
@@ -95,15 +95,18 @@ impl Space {
         self.map.lock().areas.reach(address, length, writing)
     }
 
-    /// Runs guest code, between two merges of the small shared mappings.
-    pub fn run<T>(&self, run: impl FnOnce() -> T) -> T {
+    /// Runs guest code, between two merges of the small shared mappings. `run` is told of some of
+    /// what the second will read.
+    pub fn run<T>(&self, run: impl FnOnce(&[Span]) -> T) -> T {
         if !self.shares.load(Relaxed) {
-            return run();
+            return run(&[]);
         }
-        let takes_turns = self.map.lock().writes_small();
-        let _turn = takes_turns.then(|| Turn::take(self));
+        let mut written = self.map.lock().small_and_writable();
+        let _turn = (!written.is_empty()).then(|| Turn::take(self));
         self.map.lock().merge_small(Merge::In);
-        let outcome = run();
+        let mut room = MOST_ASKED;
+        written.retain(|span| room.checked_sub(span.length).map(|left| room = left).is_some());
+        let outcome = run(&written);
         self.map.lock().merge_small(Merge::Both);
         outcome
     }

@@ -80,6 +80,7 @@ impl Baselines {
                     home.write(start + run.start as u64, &merged[run]);
                 }
                 self.set(start, &merged);
+                home.forget_glimpses();
             }
         }
         Ok(())

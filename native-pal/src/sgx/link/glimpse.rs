@@ -1,0 +1,49 @@
+//! Guest memory that comes to the root along with a system call, to spare it the asking.
+//!
+//! A glimpse shows how things stood when the call was made. That is all that the call needs, until
+//! it waits, or the kernel itself changes something there.
+
+use alloc::vec::Vec;
+
+use libos_core::pal::Span;
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::sgx::guest;
+
+/// How much is shown of what an argument may point to. Strings are read in pieces of this size.
+const WINDOW: u64 = 256;
+/// How many bytes the root may ask to be shown besides.
+pub const MOST_ASKED: u64 = 16 << 10;
+
+/// Spans, each followed by its bytes.
+pub struct Glimpse(pub Vec<u8>);
+
+impl Glimpse {
+    /// For a satellite: shows the `asked` spans, and whatever `arguments` point to.
+    pub fn take(asked: &[u8], arguments: &[u64]) -> Self {
+        let asked = asked.chunks(size_of::<Span>()).filter_map(|it| Span::read_from_bytes(it).ok());
+        let windows = arguments.iter().map(|&address| Span { address, length: WINDOW });
+        let mut all = Vec::new();
+        for span in asked.chain(windows).filter(|it| guest::holds(it.address, it.length)) {
+            all.extend(span.as_bytes());
+            let start = all.len();
+            all.resize(start + span.length as usize, 0);
+            guest::read(span.address, &mut all[start..]);
+        }
+        Self(all)
+    }
+
+    /// The bytes at `address`, if it shows them all.
+    pub fn find(&self, address: u64, length: usize) -> Option<&[u8]> {
+        let mut rest = &self.0[..];
+        loop {
+            let (span, following) = Span::read_from_prefix(rest).ok()?;
+            let bytes;
+            (bytes, rest) = following.split_at(span.length as usize);
+            let from_there = bytes.get(address.wrapping_sub(span.address) as usize..);
+            if let Some(found) = from_there.and_then(|bytes| bytes.get(..length)) {
+                return Some(found);
+            }
+        }
+    }
+}
