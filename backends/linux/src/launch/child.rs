@@ -43,8 +43,8 @@ impl Child<'_> {
         [(first, kept - 1), (kept + 1, u32::MAX)]
             .into_iter()
             .filter(|(first, last)| first <= last)
-            // SAFETY: the process never returns to the frames that own these.
             .try_for_each(|(first, last)| {
+                // SAFETY: the process never returns to the frames that own these.
                 checked(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) })
             })
             .map_err(step("close the caller's descriptors"))

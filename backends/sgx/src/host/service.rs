@@ -130,7 +130,7 @@ impl Service {
             Call::NextOrder => return resident::next_order().map(Reply::of),
             Call::Quote => return resident::quote(payload).map(Reply::bytes),
 
-            Call::Close(name) => Ok(self.set(name, None)),
+            Call::Close(name) => self.get(name).map(|_| self.set(name, None)),
             Call::Resize { handle, how: Resize::Length(length) } => {
                 pal().set_length(&*self.get(handle)?, length)
             }
@@ -153,7 +153,10 @@ impl Service {
                 let (old, new) = (self.get(from.0)?, self.get(to.0)?);
                 pal().rename((&old, &from.1), (&new, &to.1), RenameFlags::from_bits_truncate(flags))
             }
-            Call::Report { ref report, counts } => Ok(self.report(report.clone(), counts)),
+            Call::Report { ref report, counts } => {
+                self.report(report.clone(), counts);
+                Ok(())
+            }
             Call::Launch { seat } => {
                 (&self.nursery).write_all(&seat.to_ne_bytes()).map_err(|_| Errno::AGAIN)
             }
