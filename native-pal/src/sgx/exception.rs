@@ -46,6 +46,7 @@ const X87: u8 = 16;
 const ALIGNMENT: u8 = 17;
 const SIMD: u8 = 19;
 
+const INT3: u8 = 0xcc;
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 const CPUID: [u8; 2] = [0x0f, 0xa2];
 const RDTSC: [u8; 2] = [0x0f, 0x31];
@@ -92,7 +93,6 @@ impl Frame {
             DIVIDE => (Signal::FPE, linux::FPE_INTDIV, self.rip),
             X87 | SIMD => (Signal::FPE, linux::FPE_FLTUNK, self.rip),
             DEBUG => (Signal::TRAP, linux::TRAP_TRACE, self.rip),
-            BREAKPOINT => (Signal::TRAP, linux::SI_KERNEL, 0),
             INVALID_OPCODE => (Signal::ILL, linux::ILL_ILLOPN, self.rip),
             ALIGNMENT => (Signal::BUS, linux::BUS_ADRALN, 0),
             PAGE_FAULT => (Signal::SEGV, linux::SEGV_MAPERR, self.address),
@@ -167,11 +167,14 @@ fn take_exception(cpu: Option<&Cpu>, stopped: &mut Registers, fault: Fault) {
             (stopped.rcx, stopped.r11) = (stopped.rip, stopped.rflags);
             cpu.divert(stopped, Exit::Syscall { trapped: true });
         }
-        Some(cpu) => {
-            // An enclave stops at `int3`, and Linux after it.
-            stopped.rip += u64::from(fault.trap == BREAKPOINT.into());
+        // An enclave stops at `int3`, perhaps as at an invalid opcode. Linux stops after it.
+        Some(cpu) if fault.trap == BREAKPOINT.into() || code[0] == INT3 => {
+            stopped.rip += 1;
+            let (signal, code) = (Signal::TRAP, linux::SI_KERNEL as i32);
+            let fault = Fault { signal, code, address: 0, trap: BREAKPOINT.into(), error: 0 };
             cpu.divert(stopped, Exit::Fault(fault));
         }
+        Some(cpu) => cpu.divert(stopped, Exit::Fault(fault)),
         None => abort(format_args!(
             "{:?} in the kernel, at offset {:#x} of the image",
             fault.signal,

@@ -5,6 +5,7 @@
 
 use alloc::vec::Vec;
 
+use libos_core::abi::memory::PAGE_SIZE;
 use libos_core::pal::Span;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -15,7 +16,11 @@ const WINDOW: u64 = 256;
 /// How many bytes the root may ask to be shown besides.
 pub const MOST_ASKED: u64 = 16 << 10;
 
+/// How much is fetched for a short read, since a call that makes one often makes the next.
+const AHEAD: u64 = 2048;
+
 /// Spans, each followed by its bytes.
+#[derive(Default)]
 pub struct Glimpse(pub Vec<u8>);
 
 impl Glimpse {
@@ -31,6 +36,19 @@ impl Glimpse {
             guest::read(span.address, &mut all[start..]);
         }
         Self(all)
+    }
+
+    /// How much to fetch and [`add`](Self::add) for a read, if that is a short one.
+    pub fn ahead(address: u64, length: usize) -> Option<usize> {
+        Some(AHEAD.min(PAGE_SIZE - address % PAGE_SIZE) as usize).filter(|&ahead| ahead >= length)
+    }
+
+    pub fn add(&mut self, address: u64, bytes: &[u8]) {
+        if self.0.len() > 2 * MOST_ASKED as usize {
+            self.0.clear();
+        }
+        self.0.extend(Span { address, length: bytes.len() as u64 }.as_bytes());
+        self.0.extend(bytes);
     }
 
     /// The bytes at `address`, if it shows them all.

@@ -86,14 +86,25 @@ impl Twin {
         running
     }
 
-    /// Fills `into` from its glimpse of the satellite at `link`, and returns whether it could.
+    /// Fills `into` from its glimpse of the satellite at `link`, which it widens for a short read.
+    /// Returns whether it could.
     pub fn recall(&self, link: &Link, address: u64, into: &mut [u8]) -> bool {
-        let glimpse = self.glimpse.lock();
-        let fresh = glimpse.as_ref().filter(|(epoch, _)| *epoch == link.epoch.load(SeqCst));
         // A futex's word must be read as it is now, under the kernel's lock.
-        let usable = fresh.filter(|_| ptr::eq(link, &*self.link) && into.len() != size_of::<u32>());
-        let found = usable.and_then(|(_, glimpse)| glimpse.find(address, into.len()));
-        found.map(|bytes| into.copy_from_slice(bytes)).is_some()
+        if !ptr::eq(link, &*self.link) || into.len() == size_of::<u32>() {
+            return false;
+        }
+        let epoch = link.epoch.load(SeqCst);
+        let fresh = self.glimpse.lock().take().filter(|(own, _)| *own == epoch);
+        let mut glimpse = fresh.map(|(_, glimpse)| glimpse).unwrap_or_default();
+        if glimpse.find(address, into.len()).is_none()
+            && let Some(length) = Glimpse::ahead(address, into.len())
+            && let Some((_, bytes)) = link.ask(Command::Read { address, length }, &[])
+        {
+            glimpse.add(address, &bytes);
+        }
+        let found = glimpse.find(address, into.len()).map(|bytes| into.copy_from_slice(bytes));
+        *self.glimpse.lock() = Some((epoch, glimpse));
+        found.is_some()
     }
 
     /// Comes before its thread waits.
