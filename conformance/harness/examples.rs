@@ -8,8 +8,9 @@ use tempfile::TempDir;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const PAGE: &str = include_str!("../../examples/README.md");
-/// These need packages, so `just conformance` runs them.
-const UNDER_SUITES: [&str; 2] = ["examples/posix", "examples/servers"];
+/// These have pages of their own. The command's tests run the last, and `just conformance` the rest.
+const RUN_ELSEWHERE: [&str; 4] =
+    ["examples/posix", "examples/provisioning", "examples/servers", "examples/sealing"];
 /// What someone who has tried the examples has, and a first run has not.
 const LEFTOVERS: [&str; 2] = ["examples/diary/diary.key", "examples/diary/vault/store"];
 
@@ -18,7 +19,7 @@ fn main() -> io::Result<ExitCode> {
     let mut trials = Vec::new();
     for entry in fs::read_dir(format!("{ROOT}/examples"))? {
         let path = format!("examples/{}", entry?.file_name().display());
-        if path != "examples/README.md" && !UNDER_SUITES.contains(&path.as_str()) {
+        if path != "examples/README.md" && !RUN_ELSEWHERE.contains(&path.as_str()) {
             trials.push(Trial::test(path.clone(), move || check_example(&path)));
         }
     }

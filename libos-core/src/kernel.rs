@@ -11,6 +11,7 @@ use crate::abi::fs::{FileId, OpenFlags};
 use crate::abi::signal::SigInfo;
 use crate::abi::{Errno, Result};
 use crate::event::lookout::Lookout;
+use crate::fs::dev::ReportInputs;
 use crate::fs::locks::Locks;
 use crate::fs::{Coherence, Dentry, DentryCache, Mount, Vaults, Watches, tmpfs};
 use crate::futex::Futexes;
@@ -75,6 +76,7 @@ pub struct Kernel {
     pub(crate) tmpfs: Arc<tmpfs::Store>,
     pub(crate) network: Arc<Network>,
     pub(crate) vaults: Vaults,
+    pub(crate) report_inputs: ReportInputs,
     pub(crate) system_v: SystemV,
     pub(crate) message_queues: mqueue::Queues,
     /// The mount of files that are in no directory.
@@ -104,6 +106,7 @@ impl Kernel {
             tmpfs: Arc::new(tmpfs::Store::new(memory)),
             network: Arc::default(),
             vaults: Vaults::default(),
+            report_inputs: ReportInputs::default(),
             system_v: SystemV::default(),
             message_queues: mqueue::Queues::default(),
             locks: Arc::default(),

@@ -37,7 +37,7 @@ mod time;
 mod tty;
 mod wait;
 
-pub use exec::elf;
+pub use exec::{elf, is_wasm, parse_script};
 pub use kernel::{HostRoot, Kernel, Setup, Stdio};
 pub use process::Embedded;
 pub use syscall::{Support, support};

@@ -1,14 +1,16 @@
-//! Running a program in an enclave that nobody has signed: a debug enclave, with nothing pinned.
+//! Running a program in an enclave, whether or not anybody has signed it.
 
 use clathra_linux::Finished;
 use clathra_sgx::machine::Machine;
-use clathra_sgx::{IMAGE, Launch, image, signature};
+use clathra_sgx::{Blueprint, IMAGE, Launch, image, signature};
 use libos_core::pal::Report;
 use libos_core::policy::Config;
 use native_pal::enclave::{Additions, Charter};
+use sgx_isa::Sigstruct;
 
 use crate::error::{Error, Result};
 use crate::request::Request;
+use crate::signing;
 use crate::text::say;
 
 pub fn run(
@@ -17,16 +19,29 @@ pub fn run(
     mut config: Config,
     report: &mut dyn FnMut(Report),
 ) -> Result<Finished> {
+    let (blueprint, sigstruct, additions) = match request.signed() {
+        Some(signed) => {
+            let (blueprint, sigstruct) = signing::open(signed)?;
+            let additions = signing::additions(signed, &sigstruct, &config, request)?;
+            (blueprint, sigstruct, additions)
+        }
+        None => unsigned(request, &mut config)?,
+    };
     machine.check().map_err(clathra_sgx::Error::from)?;
-    clathra_linux::add_engine(&mut config);
+    announce(machine);
+    Ok(clathra_sgx::run(Launch { machine, blueprint, sigstruct, config, additions }, report)?)
+}
+
+/// A debug enclave, with nothing pinned.
+fn unsigned(request: &Request, config: &mut Config) -> Result<(Blueprint, Sigstruct, Additions)> {
+    clathra_linux::add_engine(config);
     let additions =
         Additions { trace: config.trace, explain: config.explain, ..Default::default() };
     let charter = Charter { config: config.clone(), ..Charter::default() };
     let blueprint = image::blueprint(IMAGE, request.enclave.size.0, &charter)
         .map_err(|error| Error::new(error.to_string()))?;
     let sigstruct = signature::unsigned(blueprint.measure());
-    announce(machine);
-    Ok(clathra_sgx::run(Launch { machine, blueprint, sigstruct, config, additions }, report)?)
+    Ok((blueprint, sigstruct, additions))
 }
 
 pub fn announce(machine: Machine) {

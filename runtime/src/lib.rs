@@ -24,9 +24,12 @@ mod error;
 mod explain;
 mod manifest;
 mod outcome;
+mod pinning;
 mod plan;
 mod quantity;
 mod request;
+#[cfg(feature = "command")]
+mod signing;
 mod text;
 mod vault;
 mod view;

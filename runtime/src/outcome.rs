@@ -4,8 +4,9 @@ use std::path::Path;
 
 use libos_core::abi::Errno;
 use libos_core::pal::{ExecError, Outcome, StartError};
-use libos_core::policy::{Limit, Limits, Mount, Source};
+use libos_core::policy::{KeySource, Limit, Limits, Mount, Source};
 use libos_core::protected::UNKNOWN_VERSION;
+use libos_core::protected::vault::WRONG_KEY;
 
 use crate::error::{Error, Result, Status};
 use crate::plan::Plan;
@@ -65,6 +66,10 @@ fn cannot_mount(mount: &Mount, error: Errno) -> Error {
                 .help("the index is damaged, or `clathra lock` wrote it for another manifest")
         }
         (Source::Trusted { .. }, UNKNOWN_VERSION) => refuse("its index needs a newer Clathra"),
+        (Source::Encrypted { store, key: KeySource::Sealed(_) }, WRONG_KEY) => {
+            vault::cannot_open(as_path(store), error)
+                .help("it was sealed by another enclave, signer or machine, or by a later `svn`")
+        }
         (Source::Encrypted { store, .. }, _) => vault::cannot_open(as_path(store), error),
         _ => refuse(&errno_reason(error)),
     }

@@ -1,17 +1,19 @@
 //! What the user asked for, by options or in a manifest, before any default is filled in.
 
 use std::ffi::{OsStr, OsString};
+use std::fmt;
 use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use libos_core::policy::Limits;
 use libos_core::policy::network::Network;
+use libos_core::policy::{Limits, Seal};
 use libos_core::protected::Digest;
 
 use crate::error::Location;
+use crate::manifest::signed::Signed;
 use crate::quantity::EnclaveSize;
 
 #[derive(Debug, Default)]
@@ -30,6 +32,30 @@ pub struct Request {
     /// With this, the program is served.
     pub service: Option<ServiceRequest>,
     pub enclave: EnclaveRequest,
+    pub signature: Signature,
+}
+
+#[derive(Debug, Default)]
+pub enum Signature {
+    #[default]
+    None,
+    /// The request is about to be signed, so no default may come from the caller.
+    Wanted,
+    /// The request is this signed manifest's, and takes no defaults at all.
+    Given(Box<Signed>),
+}
+
+impl Request {
+    pub fn is_to_be_signed(&self) -> bool {
+        matches!(self.signature, Signature::Wanted)
+    }
+
+    pub fn signed(&self) -> Option<&Signed> {
+        match &self.signature {
+            Signature::Given(signed) => Some(signed),
+            Signature::None | Signature::Wanted => None,
+        }
+    }
 }
 
 /// The `[sgx]` table. All but the size is for `clathra sign`.
@@ -104,8 +130,71 @@ pub enum MountKind {
     },
     Encrypted {
         host: PathBuf,
-        key_file: PathBuf,
+        key: KeyRequest,
     },
+}
+
+impl MountKind {
+    pub fn host(&self) -> Option<&Path> {
+        match self {
+            Self::ReadOnly(host)
+            | Self::ReadWrite(host)
+            | Self::Preopened { host, .. }
+            | Self::Trusted { host, .. }
+            | Self::Encrypted { host, .. } => Some(host),
+            Self::Tmpfs => None,
+        }
+    }
+}
+
+/// Where an encrypted mount gets its key.
+#[derive(Clone, Debug)]
+pub enum KeyRequest {
+    File(PathBuf),
+    Sealed(Seal),
+    Provisioned(String),
+}
+
+impl KeyRequest {
+    pub fn map_file(&self, change: impl FnOnce(&Path) -> PathBuf) -> Self {
+        match self {
+            Self::File(path) => Self::File(change(path)),
+            other => other.clone(),
+        }
+    }
+}
+
+impl FromStr for KeyRequest {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_name = |name: &str| {
+            name.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+                && name.len() <= 64
+        };
+        match text.split_once(':') {
+            Some(("file", path)) if !path.is_empty() => Ok(Self::File(path.into())),
+            Some(("sgx", "mrenclave")) => Ok(Self::Sealed(Seal::Code)),
+            Some(("sgx", "mrsigner")) => Ok(Self::Sealed(Seal::Signer)),
+            Some(("provisioned", name)) if is_name(name) => Ok(Self::Provisioned(name.into())),
+            Some(("provisioned", _)) => {
+                Err("a key's name is a letter or digit, and up to 63 more of those or of `_-.`")
+            }
+            _ => Err("a key is `file:PATH`, `sgx:mrenclave`, `sgx:mrsigner` or `provisioned:NAME`"),
+        }
+    }
+}
+
+impl fmt::Display for KeyRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => write!(f, "file:{}", path.display()),
+            Self::Sealed(Seal::Code) => f.write_str("sgx:mrenclave"),
+            Self::Sealed(Seal::Signer) => f.write_str("sgx:mrsigner"),
+            Self::Provisioned(name) => write!(f, "provisioned:{name}"),
+        }
+    }
 }
 
 /// What `clathra lock` has recorded of a mount.
@@ -133,6 +222,12 @@ impl FromStr for GuestPath {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         Self::try_from(OsStr::new(text))
+    }
+}
+
+impl fmt::Display for GuestPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.display().fmt(f)
     }
 }
 
@@ -171,6 +266,13 @@ impl TryFrom<&OsStr> for Variable {
 pub struct UserRequest {
     pub uid: u32,
     pub gid: Option<u32>,
+}
+
+impl fmt::Display for UserRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.uid)?;
+        self.gid.map_or(Ok(()), |gid| write!(f, ":{gid}"))
+    }
 }
 
 impl FromStr for UserRequest {

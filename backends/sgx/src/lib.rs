@@ -7,6 +7,8 @@ mod host;
 pub mod image;
 pub mod machine;
 mod measurement;
+mod pages;
+pub mod quote;
 pub mod signature;
 
 pub use blueprint::{Blueprint, Run};

@@ -197,7 +197,7 @@ impl Opened {
 }
 
 /// The interpreter and its one optional argument, from what follows `#!`.
-fn parse_script(text: &[u8]) -> Result<(&[u8], Option<&[u8]>), ExecError> {
+pub fn parse_script(text: &[u8]) -> Result<(&[u8], Option<&[u8]>), ExecError> {
     fn blank(byte: &u8) -> bool {
         matches!(byte, b' ' | b'\t')
     }
@@ -219,7 +219,7 @@ fn parse_script(text: &[u8]) -> Result<(&[u8], Option<&[u8]>), ExecError> {
 
 /// Whether a file that starts so is WebAssembly, in binary or as text. A shell script with no `#!`
 /// may start with a parenthesis too, but never with one of these.
-fn is_wasm(head: &[u8]) -> bool {
+pub fn is_wasm(head: &[u8]) -> bool {
     let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
     let form = text.strip_prefix(b"(").map(<[u8]>::trim_ascii_start).unwrap_or_default();
     let is_keyword = |word: &[u8]| {

@@ -1,15 +1,17 @@
-//! Builds the guest's view from the policy. Nothing is mounted or unmounted afterwards.
+//! Builds the guest's view from the policy. Afterwards nothing is unmounted, and only a vault
+//! that waits for its key is mounted.
 
 use alloc::sync::Arc;
 use alloc::vec::{self, Vec};
 
+use super::encrypted::{SealedKeys, Waiting};
 use super::host::Host;
 use super::supplied::Supplied;
 use super::{Coherence, Dentry, File, Inode, Mount, NewNode, Owner, Walk};
 use crate::abi::fs::{Fd, ResolveFlags};
 use crate::abi::{Errno, Result};
 use crate::pal::StartError;
-use crate::policy::{self, HostAccess, Source, User};
+use crate::policy::{self, HostAccess, KeySource, Source, User};
 use crate::process::Task;
 use crate::tty::console;
 use crate::{HostRoot, Kernel, Setup};
@@ -48,12 +50,15 @@ struct Builder<'t> {
 
 impl Builder<'_> {
     fn attach(&mut self, policy::Mount { path, source }: &policy::Mount) -> Result {
-        let (mount, inode) = self.open(source)?;
+        let (mount, inode) = self.open(path, source)?;
         let mut names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
         let dentry = match names.next_back() {
             Some(last) => {
                 let directory =
                     names.try_fold(self.task.root(), |at, name| self.enter(&at, name))?;
+                if let Source::Encrypted { key: KeySource::Provisioned(key), .. } = source {
+                    self.await_key(key, directory.clone(), last)?;
+                }
                 directory.attach(self.task, last, mount, inode)
             }
             None => self.replace_root(Dentry::nameless(mount, Vec::new(), inode))?,
@@ -64,7 +69,17 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn open(&mut self, source: &Source) -> Result<(Arc<Mount>, Arc<dyn Inode>)> {
+    fn await_key(&mut self, key: &str, directory: Arc<Dentry>, name: &[u8]) -> Result {
+        let (kernel, store) = (&self.task.kernel, self.roots.next().ok_or(Errno::BADF)?);
+        let mount = Mount::new("vaultfs", false, Coherence::Private, &kernel.watches);
+        kernel
+            .vaults
+            .provisions
+            .expect(key, Waiting { store, mount, directory, name: name.into() });
+        Ok(())
+    }
+
+    fn open(&mut self, path: &[u8], source: &Source) -> Result<(Arc<Mount>, Arc<dyn Inode>)> {
         let kernel = &self.task.kernel;
         let mount = |file_system, read_only, coherence| {
             Mount::new(file_system, read_only, coherence, &kernel.watches)
@@ -81,10 +96,22 @@ impl Builder<'_> {
                 mount("trustedfs", true, Coherence::Fixed),
                 super::trusted::root(kernel, next_root()?, next_root()?, pin)?,
             ),
-            Source::Encrypted { key, .. } => (
-                mount("vaultfs", false, Coherence::Private),
-                kernel.vaults.mount(self.task, next_root()?, key)?,
-            ),
+            Source::Encrypted { key, .. } => {
+                let top = match key {
+                    KeySource::Given(key) => kernel.vaults.mount(self.task, &next_root()?, key)?,
+                    &KeySource::Sealed(seal) => {
+                        let keys = SealedKeys::new(seal, path)?;
+                        kernel.vaults.mount(self.task, &next_root()?, &keys)?
+                    }
+                    // A directory that cannot be entered keeps the vault's place.
+                    KeySource::Provisioned(_) if path != b"/" => {
+                        let stand_in = super::tmpfs::root(kernel, self.owner(0));
+                        return Ok((mount("tmpfs", true, Coherence::Private), stand_in));
+                    }
+                    KeySource::Provisioned(_) | KeySource::Withheld => return Err(Errno::NOKEY),
+                };
+                (mount("vaultfs", false, Coherence::Private), top)
+            }
             &Source::Tmpfs { mode } => (
                 mount("tmpfs", false, Coherence::Private),
                 super::tmpfs::root(kernel, self.owner(mode)),

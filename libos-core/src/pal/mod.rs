@@ -3,6 +3,7 @@
 //! Linux semantics belong above these traits. A PAL keeps no state for a sandbox but what its
 //! handles stand for, so one PAL serves a whole program, and [`pal`] finds it.
 
+mod attestation;
 mod guest;
 mod memory;
 mod net;
@@ -10,6 +11,7 @@ mod streams;
 mod supervisor;
 mod threads;
 
+pub use attestation::*;
 pub use guest::*;
 pub use installed::{install, pal};
 pub use memory::*;
@@ -22,6 +24,10 @@ pub use threads::*;
 pub trait Pal:
     Streams + Directories + Sockets + Memory + Threads + Processor + Machine + Supervisor + Sync
 {
+    /// `None` unless the sandbox is protected from its host.
+    fn attestation(&self) -> Option<&dyn Attestation> {
+        None
+    }
 }
 
 /// The one `static` of the kernel. It is set before the first clone, so every copy agrees.

@@ -64,7 +64,7 @@ pub enum Source {
     /// The files in a vault, whose `store` is this host file.
     Encrypted {
         store: Vec<u8>,
-        key: Key,
+        key: KeySource,
     },
     /// A private directory in memory, which belongs to the guest's user.
     Tmpfs {
@@ -81,6 +81,26 @@ pub enum Source {
     Sys,
     /// The kernel's `/dev`.
     Dev,
+}
+
+/// Where the key of a vault comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KeySource {
+    Given(Key),
+    /// It is left out of a policy that is published, and must be given before the kernel starts.
+    Withheld,
+    Sealed(Seal),
+    /// A guest writes it to `/dev/attestation/keys`, under this name.
+    Provisioned(String),
+}
+
+/// To whom the processor gives a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Seal {
+    /// To sandboxes with this very measurement.
+    Code,
+    /// To the same product of the same signer, at this security version or a later one.
+    Signer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,7 +3,8 @@
 use alloc::vec::Vec;
 
 use libos_core::pal::Resources;
-use libos_core::policy::{Config, User};
+use libos_core::policy::{Config, KeySource, Source, User};
+use libos_core::protected::vault::Key;
 use serde::{Deserialize, Serialize};
 
 /// What is measured along with the image.
@@ -22,6 +23,8 @@ pub struct Additions {
     pub args: Vec<Vec<u8>>,
     /// As `NAME=VALUE`.
     pub env: Vec<Vec<u8>>,
+    /// One for each mount whose key is [withheld](KeySource::Withheld), in order.
+    pub keys: Vec<Key>,
     pub trace: bool,
     pub explain: bool,
 }
@@ -30,7 +33,7 @@ impl Charter {
     /// What the kernel is to be told, or else what the host has asked for that it may not.
     pub fn settle(self, additions: Additions, debug: bool) -> Result<Config, &'static str> {
         let Self { mut config, host_args, host_env } = self;
-        let Additions { args, env, trace, explain } = additions;
+        let Additions { args, env, keys, trace, explain } = additions;
         if !args.is_empty() && !host_args {
             return Err("arguments");
         }
@@ -40,11 +43,28 @@ impl Charter {
         if (trace || explain) && !debug {
             return Err("a trace");
         }
+        if args.iter().chain(&env).any(|word| word.contains(&0)) {
+            return Err("a string that holds NUL");
+        }
+        // Of two variables with one name, some programs take the first and some the last.
+        if env.iter().any(|new| config.program.env.iter().any(|own| name(own) == name(new))) {
+            return Err("a variable that the manifest sets");
+        }
         config.program.args.extend(args);
-        // A program takes the first variable of a name, and so the charter's.
         config.program.env.extend(env);
+
+        let mut keys = keys.into_iter();
+        for mount in &mut config.policy.mounts {
+            if let Source::Encrypted { key: key @ KeySource::Withheld, .. } = &mut mount.source {
+                *key = KeySource::Given(keys.next().ok_or("a vault with no key")?);
+            }
+        }
         Ok(Config { trace, explain, ..config })
     }
+}
+
+fn name(variable: &[u8]) -> Option<&[u8]> {
+    variable.split(|&byte| byte == b'=').next()
 }
 
 /// All that the host tells an enclave at its start. A satellite uses only `cpuid`.

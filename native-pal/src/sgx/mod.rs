@@ -7,6 +7,7 @@
 //! An enclave is never copied, so unlike a picoprocess it keeps its state in statics. Nothing that
 //! comes from outside is believed: it is copied in, then checked, then used.
 
+mod attestation;
 mod boot;
 mod clock;
 mod cpuid;
@@ -29,6 +30,12 @@ mod space;
 mod spin;
 mod thread;
 
+use libos_core::pal::{Attestation, Pal};
+
 struct Sgx;
 
-impl libos_core::pal::Pal for Sgx {}
+impl Pal for Sgx {
+    fn attestation(&self) -> Option<&dyn Attestation> {
+        Some(self)
+    }
+}

@@ -1,5 +1,6 @@
 //! The command line. Doc comments here are the text of `--help`.
 
+mod enclaves;
 mod mounts;
 mod serve;
 
@@ -12,6 +13,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use libos_core::policy::Limits;
 use libos_core::policy::network::Rule;
 
+pub use self::enclaves::{Demands, SignOptions, VerifyOptions};
 use self::mounts::Mounts;
 pub use self::serve::ServeOptions;
 use crate::quantity::{EnclaveSize, Period, Size};
@@ -58,6 +60,10 @@ pub enum Command {
         #[arg(short, long, value_name = "OUT")]
         output: PathBuf,
     },
+    /// Lock a manifest, measure its SGX enclave, and sign that
+    Sign(SignOptions),
+    /// Check an SGX quote, and print what it says
+    Verify(Box<VerifyOptions>),
     /// Make a key
     Keygen(KeyKind),
     /// Copy a plain tree into or out of an encrypted one
@@ -73,8 +79,9 @@ pub struct KeyKind {
     /// Write a key for encrypted mounts to this new file
     #[arg(long, value_name = "FILE")]
     pub storage: Option<PathBuf>,
-    #[arg(long, value_name = "FILE", hide = true)]
-    signing: Option<PathBuf>,
+    /// Write a key for signing SGX enclaves to this new file
+    #[arg(long, value_name = "FILE")]
+    pub signing: Option<PathBuf>,
 }
 
 #[derive(Debug, Subcommand)]
@@ -106,7 +113,7 @@ pub struct RunOptions {
     /// Take the program and its policy from a manifest, to which options add
     #[arg(short, long, value_name = "FILE")]
     pub manifest: Option<PathBuf>,
-    /// What confines the guest [default: linux; for an enclave, sgx]
+    /// What confines the guest [default: linux; for an enclave or a signed manifest, sgx]
     #[arg(long, value_enum)]
     pub backend: Option<Backend>,
     /// Print the guest's system calls on standard error
@@ -122,10 +129,9 @@ pub struct RunOptions {
     pub policy: PolicyOptions,
 }
 
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+#[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Backend {
     /// A seccomp sandbox
-    #[default]
     Linux,
     /// No sandbox: Wasmtime and the kernel alone, for WASI preview 1
     Hosted,
@@ -187,6 +193,24 @@ impl PolicyOptions {
             (self.user.is_some(), "--user"),
             (self.memory.is_some(), "--memory"),
             (self.max_procs.is_some(), "--max-procs"),
+            (self.enclave_size.is_some(), "--enclave-size"),
+        ];
+        options.into_iter().find_map(|(is_given, option)| is_given.then_some(option))
+    }
+
+    /// An option that is given, and that a signed manifest can never take.
+    pub fn first_beyond_variables(&self) -> Option<&'static str> {
+        let options = [
+            (!self.mounts.0.is_empty(), "a mount"),
+            (self.no_system, "--no-system"),
+            (self.cwd.is_some(), "--cwd"),
+            (self.clear_env, "--clear-env"),
+            (self.user.is_some(), "--user"),
+            (!self.listen.is_empty(), "--listen"),
+            (!self.connect.is_empty(), "--connect"),
+            (self.memory.is_some(), "--memory"),
+            (self.max_procs.is_some(), "--max-procs"),
+            (self.timeout.is_some(), "--timeout"),
             (self.enclave_size.is_some(), "--enclave-size"),
         ];
         options.into_iter().find_map(|(is_given, option)| is_given.then_some(option))

@@ -4,23 +4,28 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::process::ExitCode;
 
+use clathra_sgx::signature::mrsigner;
 use libos_core::abi::engine::Service;
 use libos_core::policy::network::Rule;
 use libos_core::policy::{Config, HostAccess, Limits, Mount, Source};
+use sgx_isa::AttributesFlags;
 
 use crate::error::Result;
-use crate::manifest;
+use crate::manifest::{self, signed::Signed};
 use crate::plan::Plan;
 use crate::quantity::{Period, Size};
 use crate::request::{MountKind, Request};
+use crate::signing;
 use crate::text::shell_word;
 use crate::view::{as_path, to_bytes};
 
 pub fn check(file: &Path) -> Result<ExitCode> {
     let request = manifest::load(file)?;
+    if let Some(signed) = request.signed() {
+        return check_signed(signed, Plan::new(&request)?.config);
+    }
     let Config { policy, program, service, .. } = Plan::new(&request)?.config;
     let words = |items: &[Vec<u8>]| items.iter().map(|item| word(item)).collect::<Vec<_>>();
-    let rules = |rules: &[Rule]| rules.iter().map(Rule::to_string).collect();
     let sections = [
         ("program", vec![word(&program.path)]),
         ("arguments", vec![words(&program.args).join(" ")]),
@@ -33,15 +38,46 @@ pub fn check(file: &Path) -> Result<ExitCode> {
         ("connect", rules(&policy.network.connect)),
         ("limits", limits(policy.limits)),
     ];
-    let lines = sections.into_iter().chain(service.map(|it| ("serve", serving(it)))).map(
-        |(title, rows)| {
-            let rows =
-                if rows.is_empty() { "none".into() } else { rows.join(&format!("\n{:11}", "")) };
-            format!("{title:11}{rows}")
-        },
-    );
-    super::print(&lines.chain(warnings(&request)).collect::<Vec<_>>())?;
+    let sections = sections.into_iter().chain(service.map(|it| ("serve", serving(it))));
+    super::print(&table(sections).chain(warnings(&request)).collect::<Vec<_>>())?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Who the enclave is, and what it asks of the host. The rest is inside its pages.
+fn check_signed(signed: &Signed, Config { policy, .. }: Config) -> Result<ExitCode> {
+    let (_, sigstruct) = signing::open(signed)?;
+    let is_debug = sigstruct.attributes.flags.contains(AttributesFlags::DEBUG);
+    let additions = [(signed.host_args, "arguments"), (signed.host_env, "variables")];
+    let outer = policy.mounts.iter().filter(|it| !it.source.host_paths().is_empty());
+    let sections = [
+        ("mrenclave", vec![hex::encode(sigstruct.enclavehash)]),
+        ("mrsigner", vec![hex::encode(mrsigner(&sigstruct))]),
+        ("product_id", vec![sigstruct.isvprodid.to_string()]),
+        ("svn", vec![sigstruct.isvsvn.to_string()]),
+        ("debug", vec![is_debug.to_string()]),
+        ("program", vec![shell_word(&signed.program)]),
+        ("host adds", additions.iter().filter(|it| it.0).map(|it| it.1.into()).collect()),
+        ("passed", signed.pass_env.iter().map(shell_word).collect()),
+        ("mounts", outer.map(mount).collect()),
+        ("listen", rules(&policy.network.listen)),
+        ("connect", rules(&policy.network.connect)),
+        ("limits", limits(policy.limits)),
+    ];
+    super::print(&table(sections).collect::<Vec<_>>())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn table<'a>(
+    sections: impl IntoIterator<Item = (&'a str, Vec<String>)>,
+) -> impl Iterator<Item = String> {
+    sections.into_iter().map(|(title, rows)| {
+        let rows = if rows.is_empty() { "none".into() } else { rows.join(&format!("\n{:11}", "")) };
+        format!("{title:11}{rows}")
+    })
+}
+
+fn rules(rules: &[Rule]) -> Vec<String> {
+    rules.iter().map(Rule::to_string).collect()
 }
 
 fn warnings(request: &Request) -> impl Iterator<Item = String> {

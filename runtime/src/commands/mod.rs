@@ -6,7 +6,9 @@ mod edp;
 mod hosted;
 mod lock;
 mod run;
+mod sign;
 mod vault;
+mod verify;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -17,7 +19,9 @@ use self::check::check;
 use self::doctor::doctor;
 use self::lock::lock;
 use self::run::run;
+use self::sign::sign;
 use self::vault::{keygen, vault};
+use self::verify::verify;
 use crate::arguments::Command;
 use crate::error::{Error, Result, Status};
 use crate::text::{reason, say};
@@ -29,6 +33,8 @@ pub fn command() -> ExitCode {
         Ok(Command::Serve { run: options, serve }) => run(*options, Some(serve)),
         Ok(Command::Check { file }) => check(&file),
         Ok(Command::Lock { file, output }) => lock(&file, &output),
+        Ok(Command::Sign(options)) => sign(options),
+        Ok(Command::Verify(options)) => verify(*options),
         Ok(Command::Keygen(kind)) => keygen(kind),
         Ok(Command::Vault(action)) => vault(action),
         Ok(Command::Doctor) => doctor(),

@@ -30,11 +30,28 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
         None => request.program.name = words.next().unwrap_or_default(),
     }
     request.program.args.extend(words);
+    let is_signed = request.signed().is_some();
+    if let Some(option) = policy.first_beyond_variables().filter(|_| is_signed) {
+        return Err(Error::new(format!("{option} cannot be added to a signed manifest"))
+            .help("put it in the manifest, and sign that again"));
+    }
+    if is_signed && serve.is_some() {
+        return Err(Error::new("a signed manifest says for itself whether it is served")
+            .help("give it a [serve] table, and start it with `clathra run`"));
+    }
     policy.add_to(&mut request);
     if let Some(serve) = serve {
         serve.add_to(&mut request);
     }
 
+    let backend = backend.unwrap_or(if is_signed { Backend::Sgx } else { Backend::Linux });
+    if !matches!(backend, Backend::Sgx | Backend::SgxSim) {
+        if is_signed {
+            return Err(Error::new("a signed manifest runs only in an enclave")
+                .help("use --backend sgx or sgx-sim, or run the manifest that it was made from"));
+        }
+        vault::check_without_enclave(&request)?;
+    }
     let plan = Plan::new(&request)?;
     vault::prepare(&plan.config.policy)?;
     let stats = stats.map(StatsFile::create).transpose()?;
@@ -47,7 +64,7 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
         }
         _ => {}
     };
-    let finished = match backend.unwrap_or_default() {
+    let finished = match backend {
         Backend::Linux => clathra_linux::run(Sandbox { config }, &mut show)?,
         Backend::Hosted => super::hosted::run(config, plan.launch(), &mut show)?,
         Backend::Sgx => enclave::run(Machine::Hardware, &request, config, &mut show)?,

@@ -2,13 +2,20 @@
 
 use std::process::ExitCode;
 
+use clathra_sgx::signature::SigningKey;
+
 use crate::arguments::{KeyKind, VaultAction};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::vault::{export, import, key};
 
 pub fn keygen(kind: KeyKind) -> Result<ExitCode> {
-    let refuse = || Error::new("signing keys are for the SGX backend, which this Clathra lacks");
-    key::generate(&kind.storage.ok_or_else(refuse)?).map(|()| ExitCode::SUCCESS)
+    if let Some(file) = kind.storage {
+        key::generate(&file)?;
+    }
+    if let Some(file) = kind.signing {
+        key::store(&file, &SigningKey::generate().to_pem())?;
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn vault(action: VaultAction) -> Result<ExitCode> {

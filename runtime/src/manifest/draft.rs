@@ -9,7 +9,7 @@ use toml::Spanned;
 use super::Reader;
 use super::schema::{Kind, Mount};
 use crate::error::{Error, Result};
-use crate::request::Request;
+use crate::request::{KeyRequest, Request};
 use crate::text::reason;
 
 /// A manifest that is to be locked.
@@ -29,16 +29,17 @@ impl<'a> Draft<'a> {
 
     /// The text for a manifest in `directory`, with one of `pins` for each trusted mount.
     pub fn locked(&self, directory: &Path, index: &Path, pins: &[Digest]) -> Result<String> {
-        let home = Path::new(".").join(self.reader.directory).canonicalize();
-        let home = home.map_err(|error| Error::new(format!("the manifest: {}", reason(&error))))?;
-        let way_back = relative(directory, &home);
+        let way_back = way_back(directory, self.reader.directory)?;
+        let has_moved = !way_back.as_os_str().is_empty();
         let (mut edits, mut pins) = (Vec::new(), pins.iter());
         for mount in self.reader.parse()?.mount {
-            if let Some(host) = mount.host.as_ref().filter(|_| directory != home) {
+            if let Some(host) = mount.host.as_ref().filter(|_| has_moved) {
                 edits.push((host.span(), quoted("", &way_back.join(&host.get_ref().0))?));
             }
-            if let Some(key) = mount.key.as_ref().filter(|_| directory != home) {
-                edits.push((key.span(), quoted("file:", &way_back.join(&key.get_ref().0.0))?));
+            if let Some(key) = mount.key.as_ref().filter(|_| has_moved)
+                && let KeyRequest::File(file) = &key.get_ref().0
+            {
+                edits.push((key.span(), quoted("file:", &way_back.join(file))?));
             }
             if let Some(pin) = (*mount.kind.get_ref() == Kind::Trusted).then(|| pins.next()) {
                 edits.extend(self.pin(&mount, index, pin.expect("each mount has a pin"))?);
@@ -65,11 +66,13 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// The way between two absolute directories that have no link in them.
-fn relative(from: &Path, to: &Path) -> PathBuf {
+/// The way to a manifest's `home`, `from` an absolute directory that has no link in it.
+pub fn way_back(from: &Path, home: &Path) -> Result<PathBuf> {
+    let to = Path::new(".").join(home).canonicalize();
+    let to = to.map_err(|error| Error::new(format!("the manifest: {}", reason(&error))))?;
     let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
     let up = from.components().skip(shared).map(|_| Component::ParentDir);
-    up.chain(to.components().skip(shared)).collect()
+    Ok(up.chain(to.components().skip(shared)).collect())
 }
 
 fn quoted(prefix: &str, path: &Path) -> Result<String> {

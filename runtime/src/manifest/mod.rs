@@ -3,6 +3,7 @@
 mod draft;
 mod hints;
 mod schema;
+pub mod signed;
 
 use std::fs::File;
 use std::io::Read;
@@ -10,17 +11,17 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use libos_core::policy::Limits;
-use libos_core::policy::network::Network;
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, Deserializer};
 
-pub use self::draft::Draft;
+pub use self::draft::{Draft, way_back};
 use self::schema::{Kind, Manifest, Mount, Sgx};
+pub use self::schema::{Limits, Network, Parsed, Sha256};
 use crate::error::{Document, Error, Location, Result};
 use crate::request::{
-    EnclaveRequest, MountKind, MountRequest, Pin, ProgramRequest, Request, ServiceRequest, Variable,
+    EnclaveRequest, MountKind, MountRequest, Pin, ProgramRequest, Request, ServiceRequest,
+    Signature, Variable,
 };
 use crate::text::reason;
 
@@ -42,7 +43,11 @@ fn read(file: &Path) -> Result<Vec<u8>> {
 /// Reads `bytes` as the manifest `file`, without a look at the host.
 pub fn parse(file: &Path, bytes: &[u8]) -> Result<Request> {
     let reader = Reader::new(file, bytes)?;
-    reader.request(reader.parse()?)
+    let table = reader.table()?;
+    if table.get_ref().contains_key(signed::MARK) {
+        return Ok(reader.signed(table)?.into_request());
+    }
+    reader.request(reader.manifest(table)?)
 }
 
 fn unreadable(file: &Path, why: &str) -> Error {
@@ -79,13 +84,26 @@ impl<'a> Reader<'a> {
         Location { document: Arc::clone(&self.document), span }
     }
 
-    fn parse(&self) -> Result<Manifest> {
-        let describe = |error: toml::de::Error| {
-            hints::reword(error.message()).at(error.span().map(|span| self.location(span)))
-        };
-        let mut table = DeTable::parse(&self.document.text).map_err(describe)?;
+    fn describe(&self, error: toml::de::Error) -> Error {
+        hints::reword(error.message()).at(error.span().map(|span| self.location(span)))
+    }
+
+    fn table(&self) -> Result<Spanned<DeTable<'_>>> {
+        DeTable::parse(&self.document.text).map_err(|error| self.describe(error))
+    }
+
+    fn manifest(&self, mut table: Spanned<DeTable>) -> Result<Manifest> {
         self.take_version(table.get_mut())?;
-        Manifest::deserialize(Deserializer::from(table)).map_err(describe)
+        Manifest::deserialize(Deserializer::from(table)).map_err(|error| self.describe(error))
+    }
+
+    /// For a manifest that is to be changed, which a signed one cannot be.
+    fn parse(&self) -> Result<Manifest> {
+        let table = self.table()?;
+        if table.get_ref().contains_key(signed::MARK) {
+            return Err(Error::new(format!("{:?} is signed already", self.document.name)));
+        }
+        self.manifest(table)
     }
 
     /// The version is judged first, since another version may have other keys.
@@ -123,15 +141,9 @@ impl<'a> Reader<'a> {
                 .collect(),
             cwd: program.cwd.map(|cwd| (cwd.get_ref().0.clone(), Some(self.location(cwd.span())))),
             user: program.user.map(|user| user.0),
-            network: Network {
-                listen: network.listen.into_iter().map(|rule| rule.0).collect(),
-                connect: network.connect.into_iter().map(|rule| rule.0).collect(),
-            },
-            limits: Limits {
-                memory: limits.memory.map(|size| size.0.0),
-                processes: limits.processes.map(Into::into),
-                time: limits.time.map(|period| period.0.0),
-            },
+            network: network.to_policy(),
+            limits: limits.to_policy(),
+            signature: Signature::None,
             enclave: self.enclave(sgx),
             service: serve.map(|serve| ServiceRequest {
                 address: Some(serve.addr.0.0),
@@ -184,7 +196,8 @@ impl<'a> Reader<'a> {
             Kind::Trusted => MountKind::Trusted { host, pin },
             Kind::Encrypted => {
                 let key = key.ok_or_else(|| refuse("an encrypted mount needs a `key`"))?;
-                MountKind::Encrypted { host, key_file: self.directory.join(key.into_inner().0.0) }
+                let key = key.get_ref().0.map_file(|file| self.directory.join(file));
+                MountKind::Encrypted { host, key }
             }
         };
         Ok(MountRequest { path, kind, location: Some(location) })

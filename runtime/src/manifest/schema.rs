@@ -5,17 +5,16 @@ use std::ffi::OsString;
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
 use std::str::FromStr;
 
-use libos_core::policy::network::Rule;
+use libos_core::policy::{self, network::Rule};
 use libos_core::protected::Digest;
-use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
+use serde::{Deserialize, Serialize, Serializer};
 use toml::Spanned;
 
 use crate::quantity::{EnclaveSize, Period, Size};
-use crate::request::{GuestPath, ServiceAddress, UserRequest};
+use crate::request::{GuestPath, KeyRequest, ServiceAddress, UserRequest};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -56,7 +55,7 @@ pub struct Mount {
     pub kind: Spanned<Kind>,
     pub path: Spanned<Parsed<GuestPath>>,
     pub host: Option<Spanned<Text>>,
-    pub key: Option<Spanned<Parsed<KeyFile>>>,
+    pub key: Option<Spanned<Parsed<KeyRequest>>>,
     pub index: Option<Spanned<Text>>,
     pub sha256: Option<Spanned<Parsed<Sha256>>>,
 }
@@ -72,23 +71,14 @@ pub enum Kind {
     Encrypted,
 }
 
-pub struct KeyFile(pub PathBuf);
+#[derive(Debug)]
+pub struct Sha256(pub Digest);
 
-impl FromStr for KeyFile {
-    type Err = &'static str;
-
-    fn from_str(source: &str) -> Result<Self, Self::Err> {
-        match source.split_once(':') {
-            Some(("file", path)) if !path.is_empty() => Ok(Self(path.into())),
-            Some(("sgx" | "provisioned", _)) => {
-                Err("such a key is for the SGX backend, which this Clathra lacks; use `file:PATH`")
-            }
-            _ => Err("a key is given as `file:PATH`"),
-        }
+impl Display for Sha256 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
     }
 }
-
-pub struct Sha256(pub Digest);
 
 impl FromStr for Sha256 {
     type Err = &'static str;
@@ -98,19 +88,49 @@ impl FromStr for Sha256 {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [network] table")]
 pub struct Network {
     pub listen: Vec<Parsed<Rule>>,
     pub connect: Vec<Parsed<Rule>>,
 }
 
-#[derive(Default, Deserialize)]
+impl Network {
+    pub fn from_policy(network: &policy::network::Network) -> Self {
+        let rules = |rules: &[Rule]| rules.iter().cloned().map(Parsed).collect();
+        Self { listen: rules(&network.listen), connect: rules(&network.connect) }
+    }
+
+    pub fn to_policy(&self) -> policy::network::Network {
+        let rules = |rules: &[Parsed<Rule>]| rules.iter().map(|rule| rule.0.clone()).collect();
+        policy::network::Network { listen: rules(&self.listen), connect: rules(&self.connect) }
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [limits] table")]
 pub struct Limits {
     pub memory: Option<Parsed<Size>>,
     pub processes: Option<NonZeroU32>,
     pub time: Option<Parsed<Period>>,
+}
+
+impl Limits {
+    pub fn from_policy(limits: policy::Limits) -> Self {
+        Self {
+            memory: limits.memory.map(Size).map(Parsed),
+            processes: limits.processes.and_then(NonZeroU32::new),
+            time: limits.time.map(Period).map(Parsed),
+        }
+    }
+
+    pub fn to_policy(&self) -> policy::Limits {
+        policy::Limits {
+            memory: self.memory.as_ref().map(|size| size.0.0),
+            processes: self.processes.map(Into::into),
+            time: self.time.as_ref().map(|period| period.0.0),
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -151,8 +171,14 @@ impl FromStr for VariableName {
 pub type Text = Parsed<OsString>;
 
 /// A string that could have been an option's value, read as the option would read it.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Parsed<T>(pub T);
+
+impl<T: Display> Serialize for Parsed<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -10,6 +10,9 @@ use rustix::process::{getegid, geteuid};
 use crate::request::UserRequest;
 use crate::view::{View, as_path};
 
+/// The user of a signed manifest that names none.
+const SIGNED_USER: UserRequest = UserRequest { uid: 1000, gid: None };
+
 const ID_FIELD: usize = 2;
 const GROUP_FIELD: usize = 3;
 
@@ -22,13 +25,42 @@ pub fn set_up(view: &mut View, request: Option<UserRequest>, home: &Path) -> Use
     let gid = gid.or_else(|| field(passwd.as_ref()?.entry(uid)?, GROUP_FIELD)).unwrap_or(uid);
 
     if let Some(passwd) = passwd {
-        let home = home.to_str().filter(|home| !home.contains([':', '\n'])).unwrap_or("/");
-        passwd.supply(view, uid, &format!("user{uid}:x:{uid}:{gid}::{home}:/bin/sh\n"));
+        passwd.supply(view, uid, &passwd_entry(User { uid, gid }, home));
     }
     if let Some(group) = Database::open(view, "/etc/group", is_named) {
-        group.supply(view, gid, &format!("group{gid}:x:{gid}:\n"));
+        group.supply(view, gid, &group_entry(gid));
     }
     User { uid, gid }
+}
+
+/// As [`set_up`] and [`name_host`], with nothing of the caller's or of the host's own files.
+pub fn invent(view: &mut View, request: Option<UserRequest>, home: &Path) -> User {
+    let UserRequest { uid, gid } = request.unwrap_or(SIGNED_USER);
+    let user = User { uid, gid: gid.unwrap_or(uid) };
+    let files = [
+        ("/etc/passwd", passwd_entry(user, home)),
+        ("/etc/group", group_entry(user.gid)),
+        ("/etc/hosts", format!("127.0.0.1 localhost {HOST_NAME}\n::1 localhost\n")),
+        ("/etc/nsswitch.conf", "hosts: files dns\n".into()),
+    ];
+    for (path, text) in files.map(|(path, text)| (Path::new(path), text)) {
+        match view.mount_of(path) {
+            None | Some((_, Source::Host { access: HostAccess::System, .. })) => {
+                view.insert(path.into(), Source::Text(text.into()));
+            }
+            Some(_) => {}
+        }
+    }
+    user
+}
+
+fn passwd_entry(User { uid, gid }: User, home: &Path) -> String {
+    let home = home.to_str().filter(|home| !home.contains([':', '\n'])).unwrap_or("/");
+    format!("user{uid}:x:{uid}:{gid}::{home}:/bin/sh\n")
+}
+
+fn group_entry(gid: u32) -> String {
+    format!("group{gid}:x:{gid}:\n")
 }
 
 /// Programs look up the name that `uname` gives them, to find an address of their own.

@@ -16,20 +16,30 @@ pub struct Environment {
     positions: HashMap<OsString, usize>,
     wants_defaults: bool,
     callers_home: Option<OsString>,
+    /// Reads a variable of the caller's.
+    callers: fn(&OsStr) -> Option<OsString>,
+    /// Those that whoever runs a signed manifest is to supply. They get no default.
+    deferred: Vec<OsString>,
 }
 
 impl Environment {
     /// The variables that the user asked for.
     pub fn new(request: &Request) -> Self {
+        let callers: fn(&OsStr) -> _ =
+            if request.is_to_be_signed() { |_| None } else { |name| env::var_os(name) };
         let mut environment = Self {
             variables: Vec::new(),
             positions: HashMap::new(),
             wants_defaults: !request.clear_env,
-            callers_home: env::var_os("HOME"),
+            callers_home: callers("HOME".as_ref()),
+            callers,
+            deferred: Vec::new(),
         };
         for variable in &request.env {
-            if let Some(value) = variable.value.clone().or_else(|| env::var_os(&variable.name)) {
+            if let Some(value) = variable.value.clone().or_else(|| callers(&variable.name)) {
                 environment.set(&variable.name, value);
+            } else if request.is_to_be_signed() {
+                environment.deferred.push(variable.name.clone());
             }
         }
         environment
@@ -44,15 +54,18 @@ impl Environment {
         if !self.wants_defaults {
             return;
         }
+        let callers = |name: &str| (self.callers)(name.as_ref());
         let defaults = [
             ("HOME", Some(home.into())),
-            ("LANG", env::var_os("LANG")),
-            ("PATH", Some(default_path(view))),
+            ("LANG", callers("LANG")),
+            ("PATH", Some(default_path(view, &callers("PATH").unwrap_or_default()))),
             ("PWD", Some(cwd.into())),
-            ("TERM", env::var_os("TERM")),
+            ("TERM", callers("TERM")),
         ];
         for (name, value) in defaults {
-            if let (None, Some(value)) = (self.get(name), value) {
+            if let (None, Some(value)) = (self.get(name), value)
+                && !self.deferred.iter().any(|deferred| deferred == name)
+            {
                 self.set(name.as_ref(), value);
             }
         }
@@ -83,9 +96,8 @@ impl Environment {
 }
 
 /// The part of the caller's `PATH` that the guest can see, and then the standard directories.
-fn default_path(view: &View) -> OsString {
-    let callers = env::var_os("PATH").unwrap_or_default();
-    let visible = env::split_paths(&callers)
+fn default_path(view: &View, callers: &OsStr) -> OsString {
+    let visible = env::split_paths(callers)
         .filter(|path| path.is_absolute() && view.resolve(path).entry.is_host_directory());
     let mut directories = Vec::new();
     for directory in visible.chain(env::split_paths(STANDARD_PATH)).map(OsString::from) {

@@ -6,6 +6,7 @@ mod mounts;
 mod preopens;
 mod program;
 mod service;
+mod signed;
 mod system;
 
 use std::env;
@@ -20,7 +21,7 @@ use self::environment::Environment;
 use self::mounts::Grant;
 pub use self::mounts::find_host;
 use crate::error::{Error, Result};
-use crate::request::{GuestPath, ProgramRequest, Request};
+use crate::request::{GuestPath, ProgramRequest, Request, Signature};
 use crate::text::mount_option;
 use crate::view::{Entry, View, to_bytes};
 
@@ -33,7 +34,11 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(request: &Request) -> Result<Self> {
-        Self::build(request, umask(), program::find)
+        match request.signature {
+            Signature::None => Self::build(request, umask(), program::find),
+            Signature::Wanted => Self::build(request, 0o022, program::find),
+            Signature::Given(_) => signed::plan(request),
+        }
     }
 
     /// For a guest whose code is not in its view. The program's name is taken as it stands.
@@ -60,15 +65,20 @@ impl Plan {
         umask: u32,
         find: fn(&ProgramRequest, &[PathBuf], &Directory, &mut View) -> Result<PathBuf>,
     ) -> Result<Self> {
-        let grants = mounts::grants(&request.mounts)?;
+        let grants = mounts::grants(request)?;
         let mut environment = Environment::new(request);
         let (mut view, home) = mounts::view(&grants, !request.no_system, environment.home())?;
-        let user = accounts::set_up(&mut view, request.user, &home);
-        accounts::name_host(&mut view);
+        let user = if request.is_to_be_signed() {
+            accounts::invent(&mut view, request.user, &home)
+        } else {
+            accounts::name_host(&mut view);
+            accounts::set_up(&mut view, request.user, &home)
+        };
         let directory = Directory::choose(request, &grants, &view)?;
         environment.add_defaults(&view, &home, &directory.path);
         let path = find(&request.program, &environment.search_path(), &directory, &mut view)?;
         mounts::check_keys(&request.mounts, &view)?;
+        mounts::check_provisions(&view, &directory.path)?;
         let service = request.service.as_ref();
         let service = service.map(|it| service::choose(it, request.limits)).transpose()?;
         let mut network = request.network.clone();
@@ -114,7 +124,8 @@ impl Directory {
             view.resolve(current).entry.is_host(current)
                 || grants.iter().any(|grant| grant.path.starts_with(current))
         };
-        Ok(match env::current_dir().ok().filter(is_visible) {
+        let current = env::current_dir().ok().filter(|_| !request.is_to_be_signed());
+        Ok(match current.filter(is_visible) {
             Some(path) => Self { path, is_stand_in: false },
             None => Self { path: "/".into(), is_stand_in: true },
         })

@@ -8,12 +8,12 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use libos_core::abi::engine;
-use libos_core::policy::{HostAccess, Source};
+use libos_core::policy::{HostAccess, KeySource, Source};
 use libos_core::protected::vault::STORE_NAME;
 
 use super::system;
 use crate::error::{Error, Location, Result};
-use crate::request::{MountKind, MountRequest, Pin, normalize};
+use crate::request::{KeyRequest, MountKind, MountRequest, Pin, Request, normalize};
 use crate::text::reason;
 use crate::vault::key;
 use crate::view::{View, to_bytes};
@@ -31,18 +31,34 @@ pub struct Grant {
 }
 
 /// The requested mounts, outer before inner.
-pub fn grants(requests: &[MountRequest]) -> Result<Vec<Grant>> {
-    let grant = |request: &MountRequest| {
-        let location = request.location.clone();
-        let source = source(request).map_err(|error| error.at(location.clone()))?;
-        Ok(Grant { path: request.path.clone(), source, location })
+pub fn grants(request: &Request) -> Result<Vec<Grant>> {
+    let source = if request.is_to_be_signed() { source_to_sign } else { source };
+    let grant = |mount: &MountRequest| {
+        let location = mount.location.clone();
+        let source = source(mount).map_err(|error| error.at(location.clone()))?;
+        Ok(Grant { path: mount.path.clone(), source, location })
     };
-    let mut grants = requests.iter().map(grant).collect::<Result<Vec<_>>>()?;
+    let mut grants = request.mounts.iter().map(grant).collect::<Result<Vec<_>>>()?;
     grants.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(grants)
 }
 
-fn source(request: &MountRequest) -> Result<Source> {
+/// A signer makes the pins afterwards, and needs no storage key.
+fn source_to_sign(request: &MountRequest) -> Result<Source> {
+    Ok(match &request.kind {
+        MountKind::Trusted { host, .. } => {
+            let (index, pin) = Default::default();
+            Source::Trusted { path: to_bytes(find_host(request, host)?), index, pin }
+        }
+        MountKind::Encrypted { host, key: KeyRequest::File(_) } => {
+            let store = to_bytes(find_host(request, host)?.join(STORE_NAME));
+            Source::Encrypted { store, key: KeySource::Withheld }
+        }
+        _ => source(request)?,
+    })
+}
+
+pub fn source(request: &MountRequest) -> Result<Source> {
     let find = |host| find_host(request, host).map(to_bytes);
     Ok(match &request.kind {
         MountKind::Tmpfs => Source::Tmpfs { mode: 0o1777 },
@@ -56,13 +72,18 @@ fn source(request: &MountRequest) -> Result<Source> {
             let found = index.canonicalize().map_err(|error| {
                 let (path, why) = (&request.path, reason(&error));
                 Error::new(format!("mount {path:?}: cannot read its index {index:?}: {why}"))
-                    .help("`clathra lock` writes it beside the manifest, and they travel together")
+                    .help("`clathra lock` or `sign` writes it beside the manifest, and they travel together")
             })?;
             Source::Trusted { path: find(host)?, index: to_bytes(found), pin: *sha256 }
         }
-        MountKind::Encrypted { host, key_file } => {
+        MountKind::Encrypted { host, key } => {
             let store = to_bytes(find_host(request, host)?.join(STORE_NAME));
-            Source::Encrypted { store, key: key::read(key_file)? }
+            let key = match key {
+                KeyRequest::File(file) => KeySource::Given(key::read(file)?),
+                KeyRequest::Sealed(seal) => KeySource::Sealed(*seal),
+                KeyRequest::Provisioned(name) => KeySource::Provisioned(name.clone()),
+            };
+            Source::Encrypted { store, key }
         }
     })
 }
@@ -132,7 +153,9 @@ pub fn view(grants: &[Grant], system: bool, wanted_home: Option<&Path>) -> Resul
 /// Refuses a key that is in the guest's `view`, or that the host keeps with what it protects.
 pub fn check_keys(requests: &[MountRequest], view: &View) -> Result<()> {
     for request in requests {
-        let MountKind::Encrypted { host, key_file } = &request.kind else { continue };
+        let MountKind::Encrypted { host, key: KeyRequest::File(key_file) } = &request.kind else {
+            continue;
+        };
         // A key that comes through a pipe has no path.
         let Ok(key) = key_file.canonicalize() else { continue };
         let fault = match view.place_of(&key) {
@@ -142,6 +165,19 @@ pub fn check_keys(requests: &[MountRequest], view: &View) -> Result<()> {
         };
         let error = Error::new(format!("mount {:?}: {fault}", request.path));
         return Err(error.at(request.location.clone()).help("keep the key outside every mount"));
+    }
+    Ok(())
+}
+
+/// Refuses what would have to be inside a vault before a guest has provided its key.
+pub fn check_provisions(view: &View, cwd: &Path) -> Result<()> {
+    for (place, source) in view.iter() {
+        let Source::Encrypted { key: KeySource::Provisioned(_), .. } = source else { continue };
+        let others = view.iter().map(|(path, _)| path).filter(|path| *path != place);
+        if let Some(inner) = others.chain([cwd]).find(|path| path.starts_with(place)) {
+            let why = format!("{inner:?} cannot be reached until the guest has provided its key");
+            return Err(Error::new(format!("mount {place:?}: {why}")));
+        }
     }
     Ok(())
 }

@@ -16,10 +16,13 @@ const LABEL: &str = "clathra-storage-key";
 const VERSION: &str = "1";
 const MAX_BYTES: u64 = 4096;
 
-/// Writes a new key, but never over a file: that may be the only key to something.
 pub fn generate(path: &Path) -> Result<()> {
-    let line = format!("{LABEL}:{VERSION}:{}\n", hex::encode(random::<32>()));
-    let written = super::write_new(path, line.as_bytes()).and_then(|()| super::sync_holder(path));
+    store(path, &format!("{LABEL}:{VERSION}:{}\n", hex::encode(random::<32>())))
+}
+
+/// Writes a new key of any kind, but never over a file: that may be the only key to something.
+pub fn store(path: &Path, text: &str) -> Result<()> {
+    let written = super::write_new(path, text.as_bytes()).and_then(|()| super::sync_holder(path));
     written.map_err(|error| {
         let exists = error.kind() == ErrorKind::AlreadyExists;
         Error::new(format!("cannot write key {path:?}: {}", reason(&error)))

@@ -19,6 +19,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 pub use self::export::export;
 pub use self::import::import;
 use crate::error::{Error, Result};
+use crate::request::{KeyRequest, MountKind, Request};
 use crate::text::{errno_reason, reason};
 use crate::view::{as_path, sorted_names};
 
@@ -26,6 +27,18 @@ use crate::view::{as_path, sorted_names};
 pub fn prepare(policy: &Policy) -> Result<()> {
     policy.mounts.iter().try_for_each(|mount| match &mount.source {
         Source::Encrypted { store, .. } => ensure_store(as_path(store)),
+        _ => Ok(()),
+    })
+}
+
+/// Refuses a key that only an enclave can have.
+pub fn check_without_enclave(request: &Request) -> Result<()> {
+    request.mounts.iter().try_for_each(|mount| match &mount.kind {
+        MountKind::Encrypted { key, .. } if !matches!(key, KeyRequest::File(_)) => {
+            Err(Error::new(format!("mount {:?}: only an SGX enclave has key {key}", mount.path))
+                .at(mount.location.clone())
+                .help("`clathra sign` the manifest, or use `file:PATH`"))
+        }
         _ => Ok(()),
     })
 }

@@ -60,6 +60,11 @@ enum Step {
 impl View {
     /// Follows an absolute guest path to its end.
     pub fn resolve(&self, path: &Path) -> Resolved {
+        self.trace(path, |_| {})
+    }
+
+    /// As [`resolve`](Self::resolve), with a `note` of each guest path on the way.
+    pub fn trace(&self, path: &Path, mut note: impl FnMut(&Path)) -> Resolved {
         let mut at = PathBuf::from("/");
         let mut rest = path.to_owned();
         let mut through_link = None;
@@ -72,6 +77,7 @@ impl View {
                     Component::CurDir => {}
                     _ => at.push(component),
                 }
+                note(&at);
                 match self.step(&at) {
                     Step::Entry(found) => entry = found,
                     Step::Link { target, host } => {

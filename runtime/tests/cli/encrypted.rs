@@ -257,10 +257,14 @@ fn keys_that_cannot_be_used_are_explained() {
     shell(scene.file("vault.key", cut), "true").refuses(125, &["damaged"]);
     shell(scene.file("vault.key", "hunter2"), "true").refuses(125, &["not a storage key"]);
     shell(scene.file("vault.key", "clathra-storage-key:2:"), "true").refuses(125, &["newer"]);
-    scene.clathra(&["keygen", "--signing", "new.key"]).refuses(125, &["SGX"]);
-    for (source, why) in [("sgx:mrenclave", "SGX"), ("provisioned:db", "SGX"), ("k", "file:PATH")] {
+    for (source, parts) in [
+        ("sgx:mrenclave", ["SGX", "app.toml:9"]),
+        ("provisioned:db", ["SGX", "app.toml:9"]),
+        ("provisioned:_sgx_mrsigner", ["name", "app.toml:10"]),
+        ("k", ["file:PATH", "app.toml:10"]),
+    ] {
         scene.file("app.toml", MANIFEST.replace("file:vault.key", source));
-        shell(&scene, "true").refuses(125, &[why, "app.toml:10"]);
+        shell(&scene, "true").refuses(125, &parts);
     }
     scene.file("app.toml", MANIFEST.replace("key = ", "# "));
     shell(&scene, "true").refuses(125, &["needs a `key`"]);

@@ -13,6 +13,7 @@ mod mounts;
 mod network;
 mod policy;
 mod scene;
+mod signed;
 mod terminal;
 mod trusted;
 mod usage;

@@ -17,7 +17,7 @@ use native_pal::enclave::Additions;
 use sgx_isa::Sigstruct;
 
 use crate::machine::Machine;
-use crate::{Blueprint, Error};
+use crate::{Blueprint, Error, quote};
 
 /// What to run.
 pub struct Launch {
@@ -33,5 +33,8 @@ pub struct Launch {
 pub fn run(launch: Launch, report: &mut dyn FnMut(Report)) -> Result<Finished, Error> {
     launch.machine.check()?;
     let config = launch.config.clone();
-    Ok(clathra_linux::run_resident(config, report, |resident| nursery::run(&launch, resident))?)
+    let machine = launch.machine;
+    let quoter = Box::new(move |payload: &[u8]| quote::answer(machine, payload));
+    let body = |resident| nursery::run(&launch, resident);
+    Ok(clathra_linux::run_resident_with(config, Some(quoter), report, body)?)
 }

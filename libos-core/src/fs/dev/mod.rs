@@ -1,11 +1,13 @@
 //! `/dev`, and the devices that a node anywhere can stand for. None of them is the host's.
 
+mod attestation;
 mod memory;
 mod node;
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 
+pub use attestation::ReportInputs;
 pub use memory::ENTROPY_BITS;
 use memory::MemoryDevice;
 pub use node::DeviceNode;
@@ -51,6 +53,7 @@ static ROOT: Entry<u32> = Entry::directory(
         Entry::foreign("console", |task, _| Some(task.kernel.terminals.console()?.node())),
         Entry::foreign("ptmx", |_, _| public(PTMX)),
         Entry::foreign("pts", |task, _| Some(Tree::Pts.root(&task.kernel, &PTS))),
+        Entry::foreign("attestation", |task, _| attestation::root(task)),
         Entry::symlink("fd", "/proc/self/fd"),
         Entry::symlink("stdin", "/proc/self/fd/0"),
         Entry::symlink("stdout", "/proc/self/fd/1"),

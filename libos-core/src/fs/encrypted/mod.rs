@@ -6,6 +6,7 @@
 
 mod file;
 mod host;
+mod keys;
 mod mapping;
 mod node;
 
@@ -18,6 +19,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
 use self::host::StoreFile;
+use self::keys::Provisions;
+pub use self::keys::{SealedKeys, Waiting};
 use self::mapping::Mapped;
 use self::node::{Held, Node};
 use super::Inode;
@@ -25,7 +28,7 @@ use crate::abi::Result;
 use crate::pal::{Handle, Space, pal};
 use crate::policy::User;
 use crate::process::Task;
-use crate::protected::vault::{Key, ROOT, Store};
+use crate::protected::vault::{Keyring, ROOT, Store};
 use crate::sync::Mutex;
 use crate::time::{Alarm, AlarmKey, Instant};
 use crate::{HostRoot, Kernel};
@@ -35,13 +38,21 @@ const COMMIT_DELAY: Duration = Duration::from_secs(5);
 
 /// A sandbox's encrypted mounts.
 #[derive(Default)]
-pub struct Vaults(Mutex<Vec<Arc<Volume>>>);
+pub struct Vaults {
+    open: Mutex<Vec<Arc<Volume>>>,
+    pub provisions: Provisions,
+}
 
 impl Vaults {
     /// Opens the `store`, and returns its top directory. If another sandbox has it, that is `EBUSY`.
-    pub fn mount(&self, task: &Task, store: HostRoot, key: &Key) -> Result<Arc<dyn Inode>> {
-        let (kernel, handle) = (&task.kernel, host::claim(task, &store)?);
-        let store = Store::open(Box::new(StoreFile(handle.clone())), key)?;
+    pub fn mount(
+        &self,
+        task: &Task,
+        store: &HostRoot,
+        keys: &dyn Keyring,
+    ) -> Result<Arc<dyn Inode>> {
+        let (kernel, handle) = (&task.kernel, host::claim(task, store)?);
+        let store = Store::open(Box::new(StoreFile(handle.clone())), keys)?;
         let (held, mapped, buffer) = Default::default();
         let volume = Arc::new(Volume {
             kernel: Arc::downgrade(kernel),
@@ -51,13 +62,13 @@ impl Vaults {
             commit_is_due: false.into(),
             state: Mutex::new(State { store, held, mapped, buffer }),
         });
-        self.0.lock().push(volume.clone());
+        self.open.lock().push(volume.clone());
         Ok(volume.with(|state| Node::new(&volume, state, ROOT))?)
     }
 
     /// Makes all changes durable, in the mount with this `device` or else in every one.
     pub fn sync(&self, device: Option<u64>) -> Result {
-        let volumes = self.0.lock().clone();
+        let volumes = self.open.lock().clone();
         let chosen = volumes.iter().filter(|volume| device.is_none_or(|it| it == volume.device));
         chosen.map(|volume| volume.with(State::sync_all)).fold(Ok(()), Result::and)
     }

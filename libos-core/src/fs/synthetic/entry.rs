@@ -17,7 +17,7 @@ type List<S> = fn(&Task, S) -> Result<Vec<u32>>;
 /// Gives the subject that a number stands for, if there is one.
 type Choose<S> = fn(&Task, S, u32) -> Option<S>;
 
-/// One name in a directory, or one series of numbered names.
+/// One name in a directory, or one series of names.
 pub struct Entry<S: 'static> {
     pub(super) name: Name<S>,
     pub(super) mode: u32,
@@ -27,6 +27,7 @@ pub struct Entry<S: 'static> {
 pub(super) enum Name<S> {
     Fixed(&'static str),
     Numbered { prefix: &'static str, list: List<S>, choose: Choose<S> },
+    Listed { names: fn(&Task) -> Vec<Vec<u8>>, subject: fn(u32) -> S },
 }
 
 pub(super) enum Node<S: 'static> {
@@ -94,7 +95,7 @@ impl<S> Entry<S> {
 
     /// Makes a series of this entry, with a number after its name.
     pub const fn numbered(self, list: List<S>, choose: Choose<S>) -> Self {
-        let (Name::Fixed(prefix) | Name::Numbered { prefix, .. }) = self.name;
+        let Name::Fixed(prefix) = self.name else { panic!("it is a series already") };
         Self { name: Name::Numbered { prefix, list, choose }, ..self }
     }
 
@@ -103,5 +104,12 @@ impl<S> Entry<S> {
             Node::Included(entries) => entries,
             _ => core::slice::from_ref(self),
         }
+    }
+}
+
+impl Entry<u32> {
+    /// Makes a series of this entry, in which the subject is a name's place among `names`.
+    pub const fn named(self, names: fn(&Task) -> Vec<Vec<u8>>) -> Self {
+        Self { name: Name::Listed { names, subject: |place| place }, ..self }
     }
 }

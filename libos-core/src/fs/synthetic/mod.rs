@@ -42,6 +42,7 @@ pub enum Tree {
     Sys,
     Dev,
     Pts,
+    Attestation,
 }
 
 impl Tree {
@@ -56,7 +57,7 @@ impl Tree {
         StatFs::empty(match self {
             Self::Proc => linux::PROC_SUPER_MAGIC,
             Self::Sys => linux::SYSFS_MAGIC,
-            Self::Dev => linux::TMPFS_MAGIC,
+            Self::Dev | Self::Attestation => linux::TMPFS_MAGIC,
             Self::Pts => linux::DEVPTS_SUPER_MAGIC,
         })
     }
@@ -116,6 +117,9 @@ impl<S: Subject> Synthetic<S> {
             Name::Fixed(fixed) => (fixed.as_bytes() == name).then_some(self.subject)?,
             Name::Numbered { prefix, choose, .. } => {
                 choose(task, self.subject, decimal(name.strip_prefix(prefix.as_bytes())?)?)?
+            }
+            Name::Listed { names, subject } => {
+                subject(names(task).iter().position(|listed| listed == name)? as u32)
             }
         };
         if let Node::Foreign(find) = entry.node {
@@ -197,6 +201,7 @@ impl<S: Subject> Inode for Synthetic<S> {
             };
             match entry.name {
                 Name::Fixed(name) => add(name.into()),
+                Name::Listed { names, .. } => names(task).into_iter().for_each(add),
                 Name::Numbered { prefix, list, .. } => {
                     for number in list(task, self.subject)? {
                         add(format!("{prefix}{number}").into());

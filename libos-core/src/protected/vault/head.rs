@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::blocks::{Tag, seal, unseal};
 use super::stream::StreamRecord;
-use super::{Host, Key, WRONG_KEY};
+use super::{Edition, Host, Key, Keyring, WRONG_KEY};
 use crate::abi::{Errno, Result};
 use crate::protected::{BLOCK, BLOCK_SIZE, Digest, UNKNOWN_VERSION, sha256};
 
@@ -40,7 +40,8 @@ struct Envelope {
     salt: [u8; 32],
     tag: Tag,
     sealed: [u8; size_of::<Head>()],
-    padding: [u8; BLOCK_SIZE - 92 - size_of::<Head>()],
+    edition: Edition,
+    padding: [u8; BLOCK_SIZE - 124 - size_of::<Head>()],
     /// It has no key, and so tells damage from a wrong key.
     checksum: Digest,
 }
@@ -64,21 +65,23 @@ impl Envelope {
     }
 
     /// The head inside, or `None` if this is blank.
-    fn open(mut self, key: &Key) -> Result<Option<Head>> {
+    fn open(mut self, keys: &dyn Keyring) -> Result<Option<Head>> {
         match () {
             () if self.magic != MAGIC || self.checksum != self.sum() => Err(Errno::IO),
             () if self.version != VERSION => Err(UNKNOWN_VERSION),
             () if self.as_bytes() == Self::blank().as_bytes() => Ok(None),
-            () => match unseal(&key.for_head(&self.salt), &mut self.sealed, &self.tag) {
-                Ok(()) => Ok(Some(zerocopy::transmute!(self.sealed))),
-                Err(_) => Err(WRONG_KEY),
-            },
+            () => {
+                let key = keys.key(&self.edition)?.for_head(&self.salt);
+                unseal(&key, &mut self.sealed, &self.tag).map_err(|_| WRONG_KEY)?;
+                Ok(Some(zerocopy::transmute!(self.sealed)))
+            }
         }
     }
 }
 
 pub struct Heads {
     key: Key,
+    edition: Edition,
     generation: u64,
     /// A copy that is known to hold the last commit. It is overwritten second.
     current: u64,
@@ -86,12 +89,12 @@ pub struct Heads {
 
 impl Heads {
     /// Finds the latest head. A blank store has none.
-    pub fn read(host: &dyn Host, key: &Key) -> Result<(Self, Option<Head>)> {
+    pub fn read(host: &dyn Host, keys: &dyn Keyring) -> Result<(Self, Option<Head>)> {
         let mut intact = Vec::new();
         for copy in 0..COPIES {
             let mut envelope = Envelope::new_zeroed();
             let read = host.read_exact_at(envelope.as_mut_bytes(), copy * BLOCK);
-            match read.and_then(|()| envelope.open(key)) {
+            match read.and_then(|()| envelope.open(keys)) {
                 Err(Errno::IO) => {}
                 head => intact.push((copy, head?)),
             }
@@ -99,7 +102,11 @@ impl Heads {
         let generation = |head: &Option<Head>| head.map_or(0, |head| head.generation.get());
         let latest = intact.into_iter().max_by_key(|(_, head)| generation(head));
         let (current, head) = latest.ok_or(Errno::IO)?;
-        Ok((Self { key: key.clone(), generation: generation(&head), current }, head))
+        let edition = keys.edition();
+        Ok((
+            Self { key: keys.key(&edition)?, edition, generation: generation(&head), current },
+            head,
+        ))
     }
 
     /// Makes a new head durable. All that it leads to is so already.
@@ -114,8 +121,7 @@ impl Heads {
         self.generation = self.generation.checked_add(1).ok_or(Errno::IO)?;
         let (generation, first_free) = (self.generation.into(), first_free.into());
         let sealed = zerocopy::transmute!(Head { generation, first_free, table, map, orphans });
-        let mut envelope =
-            Envelope { magic: MAGIC, version: VERSION.into(), sealed, ..Envelope::new_zeroed() };
+        let mut envelope = Envelope { sealed, edition: self.edition, ..Envelope::blank() };
         host.random(&mut envelope.salt);
         envelope.tag = seal(&self.key.for_head(&envelope.salt), &mut envelope.sealed);
         let envelope = envelope.with_checksum();

@@ -36,7 +36,7 @@ use self::directory::Directory;
 pub use self::head::blank;
 use self::head::{Head, Heads};
 use self::inode::Inode;
-pub use self::key::Key;
+pub use self::key::{Edition, Key, Keyring};
 pub use self::names::Place;
 use self::stream::Stream;
 use super::{ReadAt, verify};
@@ -114,8 +114,8 @@ pub struct Store {
 
 impl Store {
     /// Opens a store that is not to be changed. Nothing is written to it.
-    pub fn open_to_read(host: Box<dyn Host>, key: &Key) -> Result<Self> {
-        let (heads, found) = Heads::read(&*host, key)?;
+    pub fn open_to_read(host: Box<dyn Host>, keys: &dyn Keyring) -> Result<Self> {
+        let (heads, found) = Heads::read(&*host, keys)?;
         let head = found.unwrap_or_else(Head::new_zeroed);
         let mut store = Self {
             blocks: Blocks::new(host)?,
@@ -140,8 +140,8 @@ impl Store {
     }
 
     /// Opens a store, or makes a [`blank`] one the key's.
-    pub fn open(host: Box<dyn Host>, key: &Key) -> Result<Self> {
-        let mut store = Self::open_to_read(host, key)?;
+    pub fn open(host: Box<dyn Host>, keys: &dyn Keyring) -> Result<Self> {
+        let mut store = Self::open_to_read(host, keys)?;
         let is_new = store.changed;
         // The last writer may have been killed before its head was durable.
         store.blocks.host.sync()?;

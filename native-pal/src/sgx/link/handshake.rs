@@ -13,6 +13,9 @@ use crate::sgx::boot::enclave;
 use crate::sgx::instructions;
 use crate::sgx::passage::abort;
 
+/// How the data of a handshake's report ends. No guest can have such a report made.
+pub const HANDSHAKE_MARK: &[u8; 32] = b"clathra: for its own enclaves   ";
+
 fn impostor() -> ! {
     abort(format_args!("another enclave of the sandbox has failed to attest itself"))
 }
@@ -31,6 +34,7 @@ pub fn agree(is_root: bool, exchange: impl Fn(&[u8]) -> Option<Vec<u8>>) -> Opti
         let hash = Sha256::new_with_prefix("clathra link").chain_update([u8::from(by_root)]);
         let mut data = [0; 64];
         data[..32].copy_from_slice(&hash.chain_update(&publics).finalize());
+        data[32..].copy_from_slice(HANDSHAKE_MARK);
         data
     };
     let own = &enclave().identity;

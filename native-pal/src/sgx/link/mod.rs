@@ -20,6 +20,7 @@ use libos_core::abi::{Errno, Result};
 
 pub use self::channel::{Channel, MAX_DATA, has_news, take_news};
 pub use self::glimpse::{Glimpse, MOST_ASKED};
+pub use self::handshake::HANDSHAKE_MARK;
 pub use self::messages::{Answer, Command, Job, State};
 pub use self::pool::Lease;
 pub use self::twin::Twin;

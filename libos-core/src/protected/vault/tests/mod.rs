@@ -14,7 +14,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use self::disk::{Disk, Event, seeded};
 use self::model::{Model, Operation, operations};
-use super::{Key, Place, ROOT, Store, WRONG_KEY, blank};
+use super::{Edition, Key, Keyring, Place, ROOT, Store, WRONG_KEY, blank};
 use crate::abi::fs::{FileId, FileKind, Metadata};
 use crate::abi::{Errno, Result};
 use crate::protected::{BLOCK, BLOCK_SIZE, UNKNOWN_VERSION, sha256};
@@ -190,6 +190,28 @@ fn another_key_is_the_wrong_key_even_for_an_empty_store() {
     let disk = Disk::blank();
     disk.open().unwrap();
     assert_eq!(Store::open(Box::new(disk), &Key([8; 32])).err(), Some(WRONG_KEY));
+}
+
+#[test]
+fn a_store_moves_on_to_the_latest_key_at_its_next_commit() {
+    struct UpTo(u8);
+    impl Keyring for UpTo {
+        fn edition(&self) -> Edition {
+            [self.0; 32]
+        }
+
+        fn key(&self, edition: &Edition) -> Result<Key> {
+            (edition[0] <= self.0).then_some(Key(*edition)).ok_or(WRONG_KEY)
+        }
+    }
+
+    let disk = Disk::blank();
+    let open = |latest| Store::open(Box::new(disk.clone()), &UpTo(latest));
+    open(1).unwrap();
+    let mut store = open(2).unwrap();
+    make(&mut store, (ROOT, b"new"), FileKind::Regular).unwrap();
+    store.commit().unwrap();
+    assert_eq!((open(1).err(), open(3).err()), (Some(WRONG_KEY), None));
 }
 
 #[test]

@@ -1,0 +1,131 @@
+//! The files that `clathra sign` writes, which travel together.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use clathra_sgx::Blueprint;
+use libos_core::abi::engine::TREE;
+use libos_core::policy::{Config, HostAccess, Mount, Source};
+use native_pal::enclave::INTERFACE;
+use sgx_isa::Sigstruct;
+
+use super::Pinned;
+use crate::error::Result;
+use crate::manifest::signed::{self, Origin, Signed};
+use crate::manifest::{Limits, Network, Parsed, Sha256, way_back};
+use crate::pinning::{cannot_write, locate, replace};
+use crate::request::{GuestPath, MountKind, Request, UserRequest};
+use crate::view::as_path;
+
+/// All paths here are absolute, with no link in them.
+pub struct Bundle {
+    pub manifest: PathBuf,
+    pub pages: PathBuf,
+    pub index: PathBuf,
+    pub engine: PathBuf,
+    /// The directory of the manifest that is being signed, as the user has named it.
+    source: PathBuf,
+    /// The way to there from here.
+    way_back: PathBuf,
+}
+
+impl Bundle {
+    pub fn new(input: &Path, output: &Path) -> Result<Self> {
+        let (directory, manifest) = locate(output)?;
+        let source = input.parent().unwrap_or(input);
+        let [pages, index, engine] =
+            ["pages", "index", "engine"].map(|kind| manifest.with_added_extension(kind));
+        let way_back = way_back(&directory, source)?;
+        Ok(Self { manifest, pages, index, engine, source: source.into(), way_back })
+    }
+
+    pub fn paths(&self) -> Vec<PathBuf> {
+        [&self.manifest, &self.pages, &self.index, &self.engine].map(Clone::clone).into()
+    }
+
+    /// Permissions are pinned, so they must not depend on the signer's umask.
+    pub(super) fn write_engine_file(&self, name: &Path, bytes: &[u8]) -> Result<PathBuf> {
+        let file = self.engine.join(name);
+        let failed = |error| cannot_write(&file, &error);
+        fs::create_dir_all(file.parent().unwrap_or(&file)).map_err(failed)?;
+        replace(&file, bytes)?;
+        for path in file.ancestors().take_while(|path| path.starts_with(&self.engine)) {
+            fs::set_permissions(path, Permissions::from_mode(0o755)).map_err(failed)?;
+        }
+        Ok(file)
+    }
+
+    pub fn write(
+        &self,
+        request: &Request,
+        pinned: &Pinned,
+        blueprint: &Blueprint,
+        sigstruct: &Sigstruct,
+    ) -> Result<()> {
+        let Config { policy, program, .. } = &pinned.plan.config;
+        let passed = request.env.iter().filter(|variable| variable.value.is_none());
+        let mount = |mount: &Mount| signed::Mount {
+            path: Parsed(GuestPath(as_path(&mount.path).into())),
+            origin: self.origin(mount, request, pinned),
+        };
+        let signed = Signed {
+            directory: PathBuf::new(),
+            interface: INTERFACE,
+            pages: name_of(&self.pages),
+            index: name_of(&self.index),
+            program: as_path(&program.path).into(),
+            cwd: Parsed(GuestPath(as_path(&program.cwd).into())),
+            user: Parsed(UserRequest { uid: policy.user.uid, gid: Some(policy.user.gid) }),
+            host_args: request.enclave.host_args,
+            host_env: request.enclave.host_env,
+            pass_env: passed.map(|variable| variable.name.to_string_lossy().into()).collect(),
+            sigstruct: hex::encode(sigstruct),
+            network: Network::from_policy(&policy.network),
+            limits: Limits::from_policy(policy.limits),
+            mount: policy.mounts.iter().map(mount).collect(),
+        };
+        let text = signed.to_text()?;
+        replace(&self.pages, &blueprint.to_stored())?;
+        replace(&self.index, &pinned.index)?;
+        replace(&self.manifest, text.as_bytes())
+    }
+
+    fn origin(&self, mount: &Mount, request: &Request, pinned: &Pinned) -> Origin {
+        let place = as_path(&mount.path);
+        let asked =
+            request.mounts.iter().rfind(|it| pinned.plan.view.resolve(&it.path).path == place);
+        let asked = asked.map(|mount| &mount.kind);
+        let host = |found: &[u8]| match asked.and_then(MountKind::host) {
+            Some(host) => self.moved(host),
+            None if place == TREE => name_of(&self.engine),
+            None => as_path(found).into(),
+        };
+        match (&mount.source, asked) {
+            (Source::Host { path, access: HostAccess::ReadWrite }, _) => {
+                Origin::Rw { host: host(path) }
+            }
+            (Source::Host { path, .. }, _) => Origin::Ro { host: host(path) },
+            (Source::Trusted { path, pin, .. }, _) => {
+                Origin::Trusted { host: host(path), sha256: Parsed(Sha256(*pin)) }
+            }
+            (Source::Encrypted { store, .. }, Some(MountKind::Encrypted { key, .. })) => {
+                let key = Parsed(key.map_file(|file| self.moved(file)));
+                Origin::Encrypted { host: host(store), key }
+            }
+            _ => Origin::Inner,
+        }
+    }
+
+    /// A host path of the manifest's, as seen from the bundle. What is beside the one stays relative.
+    fn moved(&self, host: &Path) -> PathBuf {
+        host.strip_prefix(&self.source).map_or(host.into(), |rest| match self.way_back.join(rest) {
+            path if path.as_os_str().is_empty() => ".".into(),
+            path => path,
+        })
+    }
+}
+
+fn name_of(file: &Path) -> PathBuf {
+    file.file_name().unwrap_or_default().into()
+}
