@@ -15,6 +15,7 @@ import sys
 import textwrap
 from collections.abc import Iterator, Mapping
 
+import attestation
 import cpython
 import edp
 import enclave
@@ -36,6 +37,7 @@ SUITES = [
     servers.HEAVY,
     enclave.SUITE,
     posix_wasm.SUITE,
+    attestation.SUITE,
     cpython.SUITE,
     golang.SUITE,
     edp.SUITE,
