@@ -261,7 +261,7 @@ TEST(maps_shows_a_file_with_its_offset_and_protection) {
     int fd = CHECK_OK(open("with\nnewline", O_RDONLY));
     char *start = CHECK_OK(mmap(NULL, 2 * PAGE, PROT_READ, MAP_SHARED, fd, PAGE));
     CHECK_OK(mprotect(start + PAGE, PAGE, PROT_NONE));
-    char *range = format("%lx-%lx", (long)start + PAGE, (long)start + 2 * PAGE);
+    char *range = format("%08lx-%08lx", (long)start + PAGE, (long)start + 2 * PAGE);
     char *line = value_in("/proc/self/maps", range);
     CHECK_MEM(line, "---s 00002000 ", 14);
     CHECK_STR(strchr(line, '/'), format("%s/with\\012newline", getcwd(NULL, 0)));
