@@ -1,0 +1,102 @@
+//! A signed manifest brings its own image, so what that expects of its host must never change.
+//!
+//! This notices a field of the commons that moves, and a variant or field of a message that is added,
+//! removed or reordered. It cannot see a change of type or of meaning, nor inside a variant.
+
+use std::mem::offset_of;
+
+use libos_core::abi::fs::{Change, StatFs};
+use libos_core::pal::{Order, Outcome, Report, Resources, SocketPlan, StartError};
+use native_pal::enclave::*;
+use serde::de::value::Error;
+use serde::de::{DeserializeOwned, Deserializer, Error as _, Visitor};
+
+type Names = &'static [&'static str];
+
+/// Fails at once, with the names that a type has asked for.
+struct Probe;
+
+impl<'de> Deserializer<'de> for Probe {
+    type Error = Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
+        panic!("the type is neither a struct nor an enum")
+    }
+
+    fn deserialize_struct<V>(self, name: &str, parts: Names, _: V) -> Result<V::Value, Error>
+    where
+        V: Visitor<'de>,
+    {
+        Err(Error::custom(format!("{name}: {}", parts.join(" "))))
+    }
+
+    fn deserialize_enum<V>(self, name: &'static str, parts: Names, it: V) -> Result<V::Value, Error>
+    where
+        V: Visitor<'de>,
+    {
+        self.deserialize_struct(name, parts, it)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit
+        unit_struct newtype_struct seq tuple tuple_struct map identifier ignored_any
+    }
+}
+
+fn parts<T: DeserializeOwned>() -> String {
+    T::deserialize(Probe).err().expect("a probe gives no value").to_string()
+}
+
+macro_rules! offsets {
+    ($type:ty: $($field:ident)*) => {{
+        let fields = [$(format!("{}@{}", stringify!($field), offset_of!($type, $field))),*];
+        format!("{} of {} bytes: {}", stringify!($type), size_of::<$type>(), fields.join(" "))
+    }};
+}
+
+fn description() -> String {
+    let layout = Layout::new(DEFAULT_SIZE).unwrap();
+    let lines = [
+        format!("interface {INTERFACE}"),
+        format!("{WORKERS} workers, from {:#x} to {:#x}", layout.tcs(0), layout.tcs(WORKERS - 1)),
+        format!("{:?}", (0..7).map(|kind| Exit::from_registers([kind, 9])).collect::<Vec<_>>()),
+        offsets!(Commons: clocks crowd delegates requests replies welcome seats slots),
+        offsets!(Seat: doorbell news vacated last_words to_root from_root),
+        offsets!(Slot: message payload),
+        offsets!(Clocks: real monotonic),
+        offsets!(Awaited: subject events),
+        parts::<Welcome>(),
+        parts::<Additions>(),
+        parts::<Leaf>(),
+        parts::<Resources>(),
+        parts::<Call>(),
+        parts::<Origin>(),
+        parts::<Destination>(),
+        parts::<Resize>(),
+        parts::<Lock>(),
+        parts::<Change>(),
+        parts::<Question>(),
+        parts::<StatFs>(),
+        parts::<TerminalRequest>(),
+        parts::<SocketRequest>(),
+        parts::<SocketPlan>(),
+        parts::<Watch>(),
+        parts::<Watched>(),
+        parts::<Waiting>(),
+        parts::<Entry>(),
+        parts::<Order>(),
+        parts::<Report>(),
+        parts::<Outcome>(),
+        parts::<StartError>(),
+    ];
+    lines.join("\n") + "\n"
+}
+
+#[test]
+fn the_interface_is_the_one_that_signed_enclaves_expect() {
+    let now = description();
+    assert!(
+        now == include_str!("interface-1.txt"),
+        "only a variant at the end of a call can be added without a new INTERFACE. It is now:\n{now}"
+    );
+}
