@@ -77,16 +77,8 @@ pub fn run(sandbox: Sandbox, report: &mut dyn FnMut(Report)) -> Result<Finished,
 
 /// As [`run`], but the sandbox is a [`resident`]: a copy of the caller, which must have one thread,
 /// that calls `body`. It has no wasm cache, nor an engine but by [`add_engine`].
+/// The `quoter` serves [`resident::quote`].
 pub fn run_resident(
-    config: Config,
-    report: &mut dyn FnMut(Report),
-    body: impl FnOnce(Resident) -> Infallible,
-) -> Result<Finished, Error> {
-    run_resident_with(config, None, report, body)
-}
-
-/// As [`run_resident`], with a `quoter` to serve [`resident::quote`].
-pub fn run_resident_with(
     config: Config,
     quoter: Option<Quoter>,
     report: &mut dyn FnMut(Report),

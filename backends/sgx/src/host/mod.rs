@@ -36,5 +36,5 @@ pub fn run(launch: Launch, report: &mut dyn FnMut(Report)) -> Result<Finished, E
     let machine = launch.machine;
     let quoter = Box::new(move |payload: &[u8]| quote::answer(machine, payload));
     let body = |resident| nursery::run(&launch, resident);
-    Ok(clathra_linux::run_resident_with(config, Some(quoter), report, body)?)
+    Ok(clathra_linux::run_resident(config, Some(quoter), report, body)?)
 }
