@@ -12,9 +12,10 @@ use std::{hint, io, mem, ptr, thread};
 
 use clathra_linux::resident::signal_thread;
 use libos_core::abi::Errno;
-use native_pal::enclave::{Call, Crowd, ROOT, Ticket};
+use native_pal::enclave::{Call, Crowd, ROOT, Slot, Ticket};
 use rustix::thread::gettid;
 
+use super::conduct::Conduct;
 use super::service::{Reply, Service, is_slow};
 use super::shared::{Shared, wake};
 
@@ -34,6 +35,7 @@ thread_local! {
 }
 
 struct Delegates {
+    conduct: &'static dyn Conduct,
     shared: &'static Shared,
     service: Service,
     /// Changed only under the lock of `serving`.
@@ -50,11 +52,23 @@ struct Serving {
 }
 
 /// Starts the first delegate.
-pub fn start(shared: &'static Shared, service: Service) -> io::Result<()> {
+pub fn start(
+    conduct: &'static dyn Conduct,
+    shared: &'static Shared,
+    service: Service,
+) -> io::Result<()> {
     extern "C" fn ignore(_: i32) {}
     catch(CANCEL, ignore)?;
     let (requests_read, serving, replies_written, crowded_until) = Default::default();
-    let all = Delegates { shared, service, requests_read, serving, replies_written, crowded_until };
+    let all = Delegates {
+        conduct,
+        shared,
+        service,
+        requests_read,
+        serving,
+        replies_written,
+        crowded_until,
+    };
     Box::leak(Box::new(all)).hire()
 }
 
@@ -172,25 +186,16 @@ impl Delegates {
     }
 
     fn serve(&self, ticket: Ticket, call: Option<(Call, Vec<u8>)>) {
-        let is_cancelled = || self.serving().get(&ticket.0).is_none_or(|it| it.cancelled);
-        let reply = loop {
-            let Some((call, payload)) = &call else { break Err(Errno::INVAL) };
-            match self.service.serve(call, payload) {
-                // The signal was meant for an earlier call.
-                Err(Errno::INTR) if !is_cancelled() => {}
-                reply => break reply,
-            }
-        };
-        self.serving().remove(&ticket.0);
-
         let commons = &self.shared.commons;
         let slot = &commons.slots[ticket.slot()];
-        let store = |reply: &Reply| {
-            slot.message.store(&reply.message) && slot.payload.store(&reply.payload)
-        };
-        if !store(&reply.unwrap_or_else(Reply::error)) {
-            store(&Reply::error(Errno::MSGSIZE));
+        match call {
+            Some((call, payload)) => self.conduct.serve(&call, slot, &|call| {
+                store(slot, self.carry_out(ticket, call, &payload));
+            }),
+            None => store(slot, Err(Errno::INVAL)),
         }
+        self.serving().remove(&ticket.0);
+
         self.shared.set_clocks();
         commons
             .replies
@@ -198,6 +203,17 @@ impl Delegates {
         let root = &commons.seats[ROOT as usize].doorbell;
         if root.ring(self.crowd()) {
             wake(root);
+        }
+    }
+
+    fn carry_out(&self, ticket: Ticket, call: &Call, payload: &[u8]) -> Result<Reply, Errno> {
+        let is_cancelled = || self.serving().get(&ticket.0).is_none_or(|it| it.cancelled);
+        loop {
+            match self.service.serve(call, payload) {
+                // The signal was meant for an earlier call.
+                Err(Errno::INTR) if !is_cancelled() => {}
+                reply => return reply,
+            }
         }
     }
 
@@ -210,5 +226,13 @@ impl Delegates {
         while self.serving().get_mut(&ticket.0).map(signal).is_some() {
             thread::sleep(Duration::from_micros(200));
         }
+    }
+}
+
+fn store(slot: &Slot, reply: Result<Reply, Errno>) {
+    let fits =
+        |reply: Reply| slot.message.store(&reply.message) && slot.payload.store(&reply.payload);
+    if !fits(reply.unwrap_or_else(Reply::error)) {
+        fits(Reply::error(Errno::MSGSIZE));
     }
 }

@@ -3,10 +3,13 @@
 //! An enclave can write to all of its host process. So these are confined as a picoprocess is, and
 //! the same monitor watches over them. The first is the [`nursery`], which forks one for each enclave.
 
+mod conduct;
 mod delegates;
 mod nursery;
 mod service;
 mod shared;
+#[cfg(test)]
+mod tests;
 mod welcome;
 mod workers;
 
@@ -16,6 +19,7 @@ use libos_core::policy::Config;
 use native_pal::enclave::Additions;
 use sgx_isa::Sigstruct;
 
+use self::conduct::{Conduct, Honest};
 use crate::machine::Machine;
 use crate::{Blueprint, Error, quote};
 
@@ -31,10 +35,18 @@ pub struct Launch {
 
 /// Runs a sandbox to its end, as [`clathra_linux::run`] does. The caller has no other thread.
 pub fn run(launch: Launch, report: &mut dyn FnMut(Report)) -> Result<Finished, Error> {
+    run_as(&Honest, launch, report)
+}
+
+fn run_as(
+    conduct: &'static dyn Conduct,
+    launch: Launch,
+    report: &mut dyn FnMut(Report),
+) -> Result<Finished, Error> {
     launch.machine.check()?;
     let config = launch.config.clone();
     let machine = launch.machine;
     let quoter = Box::new(move |payload: &[u8]| quote::answer(machine, payload));
-    let body = |resident| nursery::run(&launch, resident);
+    let body = |resident| nursery::run(conduct, &launch, resident);
     Ok(clathra_linux::run_resident(config, Some(quoter), report, body)?)
 }

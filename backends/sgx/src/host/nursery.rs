@@ -12,6 +12,7 @@ use libos_core::pal::{Outcome, Report, pal};
 use native_pal::enclave::{ROOT, SEATS};
 use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
 
+use super::conduct::Conduct;
 use super::service::Service;
 use super::shared::{Shared, wake};
 use super::{Launch, delegates, welcome, workers};
@@ -23,8 +24,8 @@ const BEREAVED: u32 = ROOT;
 /// The pipe's other end, for the handler of `SIGCHLD`.
 static REQUESTS: AtomicI32 = AtomicI32::new(-1);
 
-pub fn run(launch: &Launch, resident: Resident) -> ! {
-    let reason = match tend(launch, resident) {
+pub fn run(conduct: &'static dyn Conduct, launch: &Launch, resident: Resident) -> ! {
+    let reason = match tend(conduct, launch, resident) {
         Ok(reason) => reason,
         Err(error) => format!("cannot start the enclave's host: {error}"),
     };
@@ -36,7 +37,7 @@ pub fn run(launch: &Launch, resident: Resident) -> ! {
 }
 
 /// Returns only if the sandbox has failed, and says why.
-fn tend(launch: &Launch, resident: Resident) -> io::Result<String> {
+fn tend(conduct: &'static dyn Conduct, launch: &Launch, resident: Resident) -> io::Result<String> {
     let shared = Shared::map()?;
     shared.commons.crowd.grow(-(resident.processors.len() as i32));
     let (welcome, handles) = welcome::prepare(resident, launch.additions.clone());
@@ -54,7 +55,7 @@ fn tend(launch: &Launch, resident: Resident) -> io::Result<String> {
         fork(|| {
             let Err(error) = prepare()
                 .map_err(Into::into)
-                .and_then(|()| workers::run(launch, shared, seat, welcome.workers));
+                .and_then(|()| workers::run(conduct, launch, shared, seat, welcome.workers));
             // A satellite that cannot be built is only a fork that fails.
             let last_words = &shared.commons.seats[seat as usize].last_words;
             if seat == ROOT && last_words.length.load(SeqCst) == 0 {
@@ -65,8 +66,10 @@ fn tend(launch: &Launch, resident: Resident) -> io::Result<String> {
 
     // Only the root's host keeps the handles, so that a stream that the guest closes is closed.
     let service = Service::new(shared, handles, requester.try_clone()?);
-    let mut seats =
-        HashMap::from([(host(ROOT, Box::new(|| delegates::start(shared, service)))?, ROOT)]);
+    let mut seats = HashMap::from([(
+        host(ROOT, Box::new(|| delegates::start(conduct, shared, service)))?,
+        ROOT,
+    )]);
     loop {
         let mut request = [0; 4];
         requests.read_exact(&mut request)?;

@@ -12,14 +12,16 @@ use native_pal::enclave::{Exit, Layout, WORKERS};
 use rustix::thread::gettid;
 
 use super::Launch;
+use super::conduct::Conduct;
 use super::shared::{Shared, wake};
 use crate::Error;
-use crate::machine::{Base, Enclave, INTERRUPT, Stop};
+use crate::machine::{Enclave, INTERRUPT, Stop};
 
 /// How long a worker runs before it is interrupted, which lets the enclave run another fiber.
 const QUANTUM: Duration = Duration::from_millis(4);
 
 struct Crew {
+    conduct: &'static dyn Conduct,
     enclave: Enclave,
     shared: &'static Shared,
     seat: u32,
@@ -28,14 +30,16 @@ struct Crew {
 
 /// Builds the enclave for `seat` in this process, and runs it until it stops.
 pub fn run(
+    conduct: &'static dyn Conduct,
     launch: &Launch,
     shared: &'static Shared,
     seat: u32,
     workers: u32,
 ) -> Result<Infallible, Error> {
     let layout = Layout::new(launch.blueprint.size).ok_or(Error::Protocol)?;
-    let enclave = launch.machine.build(&launch.blueprint, &launch.sigstruct, Base::Zero)?;
-    let crew = &*Box::leak(Box::new(Crew { enclave, shared, seat, threads: Default::default() }));
+    let enclave = conduct.build(launch, shared, seat)?;
+    let crew =
+        &*Box::leak(Box::new(Crew { conduct, enclave, shared, seat, threads: Default::default() }));
     let (sender, failures) = mpsc::channel();
     for index in 0..workers as usize {
         let sender = sender.clone();
@@ -52,14 +56,14 @@ impl Crew {
         let arguments =
             [ptr::from_ref(&self.shared.commons).addr() as u64, self.seat.into(), 0, 0, 0];
         // SAFETY: the TCS is this thread's alone, and this whole process is the enclave's to spoil.
-        let mut stop = unsafe { self.enclave.enter(tcs, arguments) }?;
+        let mut stop = unsafe { self.conduct.enter(&self.enclave, tcs, arguments) }?;
         loop {
             self.shared.exits[self.seat as usize].store(self.enclave.exits(), Relaxed);
             // SAFETY: as above.
             stop = unsafe {
                 if let Stop::Exited([kind, detail, ..]) = stop {
                     self.obey(Exit::from_registers([kind, detail]))?;
-                    self.enclave.enter(tcs, arguments)?
+                    self.conduct.enter(&self.enclave, tcs, arguments)?
                 } else {
                     self.call_handler(tcs, matches!(stop, Stop::Faulted))?;
                     self.enclave.resume(tcs)?
@@ -78,7 +82,7 @@ impl Crew {
             self.shared.set_clocks();
             let arguments = [mem::take(&mut faulted).into(), 0, 0, 0, 0];
             // SAFETY: as in `work`.
-            let mut stop = unsafe { self.enclave.enter(tcs, arguments) }?;
+            let mut stop = unsafe { self.conduct.enter(&self.enclave, tcs, arguments) }?;
             while matches!(stop, Stop::Interrupted) {
                 due = true;
                 // SAFETY: as in `work`.

@@ -20,6 +20,8 @@ pub use self::error::Error;
 pub(crate) use self::hardware::EnclaveRun;
 pub(crate) use self::hardware::open_device_with;
 use self::memory::{Mapping, PAGE};
+#[cfg(test)]
+pub(crate) use self::simulator::hostile;
 pub use self::simulator::{PLANTED_CPUID, SIMULATED_CPUSVN, simulated_report_is_valid};
 use crate::Blueprint;
 

@@ -6,6 +6,8 @@
 
 mod forbid;
 mod frame;
+#[cfg(test)]
+pub mod hostile;
 mod keys;
 mod launch;
 mod pages;
@@ -83,6 +85,8 @@ impl Enclave {
         exits: &AtomicU64,
     ) -> Result<Stop, Error> {
         let control = &self.controls[index];
+        #[cfg(test)]
+        let stack = hostile::JUNK.get().copied().unwrap_or(stack);
         Thread::with(|thread, context| {
             context.bounds = self.pages.bounds();
             context.tcs = control.address;
@@ -157,6 +161,8 @@ impl Enclave {
             r10,
             ..Registers::default()
         };
+        #[cfg(test)]
+        hostile::spoil(&mut context.registers);
         check_addresses(&context.registers)?;
         frame.note_outside_stack(stack);
         Ok(frame)
@@ -219,6 +225,8 @@ impl Enclave {
 
 /// Hardware would go wherever the enclave says, on whatever stack, and the host would crash.
 fn eexit(registers: &Registers, stack: u64) -> Result<Stop, Error> {
+    #[cfg(test)]
+    hostile::inspect(registers);
     let Registers { rbx, rsp, rbp, rdi, rsi, rdx, r8, r9, .. } = *registers;
     require("EEXIT", rbx == thread::landing(), "the enclave did not return to its caller")?;
     require("EEXIT", rsp == stack && rbp == stack, "the enclave did not restore rsp and rbp")?;

@@ -91,6 +91,12 @@ impl Thread {
         (stack.ss_size == STACK).then(|| unsafe { &*stack.ss_sp.byte_add(STACK).cast() })
     }
 
+    /// Where its alternate stack starts. The [`Context`] ends the same mapping.
+    #[cfg(test)]
+    pub fn stack(&self) -> u64 {
+        (ptr::from_ref(self).addr() - STACK) as u64
+    }
+
     pub fn has_interrupt(&self) -> bool {
         self.interrupted.load(Relaxed)
     }

@@ -1,0 +1,271 @@
+//! A host that stands between the root and a satellite.
+//!
+//! It seats the first satellite elsewhere than the root has asked, and carries each frame across.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::Duration;
+
+use native_pal::enclave::{Call, Charter, Commons, PIPE_SIZE, Pipe, ROOT, Slot};
+
+use super::stage::{self, mark};
+use super::{alone, rest};
+use crate::host::Launch;
+use crate::host::conduct::{Conduct, Honest};
+use crate::host::shared::{Shared, wake};
+use crate::machine::{Base, Enclave, Error};
+
+/// Where the root thinks that the satellite is, and where it is.
+const SUPPOSED: u32 = 1;
+const ACTUAL: u32 = 100;
+
+const HEADER: usize = size_of::<u64>();
+/// Each way, a public key and then a report come before the sealed frames.
+const KEY: usize = 0;
+const REPORT: usize = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    ToSatellite,
+    ToRoot,
+}
+
+/// The frames that have been sent each way, with their headers.
+type Record = [Vec<Vec<u8>>; 2];
+
+/// Given the record, whose last frame that way is new, the frames to pass on; or `None`, to tell the
+/// root that the satellite has gone.
+type Tamper = dyn Fn(Way, &Record) -> Option<Vec<Vec<u8>>> + Send + Sync;
+
+pub struct Middleman {
+    tamper: Box<Tamper>,
+    record: Mutex<Record>,
+    /// Whether it tampers only after the guest's mark, and counts frames from there.
+    awaits_mark: AtomicBool,
+}
+
+/// One way's two pipes.
+struct Crossing {
+    way: Way,
+    from: &'static Pipe,
+    to: &'static Pipe,
+    waiting: VecDeque<Vec<u8>>,
+}
+
+fn latest(way: Way, record: &Record) -> Vec<u8> {
+    record[way as usize].last().unwrap().clone()
+}
+
+impl Middleman {
+    fn new(tamper: impl Fn(Way, &Record) -> Option<Vec<Vec<u8>>> + Send + Sync + 'static) -> Self {
+        Self { tamper: Box::new(tamper), record: Mutex::default(), awaits_mark: false.into() }
+    }
+
+    /// It changes nothing, and keeps a copy of every frame.
+    pub fn listening() -> Self {
+        Self::new(|way, record| Some(vec![latest(way, record)]))
+    }
+
+    /// It puts what `change` makes of the record in the place of one frame.
+    fn changing(target: Way, index: usize, change: fn(Way, &Record) -> Vec<Vec<u8>>) -> Self {
+        Self::new(move |way, record| {
+            match way == target && record[way as usize].len() == index + 1 {
+                true => Some(change(way, record)),
+                false => Some(vec![latest(way, record)]),
+            }
+        })
+    }
+
+    fn carry(&self, commons: &'static Commons) {
+        let [supposed, actual] = [SUPPOSED, ACTUAL].map(|seat| &commons.seats[seat as usize]);
+        let mut crossings = [
+            (Way::ToSatellite, &supposed.from_root, &actual.from_root),
+            (Way::ToRoot, &actual.to_root, &supposed.to_root),
+        ]
+        .map(|(way, from, to)| Crossing { way, from, to, waiting: VecDeque::new() });
+        loop {
+            let moved = crossings.each_mut().map(|crossing| self.advance(crossing));
+            supposed.vacated.store(moved.contains(&None).into(), SeqCst);
+            if moved == [Some(false); 2] {
+                thread::sleep(Duration::from_micros(200));
+                continue;
+            }
+            for (seat, news) in [(&commons.seats[ROOT as usize], SUPPOSED), (actual, ACTUAL)] {
+                if seat.announce(news, &commons.crowd) {
+                    wake(&seat.doorbell);
+                }
+            }
+            if moved.contains(&None) {
+                rest();
+            }
+        }
+    }
+
+    /// Returns whether a frame has moved.
+    fn advance(&self, Crossing { way, from, to, waiting }: &mut Crossing) -> Option<bool> {
+        let (read, written) = (from.read.load(SeqCst), to.written.load(SeqCst));
+        let has_room = |frame: &mut Vec<u8>| {
+            written + frame.len() as u64 - to.read.load(SeqCst) <= PIPE_SIZE as u64
+        };
+        if let Some(frame) = waiting.pop_front_if(has_room) {
+            to.put(written, &frame);
+            to.written.store(written + frame.len() as u64, SeqCst);
+            return Some(true);
+        }
+        if from.written.load(SeqCst) == read {
+            return Some(false);
+        }
+        let mut header = [0; HEADER];
+        from.get(read, &mut header);
+        let mut frame = vec![0; HEADER + usize::from_le_bytes(header)];
+        from.get(read, &mut frame);
+        from.read.store(read + frame.len() as u64, SeqCst);
+        if self.awaits_mark.load(SeqCst) {
+            waiting.push_back(frame);
+        } else {
+            let mut record = self.record.lock().unwrap();
+            record[*way as usize].push(frame);
+            waiting.extend((self.tamper)(*way, &record)?);
+        }
+        Some(true)
+    }
+}
+
+impl Conduct for Middleman {
+    fn build(
+        &'static self,
+        launch: &Launch,
+        shared: &'static Shared,
+        seat: u32,
+    ) -> Result<Enclave, Error> {
+        if seat == ROOT {
+            thread::spawn(|| self.carry(&shared.commons));
+        }
+        Honest.build(launch, shared, seat)
+    }
+
+    fn serve(&self, call: &Call, _: &'static Slot, carry_out: &dyn Fn(&Call)) {
+        self.awaits_mark.fetch_and(mark(call).is_none(), SeqCst);
+        match call {
+            Call::Launch { seat: SUPPOSED } => carry_out(&Call::Launch { seat: ACTUAL }),
+            _ => carry_out(call),
+        }
+    }
+}
+
+fn flipped(way: Way, record: &Record) -> Vec<Vec<u8>> {
+    let mut frame = latest(way, record);
+    frame[HEADER + 1] ^= 1;
+    vec![frame]
+}
+
+fn of_length(length: u64, way: Way, record: &Record) -> Vec<Vec<u8>> {
+    vec![[&length.to_le_bytes(), &latest(way, record)[HEADER..]].concat()]
+}
+
+#[test]
+fn a_host_that_only_carries_frames_is_not_noticed() {
+    alone(|stage| assert_eq!(stage.play(&["work"], Middleman::listening()).completed(), ["ok"]));
+}
+
+#[test]
+fn a_frame_that_is_altered_or_replayed_ends_the_enclave() {
+    let changes: [fn(Way, &Record) -> _; _] = [
+        flipped,
+        |way, record| vec![latest(way, record); 2],
+        |way, record| vec![record[way as usize][REPORT + 1].clone()],
+        |way, record| of_length(0, way, record),
+        |way, record| of_length(latest(way, record).len() as u64, way, record),
+        |way, record| of_length(u64::MAX, way, record),
+    ];
+    alone(|stage| {
+        for way in [Way::ToRoot, Way::ToSatellite] {
+            for change in changes {
+                stage
+                    .play(&["work"], Middleman::changing(way, REPORT + 2, change))
+                    .aborted("tampered");
+            }
+        }
+        // The root's own frame of the same number.
+        let reflect =
+            |_, record: &Record| vec![record[Way::ToSatellite as usize][REPORT + 1].clone()];
+        stage
+            .play(&["work"], Middleman::changing(Way::ToRoot, REPORT + 1, reflect))
+            .aborted("tampered");
+    });
+}
+
+#[test]
+fn frames_that_are_dropped_or_reordered_end_the_enclave() {
+    // The root sends a new address space without waiting for an answer.
+    let swapping = Middleman::new(|way, record| match (way, &record[way as usize][..]) {
+        (Way::ToSatellite, [_, _, _]) => Some(Vec::new()),
+        (Way::ToSatellite, [_, _, first, second]) => Some(vec![second.clone(), first.clone()]),
+        _ => Some(vec![latest(way, record)]),
+    });
+    let dropping = Middleman::changing(Way::ToSatellite, REPORT + 1, |_, _| Vec::new());
+    alone(|stage| {
+        for middleman in [swapping, dropping] {
+            stage.play(&["work"], middleman).aborted("tampered");
+        }
+    });
+}
+
+#[test]
+fn a_handshake_that_is_meddled_with_ends_the_enclave() {
+    alone(|stage| {
+        for way in [Way::ToRoot, Way::ToSatellite] {
+            for frame in [KEY, REPORT] {
+                stage.play(&["work"], Middleman::changing(way, frame, flipped)).aborted("attest");
+            }
+        }
+        let mirror = Middleman::new(|way, record| match way {
+            Way::ToSatellite => Some(vec![latest(way, record)]),
+            Way::ToRoot => Some(record[0].get(record[1].len() - 1).cloned().into_iter().collect()),
+        });
+        stage.play(&["work"], mirror).aborted("attest");
+    });
+}
+
+#[test]
+fn a_satellite_of_another_measurement_is_refused() {
+    struct Substitute(crate::Blueprint, sgx_isa::Sigstruct);
+    impl Conduct for Substitute {
+        fn build(
+            &'static self,
+            launch: &Launch,
+            shared: &'static Shared,
+            seat: u32,
+        ) -> Result<Enclave, Error> {
+            match seat {
+                ROOT => Honest.build(launch, shared, seat),
+                _ => launch.machine.build(&self.0, &self.1, Base::Zero),
+            }
+        }
+    }
+    alone(|stage| {
+        let with = |charter| {
+            let (blueprint, sigstruct) = stage::enclave(&charter);
+            stage.play(&["work"], Substitute(blueprint, sigstruct))
+        };
+        assert_eq!(with(stage.charter.clone()).completed(), ["ok"]);
+        with(Charter { host_env: true, ..stage.charter.clone() }).aborted("attest");
+    });
+}
+
+/// At one of these frames the kernel is fetching what the child writes.
+#[test]
+fn a_satellite_that_is_taken_away_leaves_no_false_data() {
+    alone(|stage| {
+        for last in 1..=4 {
+            let thief = Middleman::new(move |way, record| {
+                (record[Way::ToSatellite as usize].len() < last).then(|| vec![latest(way, record)])
+            });
+            thief.awaits_mark.store(true, SeqCst);
+            assert_eq!(stage.play(&["bereave"], thief).completed(), ["ok"], "frame {last}");
+        }
+    });
+}

@@ -1,0 +1,76 @@
+//! Replies to calls that are not being made.
+
+use std::sync::OnceLock;
+
+use native_pal::enclave::{Call, Queue, ROOT, SLOTS, Slot, Ticket};
+
+use super::stage::mark;
+use super::{alone, rest};
+use crate::host::Launch;
+use crate::host::conduct::{Conduct, Honest};
+use crate::host::shared::{Shared, wake};
+use crate::machine::{Enclave, Error};
+
+/// Given the ticket of the call in progress and the last that was answered, the tickets to queue.
+type Forgery = fn(Ticket, Ticket) -> Vec<Ticket>;
+
+struct Forger {
+    forge: Forgery,
+    /// How far from the end of the queue of replies it puts them.
+    leap: i64,
+    shared: OnceLock<&'static Shared>,
+}
+
+/// How many tickets have been put in a queue, and the last of them.
+fn end(queue: &Queue) -> (u64, Ticket) {
+    let end = (0..).find(|&place| !queue.has_more(place)).unwrap();
+    (end, queue.get(end - 1).unwrap())
+}
+
+impl Conduct for Forger {
+    fn build(
+        &'static self,
+        launch: &Launch,
+        shared: &'static Shared,
+        seat: u32,
+    ) -> Result<Enclave, Error> {
+        self.shared.get_or_init(|| shared);
+        Honest.build(launch, shared, seat)
+    }
+
+    fn serve(&self, call: &Call, _: &'static Slot, carry_out: &dyn Fn(&Call)) {
+        carry_out(call);
+        if mark(call) == Some(true) {
+            let commons = &self.shared.wait().commons;
+            let ((_, current), (place, answered)) = (end(&commons.requests), end(&commons.replies));
+            let mut place = place.wrapping_add_signed(self.leap);
+            for ticket in (self.forge)(current, answered) {
+                commons.replies.push(&mut place, ticket);
+            }
+            if commons.seats[ROOT as usize].doorbell.ring(&commons.crowd) {
+                wake(&commons.seats[ROOT as usize].doorbell);
+            }
+            rest();
+        }
+    }
+}
+
+#[test]
+fn a_ticket_that_is_replayed_or_invented_ends_the_enclave() {
+    let forgeries: [(Forgery, i64); _] = [
+        (|_, answered| vec![answered], 0),
+        (|current, _| vec![current, current], 0),
+        (|current, _| vec![current.cancellation()], 0),
+        (|current, _| vec![Ticket(current.0 - SLOTS as u64)], 0),
+        (|_, _| vec![Ticket::new(1, SLOTS - 1)], 0),
+        (|_, _| vec![Ticket(u64::MAX)], 0),
+        (|current, _| vec![current], 1 << 40),
+        (|current, _| vec![current], -2),
+    ];
+    alone(|stage| {
+        for (forge, leap) in forgeries {
+            let forger = Forger { forge, leap, shared: OnceLock::new() };
+            stage.play(&["pause"], forger).aborted("a call that was not being made");
+        }
+    });
+}
