@@ -13,11 +13,13 @@ use serde::Serialize;
 use super::stage::{Stage, mark, say};
 use crate::host::conduct::Conduct;
 
+type Edit = dyn Fn(&Call, &Slot) + Send + Sync;
+
 /// Changes the honest reply to a call.
 #[derive(Clone)]
 pub struct Change {
     what: String,
-    apply: Arc<dyn Fn(&Call, &Slot) + Send + Sync>,
+    apply: Arc<Edit>,
     /// Whether it is made, and undone, over and over while the enclave reads the reply.
     races: bool,
 }

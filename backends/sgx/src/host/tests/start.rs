@@ -40,7 +40,9 @@ fn welcoming(edit: fn(&mut Welcome)) -> impl Conduct {
 
 #[test]
 fn commons_that_are_not_wholly_outside_the_enclave_are_refused() {
-    struct Misleader(fn([u64; 2]) -> [u64; 2]);
+    /// Changes the address of the commons, and the seat.
+    type Misdirection = fn([u64; 2]) -> [u64; 2];
+    struct Misleader(Misdirection);
     impl Conduct for Misleader {
         unsafe fn enter(
             &self,
@@ -56,7 +58,7 @@ fn commons_that_are_not_wholly_outside_the_enclave_are_refused() {
             Ok(stop)
         }
     }
-    let arguments: [fn([u64; 2]) -> [u64; 2]; _] = [
+    let arguments: [Misdirection; _] = [
         |[_, seat]| [0, seat],
         |[_, seat]| [Layout::new(SIZE).unwrap().guest().start, seat],
         |[_, seat]| [Layout::new(SIZE).unwrap().heap().start, seat],
