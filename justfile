@@ -26,7 +26,7 @@ stress *arguments: build
 
 # On a machine with SGX: run in real enclaves what the other recipes run on the simulator
 sgx-hardware: build
-    CLATHRA_TEST_SGX=hardware cargo test --release --workspace
+    CLATHRA_TEST_SGX=hardware cargo test --release --workspace --features clathra/aesm
     CLATHRA_TEST_SGX=hardware CLATHRA="${CLATHRA:-{{ built }}}" conformance/suites/run.py '^(enclave|edp)::'
 
 # Time Linux and Clathra side by side: [--rounds N] [ROW...]

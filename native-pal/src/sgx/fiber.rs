@@ -17,6 +17,7 @@ use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use libos_core::abi::context::FpuState;
 use libos_core::abi::{Errno, Result};
 
+use super::boot::enclave;
 use super::passage::{self, abort};
 use super::processor::Occupant;
 use super::{clock, scheduler};
@@ -167,7 +168,9 @@ impl Fiber {
     }
 
     pub fn unblock(self: &Arc<Self>) {
-        if self.unblock_for_later() {
+        // A thread whose guest is in a satellite soon frees its worker, by waiting for that guest.
+        let is_brief = || Occupant::find().is_some_and(|own| own.twin.is_some());
+        if self.unblock_for_later() && (enclave().commons.crowd.excess() < 0 || !is_brief()) {
             scheduler::summon();
         }
     }

@@ -22,9 +22,11 @@ use super::shared::{Shared, wake};
 /// For how many nanoseconds after its last call a delegate goes on watching.
 const PATIENCE: u64 = 200_000;
 
-/// A yield that takes this many nanoseconds has given the processor to something that keeps it. A
-/// sleeper is woken sooner than that, so for the next [`CROWDED_FOR`] a delegate sleeps instead.
+/// Yields that keep taking this many nanoseconds give the processor to something that holds on to it.
+/// A sleeper is woken sooner than that, so for the next [`CROWDED_FOR`] a delegate sleeps instead.
 const LONG_YIELD: u64 = 1_000_000;
+/// A long yield counts this much, and a short one takes 1 off, until there are three's worth.
+const GRUDGE: u64 = 8;
 const CROWDED_FOR: u64 = 50_000_000;
 
 /// The signal that ends a call early.
@@ -42,6 +44,7 @@ struct Delegates {
     requests_read: AtomicU64,
     serving: Mutex<HashMap<u64, Serving>>,
     replies_written: Mutex<u64>,
+    grudges: AtomicU64,
     crowded_until: AtomicU64,
 }
 
@@ -59,7 +62,7 @@ pub fn start(
 ) -> io::Result<()> {
     extern "C" fn ignore(_: i32) {}
     catch(CANCEL, ignore)?;
-    let (requests_read, serving, replies_written, crowded_until) = Default::default();
+    let (requests_read, serving, replies_written, grudges, crowded_until) = Default::default();
     let all = Delegates {
         conduct,
         shared,
@@ -67,6 +70,7 @@ pub fn start(
         requests_read,
         serving,
         replies_written,
+        grudges,
         crowded_until,
     };
     Box::leak(Box::new(all)).hire()
@@ -103,38 +107,44 @@ impl Delegates {
         let doorbell = &self.shared.commons.delegates;
         self.crowd().grow(1);
         loop {
-            while !doorbell.is_watched() && self.watch() {}
+            if !doorbell.is_watched() {
+                self.watch();
+            }
             let is_needed = || !doorbell.is_watched() && self.has_requests();
             doorbell.sleep(self.crowd(), is_needed, || self.shared.sleep_at(doorbell, u64::MAX));
         }
     }
 
-    /// Serves calls until one has been slow, and returns `true`; or until none has come for a while.
-    fn watch(&'static self) -> bool {
+    /// Serves calls until none has come for a while, or another delegate has taken over.
+    fn watch(&'static self) {
+        let doorbell = &self.shared.commons.delegates;
         let mut last = self.shared.set_clocks();
-        let watching = self.shared.commons.delegates.watch();
-        loop {
+        let mut watching = Some(doorbell.watch());
+        while watching.is_some() {
             let Some(ticket) = self.take() else {
-                if self.linger(last) {
-                    continue;
-                }
-                return false;
+                watching = watching.filter(|_| self.linger(last));
+                continue;
             };
             let call = ticket.cancelled().is_none().then(|| self.read(ticket));
-            if !call.as_ref().is_none_or(|call| call.as_ref().is_some_and(|(it, _)| is_slow(it))) {
+            if call.as_ref().is_none_or(|call| call.as_ref().is_some_and(|(it, _)| is_slow(it))) {
+                drop(watching);
+                self.hand_over();
+                self.crowd().grow(-1);
+                match (ticket.cancelled(), call) {
+                    (Some(ticket), _) => self.cancel(ticket),
+                    (None, call) => self.serve(ticket, call.flatten()),
+                }
+                self.crowd().grow(1);
+                // Before the reply, so that the next call finds a watcher.
+                self.shared.set_clocks();
+                watching = (!doorbell.is_watched()).then(|| doorbell.watch());
+            } else {
                 self.serve(ticket, call.flatten());
-                last = self.shared.set_clocks();
-                continue;
             }
-            drop(watching);
-            self.hand_over();
-            self.crowd().grow(-1);
-            match ticket.cancelled() {
-                Some(ticket) => self.cancel(ticket),
-                None => self.serve(ticket, call.flatten()),
+            last = self.shared.set_clocks();
+            if ticket.cancelled().is_none() {
+                self.reply(ticket);
             }
-            self.crowd().grow(1);
-            return true;
         }
     }
 
@@ -152,7 +162,12 @@ impl Delegates {
         }
         thread::yield_now();
         let later = self.shared.set_clocks();
-        if later - now > LONG_YIELD {
+        let grudges = match self.grudges.load(Relaxed) {
+            grudges if later - now > LONG_YIELD => (grudges + GRUDGE).min(3 * GRUDGE),
+            grudges => grudges.saturating_sub(1),
+        };
+        self.grudges.store(grudges, Relaxed);
+        if grudges == 3 * GRUDGE {
             self.crowded_until.store(later + CROWDED_FOR, Relaxed);
         }
         later - last < PATIENCE || self.has_requests()
@@ -186,8 +201,7 @@ impl Delegates {
     }
 
     fn serve(&self, ticket: Ticket, call: Option<(Call, Vec<u8>)>) {
-        let commons = &self.shared.commons;
-        let slot = &commons.slots[ticket.slot()];
+        let slot = &self.shared.commons.slots[ticket.slot()];
         match call {
             Some((call, payload)) => self.conduct.serve(&call, slot, &|call| {
                 store(slot, self.carry_out(ticket, call, &payload));
@@ -195,8 +209,10 @@ impl Delegates {
             None => store(slot, Err(Errno::INVAL)),
         }
         self.serving().remove(&ticket.0);
+    }
 
-        self.shared.set_clocks();
+    fn reply(&self, ticket: Ticket) {
+        let commons = &self.shared.commons;
         commons
             .replies
             .push(&mut self.replies_written.lock().expect("nothing panics under it"), ticket);

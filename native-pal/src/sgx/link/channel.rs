@@ -25,6 +25,8 @@ use crate::sgx::spin::Spin;
 /// The most data that a message can have.
 pub const MAX_DATA: usize = 64 << 10;
 const MAX_FRAME: usize = MAX_DATA + 256;
+/// So little that a writer never waits for room that the reader has not been asked to make.
+const MOST_UNANNOUNCED: u64 = 32 << 10;
 const HEADER: usize = size_of::<u64>();
 const TAG: usize = 16;
 
@@ -41,6 +43,8 @@ pub struct Channel {
 struct Direction {
     pipe: &'static Pipe,
     position: u64,
+    /// How far the writer has told the reader to look.
+    announced: u64,
     /// Absent during the handshake.
     cipher: Option<Aes128Gcm>,
     frames: u64,
@@ -48,7 +52,7 @@ struct Direction {
 
 impl Direction {
     fn new(pipe: &'static Pipe) -> Mutex<Self> {
-        Mutex::new(Self { pipe, position: 0, cipher: None, frames: 0 })
+        Mutex::new(Self { pipe, position: 0, announced: 0, cipher: None, frames: 0 })
     }
 
     fn next_nonce(&mut self) -> Nonce<aes_gcm::aead::consts::U12> {
@@ -85,6 +89,11 @@ impl Channel {
 
     /// Does nothing if the other end has gone.
     pub fn send(&self, message: &impl Serialize, data: &[u8]) {
+        self.put(message, data, true);
+    }
+
+    /// As `send`, but unless it `is_urgent` the other end may hear of it only with a later message.
+    pub fn put(&self, message: &impl Serialize, data: &[u8], is_urgent: bool) {
         let mut frame = Vec::with_capacity(data.len() + 128);
         frame.extend([0; HEADER]);
         let mut frame = postcard::to_extend(message, frame).expect("plain data can be serialized");
@@ -111,8 +120,11 @@ impl Channel {
             pipe.put(direction.position, &frame);
             direction.position = end;
             pipe.written.store(end, SeqCst);
-            drop(direction);
-            self.announce();
+            if is_urgent || end - direction.announced >= MOST_UNANNOUNCED {
+                direction.announced = end;
+                drop(direction);
+                self.announce();
+            }
         }
     }
 

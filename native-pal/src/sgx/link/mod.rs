@@ -68,7 +68,9 @@ impl Link {
 
     fn send(&self, number: u64, command: Command, data: &[u8]) {
         let only_looks = matches!(command, Command::Read { .. } | Command::Assign(..));
-        self.channel.send(&(number, command), data);
+        // Only guest code could tell, and whenever that runs an `Assign` is soon to follow.
+        let can_wait = matches!(command, Command::Write { .. } | Command::Clear(_));
+        self.channel.put(&(number, command), data, !can_wait);
         if !only_looks {
             self.outdate_glimpses();
         }
