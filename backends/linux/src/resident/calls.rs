@@ -30,6 +30,8 @@ pub const RESIDENT_CALLS: &[HostCall] = host_calls! {
     SYS_getpid => "learn its number",
     SYS_gettid => "learn a thread's",
     SYS_sched_getaffinity if [is(0, 0)] => "count processors",
+    SYS_sched_setaffinity if [is(0, 0)] => "move a thread to another, within its cpuset",
+    SYS_getcpu => "learn which one it is on",
     SYS_arch_prctl if SEGMENTS_AND_CPUID => "switch `fs` and `gs`, and make `cpuid` trap",
     SYS_prctl if NAME_AND_COUNTER => "name a thread, and make `rdtsc` trap",
 

@@ -219,6 +219,7 @@ impl Delegates {
         let root = &commons.seats[ROOT as usize].doorbell;
         if root.ring(self.crowd()) {
             wake(root);
+            super::elbow_room::after_waking_a_worker();
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod conduct;
 mod delegates;
+mod elbow_room;
 mod nursery;
 mod service;
 mod shared;

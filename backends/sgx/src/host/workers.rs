@@ -101,6 +101,7 @@ impl Crew {
         let doorbell = |seat: u32| commons.seats.get(seat as usize).map(|seat| &seat.doorbell);
         match exit.ok_or(Error::Protocol)? {
             Exit::Sleep { until } => {
+                super::elbow_room::before_sleeping();
                 self.shared.sleep_at(doorbell(self.seat).ok_or(Error::Protocol)?, until);
             }
             Exit::Wake { seat } => {
