@@ -1,15 +1,47 @@
 //! The kernel's heap. Its pages are not measured, so they start with whatever the host likes, which
 //! an allocator never reads.
 
+use core::alloc::{GlobalAlloc, Layout};
 use core::ops::Range;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use talc::TalcLock;
 use talc::source::Manual;
 
 use super::spin::RawSpin;
 
-#[global_allocator]
 static HEAP: TalcLock<RawSpin, Manual> = TalcLock::new(Manual);
+
+/// Whether the last allocation has failed.
+static FULL: AtomicBool = AtomicBool::new(false);
+
+struct Allocator;
+
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator;
+
+// SAFETY: every call is passed on as it is.
+unsafe impl GlobalAlloc for Allocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        let block = unsafe { HEAP.alloc(layout) };
+        if block.is_null() != is_full() {
+            FULL.store(block.is_null(), Relaxed);
+        }
+        block
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { HEAP.dealloc(block, layout) }
+    }
+}
+
+/// It takes no lock.
+pub fn is_full() -> bool {
+    FULL.load(Relaxed)
+}
 
 /// # Safety
 /// Nothing else ever uses `pages`.

@@ -100,6 +100,9 @@ pub fn abort(reason: fmt::Arguments<'_>) -> ! {
 
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
+    if super::heap::is_full() {
+        abort(format_args!("it is out of memory for its kernel, and needs a larger size"));
+    }
     // A message may hold the guest's data.
     let message = info.message();
     let debug = ENCLAVE.get().is_some_and(|enclave| enclave.is_debug());

@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 use core::time::Duration;
 
-use libos_core::abi::Result;
+use libos_core::abi::{Errno, Result};
 use libos_core::pal::{self, Handle, HostThread, Polled, Ready, Threads, Usage};
 
 use super::fiber::Fiber;
@@ -16,7 +16,7 @@ use super::link::Twin;
 use super::processor::Occupant;
 use super::space::{Meter, Space};
 use super::spin::Spin;
-use super::{Sgx, clock, host, scheduler};
+use super::{Sgx, clock, heap, host, scheduler};
 
 #[derive(Default)]
 pub struct Thread {
@@ -65,6 +65,9 @@ impl Thread {
 
 impl HostThread for Thread {
     fn start(self: Arc<Self>, space: pal::Space, body: Box<dyn FnOnce() + Send>) -> Result {
+        if heap::is_low() {
+            return Err(Errno::AGAIN);
+        }
         let parent = Occupant::find();
         let fpu = parent.filter(|_| space != pal::Space::Empty).map(Occupant::whole_fpu);
         let space = match (space, parent) {

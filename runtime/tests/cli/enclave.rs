@@ -156,6 +156,27 @@ fn more_threads_than_workers_all_get_to_compute() {
 }
 
 #[test]
+fn threads_are_refused_before_the_kernels_heap_is_full() {
+    const BREEDER: &str = r#"
+        #include <errno.h>
+        #include <pthread.h>
+        #include <stdio.h>
+        #include <unistd.h>
+        int main(void) {
+            pthread_t thread;
+            pthread_attr_t small;
+            pthread_attr_init(&small);
+            pthread_attr_setstacksize(&small, 1 << 16);
+            int made = 0, error;
+            while ((error = pthread_create(&thread, &small, (void *)pause, NULL)) == 0)
+                made++;
+            printf("%d %d %d\n", made > 100, error == EAGAIN, fork());
+        }
+    "#;
+    Scene::new().compile("breeder", BREEDER).in_enclave(&["./breeder"]).prints("1 1 -1\n");
+}
+
+#[test]
 fn calls_that_the_kernel_answers_neither_trap_nor_reach_the_host() {
     const CALLER: &str = r#"
         #include <unistd.h>

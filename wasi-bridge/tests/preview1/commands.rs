@@ -105,7 +105,7 @@ fn a_file_that_cannot_run_says_why() {
         ("(module (func", "not valid WebAssembly text"),
         ("\0asm\x01\0\0\0\x01\x7f", "not a valid WebAssembly module"),
         ("(module (func (result i32)))", "not a valid WebAssembly module"),
-        ("(component)", "a WebAssembly component"),
+        ("(component)", "it is a component"),
         (r#"(module (import "env" "absent" (func)))"#, r#"imports "env" "absent""#),
         (r#"(module (import "wasi_snapshot_preview1" "fd_close" (func)))"#, "fd_close"),
         ("(module)", r#"no function "_start""#),
