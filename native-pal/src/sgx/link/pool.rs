@@ -4,13 +4,18 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
+use core::time::Duration;
 
 use libos_core::abi::{Errno, Result};
 
 use super::{Command, Link};
 use crate::enclave::{Call, ROOT, SEATS};
-use crate::sgx::host;
 use crate::sgx::spin::Spin;
+use crate::sgx::{clock, host, scheduler};
+
+/// How long to wait for a satellite to come back before building another. A parent hears of its
+/// child's end a moment before the child's satellite is free.
+const GRACE: Duration = Duration::from_millis(10);
 
 static IDLE: Spin<Vec<Arc<Link>>> = Spin::new(Vec::new());
 static LAST_SEAT: AtomicU32 = AtomicU32::new(ROOT);
@@ -21,8 +26,17 @@ pub struct Lease(pub Arc<Link>);
 impl Lease {
     /// `EAGAIN` if every seat is taken, or the host builds no enclave.
     pub fn take() -> Result<Self> {
-        let idle = core::iter::from_fn(|| IDLE.lock().pop()).find(|link| link.is_alive());
-        idle.map_or_else(launch, Ok).map(Self)
+        let idle = || core::iter::from_fn(|| IDLE.lock().pop()).find(|link| link.is_alive());
+        let deadline = clock::after(GRACE);
+        loop {
+            if let Some(link) = idle() {
+                return Ok(Self(link));
+            }
+            if LAST_SEAT.load(Relaxed) == ROOT || clock::monotonic() >= deadline {
+                return launch().map(Self);
+            }
+            scheduler::block_until(clock::after(GRACE / 20));
+        }
     }
 }
 
