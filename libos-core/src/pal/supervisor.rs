@@ -86,3 +86,19 @@ pub enum Order {
     /// Send a signal from the caller's terminal to the process group in its foreground.
     TerminalSignal(Signal),
 }
+
+impl Order {
+    /// What a caller's shell or terminal sends. None of them is a fault, a timer or a child's end.
+    pub const PASSED_ON: [Signal; 10] = [
+        Signal::INT,
+        Signal::TERM,
+        Signal::HUP,
+        Signal::QUIT,
+        Signal::USR1,
+        Signal::USR2,
+        Signal::WINCH,
+        Signal::TSTP,
+        Signal::TTIN,
+        Signal::CONT,
+    ];
+}

@@ -52,8 +52,10 @@ impl Standstill {
     pub fn begin() -> Self {
         let gate = GATE.lock();
         CLOSED.store(true, SeqCst);
-        while scheduler::interrupt_guests(None) {
-            (0..500).for_each(|_| hint::spin_loop());
+        // Once is enough, and a stream of interrupts could keep a worker from ever acting on one.
+        scheduler::interrupt_guests(None);
+        while scheduler::is_any_in_guest() {
+            hint::spin_loop();
         }
         Self { _gate: gate }
     }

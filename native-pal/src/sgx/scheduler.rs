@@ -49,15 +49,18 @@ impl Worker {
     }
 }
 
+pub fn is_any_in_guest() -> bool {
+    ALL.iter().any(|worker| worker.in_guest.load(SeqCst))
+}
+
 /// Asks the host to interrupt the workers that run guest code, or only the one that runs `fiber`'s.
-/// Returns whether there was one.
-pub fn interrupt_guests(fiber: Option<&Fiber>) -> bool {
+pub fn interrupt_guests(fiber: Option<&Fiber>) {
     let is_meant = |worker: &Worker| {
         worker.in_guest.load(SeqCst)
             && fiber.is_none_or(|fiber| ptr::eq(fiber, worker.fiber.load(SeqCst)))
     };
     let meant = (0..).zip(&ALL).filter(|(_, worker)| is_meant(worker));
-    meant.map(|(worker, _)| leave(Exit::Interrupt { worker })).count() > 0
+    meant.for_each(|(worker, _)| leave(Exit::Interrupt { worker }));
 }
 
 pub fn enqueue(fiber: Arc<Fiber>) {

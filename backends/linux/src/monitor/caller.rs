@@ -21,21 +21,6 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 use super::keyboard::{Keyboard, is_in_background};
 use crate::launch::signal_on_input;
 
-/// All are passed on but `SIGXFSZ`, which a sandbox could provoke by having a large module copied.
-const WATCHED: [Signal; 11] = [
-    Signal::INT,
-    Signal::TERM,
-    Signal::HUP,
-    Signal::QUIT,
-    Signal::USR1,
-    Signal::USR2,
-    Signal::WINCH,
-    Signal::TSTP,
-    Signal::TTIN,
-    Signal::CONT,
-    Signal::XFSZ,
-];
-
 /// While this exists, the watched signals have no effect on the thread that made it.
 pub struct Caller {
     signals: OwnedFd,
@@ -61,7 +46,8 @@ impl Caller {
         let keyboard = Keyboard::among(streams)?;
         let terminal = streams.into_iter().find(IsTerminal::is_terminal);
         let terminal = terminal.and_then(|stream| Some((stream, tcgetattr(stream).ok()?)));
-        let watched = set_of(&WATCHED);
+        // A sandbox could provoke `SIGXFSZ` by having a large module copied.
+        let watched = set_of(&[&Order::PASSED_ON[..], &[Signal::XFSZ]].concat());
         // SAFETY: the set is valid, and a descriptor that the call returns is new.
         let signals = unsafe {
             match libc::signalfd(-1, &watched, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {

@@ -3,7 +3,6 @@
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
-use libos_core::abi::signal::Signal;
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::{Handle, Order, Report, Supervisor};
 
@@ -13,24 +12,10 @@ use crate::sgx::Sgx;
 use crate::sgx::passage::abort;
 use crate::sgx::processor::COUNTS;
 
-/// What a caller's shell or terminal sends. The host cannot forge a fault, a timer or a child's end.
-const PASSED_ON: [Signal; 10] = [
-    Signal::INT,
-    Signal::TERM,
-    Signal::HUP,
-    Signal::QUIT,
-    Signal::USR1,
-    Signal::USR2,
-    Signal::WINCH,
-    Signal::TSTP,
-    Signal::TTIN,
-    Signal::CONT,
-];
-
 pub fn next_order() -> Order {
     match call(Call::NextOrder) {
         Ok(order @ (Order::Signal(signal) | Order::TerminalSignal(signal)))
-            if PASSED_ON.contains(&signal) =>
+            if Order::PASSED_ON.contains(&signal) =>
         {
             order
         }
