@@ -1,5 +1,6 @@
 //! One sandbox's kernel, and what a PAL calls to run it.
 
+use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
@@ -21,7 +22,7 @@ use crate::machine::Machine;
 use crate::memory::Texts;
 use crate::net::Network;
 use crate::pal::{Handle, HostThread, Order, Report, pal};
-use crate::policy::{Config, Refusal, User};
+use crate::policy::{Config, Refusal, Usage, User};
 use crate::process::{CALLER, FIRST, ProcessTable};
 use crate::sync::Mutex;
 use crate::time::{Alarms, Instant};
@@ -84,6 +85,8 @@ pub struct Kernel {
     pub(crate) locks: Arc<Locks>,
     /// Held while one `epoll` instance is added to another.
     pub(crate) epoll_nesting: Mutex<()>,
+    /// What the supervisor has been told that guests use.
+    pub(crate) reported: Mutex<BTreeSet<Usage>>,
     last_inode: AtomicU64,
 }
 
@@ -113,6 +116,7 @@ impl Kernel {
             nowhere: Mount::new("none", false, Coherence::Private, &watches),
             watches,
             epoll_nesting: Mutex::default(),
+            reported: Mutex::default(),
             last_inode: 0.into(),
         })
     }

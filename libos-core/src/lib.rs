@@ -35,6 +35,7 @@ mod signal;
 mod syscall;
 mod time;
 mod tty;
+mod usage;
 mod wait;
 
 pub use exec::{elf, is_wasm, parse_script};

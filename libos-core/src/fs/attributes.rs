@@ -8,6 +8,7 @@ use super::{Busy, Dentry, File, Use};
 use crate::abi::fs::{Access, Change, FileKind, Metadata, NewTime, OpenFlags};
 use crate::abi::inotify::Happened;
 use crate::abi::{Errno, Result};
+use crate::policy::Act;
 use crate::process::{Capability, Credentials, Resource, Task};
 
 impl Task {
@@ -23,6 +24,7 @@ impl Task {
         let keeps_group = dentry.inode.judged_by_host(&who) || who.may_set_group_id(file.gid);
         let allowed = if keeps_group { 0o7777 } else { 0o7777 & !S_ISGID };
         dentry.inode.change(Change::Mode(mode & allowed))?;
+        self.kernel.note_file(Act::Written, dentry, b"");
         dentry.announce(Happened::ATTRIB);
         Ok(())
     }
@@ -45,6 +47,7 @@ impl Task {
             return Err(Errno::PERM);
         }
         dentry.inode.change(Change::Owner { uid: new_uid, gid: new_gid })?;
+        self.kernel.note_file(Act::Written, dentry, b"");
         if mode != file.mode {
             dentry.inode.change(Change::Mode(mode))?;
         }
@@ -63,6 +66,7 @@ impl Task {
             self.permit(dentry, Access::WRITE)?;
         }
         dentry.inode.change(Change::Times { accessed, modified })?;
+        self.kernel.note_file(Act::Written, dentry, b"");
         dentry.announce(match (accessed, modified) {
             (NewTime::Keep, _) => Happened::MODIFY,
             (_, NewTime::Keep) => Happened::ACCESS,
@@ -96,6 +100,7 @@ impl Task {
             self.permit_file_size(length)?;
         }
         dentry.inode.truncate(length)?;
+        self.kernel.note_file(Act::Written, dentry, b"");
         dentry.announce(Happened::MODIFY);
         Ok(())
     }

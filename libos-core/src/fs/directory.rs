@@ -14,6 +14,7 @@ use crate::abi::inotify::Happened;
 use crate::abi::{Errno, Result, engine};
 use crate::guest::Sink;
 use crate::pal::{DirEntry, Handle, pal};
+use crate::policy::Act;
 use crate::process::Task;
 use crate::sync::Mutex;
 
@@ -104,6 +105,7 @@ impl OpenDirectory {
         let mut listing = Vec::from([entry(b".", dentry)]);
         listing.push(entry(b"..", parent.as_ref().unwrap_or(dentry)));
         listing.append(&mut dentry.inode.list(task)?);
+        task.kernel.note_file(Act::Listed, dentry, b"");
         for mounted in dentry.mounted() {
             let name = mounted.name();
             listing.retain(|covered| covered.name != *name);

@@ -10,6 +10,7 @@ use super::{Dentry, Last, NewNode, Walk};
 use crate::abi::fs::{Access, Fd, FileKind, RenameFlags, ResolveFlags};
 use crate::abi::inotify::Happened;
 use crate::abi::{Errno, Result};
+use crate::policy::Act;
 use crate::process::{Capability, Task};
 
 impl Task {
@@ -24,6 +25,7 @@ impl Task {
     fn claim<'d>(&self, last: &'d Last<'_>, kind: FileKind) -> Result<Names<'d>> {
         let names = last.directory.lock_names();
         if !last.is_entry() || names.get(self, last.name)?.is_some() {
+            self.kernel.note_file(Act::Found, &last.directory, last.name);
             return Err(Errno::EXIST);
         }
         last.directory.check_alive()?;
@@ -51,6 +53,7 @@ impl Task {
         }
         let owner = self.new_owner(directory, node.kind(), mode)?;
         let inode = directory.inode.clone().create(name, node, owner)?;
+        self.kernel.note_file(Act::Made, directory, name);
         directory.announce_entry(Happened::CREATE, name, node.kind() == FileKind::Directory);
         Ok(directory.created(self, name, inode))
     }
@@ -68,6 +71,7 @@ impl Task {
             return Err(Errno::PERM);
         }
         directory.inode.link(name, &target.inode)?;
+        self.kernel.note_naming(target, directory, name);
         target.announce_itself(Happened::ATTRIB);
         directory.announce_entry(Happened::CREATE, name, false);
         Ok(())
@@ -103,6 +107,7 @@ impl Task {
         let is_final = is_final_name(&victim);
         directory.inode.remove(name, &victim.inode)?;
         directory.removed(name);
+        self.kernel.note_file(Act::Removed, directory, name);
         if !as_directory {
             victim.announce_itself(Happened::ATTRIB);
         }
@@ -150,6 +155,8 @@ impl Task {
         if let Some(doomed) = doomed {
             doomed.mark_final();
         }
+        self.kernel.note_file(Act::Removed, &from.directory, from.name);
+        self.kernel.note_naming(&change.source, &to.directory, to.name);
         change.record();
         Ok(())
     }

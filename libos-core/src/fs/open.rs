@@ -9,6 +9,7 @@ use crate::abi::fs::{Access, Fd, FileKind, OpenFlags, ResolveFlags};
 use crate::abi::inotify::Happened;
 use crate::abi::{Errno, Result};
 use crate::pal::Handle;
+use crate::policy::Act;
 use crate::process::Task;
 
 /// How often a look-up is made again, if the file that it found is replaced before it is opened.
@@ -167,6 +168,11 @@ impl Task {
         if file.is_regular() && flags.contains(OpenFlags::TRUNC) {
             file.dentry.announce(Happened::MODIFY);
         }
+        for (access, act) in [(Access::READ, Act::Read), (Access::WRITE, Act::Written)] {
+            if flags.access().contains(access) {
+                self.kernel.note_file(act, &file.dentry, b"");
+            }
+        }
         Ok(file)
     }
 
@@ -211,6 +217,7 @@ impl Task {
         let _names = directory.lock_names();
         let Opened { inode, ops } =
             directory.inode.clone().create_open(self, name, owner, flags - OpenFlags::TRUNC)?;
+        self.kernel.note_file(Act::Made, directory, name);
         directory.announce_entry(Happened::CREATE, name, false);
         opened(directory.created(self, name, inode), flags, |_| Ok(ops))
     }
@@ -225,6 +232,7 @@ impl Task {
         self.may_create(directory)?;
         let owner = self.new_owner(directory, FileKind::Regular, mode)?;
         let Opened { inode, ops } = directory.inode.clone().create_nameless(self, owner, flags)?;
+        self.kernel.note_file(Act::Made, directory, b"#");
         let name = format!("#{}", inode.id().inode);
         opened(directory.unlisted(name.as_bytes(), inode), flags, |_| Ok(ops))
     }

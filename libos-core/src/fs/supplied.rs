@@ -1,4 +1,5 @@
-//! What the policy itself puts in the view: links, texts, and the directories that lead to mounts.
+//! What the policy itself puts in the view: links, texts, outlines of host files, and the directories
+//! that lead to mounts.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -12,13 +13,16 @@ use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags, StatFs, Whence};
 use crate::abi::{Errno, Result};
 use crate::guest::Sink;
 use crate::pal::{DirEntry, Input, Position, pal};
+use crate::policy::{Outline, User};
 use crate::process::Task;
 use crate::time::timestamp;
 
 /// A file that never changes. A directory is empty but for what is attached in it.
 pub struct Supplied {
     metadata: Metadata,
-    contents: Vec<u8>,
+    /// An outline has none, and cannot be opened.
+    contents: Option<Vec<u8>>,
+    names: Vec<DirEntry>,
 }
 
 impl Supplied {
@@ -34,6 +38,31 @@ impl Supplied {
         Self::inode(kernel, FileKind::Regular, 0o644, text)
     }
 
+    pub fn outline(kernel: &Kernel, outline: &Outline) -> Arc<dyn Inode> {
+        let &Outline { mode, is_users, size, modified, ref names } = outline;
+        let User { uid, gid } = if is_users { kernel.config.policy.user } else { User::default() };
+        let metadata = Metadata {
+            uid,
+            gid,
+            size,
+            blocks: size.div_ceil(512),
+            accessed: modified,
+            modified,
+            changed: modified,
+            ..Metadata::new(kernel.new_file_id(), FileKind::of_mode(mode), mode & 0o7777)
+        };
+        let names = names.iter().map(|(name, mode)| DirEntry {
+            name: name.clone(),
+            inode: kernel.new_file_id().inode,
+            kind: FileKind::of_mode(*mode),
+        });
+        Arc::new(Self { metadata, contents: None, names: names.collect() })
+    }
+
+    fn contents(&self) -> Result<&[u8]> {
+        self.contents.as_deref().ok_or(Errno::ACCES)
+    }
+
     fn inode(kernel: &Kernel, kind: FileKind, mode: u32, contents: &[u8]) -> Arc<dyn Inode> {
         let now = timestamp();
         let metadata = Metadata {
@@ -44,7 +73,7 @@ impl Supplied {
             changed: now,
             ..Metadata::new(kernel.new_file_id(), kind, mode)
         };
-        Arc::new(Self { metadata, contents: contents.into() })
+        Arc::new(Self { metadata, contents: Some(contents.into()), names: Vec::new() })
     }
 }
 
@@ -66,11 +95,12 @@ impl Inode for Supplied {
     }
 
     fn open(self: Arc<Self>, _: &Task, _: OpenFlags) -> Result<Box<dyn FileOps>> {
+        self.contents()?;
         Ok(Box::new(Text(self)))
     }
 
     fn read_link(&self, _: &Task) -> Result<Link> {
-        Ok(Link::Path(self.contents.clone()))
+        Ok(Link::Path(self.contents()?.into()))
     }
 
     fn lookup(self: Arc<Self>, _: &Task, _: &[u8]) -> Result<Found> {
@@ -78,7 +108,7 @@ impl Inode for Supplied {
     }
 
     fn list(&self, _: &Task) -> Result<Vec<DirEntry>> {
-        Ok(Vec::new())
+        Ok(self.names.clone())
     }
 }
 
@@ -90,7 +120,7 @@ impl FileOps for Text {
     }
 
     fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
-        into.write(self.0.contents.get(io.offset.unwrap_or(0) as usize..).unwrap_or_default())
+        into.write(self.0.contents()?.get(io.offset.unwrap_or(0) as usize..).unwrap_or_default())
     }
 
     fn seek(&self, offset: i64, whence: Whence) -> Result<u64> {
@@ -99,7 +129,7 @@ impl FileOps for Text {
 
     fn mappable(&self, _: &Task, _shared_write: bool) -> Result<Mappable> {
         let copy = pal().create_memory()?;
-        pal().write(&copy, Input::Kernel(&self.0.contents), Position::At(0))?;
+        pal().write(&copy, Input::Kernel(self.0.contents()?), Position::At(0))?;
         Ok(Mappable { handle: Some(Arc::new(copy)), ..Mappable::default() })
     }
 

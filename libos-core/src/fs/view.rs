@@ -63,7 +63,7 @@ impl Builder<'_> {
             }
             None => self.replace_root(Dentry::nameless(mount, Vec::new(), inode))?,
         };
-        if !Arc::ptr_eq(&dentry.mount, &self.bare) {
+        if !Arc::ptr_eq(&dentry.mount, &self.bare) || dentry.parent().is_none() {
             self.task.kernel.mounts.lock().push(dentry);
         }
         Ok(())
@@ -118,6 +118,7 @@ impl Builder<'_> {
             ),
             Source::Symlink { target } => (self.bare.clone(), Supplied::symlink(kernel, target)),
             Source::Text(text) => (self.bare.clone(), Supplied::text(kernel, text)),
+            Source::Outline(outline) => (self.bare.clone(), Supplied::outline(kernel, outline)),
             Source::Proc => (mount("proc", false, Coherence::Volatile), super::proc::root(kernel)),
             Source::Sys => (mount("sysfs", true, Coherence::Volatile), super::sys::root(kernel)),
             Source::Dev => {

@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use super::{Coherence, Dentry, Link};
 use crate::abi::fs::{Access, AtFlags, Fd, FileKind, Metadata, ResolveFlags};
 use crate::abi::{Errno, Result};
-use crate::policy::Refusal;
+use crate::policy::{Act, Refusal};
 use crate::process::{Credentials, Task};
 
 /// `MAXSYMLINKS`
@@ -140,6 +140,7 @@ impl<'t> Walk<'t> {
         if trailing_slash && !dentry.is_directory() {
             return Err(Errno::NOTDIR);
         }
+        self.task.kernel.note_file(Act::Found, &dentry, b"");
         Ok(dentry)
     }
 
@@ -189,6 +190,7 @@ impl<'t> Walk<'t> {
         let next = match name {
             b"" | b"." => return Ok(directory.clone()),
             b".." if !Arc::ptr_eq(directory, &self.root) => {
+                self.task.kernel.note_file(Act::Found, directory, b"");
                 directory.parent().unwrap_or_else(|| directory.clone())
             }
             b".." if self.flags.contains(ResolveFlags::BENEATH) => return Err(Errno::XDEV),
@@ -214,7 +216,8 @@ impl<'t> Walk<'t> {
     }
 
     /// Reads a link that is about to be followed, if the rules of this walk allow that.
-    pub fn read_link(&mut self, link: &Dentry) -> Result<Link> {
+    pub fn read_link(&mut self, link: &Arc<Dentry>) -> Result<Link> {
+        self.task.kernel.note_file(Act::Found, link, b"");
         self.metadata = None;
         self.links += 1;
         if self.links > MAX_LINKS || self.flags.contains(ResolveFlags::NO_SYMLINKS) {

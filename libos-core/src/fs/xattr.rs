@@ -10,6 +10,7 @@ use crate::abi::fs::{Access, FileKind};
 use crate::abi::inotify::Happened;
 use crate::abi::xattr::{Namespace, Xattr, filter_list};
 use crate::abi::{Errno, Result};
+use crate::policy::Act;
 use crate::process::{Capability, Task};
 
 impl Task {
@@ -38,6 +39,7 @@ impl Task {
         }
         let bytes = dentry.inode.xattr(request)?;
         if is_change {
+            self.kernel.note_file(Act::Written, dentry, b"");
             dentry.announce(Happened::ATTRIB);
         }
         Ok(bytes)

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Handle;
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
-use crate::policy::{Limit, Refusal};
+use crate::policy::{Limit, Refusal, Usage};
 
 pub trait Supervisor {
     fn report(&self, report: Report);
@@ -32,6 +32,8 @@ pub enum Report {
     Stopped,
     /// The sandbox is over.
     Ended(Outcome),
+    /// For `clathra learn`.
+    Used(Usage),
 }
 
 /// How a sandbox ended.

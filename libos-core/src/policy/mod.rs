@@ -5,6 +5,7 @@
 
 mod limits;
 pub mod network;
+mod usage;
 
 use alloc::string::String;
 use alloc::vec;
@@ -15,7 +16,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::limits::{Limit, Limits};
 use self::network::Network;
+pub use self::usage::{Act, Usage};
 use crate::abi::engine::{Preopen, Service};
+use crate::abi::time::Timespec;
 use crate::protected::Digest;
 use crate::protected::vault::Key;
 
@@ -81,6 +84,20 @@ pub enum Source {
     Sys,
     /// The kernel's `/dev`.
     Dev,
+    Outline(Outline),
+}
+
+/// What `stat` said of a host file when the sandbox started. Nothing leads to the file itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outline {
+    /// With the bits that tell its kind.
+    pub mode: u32,
+    /// Whether it is the guest's user's, and not root's.
+    pub is_users: bool,
+    pub size: u64,
+    pub modified: Timespec,
+    /// The names that a directory lists, with their modes. None of them can be looked up.
+    pub names: Vec<(Vec<u8>, u32)>,
 }
 
 /// Where the key of a vault comes from.
@@ -189,6 +206,8 @@ pub struct Config {
     pub umask: u32,
     pub trace: bool,
     pub explain: bool,
+    /// Report each [`Usage`].
+    pub learn: bool,
 }
 
 #[cfg(test)]

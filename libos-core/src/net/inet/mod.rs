@@ -24,6 +24,7 @@ use crate::abi::net::option::{IPV6_V6ONLY, SO_REUSEADDR, SO_REUSEPORT};
 use crate::abi::net::{Family, SocketKind, parse_inet};
 use crate::abi::{Errno, Result};
 use crate::pal::{Handle, Purpose, SocketPlan, Transport, pal};
+use crate::policy::Usage;
 use crate::process::Task;
 
 /// A host socket, and the address that it has there.
@@ -103,6 +104,7 @@ impl Socket {
     ) -> Result<Bound<T>> {
         let exposed = rules::exposure(task, address, self.takes_ipv4())?;
         let host = exposed.map(|local| self.open_host(Some(local), Purpose::Bind)).transpose()?;
+        task.kernel.note(|| exposed.map(Usage::Listen));
         host.as_ref().inspect(|(_, local)| address.set_port(local.port()));
         Ok(Bound { binding: self.bind_privately(ports, address)?, host })
     }

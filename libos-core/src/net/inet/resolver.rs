@@ -10,10 +10,10 @@ use core::net::{IpAddr, SocketAddr};
 use super::rules;
 use crate::abi::{Errno, Result};
 use crate::pal::NAME_LIFETIME;
-use crate::policy::Refusal;
+use crate::policy::{Refusal, Usage};
 use crate::process::Task;
 
-const PORT: u16 = 53;
+pub const PORT: u16 = 53;
 const HEADER: usize = 12;
 /// So many fit in 512 bytes, with the longest name.
 const MAX_ANSWERS: usize = 8;
@@ -51,6 +51,53 @@ pub fn answer(task: &Task, query: &[u8]) -> Result<Option<Vec<u8>>> {
     }
 }
 
+/// Notes what a real name server has told a guest. Where [`answer`] could not have stood in for
+/// it, the guest needs that `server`.
+pub fn overhear(task: &Task, server: SocketAddr, reply: &[u8]) {
+    if !task.kernel.config.learn || server.port() != PORT {
+        return;
+    }
+    let Some((name, addresses)) = addresses_in(reply) else {
+        return task.kernel.note(|| Some(Usage::Connect(server)));
+    };
+    for address in addresses {
+        task.kernel.note(|| Some(Usage::Answer { server, name: name.clone(), address }));
+    }
+}
+
+/// The name whose addresses were asked for, and those that `reply` gives.
+fn addresses_in(reply: &[u8]) -> Option<(String, Vec<IpAddr>)> {
+    let (&[id_high, id_low, 0x80..0x88, _, 0, 1, high, low, ..], body) =
+        reply.split_first_chunk::<HEADER>()?
+    else {
+        return None;
+    };
+    let question =
+        Question::read([id_high, id_low], body).filter(|it| [A, AAAA].contains(&it.kind))?;
+    let mut rest = &body[question.section.len()..];
+    let records = (0..u16::from_be_bytes([high, low])).map_while(|_| take_record(&mut rest));
+    let addresses = records.filter_map(|(kind, data)| match kind {
+        A => <[u8; 4]>::try_from(data).ok().map(IpAddr::from),
+        AAAA => <[u8; 16]>::try_from(data).ok().map(IpAddr::from),
+        _ => None,
+    });
+    Some((question.name, addresses.collect()))
+}
+
+/// The kind and the data of the first of `records`.
+fn take_record<'a>(records: &mut &'a [u8]) -> Option<([u8; 4], &'a [u8])> {
+    while let [length @ 1..64, after @ ..] = *records {
+        *records = after.get((*length).into()..)?;
+    }
+    // A name ends with an empty label, or with a pointer to the rest of it.
+    let ([0, rest @ ..] | [0xc0..=0xff, _, rest @ ..]) = *records else { return None };
+    let (&kind, rest) = rest.split_first_chunk()?;
+    let (&[.., high, low], rest) = rest.split_first_chunk::<6>()?;
+    let (data, rest) = rest.split_at_checked(u16::from_be_bytes([high, low]).into())?;
+    *records = rest;
+    Some((kind, data))
+}
+
 struct Question<'a> {
     id: [u8; 2],
     /// In lower case, with no final dot.
@@ -67,6 +114,10 @@ impl<'a> Question<'a> {
         else {
             return None;
         };
+        Self::read([id_high, id_low], body)
+    }
+
+    fn read(id: [u8; 2], body: &'a [u8]) -> Option<Self> {
         let mut labels = Vec::new();
         let mut rest = body;
         while let [length @ 1..64, after @ ..] = rest {
@@ -76,7 +127,7 @@ impl<'a> Question<'a> {
         }
         let (&kind, rest) = rest.strip_prefix(&[0])?.split_first_chunk()?;
         let section = &body[..body.len() - rest.len()];
-        Some(Self { id: [id_high, id_low], name: labels.join("."), kind, section })
+        Some(Self { id, name: labels.join("."), kind, section })
     }
 
     fn reply(&self, verdict: Verdict, addresses: &[IpAddr]) -> Vec<u8> {
@@ -115,6 +166,17 @@ mod tests {
         let record = b"\xc0\x0c\0\x01\0\x01\0\0\0\x0a\0\x04\xc0\0\x02\x07";
         let expected = [header, &QUERY[HEADER..], record].concat();
         assert_eq!(question.reply(Verdict::Found, &addresses), expected);
+    }
+
+    #[test]
+    fn the_addresses_in_a_reply_are_found_past_an_alias() {
+        let header = b"\x12\x34\x81\x80\0\x01\0\x02\0\0\0\0";
+        let alias = b"\xc0\x0c\0\x05\0\x01\0\0\0\x0a\0\x04\x01x\xc0\x0c";
+        let address = b"\x01x\xc0\x0c\0\x01\0\x01\0\0\0\x0a\0\x04\xc0\0\x02\x07";
+        let reply = [header, &QUERY[HEADER..], alias, address].concat();
+        let found = |length| addresses_in(&reply[..length]).map(|(_, addresses)| addresses);
+        assert_eq!(found(reply.len()).unwrap(), [IpAddr::from([192, 0, 2, 7])]);
+        assert!((0..reply.len()).all(|length| found(length).unwrap_or_default().is_empty()));
     }
 
     #[test]

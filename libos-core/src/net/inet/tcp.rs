@@ -18,7 +18,7 @@ use crate::net::backlog::Backlog;
 use crate::net::connection::{End, Manner, Progress};
 use crate::net::{Incoming, Outgoing, Protocol, Socket};
 use crate::pal::{Handle, Purpose, SEND_FLAGS, pal};
-use crate::policy::Refusal;
+use crate::policy::{Refusal, Usage};
 use crate::process::Task;
 use crate::sync::Mutex;
 use crate::wait::{Sources, WaitQueue};
@@ -185,6 +185,7 @@ impl Tcp {
             return Ok(false);
         }
         if is_outside {
+            task.kernel.note(|| Some(Usage::Connect(peer)));
             let (host, local) = state.open_host(socket, Purpose::Connect(peer))?;
             (state.stage, state.local) = (Stage::Host(host), Some(local));
         } else {

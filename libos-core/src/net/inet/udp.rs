@@ -15,7 +15,7 @@ use crate::net::mailbox::Mailbox;
 use crate::net::protocol::Packet;
 use crate::net::{Envelope, Incoming, Outgoing, Protocol, Socket};
 use crate::pal::{Handle, Input, Output, Purpose, pal};
-use crate::policy::Refusal;
+use crate::policy::{Refusal, Usage};
 use crate::process::Task;
 use crate::sync::Mutex;
 use crate::wait::{SOURCES_CHANGED, WaitQueue};
@@ -133,6 +133,14 @@ impl Udp {
         self.state.lock().host.clone()
     }
 
+    /// A server needs no rule to answer, and a name server is known by what it answers.
+    fn note_peer(&self, task: &Task, peer: SocketAddr) {
+        task.kernel.note(|| {
+            let is_server = matches!(self.host_socket(), Some((_, Role::Server)));
+            (!is_server && peer.port() != resolver::PORT).then_some(Usage::Connect(peer))
+        });
+    }
+
     fn send_outside(&self, socket: &Socket, from: &mut Source<'_>, to: SocketAddr) -> Result {
         let datagram = from.read_to_vec(MAX_OVER_IPV6)?;
         let mut state = self.state.lock();
@@ -175,7 +183,10 @@ impl Udp {
         }
         match route {
             Route::Private(mailbox) => mailbox.deliver(from, sender, header(socket, to, packet)),
-            Route::Host => self.send_outside(socket, from, to),
+            Route::Host => {
+                self.note_peer(task, to);
+                self.send_outside(socket, from, to)
+            }
             Route::Resolver => match resolver::answer(task, &from.read_to_vec(MAX_OVER_IPV6)?)? {
                 Some(answer) => self.mailbox.deliver(&mut answer[..].into(), to, Packet::default()),
                 None => Ok(()),
@@ -194,6 +205,7 @@ impl Udp {
     /// Takes one datagram from the host, unless its sender is not one to be heard.
     fn receive_outside(
         &self,
+        task: &Task,
         (host, role): &(Arc<Handle>, Role),
         into: &mut Sink<'_>,
         flags: MessageFlags,
@@ -216,6 +228,7 @@ impl Udp {
             return Ok(None);
         }
         bytes.truncate(length);
+        resolver::overhear(task, sender, &bytes);
         into.write_all(&bytes)?;
         let envelope = Envelope { from: Some(Address::Inet(sender)), ..Envelope::default() };
         Ok(Some(Incoming { count: bytes.len(), lost: length - bytes.len(), envelope }))
@@ -276,7 +289,11 @@ impl Protocol for Udp {
             Route::Refused if !is_server && !peer.ip().is_loopback() => {
                 Err(rules::refuse(task, Refusal::Connect(peer)))
             }
-            route => self.set_peer(socket, Some(peer), matches!(route, Route::Host)),
+            Route::Host => {
+                self.note_peer(task, peer);
+                self.set_peer(socket, Some(peer), true)
+            }
+            _ => self.set_peer(socket, Some(peer), false),
         }
     }
 
@@ -333,7 +350,7 @@ impl Protocol for Udp {
         }
         let host = self.host_socket().ok_or(Errno::AGAIN)?;
         loop {
-            match self.receive_outside(&host, into, flags)? {
+            match self.receive_outside(task, &host, into, flags)? {
                 Some(message) => return Ok(message),
                 None if task.interrupted() => return Err(Errno::RESTART),
                 None => {}
