@@ -22,6 +22,8 @@ mod embed;
 mod enclave;
 mod error;
 mod explain;
+#[cfg(feature = "command")]
+mod learning;
 mod manifest;
 mod outcome;
 mod pinning;

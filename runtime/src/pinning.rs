@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use libos_core::abi::fs::NAME_MAX;
 use libos_core::protected::index::{Entry, Leaves, Writer};
 use libos_core::protected::{BLOCK_SIZE, Digest};
-use rustix::fs::OFlags;
+use rustix::fs::{Access, OFlags, access};
 
 use crate::error::{Error, Result};
 use crate::text::reason;
@@ -29,11 +29,24 @@ pub fn locate(file: &Path) -> Result<(PathBuf, PathBuf)> {
     locate().map_err(|error| cannot_write(file, &error))
 }
 
-/// Writes by a rename, so that a sandbox which has the old file open goes on with that.
-pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+/// As [`locate`], and refuses now what [`replace`] would refuse later.
+pub fn locate_writable(file: &Path) -> Result<(PathBuf, PathBuf)> {
+    let (directory, path) = locate(file)?;
+    check_regular(&path)?;
+    access(&directory, Access::WRITE_OK).map_err(|error| cannot_write(file, &error.into()))?;
+    Ok((directory, path))
+}
+
+fn check_regular(path: &Path) -> Result<()> {
     if path.metadata().is_ok_and(|file| !file.is_file()) {
         return Err(Error::new(format!("cannot write {path:?}: it is not a regular file")));
     }
+    Ok(())
+}
+
+/// Writes by a rename, so that a sandbox which has the old file open goes on with that.
+pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    check_regular(path)?;
     let draft = path.with_added_extension(std::process::id().to_string());
     let written = fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path));
     written.map_err(|error| {

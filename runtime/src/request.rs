@@ -132,9 +132,16 @@ pub enum MountKind {
         host: PathBuf,
         key: KeyRequest,
     },
+    /// What `stat` says of a host file, without its contents.
+    Stat(PathBuf),
+    /// As `Stat`, and the names in a host directory, without what they name.
+    List(PathBuf),
+    /// A symbolic link with this target.
+    Link(PathBuf),
 }
 
 impl MountKind {
+    /// The host directory or file whose contents the guest gets.
     pub fn host(&self) -> Option<&Path> {
         match self {
             Self::ReadOnly(host)
@@ -142,7 +149,7 @@ impl MountKind {
             | Self::Preopened { host, .. }
             | Self::Trusted { host, .. }
             | Self::Encrypted { host, .. } => Some(host),
-            Self::Tmpfs => None,
+            Self::Tmpfs | Self::Stat(_) | Self::List(_) | Self::Link(_) => None,
         }
     }
 }

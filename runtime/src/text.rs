@@ -27,7 +27,7 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-fn is_unsafe(character: char) -> bool {
+pub fn is_unsafe(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

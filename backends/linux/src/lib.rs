@@ -23,6 +23,7 @@ mod view;
 
 use std::cell::Cell;
 use std::convert::Infallible;
+use std::{panic, thread};
 
 use libos_core::pal::{Outcome, Report};
 use libos_core::policy::Config;
@@ -57,7 +58,7 @@ pub struct Finished {
 
 /// Runs a sandbox to its end, on the caller's standard streams.
 ///
-/// `report` gets each [`Report::Trace`] and [`Report::Refused`]. The signals that are passed on to
+/// `report` gets each [`Report`] that the configuration asks for. The signals that are passed on to
 /// the guest stay blocked in the calling thread meanwhile; any other thread must block them too.
 ///
 /// The calling thread comes under the monitor's seccomp filter, and stays there.
@@ -73,6 +74,20 @@ pub fn run(sandbox: Sandbox, report: &mut dyn FnMut(Report)) -> Result<Finished,
     }
     let cache = engine.and_then(|engine| Cache::open(engine, launcher, config.policy.limits));
     Monitor::start(launcher, &config, streams, cache)?.serve(Some(&caller), report)
+}
+
+/// As [`run`], on a thread of its own, for a caller who must stay out of the monitor's filter. The
+/// signals stay blocked afterwards, so that none cuts short what that caller has left to do.
+pub fn run_apart(
+    sandbox: Sandbox,
+    report: &mut (dyn FnMut(Report) + Send),
+) -> Result<Finished, Error> {
+    Caller::step_aside();
+    thread::scope(|scope| {
+        let monitor = thread::Builder::new().spawn_scoped(scope, || run(sandbox, report));
+        let monitor = monitor.map_err(Error::host("start the monitor's thread"))?;
+        monitor.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+    })
 }
 
 /// As [`run`], but the sandbox is a [`resident`]: a copy of the caller, which must have one thread,

@@ -1,6 +1,7 @@
 //! The command line. Doc comments here are the text of `--help`.
 
 mod enclaves;
+mod learn;
 mod mounts;
 mod serve;
 
@@ -14,6 +15,7 @@ use libos_core::policy::Limits;
 use libos_core::policy::network::Rule;
 
 pub use self::enclaves::{Demands, SignOptions, VerifyOptions};
+pub use self::learn::LearnOptions;
 use self::mounts::Mounts;
 pub use self::serve::ServeOptions;
 use crate::quantity::{EnclaveSize, Period, Size};
@@ -52,6 +54,8 @@ pub enum Command {
         /// The manifest
         file: PathBuf,
     },
+    /// Run a program that you trust, unconfined, and write a manifest that grants what it used
+    Learn(Box<LearnOptions>),
     /// Pin the contents and listings of a manifest's trusted mounts
     Lock {
         /// The manifest

@@ -117,6 +117,7 @@ fn mount(mount: &Mount) -> String {
             as_path(store).parent().map(|vault| format!(" from {}", shell_word(vault))),
         ),
         Source::Symlink { target } => ("link", Some(format!(" to {}", word(target)))),
+        Source::Outline(outline) => (if outline.names.is_empty() { "stat" } else { "list" }, None),
         Source::Tmpfs { .. } => ("tmpfs", None),
         Source::Text(_) | Source::Proc | Source::Sys | Source::Dev => ("kernel", None),
     };

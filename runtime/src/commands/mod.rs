@@ -4,6 +4,7 @@ mod check;
 mod doctor;
 mod edp;
 mod hosted;
+mod learn;
 mod lock;
 mod run;
 mod sign;
@@ -17,6 +18,7 @@ use clap::Parser;
 
 use self::check::check;
 use self::doctor::doctor;
+use self::learn::learn;
 use self::lock::lock;
 use self::run::run;
 use self::sign::sign;
@@ -32,6 +34,7 @@ pub fn command() -> ExitCode {
         Ok(Command::Run(options)) => run(*options, None),
         Ok(Command::Serve { run: options, serve }) => run(*options, Some(serve)),
         Ok(Command::Check { file }) => check(&file),
+        Ok(Command::Learn(options)) => learn(*options),
         Ok(Command::Lock { file, output }) => lock(&file, &output),
         Ok(Command::Sign(options)) => sign(options),
         Ok(Command::Verify(options)) => verify(*options),

@@ -1,9 +1,11 @@
-//! Reads a manifest file into a [`Request`].
+//! Reads a manifest file into a [`Request`], and writes one as a manifest.
 
 mod draft;
 mod hints;
 mod schema;
 pub mod signed;
+#[cfg(feature = "command")]
+mod writer;
 
 use std::fs::File;
 use std::io::Read;
@@ -18,12 +20,15 @@ use toml::de::{DeTable, Deserializer};
 pub use self::draft::{Draft, way_back};
 use self::schema::{Kind, Manifest, Mount, Sgx};
 pub use self::schema::{Limits, Network, Parsed, Sha256};
+#[cfg(feature = "command")]
+pub use self::writer::{Remarks, write};
 use crate::error::{Document, Error, Location, Result};
 use crate::request::{
     EnclaveRequest, MountKind, MountRequest, Pin, ProgramRequest, Request, ServiceRequest,
     Signature, Variable,
 };
 use crate::text::reason;
+use crate::view::join;
 
 const VERSION: &str = "1";
 const MAX_BYTES: u64 = 1 << 20;
@@ -125,6 +130,7 @@ impl<'a> Reader<'a> {
         let Manifest { system, program, mount, network, limits, sgx, serve } = manifest;
         let passed = program.pass_env.into_iter().map(|name| (name, None));
         let set = program.env.into_iter().map(|(name, value)| (name, Some(value.0)));
+        let mounts = mount.iter().map(|mount| self.mounts(mount)).collect::<Result<Vec<_>>>()?;
         Ok(Request {
             program: ProgramRequest {
                 location: Some(self.location(program.path.span())),
@@ -132,7 +138,7 @@ impl<'a> Reader<'a> {
                 argv0: program.argv0.map(|text| text.0),
                 args: program.args.into_iter().map(|text| text.0).collect(),
             },
-            mounts: mount.into_iter().map(|mount| self.mount(mount)).collect::<Result<_>>()?,
+            mounts: mounts.concat(),
             no_system: system == Some(false),
             clear_env: program.clear_env,
             env: passed
@@ -162,31 +168,47 @@ impl<'a> Reader<'a> {
         EnclaveRequest { size, include, debug, product_id, svn, host_args, host_env }
     }
 
-    fn mount(&self, mount: Mount) -> Result<MountRequest> {
-        let Mount { kind, path, host, key, index, sha256 } = mount;
-        let kind = kind.into_inner();
-        let location = self.location(host.as_ref().map_or(path.span(), Spanned::span));
-        let path = path.into_inner().0.0;
+    /// A table with `only` stands for one mount at each of those paths.
+    fn mounts(&self, table: &Mount) -> Result<Vec<MountRequest>> {
+        let Some(only) = &table.only else {
+            let span = table.host.as_ref().map_or(table.path.span(), Spanned::span);
+            return Ok(vec![self.mount(table, Path::new(""), span)?]);
+        };
+        only.iter().map(|inner| self.mount(table, &inner.get_ref().0.0, inner.span())).collect()
+    }
+
+    fn mount(&self, table: &Mount, inner: &Path, span: Range<usize>) -> Result<MountRequest> {
+        let Mount { kind, path, host, only, target, key, index, sha256 } = table;
+        let (kind, location) = (kind.get_ref(), self.location(span));
+        let path = join(&path.get_ref().0.0, inner);
         let refuse = |why| Error::new(format!("mount {path:?}: {why}")).at(location.clone());
-        let host = match host.map(|host| host.into_inner().0) {
-            Some(_) if kind == Kind::Tmpfs => return Err(refuse("a tmpfs has no `host`")),
+        let host = match host.as_ref().map(|host| &host.get_ref().0) {
+            Some(_) if *kind == Kind::Tmpfs => return Err(refuse("a tmpfs has no `host`")),
+            Some(_) if *kind == Kind::Link => return Err(refuse("a link has no `host`")),
             Some(host) if host.is_empty() => return Err(refuse("`host` is empty")),
-            Some(host) => self.directory.join(host),
+            Some(host) if only.is_none() => self.directory.join(host),
+            Some(host) => self.directory.join(host).join(inner),
             None => path.clone(),
         };
         let pin = match (index, sha256) {
             (None, None) => None,
-            _ if kind != Kind::Trusted => {
+            _ if *kind != Kind::Trusted => {
                 return Err(refuse("only a trusted mount has an `index` and a `sha256`"));
             }
             (Some(index), Some(sha256)) => Some(Pin {
-                index: self.directory.join(index.into_inner().0),
-                sha256: sha256.into_inner().0.0,
+                index: self.directory.join(&index.get_ref().0),
+                sha256: sha256.get_ref().0.0,
             }),
             _ => return Err(refuse("`index` and `sha256` go together").help("run `clathra lock`")),
         };
-        if key.is_some() && kind != Kind::Encrypted {
+        if key.is_some() && *kind != Kind::Encrypted {
             return Err(refuse("only an encrypted mount has a `key`"));
+        }
+        if target.is_some() && *kind != Kind::Link {
+            return Err(refuse("only a link has a `target`"));
+        }
+        if only.is_some() && !matches!(kind, Kind::Ro | Kind::Rw | Kind::List | Kind::Stat) {
+            return Err(refuse("`only` is for the kinds `ro`, `rw`, `list` and `stat`"));
         }
         let kind = match kind {
             Kind::Ro => MountKind::ReadOnly(host),
@@ -195,9 +217,17 @@ impl<'a> Reader<'a> {
             Kind::Tmpfs => MountKind::Tmpfs,
             Kind::Trusted => MountKind::Trusted { host, pin },
             Kind::Encrypted => {
-                let key = key.ok_or_else(|| refuse("an encrypted mount needs a `key`"))?;
+                let key = key.as_ref().ok_or_else(|| refuse("an encrypted mount needs a `key`"))?;
                 let key = key.get_ref().0.map_file(|file| self.directory.join(file));
                 MountKind::Encrypted { host, key }
+            }
+            Kind::List => MountKind::List(host),
+            Kind::Stat => MountKind::Stat(host),
+            Kind::Link if path.parent().is_none() => return Err(refuse("the root is no link")),
+            Kind::Link => {
+                let target = target.as_ref().filter(|target| !target.0.is_empty());
+                let target = target.ok_or_else(|| refuse("a link needs a `target`"))?;
+                MountKind::Link(target.0.clone().into())
             }
         };
         Ok(MountRequest { path, kind, location: Some(location) })

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
+use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
 use libos_core::policy::{self, network::Rule};
@@ -55,6 +56,8 @@ pub struct Mount {
     pub kind: Spanned<Kind>,
     pub path: Spanned<Parsed<GuestPath>>,
     pub host: Option<Spanned<Text>>,
+    pub only: Option<Vec<Spanned<Parsed<InnerPath>>>>,
+    pub target: Option<Text>,
     pub key: Option<Spanned<Parsed<KeyRequest>>>,
     pub index: Option<Spanned<Text>>,
     pub sha256: Option<Spanned<Parsed<Sha256>>>,
@@ -69,6 +72,24 @@ pub enum Kind {
     Tmpfs,
     Trusted,
     Encrypted,
+    List,
+    Stat,
+    Link,
+}
+
+/// A relative path that stays inside the directory where it starts.
+pub struct InnerPath(pub PathBuf);
+
+impl FromStr for InnerPath {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = Path::new(text).components();
+        if text.is_empty() || !parts.clone().all(|part| matches!(part, Component::Normal(_))) {
+            return Err("expected a path inside the mount, such as `a.txt` or `data/b.txt`");
+        }
+        Ok(Self(parts.collect()))
+    }
 }
 
 #[derive(Debug)]

@@ -45,7 +45,8 @@ pub fn invent(view: &mut View, request: Option<UserRequest>, home: &Path) -> Use
     ];
     for (path, text) in files.map(|(path, text)| (Path::new(path), text)) {
         match view.mount_of(path) {
-            None | Some((_, Source::Host { access: HostAccess::System, .. })) => {
+            None
+            | Some((_, Source::Host { access: HostAccess::System, .. } | Source::Outline(_))) => {
                 view.insert(path.into(), Source::Text(text.into()));
             }
             Some(_) => {}

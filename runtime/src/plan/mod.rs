@@ -3,6 +3,7 @@
 mod accounts;
 mod environment;
 mod mounts;
+mod outline;
 mod preopens;
 mod program;
 mod service;
@@ -19,7 +20,8 @@ use rustix::fs::Mode;
 
 use self::environment::Environment;
 use self::mounts::Grant;
-pub use self::mounts::find_host;
+pub use self::mounts::{SCRATCH, find_host};
+pub use self::system::DIRECTORIES as SYSTEM_DIRECTORIES;
 use crate::error::{Error, Result};
 use crate::request::{GuestPath, ProgramRequest, Request, Signature};
 use crate::text::mount_option;

@@ -11,14 +11,14 @@ use libos_core::abi::engine;
 use libos_core::policy::{HostAccess, KeySource, Source};
 use libos_core::protected::vault::STORE_NAME;
 
-use super::system;
+use super::{outline, system};
 use crate::error::{Error, Location, Result};
 use crate::request::{KeyRequest, MountKind, MountRequest, Pin, Request, normalize};
 use crate::text::reason;
 use crate::vault::key;
 use crate::view::{View, to_bytes};
 
-const SCRATCH: [(&str, u32); 3] = [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/run", 0o755)];
+pub const SCRATCH: [(&str, u32); 3] = [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/run", 0o755)];
 
 /// For a caller whose own home cannot be a private directory.
 const STAND_IN_HOME: &str = "/home/user";
@@ -62,6 +62,14 @@ pub fn source(request: &MountRequest) -> Result<Source> {
     let find = |host| find_host(request, host).map(to_bytes);
     Ok(match &request.kind {
         MountKind::Tmpfs => Source::Tmpfs { mode: 0o1777 },
+        MountKind::Link(target) => Source::Symlink { target: to_bytes(target) },
+        MountKind::Stat(host) | MountKind::List(host) => {
+            let lists = matches!(request.kind, MountKind::List(_));
+            Source::Outline(outline::of(&find_host(request, host)?, lists).map_err(|error| {
+                let (path, why) = (&request.path, reason(&error));
+                Error::new(format!("mount {path:?}: host path {host:?} cannot be listed: {why}"))
+            })?)
+        }
         MountKind::ReadOnly(host) | MountKind::Trusted { host, pin: None } => {
             Source::Host { path: find(host)?, access: HostAccess::ReadOnly }
         }
@@ -104,9 +112,10 @@ pub fn find_host(request: &MountRequest, host: &Path) -> Result<PathBuf> {
         }),
         _ => refuse(&format!("cannot be reached: {}", reason(&error))),
     })?;
-    let must_be_directory =
-        matches!(request.kind, MountKind::Preopened { .. } | MountKind::Encrypted { .. })
-            || request.path.parent().is_none();
+    let must_be_directory = matches!(
+        request.kind,
+        MountKind::Preopened { .. } | MountKind::Encrypted { .. } | MountKind::List(_)
+    ) || request.path.parent().is_none();
     if must_be_directory && !found.is_dir() {
         return Err(refuse("is not a directory"));
     }
@@ -188,5 +197,8 @@ fn can_be_home(path: &Path, view: &View) -> bool {
     path.is_absolute()
         && normal.parent().is_some()
         && !normal.starts_with(engine::TREE)
-        && matches!(view.mount_of(&normal), None | Some((_, Source::Tmpfs { .. })))
+        && matches!(
+            view.mount_of(&normal),
+            None | Some((_, Source::Tmpfs { .. } | Source::Outline(_)))
+        )
 }

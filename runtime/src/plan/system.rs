@@ -8,7 +8,7 @@ use libos_core::policy::{HostAccess, Source};
 
 use crate::view::{View, host_source, to_bytes};
 
-const DIRECTORIES: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+pub const DIRECTORIES: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 
 /// Each entry that the host has costs a mount at every start.
 const IN_ETC: &[&str] = &[

@@ -93,8 +93,8 @@ impl Bundle {
 
     fn origin(&self, mount: &Mount, request: &Request, pinned: &Pinned) -> Origin {
         let place = as_path(&mount.path);
-        let asked =
-            request.mounts.iter().rfind(|it| pinned.plan.view.resolve(&it.path).path == place);
+        let mut shown = request.mounts.iter().filter(|it| it.kind.host().is_some());
+        let asked = shown.rfind(|it| pinned.plan.view.resolve(&it.path).path == place);
         let asked = asked.map(|mount| &mount.kind);
         let host = |found: &[u8]| match asked.and_then(MountKind::host) {
             Some(host) => self.moved(host),

@@ -58,7 +58,7 @@ impl Needs {
         Ok(survey.needs)
     }
 
-    /// Links are all of the system view's.
+    /// A link stays only if it leads to something that does.
     pub fn keeps(&self, Mount { path, source }: &Mount) -> bool {
         !(is_system(source) || matches!(source, Source::Symlink { .. }))
             || self.paths.contains(as_path(path))

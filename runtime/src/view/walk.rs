@@ -113,7 +113,9 @@ impl View {
             }
             _ if place != path => otherwise,
             Source::Symlink { target } => Step::Link { target: as_path(target).into(), host: None },
-            Source::Tmpfs { .. } | Source::Text(_) => Step::Entry(Entry::Virtual),
+            Source::Tmpfs { .. } | Source::Text(_) | Source::Outline(_) => {
+                Step::Entry(Entry::Virtual)
+            }
         }
     }
 }

@@ -28,6 +28,22 @@ fn mounts_under(output: &str, path: &str) -> Vec<String> {
 }
 
 #[test]
+fn a_key_is_refused_for_a_kind_that_cannot_have_it() {
+    for (keys, fault) in [
+        ("kind = 'tmpfs'\nonly = ['a']", "`only` is for"),
+        ("kind = 'ro'\nonly = ['../a']", "a path inside the mount"),
+        ("kind = 'ro'\nonly = ['/a']", "a path inside the mount"),
+        ("kind = 'ro'\nhost = '.'\nonly = ['absent']", "does not exist"),
+        ("kind = 'ro'\ntarget = 'a'", "only a link"),
+        ("kind = 'link'", "needs a `target`"),
+        ("kind = 'list'\nhost = 'app.toml'", "is not a directory"),
+    ] {
+        let text = format!("version = 1\nprogram.path = 'sh'\n[[mount]]\npath = '/m'\n{keys}");
+        Scene::new().file("app.toml", text).clathra(&["check", "app.toml"]).refuses(125, &[fault]);
+    }
+}
+
+#[test]
 fn every_key_reaches_the_policy() {
     let scene = Scene::new();
     let manifest = r#"

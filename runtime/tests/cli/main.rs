@@ -7,6 +7,7 @@ mod enclave;
 mod encrypted;
 mod guests;
 mod hosted;
+mod learn;
 mod limits;
 mod locks;
 mod mounts;

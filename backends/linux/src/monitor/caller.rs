@@ -46,8 +46,7 @@ impl Caller {
         let keyboard = Keyboard::among(streams)?;
         let terminal = streams.into_iter().find(IsTerminal::is_terminal);
         let terminal = terminal.and_then(|stream| Some((stream, tcgetattr(stream).ok()?)));
-        // A sandbox could provoke `SIGXFSZ` by having a large module copied.
-        let watched = set_of(&[&Order::PASSED_ON[..], &[Signal::XFSZ]].concat());
+        let watched = watched();
         // SAFETY: the set is valid, and a descriptor that the call returns is new.
         let signals = unsafe {
             match libc::signalfd(-1, &watched, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
@@ -57,6 +56,11 @@ impl Caller {
         };
         let mask_before = change_mask(libc::SIG_BLOCK, &watched);
         Ok(Self { signals, mask_before, terminal, keyboard, asked_to_stop: false.into() })
+    }
+
+    /// Keeps the watched signals from the calling thread for good, so that another can attach.
+    pub fn step_aside() {
+        change_mask(libc::SIG_BLOCK, &watched());
     }
 
     pub(super) fn keyboard(&self) -> Option<&Keyboard> {
@@ -198,6 +202,11 @@ impl Drop for WakeUp {
         // SAFETY: the timer exists, and nothing else knows of it.
         unsafe { libc::timer_delete(self.0) };
     }
+}
+
+/// A sandbox could provoke `SIGXFSZ` by having a large module copied.
+fn watched() -> sigset_t {
+    set_of(&[&Order::PASSED_ON[..], &[Signal::XFSZ]].concat())
 }
 
 fn set_of(signals: &[Signal]) -> sigset_t {

@@ -1,0 +1,27 @@
+//! The options of `clathra learn`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::PolicyOptions;
+
+#[derive(Debug, Args)]
+#[command(
+    args_override_self = true,
+    override_usage = "clathra learn [OPTIONS] -o FILE PROGRAM [ARGS...]",
+    after_help = "This run confines nothing: the program can read and change your files, and use \
+                  the network.\nUse a server as its clients will, and end it with Ctrl-C. The \
+                  policy options go into the manifest."
+)]
+pub struct LearnOptions {
+    /// A program that you trust, and its arguments
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true, required = true)]
+    pub command: Vec<OsString>,
+    /// Where the manifest goes
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub policy: PolicyOptions,
+}

@@ -1,0 +1,94 @@
+//! `clathra learn`: runs a program unconfined, and writes the manifest that it needs.
+
+use std::path::{self, Path, PathBuf};
+use std::process::ExitCode;
+
+use clathra_linux::Sandbox;
+use libos_core::abi::signal::Signal;
+use libos_core::pal::{Outcome, Report};
+use libos_core::policy::Config;
+
+use crate::arguments::LearnOptions;
+use crate::error::{Error, Result};
+use crate::learning::{Lesson, Record, wide_plan};
+use crate::manifest::{self, Remarks};
+use crate::outcome;
+use crate::pinning::{locate_writable, replace};
+use crate::request::{MountKind, MountRequest, Request, normalize};
+use crate::text::{printable, say};
+
+pub fn learn(LearnOptions { command, output, policy }: LearnOptions) -> Result<ExitCode> {
+    let mut request = Request::default();
+    let mut words = command.into_iter();
+    request.program.name = words.next().unwrap_or_default();
+    request.program.args.extend(words);
+    policy.add_to(&mut request);
+    request.mounts.iter_mut().try_for_each(anchor)?;
+    // What could not be written afterwards is refused before the program has done anything.
+    manifest::write(&request, &Remarks::default())?;
+    let (_, output) = locate_writable(&output)?;
+
+    let name = PathBuf::from(&request.program.name);
+    let plan = wide_plan(&mut request)?;
+    let mut record = Record::new(&plan, &request);
+    let sandbox = Sandbox { config: Config { learn: true, ..plan.config.clone() } };
+    let finished = clathra_linux::run_apart(sandbox, &mut |report| {
+        if let Report::Used(usage) = report {
+            record.add(usage);
+        }
+    })?;
+    let (has_run, went_well) = judge(&finished.outcome);
+    let status = outcome::status(finished.outcome, &plan, &name);
+    if has_run {
+        let spares_old = record.has_read(&output) || !went_well && output.exists();
+        let output = if spares_old { output.with_added_extension("new") } else { output };
+        let mut lesson = Lesson::draw(record, request, &output)?;
+        if !went_well {
+            lesson.warnings.push("the program failed, and may need more to succeed".into());
+        }
+        save(lesson, &output)?;
+    }
+    status.map(ExitCode::from)
+}
+
+/// Makes a mount that was given as an option mean the same in a manifest, wherever that is.
+fn anchor(mount: &mut MountRequest) -> Result<()> {
+    match &mut mount.kind {
+        MountKind::Preopened { name, .. } if *name != mount.path => {
+            Err(Error::new(format!("a manifest cannot give a preopen the name {name:?}"))
+                .help("give --dir an absolute GUEST, or use --rw"))
+        }
+        MountKind::ReadOnly(host)
+        | MountKind::ReadWrite(host)
+        | MountKind::Preopened { host, .. } => {
+            let absolute = path::absolute(&host).map(|path| normalize(&path));
+            *host = absolute.map_err(|_| Error::new("the current directory is gone"))?;
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether there is anything to learn from a run, and whether it was a whole one. A server's ends
+/// when it is told to.
+fn judge(outcome: &Outcome) -> (bool, bool) {
+    let told = [Signal::INT, Signal::TERM];
+    match *outcome {
+        Outcome::Exited(0) => (true, true),
+        Outcome::Exited(status) => (true, told.iter().any(|it| 128 + it.number() as u8 == status)),
+        Outcome::Signaled(signal) => (true, told.contains(&signal)),
+        Outcome::Exceeded(_) => (true, false),
+        Outcome::NotStarted(_) | Outcome::Unsaved(_) | Outcome::Failed(_) => (false, false),
+    }
+}
+
+fn save(Lesson { request, mut remarks, warnings }: Lesson, output: &Path) -> Result<()> {
+    remarks.heading.push("What the program used in one run, as `clathra learn` saw it.".into());
+    remarks.heading.extend(warnings.iter().map(|warning| format!("Warning: {warning}.")));
+    let text = manifest::write(&request, &remarks)?;
+    // The run may have been a long one, so its result is shown if it cannot be kept.
+    replace(output, text.as_bytes()).inspect_err(|_| say(&text))?;
+    warnings.iter().for_each(|warning| say(format!("warning: {}", printable(warning))));
+    say(format!("clathra: wrote {output:?}"));
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! From one run of a program to the request that lets it run again.
+//!
+//! The run has a [wide plan](wide_plan), in which a host file has its own path. So each guest path
+//! that the kernel reports is also the host path to grant.
+
+mod files;
+mod network;
+mod python;
+mod record;
+mod wide;
+
+use std::collections::HashSet;
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+pub use self::record::Record;
+pub use self::wide::wide_plan;
+use crate::error::Result;
+use crate::manifest::Remarks;
+use crate::plan::Plan;
+use crate::request::{GuestPath, MountKind, Request, Variable};
+use crate::view::as_path;
+
+/// What a run has taught.
+pub struct Lesson {
+    pub request: Request,
+    pub remarks: Remarks,
+    /// Where the manifest will fall short of the run, or grant much.
+    pub warnings: Vec<String>,
+}
+
+impl Lesson {
+    /// Adds what `record` holds to the user's own `request`, for a manifest at `output`.
+    pub fn draw(record: Record<'_>, request: Request, output: &Path) -> Result<Self> {
+        record.check_size()?;
+        let mut lesson = Self { request, remarks: Remarks::default(), warnings: Vec::new() };
+        lesson.request.no_system = !record.used_system;
+        lesson.fix_start(record.plan);
+        files::grant(&record, &mut lesson)?;
+        network::grant(&record.network, &mut lesson.request.network);
+        lesson.fix_variables(&record);
+        let is_writable = |kind: &MountKind| matches!(kind, MountKind::ReadWrite(host) if output.starts_with(host));
+        if lesson.request.mounts.iter().any(|mount| is_writable(&mount.kind)) {
+            lesson
+                .warnings
+                .push("the program can change this manifest: move it out of the rw mounts".into());
+        }
+        Ok(lesson)
+    }
+
+    /// Makes the start independent of the caller's directory and `PATH`.
+    fn fix_start(&mut self, plan: &Plan) {
+        let (found, program) = (&plan.config.program, &mut self.request.program);
+        let typed = std::mem::replace(&mut program.name, as_path(&found.path).into());
+        program.argv0 = Some(typed);
+        let cwd = as_path(&found.cwd);
+        let cwd = if cwd.to_str().is_some() { cwd } else { Path::new("/") };
+        self.request.cwd = Some((GuestPath(cwd.into()), None));
+    }
+
+    /// Sets `HOME` and `PATH` if they have led to something, as another caller's would not.
+    fn fix_variables(&mut self, record: &Record<'_>) {
+        let Lesson { request, .. } = self;
+        let holders: HashSet<_> = record.files.keys().filter_map(|path| path.parent()).collect();
+        let is_used = |path: &PathBuf| holders.contains(&*record.plan.view.resolve(path).path);
+        let search_path = variable(record.plan, "PATH").unwrap_or_default();
+        let mut directories: Vec<_> = env::split_paths(&search_path).collect();
+        let search_path = directories.iter().any(is_used).then(|| {
+            directories.retain(|path| is_used(path) || record.is_system(path));
+            env::join_paths(directories).unwrap_or(search_path)
+        });
+        let home = variable(record.plan, "HOME")
+            .filter(|home| request.mounts.iter().any(|mount| mount.path.starts_with(home)));
+        for (name, value) in [("HOME", home), ("PATH", search_path)] {
+            let value = value.filter(|value| value.to_str().is_some());
+            if value.is_some() && request.env.iter().all(|given| given.name != name) {
+                request.env.push(Variable { name: name.into(), value });
+            }
+        }
+    }
+}
+
+/// A variable as the guest had it.
+fn variable(plan: &Plan, name: &str) -> Option<OsString> {
+    let mut entries = plan.config.program.env.iter();
+    let value = entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+    value.map(|value| as_path(value).into())
+}

@@ -1,0 +1,62 @@
+//! The policy under which a program is learned: what `run` would give it, and the rest of the host.
+//!
+//! No read-only mount lies in a writable one, since Landlock alone could not enforce that. So the
+//! host is mounted an entry of its root at a time, and `/etc` is read-only.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use libos_core::abi::engine;
+use libos_core::policy::HostAccess;
+use libos_core::policy::network::{Hosts, Network, Ports, Rule};
+
+use crate::error::{Error, Result};
+use crate::plan::{Plan, SYSTEM_DIRECTORIES};
+use crate::request::{MountKind, MountRequest, Request};
+use crate::text::reason;
+use crate::view::{host_source, sorted_names};
+
+const ETC: &str = "/etc";
+const KERNELS_OWN: [&str; 4] = ["/proc", "/sys", "/dev", engine::TREE];
+
+/// Leaves `request` as it was.
+pub fn wide_plan(request: &mut Request) -> Result<Plan> {
+    let mut mounts = rest_of_host(request.no_system)?;
+    let added = mounts.len();
+    mounts.append(&mut request.mounts);
+    request.mounts = mounts;
+    let plan = Plan::new(request);
+    request.mounts.drain(..added);
+
+    let mut plan = plan?;
+    // As a mount of the request, it would take the place of the system view's files.
+    if let (None, Ok(host)) = (plan.view.mount_of(ETC.as_ref()), fs::canonicalize(ETC)) {
+        plan.view.insert(ETC.into(), host_source(&host, HostAccess::ReadOnly));
+        plan.config.policy.mounts = plan.view.mounts();
+    }
+    // A socket on port 0 stays private, since only a rule for every port would let it out again.
+    let any = |first| Rule { hosts: Hosts::Any, ports: Ports { first, last: u16::MAX } };
+    let Network { listen, connect } = &mut plan.config.policy.network;
+    listen.push(any(1));
+    connect.insert(0, any(0));
+    Ok(plan)
+}
+
+fn rest_of_host(no_system: bool) -> Result<Vec<MountRequest>> {
+    let root = Path::new("/");
+    let names = sorted_names(root);
+    let names = names.map_err(|error| Error::new(format!("cannot list /: {}", reason(&error))))?;
+    let system = SYSTEM_DIRECTORIES.iter().filter(|_| !no_system);
+    let taken: Vec<_> = system.chain(&KERNELS_OWN).chain([&ETC]).map(Path::new).collect();
+    let paths = names.iter().map(|name| root.join(name)).filter(|path| !taken.contains(&&**path));
+    Ok(paths.filter_map(mount).collect())
+}
+
+fn mount(path: PathBuf) -> Option<MountRequest> {
+    let kind = match path.symlink_metadata().ok()?.file_type() {
+        kind if kind.is_symlink() => MountKind::Link(path.read_link().ok()?),
+        kind if kind.is_dir() || kind.is_file() => MountKind::ReadWrite(path.clone()),
+        _ => return None,
+    };
+    Some(MountRequest { path, kind, location: None })
+}
