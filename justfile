@@ -20,6 +20,10 @@ conformance *arguments: build
 ltp *arguments: build
     CLATHRA="${CLATHRA:-{{ built }}}" conformance/suites/ltp.py "$@"
 
+# Convert and run the examples in a checkout of Gramine: DIRECTORY
+gramine *arguments: build
+    CLATHRA="${CLATHRA:-{{ built }}}" conformance/suites/gramine.py "$@"
+
 # Run stress-ng for ten minutes, and watch the kernel's heap: [--minutes N] [STRESSOR...]
 stress *arguments: build
     CLATHRA="${CLATHRA:-{{ built }}}" conformance/suites/stress.py "$@"

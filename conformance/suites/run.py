@@ -23,6 +23,7 @@ import encrypted
 import esbuild
 import golang
 import golang_wasi
+import learning
 import posix_wasm
 import programs
 import servers
@@ -35,6 +36,7 @@ SUITES = [
     encrypted.SUITE,
     servers.LIGHT,
     servers.HEAVY,
+    learning.SUITE,
     enclave.SUITE,
     posix_wasm.SUITE,
     attestation.SUITE,

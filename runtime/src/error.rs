@@ -73,6 +73,10 @@ impl Error {
         Self { help: help.map(Into::into), ..self }
     }
 
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     pub fn status(&self) -> Status {
         self.status
     }

@@ -23,6 +23,8 @@ mod enclave;
 mod error;
 mod explain;
 #[cfg(feature = "command")]
+mod gramine;
+#[cfg(feature = "command")]
 mod learning;
 mod manifest;
 mod outcome;

@@ -63,7 +63,7 @@ impl Request {
 pub struct EnclaveRequest {
     pub size: EnclaveSize,
     /// What to pin of the system view, beside the program and its libraries.
-    pub include: Vec<(GuestPath, Location)>,
+    pub include: Vec<(GuestPath, Option<Location>)>,
     pub debug: bool,
     pub product_id: u16,
     pub svn: u16,

@@ -1,6 +1,7 @@
 //! The command line. Doc comments here are the text of `--help`.
 
 mod enclaves;
+mod gramine;
 mod learn;
 mod mounts;
 mod serve;
@@ -15,6 +16,7 @@ use libos_core::policy::Limits;
 use libos_core::policy::network::Rule;
 
 pub use self::enclaves::{Demands, SignOptions, VerifyOptions};
+pub use self::gramine::ImportOptions;
 pub use self::learn::LearnOptions;
 use self::mounts::Mounts;
 pub use self::serve::ServeOptions;
@@ -56,6 +58,8 @@ pub enum Command {
     },
     /// Run a program that you trust, unconfined, and write a manifest that grants what it used
     Learn(Box<LearnOptions>),
+    /// Convert a Gramine manifest or template, and say what became of each key
+    ImportGramine(ImportOptions),
     /// Pin the contents and listings of a manifest's trusted mounts
     Lock {
         /// The manifest

@@ -4,6 +4,7 @@ mod check;
 mod doctor;
 mod edp;
 mod hosted;
+mod import_gramine;
 mod learn;
 mod lock;
 mod run;
@@ -18,6 +19,7 @@ use clap::Parser;
 
 use self::check::check;
 use self::doctor::doctor;
+use self::import_gramine::import_gramine;
 use self::learn::learn;
 use self::lock::lock;
 use self::run::run;
@@ -35,6 +37,7 @@ pub fn command() -> ExitCode {
         Ok(Command::Serve { run: options, serve }) => run(*options, Some(serve)),
         Ok(Command::Check { file }) => check(&file),
         Ok(Command::Learn(options)) => learn(*options),
+        Ok(Command::ImportGramine(options)) => import_gramine(options),
         Ok(Command::Lock { file, output }) => lock(&file, &output),
         Ok(Command::Sign(options)) => sign(options),
         Ok(Command::Verify(options)) => verify(*options),

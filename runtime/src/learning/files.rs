@@ -14,13 +14,10 @@ use libos_core::policy::Act;
 use super::record::{History, Record, too_many};
 use super::{Lesson, python, variable};
 use crate::error::Result;
-use crate::plan::SCRATCH;
+use crate::plan::{MAX_HOST_MOUNTS, SCRATCH};
 use crate::request::{MountKind, MountRequest};
 use crate::text::mount_option;
 use crate::view::{as_path, sorted_names, to_bytes};
-
-/// Each costs the sandbox a mount and a descriptor, at every start.
-const MAX_HOST_MOUNTS: usize = 4096;
 
 /// A directory that was read to its last file is granted whole, if it has at least so many.
 const MANY_FILES: usize = 32;

@@ -59,10 +59,11 @@ fn unreadable(file: &Path, why: &str) -> Error {
     Error::new(format!("cannot read manifest {file:?}: {why}"))
 }
 
-fn decode(file: &Path, bytes: &[u8]) -> Result<String> {
+/// The text of a manifest of at most `limit` bytes, however it was saved.
+pub fn to_text(file: &Path, bytes: &[u8], limit: u64) -> Result<String> {
     let refuse = |why: &str| unreadable(file, why);
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(refuse(&format!("it is larger than {} MiB", MAX_BYTES >> 20)));
+    if bytes.len() as u64 > limit {
+        return Err(refuse(&format!("it is larger than {} MiB", limit >> 20)));
     }
     let text = str::from_utf8(bytes).map_err(|error| {
         let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
@@ -80,8 +81,10 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(file: &'a Path, bytes: &[u8]) -> Result<Self> {
-        let document =
-            Arc::new(Document { name: file.display().to_string(), text: decode(file, bytes)? });
+        let document = Arc::new(Document {
+            name: file.display().to_string(),
+            text: to_text(file, bytes, MAX_BYTES)?,
+        });
         Ok(Self { document, directory: file.parent().unwrap_or(file) })
     }
 
@@ -163,7 +166,8 @@ impl<'a> Reader<'a> {
     fn enclave(&self, sgx: Sgx) -> EnclaveRequest {
         let Sgx { size, include, debug, product_id, svn, host_args, host_env } = sgx;
         let size = size.map(|size| size.0).unwrap_or_default();
-        let include = include.iter().map(|it| (it.get_ref().0.clone(), self.location(it.span())));
+        let include =
+            include.iter().map(|it| (it.get_ref().0.clone(), Some(self.location(it.span()))));
         let include = include.collect();
         EnclaveRequest { size, include, debug, product_id, svn, host_args, host_env }
     }

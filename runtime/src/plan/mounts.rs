@@ -20,6 +20,9 @@ use crate::view::{View, to_bytes};
 
 pub const SCRATCH: [(&str, u32); 3] = [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/run", 0o755)];
 
+/// The most that a manifest is written with. Each costs a mount and a descriptor, at every start.
+pub const MAX_HOST_MOUNTS: usize = 4096;
+
 /// For a caller whose own home cannot be a private directory.
 const STAND_IN_HOME: &str = "/home/user";
 

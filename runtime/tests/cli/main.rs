@@ -5,6 +5,7 @@ mod component;
 mod edp;
 mod enclave;
 mod encrypted;
+mod gramine;
 mod guests;
 mod hosted;
 mod learn;
