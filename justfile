@@ -33,9 +33,9 @@ sgx-hardware: build
     CLATHRA_TEST_SGX=hardware cargo test --release --workspace --features clathra/aesm
     CLATHRA_TEST_SGX=hardware CLATHRA="${CLATHRA:-{{ built }}}" conformance/suites/run.py '^(enclave|edp)::'
 
-# Time Linux and Clathra side by side: [--rounds N] [ROW...]
+# Measure Clathra beside Linux and its peers: [--rounds N] [--without PEER] [ROW...]
 bench *arguments:
-    cargo bench --workspace --bench speed -- "$@"
+    cargo bench --workspace --bench speed -- --chart "$PWD/docs/speed.svg" "$@"
 
 # Run the fuzz targets, or those named, for so many seconds each
 fuzz seconds='600' *targets:

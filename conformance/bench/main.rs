@@ -1,27 +1,45 @@
-//! Times Linux and Clathra side by side, and prints the ratios.
+//! Measures Clathra beside Linux and its peers, and prints the ratios.
 //!
-//! The two take turns, so that a change in the machine's load falls on both. A row's figure is the
-//! median of its rounds' ratios, and its spread is their range.
+//! The contenders take turns, so that a change in the machine's load falls on all of them.
 
+mod chart;
+mod contender;
 mod enclave;
-mod workloads;
+mod figures;
+mod memory;
+mod rows;
+mod servers;
+mod stage;
+mod vault;
+mod wasm;
 
+use std::fs;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
-use workloads::{Bench, ROWS, Result, Row, Side};
+use crate::contender::Contender;
+use crate::figures::{Figures, Measured};
+use crate::rows::{Row, TABLES, Table};
+use crate::stage::{Result, Stage};
 
 #[derive(Parser)]
-#[command(name = "just bench", about = "Times Linux and Clathra side by side")]
+#[command(name = "just bench", about = "Measures Clathra beside Linux and its peers")]
 struct Options {
     /// The rows to run; by default, all
-    #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
+    #[arg(value_parser = PossibleValuesParser::new(rows::all().map(|row| row.name)))]
     rows: Vec<String>,
-    /// How many times to measure each side of a row
+    /// How many times to measure each contender in a row
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// Leave out this peer, although it is installed
+    #[arg(long, value_name = "PEER")]
+    without: Vec<Contender>,
+    /// After a run of every row, draw the chart in this file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     /// `cargo bench` passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -29,59 +47,46 @@ struct Options {
 
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
-    let bench = Bench::prepare()?;
-    let is_chosen = |name: &str| options.rows.is_empty() || options.rows.iter().any(|n| n == name);
-
-    println!("{:8} {:44} {:>9} {:>9} {:>6}  range", "row", "", "baseline", "clathra", "ratio");
-    let mut status = ExitCode::SUCCESS;
-    for row in ROWS.iter().filter(|row| is_chosen(row.name)) {
-        let figures = compare(&bench, row, options.rounds).unwrap_or_else(|error| {
-            status = ExitCode::FAILURE;
-            format!("failed: {error}")
-        });
-        println!("{:8} {:44} {figures}", row.name, row.description);
+    let stage = Stage::prepare()?;
+    let mut all = Vec::new();
+    let mut has_failed = false;
+    for table in TABLES {
+        let is_chosen =
+            |row: &&Row| options.rows.is_empty() || options.rows.iter().any(|it| it == row.name);
+        let rows: Vec<_> = table.rows.iter().filter(is_chosen).collect();
+        if rows.is_empty() {
+            continue;
+        }
+        let mut measured = Measured { table, present: present(table, &options), rows: Vec::new() };
+        println!("\n{}", measured.heading());
+        for row in rows {
+            match Figures::measure(&stage, row, &measured.present, options.rounds) {
+                Ok(figures) => {
+                    println!("{}", measured.line(&figures));
+                    measured.rows.push(figures);
+                }
+                Err(error) => {
+                    eprintln!("error: {}: {error}", row.name);
+                    has_failed = true;
+                }
+            }
+        }
+        all.push(measured);
     }
-    Ok(status)
-}
-
-/// Measures a row, and gives its columns of the table.
-fn compare(bench: &Bench, row: &Row, rounds: u16) -> Result<String> {
-    let firsts = [Side::Baseline, Side::Clathra].into_iter().cycle().take(rounds.into());
-    let pairs: Vec<_> = firsts.map(|first| bench.measure(row, first)).collect::<Result<_>>()?;
-    let show = |figure: f64| if row.counts() { format!("{figure:.0}") } else { duration(figure) };
-    let baseline = Summary::of(pairs.iter().map(|pair| pair.0));
-    let clathra = Summary::of(pairs.iter().map(|pair| pair.1));
-    let ratio = Summary::of(pairs.iter().map(|(baseline, clathra)| clathra / baseline));
-    Ok(format!(
-        "{:>9} {:>9} {:6.3}  {:.3}-{:.3}",
-        show(baseline.median),
-        show(clathra.median),
-        ratio.median,
-        ratio.least,
-        ratio.most
-    ))
-}
-
-struct Summary {
-    least: f64,
-    median: f64,
-    most: f64,
-}
-
-impl Summary {
-    fn of(samples: impl Iterator<Item = f64>) -> Self {
-        let mut sorted: Vec<_> = samples.collect();
-        sorted.sort_by(f64::total_cmp);
-        let last = sorted.len() - 1;
-        let median = sorted[last / 2].midpoint(sorted[last.div_ceil(2)]);
-        Self { least: sorted[0], median, most: sorted[last] }
+    if let Some(file) = options.chart.filter(|_| options.rows.is_empty() && !has_failed) {
+        fs::write(file, chart::draw(&all))?;
     }
+    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn duration(nanoseconds: f64) -> String {
-    match nanoseconds {
-        ..1e3 => format!("{nanoseconds:.0} ns"),
-        ..1e6 => format!("{:.1} µs", nanoseconds / 1e3),
-        _ => format!("{:.1} ms", nanoseconds / 1e6),
-    }
+/// Those of a table's contenders that take part.
+fn present(table: &Table, options: &Options) -> Vec<Contender> {
+    let takes_part = |contender: &Contender| {
+        let is_installed = contender.is_installed();
+        if !is_installed {
+            eprintln!("note: {contender} is left out, since it is not installed");
+        }
+        is_installed && !options.without.contains(contender)
+    };
+    table.contenders.iter().copied().filter(takes_part).collect()
 }

@@ -1,25 +1,18 @@
-// Repeats one operation for a fifth of a second, and prints the nanoseconds that each took.
+// Times one operation of a Linux program's.
 //
-//     guest OPERATION
-//     guest run PROGRAM [ARGS...]
+//     linux OPERATION
+//     linux run PROGRAM [ARGS...]
 #define _GNU_SOURCE
 #include <err.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/msg.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
-#define DURATION_NS 2e8
-
-// A call that fails is fast, and must not be timed.
-#define MUST(condition) ((condition) ? (void)0 : err(1, "%s", #condition))
+#include "timing.h"
 
 static char **command;
 static char buffer[4096];
@@ -154,12 +147,7 @@ static void run_command(void) {
     await_success(child);
 }
 
-static const struct operation {
-    const char *name;
-    void (*prepare)(void);
-    void (*perform)(void);
-    enum { REPEATEDLY, ONCE } how;
-} operations[] = {
+static const struct operation operations[] = {
     {"null", NULL, null_call, REPEATEDLY},
     {"stat", NULL, stat_system_file, REPEATEDLY},
     {"signal", install_handler, signal_self, REPEATEDLY},
@@ -174,32 +162,10 @@ static const struct operation {
     {"refork", fork_and_exit, fork_and_exit, REPEATEDLY},
     {"first-fork", NULL, fork_and_exit, ONCE},
     {"run", NULL, run_command, REPEATEDLY},
+    {0},
 };
-
-static double now_ns(void) {
-    struct timespec time;
-    MUST(clock_gettime(CLOCK_MONOTONIC, &time) == 0);
-    return time.tv_sec * 1e9 + time.tv_nsec;
-}
-
-// Batches grow, so that reading the clock costs next to nothing.
-static double measure(const struct operation *operation) {
-    if (operation->prepare)
-        operation->prepare();
-    double start = now_ns(), elapsed = 0;
-    long done = 0;
-    while (elapsed < DURATION_NS && (operation->how == REPEATEDLY || done == 0)) {
-        for (long batch = done / 4 + 1; batch > 0; batch--, done++)
-            operation->perform();
-        elapsed = now_ns() - start;
-    }
-    return elapsed / done;
-}
 
 int main(int argc, char **argv) {
     command = argv + 2;
-    for (size_t i = 0; argc > 1 && i < sizeof operations / sizeof *operations; i++)
-        if (strcmp(argv[1], operations[i].name) == 0)
-            return printf("%f\n", measure(&operations[i])) < 0;
-    errx(2, "usage: guest OPERATION | guest run PROGRAM [ARGS...]");
+    return report(operations, argc > 1 ? argv[1] : NULL);
 }

@@ -1,0 +1,119 @@
+//! The ways to run a program that are compared, and the command line of each.
+
+use std::process::Command;
+use std::{env, fmt};
+
+use clap::ValueEnum;
+
+use crate::stage::Stage;
+
+/// A sandbox like Clathra's default one.
+const BUBBLEWRAP: &str = "--unshare-all --die-with-parent --uid 1000 --gid 1000 \
+    --ro-bind /usr /usr --ro-bind /bin /bin --ro-bind /lib /lib --ro-bind /lib64 /lib64 \
+    --ro-bind /etc /etc --proc /proc --dev /dev --tmpfs /tmp";
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Contender {
+    #[value(skip)]
+    Linux,
+    #[value(skip)]
+    Clathra,
+    Bubblewrap,
+    Gvisor,
+    Wasmtime,
+    Wasmer,
+    Wazero,
+}
+
+/// What a Linux program is given beyond the system's files.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Grant {
+    Nothing,
+    /// The working directory, to read and write.
+    Directory,
+    /// That, and this port of the loopback address.
+    Port(u16),
+}
+
+impl Contender {
+    fn peers_command(self) -> Option<&'static str> {
+        match self {
+            Self::Linux | Self::Clathra => None,
+            Self::Bubblewrap => Some("bwrap"),
+            Self::Gvisor => Some("runsc"),
+            Self::Wasmtime => Some("wasmtime"),
+            Self::Wasmer => Some("wasmer"),
+            Self::Wazero => Some("wazero"),
+        }
+    }
+
+    pub fn is_installed(self) -> bool {
+        let path = env::var_os("PATH").unwrap_or_default();
+        self.peers_command()
+            .is_none_or(|name| env::split_paths(&path).any(|it| it.join(name).is_file()))
+    }
+
+    /// Runs the Linux program that is added as the next argument.
+    pub fn linux(self, stage: &Stage, grant: Grant) -> Command {
+        let mut command = match self.peers_command() {
+            Some(peer) => stage.command(peer),
+            None if self == Self::Clathra => stage.clathra(),
+            None => stage.command("env"),
+        };
+        let (here, has_directory) = (stage.path(""), grant != Grant::Nothing);
+        match self {
+            Self::Clathra => {
+                command.arg("run");
+                if has_directory {
+                    command.args(["--rw", "."]);
+                }
+                if let Grant::Port(port) = grant {
+                    command.args(["--listen", &format!("127.0.0.1:{port}")]);
+                }
+            }
+            Self::Bubblewrap => {
+                command.args(BUBBLEWRAP.split_whitespace());
+                if has_directory {
+                    command.arg("--bind").args([&here, &here]);
+                }
+                if let Grant::Port(_) = grant {
+                    command.arg("--share-net");
+                }
+            }
+            // With any other network it changes the host's.
+            Self::Gvisor => {
+                let overlay = format!("--force-overlay={}", !has_directory);
+                command.args(["--network=none", "do", &overlay]);
+            }
+            _ => {}
+        }
+        command
+    }
+
+    /// Runs a WASI module in the working directory, and keeps its compiled code for the next time.
+    pub fn wasi(self, stage: &Stage, module: &str) -> Command {
+        let mut command = self.peers_command().map_or(stage.clathra(), |it| stage.command(it));
+        let caches = stage.caches();
+        command.arg("run").env("XDG_CACHE_HOME", &caches).env("WASMER_DIR", &caches);
+        match self {
+            Self::Wasmer => command.args(["--volume", ".:/work", module, "--"]),
+            Self::Wazero => command.arg("-cachedir").arg(caches).args(["-mount=.:/work", module]),
+            _ => command.args(["--dir", ".::/work", module]),
+        };
+        command
+    }
+}
+
+impl fmt::Display for Contender {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Linux => "Linux",
+            Self::Clathra => "Clathra",
+            Self::Bubblewrap => "bubblewrap",
+            Self::Gvisor => "gVisor",
+            Self::Wasmtime => "Wasmtime",
+            Self::Wasmer => "Wasmer",
+            Self::Wazero => "wazero",
+        })
+    }
+}

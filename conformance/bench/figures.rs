@@ -1,0 +1,110 @@
+//! A row's rounds, and the lines of the table that they make.
+
+use crate::contender::Contender;
+use crate::rows::{Row, Table, Unit};
+use crate::stage::{Result, Stage};
+
+/// A table, as far as it has been measured.
+pub struct Measured {
+    pub table: &'static Table,
+    pub present: Vec<Contender>,
+    pub rows: Vec<Figures>,
+}
+
+pub struct Figures {
+    pub row: &'static Row,
+    /// For each contender that is present, its figure in each round.
+    samples: Vec<Vec<f64>>,
+}
+
+pub struct Summary {
+    pub least: f64,
+    pub median: f64,
+    pub most: f64,
+}
+
+impl Figures {
+    /// Each round starts with another contender.
+    pub fn measure(
+        stage: &Stage,
+        row: &'static Row,
+        present: &[Contender],
+        rounds: u16,
+    ) -> Result<Self> {
+        let mut samples = vec![Vec::new(); present.len()];
+        for round in 0..rounds.into() {
+            for (index, &contender) in
+                present.iter().enumerate().cycle().skip(round).take(present.len())
+            {
+                let figure = (row.measure)(stage, contender);
+                samples[index].push(figure.map_err(|error| format!("{contender}: {error}"))?);
+            }
+        }
+        Ok(Self { row, samples })
+    }
+
+    /// The ratios of a contender's figures to those of the first, round by round.
+    pub fn ratio(&self, index: usize) -> Summary {
+        Summary::of(self.samples[index].iter().zip(&self.samples[0]).map(|(own, base)| own / base))
+    }
+}
+
+impl Measured {
+    pub fn heading(&self) -> String {
+        let names = self.present.iter().map(Contender::to_string);
+        let heading = self.cells("Row", self.table.title, names);
+        let rule: String = heading.chars().map(|it| if it == '|' { it } else { '-' }).collect();
+        format!("{heading}\n{rule}")
+    }
+
+    pub fn line(&self, figures: &Figures) -> String {
+        let cell = |(index, samples): (usize, &Vec<f64>)| {
+            let own = Summary::of(samples.iter().copied());
+            match self.table.unit {
+                Unit::Nanoseconds if index == 0 => duration(own.median),
+                Unit::Nanoseconds => figures.ratio(index).show(""),
+                Unit::Kibibytes => own.show(" KiB"),
+                Unit::Factor => own.show(""),
+            }
+        };
+        let Row { name, description, .. } = figures.row;
+        self.cells(name, description, figures.samples.iter().enumerate().map(cell))
+    }
+
+    fn cells(&self, name: &str, text: &str, figures: impl Iterator<Item = String>) -> String {
+        let width = self.table.rows.iter().map(|row| row.description.len()).max().unwrap_or(0);
+        let figures: String = figures.map(|figure| format!(" {figure:20} |")).collect();
+        format!("| {name:9} | {text:width$} |{figures}")
+    }
+}
+
+impl Summary {
+    pub fn of(samples: impl IntoIterator<Item = f64>) -> Self {
+        let mut sorted: Vec<_> = samples.into_iter().collect();
+        sorted.sort_by(f64::total_cmp);
+        let last = sorted.len() - 1;
+        let median = sorted[last / 2].midpoint(sorted[last.div_ceil(2)]);
+        Self { least: sorted[0], median, most: sorted[last] }
+    }
+
+    fn show(&self, unit: &str) -> String {
+        let [least, median, most] = [self.least, self.median, self.most].map(rounded);
+        format!("{median}{unit} ({least}–{most})")
+    }
+}
+
+pub fn rounded(figure: f64) -> String {
+    match figure {
+        ..0.05 => format!("{figure:.3}"),
+        ..10.0 => format!("{figure:.2}"),
+        _ => format!("{figure:.0}"),
+    }
+}
+
+fn duration(nanoseconds: f64) -> String {
+    match nanoseconds {
+        ..1e3 => format!("{nanoseconds:.0} ns"),
+        ..1e6 => format!("{:.1} µs", nanoseconds / 1e3),
+        _ => format!("{:.1} ms", nanoseconds / 1e6),
+    }
+}
