@@ -4,20 +4,12 @@
 //! The 32-bit entry kills the process. No rule tests the instruction pointer, which would cost the
 //! kernel its cache of verdicts.
 
-use std::collections::BTreeMap;
-
 use libc::c_long;
-use libos_core::abi::net::OptionName;
 use libos_core::pal::{READABLE_OPTIONS, SETTABLE_OPTIONS};
 use native_pal::protocol::{CALLS, EVENTS, KICK, SLOW_CALLS};
-use seccompiler::SeccompCmpArgLen::{Dword, Qword};
-use seccompiler::SeccompCmpOp::{Eq, Gt, Lt, MaskedEq};
-use seccompiler::{
-    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
-    SeccompFilter, SeccompRule, TargetArch,
-};
 
-use self::Condition::{Null, Number, Options};
+use crate::bpf::Condition::{self, Above, Below, Is, Masked, Null, Options};
+use crate::bpf::Program;
 use crate::features::PR_SET_SYSCALL_USER_DISPATCH;
 
 /// A host system call that the sandbox may make.
@@ -29,20 +21,6 @@ pub struct HostCall {
     pub reason: &'static str,
     /// The call is allowed if any of these holds, or if there are none.
     pub(crate) conditions: &'static [Condition],
-}
-
-#[derive(Debug)]
-pub enum Condition {
-    /// A test of the low 32 bits of one argument, which is all that the host reads of those tested.
-    Number(u8, SeccompCmpOp, u64),
-    /// This argument is a null pointer.
-    Null(u8),
-    /// The call names one of these socket options.
-    Options(&'static [OptionName]),
-}
-
-pub const fn is(argument: u8, value: u64) -> Condition {
-    Number(argument, Eq, value)
 }
 
 macro_rules! host_calls {
@@ -61,6 +39,7 @@ pub(crate) use host_calls;
 
 /// The whole list, for a picoprocess.
 pub const HOST_CALLS: &[HostCall] = host_calls! {
+    SYS_pread64 => "read a file into one buffer",
     SYS_preadv2 => "read a file, a stream or a channel",
     SYS_pwritev2 => "write to one",
     SYS_lseek => "move the position that a standard stream shares with the caller",
@@ -70,7 +49,7 @@ pub const HOST_CALLS: &[HostCall] = host_calls! {
     SYS_fsync => "make a file durable",
     SYS_ioctl if TERMINAL_REQUESTS => "a terminal's settings and size, and what a stream has queued",
     SYS_fcntl if LOCKS_AND_DUPLICATION => "lock a file, and grow the descriptor table",
-    SYS_memfd_create if [is(1, 0)] => "make memory that can be mapped",
+    SYS_memfd_create if [Is(1, 0)] => "make memory that can be mapped",
 
     SYS_openat if NO_SET_ID_BITS => "open or make a file, never a set-ID one",
     SYS_newfstatat => "describe a file",
@@ -88,7 +67,6 @@ pub const HOST_CALLS: &[HostCall] = host_calls! {
     SYS_epoll_pwait2 => "wait for a set",
     SYS_futex if WAIT_OR_WAKE => "park and wake threads",
     SYS_sched_yield => "give way to another thread",
-    SYS_restart_syscall => "resume a timed wait after the host has stopped the process",
 
     SYS_mmap if NO_HUGETLB => "map memory",
     SYS_munmap => "unmap it",
@@ -121,44 +99,42 @@ pub const HOST_CALLS: &[HostCall] = host_calls! {
 };
 
 /// With the channels always open, no other socket can take their numbers and gain `sendmsg`.
-const NOT_A_CHANNEL: [Condition; 2] =
-    [Number(0, Lt, EVENTS as u64), Number(0, Gt, SLOW_CALLS as u64)];
+const NOT_A_CHANNEL: [Condition; 2] = [Below(0, EVENTS as u64), Above(0, SLOW_CALLS as u64)];
 
-const ONLY_TO_THE_MONITOR: [Condition; 2] = [is(0, CALLS as u64), is(0, SLOW_CALLS as u64)];
+const ONLY_TO_THE_MONITOR: [Condition; 2] = [Is(0, CALLS as u64), Is(0, SLOW_CALLS as u64)];
 
 const SIOCATMARK: u64 = 0x8905;
 
 const TERMINAL_REQUESTS: [Condition; 9] = [
-    is(1, libc::TCGETS),
-    is(1, libc::TCSETS),
-    is(1, libc::TCSETSW),
-    is(1, libc::TCSETSF),
-    is(1, libc::TIOCGWINSZ),
-    is(1, libc::TCFLSH),
-    is(1, libc::FIONREAD),
-    is(1, libc::TIOCOUTQ),
-    is(1, SIOCATMARK),
+    Is(1, libc::TCGETS),
+    Is(1, libc::TCSETS),
+    Is(1, libc::TCSETSW),
+    Is(1, libc::TCSETSF),
+    Is(1, libc::TIOCGWINSZ),
+    Is(1, libc::TCFLSH),
+    Is(1, libc::FIONREAD),
+    Is(1, libc::TIOCOUTQ),
+    Is(1, SIOCATMARK),
 ];
 
 const LOCKS_AND_DUPLICATION: [Condition; 3] =
-    [is(1, libc::F_OFD_GETLK as u64), is(1, libc::F_OFD_SETLK as u64), is(1, libc::F_DUPFD as u64)];
+    [Is(1, libc::F_OFD_GETLK as u64), Is(1, libc::F_OFD_SETLK as u64), Is(1, libc::F_DUPFD as u64)];
 
-const NO_SET_ID_BITS: [Condition; 1] =
-    [Number(3, MaskedEq((libc::S_ISUID | libc::S_ISGID) as u64), 0)];
+const NO_SET_ID_BITS: [Condition; 1] = [Masked(3, (libc::S_ISUID | libc::S_ISGID) as u64, 0)];
 
 const WAIT_OR_WAKE: [Condition; 2] =
-    [is(1, libc::FUTEX_WAIT as u64), is(1, libc::FUTEX_WAKE as u64)];
+    [Is(1, libc::FUTEX_WAIT as u64), Is(1, libc::FUTEX_WAKE as u64)];
 
 /// The host's pool of such pages is outside every limit.
-const NO_HUGETLB: [Condition; 1] = [Number(3, MaskedEq(libc::MAP_HUGETLB as u64), 0)];
+const NO_HUGETLB: [Condition; 1] = [Masked(3, libc::MAP_HUGETLB as u64, 0)];
 
 const PLAIN_ADVICE: [Condition; 6] = [
-    is(2, libc::MADV_DONTNEED as u64),
-    is(2, libc::MADV_REMOVE as u64),
-    is(2, libc::MADV_POPULATE_READ as u64),
-    is(2, libc::MADV_POPULATE_WRITE as u64),
-    is(2, libc::MADV_HUGEPAGE as u64),
-    is(2, libc::MADV_NOHUGEPAGE as u64),
+    Is(2, libc::MADV_DONTNEED as u64),
+    Is(2, libc::MADV_REMOVE as u64),
+    Is(2, libc::MADV_POPULATE_READ as u64),
+    Is(2, libc::MADV_POPULATE_WRITE as u64),
+    Is(2, libc::MADV_HUGEPAGE as u64),
+    Is(2, libc::MADV_NOHUGEPAGE as u64),
 ];
 
 const THREAD_OR_PICOPROCESS: [Condition; 3] = {
@@ -166,70 +142,25 @@ const THREAD_OR_PICOPROCESS: [Condition; 3] = {
     let thread = CLONE_VM | CLONE_FS | CLONE_SIGHAND | CLONE_THREAD;
     let always = CLONE_FILES | libc::CLONE_PARENT_SETTID;
     [
-        is(0, (always | thread | libc::CLONE_CHILD_CLEARTID) as u64),
-        is(0, (always | CLONE_PARENT | libc::SIGCHLD) as u64),
-        is(0, (always | libc::SIGCHLD) as u64),
+        Is(0, (always | thread | libc::CLONE_CHILD_CLEARTID) as u64),
+        Is(0, (always | CLONE_PARENT | libc::SIGCHLD) as u64),
+        Is(0, (always | libc::SIGCHLD) as u64),
     ]
 };
 
-const ONLY_KICK: [Condition; 1] = [is(2, KICK as u64)];
+const ONLY_KICK: [Condition; 1] = [Is(2, KICK as u64)];
 
-const ONLY_DISPATCH: [Condition; 1] = [is(0, PR_SET_SYSCALL_USER_DISPATCH as u64)];
+const ONLY_DISPATCH: [Condition; 1] = [Is(0, PR_SET_SYSCALL_USER_DISPATCH as u64)];
 
 impl HostCall {
     pub fn name(&self) -> &'static str {
         self.constant.trim_start_matches("SYS_")
     }
-
-    fn rules(&self) -> Result<Vec<SeccompRule>, BackendError> {
-        self.conditions.iter().flat_map(Condition::rules).collect()
-    }
-}
-
-impl Condition {
-    /// The condition holds if any of these does.
-    fn rules(&self) -> Vec<Result<SeccompRule, BackendError>> {
-        let rule = |tests: &[(u8, SeccompCmpArgLen, SeccompCmpOp, u64)]| {
-            let tests = tests.iter().cloned().map(|(argument, width, test, value)| {
-                SeccompCondition::new(argument, width, test, value)
-            });
-            SeccompRule::new(tests.collect::<Result<_, _>>()?)
-        };
-        let option = |name: &OptionName| {
-            rule(&[(1, Dword, Eq, name.level.into()), (2, Dword, Eq, name.number.into())])
-        };
-        match self {
-            Number(argument, test, value) => {
-                vec![rule(&[(*argument, Dword, test.clone(), *value)])]
-            }
-            Null(argument) => vec![rule(&[(*argument, Qword, Eq, 0)])],
-            Options(names) => names.iter().map(option).collect(),
-        }
-    }
 }
 
 /// The filter that allows what any of `lists` does, as the bytes of its `struct sock_filter`s.
 pub fn program(lists: &[&[HostCall]], may_signal: bool) -> Vec<u8> {
-    let instructions = compile(lists, may_signal).expect("the table of host calls is well formed");
-    let mut bytes = Vec::with_capacity(size_of_val(&*instructions));
-    for instruction in instructions {
-        bytes.extend_from_slice(&instruction.code.to_ne_bytes());
-        bytes.extend_from_slice(&[instruction.jt, instruction.jf]);
-        bytes.extend_from_slice(&instruction.k.to_ne_bytes());
-    }
-    bytes
-}
-
-fn compile(lists: &[&[HostCall]], may_signal: bool) -> Result<BpfProgram, BackendError> {
-    let mut rules = BTreeMap::<_, Vec<_>>::new();
-    let calls = || lists.iter().copied().flatten();
-    for call in calls().filter(|call| !call.conditions.is_empty()) {
-        rules.entry(call.number).or_default().extend(call.rules()?);
-    }
-    rules.extend(calls().filter(|it| it.conditions.is_empty()).map(|it| (it.number, Vec::new())));
-    if !may_signal {
-        rules.remove(&libc::SYS_tgkill);
-    }
-    let refuse = SeccompAction::Errno(libc::ENOSYS as u32);
-    SeccompFilter::new(rules, refuse, SeccompAction::Allow, TargetArch::x86_64)?.try_into()
+    let calls = lists.iter().copied().flatten();
+    let calls = calls.filter(|call| may_signal || call.number != libc::SYS_tgkill);
+    Program::allowing(calls.map(|call| (call.number, call.conditions))).to_bytes()
 }

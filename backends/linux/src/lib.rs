@@ -5,6 +5,7 @@
 //! assumes that the guest has taken the kernel over. [`run_resident`] does the same for the host
 //! of an enclave.
 
+mod bpf;
 mod cache;
 mod engine;
 mod error;

@@ -58,11 +58,14 @@ impl Streams for Linux {
     fn read(&self, handle: &Handle, into: Output<'_>, offset: Option<u64>) -> Result<usize> {
         // SAFETY: the spans are the guest's, or room that the caller has lent.
         let count = with_output(into, |spans| unsafe {
-            match offset {
-                Some(offset) => {
+            match (offset, spans) {
+                (Some(offset), &[Span { address, length }]) => {
+                    host!(pread64, handle, address, length, explicit(offset)?)
+                }
+                (Some(offset), _) => {
                     host!(preadv2, handle, spans.as_ptr(), spans.len(), explicit(offset)?)
                 }
-                None => host!(waiting: preadv2, handle, spans.as_ptr(), spans.len(), CURRENT),
+                (None, _) => host!(waiting: preadv2, handle, spans.as_ptr(), spans.len(), CURRENT),
             }
         });
         Ok(count? as usize)

@@ -4,15 +4,11 @@
 //! and a sandbox need. Even then it cannot trace or read a process, load code into the host
 //! kernel, change its IDs, or type into the terminal.
 
-use std::collections::BTreeMap;
+use std::io;
 
 use libc::*;
-use seccompiler::SeccompCmpArgLen::Dword;
-use seccompiler::SeccompCmpOp::Eq;
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCondition, SeccompFilter, SeccompRule, TargetArch,
-};
 
+use crate::bpf::{Condition, Program};
 use crate::filter::HOST_CALLS;
 
 /// What a monitor may have to do, beyond serving files and sockets.
@@ -75,7 +71,7 @@ const COMPILING: &[c_long] = &[
 const REQUESTS: [c_ulong; 6] = [TCGETS, TCGETS2, TCSETS, TCSETS2, TIOCGPGRP, FIONREAD];
 
 /// Puts the calling thread, and those that it starts, under the filter for good.
-pub fn install(duties: Duties) -> Result<(), seccompiler::Error> {
+pub fn install(duties: Duties) -> io::Result<()> {
     let mut calls = [RUNNING, SERVING].concat();
     if duties.resolves_names {
         calls.extend(RESOLVING);
@@ -84,18 +80,14 @@ pub fn install(duties: Duties) -> Result<(), seccompiler::Error> {
         calls.extend(COMPILING);
         calls.extend(HOST_CALLS.iter().map(|call| call.number));
     }
-    let mut rules: BTreeMap<_, _> = calls.into_iter().map(|call| (call, Vec::new())).collect();
-    let request = |request| SeccompRule::new(vec![SeccompCondition::new(1, Dword, Eq, request)?]);
-    rules.insert(SYS_ioctl, REQUESTS.into_iter().map(request).collect::<Result<_, _>>()?);
-
-    let refuse = SeccompAction::Errno(ENOSYS as u32);
-    let filter = SeccompFilter::new(rules, refuse, SeccompAction::Allow, TargetArch::x86_64)?;
-    seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
+    let requests = REQUESTS.map(|request| Condition::Is(1, request));
+    let calls = calls.into_iter().filter(|&call| call != SYS_ioctl).map(|call| (call, &[][..]));
+    Program::allowing(calls.chain([(SYS_ioctl, &requests[..])])).install()
 }
 
 #[cfg(test)]
 mod tests {
-    use std::{io, thread};
+    use std::thread;
 
     use super::*;
 

@@ -160,9 +160,7 @@ impl Monitor {
         caller: Option<&Caller>,
         report: &mut dyn FnMut(Report),
     ) -> Result<Finished, Error> {
-        filter::install(self.duties)
-            .map_err(io::Error::other)
-            .map_err(Error::host("confine the monitor"))?;
+        filter::install(self.duties).map_err(Error::host("confine the monitor"))?;
         while self.outcome.is_none() {
             let ready = self.wait(caller).map_err(Error::host("wait for the sandbox"))?;
             if ready.gone {

@@ -1,10 +1,9 @@
 //! A resident's seccomp filter: a picoprocess's calls, and what libc and an enclave's host add.
 
 use libc::*;
-use seccompiler::SeccompCmpOp::MaskedEq;
 
-use crate::filter::Condition::{self, Number};
-use crate::filter::{HostCall, host_calls, is};
+use crate::bpf::Condition::{self, Is, Masked};
+use crate::filter::{HostCall, host_calls};
 
 /// What a resident may do beyond [`HOST_CALLS`](crate::HOST_CALLS).
 pub const RESIDENT_CALLS: &[HostCall] = host_calls! {
@@ -17,7 +16,7 @@ pub const RESIDENT_CALLS: &[HostCall] = host_calls! {
     SYS_fdatasync => "make a file's contents durable",
     SYS_fcntl if FLAGS_AND_TURNS => "read a descriptor's flags, copy it, and take turns on a channel",
     SYS_ioctl if ENCLAVE_REQUESTS => "build an enclave",
-    SYS_memfd_create if [is(1, MFD_CLOEXEC as u64)] => "make memory that can be mapped",
+    SYS_memfd_create if [Is(1, MFD_CLOEXEC as u64)] => "make memory that can be mapped",
 
     SYS_brk => "grow libc's heap",
     SYS_madvise if ABOUT_COPIES => "keep memory out of a fork or a dump",
@@ -29,8 +28,8 @@ pub const RESIDENT_CALLS: &[HostCall] = host_calls! {
     SYS_exit_group => "end a process",
     SYS_getpid => "learn its number",
     SYS_gettid => "learn a thread's",
-    SYS_sched_getaffinity if [is(0, 0)] => "count processors",
-    SYS_sched_setaffinity if [is(0, 0)] => "move a thread to another, within its cpuset",
+    SYS_sched_getaffinity if [Is(0, 0)] => "count processors",
+    SYS_sched_setaffinity if [Is(0, 0)] => "move a thread to another, within its cpuset",
     SYS_getcpu => "learn which one it is on",
     SYS_arch_prctl if SEGMENTS_AND_CPUID => "switch `fs` and `gs`, and make `cpuid` trap",
     SYS_prctl if NAME_AND_COUNTER => "name a thread, and make `rdtsc` trap",
@@ -42,29 +41,30 @@ pub const RESIDENT_CALLS: &[HostCall] = host_calls! {
     SYS_timer_settime => "start such a timer",
     SYS_timer_delete => "remove it",
     SYS_clock_nanosleep => "sleep",
+    SYS_restart_syscall => "resume a timed wait after the host has stopped the process",
 };
 
 /// Not `F_SETFL`: `O_ASYNC` on a terminal signals its foreground job.
 const FLAGS_AND_TURNS: [Condition; 4] = [
-    is(1, F_GETFD as u64),
-    is(1, F_GETFL as u64),
-    is(1, F_DUPFD_CLOEXEC as u64),
-    is(1, F_SETLKW as u64),
+    Is(1, F_GETFD as u64),
+    Is(1, F_GETFL as u64),
+    Is(1, F_DUPFD_CLOEXEC as u64),
+    Is(1, F_SETLKW as u64),
 ];
 
 /// `SGX_IOC_ENCLAVE_CREATE`, `SGX_IOC_ENCLAVE_ADD_PAGES` and `SGX_IOC_ENCLAVE_INIT`.
 const ENCLAVE_REQUESTS: [Condition; 3] =
-    [is(1, 0x4008_a400), is(1, 0xc030_a401), is(1, 0x4008_a402)];
+    [Is(1, 0x4008_a400), Is(1, 0xc030_a401), Is(1, 0x4008_a402)];
 
 const ABOUT_COPIES: [Condition; 3] =
-    [is(2, MADV_DONTFORK as u64), is(2, MADV_WIPEONFORK as u64), is(2, MADV_DONTDUMP as u64)];
+    [Is(2, MADV_DONTFORK as u64), Is(2, MADV_WIPEONFORK as u64), Is(2, MADV_DONTDUMP as u64)];
 
 /// libc tries `clone3` first, whose flags no filter can see.
 const THREAD_OR_FORK: [Condition; 2] = {
     let shared = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SYSVSEM | CLONE_SIGHAND | CLONE_THREAD;
     [
-        is(0, (shared | CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID) as u64),
-        is(0, (CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID | SIGCHLD) as u64),
+        Is(0, (shared | CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID) as u64),
+        Is(0, (CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID | SIGCHLD) as u64),
     ]
 };
 
@@ -72,12 +72,12 @@ const WAITS_AND_WAKES: [Condition; 4] =
     [futex(FUTEX_WAIT), futex(FUTEX_WAKE), futex(FUTEX_WAIT_BITSET), futex(FUTEX_WAKE_BITSET)];
 
 const fn futex(operation: c_int) -> Condition {
-    Number(1, MaskedEq(FUTEX_CMD_MASK as u32 as u64), operation as u64)
+    Masked(1, FUTEX_CMD_MASK as u64, operation as u64)
 }
 
 /// `ARCH_SET_GS`, `ARCH_SET_FS`, `ARCH_GET_FS`, `ARCH_GET_GS` and `ARCH_SET_CPUID`.
 const SEGMENTS_AND_CPUID: [Condition; 5] =
-    [is(0, 0x1001), is(0, 0x1002), is(0, 0x1003), is(0, 0x1004), is(0, 0x1012)];
+    [Is(0, 0x1001), Is(0, 0x1002), Is(0, 0x1003), Is(0, 0x1004), Is(0, 0x1012)];
 
 const NAME_AND_COUNTER: [Condition; 3] =
-    [is(0, PR_SET_NAME as u64), is(0, PR_GET_TSC as u64), is(0, PR_SET_TSC as u64)];
+    [Is(0, PR_SET_NAME as u64), Is(0, PR_GET_TSC as u64), Is(0, PR_SET_TSC as u64)];
