@@ -371,3 +371,21 @@ TEST(dev_zero_opened_for_reading_is_never_shared_writable) {
     char *page = CHECK_OK(mmap(NULL, PAGE, PROT_READ, MAP_SHARED, open("/dev/zero", O_RDONLY), 0));
     CHECK_ERRNO(mprotect(page, PAGE, PROT_WRITE), EACCES);
 }
+
+TEST(a_mapping_finds_room_past_many_small_holes) {
+    enum { HOLES = 500, PAGES = 8 };
+    char *comb = map(2 * HOLES * PAGE, READ_WRITE);
+    for (int i = 0; i < HOLES; i++) {
+        comb[2 * i * PAGE] = 1;
+        CHECK_OK(munmap(comb + (2 * i + 1) * PAGE, PAGE));
+    }
+    for (int round = 0; round < 20; round++) {
+        char *fresh = map(PAGES * PAGE, READ_WRITE);
+        for (int i = 0; i < PAGES; i++)
+            CHECK_EQ(fresh[i * PAGE]++, 0);
+        if (round % 2)
+            CHECK_OK(munmap(fresh, PAGES * PAGE));
+    }
+    for (int i = 0; i < HOLES; i++)
+        CHECK_EQ(comb[2 * i * PAGE], 1);
+}

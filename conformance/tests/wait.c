@@ -265,3 +265,17 @@ TEST(pdeathsig_arrives_when_the_parent_ends) {
     });
     CHECK_KILLED(*orphan, SIGUSR2);
 }
+
+TEST(a_subreaper_hears_of_a_stop_from_before_the_adoption) {
+    CHECK_OK(prctl(PR_SET_CHILD_SUBREAPER, 1));
+    pid_t *orphan = shared_memory(sizeof *orphan);
+    IN_CHILD({
+        *orphan = SPAWN(raise(SIGSTOP));
+        CHECK_OK(waitid(P_PID, *orphan, &(siginfo_t){0}, WSTOPPED | WNOWAIT));
+    });
+    int status;
+    CHECK_EQ(waitpid(-1, &status, WUNTRACED), *orphan);
+    CHECK_EQ(WIFSTOPPED(status), 1);
+    CHECK_OK(kill(*orphan, SIGCONT));
+    CHECK_EXITS(*orphan, 0);
+}

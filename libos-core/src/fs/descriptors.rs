@@ -7,6 +7,7 @@ use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::locks::Holder;
+use super::numbers::Numbers;
 use super::{Anonymous, File, FileOps};
 use crate::abi::fs::{Fd, OpenFlags};
 use crate::abi::{Errno, Result};
@@ -24,8 +25,7 @@ pub struct FdTable {
 #[derive(Clone, Default)]
 struct Slots {
     list: Vec<Option<Descriptor>>,
-    /// No slot below this one is free.
-    first_free: usize,
+    numbers: Numbers,
 }
 
 /// One entry of a table.
@@ -58,16 +58,22 @@ impl Slots {
         self.list.get_mut(fd.0 as usize).and_then(Option::as_mut).ok_or(Errno::BADF)
     }
 
-    fn free_from(&self, lowest: usize) -> usize {
-        let start = lowest.max(self.first_free);
-        start + self.list.iter().skip(start).take_while(|slot| slot.is_some()).count()
-    }
-
     fn put(&mut self, index: usize, descriptor: Descriptor) -> Option<Descriptor> {
         if index >= self.list.len() {
             self.list.resize(index + 1, None);
         }
+        self.numbers.set(index, true);
         self.list[index].replace(descriptor)
+    }
+
+    fn take_if(
+        &mut self,
+        index: usize,
+        chosen: impl FnOnce(&Descriptor) -> bool,
+    ) -> Option<Descriptor> {
+        let descriptor = self.list.get_mut(index)?.take_if(|descriptor| chosen(descriptor))?;
+        self.numbers.set(index, false);
+        Some(descriptor)
     }
 }
 
@@ -108,12 +114,9 @@ impl FdTable {
         limit: usize,
     ) -> Result<Fd> {
         let mut slots = self.slots.lock();
-        let index = slots.free_from(lowest);
+        let index = slots.numbers.free_from(lowest);
         if index >= limit {
             return Err(Errno::MFILE);
-        }
-        if lowest <= slots.first_free {
-            slots.first_free = index + 1;
         }
         slots.put(index, Descriptor::new(file, close_on_exec));
         Ok(Fd(index as i32))
@@ -126,10 +129,7 @@ impl FdTable {
     }
 
     pub fn close(&self, fd: Fd) -> Result {
-        let mut slots = self.slots.lock();
-        let old = slots.list.get_mut(fd.0 as usize).and_then(Option::take).ok_or(Errno::BADF)?;
-        slots.first_free = slots.first_free.min(fd.0 as usize);
-        drop(slots);
+        let old = self.slots.lock().take_if(fd.0 as usize, |_| true).ok_or(Errno::BADF)?;
         self.closed([old]);
         Ok(())
     }
@@ -137,11 +137,9 @@ impl FdTable {
     /// Closes each descriptor that `chosen` picks.
     pub fn close_where(&self, chosen: impl Fn(Fd, &Descriptor) -> bool) {
         let mut slots = self.slots.lock();
-        let entries = slots.list.iter_mut().enumerate();
-        let old: Vec<_> = entries
-            .filter_map(|(index, slot)| slot.take_if(|entry| chosen(Fd(index as i32), entry)))
+        let old: Vec<_> = (0..slots.list.len())
+            .filter_map(|index| slots.take_if(index, |entry| chosen(Fd(index as i32), entry)))
             .collect();
-        slots.first_free = 0;
         drop(slots);
         self.closed(old);
     }
@@ -198,7 +196,7 @@ impl Task {
     /// `EMFILE` if [`install`](Self::install) would fail now.
     pub fn check_descriptor_free(&self) -> Result {
         let limit = self.process.limit(Resource::OpenFiles) as usize;
-        let free = self.resources.borrow().files.slots.lock().free_from(0);
+        let free = self.resources.borrow().files.slots.lock().numbers.free_from(0);
         if free < limit { Ok(()) } else { Err(Errno::MFILE) }
     }
 

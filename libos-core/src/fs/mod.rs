@@ -19,6 +19,7 @@ mod inode;
 pub mod locks;
 mod mirror;
 mod names;
+mod numbers;
 mod open;
 mod permission;
 pub mod proc;

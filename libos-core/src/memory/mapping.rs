@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use super::{AddressSpace, MAX_REGIONS, Map, Marks, Object, Region};
+use super::{AddressSpace, MAX_REGIONS, Map, Marks, Object, Region, regions};
 use crate::abi::fs::FileId;
 use crate::abi::memory::{PAGE_SIZE, Protection, page_down, page_up};
 use crate::abi::{Errno, Result};
@@ -14,6 +14,9 @@ use crate::process::{Resource, Task};
 
 /// Large anonymous mappings start on such a boundary, so that the host can use large pages.
 const HUGE_PAGE: u64 = 2 << 20;
+
+/// This bounds the cost of an `mmap` among many mappings.
+const MOST_GAPS_TRIED: usize = 128;
 
 /// Where a mapping goes.
 #[derive(Clone, Copy)]
@@ -278,13 +281,23 @@ impl Map {
                 if range_at(hint).is_ok_and(|range| self.regions.is_free(range)) {
                     return Ok(hint);
                 }
-                let below =
-                    |ceiling| self.regions.find_free(bounds.start..ceiling, length, alignment);
-                self.frontier =
-                    below(self.frontier).or_else(|| below(self.ceiling)).ok_or(Errno::NOMEM)?;
-                Ok(self.frontier)
+                self.find_room(bounds.start, length, alignment).ok_or(Errno::NOMEM)
             }
         }
+    }
+
+    /// The highest free place above `floor`, as on Linux, unless that lies past many that are too small.
+    fn find_room(&mut self, floor: u64, length: u64, alignment: u64) -> Option<u64> {
+        let mut near = self.regions.gaps(floor..self.frontier).take(MOST_GAPS_TRIED);
+        let found = near.find_map(|gap| {
+            self.frontier = gap.start;
+            regions::fit(gap, length, alignment)
+        });
+        self.frontier = found.unwrap_or(self.frontier);
+        let below = |ceiling| self.regions.find_free(floor..ceiling, length, alignment);
+        let start = found.or_else(|| below(self.bottom)).or_else(|| below(self.ceiling))?;
+        self.bottom = self.bottom.min(start);
+        Some(start)
     }
 
     /// Checks the limits, for a change that maps `growth` more bytes.
@@ -327,6 +340,9 @@ impl Map {
     pub(super) fn forget(&mut self, range: Range<u64>) -> Vec<(u64, Region)> {
         if range.end <= self.ceiling {
             self.frontier = self.frontier.max(range.end);
+            if range.contains(&self.bottom) {
+                self.bottom = range.end;
+            }
         }
         self.regions.remove(range)
     }

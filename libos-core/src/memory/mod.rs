@@ -71,6 +71,8 @@ struct Map {
     ceiling: u64,
     /// Where the search for room starts: nothing has been freed above it.
     frontier: u64,
+    /// Where it goes on if there is no room near the frontier: below the lowest place that it found.
+    bottom: u64,
     stack_top: u64,
     /// `MCL_FUTURE`
     lock_future: bool,
@@ -80,7 +82,7 @@ struct Map {
 impl AddressSpace {
     /// The map of a space that has nothing in it, and one user.
     pub fn new(stack_top: u64, ceiling: u64) -> Self {
-        let map = Map { ceiling, frontier: ceiling, stack_top, ..Map::default() };
+        let map = Map { ceiling, frontier: ceiling, bottom: ceiling, stack_top, ..Map::default() };
         Self::with(map, Program::default())
     }
 

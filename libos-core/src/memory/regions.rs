@@ -4,6 +4,7 @@ use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::Any;
+use core::mem;
 use core::ops::Range;
 
 use crate::abi::fs::FileId;
@@ -132,20 +133,18 @@ impl Regions {
             .fold(start, |end, (part, _)| if part.start == end { part.end } else { end })
     }
 
+    /// What is free between each two regions inside `bounds`, from the top down. Some may be empty.
+    pub fn gaps(&self, bounds: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let below = self.map.range(..bounds.end).rev().map(|(&start, region)| start..region.end);
+        below.chain([0..0]).scan(bounds.end, move |ceiling, taken| {
+            let end = mem::replace(ceiling, taken.start);
+            (end > bounds.start).then(|| taken.end.clamp(bounds.start, end)..end)
+        })
+    }
+
     /// The highest start inside `bounds` at which `length` bytes are free.
     pub fn find_free(&self, bounds: Range<u64>, length: u64, alignment: u64) -> Option<u64> {
-        let fit = |floor: u64, ceiling: u64| {
-            let start = ceiling.checked_sub(length)? & !(alignment - 1);
-            (start >= floor.max(bounds.start)).then_some(start)
-        };
-        let mut ceiling = bounds.end;
-        for (&start, region) in self.map.range(..bounds.end).rev() {
-            if let Some(start) = fit(region.end, ceiling) {
-                return Some(start);
-            }
-            ceiling = start;
-        }
-        fit(0, ceiling)
+        self.gaps(bounds).find_map(|gap| fit(gap, length, alignment))
     }
 
     /// Adds a region in a place that is free.
@@ -195,4 +194,9 @@ impl Regions {
             self.map.remove(&at);
         }
     }
+}
+
+/// The highest start at which `length` bytes lie in `gap`.
+pub fn fit(gap: Range<u64>, length: u64, alignment: u64) -> Option<u64> {
+    Some(gap.end.checked_sub(length)? & !(alignment - 1)).filter(|&start| start >= gap.start)
 }

@@ -215,7 +215,7 @@ impl Task {
             return Err(Errno::AGAIN);
         }
         let most = self.kernel.config.policy.limits.processes;
-        if most.is_some_and(|most| table.population() >= most as usize) {
+        if most.is_some_and(|most| table.has_reached(most as usize)) {
             return Err(Errno::AGAIN);
         }
         let tid = table.allocate();
@@ -277,6 +277,7 @@ impl super::ProcessTable {
             group.leader = Some(thread.clone());
             drop(group);
             self.processes.insert(tid, process.clone());
+            self.groups.insert((process.group(), tid));
             if let Some(parent) = self.processes.get(&process.parent()) {
                 parent.family.lock().children.insert(tid, process.clone());
             }

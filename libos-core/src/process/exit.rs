@@ -110,9 +110,14 @@ impl Kernel {
         }
         let mut table = self.processes.lock();
         let children = core::mem::take(&mut process.family.lock().children);
-        // A process holds its own group and its children's to the session, if anything does.
+        // A process may hold its own group and its children's to the session, if they are not those
+        // of their parents.
+        let parent = table.processes.get(&process.parent()).cloned();
+        let of_children = children.values().map(|child| child.group());
+        let own =
+            Some(process.group()).filter(|&own| parent.as_ref().is_none_or(|it| it.group() != own));
         let mut groups: Vec<Pid> =
-            children.values().chain([process]).map(|member| member.group()).collect();
+            of_children.filter(|&group| group != process.group()).chain(own).collect();
         groups.sort_unstable();
         groups.dedup();
         groups.retain(|&group| {
@@ -124,6 +129,9 @@ impl Kernel {
         let heir = table.heir_of(process);
         for child in children.into_values() {
             child.parent.store(heir.as_ref().map_or(INIT, |heir| heir.pid), Relaxed);
+            if table.eventful.remove(&(process.pid, child.pid)) {
+                table.eventful.insert((child.parent(), child.pid));
+            }
             if let Some(heir) = &heir {
                 heir.family.lock().children.insert(child.pid, child.clone());
             }
@@ -138,7 +146,6 @@ impl Kernel {
             signals.extend(child.status().and_then(|status| table.leave_remains(&child, status)));
         }
         signals.extend(table.leave_remains(process, status));
-        let parent = table.processes.get(&process.parent()).cloned();
         groups.retain(|&group| table.is_orphaned(group));
         drop(table);
 
@@ -155,6 +162,7 @@ impl Kernel {
     /// Tells a process's parent that it has stopped or continued.
     pub(crate) fn announce(&self, process: &Arc<Process>, event: Event) {
         process.changes.notify_all();
+        let mut table = self.processes.lock();
         let mut family = process.family.lock();
         let group = process.threads.lock();
         // A later change may have overtaken this one.
@@ -162,7 +170,8 @@ impl Kernel {
             return;
         }
         family.event = Some(event);
-        drop((group, family));
+        table.eventful.insert((process.parent(), process.pid));
+        drop((group, family, table));
         if process.pid == FIRST && event != Event::Continued {
             pal().report(Report::Stopped);
         }
@@ -195,6 +204,7 @@ impl ProcessTable {
         family.event = Some(event);
         let signal = family.exit_signal;
         drop(family);
+        self.eventful.insert((process.parent(), process.pid));
         let news = signal.map(|signal| process.describe(signal, event));
         let parent = self.processes.get(&process.parent()).cloned();
         let unwanted = parent.as_ref().is_none_or(|parent| {
@@ -214,6 +224,8 @@ impl ProcessTable {
             parent.family.lock().children.remove(&process.pid);
         }
         self.processes.remove(&process.pid);
+        self.groups.remove(&(process.group(), process.pid));
+        self.eventful.remove(&(process.parent(), process.pid));
         process.threads.lock().leader = None;
     }
 }

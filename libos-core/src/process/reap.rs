@@ -60,14 +60,13 @@ impl Task {
             !matches!(which, Children::Group(group) if child.group() != group)
                 && (flags.contains(WaitFlags::ALL) || is_clone == flags.contains(WaitFlags::CLONE))
         };
-        let mut children =
-            family.children.range(range).map(|(_, child)| child).filter(eligible).peekable();
-        children.peek().ok_or(Errno::CHILD)?;
-        let Some((child, event)) =
-            children.find_map(|child| Some((child.clone(), child.take_event(flags)?)))
-        else {
-            return Ok(None);
-        };
+        family.children.range(range.clone()).map(|it| it.1).find(eligible).ok_or(Errno::CHILD)?;
+        let news = |child: &Arc<Process>| Some((child.clone(), child.take_event(flags)?));
+        let found = table.eventful(self.process.pid, range).filter(eligible).find_map(news);
+        let Some((child, event)) = found else { return Ok(None) };
+        if child.family.lock().event.is_none() {
+            table.eventful.remove(&(self.process.pid, child.pid));
+        }
         drop(family);
 
         let info = child.describe(Signal::CHLD, event);

@@ -1,8 +1,9 @@
 //! Every process and thread of a sandbox, by number.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::{CALLER, Credentials, INIT, Pid, Process, Thread, Traits};
@@ -19,6 +20,10 @@ pub struct ProcessTable {
     pub processes: BTreeMap<Pid, Arc<Process>>,
     /// The living.
     pub threads: BTreeMap<Pid, Arc<Thread>>,
+    /// Each process, after its group.
+    pub(super) groups: BTreeSet<(Pid, Pid)>,
+    /// Each process that has an event to collect, after its parent.
+    pub(super) eventful: BTreeSet<(Pid, Pid)>,
     /// The number that was given out most recently.
     pub last: Pid,
     /// Until the numbers have wrapped round, none can be in use as a group or a session.
@@ -43,14 +48,29 @@ impl ProcessTable {
         }
     }
 
-    /// How many numbers are taken: by threads, and by leaders that have ended but not been reaped.
-    pub(super) fn population(&self) -> usize {
-        let dead = self.processes.keys().filter(|pid| !self.threads.contains_key(pid));
-        self.threads.len() + dead.count()
+    /// Whether `most` numbers are taken: by threads, and by leaders that have not been reaped.
+    pub(super) fn has_reached(&self, most: usize) -> bool {
+        let dead = || self.processes.keys().filter(|pid| !self.threads.contains_key(pid)).count();
+        self.threads.len() + self.processes.len() >= most && self.threads.len() + dead() >= most
     }
 
     pub fn members(&self, group: Pid) -> impl Iterator<Item = &Arc<Process>> {
-        self.processes.values().filter(move |process| process.group() == group)
+        self.groups.range((group, 0)..=(group, Pid::MAX)).map(|(_, pid)| &self.processes[pid])
+    }
+
+    /// Those of a parent's children, among `pids`, that have an event to collect.
+    pub(super) fn eventful(
+        &self,
+        parent: Pid,
+        pids: RangeInclusive<Pid>,
+    ) -> impl Iterator<Item = &Arc<Process>> {
+        let entries = self.eventful.range((parent, *pids.start())..=(parent, *pids.end()));
+        entries.map(|(_, pid)| &self.processes[pid])
+    }
+
+    fn move_to_group(&mut self, process: &Process, group: Pid) {
+        self.groups.remove(&(process.group.swap(group, Relaxed), process.pid));
+        self.groups.insert((group, process.pid));
     }
 
     /// The session that a process group is in, if the group exists.
@@ -71,7 +91,7 @@ impl ProcessTable {
 
     /// `setpgid(2)`, for `caller`.
     pub fn set_group(&mut self, caller: &Process, pid: Pid, group: Pid) -> Result {
-        let process = self.processes.get(&pid).ok_or(Errno::SRCH)?;
+        let process = self.processes.get(&pid).ok_or(Errno::SRCH)?.clone();
         if pid != caller.pid {
             if process.parent() != caller.pid {
                 return Err(Errno::SRCH);
@@ -87,7 +107,7 @@ impl ProcessTable {
         if process.session() == pid || !joinable {
             return Err(Errno::PERM);
         }
-        process.group.store(group, Relaxed);
+        self.move_to_group(&process, group);
         Ok(())
     }
 
@@ -96,7 +116,7 @@ impl ProcessTable {
         if self.members(process.pid).next().is_some() {
             return Err(Errno::PERM);
         }
-        process.group.store(process.pid, Relaxed);
+        self.move_to_group(process, process.pid);
         process.session.store(process.pid, Relaxed);
         Ok(())
     }
