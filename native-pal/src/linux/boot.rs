@@ -8,6 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use libos_core::Kernel;
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::{self, Directories, Handle, Output, Pal, Platform, RawHandle, Streams};
+use libos_core::policy::Limits;
 use linux_raw_sys::{auxvec, general as linux};
 
 use super::call::new_handle;
@@ -27,8 +28,9 @@ const DESCRIPTORS: u64 = 16 << 10;
 /// Called once, by `_start`, with the stack pointer that the host gave it.
 pub unsafe extern "C" fn main(initial_stack: *const u64) -> ! {
     // SAFETY: the caller's promise is passed on.
-    let kernel = unsafe { start(initial_stack) };
-    keeper::run(&kernel)
+    let (kernel, limits) = unsafe { start(initial_stack) };
+    // The host counts the dead against a limit on processes.
+    keeper::run(&kernel, limits.processes.is_none())
 }
 
 /// Unwraps a step of the start, or tells the user which one the host has refused.
@@ -38,7 +40,7 @@ fn step<T>(what: &str, result: Result<T>) -> T {
 
 /// # Safety
 /// As for [`main`].
-unsafe fn start(initial_stack: *const u64) -> Arc<Kernel> {
+unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, Limits) {
     pal::install(&LINUX);
     step("handle signals", signals::install());
     // SAFETY: nothing runs yet but this thread, and each step sets up what the next relies on.
@@ -89,9 +91,10 @@ unsafe fn start(initial_stack: *const u64) -> Arc<Kernel> {
     }
     sandbox().keeper.begin(slot);
 
+    let limits = boot.config.policy.limits;
     let kernel = Kernel::new(boot.config, sandbox().keeper.clone());
     step("start the first process", kernel.start(setup));
-    kernel
+    (kernel, limits)
 }
 
 /// The flags and descriptor with which to map the heap. That is a memory object which stays open,

@@ -8,6 +8,7 @@ use core::time::Duration;
 
 use libos_core::Kernel;
 use libos_core::abi::poll::Events;
+use libos_core::abi::signal::{SigSet, Signal};
 use libos_core::abi::time::Timespec;
 use libos_core::pal::{HostThread, Polled, RawHandle, Space};
 use linux_raw_sys::general as linux;
@@ -20,7 +21,12 @@ use crate::protocol::EVENTS;
 /// In place of a slot's thread number: the host has killed it, and the kernel has not been told.
 const KILLED: i32 = -1;
 
-pub fn run(kernel: &Kernel) -> ! {
+/// While picoprocesses keep ending, they are collected this often, and not at each end. To collect
+/// one costs a wake-up, and the host a look at all the others.
+const REAPING_PERIOD: Duration = Duration::from_millis(4);
+
+/// Unless it `may_linger`, a picoprocess that has ended is collected at once.
+pub fn run(kernel: &Kernel, may_linger: bool) -> ! {
     let input = |handle| Polled { handle, wanted: Events::IN, ready: Events::empty() };
     let mut polled = [input(RawHandle(EVENTS)); 2];
     loop {
@@ -37,10 +43,13 @@ pub fn run(kernel: &Kernel) -> ! {
         if news {
             kernel.relay();
         }
-        reap();
+        let is_busy = reap() && may_linger;
         bury(kernel);
         let lookout = kernel.lookout().inspect(|set| polled[1] = input(set.raw()));
-        sandbox().keeper.park(&mut polled[..1 + usize::from(lookout.is_some())], kernel.tick());
+        let timeout = kernel.tick().into_iter().chain(is_busy.then_some(REAPING_PERIOD)).min();
+        let ignored = if is_busy { Signal::CHLD.into() } else { SigSet::EMPTY };
+        let polled = &mut polled[..1 + usize::from(lookout.is_some())];
+        sandbox().keeper.park_ignoring(Some(&ignored), polled, timeout);
     }
 }
 
@@ -48,11 +57,13 @@ fn next_homeless() -> Option<alloc::boxed::Box<super::thread::Start>> {
     sandbox().homeless.lock().pop_front()
 }
 
-/// Collects picoprocesses that have ended. It takes no lock, since one that was killed may hold any.
-fn reap() {
-    let mut status = 0i32;
+/// Collects picoprocesses that have ended, and returns whether there were any. It takes no lock,
+/// since one that was killed may hold any.
+fn reap() -> bool {
+    let (mut status, mut any) = (0i32, false);
     // SAFETY: the pointer is valid for the call.
     while let Ok(pid @ 1..) = unsafe { host!(wait4, -1, &raw mut status, linux::WNOHANG) } {
+        any = true;
         let signal = status & 0x7f;
         if signal == 0 {
             continue;
@@ -68,6 +79,7 @@ fn reap() {
         }
         sandbox().bereaved.store(true, Relaxed);
     }
+    any
 }
 
 /// Tells the kernel of the threads that [`reap`] found killed.

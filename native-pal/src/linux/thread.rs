@@ -11,6 +11,7 @@ use core::sync::atomic::{AtomicI32, AtomicU32};
 use core::time::Duration;
 
 use libos_core::abi::poll::Events;
+use libos_core::abi::signal::SigSet;
 use libos_core::abi::time::Timespec;
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::{Handle, HostThread, Polled, Ready, Space, Threads, Usage};
@@ -136,6 +137,31 @@ impl Thread {
         outcome
     }
 
+    /// As [`HostThread::park`], but host signals in `mask` do not end a wait for handles.
+    pub fn park_ignoring(
+        &self,
+        mask: Option<&SigSet>,
+        handles: &mut [Polled],
+        timeout: Option<Duration>,
+    ) {
+        let state = if handles.is_empty() { ON_FUTEX } else { ON_HANDLES };
+        let mask = mask.map_or(ptr::null(), ptr::from_ref);
+        handles.iter_mut().for_each(|handle| handle.ready = Events::empty());
+        // However the call ends, the caller looks again at what it is waiting for.
+        let _ = self.parked(state, timeout, |timeout| {
+            let (list, count, mut time) = (handles.as_mut_ptr(), handles.len(), timespec(timeout));
+            // SAFETY: the pointers are valid for the call, and `Polled` is `struct pollfd`.
+            unsafe {
+                match (state, timeout) {
+                    (ON_FUTEX, Some(Duration::ZERO)) => Ok(0),
+                    (ON_FUTEX, _) => host!(waiting: futex, self.state.as_ptr(), linux::FUTEX_WAIT, state, pointer(&mut time)),
+                    (_, Some(Duration::ZERO)) => look(|| host!(ppoll, list, count, pointer(&mut time))),
+                    _ => host!(waiting: ppoll, list, count, pointer(&mut time), mask, size_of::<SigSet>()),
+                }
+            }
+        });
+    }
+
     /// Leaves a wake-up, and returns the state that it replaced.
     fn notify(&self) -> u32 {
         let state = self.state.swap(NOTIFIED, SeqCst);
@@ -174,21 +200,7 @@ impl HostThread for Thread {
     }
 
     fn park(&self, handles: &mut [Polled], timeout: Option<Duration>) {
-        let state = if handles.is_empty() { ON_FUTEX } else { ON_HANDLES };
-        handles.iter_mut().for_each(|handle| handle.ready = Events::empty());
-        // However the call ends, the caller looks again at what it is waiting for.
-        let _ = self.parked(state, timeout, |timeout| {
-            let (list, count, mut time) = (handles.as_mut_ptr(), handles.len(), timespec(timeout));
-            // SAFETY: the pointers are valid for the call, and `Polled` is `struct pollfd`.
-            unsafe {
-                match (state, timeout) {
-                    (ON_FUTEX, Some(Duration::ZERO)) => Ok(0),
-                    (ON_FUTEX, _) => host!(waiting: futex, self.state.as_ptr(), linux::FUTEX_WAIT, state, pointer(&mut time)),
-                    (_, Some(Duration::ZERO)) => look(|| host!(ppoll, list, count, pointer(&mut time))),
-                    _ => host!(waiting: ppoll, list, count, pointer(&mut time)),
-                }
-            }
-        });
+        self.park_ignoring(None, handles, timeout);
     }
 
     fn park_on_set(&self, set: &Handle, ready: &mut [Ready], timeout: Option<Duration>) -> usize {

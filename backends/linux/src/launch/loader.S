@@ -4,6 +4,9 @@
 // Descriptor IMAGE is that executable, positioned at the image, which starts on a page boundary.
 // The loader closes it, and enters the image with the stack as the host left it.
 //
+// One page of each segment is made private. The host then copies the segment's page tables at a fork,
+// which costs less than the faults with which each new picoprocess would fill them.
+//
 // r12: the image's offset    r13: its address    rbx: a program header    r14: the end of those
 
 .intel_syntax noprefix
@@ -50,18 +53,23 @@
     sub rdi, rsi
     add rdi, r13
     add rsi, [rbx + 32]
-    imul ecx, dword ptr [rbx + 4], 4
-    mov edx, PROTECTIONS
-    shr edx, cl
-    and edx, 7
+    mov edx, 3                          // PROT_READ | PROT_WRITE
     mov r10d, 0x12                      // MAP_PRIVATE | MAP_FIXED
     mov r8d, IMAGE
     host 9                              // mmap
+    mov r8, rdi
     add rdi, rsi                        // what the file does not hold is zeros
     mov rcx, [rbx + 40]
     sub rcx, [rbx + 32]
     xor eax, eax
     rep stosb
+    mov rdi, r8
+    or byte ptr [rdi], 0
+    imul ecx, dword ptr [rbx + 4], 4
+    mov edx, PROTECTIONS
+    shr edx, cl
+    and edx, 7
+    host 10                             // mprotect
 .endm
 
 .text
