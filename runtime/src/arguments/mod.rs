@@ -25,7 +25,7 @@ use crate::request::{GuestPath, Request, UserRequest, Variable};
 
 /// Runs Linux programs and WebAssembly on a library OS, under one policy
 #[derive(Debug, Parser)]
-#[command(name = "clathra", version)]
+#[command(name = "clathra", version, defer = true)]
 pub enum Command {
     /// Run a program in a sandbox
     #[command(
@@ -40,10 +40,7 @@ pub enum Command {
     #[command(
         override_usage = "clathra serve [OPTIONS] --addr ADDR:PORT COMPONENT [ARGS...]\n       \
                           clathra serve [OPTIONS] -m FILE [-- ARGS...]",
-        after_help = "After SIGTERM or SIGINT, running requests finish and the status is 0.",
-        mut_arg("command", |it| {
-            it.value_name("COMPONENT").help("A .wasm or .wat component, and its arguments")
-        })
+        after_help = "After SIGTERM or SIGINT, running requests finish and the status is 0."
     )]
     Serve {
         #[command(flatten)]

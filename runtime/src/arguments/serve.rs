@@ -9,6 +9,9 @@ use crate::request::{Request, ServiceAddress};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Serving")]
+#[command(mut_arg("command", |it| {
+    it.value_name("COMPONENT").help("A .wasm or .wat component, and its arguments")
+}))]
 pub struct ServeOptions {
     /// Listen here, as in 127.0.0.1:8080 or [::]:80
     #[arg(long, value_name = "ADDR:PORT")]
