@@ -186,3 +186,14 @@ TEST(an_open_waits_for_the_holder_of_a_lease) {
     CHECK_OK(close(fd));
     open_as(O_WRONLY | O_NONBLOCK);
 }
+
+TEST(a_lock_ends_with_a_file_that_is_opened_often) {
+    for (int round = 0; round < 5; round++) {
+        int reader = open_as(O_RDONLY), writer = open_as(O_RDWR);
+        if (round > 2)
+            CHECK_OK(flock(reader, LOCK_SH));
+        CHECK_OK(close(reader));
+        CHECK_OK(flock(writer, LOCK_EX | LOCK_NB));
+        CHECK_OK(close(writer));
+    }
+}

@@ -224,6 +224,12 @@ impl Dentry {
         self.find(task, name, false)
     }
 
+    /// What `name` led to when it was last looked up, unless that is another mount.
+    pub fn known_child(&self, name: &[u8]) -> Option<Arc<Self>> {
+        let child = self.children.lock().names.get(name)?.dentry()?;
+        Arc::ptr_eq(&child.mount, &self.mount).then_some(child)
+    }
+
     pub fn lock_names(self: &Arc<Self>) -> Names<'_> {
         Names { directory: self, _guard: self.names.lock() }
     }
@@ -238,6 +244,7 @@ impl Dentry {
             return Err(Errno::NAMETOOLONG);
         }
         let coherence = self.mount.coherence;
+        let is_volatile = coherence == Coherence::Volatile;
         loop {
             let children = self.children.lock();
             let version = children.version;
@@ -247,9 +254,11 @@ impl Dentry {
                 child => child.and_then(Child::dentry),
             };
             drop(children);
-            if let Some(known) = known.as_ref().filter(|_| coherence != Coherence::Volatile) {
-                return Ok((known.clone(), None));
-            }
+            let fresh = known.as_ref().filter(|_| is_volatile).and_then(|it| it.inode.revisit());
+            let known = match known {
+                Some(known) if !is_volatile || fresh.is_some() => return Ok((known, fresh)),
+                doubtful => doubtful,
+            };
 
             let found = self.inode.clone().lookup(task, name);
             if let (Some(known), Ok(Found { inode, metadata })) = (&known, &found)

@@ -140,6 +140,9 @@ pub trait FileOps: Any + Send + Sync {
 pub struct File {
     pub dentry: Arc<Dentry>,
     pub ops: Box<dyn FileOps>,
+    /// What `ops` says, which never changes.
+    seeking: Seeking,
+    may_be_waited_for: bool,
     pub epolls: Memberships,
     /// Owns the locks of `flock`, and OFD locks.
     pub(super) locks: Holder,
@@ -161,6 +164,8 @@ impl File {
             | OpenFlags::CLOEXEC;
         Arc::new(Self {
             dentry,
+            seeking: ops.seeking(),
+            may_be_waited_for: !ops.does_its_own_waiting() && ops.seeking() != Seeking::Positioned,
             ops,
             epolls: Memberships::default(),
             locks: Holder::default(),
@@ -222,7 +227,7 @@ impl File {
         extra: OpenFlags,
     ) -> Result<usize> {
         let mut io = Io { task, flags: self.flags() | extra, offset };
-        let persist = self.ops.seeking() == Seeking::Stream && self.waits_for(&io);
+        let persist = self.seeking == Seeking::Stream && self.waits_for(&io);
         self.positioned(&mut io, Happened::MODIFY, |io| {
             if !io.flags.writable() {
                 return Err(Errno::BADF);
@@ -257,7 +262,7 @@ impl File {
     }
 
     pub fn seek(&self, offset: i64, whence: Whence) -> Result<u64> {
-        if self.ops.seeking() != Seeking::Positioned {
+        if self.seeking != Seeking::Positioned {
             return self.ops.seek(offset, whence);
         }
         let mut position = self.position.lock();
@@ -287,13 +292,14 @@ impl File {
     }
 
     /// Supplies `transfer` with the file's position, if the call names none, and then moves it.
+    #[inline]
     fn positioned(
         &self,
         io: &mut Io<'_>,
         news: Happened,
         transfer: impl FnOnce(&mut Io<'_>) -> Result<usize>,
     ) -> Result<usize> {
-        let count = match (self.ops.seeking(), io.offset) {
+        let count = match (self.seeking, io.offset) {
             (Seeking::Stream, Some(_)) => Err(Errno::SPIPE),
             (Seeking::Positioned, None) => {
                 let mut position = self.position.lock();
@@ -311,9 +317,10 @@ impl File {
     }
 
     fn waits_for(&self, io: &Io<'_>) -> bool {
-        !io.nonblocking() && !self.ops.does_its_own_waiting()
+        self.may_be_waited_for && !io.nonblocking()
     }
 
+    #[inline]
     fn waiting(
         &self,
         io: &mut Io<'_>,

@@ -131,6 +131,17 @@ pub trait Inode: Any + Send + Sync {
         Err(Errno::NOTDIR)
     }
 
+    /// The metadata, if the name by which this inode was found is sure to lead to it still. That is
+    /// cheaper than a look-up.
+    fn revisit(&self) -> Option<Metadata> {
+        None
+    }
+
+    /// Whether `path`, which has several components, is sure to lead to this directory `from` another.
+    fn is_at(&self, _from: &Arc<dyn Inode>, _path: &[u8]) -> bool {
+        false
+    }
+
     /// Everything in a directory but `.` and `..`.
     fn list(&self, _task: &Task) -> Result<Vec<DirEntry>> {
         Err(Errno::NOTDIR)

@@ -125,27 +125,28 @@ impl Task {
             return self.open_nameless(&dentry, flags, mode);
         }
         if !flags.contains(OpenFlags::PATH) {
-            self.may_open(&dentry, flags)?;
+            self.may_open(walk, &dentry, flags)?;
             self.break_leases(&dentry, flags)?;
         }
         self.open_dentry(dentry, flags)
     }
 
-    fn may_open(&self, dentry: &Arc<Dentry>, flags: OpenFlags) -> Result {
-        let (who, access) = (self.credentials(), flags.access());
+    fn may_open(&self, walk: &Walk<'_>, dentry: &Arc<Dentry>, flags: OpenFlags) -> Result {
+        let access = flags.access();
         match dentry.kind {
             FileKind::Symlink => return Err(Errno::LOOP),
             FileKind::Directory if access != Access::READ => return Err(Errno::ISDIR),
             // The host does not see a directory opened until it is listed.
-            FileKind::Directory => dentry.permit(&who, access)?,
+            FileKind::Directory => self.permit(dentry, access)?,
             _ => {
                 if access.contains(Access::WRITE) {
                     self.check_writable(dentry, b"")?;
                 }
-                dentry.inode.permit(&who, access)?;
+                walk.permit(dentry, access)?;
             }
         }
-        if flags.contains(OpenFlags::NOATIME) && !who.owns(&dentry.inode.metadata()?) {
+        if flags.contains(OpenFlags::NOATIME) && !self.credentials().owns(&dentry.inode.metadata()?)
+        {
             return Err(Errno::PERM);
         }
         Ok(())

@@ -1,10 +1,13 @@
 //! From a path to a dentry.
 //!
 //! Every component is resolved here, links included, and a file system is only ever asked for one
-//! name in one directory. That is what keeps a guest inside its view.
+//! name in one directory. That is what keeps a guest inside its view. The host may be asked whether a
+//! longer path still leads to a directory that was found in that way.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::convert::Infallible;
+use core::ops::ControlFlow::{self, Break, Continue};
 
 use super::{Coherence, Dentry, Link};
 use crate::abi::fs::{Access, AtFlags, Fd, FileKind, Metadata, ResolveFlags};
@@ -34,8 +37,12 @@ pub struct Last<'p> {
 impl Last<'_> {
     /// Whether the name is one that a directory can hold.
     pub fn is_entry(&self) -> bool {
-        !matches!(self.name, b"" | b"." | b"..")
+        is_entry(self.name)
     }
+}
+
+fn is_entry(name: &[u8]) -> bool {
+    !matches!(name, b"" | b"." | b"..")
 }
 
 /// The state of one look-up. If it ends outside the view, `--explain` hears of that.
@@ -45,6 +52,7 @@ pub struct Walk<'t> {
     root: Arc<Dentry>,
     flags: ResolveFlags,
     links: u32,
+    has_leapt: bool,
     /// The metadata of the dentry last returned, if its look-up fetched that.
     pub metadata: Option<Metadata>,
     /// After `ENOENT`: the directory that lacked a name, and the path from that name on.
@@ -102,6 +110,7 @@ impl<'t> Walk<'t> {
                 root,
                 flags,
                 links: 0,
+                has_leapt: false,
                 metadata: None,
                 missing: None,
                 writing: false,
@@ -135,18 +144,35 @@ impl<'t> Walk<'t> {
         path: &[u8],
         follow: bool,
     ) -> Result<Arc<Dentry>> {
-        let Last { directory, name, trailing_slash } = self.all_but_last(start, path)?;
-        let dentry = self.step(&directory, name, follow || trailing_slash)?;
-        if trailing_slash && !dentry.is_directory() {
-            return Err(Errno::NOTDIR);
-        }
+        let dentry = match self.descend(start, path, Self::leap)? {
+            Break(found) => found?,
+            Continue(Last { directory, name, trailing_slash }) => {
+                let dentry = self.step(&directory, name, follow || trailing_slash)?;
+                if trailing_slash && !dentry.is_directory() {
+                    return Err(Errno::NOTDIR);
+                }
+                dentry
+            }
+        };
         self.task.kernel.note_file(Act::Found, &dentry, b"");
         Ok(dentry)
     }
 
     /// Resolves `path` as far as the directory that holds its last component.
     pub fn all_but_last<'p>(&mut self, start: Arc<Dentry>, path: &'p [u8]) -> Result<Last<'p>> {
+        let Continue(last) = self.descend(start, path, |_, _, _| None::<Infallible>)?;
+        Ok(last)
+    }
+
+    /// As `all_but_last`, unless `shortcut` gives something for a directory and the rest of the path.
+    fn descend<'p, T>(
+        &mut self,
+        start: Arc<Dentry>,
+        path: &'p [u8],
+        shortcut: impl Fn(&mut Self, &Arc<Dentry>, &[u8]) -> Option<T>,
+    ) -> Result<ControlFlow<T, Last<'p>>> {
         let mut directory = start;
+        self.metadata = None;
         if path.starts_with(b"/") {
             if self.flags.contains(ResolveFlags::BENEATH) {
                 return Err(Errno::XDEV);
@@ -165,17 +191,56 @@ impl<'t> Walk<'t> {
                 return Err(Errno::NOTDIR);
             }
             if !name.is_empty() {
-                directory.inode.permit(&self.who, Access::EXECUTE)?;
+                self.permit(&directory, Access::EXECUTE)?;
+            }
+            if skip_slashes(after).is_empty() {
+                return Ok(Continue(Last { directory, name, trailing_slash: !after.is_empty() }));
+            }
+            if let Some(found) = shortcut(self, &directory, rest) {
+                return Ok(Break(found));
             }
             rest = skip_slashes(after);
-            if rest.is_empty() {
-                return Ok(Last { directory, name, trailing_slash: !after.is_empty() });
-            }
             directory = self.step(&directory, name, true).inspect_err(|_| {
                 if let Some((_, missing)) = &mut self.missing {
                     missing.extend_from_slice(after);
                 }
             })?;
+        }
+    }
+
+    /// Resolves a path through several known directories of a volatile mount, with one question about
+    /// the last of them.
+    ///
+    /// The others may have been replaced, and that one moved. So it gives nothing from which a walk
+    /// could go up to them: no directory, and no link.
+    fn leap(&mut self, from: &Arc<Dentry>, path: &[u8]) -> Option<Result<Arc<Dentry>>> {
+        let may_leap = from.mount.coherence == Coherence::Volatile
+            && !self.has_leapt
+            && !self.flags.contains(ResolveFlags::NO_SYMLINKS);
+        may_leap.then_some(())?;
+        let slash = path.iter().rposition(|&byte| byte == b'/')?;
+        let (middle, name) = (&path[..slash], &path[slash + 1..]);
+        (middle.contains(&b'/') && is_entry(name) && from.inode.judged_by_host(&self.who))
+            .then_some(())?;
+        let known =
+            |above: Arc<Dentry>, name| above.known_child(name).filter(|it| it.is_directory());
+        let directory = middle.split(|&byte| byte == b'/').try_fold(from.clone(), known)?;
+        let is_an_end = |it: &Dentry| !matches!(it.kind, FileKind::Directory | FileKind::Symlink);
+        directory.known_child(name).is_none_or(|it| is_an_end(&it)).then_some(())?;
+
+        self.has_leapt = true;
+        directory.inode.is_at(&from.inode, middle).then_some(())?;
+        let found = self.step(&directory, name, false);
+        found.as_deref().map_or(true, is_an_end).then_some(found)
+    }
+
+    /// Whether the permission bits allow `access` to the dentry last returned.
+    pub fn permit(&self, dentry: &Dentry, access: Access) -> Result {
+        match &self.metadata {
+            Some(metadata) if !dentry.inode.judged_by_host(&self.who) => {
+                self.who.permit(metadata, access)
+            }
+            _ => dentry.inode.permit(&self.who, access),
         }
     }
 

@@ -37,7 +37,9 @@ impl Spans {
     }
 
     fn single(start: Ptr<u8>, length: usize) -> Self {
-        Self::new(smallvec![Span { address: start.address(), length: length as u64 }], MAX_TRANSFER)
+        let span = Span { address: start.address(), length: MAX_TRANSFER.min(length as u64) };
+        let list = SmallVec::from_buf_and_len([span; 2], usize::from(length != 0));
+        Self { list, next: 0, remaining: span.length as usize }
     }
 
     fn vector(spans: Ptr<Span>, count: usize) -> Result<Self> {

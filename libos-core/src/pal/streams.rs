@@ -5,7 +5,9 @@ use alloc::vec::Vec;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::pal;
-use crate::abi::fs::{Access, Change, FileKind, Metadata, OpenFlags, RenameFlags, StatFs, Whence};
+use crate::abi::fs::{
+    Access, Change, FileId, FileKind, Metadata, OpenFlags, RenameFlags, StatFs, Whence,
+};
 use crate::abi::lock::{LockMode, LockRecord};
 use crate::abi::poll::Events;
 use crate::abi::xattr::Xattr;
@@ -201,6 +203,12 @@ pub trait Directories {
 
     /// Describes `name` in `handle`; or, if `name` is empty, `handle` itself, of whatever kind.
     fn metadata(&self, handle: &Handle, name: &[u8]) -> Result<Metadata>;
+
+    /// Which file a `path` of several components leads to, if the host can say so in one call. It may
+    /// follow links on the way, so the answer is good only for knowing a file again.
+    fn find_id(&self, _directory: &Handle, _path: &[u8]) -> Result<FileId> {
+        Err(Errno::NOSYS)
+    }
 
     /// Asks whether the host would allow `access`.
     fn access(&self, directory: &Handle, name: &[u8], access: Access) -> Result;

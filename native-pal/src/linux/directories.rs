@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use libos_core::abi::fs::{
-    Access, FileKind, Metadata, NAME_MAX, OpenFlags, PATH_MAX, RenameFlags, Stat,
+    Access, FileId, FileKind, Metadata, NAME_MAX, OpenFlags, PATH_MAX, RenameFlags, Stat,
 };
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::{DirEntry, Directories, Handle, NewEntry};
@@ -86,6 +86,10 @@ impl Directories for Linux {
             )
         }?;
         Ok(stat.into())
+    }
+
+    fn find_id(&self, directory: &Handle, path: &[u8]) -> Result<FileId> {
+        self.metadata(directory, path).map(|metadata| metadata.id)
     }
 
     fn access(&self, directory: &Handle, name: &[u8], access: Access) -> Result {

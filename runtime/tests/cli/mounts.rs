@@ -1,8 +1,11 @@
 //! Mounts and standard streams, as the guest and the host both use them.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{BufRead, BufReader, Read, Write, pipe};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Stdio;
+use std::thread;
+use std::time::Duration;
 
 use rustix::fs::{OFlags, fcntl_getfl};
 
@@ -37,6 +40,65 @@ fn the_hosts_changes_are_seen_at_once() {
     };
     let before = "cat d/a kind link; ls . d; test ! -e new";
     assert_eq!(around(&scene, before, replace_everything, "cat d/a kind/b new link"), "1233");
+}
+
+#[test]
+fn a_file_that_is_opened_often_is_still_the_hosts_to_change() {
+    let scene = Scene::new();
+    scene.file("data/replaced", "old").file("data/closed", "old").file("data/new", "new");
+    let change = || {
+        fs::rename(scene.path("data/new"), scene.path("data/replaced")).unwrap();
+        fs::set_permissions(scene.path("data/closed"), Permissions::from_mode(0o200)).unwrap();
+    };
+    let before = "for i in 1 2 3 4; do : <replaced <closed; done";
+    let after = "(: <closed) 2>/dev/null || echo refused; cat replaced";
+    assert_eq!(around(&scene, before, change, after), "refused\nnew");
+}
+
+#[test]
+fn a_file_that_was_opened_often_is_closed_on_the_host() {
+    let scene = Scene::new();
+    scene.file("data/file", "");
+    let is_held = || {
+        let tables = fs::read_dir("/proc").unwrap().flatten().map(|it| it.path().join("fd"));
+        let mut descriptors = tables.flat_map(fs::read_dir).flatten().flatten();
+        let id = |path| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
+        let wanted = id(scene.path("data/file").into());
+        descriptors.any(|descriptor| id(descriptor.path()) == wanted)
+    };
+    let await_closing = || {
+        let mut tries = (0..3000).inspect(|_| thread::sleep(Duration::from_millis(10)));
+        assert!(tries.any(|_| !is_held()));
+    };
+    around(&scene, "for i in 1 2 3 4; do : <file; done", await_closing, ":");
+}
+
+#[test]
+fn a_deep_path_follows_the_hosts_changes_to_any_part_of_it() {
+    let scene = Scene::new();
+    scene.file("data/a/b/c/f", "old").file("data/a/up", "old").link("data/a/b/c/link", "../../up");
+    scene.file("data/x/y/z/f", "old");
+    let change = || {
+        let rename = |from, to| fs::rename(scene.path(from), scene.path(to)).unwrap();
+        rename("data/a", "data/old-a");
+        rename("data/x/y", "data/old-y");
+        scene.file("data/a/up", "1").file("data/x/y/z/f", "2");
+        rename("data/old-a/b", "data/a/b");
+        scene.link("data/a/b/c/new-link", "../../up");
+    };
+    let after = "cat a/b/c/f a/b/c/new-link a/b/c/link x/y/z/f";
+    assert_eq!(around(&scene, "cat a/b/c/f a/b/c/link x/y/z/f", change, after), "old112");
+}
+
+#[test]
+fn a_deep_file_that_is_known_takes_two_host_calls() {
+    let scene = Scene::new();
+    scene.file("data/a/b/c/d/e/f", "");
+    let script =
+        "i=0; while test $i -lt 1000 -a -f /data/a/b/c/d/e/f; do i=$((i + 1)); done; echo $i";
+    scene.shell(&["--ro", "data::/data", "--stats", "stats"], script).prints("1000\n");
+    let stats: serde_json::Value = serde_json::from_slice(&scene.read("stats")).unwrap();
+    assert!((2000..2500).contains(&stats["host_calls"].as_u64().unwrap()), "{stats}");
 }
 
 #[test]

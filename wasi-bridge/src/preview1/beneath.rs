@@ -29,11 +29,6 @@ pub fn read_path(memory: Span, start: Address, len: u32) -> Result<CString> {
     CString::new(path).map_err(|_| Errno::INVAL)
 }
 
-/// Whether `path` is one entry of the directory, which only a symbolic link could make otherwise.
-pub fn is_plain_name(path: &CStr) -> bool {
-    path != c".." && !path.to_bytes().contains(&b'/')
-}
-
 pub fn open(kernel: &impl Kernel, directory: Fd, path: &CStr, flags: OpenFlags) -> Result<Fd> {
     let how = OpenHow::new(flags, ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS);
     for _ in 0..TRIES {

@@ -6,7 +6,7 @@ use libos_core::abi::{Errno, Result};
 use linux_raw_sys::{general as linux, net};
 use zerocopy::{Immutable, IntoBytes};
 
-use super::beneath::{Place, is_plain_name, read_path};
+use super::beneath::{Place, read_path};
 use super::types::{Filetype, Fstflags, Lookupflags, Rights};
 use super::{Call, time};
 use crate::Kernel;
@@ -96,13 +96,11 @@ pub fn path_filestat_get<K: Kernel>(
         call.kernel.newfstatat(place.fd, place.name, &mut stat, flags)?;
         Ok(stat.into())
     };
-    // Following takes three calls. A plain name takes one, unless it turns out to be a link.
-    let file = if lookup.contains(Lookupflags::SYMLINK_FOLLOW) && is_plain_name(&path) {
-        let entry = stat(Lookupflags::empty())?;
-        if entry.kind == FileKind::Symlink { stat(lookup)? } else { entry }
-    } else {
-        stat(lookup)?
-    };
+    // To follow, the file must be opened, which is worth it only for a link.
+    let mut file = stat(Lookupflags::empty())?;
+    if file.kind == FileKind::Symlink && lookup.contains(Lookupflags::SYMLINK_FOLLOW) {
+        file = stat(lookup)?;
+    }
     result.set(Filestat::new(file, filetype(file.kind)));
     Ok(())
 }

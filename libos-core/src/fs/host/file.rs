@@ -3,21 +3,29 @@
 use alloc::sync::Arc;
 
 use super::node::Node;
+use super::spares::Version;
 use crate::abi::Result;
 use crate::abi::fs::{Metadata, OpenFlags, Whence};
 use crate::fs::{FileOps, Io, Mappable, Seeking};
 use crate::guest::{Sink, Source};
 use crate::pal::{Handle, Position, pal};
 use crate::process::Task;
+use crate::sync::Mutex;
 
 pub struct HostFile {
     node: Arc<Node>,
     handle: Arc<Handle>,
+    /// Present if the handle may become the file's spare.
+    version: Mutex<Option<Version>>,
 }
 
 impl HostFile {
     pub(super) fn new(node: Arc<Node>, handle: Arc<Handle>) -> Self {
-        Self { node, handle }
+        Self { node, handle, version: Mutex::default() }
+    }
+
+    pub(super) fn reusable(self, version: Version) -> Self {
+        Self { version: Mutex::new(Some(version)), ..self }
     }
 }
 
@@ -60,10 +68,18 @@ impl FileOps for HostFile {
     }
 
     fn lock_carrier(&self) -> Result<Option<Arc<Handle>>> {
+        // The host ties locks to a handle, and ends them only when that is closed.
+        *self.version.lock() = None;
         Ok(Some(self.handle.clone()))
     }
 
     fn sync(&self, data_only: bool) -> Result {
         pal().sync(&self.handle, data_only)
+    }
+
+    fn release(&self) {
+        if let Some(version) = *self.version.lock() {
+            self.node.spare.lock().give_back(&self.handle, version);
+        }
     }
 }

@@ -44,6 +44,14 @@ impl Node {
         }
     }
 
+    /// Opens a regular file that may change, only to read it.
+    fn open_or_reuse(self: Arc<Self>, task: &Task, flags: OpenFlags) -> Result<HostFile> {
+        let (spare, version) = self.spare.lock().take();
+        let note = |handle: &Arc<Handle>| self.host.spares.note(&task.kernel, &self, handle);
+        let handle = spare.map_or_else(|| self.open_regular(flags).inspect(note), Ok)?;
+        Ok(HostFile::new(self, handle).reusable(version))
+    }
+
     fn open_stream(&self, task: &Task, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
         let passed = flags & (OpenFlags::ACCESS_MODE | OpenFlags::NONBLOCK) | OpenFlags::NOCTTY;
         let (handle, flags) = match task.block_on_host(|| self.open_by_name(passed)) {
@@ -155,6 +163,9 @@ impl Inode for Node {
 
     fn open(self: Arc<Self>, task: &Task, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
         match self.kind {
+            FileKind::Regular if self.facts.is_none() && !flags.intersects(PASSED) => {
+                Ok(Box::new(self.open_or_reuse(task, flags)?))
+            }
             FileKind::Regular => {
                 let handle = self.open_regular(flags)?;
                 Ok(Box::new(HostFile::new(self, handle)))
@@ -185,6 +196,20 @@ impl Inode for Node {
     fn lookup(self: Arc<Self>, _: &Task, name: &[u8]) -> Result<Found> {
         let (inode, metadata) = self.child(name)?;
         Ok(Found { inode, metadata: Some(metadata) })
+    }
+
+    fn revisit(&self) -> Option<Metadata> {
+        let Place { directory, name } = self.place().ok()?;
+        let found = self.host.metadata(&directory, &name).ok();
+        found
+            .filter(|it| (it.id, it.kind) == (self.id, self.kind))
+            .inspect(|it| self.spare.lock().confirm(it))
+    }
+
+    fn is_at(&self, from: &Arc<dyn Inode>, path: &[u8]) -> bool {
+        let found = || pal().find_id(&*node_of(from)?.directory()?, path);
+        // Only a handle keeps the host from giving its number to another directory.
+        self.opened(OpenFlags::PATH).is_some() && found() == Ok(self.id)
     }
 
     fn list(&self, _: &Task) -> Result<Vec<DirEntry>> {

@@ -6,6 +6,7 @@
 mod file;
 mod inode;
 mod node;
+mod spares;
 mod stream;
 
 use alloc::boxed::Box;
@@ -15,6 +16,7 @@ use alloc::sync::Arc;
 
 pub use self::file::HostFile;
 use self::node::{Node, Place};
+use self::spares::Spares;
 use super::{Dentry, File, Inode};
 use crate::abi::fs::{Change, FileKind, Metadata};
 use crate::abi::{Errno, Result};
@@ -34,11 +36,12 @@ pub struct Host {
     caller: User,
     overflow: Option<User>,
     kept: Mutex<VecDeque<Arc<Handle>>>,
+    spares: Arc<Spares>,
 }
 
 impl Host {
     pub fn new(user: User, caller: User, overflow: Option<User>) -> Arc<Self> {
-        Arc::new(Self { user, caller, overflow, kept: Mutex::default() })
+        Arc::new(Self { user, caller, overflow, kept: Mutex::default(), spares: Arc::default() })
     }
 
     /// The root of a mount. A `fixed` one is taken never to change.

@@ -4,6 +4,7 @@ use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 
 use super::Host;
+use super::spares::Spare;
 use crate::abi::fs::{Access, FileId, FileKind, Metadata, OpenFlags};
 use crate::abi::{Errno, Result};
 use crate::pal::{DirEntry, Handle, pal};
@@ -15,6 +16,7 @@ pub struct Node {
     pub kind: FileKind,
     /// Only in the system view.
     pub facts: Option<Facts>,
+    pub spare: Mutex<Spare>,
     reach: Mutex<Reach>,
 }
 
@@ -64,6 +66,7 @@ impl Node {
                 target: Mutex::default(),
                 listing: Mutex::default(),
             }),
+            spare: Mutex::new(Spare::new(metadata)),
             reach: Mutex::new(Reach { named: place.is_some(), place, directory, open: Vec::new() }),
         })
     }
@@ -85,6 +88,7 @@ impl Node {
     }
 
     pub fn lose_name(&self) {
+        self.spare.lock().give_up();
         self.reach.lock().named = false;
     }
 
