@@ -8,8 +8,12 @@ use std::path::{Path, PathBuf};
 use libos_core::policy::{HostAccess, Mount, Policy, beneath};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
 use rustix::path::Arg;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::Error;
+
+/// A launch takes three descriptors for each, and a caller's soft limit is often 1,024.
+const MANY_MOUNTS: usize = 200;
 
 /// The host mounts of a policy, in order.
 pub struct View {
@@ -29,6 +33,9 @@ pub struct HostMount {
 
 impl View {
     pub fn open(policy: &Policy) -> Result<Self, Error> {
+        if policy.mounts.len() > MANY_MOUNTS {
+            allow_more_descriptors();
+        }
         let mut mounts = Vec::new();
         for (index, mount) in policy.mounts.iter().enumerate() {
             for (path, access) in mount.source.host_paths() {
@@ -88,6 +95,12 @@ impl HostMount {
     fn inner_path<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         beneath(path.as_os_str().as_bytes(), self.path.as_os_str().as_bytes()).map(as_path)
     }
+}
+
+/// If this fails, so will the first mount that is too many.
+fn allow_more_descriptors() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 /// Opens `path` as `O_PATH`. A policy's paths hold no links, so one that appears is an error.
