@@ -16,7 +16,7 @@ use crate::plan::Plan;
 use crate::quantity::{Period, Size};
 use crate::request::{MountKind, Request};
 use crate::signing;
-use crate::text::shell_word;
+use crate::text::{printable, say, shell_word};
 use crate::view::{as_path, to_bytes};
 
 pub fn check(file: &Path) -> Result<ExitCode> {
@@ -41,6 +41,13 @@ pub fn check(file: &Path) -> Result<ExitCode> {
     let sections = sections.into_iter().chain(service.map(|it| ("serve", serving(it))));
     super::print(&table(sections).chain(warnings(&request)).collect::<Vec<_>>())?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// For a manifest that has just been written, and is worth having even if its files are yet to come.
+pub fn warn_if_unfit(file: &Path) {
+    if let Err(error) = manifest::load(file).and_then(|request| Plan::new(&request)) {
+        say(format!("warning: it will not run yet: {}", printable(error.message())));
+    }
 }
 
 /// Who the enclave is, and what it asks of the host. The rest is inside its pages.

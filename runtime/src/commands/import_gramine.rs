@@ -2,12 +2,12 @@
 
 use std::process::ExitCode;
 
+use super::check::warn_if_unfit;
 use crate::arguments::ImportOptions;
 use crate::error::{Error, Result};
 use crate::gramine::{self, Conversion};
 use crate::manifest::{self, Remarks};
 use crate::pinning::{locate_writable, replace};
-use crate::plan::Plan;
 use crate::text::{printable, say};
 
 pub fn import_gramine(options: ImportOptions) -> Result<ExitCode> {
@@ -24,9 +24,6 @@ pub fn import_gramine(options: ImportOptions) -> Result<ExitCode> {
     replace(&output, text.as_bytes())?;
 
     notes.iter().for_each(|note| say(printable(note)));
-    // A program is often built after its manifest, so this is no reason to withhold one.
-    if let Err(error) = manifest::parse(&output, text.as_bytes()).and_then(|it| Plan::new(&it)) {
-        say(format!("warning: it will not run yet: {}", printable(error.message())));
-    }
+    warn_if_unfit(&output);
     Ok(ExitCode::SUCCESS)
 }

@@ -8,6 +8,7 @@ use libos_core::abi::signal::Signal;
 use libos_core::pal::{Outcome, Report};
 use libos_core::policy::Config;
 
+use super::check::warn_if_unfit;
 use crate::arguments::LearnOptions;
 use crate::error::{Error, Result};
 use crate::learning::{Lesson, Record, wide_plan};
@@ -90,5 +91,6 @@ fn save(Lesson { request, mut remarks, warnings }: Lesson, output: &Path) -> Res
     replace(output, text.as_bytes()).inspect_err(|_| say(&text))?;
     warnings.iter().for_each(|warning| say(format!("warning: {}", printable(warning))));
     say(format!("clathra: wrote {output:?}"));
+    warn_if_unfit(output);
     Ok(())
 }

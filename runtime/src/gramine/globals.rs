@@ -103,7 +103,7 @@ impl Object for RuntimeDirectory {
     }
 }
 
-/// The system's Python, which is asked only if a template wants to know.
+/// The caller's `python3`, which is asked only if a template wants to know.
 #[derive(Debug, Default)]
 struct Python(OnceLock<Value>);
 

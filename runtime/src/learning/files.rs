@@ -216,7 +216,7 @@ impl Survey<'_> {
             let mut inner = next.map(|(next, _)| &**next).into_iter().chain(others.iter().copied());
             let is_there =
                 inner.any(|inner| inner.starts_with(path)) || self.holder_of(path).is_some();
-            if !is_there && !preopens.contains(&&**path) && path.is_dir() {
+            if !is_there && !preopens.contains(&&**path) && path.is_dir() && !path.is_symlink() {
                 self.mounts.insert(path.clone(), MountKind::Stat(path.clone()));
             }
         }

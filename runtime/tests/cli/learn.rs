@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::{TcpListener, UdpSocket};
 use std::os::unix::ffi::OsStrExt;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -56,7 +56,10 @@ fn files_are_granted_one_by_one() {
 #[test]
 fn what_was_sought_in_vain_is_not_granted() {
     let scene = Scene::new();
-    scene.file("d/other", "").learn_script("cat d/absent || rm -f d/absent");
+    scene
+        .file("d/other", "")
+        .learn_script("cat d/absent || rm -f d/absent; cat /var/run/absent || true");
+    assert!(!scene.manifest().contains("path = \"/var"), "{}", scene.manifest());
     assert!(!scene.manifest().contains(&scene.path("d")), "{}", scene.manifest());
 }
 
@@ -212,6 +215,16 @@ fn too_many_files_are_refused_with_the_directory_to_grant() {
         .learn(&["sh", "-c", script])
         .refuses(125, &["4096", &format!("--ro {}", scene.path("data"))]);
     scene.learn(&["--ro", "data", "sh", "-c", script]).exits(0);
+}
+
+#[test]
+fn many_files_run_under_a_low_limit_on_descriptors() {
+    let scene = Scene::new();
+    (0..=300).for_each(|number| _ = scene.file(&format!("data/{number}"), "."));
+    scene.learn_script("seq -f data/%g 300 | xargs cat | wc -c");
+    let script = r#"ulimit -Sn 256; exec "$0" run -m "$1""#;
+    let words = ["-c", script, env!("CARGO_BIN_EXE_clathra"), &scene.path("app.toml")];
+    Ran::from(Command::new("sh").args(words).stdin(Stdio::null())).prints("300\n");
 }
 
 #[test]
