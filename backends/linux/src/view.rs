@@ -5,8 +5,10 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use libos_core::abi::fs::NAME_MAX;
 use libos_core::policy::{HostAccess, Mount, Policy, beneath};
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat, openat2};
+use rustix::io::Errno;
 use rustix::path::Arg;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -105,7 +107,30 @@ fn allow_more_descriptors() {
 
 /// Opens `path` as `O_PATH`. A policy's paths hold no links, so one that appears is an error.
 pub fn locate(path: impl Arg) -> rustix::io::Result<OwnedFd> {
-    openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    path.into_with_c_str(|path| {
+        match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+            // systemd takes the call from every service that has `DynamicUser=`.
+            Err(Errno::NOSYS) => locate_by_steps(path.to_bytes()),
+            outcome => outcome,
+        }
+    })
+}
+
+/// It allocates nothing, since a new process calls it in its parent's memory.
+fn locate_by_steps(path: &[u8]) -> rustix::io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+    let start =
+        openat(CWD, if path.starts_with(b"/") { c"/" } else { c"." }, flags, Mode::empty())?;
+    let mut names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
+    names.try_fold(start, |directory, name| {
+        if name.len() > NAME_MAX {
+            return Err(Errno::NAMETOOLONG);
+        }
+        let next = openat(directory, name, flags, Mode::empty())?;
+        let is_link = FileType::from_raw_mode(fstat(&next)?.st_mode).is_symlink();
+        if is_link { Err(Errno::LOOP) } else { Ok(next) }
+    })
 }
 
 pub fn is_directory(file: &OwnedFd) -> rustix::io::Result<bool> {
@@ -114,4 +139,26 @@ pub fn is_directory(file: &OwnedFd) -> rustix::io::Result<bool> {
 
 fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn going_by_steps_finds_and_refuses_the_same() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = scratch.path().canonicalize().unwrap();
+        fs::write(top.join("file"), "").unwrap();
+        symlink(".", top.join("link")).unwrap();
+        let inode = |found: OwnedFd| fstat(found).unwrap().st_ino;
+        for name in [".", "file", "file/x", "link", "link/file", "absent", &"x".repeat(256)] {
+            let path = top.join(name);
+            let by_steps = locate_by_steps(path.as_os_str().as_bytes());
+            assert_eq!(by_steps.map(inode), locate(path).map(inode), "{name}");
+        }
+    }
 }
