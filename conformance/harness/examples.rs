@@ -8,9 +8,14 @@ use tempfile::TempDir;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const PAGE: &str = include_str!("../../examples/README.md");
-/// These have pages of their own. The command's tests run the last, and `just conformance` the rest.
-const RUN_ELSEWHERE: [&str; 4] =
-    ["examples/posix", "examples/provisioning", "examples/servers", "examples/sealing"];
+/// These have pages of their own. The command's tests run the last two, and `just conformance` the rest.
+const RUN_ELSEWHERE: [&str; 5] = [
+    "examples/posix",
+    "examples/provisioning",
+    "examples/servers",
+    "examples/sealing",
+    "examples/service",
+];
 /// What someone who has tried the examples has, and a first run has not.
 const LEFTOVERS: [&str; 2] = ["examples/diary/diary.key", "examples/diary/vault/store"];
 

@@ -49,12 +49,14 @@ pub struct Error {
     status: Status,
     message: String,
     location: Option<Location>,
+    items: Vec<String>,
     help: Option<String>,
 }
 
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { status: Status::Failed, message: message.into(), location: None, help: None }
+        let (location, items, help) = Default::default();
+        Self { status: Status::Failed, message: message.into(), location, items, help }
     }
 
     pub fn with_status(self, status: Status) -> Self {
@@ -63,6 +65,11 @@ impl Error {
 
     pub fn at(self, location: impl Into<Option<Location>>) -> Self {
         Self { location: location.into(), ..self }
+    }
+
+    /// Adds a line under the message for each of `items`.
+    pub fn list(self, items: Vec<String>) -> Self {
+        Self { items, ..self }
     }
 
     pub fn help(self, help: impl Into<String>) -> Self {
@@ -106,6 +113,7 @@ impl fmt::Display for Error {
         });
         let title = Level::ERROR.primary_title(printable(&self.message));
         f.write_str(&Renderer::plain().render(&[Group::with_title(title).elements(snippet)]))?;
+        self.items.iter().try_for_each(|item| write!(f, "\n    {}", printable(item)))?;
         self.help.iter().try_for_each(|help| write!(f, "\n  help: {}", printable(help)))
     }
 }

@@ -55,7 +55,14 @@ impl<V: Borrow<View>> Explainer<V> {
     fn read_only(&self, path: &Path) -> Option<(String, String)> {
         let option = match self.view.borrow().mount_of(path) {
             _ if path.starts_with(engine::TREE) => return None,
-            Some((_, Source::Proc | Source::Sys | Source::Dev | Source::Trusted { .. })) => {
+            Some((
+                _,
+                Source::Proc
+                | Source::Sys
+                | Source::Dev
+                | Source::Trusted { .. }
+                | Source::Packed { .. },
+            )) => {
                 return None;
             }
             Some((place, Source::Host { path: root, access: HostAccess::ReadOnly })) => {

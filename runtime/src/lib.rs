@@ -15,7 +15,11 @@
 #[cfg(feature = "command")]
 mod arguments;
 #[cfg(feature = "command")]
+mod bundle;
+#[cfg(feature = "command")]
 mod commands;
+#[cfg(feature = "command")]
+mod consent;
 #[cfg(feature = "embed")]
 mod embed;
 #[cfg(feature = "command")]
@@ -24,6 +28,8 @@ mod error;
 mod explain;
 #[cfg(feature = "command")]
 mod gramine;
+#[cfg(feature = "command")]
+mod keys;
 #[cfg(feature = "command")]
 mod learning;
 mod manifest;

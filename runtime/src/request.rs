@@ -8,8 +8,9 @@ use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use libos_core::policy::activation::Inherited;
 use libos_core::policy::network::Network;
-use libos_core::policy::{Limits, Seal};
+use libos_core::policy::{Limits, Seal, Source};
 use libos_core::protected::Digest;
 
 use crate::error::Location;
@@ -33,6 +34,17 @@ pub struct Request {
     pub service: Option<ServiceRequest>,
     pub enclave: EnclaveRequest,
     pub signature: Signature,
+    pub pack: PackRequest,
+    /// With this, the request is a bundle's.
+    pub bundled: Option<Bundled>,
+    /// The sockets that a service manager has passed on.
+    pub inherited: Vec<Inherited>,
+}
+
+#[derive(Debug)]
+pub struct Bundled {
+    /// The mounts that stand in for the system view, unless the bundle asks for the host's.
+    pub system: Option<Vec<(PathBuf, Source)>>,
 }
 
 #[derive(Debug, Default)]
@@ -48,6 +60,11 @@ pub enum Signature {
 impl Request {
     pub fn is_to_be_signed(&self) -> bool {
         matches!(self.signature, Signature::Wanted)
+    }
+
+    /// Whether a default may be the caller's own: its IDs, its directory, or one of its variables.
+    pub fn follows_caller(&self) -> bool {
+        !self.is_to_be_signed() && self.bundled.is_none()
     }
 
     pub fn signed(&self) -> Option<&Signed> {
@@ -69,6 +86,16 @@ pub struct EnclaveRequest {
     pub svn: u16,
     pub host_args: bool,
     pub host_env: bool,
+}
+
+/// The `[pack]` table.
+#[derive(Debug, Default)]
+pub struct PackRequest {
+    /// What to pack of the system view, beside the program and its libraries.
+    pub include: Vec<(GuestPath, Option<Location>)>,
+    /// The read-only mounts that stay on the host.
+    pub leave: Vec<(GuestPath, Option<Location>)>,
+    pub host_system: bool,
 }
 
 #[derive(Debug, Default)]
@@ -138,6 +165,8 @@ pub enum MountKind {
     List(PathBuf),
     /// A symbolic link with this target.
     Link(PathBuf),
+    /// What a bundle has in place of one of its manifest's mounts.
+    Packed(Source),
 }
 
 impl MountKind {
@@ -149,7 +178,7 @@ impl MountKind {
             | Self::Preopened { host, .. }
             | Self::Trusted { host, .. }
             | Self::Encrypted { host, .. } => Some(host),
-            Self::Tmpfs | Self::Stat(_) | Self::List(_) | Self::Link(_) => None,
+            Self::Tmpfs | Self::Stat(_) | Self::List(_) | Self::Link(_) | Self::Packed(_) => None,
         }
     }
 }

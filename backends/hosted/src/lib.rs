@@ -10,6 +10,7 @@
 // Proving that the kernel is `Send` walks every type that it holds.
 #![recursion_limit = "256"]
 
+pub mod activation;
 pub mod job;
 pub mod metadata;
 pub mod network;

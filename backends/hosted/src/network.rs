@@ -11,7 +11,7 @@ use libos_core::pal::{Purpose, Resolved, SETTABLE_OPTIONS, SocketPlan, Transport
 use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType, sockopt};
 
-use crate::checked;
+use crate::{activation, checked};
 
 /// A name stands for at most this many addresses now, and as many from earlier.
 const MAX_ADDRESSES: usize = 32;
@@ -29,16 +29,20 @@ pub fn open(plan: &SocketPlan, prepare_client: Prepare<'_>) -> Result<(OwnedFd, 
 }
 
 fn carry_out(plan: &SocketPlan, prepare_client: Prepare<'_>) -> Result<(OwnedFd, SocketAddr)> {
-    let socket = create(plan)?;
-    if let Some(local) = plan.local {
-        net::bind(&socket, &plan.family.spell(local))?;
-    }
+    let socket = match plan.purpose {
+        Purpose::Inherit { index } => adopt(plan, index)?,
+        _ => {
+            let socket = create(plan)?;
+            plan.local.map(|local| net::bind(&socket, &plan.family.spell(local))).transpose()?;
+            socket
+        }
+    };
     match plan.purpose {
         Purpose::Bind if plan.local.is_none() => {
             prepare_client(socket.as_fd())?;
             net::bind(&socket, &plan.family.spell(plan.family.wildcard()))?;
         }
-        Purpose::Bind => {}
+        Purpose::Bind | Purpose::Inherit { .. } => {}
         Purpose::Listen { backlog } => net::listen(&socket, backlog as i32)?,
         Purpose::Connect(peer) => match net::connect(&socket, &destination(plan.family, peer)) {
             Ok(()) | Err(Errno::INPROGRESS) => {}
@@ -66,6 +70,19 @@ fn in_ipv4(plan: &SocketPlan) -> Result<SocketPlan> {
         local.set_ip(Ipv4Addr::UNSPECIFIED.into());
     }
     Ok(plan)
+}
+
+/// An inherited socket, with those of the plan's options that it can still take.
+fn adopt(plan: &SocketPlan, index: u32) -> Result<OwnedFd> {
+    let socket = activation::copy(index)?;
+    let is_in_time = |name| ![SO_REUSEADDR, SO_REUSEPORT].contains(name);
+    for (name, value) in &plan.options {
+        if SETTABLE_OPTIONS.contains(name) && is_in_time(name) {
+            // SAFETY: each of these options is an integer.
+            let _ = unsafe { set_option(&socket, *name, value) };
+        }
+    }
+    Ok(socket)
 }
 
 /// A socket with the plan's kind and options, and no address yet.

@@ -31,7 +31,7 @@ use libos_core::policy::Config;
 pub use native_pal::protocol::Statistics;
 
 use crate::cache::Cache;
-pub use crate::cache::directory as cache_directory;
+pub use crate::cache::{directory as cache_directory, precompile};
 use crate::engine::Engine;
 pub use crate::error::Error;
 pub use crate::features::{HostFeatures, NAMESPACES_VARIABLE, Namespaces, probe};

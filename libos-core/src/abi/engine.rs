@@ -10,6 +10,8 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::activation::Inherited;
+
 /// The directory that holds the engine and its libraries. No mount may be at or under it.
 pub const TREE: &str = "/.clathra";
 
@@ -24,8 +26,8 @@ pub const SYSCALL: u32 = 0x1000;
 pub const LAUNCH: u32 = 0;
 /// Returns a new close-on-exec descriptor that reads the wasm file.
 pub const MODULE: u32 = 1;
-/// Returns a new close-on-exec descriptor that reads the file's compiled code, from the host's
-/// cache. After any error the engine compiles for itself.
+/// Returns a new close-on-exec descriptor that reads the file's compiled code, from its bundle
+/// or the host's cache. After any error the engine compiles for itself.
 pub const COMPILED: u32 = 2;
 
 /// What the guest was started with.
@@ -42,6 +44,8 @@ pub struct Launch {
     pub service: Option<Service>,
     /// In an enclave, where no guard page faults: how many addresses the process has.
     pub unpaged: Option<u64>,
+    /// The caller's sockets. The first program has them as descriptors, unless it is served.
+    pub inherited: Vec<Inherited>,
 }
 
 /// How to serve a `wasi:http` component.

@@ -135,7 +135,8 @@ impl Executable {
                 args: command.arguments.iter().map(Vec::from).collect(),
                 env: command.environment.iter().map(Vec::from).collect(),
                 preopens: config.policy.preopens.clone(),
-                listeners: config.policy.network.listeners().filter(|_| command.lenient).collect(),
+                listeners: if command.lenient { config.listeners() } else { Vec::new() },
+                inherited: if command.lenient { config.inherited.clone() } else { Vec::new() },
                 service,
                 unpaged: (!pal().is_paged()).then(|| pal().guest_range().end),
             };

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use super::{Opened, is_wasm};
 use crate::abi::fs::{Fd, Metadata, OpenFlags, Whence};
 use crate::abi::{Errno, Result};
-use crate::fs::{Anonymous, File, FileOps, Io, Mappable, Seeking};
+use crate::fs::{Anonymous, Dentry, File, FileOps, Io, Mappable, Seeking, trusted};
 use crate::guest::Sink;
 use crate::pal::{ExecError, Handle, pal};
 use crate::process::Task;
@@ -19,8 +19,17 @@ pub struct Wasm {
 }
 
 impl Wasm {
-    /// The module's code from the host's cache, which holds only what is in plain host files.
+    /// The module's code from its bundle; or from the host's cache, which holds only what is in
+    /// plain host files.
     pub fn compiled_code(&self, task: &Task) -> Result<Arc<File>> {
+        // Code that relies on guard pages would be unsound where none traps.
+        if let Some(module) =
+            self.module.downcast::<trusted::OpenFile>().filter(|_| pal().is_paged())
+        {
+            let (code, mount) = (module.compiled_code()?, self.module.dentry.mount.clone());
+            let dentry = Dentry::nameless(mount, b"[compiled]".into(), code.clone());
+            return Ok(File::new(dentry, code.open(task, OpenFlags::RDONLY)?, OpenFlags::RDONLY));
+        }
         if self.module.dentry.mount.file_system == "tmpfs" {
             return Err(Errno::OPNOTSUPP);
         }

@@ -29,7 +29,7 @@ mod supplied;
 mod synthetic;
 mod sys;
 pub mod tmpfs;
-mod trusted;
+pub mod trusted;
 pub mod view;
 mod walk;
 mod watch;

@@ -96,6 +96,10 @@ impl Builder<'_> {
                 mount("trustedfs", true, Coherence::Fixed),
                 super::trusted::root(kernel, next_root()?, next_root()?, pin)?,
             ),
+            &Source::Packed { top, code, .. } => (
+                mount("bundlefs", true, Coherence::Fixed),
+                super::trusted::packed(kernel, next_root()?, top, code)?,
+            ),
             Source::Encrypted { key, .. } => {
                 let top = match key {
                     KeySource::Given(key) => kernel.vaults.mount(self.task, &next_root()?, key)?,

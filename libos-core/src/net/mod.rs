@@ -29,7 +29,7 @@ use core::sync::atomic::AtomicU32;
 
 use linux_raw_sys::net as linux;
 
-pub use self::inet::EPHEMERAL;
+pub use self::inet::{EPHEMERAL, hand_over};
 pub use self::inherited::inherit;
 pub use self::options::{DEFAULT_BUFFER, MAX_BUFFER};
 pub use self::protocol::{Envelope, Incoming, Outgoing, Protocol};

@@ -27,6 +27,8 @@ pub struct Socket {
     /// The same for the socket's whole life.
     pub(super) queue: WaitQueue,
     pub(super) network: Arc<Network>,
+    /// For a socket that the first program starts with, its place among the inherited ones.
+    pub(super) handed: Option<usize>,
 }
 
 impl Socket {
@@ -38,14 +40,22 @@ impl Socket {
         protocol: Box<dyn Protocol>,
     ) -> Self {
         let network = task.kernel.network.clone();
-        Self { family, kind, protocol, options: Mutex::default(), queue, network }
+        Self { family, kind, protocol, options: Mutex::default(), queue, network, handed: None }
     }
 
     /// A socket for a connection that this one has accepted, with the same options.
     pub(super) fn offspring(&self, queue: WaitQueue, protocol: impl Protocol + 'static) -> Self {
         let options = Mutex::new(self.options.lock().clone());
         let (protocol, network) = (Box::new(protocol), self.network.clone());
-        Self { family: self.family, kind: self.kind, protocol, options, queue, network }
+        Self {
+            family: self.family,
+            kind: self.kind,
+            protocol,
+            options,
+            queue,
+            network,
+            handed: None,
+        }
     }
 
     pub fn into_file(self, task: &Task, flags: OpenFlags) -> Arc<File> {

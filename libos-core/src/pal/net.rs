@@ -85,6 +85,10 @@ pub enum Purpose {
     },
     /// The connection is begun, and not waited for.
     Connect(SocketAddr),
+    /// No new socket, but the one at this place in [`Config::inherited`](crate::policy::Config).
+    Inherit {
+        index: u32,
+    },
 }
 
 /// How long the outcome of a look-up is good for.

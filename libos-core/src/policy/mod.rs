@@ -3,6 +3,7 @@
 //! A [`Policy`] is plain data, with every default already filled in. It is applied twice: by the
 //! kernel, for right errors and explanations, and by the host, for security.
 
+pub mod activation;
 mod limits;
 pub mod network;
 mod usage;
@@ -14,12 +15,14 @@ use core::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
+use self::activation::Inherited;
 pub use self::limits::{Limit, Limits};
 use self::network::Network;
 pub use self::usage::{Act, Usage};
 use crate::abi::engine::{Preopen, Service};
 use crate::abi::time::Timespec;
 use crate::protected::Digest;
+use crate::protected::index::{Entry, Numbered};
 use crate::protected::vault::Key;
 
 /// What a sandbox is called, until a guest renames it.
@@ -85,6 +88,12 @@ pub enum Source {
     /// The kernel's `/dev`.
     Dev,
     Outline(Outline),
+    /// The tree `top` in the host file `bundle`. `code` is its directory of compiled wasm.
+    Packed {
+        bundle: Vec<u8>,
+        top: Numbered,
+        code: Option<Entry>,
+    },
 }
 
 /// What `stat` said of a host file when the sandbox started. Nothing leads to the file itself.
@@ -136,6 +145,7 @@ impl Source {
             Self::Trusted { path, index, .. } => {
                 vec![(path, HostAccess::ReadOnly), (index, HostAccess::ReadOnly)]
             }
+            Self::Packed { bundle, .. } => vec![(bundle, HostAccess::ReadOnly)],
             Self::Encrypted { store, .. } => vec![(store, HostAccess::ReadWrite)],
             _ => Vec::new(),
         }
@@ -208,6 +218,22 @@ pub struct Config {
     pub explain: bool,
     /// Report each [`Usage`].
     pub learn: bool,
+    /// The sandbox has these sockets whatever its rules. They grant nothing else at their addresses.
+    pub inherited: Vec<Inherited>,
+}
+
+impl Config {
+    /// Where to listen on behalf of a guest that cannot make a socket.
+    pub fn listeners(&self) -> Vec<SocketAddr> {
+        let mut listeners = Vec::new();
+        for address in Inherited::listeners(&self.inherited).chain(self.policy.network.listeners())
+        {
+            if !listeners.contains(&address) {
+                listeners.push(address);
+            }
+        }
+        listeners
+    }
 }
 
 #[cfg(test)]

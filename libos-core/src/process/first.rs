@@ -11,9 +11,10 @@ use crate::exec::{Command, Executable};
 use crate::fs::{Directories, view};
 use crate::memory::AddressSpace;
 use crate::pal::{Outcome, Report, Space, StartError, pal};
+use crate::policy::Config;
 use crate::signal::ThreadSignals;
 use crate::sync::Mutex;
-use crate::{Kernel, Setup};
+use crate::{Kernel, Setup, net};
 
 impl Kernel {
     /// Starts the policy's program, in a new address space. How it ends, or why it cannot begin,
@@ -77,13 +78,18 @@ impl Task {
 
     fn prepare_first(&self, setup: Setup) -> Result<Box<Executable>, StartError> {
         self.enter_view(setup)?;
-        let program = &self.kernel.config.program;
+        let Config { program, service, inherited, .. } = &self.kernel.config;
+        let mut environment = program.env.clone();
+        if !inherited.is_empty() && service.is_none() {
+            let handed = net::hand_over(self, &mut environment);
+            handed.map_err(|error| StartError::Program(error.into()))?;
+        }
         let file = self.lookup(Fd::CWD, &program.path, true);
         let command = Command {
             file: file.map_err(|error| StartError::Program(error.into()))?,
             path: program.path.clone(),
             arguments: program.args.iter().collect(),
-            environment: program.env.iter().collect(),
+            environment: environment.iter().collect(),
             lenient: true,
         };
         Executable::find(self, command).map_err(StartError::Program)

@@ -8,6 +8,7 @@ use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
@@ -21,6 +22,9 @@ const VERSION: u32 = 1;
 /// The most mounts that one index serves.
 pub const MAX_ROOTS: usize = 1 << 16;
 
+/// In the mode of a directory whose listing has a time after each name. Only bundles have those.
+const DATED: u32 = 1 << 31;
+
 const DIGESTS_PER_BLOCK: u64 = BLOCK / size_of::<Digest>() as u64;
 
 /// The start of the file. The top entry of each mount follows it.
@@ -33,7 +37,9 @@ struct Header {
 }
 
 /// A pinned file, directory or link.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(Serialize, Deserialize)]
+#[serde(from = "Fields", into = "Fields")]
 #[repr(C)]
 pub struct Entry {
     mode: U32,
@@ -44,11 +50,27 @@ pub struct Entry {
     digest: Digest,
 }
 
+type Fields = (u32, u64, u64, Digest);
+
+impl From<Fields> for Entry {
+    fn from((mode, size, offset, digest): Fields) -> Self {
+        Self { mode: mode.into(), size: size.into(), offset: offset.into(), digest }
+    }
+}
+
+impl From<Entry> for Fields {
+    fn from(Entry { mode, size, offset, digest }: Entry) -> Self {
+        (mode.get(), size.get(), offset.get(), digest)
+    }
+}
+
 /// An entry, with a number that no other in its index has.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Numbered {
     pub entry: Entry,
     pub number: u64,
+    /// In seconds from 1970, if its listing has one.
+    pub time: Option<i64>,
 }
 
 pub type Listing = BTreeMap<Box<[u8]>, Numbered>;
@@ -64,7 +86,7 @@ pub fn root(index: &(impl ReadAt + ?Sized), pin: &Digest) -> Result<Numbered> {
     let mut roots = alloc::vec![Entry::new_zeroed(); MAX_ROOTS.min(header.roots.get() as usize)];
     index.read_exact_at(roots.as_mut_bytes(), size_of::<Header>() as u64)?;
     let found = roots.iter().position(|entry| entry.pin() == *pin).ok_or(Errno::IO)?;
-    Ok(Numbered { entry: roots[found], number: root_offset(found) as u64 })
+    Ok(Numbered { entry: roots[found], number: root_offset(found) as u64, time: None })
 }
 
 fn root_offset(root: usize) -> usize {
@@ -84,7 +106,16 @@ impl Entry {
         self.size.get()
     }
 
-    fn pin(&self) -> Digest {
+    pub fn offset(&self) -> u64 {
+        self.offset.get()
+    }
+
+    pub fn digest(&self) -> &Digest {
+        &self.digest
+    }
+
+    /// The hash that vouches for it as the top of a tree.
+    pub fn pin(&self) -> Digest {
         sha256(&[&MAGIC, &VERSION.to_le_bytes(), self.as_bytes()])
     }
 
@@ -105,8 +136,13 @@ impl Entry {
             let (entry, after) = Self::read_from_prefix(rest).map_err(|_| Errno::IO)?;
             let (&length, after) = after.split_first().ok_or(Errno::IO)?;
             let (name, after) = after.split_at_checked(length.into()).ok_or(Errno::IO)?;
+            let (time, after) = match after.split_first_chunk() {
+                _ if self.mode.get() & DATED == 0 => (None, after),
+                Some((time, after)) => (Some(i64::from_le_bytes(*time)), after),
+                None => return Err(Errno::IO),
+            };
             verify(is_name(name))?;
-            listing.insert(name.into(), Numbered { entry, number });
+            listing.insert(name.into(), Numbered { entry, number, time });
             rest = after;
         }
         Ok(listing)
@@ -188,6 +224,8 @@ fn digests_of(bytes: &[u8]) -> impl Iterator<Item = Digest> {
 
 /// Makes an index, from the leaves of each tree up.
 pub struct Writer {
+    /// Where in the index `bytes` go.
+    start: u64,
     bytes: Vec<u8>,
     roots: usize,
 }
@@ -198,7 +236,12 @@ impl Writer {
         let header = Header { magic: MAGIC, version: VERSION.into(), roots: (roots as u32).into() };
         let mut bytes = header.as_bytes().to_vec();
         bytes.resize(root_offset(roots), 0);
-        Self { bytes, roots: 0 }
+        Self { start: 0, bytes, roots: 0 }
+    }
+
+    /// The part of an index that starts at `offset`. It has no roots.
+    pub fn at(offset: u64) -> Self {
+        Self { start: offset, bytes: Vec::new(), roots: 0 }
     }
 
     pub fn file(&mut self, permissions: u32, leaves: Leaves) -> Entry {
@@ -224,6 +267,17 @@ impl Writer {
         self.text(FileKind::Directory, permissions, &listing)
     }
 
+    /// As [`directory`](Self::directory), with a time for each entry.
+    pub fn dated(&mut self, permissions: u32, entries: &BTreeMap<Vec<u8>, (Entry, i64)>) -> Entry {
+        let mut listing = Vec::new();
+        for (name, (entry, time)) in entries {
+            let parts = [entry.as_bytes(), &[name.len() as u8], name, &time.to_le_bytes()];
+            listing.extend(parts.concat());
+        }
+        let entry = self.text(FileKind::Directory, permissions, &listing);
+        Entry { mode: (entry.mode.get() | DATED).into(), ..entry }
+    }
+
     /// Makes `entry` the top of the next mount, and returns that mount's pin.
     pub fn root(&mut self, entry: Entry) -> Digest {
         let place = root_offset(self.roots)..root_offset(self.roots + 1);
@@ -246,7 +300,7 @@ impl Writer {
         Entry {
             mode: (kind.mode_bits() | permissions & 0o7777).into(),
             size: size.into(),
-            offset: (self.bytes.len() as u64).into(),
+            offset: (self.start + self.bytes.len() as u64).into(),
             digest: Digest::default(),
         }
     }

@@ -6,6 +6,7 @@
 //! The ciphers must leave the AVX registers alone, since those hold the guest's values while the
 //! kernel runs.
 
+pub mod bundle;
 pub mod index;
 pub mod vault;
 
@@ -45,7 +46,7 @@ fn verify(condition: bool) -> Result {
 }
 
 /// Whether `name` could be in a directory.
-fn is_name(name: &[u8]) -> bool {
+pub fn is_name(name: &[u8]) -> bool {
     (1..=crate::abi::fs::NAME_MAX).contains(&name.len())
         && !matches!(name, b"." | b"..")
         && !name.iter().any(|byte| b"/\0".contains(byte))

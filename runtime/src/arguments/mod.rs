@@ -1,5 +1,6 @@
 //! The command line. Doc comments here are the text of `--help`.
 
+mod bundles;
 mod enclaves;
 mod gramine;
 mod learn;
@@ -15,6 +16,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use libos_core::policy::Limits;
 use libos_core::policy::network::Rule;
 
+pub use self::bundles::{ConsentOptions, PackOptions};
 pub use self::enclaves::{Demands, SignOptions, VerifyOptions};
 pub use self::gramine::ImportOptions;
 pub use self::learn::LearnOptions;
@@ -48,9 +50,9 @@ pub enum Command {
         #[command(flatten)]
         serve: ServeOptions,
     },
-    /// Validate a manifest and print what it grants
+    /// Validate a manifest or a bundle, and print what it grants or asks for
     Check {
-        /// The manifest
+        /// The manifest or the bundle
         file: PathBuf,
     },
     /// Run a program that you trust, unconfined, and write a manifest that grants what it used
@@ -65,6 +67,8 @@ pub enum Command {
         #[arg(short, long, value_name = "OUT")]
         output: PathBuf,
     },
+    /// Put a manifest and all that its program reads into one file
+    Pack(PackOptions),
     /// Lock a manifest, measure its SGX enclave, and sign that
     Sign(SignOptions),
     /// Check an SGX quote, and print what it says
@@ -76,6 +80,10 @@ pub enum Command {
     Vault(VaultAction),
     /// Say what this host offers, and what follows from it
     Doctor,
+    /// Print a script that completes Clathra's commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a directory
+    Manual { directory: PathBuf },
 }
 
 #[derive(Debug, Args)]
@@ -84,9 +92,12 @@ pub struct KeyKind {
     /// Write a key for encrypted mounts to this new file
     #[arg(long, value_name = "FILE")]
     pub storage: Option<PathBuf>,
-    /// Write a key for signing SGX enclaves to this new file
+    /// Write a key for signing bundles and SGX enclaves to this new file
     #[arg(long, value_name = "FILE")]
     pub signing: Option<PathBuf>,
+    /// Print the public half of this signing key, for --trust
+    #[arg(long, value_name = "KEY")]
+    pub public: Option<PathBuf>,
 }
 
 #[derive(Debug, Subcommand)]
@@ -112,7 +123,7 @@ pub enum VaultAction {
 #[derive(Debug, Args)]
 #[command(args_override_self = true)]
 pub struct RunOptions {
-    /// An ELF program, #! script, .wasm, .wat or .sgxs file, and its arguments
+    /// An ELF program, #! script, .wasm, .wat or .sgxs file, or a bundle, and its arguments
     #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present = "manifest")]
     pub command: Vec<OsString>,
     /// Take the program and its policy from a manifest, to which options add
@@ -132,6 +143,8 @@ pub struct RunOptions {
     pub stats: Option<PathBuf>,
     #[command(flatten)]
     pub policy: PolicyOptions,
+    #[command(flatten)]
+    pub consent: ConsentOptions,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -146,7 +159,7 @@ pub enum Backend {
     SgxSim,
 }
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Policy")]
 pub struct PolicyOptions {
     #[command(flatten)]

@@ -45,7 +45,7 @@ const OPTIONS: [MountOption; 4] = [
     },
 ];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Mounts(pub Vec<MountRequest>);
 
 impl Args for Mounts {

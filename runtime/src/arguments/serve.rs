@@ -7,10 +7,10 @@ use clap::Args;
 use crate::quantity::{Period, Size};
 use crate::request::{Request, ServiceAddress};
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Serving")]
 #[command(mut_arg("command", |it| {
-    it.value_name("COMPONENT").help("A .wasm or .wat component, and its arguments")
+    it.value_name("COMPONENT").help("A .wasm or .wat component or a bundle, and its arguments")
 }))]
 pub struct ServeOptions {
     /// Listen here, as in 127.0.0.1:8080 or [::]:80

@@ -10,6 +10,7 @@ use libos_core::policy::network::Rule;
 use libos_core::policy::{Config, HostAccess, Limits, Mount, Source};
 use sgx_isa::AttributesFlags;
 
+use crate::bundle::is_bundle;
 use crate::error::Result;
 use crate::manifest::{self, signed::Signed};
 use crate::plan::Plan;
@@ -20,6 +21,9 @@ use crate::text::{printable, say, shell_word};
 use crate::view::{as_path, to_bytes};
 
 pub fn check(file: &Path) -> Result<ExitCode> {
+    if is_bundle(file) {
+        return super::pack::check(file);
+    }
     let request = manifest::load(file)?;
     if let Some(signed) = request.signed() {
         return check_signed(signed, Plan::new(&request)?.config);
@@ -74,7 +78,7 @@ fn check_signed(signed: &Signed, Config { policy, .. }: Config) -> Result<ExitCo
     Ok(ExitCode::SUCCESS)
 }
 
-fn table<'a>(
+pub(super) fn table<'a>(
     sections: impl IntoIterator<Item = (&'a str, Vec<String>)>,
 ) -> impl Iterator<Item = String> {
     sections.into_iter().map(|(title, rows)| {
@@ -119,6 +123,7 @@ fn mount(mount: &Mount) -> String {
         Source::Trusted { path, pin, .. } => {
             ("trusted", Some(format!(" from {}, sha256 {}", word(path), hex::encode(pin))))
         }
+        Source::Packed { bundle, .. } => ("packed", Some(format!(" in {}", word(bundle)))),
         Source::Encrypted { store, .. } => (
             "encrypted",
             as_path(store).parent().map(|vault| format!(" from {}", shell_word(vault))),
@@ -131,7 +136,7 @@ fn mount(mount: &Mount) -> String {
     format!("{kind:6} {}{}", word(&mount.path), origin.unwrap_or_default())
 }
 
-fn limits(Limits { memory, processes, time }: Limits) -> Vec<String> {
+pub(super) fn limits(Limits { memory, processes, time }: Limits) -> Vec<String> {
     let rows = [
         memory.map(|bytes| format!("memory {}", Size(bytes))),
         processes.map(|count| format!("processes {count}")),

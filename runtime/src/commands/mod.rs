@@ -7,6 +7,8 @@ mod hosted;
 mod import_gramine;
 mod learn;
 mod lock;
+mod manual;
+mod pack;
 mod run;
 mod sign;
 mod vault;
@@ -22,6 +24,8 @@ use self::doctor::doctor;
 use self::import_gramine::import_gramine;
 use self::learn::learn;
 use self::lock::lock;
+use self::manual::{completions, manual};
+use self::pack::pack;
 use self::run::run;
 use self::sign::sign;
 use self::vault::{keygen, vault};
@@ -39,11 +43,14 @@ pub fn command() -> ExitCode {
         Ok(Command::Learn(options)) => learn(*options),
         Ok(Command::ImportGramine(options)) => import_gramine(options),
         Ok(Command::Lock { file, output }) => lock(&file, &output),
+        Ok(Command::Pack(options)) => pack(options),
         Ok(Command::Sign(options)) => sign(options),
         Ok(Command::Verify(options)) => verify(*options),
         Ok(Command::Keygen(kind)) => keygen(kind),
         Ok(Command::Vault(action)) => vault(action),
         Ok(Command::Doctor) => doctor(),
+        Ok(Command::Completions { shell }) => completions(shell),
+        Ok(Command::Manual { directory }) => manual(&directory),
         Err(message) => {
             // With the stream gone there is nobody to tell.
             let _ = message.print();

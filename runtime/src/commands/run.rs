@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use clathra_hosted::activation;
 use clathra_linux::{Sandbox, Statistics};
 use clathra_sgx::machine::Machine;
 use libos_core::pal::Report;
@@ -19,18 +20,33 @@ use crate::text::{printable, reason, say};
 use crate::{enclave, manifest, outcome, vault};
 
 pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode> {
+    let inherited = activation::inherit().map_err(|error| Error::new(error.to_string()))?;
+    let bundle = super::pack::named_by(&options)?;
     if serve.is_none() && super::edp::is_asked_for(&options) {
-        return super::edp::run(options);
+        return if inherited.is_empty() { super::edp::run(options) } else { Err(no_sockets()) };
     }
-    let RunOptions { command, manifest, backend, trace, explain, stats, policy } = options;
+    let RunOptions { command, manifest, backend, trace, explain, stats, policy, consent } = options;
+    let add_options = |request: &mut Request| {
+        policy.clone().add_to(request);
+        serve.iter().for_each(|serve| serve.clone().add_to(request));
+        request.inherited.clone_from(&inherited);
+    };
     let mut words = command.into_iter();
+    let name = if manifest.is_none() { words.next() } else { None };
     let mut request = Request::default();
-    match manifest {
-        Some(file) => request = manifest::load(&file)?,
-        None => request.program.name = words.next().unwrap_or_default(),
+    match (bundle, manifest) {
+        (Some(bundle), _) => {
+            add_options(&mut request);
+            request = super::pack::admit(&bundle, &request, &consent.read()?)?;
+        }
+        (None, Some(file)) => request = manifest::load(&file)?,
+        (None, None) => request.program.name = name.unwrap_or_default(),
     }
     request.program.args.extend(words);
     let is_signed = request.signed().is_some();
+    if is_signed && !inherited.is_empty() {
+        return Err(no_sockets());
+    }
     if let Some(option) = policy.first_beyond_variables().filter(|_| is_signed) {
         return Err(Error::new(format!("{option} cannot be added to a signed manifest"))
             .help("put it in the manifest, and sign that again"));
@@ -39,10 +55,7 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
         return Err(Error::new("a signed manifest says for itself whether it is served")
             .help("give it a [serve] table, and start it with `clathra run`"));
     }
-    policy.add_to(&mut request);
-    if let Some(serve) = serve {
-        serve.add_to(&mut request);
-    }
+    add_options(&mut request);
 
     let backend = backend.unwrap_or(if is_signed { Backend::Sgx } else { Backend::Linux });
     if !matches!(backend, Backend::Sgx | Backend::SgxSim) {
@@ -75,6 +88,11 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
         stats.write(finished.statistics)?;
     }
     outcome::status(finished.outcome, &plan, Path::new(&request.program.name)).map(ExitCode::from)
+}
+
+fn no_sockets() -> Error {
+    Error::new("an enclave whose policy is signed cannot take inherited sockets")
+        .help("let it listen for itself, and start it without socket activation")
 }
 
 /// Opened before the run, so that a bad path is found early and no guest can put a link there.

@@ -2,24 +2,21 @@
 
 use std::env;
 use std::fs::File;
-use std::io::{ErrorKind, Read};
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use chrono::{DateTime, NaiveDate};
-use clathra_sgx::signature::{self, Identity, SigningKey};
+use clathra_sgx::signature::{self, Identity};
 
 use crate::arguments::SignOptions;
 use crate::error::{Error, Result};
+use crate::keys;
 use crate::manifest::Draft;
 use crate::pinning::{cannot_write, locate, replace};
 use crate::plan::Plan;
 use crate::request::{EnclaveRequest, KeyRequest, MountKind, Request, Signature};
 use crate::signing::{Bundle, Pinned};
-use crate::text::{printable, reason, say};
-
-const MAX_KEY_BYTES: u64 = 64 << 10;
+use crate::text::{printable, say};
 
 pub fn sign(options: SignOptions) -> Result<ExitCode> {
     let SignOptions { file, key: key_file, output, sgxs, sigstruct: sigstruct_file } = options;
@@ -30,7 +27,7 @@ pub fn sign(options: SignOptions) -> Result<ExitCode> {
             .help("allow that with `host_env = true` under [sgx], or set them in `env`"));
     }
     let identity = Identity { debug, product_id, svn, date: date()? };
-    let key = read_key(&key_file)?;
+    let key = keys::signing(&key_file)?;
     let plan = Plan::new(&request)?;
     if let Some(place) = key_file.canonicalize().ok().and_then(|key| plan.view.place_of(&key)) {
         return Err(Error::new(format!("the guest could read the signing key, as {place:?}"))
@@ -89,18 +86,6 @@ fn weaknesses(request: &Request) -> impl Iterator<Item = String> {
         (request.enclave.host_env, "`host_env` lets the host set any variable, LD_PRELOAD too"),
     ];
     mounts.chain(settings.into_iter().filter(|(is_set, _)| *is_set).map(|(_, text)| text.into()))
-}
-
-fn read_key(path: &Path) -> Result<SigningKey> {
-    let refuse = |why: &str| Error::new(format!("cannot sign with key {path:?}: {why}"));
-    let help = "`clathra keygen --signing FILE` makes one";
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_KEY_BYTES).read_to_end(&mut bytes));
-    read.map_err(|error| {
-        refuse(&reason(&error)).maybe_help((error.kind() == ErrorKind::NotFound).then_some(help))
-    })?;
-    SigningKey::from_pem(&String::from_utf8_lossy(&bytes))
-        .map_err(|error| refuse(&error.to_string()).help(help))
 }
 
 /// Today, unless a reproducible build has named another day.

@@ -6,6 +6,7 @@ use clathra_sgx::signature::SigningKey;
 
 use crate::arguments::{KeyKind, VaultAction};
 use crate::error::Result;
+use crate::keys;
 use crate::vault::{export, import, key};
 
 pub fn keygen(kind: KeyKind) -> Result<ExitCode> {
@@ -14,6 +15,9 @@ pub fn keygen(kind: KeyKind) -> Result<ExitCode> {
     }
     if let Some(file) = kind.signing {
         key::store(&file, &SigningKey::generate().to_pem())?;
+    }
+    if let Some(file) = kind.public {
+        super::print(&[keys::public(&file)?.to_pem().trim_end().into()])?;
     }
     Ok(ExitCode::SUCCESS)
 }

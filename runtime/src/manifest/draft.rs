@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::request::{KeyRequest, Request};
 use crate::text::reason;
 
-/// A manifest that is to be locked.
+/// A manifest that is to be locked, signed or packed, and so is not signed already.
 pub struct Draft<'a> {
     pub request: Request,
     reader: Reader<'a>,
@@ -23,8 +23,17 @@ type Edit = (Range<usize>, String);
 
 impl<'a> Draft<'a> {
     pub fn load(file: &'a Path) -> Result<Self> {
-        let reader = Reader::new(file, &super::read(file)?)?;
+        Self::parse(file, &super::read(file)?)
+    }
+
+    pub fn parse(file: &'a Path, bytes: &[u8]) -> Result<Self> {
+        let reader = Reader::new(file, bytes)?;
         Ok(Self { request: reader.request(reader.parse()?)?, reader })
+    }
+
+    /// With no byte order mark, and with LF line ends.
+    pub fn text(&self) -> &str {
+        &self.reader.document.text
     }
 
     /// The text for a manifest in `directory`, with one of `pins` for each trusted mount.

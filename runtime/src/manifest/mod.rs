@@ -24,14 +24,14 @@ pub use self::schema::{Limits, Network, Parsed, Sha256};
 pub use self::writer::{Remarks, write};
 use crate::error::{Document, Error, Location, Result};
 use crate::request::{
-    EnclaveRequest, MountKind, MountRequest, Pin, ProgramRequest, Request, ServiceRequest,
-    Signature, Variable,
+    EnclaveRequest, GuestPath, MountKind, MountRequest, PackRequest, Pin, ProgramRequest, Request,
+    ServiceRequest, Variable,
 };
 use crate::text::reason;
 use crate::view::join;
 
 const VERSION: &str = "1";
-const MAX_BYTES: u64 = 1 << 20;
+pub const MAX_BYTES: u64 = 1 << 20;
 
 pub fn load(file: &Path) -> Result<Request> {
     parse(file, &read(file)?)
@@ -130,7 +130,7 @@ impl<'a> Reader<'a> {
     }
 
     fn request(&self, manifest: Manifest) -> Result<Request> {
-        let Manifest { system, program, mount, network, limits, sgx, serve } = manifest;
+        let Manifest { system, program, mount, network, limits, sgx, serve, pack } = manifest;
         let passed = program.pass_env.into_iter().map(|name| (name, None));
         let set = program.env.into_iter().map(|(name, value)| (name, Some(value.0)));
         let mounts = mount.iter().map(|mount| self.mounts(mount)).collect::<Result<Vec<_>>>()?;
@@ -152,7 +152,11 @@ impl<'a> Reader<'a> {
             user: program.user.map(|user| user.0),
             network: network.to_policy(),
             limits: limits.to_policy(),
-            signature: Signature::None,
+            pack: PackRequest {
+                include: self.paths(&pack.include),
+                leave: self.paths(&pack.leave),
+                host_system: pack.host_system,
+            },
             enclave: self.enclave(sgx),
             service: serve.map(|serve| ServiceRequest {
                 address: Some(serve.addr.0.0),
@@ -160,15 +164,18 @@ impl<'a> Reader<'a> {
                 request_memory: serve.request_memory.map(|size| size.0.0),
                 max_requests: serve.max_requests.map(Into::into),
             }),
+            ..Request::default()
         })
+    }
+
+    fn paths(&self, paths: &[Spanned<Parsed<GuestPath>>]) -> Vec<(GuestPath, Option<Location>)> {
+        paths.iter().map(|it| (it.get_ref().0.clone(), Some(self.location(it.span())))).collect()
     }
 
     fn enclave(&self, sgx: Sgx) -> EnclaveRequest {
         let Sgx { size, include, debug, product_id, svn, host_args, host_env } = sgx;
         let size = size.map(|size| size.0).unwrap_or_default();
-        let include =
-            include.iter().map(|it| (it.get_ref().0.clone(), Some(self.location(it.span()))));
-        let include = include.collect();
+        let include = self.paths(&include);
         EnclaveRequest { size, include, debug, product_id, svn, host_args, host_env }
     }
 

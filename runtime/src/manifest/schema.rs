@@ -31,6 +31,8 @@ pub struct Manifest {
     #[serde(default)]
     pub sgx: Sgx,
     pub serve: Option<Serve>,
+    #[serde(default)]
+    pub pack: Pack,
 }
 
 #[derive(Deserialize)]
@@ -164,6 +166,14 @@ pub struct Sgx {
     pub svn: u16,
     pub host_args: bool,
     pub host_env: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [pack] table")]
+pub struct Pack {
+    pub include: Vec<Spanned<Parsed<GuestPath>>>,
+    pub leave: Vec<Spanned<Parsed<GuestPath>>>,
+    pub host_system: bool,
 }
 
 #[derive(Deserialize)]

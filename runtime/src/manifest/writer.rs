@@ -13,7 +13,9 @@ use libos_core::policy::network::Rule;
 use super::{MAX_BYTES, VERSION};
 use crate::error::{Error, Result};
 use crate::quantity::{EnclaveSize, Period, Size};
-use crate::request::{EnclaveRequest, MountKind, MountRequest, Request, ServiceRequest};
+use crate::request::{
+    EnclaveRequest, MountKind, MountRequest, PackRequest, Request, ServiceRequest,
+};
 use crate::text::{is_unsafe, printable};
 
 /// A longer array has a line for each item.
@@ -49,6 +51,7 @@ pub fn write(request: &Request, remarks: &Remarks) -> Result<String> {
     page.array("listen", request.network.listen.iter().map(Rule::to_string))?;
     page.array("connect", request.network.connect.iter().map(Rule::to_string))?;
     page.limits(request.limits);
+    page.pack(&request.pack)?;
     page.enclave(&request.enclave)?;
     request.service.iter().for_each(|service| page.service(service));
     if page.text.len() as u64 > MAX_BYTES {
@@ -70,6 +73,7 @@ fn parts(mount: &MountRequest) -> (&'static str, Option<&Path>) {
         MountKind::Stat(host) => ("stat", Some(host)),
         MountKind::Tmpfs => ("tmpfs", None),
         MountKind::Link(_) => ("link", None),
+        MountKind::Packed(_) => ("ro", None),
     }
 }
 
@@ -156,6 +160,14 @@ impl Page {
         self.value("memory", memory.map(Size));
         processes.into_iter().for_each(|count| self.set("processes", count));
         self.value("time", time.map(Period));
+    }
+
+    fn pack(&mut self, PackRequest { include, leave, host_system }: &PackRequest) -> Result<()> {
+        self.table("[pack]");
+        self.array("include", include.iter().map(|(path, _)| &path.0))?;
+        self.array("leave", leave.iter().map(|(path, _)| &path.0))?;
+        self.flag("host_system", *host_system);
+        Ok(())
     }
 
     fn enclave(&mut self, enclave: &EnclaveRequest) -> Result<()> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::request::Request;
 use crate::view::{View, to_bytes};
 
-const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub struct Environment {
     /// In the order of first mention, which a guest can see.
@@ -16,7 +16,7 @@ pub struct Environment {
     positions: HashMap<OsString, usize>,
     wants_defaults: bool,
     callers_home: Option<OsString>,
-    /// Reads a variable of the caller's.
+    /// Reads a variable of the caller's, for a default.
     callers: fn(&OsStr) -> Option<OsString>,
     /// Those that whoever runs a signed manifest is to supply. They get no default.
     deferred: Vec<OsString>,
@@ -26,7 +26,8 @@ impl Environment {
     /// The variables that the user asked for.
     pub fn new(request: &Request) -> Self {
         let callers: fn(&OsStr) -> _ =
-            if request.is_to_be_signed() { |_| None } else { |name| env::var_os(name) };
+            if request.follows_caller() { |name| env::var_os(name) } else { |_| None };
+        let passed = |name| env::var_os(name).filter(|_| !request.is_to_be_signed());
         let mut environment = Self {
             variables: Vec::new(),
             positions: HashMap::new(),
@@ -36,7 +37,7 @@ impl Environment {
             deferred: Vec::new(),
         };
         for variable in &request.env {
-            if let Some(value) = variable.value.clone().or_else(|| callers(&variable.name)) {
+            if let Some(value) = variable.value.clone().or_else(|| passed(&variable.name)) {
                 environment.set(&variable.name, value);
             } else if request.is_to_be_signed() {
                 environment.deferred.push(variable.name.clone());

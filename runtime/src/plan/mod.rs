@@ -14,6 +14,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use libos_core::abi::engine::Launch;
+use libos_core::policy::activation::Inherited;
 use libos_core::policy::network::Rule;
 use libos_core::policy::{Config, Policy, Program};
 use rustix::fs::Mode;
@@ -21,6 +22,7 @@ use rustix::fs::Mode;
 use self::environment::Environment;
 use self::mounts::Grant;
 pub use self::mounts::{MAX_HOST_MOUNTS, SCRATCH, find_host};
+pub use self::program::is_a_command;
 pub use self::system::DIRECTORIES as SYSTEM_DIRECTORIES;
 use crate::error::{Error, Result};
 use crate::request::{GuestPath, ProgramRequest, Request, Signature};
@@ -56,9 +58,9 @@ impl Plan {
             args: program.args.clone(),
             env: program.env.clone(),
             preopens: policy.preopens.clone(),
-            listeners: policy.network.listeners().collect(),
+            listeners: self.config.listeners(),
             service: *service,
-            unpaged: None,
+            ..Launch::default()
         }
     }
 
@@ -69,22 +71,25 @@ impl Plan {
     ) -> Result<Self> {
         let grants = mounts::grants(request)?;
         let mut environment = Environment::new(request);
-        let (mut view, home) = mounts::view(&grants, !request.no_system, environment.home())?;
-        let user = if request.is_to_be_signed() {
-            accounts::invent(&mut view, request.user, &home)
-        } else {
+        let (mut view, home) = mounts::view(&grants, request, environment.home())?;
+        let user = if request.follows_caller() {
             accounts::name_host(&mut view);
             accounts::set_up(&mut view, request.user, &home)
+        } else {
+            accounts::invent(&mut view, request.user, &home)
         };
         let directory = Directory::choose(request, &grants, &view)?;
         environment.add_defaults(&view, &home, &directory.path);
         let path = find(&request.program, &environment.search_path(), &directory, &mut view)?;
         mounts::check_keys(&request.mounts, &view)?;
         mounts::check_provisions(&view, &directory.path)?;
-        let service = request.service.as_ref();
-        let service = service.map(|it| service::choose(it, request.limits)).transpose()?;
+        let (service, inherited) = (request.service.as_ref(), request.inherited.clone());
+        let service =
+            service.map(|it| service::choose(it, &inherited, request.limits)).transpose()?;
         let mut network = request.network.clone();
-        network.listen.extend(service.map(|service| Rule::from(service.address)));
+        if Inherited::listeners(&inherited).next().is_none() {
+            network.listen.extend(service.map(|service| Rule::from(service.address)));
+        }
 
         let argv0 = request.program.argv0.as_ref().unwrap_or(&request.program.name);
         let config = Config {
@@ -103,6 +108,7 @@ impl Plan {
             },
             service,
             umask,
+            inherited,
             ..Config::default()
         };
         Ok(Self { config, view })
@@ -126,7 +132,7 @@ impl Directory {
             view.resolve(current).entry.is_host(current)
                 || grants.iter().any(|grant| grant.path.starts_with(current))
         };
-        let current = env::current_dir().ok().filter(|_| !request.is_to_be_signed());
+        let current = env::current_dir().ok().filter(|_| request.follows_caller());
         Ok(match current.filter(is_visible) {
             Some(path) => Self { path, is_stand_in: false },
             None => Self { path: "/".into(), is_stand_in: true },
@@ -139,7 +145,7 @@ impl Directory {
             Entry::Missing => Err(refuse("is not in the guest's view").maybe_help(
                 path.is_dir().then(|| format!("add {}", mount_option("--ro", path, path))),
             )),
-            Entry::Host(_, metadata) if !metadata.is_dir() => Err(refuse("is not a directory")),
+            entry if entry.is_no_directory() => Err(refuse("is not a directory")),
             _ => Ok(Self { path: path.into(), is_stand_in: false }),
         }
     }

@@ -73,6 +73,7 @@ pub fn source(request: &MountRequest) -> Result<Source> {
                 Error::new(format!("mount {path:?}: host path {host:?} cannot be listed: {why}"))
             })?)
         }
+        MountKind::Packed(source) => source.clone(),
         MountKind::ReadOnly(host) | MountKind::Trusted { host, pin: None } => {
             Source::Host { path: find(host)?, access: HostAccess::ReadOnly }
         }
@@ -126,14 +127,27 @@ pub fn find_host(request: &MountRequest, host: &Path) -> Result<PathBuf> {
 }
 
 /// The view, and the guest's home in it, which is `wanted_home` if that can be.
-pub fn view(grants: &[Grant], system: bool, wanted_home: Option<&Path>) -> Result<(View, PathBuf)> {
+pub fn view(
+    grants: &[Grant],
+    request: &Request,
+    wanted_home: Option<&Path>,
+) -> Result<(View, PathBuf)> {
     let mut granted = View::default();
     for grant in grants {
         granted.insert(grant.path.clone(), grant.source.clone());
     }
 
-    let mut view =
-        if system { system::view(|path| !granted.has_host_entry(path)) } else { View::default() };
+    let is_wanted = |path: &Path| !granted.has_host_entry(path);
+    let mut view = View::default();
+    match request.bundled.as_ref().and_then(|bundled| bundled.system.as_ref()) {
+        _ if request.no_system => {}
+        None => view = system::view(is_wanted),
+        Some(packed) => {
+            for (path, source) in packed.iter().filter(|(path, _)| is_wanted(path)) {
+                view.add(path, source.clone())?;
+            }
+        }
+    }
     view.insert("/proc".into(), Source::Proc);
     view.insert("/sys".into(), Source::Sys);
     view.insert("/dev".into(), Source::Dev);

@@ -11,7 +11,7 @@ use libos_core::abi::engine::Preopen;
 use libos_core::policy::Source;
 
 use crate::request::{MountKind, MountRequest};
-use crate::view::{Entry, View, to_bytes};
+use crate::view::{View, to_bytes};
 
 pub fn choose(mounts: &[MountRequest], view: &View, cwd: &Path) -> Vec<Preopen> {
     let named: Vec<_> = mounts
@@ -42,7 +42,7 @@ fn defaults(mounts: &[MountRequest], view: &View, cwd: &Path) -> Vec<Preopen> {
 /// Only a directory can be preopened, so a file is reached through the one that holds it.
 fn directory_of<'a>(path: &'a Path, view: &View) -> &'a Path {
     match view.resolve(path).entry {
-        Entry::Host(_, metadata) if !metadata.is_dir() => path.parent().unwrap_or(path),
+        entry if entry.is_no_directory() => path.parent().unwrap_or(path),
         _ => path,
     }
 }

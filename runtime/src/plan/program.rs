@@ -6,9 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 
+use libos_core::abi::fs::FileKind;
 use libos_core::policy::{HostAccess, Source};
 
 use super::Directory;
+use super::environment::STANDARD_PATH;
 use crate::error::{Error, Result, Status};
 use crate::request::{ProgramRequest, normalize};
 use crate::text::{mount_option, reason};
@@ -65,6 +67,9 @@ fn search(name: &Path, directories: &[PathBuf], cwd: &Directory, view: &View) ->
         let is_there = match &resolved.entry {
             Entry::Host(_, file) if is_executable(file) => return Some(candidate),
             Entry::Host(_, file) => file.is_file(),
+            Entry::Packed(file) if file.kind() != FileKind::Regular => false,
+            Entry::Packed(file) if file.permissions() & 0o111 != 0 => return Some(candidate),
+            Entry::Packed(_) => true,
             Entry::Virtual | Entry::Missing => resolved.hidden_target().is_some(),
         };
         second_best = second_best.or(is_there.then_some(candidate));
@@ -78,6 +83,14 @@ fn search_host(name: &Path) -> Option<PathBuf> {
         .map(|directory| directory.join(name))
         .find(|path| path.metadata().is_ok_and(|file| is_executable(&file)))
         .or_else(|| name.is_file().then(|| name.into()))
+}
+
+/// Whether a bare name is that of a program on the caller's `PATH`, or on the standard one.
+pub fn is_a_command(name: &Path) -> bool {
+    let callers = env::var_os("PATH").unwrap_or_default();
+    let directories = env::split_paths(&callers).chain(env::split_paths(STANDARD_PATH));
+    let mut files = directories.filter(|it| it.is_absolute()).map(|it| it.join(name).metadata());
+    files.any(|file| file.is_ok_and(|file| is_executable(&file)))
 }
 
 fn is_executable(file: &std::fs::Metadata) -> bool {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use libos_core::abi::engine::Service;
 use libos_core::policy::Limits;
+use libos_core::policy::activation::Inherited;
 
 use crate::error::{Error, Result};
 use crate::quantity::Size;
@@ -17,8 +18,13 @@ const REQUEST_MEMORY: u64 = 128 << 20;
 /// The server's first thread, and the one that keeps time.
 const OWN_THREADS: u32 = 2;
 
-pub fn choose(request: &ServiceRequest, limits: Limits) -> Result<Service> {
-    let address = request.address.ok_or_else(|| {
+/// An `inherited` listener takes the place of the address that is asked for.
+pub fn choose(
+    request: &ServiceRequest,
+    inherited: &[Inherited],
+    limits: Limits,
+) -> Result<Service> {
+    let address = Inherited::listeners(inherited).next().or(request.address).ok_or_else(|| {
         Error::new("there is no address to serve on")
             .help("put --addr ADDR:PORT before the component, or `addr` under [serve]")
     })?;

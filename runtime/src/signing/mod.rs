@@ -20,7 +20,7 @@ use native_pal::enclave::Charter;
 
 pub use self::bundle::Bundle;
 pub use self::launch::{additions, open};
-use self::needs::Needs;
+pub use self::needs::Needs;
 use crate::error::{Error, Result};
 use crate::pinning::pin;
 use crate::plan::Plan;

@@ -1,5 +1,5 @@
-//! What a signed enclave keeps of the system view: its program, what `include` names, and all that
-//! it takes to start those.
+//! What a signed enclave or a bundle keeps of the system view: its program, what `include` names,
+//! and all that it takes to start those.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -106,7 +106,7 @@ impl Survey<'_> {
         match self.needs.paths.iter().filter(is_loose).max() {
             Some(loose) => {
                 Err(Error::new(format!("the program needs {loose:?}, which cannot be pinned"))
-                    .help("a signed enclave starts only from the system view and `trusted` mounts"))
+                    .help("a signed enclave starts only from the system view and `trusted` mounts, and a bundle only from what it holds"))
             }
             None => Ok(()),
         }

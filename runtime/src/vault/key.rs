@@ -30,6 +30,12 @@ pub fn store(path: &Path, text: &str) -> Result<()> {
     })
 }
 
+/// Whether a file that starts with `head` is a storage key.
+pub fn starts_a_key(head: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(head);
+    text.trim_start_matches('\u{feff}').trim_start().split_once(':').is_some_and(|it| it.0 == LABEL)
+}
+
 pub fn read(path: &Path) -> Result<Key> {
     let refuse = |why: &str| Error::new(format!("cannot read key {path:?}: {why}"));
     let help = "`clathra keygen --storage FILE` makes one";

@@ -1,5 +1,6 @@
 //! The guest's file tree, as the host can work it out before the sandbox starts.
 
+mod packed;
 mod walk;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use std::{fs, io};
 use libos_core::abi::engine;
 use libos_core::policy::{HostAccess, Mount, Source};
 
+pub use self::packed::Stored;
 pub use self::walk::{Entry, Resolved};
 use crate::error::{Error, Result};
 

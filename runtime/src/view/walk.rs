@@ -5,9 +5,11 @@
 use std::fs::{self, Metadata};
 use std::path::{Component, Path, PathBuf};
 
+use libos_core::abi::fs::FileKind;
 use libos_core::policy::Source;
+use libos_core::protected::index;
 
-use super::{View, as_path, join};
+use super::{View, as_path, join, packed};
 
 /// Linux's limit for one look-up.
 const MAX_LINKS: u32 = 40;
@@ -17,6 +19,8 @@ const MAX_LINKS: u32 = 40;
 pub enum Entry {
     /// This host file or directory.
     Host(PathBuf, Box<Metadata>),
+    /// A file or directory in a bundle.
+    Packed(index::Entry),
     /// Something of the kernel's making, or that only the kernel can judge.
     Virtual,
     Missing,
@@ -29,6 +33,15 @@ impl Entry {
 
     pub fn is_host_directory(&self) -> bool {
         matches!(self, Self::Host(_, metadata) if metadata.is_dir())
+    }
+
+    /// Whether it is known to be something other than a directory.
+    pub fn is_no_directory(&self) -> bool {
+        match self {
+            Self::Host(_, metadata) => !metadata.is_dir(),
+            Self::Packed(entry) => entry.kind() != FileKind::Directory,
+            Self::Virtual | Self::Missing => false,
+        }
     }
 
     pub fn is_missing(&self) -> bool {
@@ -96,7 +109,11 @@ impl View {
 
     /// Whether anything is at `path`, if only a link that leads nowhere.
     pub fn has_host_entry(&self, path: &Path) -> bool {
-        matches!(self.step(path), Step::Entry(Entry::Host(..)) | Step::Link { host: Some(_), .. })
+        let is_packed = matches!(self.mount_of(path), Some((_, Source::Packed { .. })));
+        match self.step(path) {
+            Step::Entry(entry) => matches!(entry, Entry::Host(..) | Entry::Packed(_)),
+            Step::Link { host, .. } => host.is_some() || is_packed,
+        }
     }
 
     fn step(&self, path: &Path) -> Step {
@@ -107,6 +124,14 @@ impl View {
             Source::Host { path: root, .. } | Source::Trusted { path: root, .. } => {
                 let inside = path.strip_prefix(place).unwrap_or(path);
                 host_step(join(as_path(root), inside)).unwrap_or(otherwise)
+            }
+            Source::Packed { bundle, top, .. } => {
+                let inside = path.strip_prefix(place).unwrap_or(path);
+                match packed::find(as_path(bundle), top.entry, inside) {
+                    Some((_, Some(target))) => Step::Link { target, host: None },
+                    Some((entry, None)) => Step::Entry(Entry::Packed(entry)),
+                    None => otherwise,
+                }
             }
             Source::Proc | Source::Sys | Source::Dev | Source::Encrypted { .. } => {
                 Step::Entry(Entry::Virtual)

@@ -1,5 +1,7 @@
 //! Black-box tests of the `clathra` command. They need a C compiler, `sh` and coreutils.
 
+mod activation;
+mod bundle;
 mod check;
 mod component;
 mod edp;

@@ -10,6 +10,14 @@ fn help_and_version_succeed() {
 }
 
 #[test]
+fn completions_and_the_manual_know_the_options() {
+    let scene = Scene::new();
+    assert!(scene.clathra(&["completions", "bash"]).output().contains("--accept-policy"));
+    scene.clathra(&["manual", "man"]).prints("");
+    assert!(String::from_utf8(scene.read("man/clathra-run.1")).unwrap().contains("timeout"));
+}
+
+#[test]
 fn a_bad_option_is_125() {
     let scene = Scene::new();
     scene.run(&[]).refuses(125, &["PROGRAM"]);

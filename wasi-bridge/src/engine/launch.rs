@@ -32,7 +32,7 @@ pub fn receive() -> io::Result<Launch> {
     }
 }
 
-/// The guest's code: from the host's cache, or else compiled here.
+/// The guest's code: from its bundle or the host's cache, or else compiled here.
 pub fn code(launch: &Launch) -> Result<Code, LoadError> {
     let mut config = compiler::config();
     if let Ok(code) = cached(&config) {
@@ -58,6 +58,8 @@ fn cached(config: &Config) -> wasmtime::Result<Code> {
     let module = |interruptible| {
         let file = File::from(rustix::io::fcntl_dupfd_cloexec(&file, CODE_FD)?);
         // SAFETY: the cache holds only the output of `compiler::main`, and no guest can write to it.
+        // A bundle's code is its packer's, who could as well have packed a native program: it gets
+        // this process, which is inside the sandbox.
         unsafe { Module::deserialize_open_file(&engine(interruptible)?, file) }
     };
     if let Ok(module) = module(false).or_else(|_| module(true)) {

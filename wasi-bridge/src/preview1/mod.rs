@@ -26,6 +26,7 @@ use std::sync::Arc;
 use libos_core::abi::Result;
 use libos_core::abi::engine::{Launch, Preopen};
 use libos_core::abi::fs::Fd;
+use libos_core::policy::activation;
 pub use link::add_to_linker;
 use notes::Notes;
 use wasi_common::snapshots::preview_1::types;
@@ -33,6 +34,7 @@ use wasmtime::{Extern, Module};
 
 use crate::adapt::WALI;
 use crate::memory::Span;
+use crate::syscalls::Syscalls;
 use crate::{Kernel, LoadError};
 
 /// The name under which a guest imports these functions.
@@ -67,7 +69,13 @@ impl<K: Kernel> Wasi<K> {
         let accepts = module.imports().any(|import| import.name() == "sock_accept");
         let makes_its_own = module.imports().any(|import| import.module() == WALI);
         let listeners = if accepts && !makes_its_own { &launch.listeners[..] } else { &[] };
-        Self::open(kernel, launch, &launch.preopens, listeners)
+        // The directories take the numbers of inherited sockets, which come again as listeners.
+        let mut launch = launch.clone();
+        for fd in (activation::FIRST_FD..).take(launch.inherited.len()) {
+            let _ = kernel.close(Fd(fd));
+            launch.env.retain(|entry| !activation::is_variable(entry));
+        }
+        Self::open(kernel, &launch, &launch.preopens, listeners)
     }
 
     /// As [`new`](Self::new), for any module: all the directories and listeners are opened.

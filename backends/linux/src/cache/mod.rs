@@ -126,7 +126,8 @@ impl Cache {
             // If any of this fails, the engine compiles for itself, and tells the user what is wrong.
             drop(self.store.admit()?);
             self.store.put(&name, |mut entry| {
-                io::copy(&mut self.compile(&snapshot.file)?, &mut entry).map(drop)
+                let mut code = compile(&self.engine, self.launcher, self.limits, &snapshot.file)?;
+                io::copy(&mut code, &mut entry).map(drop)
             })?;
         }
         if snapshot.settled {
@@ -141,28 +142,35 @@ impl Cache {
         self.store.get(note)?.read_exact(&mut hash).ok()?;
         Some(hash)
     }
+}
 
-    /// The code goes to memory first, where it counts towards the compiler's limit.
-    fn compile(&self, module: &File) -> io::Result<File> {
-        let mut config = self.engine.compiler();
-        config.policy.limits = self.limits;
-        let mut code = File::from(memfd_create(c"code", MemfdFlags::CLOEXEC)?);
-        // A Rust program that finds a stream closed, and no `/dev/null` to put there, aborts.
-        let null = File::options().write(true).open("/dev/null")?;
-        let streams = Streams::new([module, &code, &null].map(|file| Some(file.as_fd())))?;
-        // On a thread of its own, since that comes under a filter which does not allow for the cache.
-        let launcher = self.launcher;
-        let run = move || Monitor::start(launcher, &config, streams, None)?.serve(None, &mut drop);
-        let finished = thread::Builder::new().spawn(run)?.join();
-        if !matches!(finished, Ok(Ok(Finished { outcome: Outcome::Exited(0), .. }))) {
-            return Err(Errno::NOEXEC.into());
-        }
-        // Holes take no memory, but would fill the disk.
-        if code.metadata()?.len() > CAPACITY {
-            return Err(Errno::FBIG.into());
-        }
-        code.rewind().map(|()| code)
+/// Runs the compiler in a fresh sandbox. The code goes to memory first, where it counts towards the compiler's limit.
+fn compile(engine: &Engine, launcher: Launcher, limits: Limits, module: &File) -> io::Result<File> {
+    let mut config = engine.compiler();
+    config.policy.limits = limits;
+    let mut code = File::from(memfd_create(c"code", MemfdFlags::CLOEXEC)?);
+    // A Rust program that finds a stream closed, and no `/dev/null` to put there, aborts.
+    let null = File::options().write(true).open("/dev/null")?;
+    let streams = Streams::new([module, &code, &null].map(|file| Some(file.as_fd())))?;
+    // On a thread of its own, since that comes under a filter which does not allow for the cache.
+    let run = move || Monitor::start(launcher, &config, streams, None)?.serve(None, &mut drop);
+    let finished = thread::Builder::new().spawn(run)?.join();
+    if !matches!(finished, Ok(Ok(Finished { outcome: Outcome::Exited(0), .. }))) {
+        return Err(Errno::NOEXEC.into());
     }
+    // Holes take no memory, but would fill the disk.
+    if code.metadata()?.len() > CAPACITY {
+        return Err(Errno::FBIG.into());
+    }
+    code.rewind().map(|()| code)
+}
+
+/// The code of `module`, made as the cache would make it, but not kept there.
+pub fn precompile(module: &[u8]) -> io::Result<File> {
+    let engine = Engine::find().ok_or_else(|| io::Error::other("the engine cannot be reached"))?;
+    let mut copy = File::from(memfd_create(c"module", MemfdFlags::CLOEXEC)?);
+    copy.write_all(module).and_then(|()| copy.rewind())?;
+    compile(&engine, Launcher::for_this_host().map_err(io::Error::other)?, COMPILER, &copy)
 }
 
 fn code_name(module: &Hash) -> io::Result<String> {

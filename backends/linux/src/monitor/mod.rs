@@ -138,7 +138,7 @@ impl Monitor {
             calls: [calls, slow_calls].map(|socket| Arc::new(Channel::new(socket))),
             buffer: vec![0; MAX_CALL],
             files: Files::new(view, identity),
-            sockets: Sockets::new(&config.policy.network),
+            sockets: Sockets::new(&config.policy.network, &config.inherited),
             duties: Duties { compiles: cache.is_some(), resolves_names },
             cache: cache.map(Arc::new),
             enclaves: None,

@@ -84,6 +84,15 @@ fn assert_silent(socket: &UdpSocket) {
 }
 
 #[test]
+fn no_socket_is_inherited_but_those_that_the_caller_gave() {
+    for launcher in launchers() {
+        let mut puppet = start(launcher, &["127.0.0.1:*"], &[]);
+        let wish = plan(Transport::Tcp, Some("127.0.0.1:0"), Purpose::Inherit { index: 0 });
+        assert_eq!(open(&mut puppet, wish), Err(Errno::ACCES));
+    }
+}
+
+#[test]
 fn tcp_reaches_only_what_a_rule_allows() {
     for launcher in launchers() {
         let ((allowed, here), (forbidden, there)) = (listener(), listener());

@@ -8,8 +8,8 @@ use rsa::{BigUint, Pkcs1v15Sign, RsaPrivateKey};
 use sgxs::crypto::SgxRsaOps;
 use sha2::Sha256;
 
-const BITS: usize = 3072;
-const EXPONENT: u8 = 3;
+pub(super) const BITS: usize = 3072;
+pub(super) const EXPONENT: u8 = 3;
 
 /// The factors of [`debug_key`]. They are public on purpose.
 const DEBUG_PRIMES: [&str; 2] = [
@@ -42,7 +42,7 @@ pub enum KeyError {
     Public,
 }
 
-pub struct SigningKey(RsaPrivateKey);
+pub struct SigningKey(pub(super) RsaPrivateKey);
 
 /// The key of enclaves that nobody has signed. Everybody has it, so it signs only debug enclaves.
 pub fn debug_key() -> SigningKey {

@@ -8,7 +8,7 @@ use super::Volume;
 use crate::abi::fs::Whence;
 use crate::abi::{Errno, Result};
 use crate::fs::mirror::{CHUNK, Mirror};
-use crate::fs::{FileOps, Io, Mappable, Pager, Seeking, seek_without_holes};
+use crate::fs::{FileOps, Inode, Io, Mappable, Pager, Seeking, seek_without_holes};
 use crate::guest::Sink;
 use crate::pal::Handle;
 use crate::process::Task;
@@ -24,13 +24,21 @@ const MAX_KEPT_SIZE: u64 = 8 << 20;
 pub struct Contents {
     volume: Weak<Volume>,
     entry: Entry,
-    handle: Handle,
+    handle: Arc<Handle>,
+    /// Where the file starts in `handle`.
+    start: u64,
     mirror: Mutex<Option<Mirror>>,
 }
 
 impl Contents {
-    pub(super) fn new(volume: &Arc<Volume>, entry: Entry, handle: Handle) -> Arc<Self> {
-        Arc::new(Self { volume: Arc::downgrade(volume), entry, handle, mirror: Mutex::default() })
+    pub(super) fn new(
+        volume: &Arc<Volume>,
+        entry: Entry,
+        handle: Arc<Handle>,
+        start: u64,
+    ) -> Arc<Self> {
+        let volume = Arc::downgrade(volume);
+        Arc::new(Self { volume, entry, handle, start, mirror: Mutex::default() })
     }
 
     fn memory(self: &Arc<Self>) -> Result<Arc<Handle>> {
@@ -87,8 +95,8 @@ impl Window {
 
     fn load(&mut self, file: &Contents) -> Result {
         let volume = file.volume.upgrade().ok_or(Errno::IO)?;
-        file.handle.read_exact_at(&mut self.bytes, self.start)?;
-        self.verifier.check(&volume.index, self.start, &self.bytes)
+        file.handle.read_exact_at(&mut self.bytes, file.start + self.start)?;
+        self.verifier.check(&*volume.index, self.start, &self.bytes)
     }
 }
 
@@ -98,8 +106,13 @@ pub struct OpenFile {
 }
 
 impl OpenFile {
-    pub fn new(contents: Arc<Contents>) -> Self {
+    pub(super) fn new(contents: Arc<Contents>) -> Self {
         Self { window: Mutex::new(Window::new(&contents.entry)), contents }
+    }
+
+    /// The code that the file's bundle has for it, which is whatever its packer chose.
+    pub fn compiled_code(&self) -> Result<Arc<dyn Inode>> {
+        self.contents.volume.upgrade().ok_or(Errno::IO)?.compiled_code(&self.contents.entry)
     }
 }
 

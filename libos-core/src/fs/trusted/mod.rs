@@ -1,7 +1,8 @@
 //! Host files that a manifest has pinned.
 //!
 //! Names, kinds, permissions, sizes and links come from the index. The host supplies only a file's
-//! bytes, which are checked, and its times, which are not.
+//! bytes, which are checked, and its times, which are not. A bundle is an index that has the bytes
+//! and the times too.
 
 mod file;
 
@@ -12,21 +13,26 @@ use alloc::vec::Vec;
 
 use linux_raw_sys::general::SQUASHFS_MAGIC;
 
-use self::file::{Contents, OpenFile};
+use self::file::Contents;
+pub use self::file::OpenFile;
 use super::{FileOps, Found, Inode, Link};
 use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags, StatFs};
+use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
 use crate::pal::{DirEntry, Handle, pal};
 use crate::policy::User;
 use crate::process::Task;
-use crate::protected::Digest;
 use crate::protected::index::{self, Entry, Listing, Numbered};
+use crate::protected::{Digest, bundle};
 use crate::sync::Mutex;
 use crate::{HostRoot, Kernel};
 
 /// What the files of one mount have in common.
 struct Volume {
-    index: Handle,
+    index: Arc<Handle>,
+    is_bundle: bool,
+    /// A bundle's directory of compiled wasm.
+    code: Option<Entry>,
     device: u64,
     owner: User,
     /// Files that were mapped lately, and whose checked pages stay for the next process.
@@ -58,22 +64,49 @@ pub fn root(
 ) -> Result<Arc<dyn Inode>> {
     let index = index.open_file(OpenFlags::RDONLY)?;
     let top = index::root(&index, pin)?;
-    let (device, owner) = (kernel.tmpfs.new_device(), kernel.config.policy.user);
-    let volume = Arc::new(Volume { index, device, owner, kept: Mutex::default() });
+    let volume = Arc::new(Volume::new(kernel, index));
     let name = files.file.as_deref().unwrap_or(b".");
     Ok(Node::new(&volume, top, Some(Arc::new(files.directory)), name))
+}
+
+/// The tree `top` in the bundle `file`, whose compiled wasm is in the directory `code`.
+pub fn packed(
+    kernel: &Kernel,
+    file: HostRoot,
+    top: Numbered,
+    code: Option<Entry>,
+) -> Result<Arc<dyn Inode>> {
+    let volume = Volume::new(kernel, file.open_file(OpenFlags::RDONLY)?);
+    Ok(Node::new(&Arc::new(Volume { is_bundle: true, code, ..volume }), top, None, b""))
+}
+
+impl Volume {
+    fn new(kernel: &Kernel, index: Handle) -> Self {
+        let (device, owner) = (kernel.tmpfs.new_device(), kernel.config.policy.user);
+        let (index, kept) = (Arc::new(index), Mutex::default());
+        Self { index, is_bundle: false, code: None, device, owner, kept }
+    }
+
+    fn compiled_code(self: &Arc<Self>, module: &Entry) -> Result<Arc<dyn Inode>> {
+        let (directory, name) = (self.code.ok_or(Errno::NOENT)?, bundle::code_name(module));
+        match bundle::child(&*self.index, &directory, name.as_bytes())? {
+            code if code.entry.kind() == FileKind::Regular => Ok(Node::new(self, code, None, b"")),
+            _ => Err(Errno::NOENT),
+        }
+    }
 }
 
 impl Node {
     fn new(
         volume: &Arc<Volume>,
-        Numbered { entry, number }: Numbered,
+        Numbered { entry, number, time }: Numbered,
         holder: Option<Arc<Handle>>,
         name: &[u8],
     ) -> Arc<Self> {
         // Caches such as Python's are judged by their source's time, which a copy may not keep.
         let on_host = holder.as_ref().and_then(|holder| pal().metadata(holder, name).ok());
-        let time = on_host.map(|file| file.modified).unwrap_or_default();
+        let listed = time.map(|seconds| Timespec { seconds, nanos: 0 });
+        let time = listed.or(on_host.map(|file| file.modified)).unwrap_or_default();
         let id = FileId { device: volume.device, inode: number };
         let metadata = Metadata {
             uid: volume.owner.uid,
@@ -106,7 +139,7 @@ impl Node {
         if self.kind() != FileKind::Directory {
             return Err(Errno::NOTDIR);
         }
-        let listing = self.entry.listing(&self.volume.index)?;
+        let listing = self.entry.listing(&*self.volume.index)?;
         let handle = self.open_on_host(OpenFlags::PATH | OpenFlags::DIRECTORY)?.map(Arc::new);
         Ok(known.insert(Arc::new(Directory { listing, handle })).clone())
     }
@@ -133,10 +166,14 @@ impl Inode for Node {
         let mut known = self.contents.lock();
         let contents = match known.upgrade() {
             Some(contents) => contents,
+            None if self.volume.is_bundle => {
+                let (bundle, start) = (self.volume.index.clone(), bundle::start_of(&self.entry)?);
+                Contents::new(&self.volume, self.entry, bundle, start)
+            }
             None => {
                 // If a FIFO has taken the file's place, the open must not wait.
                 let handle = self.open_on_host(OpenFlags::NONBLOCK)?.ok_or(Errno::IO)?;
-                Contents::new(&self.volume, self.entry, handle)
+                Contents::new(&self.volume, self.entry, Arc::new(handle), 0)
             }
         };
         *known = Arc::downgrade(&contents);
@@ -144,7 +181,7 @@ impl Inode for Node {
     }
 
     fn read_link(&self, _: &Task) -> Result<Link> {
-        self.entry.text(&self.volume.index).map(Link::Path)
+        self.entry.text(&*self.volume.index).map(Link::Path)
     }
 
     fn lookup(self: Arc<Self>, _: &Task, name: &[u8]) -> Result<Found> {

@@ -6,6 +6,7 @@
 //!
 //! An IPv4 address is never held in its mapped form, whatever the family of the socket.
 
+mod activation;
 mod ports;
 mod resolver;
 mod rules;
@@ -15,6 +16,7 @@ mod udp;
 use alloc::sync::Arc;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+pub use self::activation::hand_over;
 use self::ports::{Binding, Request};
 pub use self::ports::{EPHEMERAL, Ports};
 pub use self::tcp::{Listener, Tcp};
@@ -35,6 +37,8 @@ struct Bound<T> {
     binding: Binding<T>,
     /// If the rules let the outside reach the socket.
     host: Option<HostSocket>,
+    /// The host socket is the caller's. If it is for TCP, it listens already.
+    is_inherited: bool,
 }
 
 fn loopback_like(ip: IpAddr) -> IpAddr {
@@ -83,16 +87,21 @@ impl Socket {
         }
     }
 
-    /// Takes `address` in the sandbox alone.
-    fn bind_privately<T>(&self, ports: &Arc<Ports<T>>, address: SocketAddr) -> Result<Binding<T>> {
+    fn request(&self, address: SocketAddr) -> Request {
         let shares_address = self.is_set(SO_REUSEADDR);
-        ports.bind(Request {
+        Request {
             address,
             takes_ipv4: self.takes_ipv4(),
             shares_idle: shares_address,
             shares_always: self.is_set(SO_REUSEPORT)
                 || shares_address && self.kind == SocketKind::Datagram,
-        })
+            yields: self.handed.is_some(),
+        }
+    }
+
+    /// Takes `address` in the sandbox alone.
+    fn bind_privately<T>(&self, ports: &Arc<Ports<T>>, address: SocketAddr) -> Result<Binding<T>> {
+        ports.bind(self.request(address))
     }
 
     /// Takes `address` in the sandbox, and on the host too as far as the rules allow.
@@ -102,17 +111,22 @@ impl Socket {
         ports: &Arc<Ports<T>>,
         mut address: SocketAddr,
     ) -> Result<Bound<T>> {
+        if let Some(bound) = self.bind_inherited(task, ports, address)? {
+            return Ok(bound);
+        }
         let exposed = rules::exposure(task, address, self.takes_ipv4())?;
         let host = exposed.map(|local| self.open_host(Some(local), Purpose::Bind)).transpose()?;
         task.kernel.note(|| exposed.map(Usage::Listen));
         host.as_ref().inspect(|(_, local)| address.set_port(local.port()));
-        Ok(Bound { binding: self.bind_privately(ports, address)?, host })
+        Ok(Bound { binding: self.bind_privately(ports, address)?, host, is_inherited: false })
+    }
+
+    fn transport(&self) -> Transport {
+        if self.kind == SocketKind::Stream { Transport::Tcp } else { Transport::Udp }
     }
 
     fn open_host(&self, local: Option<SocketAddr>, purpose: Purpose) -> Result<HostSocket> {
-        let transport =
-            if self.kind == SocketKind::Stream { Transport::Tcp } else { Transport::Udp };
-        let options = self.options.lock().for_host();
+        let (transport, options) = (self.transport(), self.options.lock().for_host());
         let plan = SocketPlan { family: self.family, transport, options, local, purpose };
         pal().open_socket(plan).map(|(handle, local)| (Arc::new(handle), local))
     }

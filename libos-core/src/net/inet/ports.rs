@@ -52,11 +52,13 @@ pub struct Request {
     pub shares_idle: bool,
     /// It can even if they are.
     pub shares_always: bool,
+    /// It keeps nobody from the address, and gets a caller only if nobody else has taken it.
+    pub yields: bool,
 }
 
 impl Request {
     /// How closely this covers `ip`, if it does. The least is the closest.
-    fn distance(&self, ip: IpAddr) -> Option<u8> {
+    pub fn distance(&self, ip: IpAddr) -> Option<u8> {
         match self.address.ip() {
             own if own == ip => Some(0),
             own if !own.is_unspecified() => None,
@@ -72,7 +74,7 @@ impl<T> Holder<T> {
         let overlaps = own.distance(other.address.ip()).or(other.distance(own.address.ip()));
         let shares = own.shares_always && other.shares_always
             || own.shares_idle && other.shares_idle && self.receiver.is_none();
-        overlaps.is_some() && !shares
+        overlaps.is_some() && !shares && !own.yields && !other.yields
     }
 }
 
@@ -116,9 +118,12 @@ impl<T> Ports<T> {
         let table = self.0.lock();
         let mut found: SmallVec<[_; 4]> = (table.at(to.port()).iter())
             .filter_map(|holder| {
-                Some((holder.request.distance(to.ip())?, holder.receiver.as_ref()?))
+                let Holder { request, receiver, .. } = holder;
+                Some(((request.yields, request.distance(to.ip())?), receiver.as_ref()?))
             })
-            .filter(|&(distance, receiver)| (distance == 0 || is_own(to.ip())) && accept(receiver))
+            .filter(|&((_, distance), receiver)| {
+                (distance == 0 || is_own(to.ip())) && accept(receiver)
+            })
             .collect();
         let closest = found.iter().map(|entry| entry.0).min()?;
         found.retain(|entry| entry.0 == closest);

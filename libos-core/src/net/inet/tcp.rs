@@ -45,6 +45,8 @@ struct State {
     exposed: Option<SocketAddr>,
     /// A host socket that only keeps that address from being taken.
     reservation: Option<Arc<Handle>>,
+    /// The caller's listener at that address, which is never shut down.
+    inherited: Option<HostSocket>,
     /// `bind` was never called, so the binding lasts only as long as the connection.
     is_implicit: bool,
     /// For a connection. The host may yet have to be asked for it.
@@ -110,7 +112,10 @@ impl State {
     /// Makes the host socket, in place of any that has kept its address.
     fn open_host(&mut self, socket: &Socket, purpose: Purpose) -> Result<HostSocket> {
         drop(self.reservation.take());
-        socket.open_host(self.exposed, purpose)
+        match (&self.inherited, purpose) {
+            (Some(listener), Purpose::Listen { .. }) => Ok(listener.clone()),
+            _ => socket.open_host(self.exposed, purpose),
+        }
     }
 
     fn call_privately(
@@ -139,7 +144,8 @@ impl State {
             Stage::Listening(listener, host) => {
                 // Going idle cannot clash with anyone, and a listener can always be shut down.
                 let _ = self.binding.as_ref().map(|binding| binding.receive_with(None));
-                let _ = host.map(|host| pal().shut_down(&host, Shutdown::READ));
+                let own = host.filter(|_| self.inherited.is_none());
+                let _ = own.map(|host| pal().shut_down(&host, Shutdown::READ));
                 listener.close();
             }
             Stage::Private(end) => end.close(abrupt),
@@ -222,12 +228,14 @@ impl Protocol for Tcp {
         if !is_free(&self.0.lock()) {
             return Err(Errno::INVAL);
         }
-        let Bound { binding, host } = socket.bind_inet(task, &socket.network.tcp, address)?;
+        let Bound { binding, host, is_inherited } =
+            socket.bind_inet(task, &socket.network.tcp, address)?;
         let mut state = self.0.lock();
         if !is_free(&state) {
             return Err(Errno::INVAL);
         }
         state.binding = Some(binding);
+        state.inherited = host.clone().filter(|_| is_inherited);
         (state.reservation, state.exposed) = host.unzip();
         Ok(())
     }

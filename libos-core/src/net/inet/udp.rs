@@ -267,7 +267,7 @@ impl Protocol for Udp {
         if self.state.lock().binding.is_some() {
             return Err(Errno::INVAL);
         }
-        let Bound { binding, host } = socket.bind_inet(task, &socket.network.udp, address)?;
+        let Bound { binding, host, .. } = socket.bind_inet(task, &socket.network.udp, address)?;
         let mut state = self.state.lock();
         if state.binding.is_some() {
             return Err(Errno::INVAL);

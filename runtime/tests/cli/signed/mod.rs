@@ -15,7 +15,7 @@ use crate::scene::{Ran, Scene};
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 
 /// Making one takes seconds.
-static KEY: LazyLock<String> = LazyLock::new(|| SigningKey::generate().to_pem());
+pub static KEY: LazyLock<String> = LazyLock::new(|| SigningKey::generate().to_pem());
 
 /// A shell that takes its script from the host, with `sgx` for more of that table and what follows.
 fn shell_manifest(sgx: &str) -> String {

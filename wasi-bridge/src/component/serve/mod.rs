@@ -13,10 +13,12 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::num::NonZero;
 use std::sync::Arc;
-use std::thread;
+use std::task::Poll;
 use std::time::Duration;
+use std::{future, thread};
 
 use libos_core::abi::engine::{Launch, Service};
+use libos_core::policy::activation::Inherited;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -57,22 +59,29 @@ pub fn serve(
     let mut runtime = runtime::Builder::new_multi_thread();
     runtime.worker_threads(processors.min(service.max_workers as usize)).enable_all();
     let runtime = runtime.build().map_err(LoadError::Thread)?;
-    let address = service.address;
-    let outcome = runtime.block_on(run(handler, address));
+    let mut addresses = vec![service.address];
+    for address in Inherited::listeners(&launch.inherited) {
+        if !addresses.contains(&address) {
+            addresses.push(address);
+        }
+    }
+    let outcome = runtime.block_on(run(handler, &addresses));
     // A thread may still be in a call that it made for an instance which is long gone.
     runtime.shutdown_background();
-    outcome.map(|()| Ending::Exit(0)).map_err(|source| LoadError::Listen { address, source })
+    outcome.map(|()| Ending::Exit(0))
 }
 
-async fn run(handler: Arc<Handler>, address: SocketAddr) -> io::Result<()> {
-    let mut signals = Signals::new()?;
-    let listener = listen(address)?;
-    log(format_args!("clathra: serving http://{address}"));
+async fn run(handler: Arc<Handler>, addresses: &[SocketAddr]) -> Result<(), LoadError> {
+    let failed = |address| move |source| LoadError::Listen { address, source };
+    let mut signals = Signals::new().map_err(failed(addresses[0]))?;
+    let open = |&address| listen(address).map_err(failed(address));
+    let listeners = addresses.iter().map(open).collect::<Result<_, _>>()?;
+    addresses.iter().for_each(|address| log(format_args!("clathra: serving http://{address}")));
 
     // Each connection has a receiver for as long as it lasts.
     let stop = watch::Sender::new(false);
     select! {
-        () = accept(listener, &handler, &stop) => {}
+        () = accept(listeners, &handler, &stop) => {}
         () = signals.next() => {}
     }
     stop.send_replace(true);
@@ -94,10 +103,20 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-async fn accept(listener: TcpListener, handler: &Arc<Handler>, stop: &watch::Sender<bool>) {
+async fn accept(
+    mut listeners: Vec<TcpListener>,
+    handler: &Arc<Handler>,
+    stop: &watch::Sender<bool>,
+) {
     let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     while let Ok(place) = places.clone().acquire_owned().await {
-        match listener.accept().await {
+        // The listeners take turns to be asked first.
+        listeners.rotate_left(1);
+        let next = future::poll_fn(|context| {
+            let mut outcomes = listeners.iter().map(|listener| listener.poll_accept(context));
+            outcomes.find(Poll::is_ready).unwrap_or(Poll::Pending)
+        });
+        match next.await {
             Ok((stream, _)) => {
                 let connection = connection::serve(stream, handler.clone(), stop.subscribe());
                 tokio::spawn(async move {

@@ -15,6 +15,7 @@ use std::time::Duration;
 use clathra_hosted::network::{self, local_address};
 use libos_core::abi::net::canonical;
 use libos_core::pal::{Purpose, SocketPlan, Transport};
+use libos_core::policy::activation::Inherited;
 use libos_core::policy::network::Network;
 use native_pal::protocol::{Answer, NetworkRequest, SocketRequest};
 use rustix::io::{Errno, Result};
@@ -28,14 +29,16 @@ const REMEMBERED_SENDERS: usize = 1 << 15;
 
 pub struct Sockets {
     rules: Network,
+    inherited: Vec<Inherited>,
     names: Names,
     /// Each address that listens for UDP, with each that has written to it. The newer set is first.
     senders: [HashSet<(SocketAddr, SocketAddr)>; 2],
 }
 
 impl Sockets {
-    pub fn new(rules: &Network) -> Self {
-        Self { names: Names::new(rules.names()), rules: rules.clone(), senders: Default::default() }
+    pub fn new(rules: &Network, inherited: &[Inherited]) -> Self {
+        let (names, senders) = (Names::new(rules.names()), Default::default());
+        Self { rules: rules.clone(), inherited: inherited.into(), names, senders }
     }
 
     pub fn serve(
@@ -66,12 +69,14 @@ impl Sockets {
     }
 
     fn open(&self, plan: &SocketPlan) -> Result<(OwnedFd, SocketAddr)> {
+        let may_bind = plan.local.map(|local| self.may_listen(local));
         let is_allowed = match plan.purpose {
-            Purpose::Connect(peer) => self.may_connect(peer),
-            Purpose::Listen { .. } => plan.local.is_some(),
-            Purpose::Bind => plan.local.is_some() || plan.transport == Transport::Udp,
+            Purpose::Connect(peer) => self.may_connect(peer) && may_bind.unwrap_or(true),
+            Purpose::Listen { .. } => may_bind.unwrap_or(false),
+            Purpose::Bind => may_bind.unwrap_or(plan.transport == Transport::Udp),
+            Purpose::Inherit { index } => (index as usize) < self.inherited.len(),
         };
-        if !is_allowed || plan.local.is_some_and(|local| !self.may_listen(local)) {
+        if !is_allowed {
             return Err(Errno::ACCESS);
         }
         network::open(plan, &|client| hearing::limit(client, &self.rules, &self.names))
@@ -91,7 +96,8 @@ impl Sockets {
     }
 
     fn note_sender(&mut self, socket: &OwnedFd, local: SocketAddr) -> Result<()> {
-        if !self.may_listen(local) {
+        let is_it = |it: &Inherited| (it.transport, it.address) == (Transport::Udp, local);
+        if !self.may_listen(local) && !self.inherited.iter().any(is_it) {
             return Err(Errno::ACCESS);
         }
         let (_, _, sender) =
