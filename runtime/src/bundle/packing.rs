@@ -13,7 +13,7 @@ use libos_core::protected::index::Entry;
 
 use super::archive::{Archive, Children};
 use super::copying::{Copier, NO_TIME, cannot_pack};
-use super::request::{is_packed, is_superseded};
+use super::request::standing;
 use super::{CODE, MANIFEST, MOUNTS, SYSTEM};
 use crate::error::{Error, Result};
 use crate::manifest::Draft;
@@ -36,7 +36,7 @@ pub fn pack(order: Order<'_>) -> Result<Vec<String>> {
     let draft = Draft::load(order.manifest)?;
     let (text, request) = (draft.text().to_owned(), draft.request);
     check_left(&request)?;
-    let plan_request = stand_in(Draft::parse(order.manifest, text.as_bytes())?.request);
+    let plan_request = surveyed(Draft::parse(order.manifest, text.as_bytes())?.request);
     let plan = Plan::new(&plan_request)?;
     let needs = Needs::find(&plan_request, &plan)?;
 
@@ -54,7 +54,7 @@ pub fn pack(order: Order<'_>) -> Result<Vec<String>> {
     let mounts = mounts(&mut copier, &request, &plan.view)?;
     top.push((MOUNTS, copier.archive.directory(0o755, &mounts).map_err(failed)?));
     if !request.no_system && !request.pack.host_system {
-        let own = request.mounts.iter().map(|mount| place_of(mount, &plan.view)).collect();
+        let own = request.mounts.iter().map(|mount| plan.view.place_for(&mount.path)).collect();
         let paths = needs.paths.iter().map(PathBuf::as_path).collect();
         let system = System { view: &plan.view, needs: &needs, paths, own };
         let children = system.children(&mut copier, Path::new("/"))?;
@@ -80,17 +80,18 @@ fn check_left(request: &Request) -> Result<()> {
 }
 
 /// The request as it is surveyed. What is packed counts as pinned, and the rest need not exist here.
-fn stand_in(mut request: Request) -> Request {
-    let packed: Vec<_> = request.mounts.iter().map(|it| is_packed(it, &request.pack)).collect();
-    for (mount, is_packed) in request.mounts.iter_mut().zip(packed) {
-        mount.kind = match mount.kind.clone() {
+fn surveyed(mut request: Request) -> Request {
+    let stand_in = |(_, mount, is_packed): (usize, &MountRequest, bool)| {
+        let kind = match mount.kind.clone() {
             MountKind::ReadOnly(host) if is_packed => MountKind::Trusted { host, pin: None },
             kind if is_packed => kind,
             kind if kind.host().is_some_and(|host| !host.exists()) => MountKind::Tmpfs,
             MountKind::Trusted { host, .. } => MountKind::ReadOnly(host),
             kind => kind,
         };
-    }
+        MountRequest { kind, ..mount.clone() }
+    };
+    request.mounts = standing(&request).into_iter().map(stand_in).collect();
     request.enclave.include = request.pack.include.clone();
     Request { signature: Signature::Wanted, ..request }
 }
@@ -105,11 +106,8 @@ fn storage_keys(request: &Request) -> impl Iterator<Item = &Path> {
 /// The tree of each mount that is packed, under its number.
 fn mounts(copier: &mut Copier<'_>, request: &Request, view: &View) -> Result<Children> {
     let mut trees = Children::new();
-    for (number, mount) in request.mounts.iter().enumerate() {
-        if !is_packed(mount, &request.pack) || is_superseded(number, &request.mounts) {
-            continue;
-        }
-        let place = place_of(mount, view);
+    for (number, mount, _) in standing(request).into_iter().filter(|&(.., is_packed)| is_packed) {
+        let place = view.place_for(&mount.path);
         let tree = match &mount.kind {
             MountKind::Trusted { host, pin: Some(pin) } => {
                 copier.locked(&find_host(mount, host)?, &place, pin)
@@ -128,14 +126,6 @@ fn mounts(copier: &mut Copier<'_>, request: &Request, view: &View) -> Result<Chi
         trees.insert(number.to_string().into(), tree.map_err(|it| it.at(mount.location.clone()))?);
     }
     Ok(trees)
-}
-
-/// A mount's guest path, with no link in it.
-fn place_of(mount: &MountRequest, view: &View) -> PathBuf {
-    match mount.path.parent().zip(mount.path.file_name()) {
-        Some((parent, name)) => view.resolve(parent).path.join(name),
-        None => mount.path.clone(),
-    }
 }
 
 /// What is needed of the system view, as one tree from the guest's root.

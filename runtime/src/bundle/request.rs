@@ -2,6 +2,7 @@
 //!
 //! What is left of the host in that request is only asked for: see [`crate::consent`].
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use libos_core::abi::fs::FileKind;
@@ -11,7 +12,7 @@ use libos_core::protected::index::{Listing, Numbered};
 use super::{Bundle, CODE, MANIFEST, MOUNTS, SYSTEM, outline};
 use crate::error::Result;
 use crate::manifest::{self, Draft};
-use crate::request::{Bundled, MountKind, MountRequest, PackRequest, Request};
+use crate::request::{Bundled, MountKind, MountRequest, Request};
 use crate::view::{as_path, to_bytes};
 
 /// The most mounts that the packed system view may take.
@@ -31,12 +32,9 @@ impl Bundle {
         let packed = |top| Source::Packed { bundle: to_bytes(&self.path), top, code };
         let trees = listing(MOUNTS)?;
         let mut mounts = Vec::new();
-        for (number, mount) in request.mounts.iter().enumerate() {
-            if is_superseded(number, &request.mounts) {
-                continue;
-            }
+        for (number, mount, is_packed) in standing(&request) {
             let kind = match (trees.get(number.to_string().as_bytes()), &mount.kind) {
-                (_, kind) if !is_packed(mount, &request.pack) => kind.clone(),
+                (_, kind) if !is_packed => kind.clone(),
                 (Some(record), MountKind::List(_) | MountKind::Stat(_)) => {
                     MountKind::Packed(self.outline(record)?)
                 }
@@ -88,15 +86,17 @@ impl Bundle {
     }
 }
 
-/// Whether a bundle holds what `mount` shows.
-pub(super) fn is_packed(mount: &MountRequest, pack: &PackRequest) -> bool {
+/// Each mount that no later one replaces: its number, itself, and whether a bundle holds it.
+pub(super) fn standing(request: &Request) -> Vec<(usize, &MountRequest, bool)> {
     use MountKind::{List, ReadOnly, Stat, Trusted};
-    matches!(mount.kind, ReadOnly(_) | Trusted { .. } | List(_) | Stat(_))
-        && !pack.leave.iter().any(|(path, _)| path.0 == mount.path)
-}
-
-/// Whether a later mount takes the place of the one with this number.
-pub(super) fn is_superseded(number: usize, mounts: &[MountRequest]) -> bool {
-    let path = mounts[number].path.as_os_str();
-    mounts[number + 1..].iter().any(|later| later.path.as_os_str() == path)
+    let left: HashSet<_> = request.pack.leave.iter().map(|(path, _)| &path.0).collect();
+    let (mut seen, mut standing) = (HashSet::new(), Vec::new());
+    for (number, mount) in request.mounts.iter().enumerate().rev() {
+        let is_read = matches!(mount.kind, ReadOnly(_) | Trusted { .. } | List(_) | Stat(_));
+        if seen.insert(&mount.path) {
+            standing.push((number, mount, is_read && !left.contains(&mount.path)));
+        }
+    }
+    standing.reverse();
+    standing
 }

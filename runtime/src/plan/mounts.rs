@@ -170,8 +170,14 @@ pub fn view(
         view.add(&home, Source::Tmpfs { mode: 0o700 })?;
     }
 
+    let mut options = Vec::new();
     for Grant { path, source, location } in grants {
-        view.add(path, source.clone()).map_err(|error| error.at(location.clone()))?;
+        let place = view.add(path, source.clone()).map_err(|error| error.at(location.clone()))?;
+        options.extend((location.is_none() && request.bundled.is_some()).then_some((path, place)));
+    }
+    // One of the user's mounts may be there to hide part of another. A bundle must not part them.
+    if let Some((path, _)) = options.iter().find(|(path, place)| view.place_for(path) != *place) {
+        return Err(Error::new(format!("mount {path:?}: the bundle's links lead away from it")));
     }
     Ok((view, home))
 }

@@ -106,7 +106,10 @@ impl Survey<'_> {
         match self.needs.paths.iter().filter(is_loose).max() {
             Some(loose) => {
                 Err(Error::new(format!("the program needs {loose:?}, which cannot be pinned"))
-                    .help("a signed enclave starts only from the system view and `trusted` mounts, and a bundle only from what it holds"))
+                    .help(
+                        "a signed enclave starts only from the system view and `trusted` mounts, \
+                           and a bundle only from what it holds",
+                    ))
             }
             None => Ok(()),
         }

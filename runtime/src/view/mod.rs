@@ -25,16 +25,21 @@ impl View {
     /// Adds a mount in place of any that is there, and returns where it went: links that lead to
     /// `path` are followed, as `mount(2)` follows them.
     pub fn add(&mut self, path: &Path, source: Source) -> Result<PathBuf> {
-        let place = match (path.parent(), path.file_name()) {
-            (Some(parent), Some(name)) => self.resolve(parent).path.join(name),
-            _ => path.to_owned(),
-        };
+        let place = self.place_for(path);
         if place.starts_with(engine::TREE) {
             let tree = engine::TREE;
             return Err(Error::new(format!("mount {path:?}: {tree} is kept for Clathra itself")));
         }
         self.0.insert(place.clone(), source);
         Ok(place)
+    }
+
+    /// Where a mount at `path` would go.
+    pub fn place_for(&self, path: &Path) -> PathBuf {
+        match (path.parent(), path.file_name()) {
+            (Some(parent), Some(name)) => self.resolve(parent).path.join(name),
+            _ => path.to_owned(),
+        }
     }
 
     /// Adds a mount at a path that is known to have no link in it.

@@ -79,6 +79,19 @@ fn an_option_is_the_users_own_grant_and_no_more() {
 }
 
 #[test]
+fn a_bundle_cannot_move_the_mount_that_hides_part_of_another() {
+    let scene = Scene::new();
+    let link = |path: &str, target: &str| {
+        format!("[[mount]]\nkind = \"link\"\npath = {path:?}\ntarget = {target:?}\n")
+    };
+    let own = ["--ro", "mine::/p/a", "--tmpfs", "/p/a/private"];
+    scene.file("mine/private/note", "").pack(&shell(&link("/p", "/x")));
+    scene.run_bundle(&own, "echo /x/a/* /x/a/private/*").prints("/x/a/private /x/a/private/*\n");
+    scene.pack(&shell(&(link("/p", "/x") + &link("/p/a/0", "/") + &link("/p/a/0/p", "/y"))));
+    scene.run_bundle(&own, ":").refuses(125, &["links lead away"]);
+}
+
+#[test]
 fn a_vault_is_not_touched_before_consent() {
     let scene = Scene::new();
     scene.pack(&shell(&(mount("encrypted", "/data", "vault") + "key = \"file:vault.key\"")));
