@@ -8,6 +8,10 @@ default:
 build:
     cargo build --release --workspace
 
+# Make one static clathra, with its completions and manual pages: [DIRECTORY]
+dist *directory:
+    runtime/dist.sh "$@"
+
 # Run the tests, or those whose names contain a word
 test *arguments:
     cargo test --release --workspace -- "$@"

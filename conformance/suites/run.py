@@ -17,6 +17,7 @@ from collections.abc import Iterator, Mapping
 
 import attestation
 import cpython
+import deployment
 import edp
 import enclave
 import encrypted
@@ -34,6 +35,7 @@ SUITES = [
     programs.SUITE,
     esbuild.SUITE,
     encrypted.SUITE,
+    deployment.SUITE,
     servers.LIGHT,
     servers.HEAVY,
     learning.SUITE,
