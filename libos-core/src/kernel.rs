@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
 use crate::abi::fs::{FileId, OpenFlags};
-use crate::abi::signal::SigInfo;
+use crate::abi::signal::{SigInfo, Signal};
 use crate::abi::{Errno, Result};
 use crate::event::lookout::Lookout;
 use crate::fs::dev::ReportInputs;
@@ -23,7 +23,7 @@ use crate::memory::Texts;
 use crate::net::Network;
 use crate::pal::{Handle, HostThread, Order, Report, pal};
 use crate::policy::{Config, Refusal, Usage, User};
-use crate::process::{CALLER, FIRST, ProcessTable};
+use crate::process::{CALLER, FIRST, Jobs, Process, ProcessTable};
 use crate::sync::Mutex;
 use crate::time::{Alarms, Instant};
 use crate::tty::Terminals;
@@ -65,6 +65,7 @@ pub struct Kernel {
     pub(crate) config: Config,
     pub(crate) machine: Machine,
     pub(crate) processes: Mutex<ProcessTable>,
+    pub(crate) jobs: Jobs,
     pub(crate) alarms: Alarms,
     pub(crate) lookout: Arc<Lookout>,
     pub(crate) futexes: Futexes,
@@ -99,6 +100,7 @@ impl Kernel {
             config,
             machine: Machine::new(),
             processes: Mutex::default(),
+            jobs: Jobs::default(),
             alarms: Alarms::new(keeper.clone()),
             lookout: Lookout::new(keeper),
             futexes: Futexes::default(),
@@ -141,13 +143,20 @@ impl Kernel {
         match order {
             Order::TerminalSignal(signal) => self.signal_group(self.foreground_group(), signal),
             Order::Signal(signal) => {
-                let (code, uid) =
-                    (linux_raw_sys::general::SI_USER as i32, self.config.policy.user.uid);
                 if let Ok(first) = self.process(FIRST) {
-                    self.notify(&first, SigInfo::from_process(signal, code, CALLER, uid, 0));
+                    self.signal_from_caller(&first, signal);
                 }
             }
+            Order::Begin => self.jobs.begin(),
+            Order::SignalAll(signal) => self.signal_all(signal),
+            Order::Job(number, order) => self.direct_job(number, order),
+            Order::StartJob(_) => {}
         }
+    }
+
+    pub(crate) fn signal_from_caller(&self, process: &Arc<Process>, signal: Signal) {
+        let (code, uid) = (linux_raw_sys::general::SI_USER as i32, self.config.policy.user.uid);
+        self.notify(process, SigInfo::from_process(signal, code, CALLER, uid, 0));
     }
 
     /// An identity for a file that the kernel itself keeps.

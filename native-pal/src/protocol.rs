@@ -13,6 +13,7 @@ use libos_core::abi::fs::{Change, OpenFlags, StatFs};
 use libos_core::abi::lock::LockMode;
 use libos_core::abi::xattr::Xattr;
 use libos_core::pal::{Handle, RawHandle, Report, Resolved, Resources, SocketPlan};
+use libos_core::policy::container::{Container, Job};
 use libos_core::policy::{Config, User};
 use libos_core::{HostRoot, Setup, Stdio};
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,7 @@ pub const KICK: u32 = linux_raw_sys::general::SIGURG;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Boot {
     pub config: Config,
+    pub container: Option<Container>,
     /// One for each host mount of the policy, in order.
     pub roots: Vec<Root>,
     /// The `F_GETFL` flags of descriptors 0 to 2, or `None` for one that the guest must find closed.
@@ -73,6 +75,18 @@ impl Boot {
             overflow: self.overflow,
         }
     }
+}
+
+/// The most descriptors that come with one message: those of an [`Assignment`].
+pub const MAX_DESCRIPTORS: usize = 4;
+
+/// What is in the file that comes with [`StartJob`](libos_core::pal::Order::StartJob), after the
+/// job's three streams.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub job: Job,
+    /// As [`Boot::stdio`].
+    pub stdio: [Option<u32>; 3],
 }
 
 /// Where a host mount is.

@@ -7,6 +7,7 @@
 
 mod bpf;
 mod cache;
+pub mod container;
 mod engine;
 mod error;
 mod features;

@@ -12,9 +12,9 @@ use crate::abi::fs::{Fd, ResolveFlags};
 use crate::abi::{Errno, Result};
 use crate::pal::StartError;
 use crate::policy::{self, HostAccess, KeySource, Source, User};
-use crate::process::Task;
+use crate::process::{Capability, Task};
 use crate::tty::console;
-use crate::{HostRoot, Kernel, Setup};
+use crate::{HostRoot, Kernel, Setup, Stdio};
 
 /// An empty read-only directory, to be the root and the working directory of the first task.
 pub fn empty_root(kernel: &Kernel) -> Arc<Dentry> {
@@ -24,11 +24,15 @@ pub fn empty_root(kernel: &Kernel) -> Arc<Dentry> {
 
 /// Attaches the policy's mounts over the [`empty_root`] of `task`, and leaves it at the new root.
 /// Returns the standard streams.
-pub fn build(task: &Task, setup: Setup) -> Result<[Option<Arc<File>>; 3], StartError> {
+pub fn build(
+    task: &Task,
+    setup: Setup,
+    host_capabilities: Option<Capability>,
+) -> Result<[Option<Arc<File>>; 3], StartError> {
     let policy = &task.kernel.config.policy;
     let mut builder = Builder {
         task,
-        host: Host::new(policy.user, setup.caller, setup.overflow),
+        host: Host::new(policy.user, setup.caller, setup.overflow, host_capabilities),
         roots: setup.roots.into_iter(),
         bare: task.root().mount.clone(),
     };
@@ -38,6 +42,16 @@ pub fn build(task: &Task, setup: Setup) -> Result<[Option<Arc<File>>; 3], StartE
     }
     let stdio = setup.stdio.map(|stdio| builder.host.standard_stream(task, stdio?).ok());
     Ok(console::attach(task, stdio))
+}
+
+/// The standard streams of a job, which belong to its `user`.
+pub fn streams_of_job(
+    task: &Task,
+    user: User,
+    stdio: [Option<Stdio>; 3],
+) -> [Option<Arc<File>>; 3] {
+    let host = Host::new(user, user, None, None);
+    console::attach(task, stdio.map(|stdio| host.standard_stream(task, stdio?).ok()))
 }
 
 struct Builder<'t> {

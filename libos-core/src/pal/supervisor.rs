@@ -34,6 +34,11 @@ pub enum Report {
     Ended(Outcome),
     /// For `clathra learn`.
     Used(Usage),
+    /// A container's first process has found its program, and waits for [`Order::Begin`].
+    Ready,
+    /// The job with this number has found its program.
+    JobStarted(u64),
+    JobEnded(u64, Outcome),
 }
 
 /// How a sandbox ended.
@@ -86,6 +91,21 @@ pub enum Order {
     /// Send a signal to the first process.
     Signal(Signal),
     /// Send a signal from the caller's terminal to the process group in its foreground.
+    TerminalSignal(Signal),
+    /// Let a container's first process run.
+    Begin,
+    /// Send a signal to every process.
+    SignalAll(Signal),
+    /// Start a job, under this number. It comes with handles, so the PAL takes it, and calls
+    /// [`Kernel::start_job`](crate::Kernel::start_job).
+    StartJob(u64),
+    Job(u64, JobOrder),
+}
+
+/// As the [`Order`]s of these names, for a job and its terminal.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum JobOrder {
+    Signal(Signal),
     TerminalSignal(Signal),
 }
 

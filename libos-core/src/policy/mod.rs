@@ -4,6 +4,7 @@
 //! kernel, for right errors and explanations, and by the host, for security.
 
 pub mod activation;
+pub mod container;
 mod limits;
 pub mod network;
 mod usage;

@@ -28,7 +28,7 @@ impl Kernel {
         let (thread, resources) = self.first_thread();
         let host = thread.host.clone();
         let task = Task::new(self.clone(), thread, resources);
-        let entered = task.enter_view(setup);
+        let entered = task.enter_view(setup, None);
         let process = Embedded { task: Some(task), host };
         entered.map(|()| process)
     }

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use linux_raw_sys::general as linux;
 
-use super::{Event, FIRST, INIT, Pid, Process, ProcessTable, Status, Task, Thread};
+use super::{CALLER, Event, FIRST, INIT, Pid, Process, ProcessTable, Status, Task, Thread};
 use crate::Kernel;
 use crate::abi::signal::{ActionFlags, SigAction, SigInfo, SigSet, Signal};
 use crate::futex::{self, Futex};
@@ -97,11 +97,8 @@ impl Kernel {
 
     fn end_process(&self, process: &Arc<Process>, status: Status) {
         if process.pid == FIRST {
-            return pal().report(Report::Ended(match (self.vaults.sync(None), status) {
-                (Err(error), _) => Outcome::Unsaved(error),
-                (_, Status::Exited(code)) => Outcome::Exited(code),
-                (_, Status::Killed(signal)) => Outcome::Signaled(signal),
-            }));
+            let outcome = self.vaults.sync(None).map_or_else(Outcome::Unsaved, |_| status.into());
+            return pal().report(Report::Ended(outcome));
         }
         process.timers.on_exit(self);
         self.system_v.sets.undo(process.pid);
@@ -156,6 +153,9 @@ impl Kernel {
         for group in groups {
             self.signal_group(group, Signal::HUP);
             self.signal_group(group, Signal::CONT);
+        }
+        if process.parent() == CALLER {
+            self.jobs.ended(process, status.into());
         }
     }
 

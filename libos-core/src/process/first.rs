@@ -3,15 +3,17 @@
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 
-use super::{CALLER, Credentials, Limits, Process, Resources, Task, Thread, Traits};
+use super::{
+    CALLER, Capability, Credentials, Limits, Pid, Process, Resources, Task, Thread, Traits,
+};
 use crate::abi::fs::{Access, Fd};
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
 use crate::exec::{Command, Executable};
-use crate::fs::{Directories, view};
+use crate::fs::{Dentry, Directories, File, view};
 use crate::memory::AddressSpace;
 use crate::pal::{Outcome, Report, Space, StartError, pal};
-use crate::policy::Config;
+use crate::policy::{Config, Program};
 use crate::signal::ThreadSignals;
 use crate::sync::Mutex;
 use crate::{Kernel, Setup, net};
@@ -20,14 +22,23 @@ impl Kernel {
     /// Starts the policy's program, in a new address space. How it ends, or why it cannot begin,
     /// goes to the supervisor as [`Report::Ended`].
     pub fn start(self: &Arc<Self>, setup: Setup) -> Result {
+        self.start_first(|task| {
+            task.enter_view(setup, None)?;
+            task.find_program(&task.kernel.config.program)
+        })
+    }
+
+    pub(super) fn start_first(
+        self: &Arc<Self>,
+        prepare: impl FnOnce(&Task) -> Result<Box<Executable>, StartError> + Send + 'static,
+    ) -> Result {
         let (thread, resources) = self.first_thread();
         let (kernel, host) = (self.clone(), thread.host.clone());
         let body = move || {
             let task = Task::new(kernel, thread, resources);
-            match task.prepare_first(setup) {
+            match prepare(&task) {
                 Ok(executable) => {
-                    task.thread.traits.lock().name = executable.name().into();
-                    task.enter_program(*executable, false);
+                    task.enter_first_program(executable);
                     task.run();
                 }
                 Err(error) => pal().report(Report::Ended(Outcome::NotStarted(error))),
@@ -38,7 +49,15 @@ impl Kernel {
 
     /// Enters the first process in the table. It has an empty view, and no descriptors.
     pub(super) fn first_thread(&self) -> (Arc<Thread>, Resources) {
-        let root = view::empty_root(self);
+        self.foundling(view::empty_root(self), |_| [CALLER; 3])
+    }
+
+    /// Enters a process that no other has made. `kin` gives its parent, group and session.
+    pub(super) fn foundling(
+        &self,
+        root: Arc<Dentry>,
+        kin: fn(Pid) -> [Pid; 3],
+    ) -> (Arc<Thread>, Resources) {
         let directories = Directories { cwd: root.clone(), root, umask: self.config.umask };
         let resources = Resources {
             memory: Arc::new(AddressSpace::new(0, 0)),
@@ -49,7 +68,8 @@ impl Kernel {
 
         let mut table = self.processes.lock();
         let limits = Limits::initial(pal().resources().handles);
-        let process = Arc::new(Process::new(table.allocate(), [CALLER; 3], Arc::default(), limits));
+        let pid = table.allocate();
+        let process = Arc::new(Process::new(pid, kin(pid), Arc::default(), limits));
         process.family.lock().exit_signal = Some(Signal::CHLD);
         let signals = ThreadSignals::default();
         let thread = Thread::new(process.pid, process.clone(), signals, traits, resources.clone());
@@ -60,25 +80,39 @@ impl Kernel {
 
 impl Task {
     /// Gives the first process its view, its standard streams and its directory.
-    pub(super) fn enter_view(&self, setup: Setup) -> Result<(), StartError> {
-        let program = &self.kernel.config.program;
-        for (fd, file) in (0..).zip(view::build(self, setup)?) {
+    pub(super) fn enter_view(
+        &self,
+        setup: Setup,
+        host_capabilities: Option<Capability>,
+    ) -> Result<(), StartError> {
+        self.install_streams(view::build(self, setup, host_capabilities)?);
+        self.enter_directory(&self.kernel.config.program.cwd)
+    }
+
+    pub(super) fn install_streams(&self, streams: [Option<Arc<File>>; 3]) {
+        for (fd, file) in (0..).zip(streams) {
             if let Some(file) = file {
                 self.files().replace(Fd(fd), file, false);
             }
         }
-        let cwd =
-            self.lookup(Fd::CWD, &program.cwd, true).and_then(|cwd| match cwd.is_directory() {
-                true => self.permit(&cwd, Access::EXECUTE).map(|()| cwd),
-                false => Err(Errno::NOTDIR),
-            });
+    }
+
+    pub(super) fn enter_directory(&self, path: &[u8]) -> Result<(), StartError> {
+        let cwd = self.lookup(Fd::CWD, path, true).and_then(|cwd| match cwd.is_directory() {
+            true => self.permit(&cwd, Access::EXECUTE).map(|()| cwd),
+            false => Err(Errno::NOTDIR),
+        });
         self.directories().lock().cwd = cwd.map_err(StartError::Directory)?;
         Ok(())
     }
 
-    fn prepare_first(&self, setup: Setup) -> Result<Box<Executable>, StartError> {
-        self.enter_view(setup)?;
-        let Config { program, service, inherited, .. } = &self.kernel.config;
+    pub(super) fn enter_first_program(&self, executable: Box<Executable>) {
+        self.thread.traits.lock().name = executable.name().into();
+        self.enter_program(*executable, false);
+    }
+
+    pub(super) fn find_program(&self, program: &Program) -> Result<Box<Executable>, StartError> {
+        let Config { service, inherited, .. } = &self.kernel.config;
         let mut environment = program.env.clone();
         if !inherited.is_empty() && service.is_none() {
             let handed = net::hand_over(self, &mut environment);

@@ -20,11 +20,10 @@ use crate::fs::dev::{CONSOLE, DeviceNode};
 use crate::fs::{Dentry, File, FileOps, Io, Owner};
 use crate::guest::{Ptr, Sink, Source};
 use crate::pal::{self, Handle, pal};
-use crate::policy::User;
 use crate::process::{CALLER, Task};
 use crate::wait::Sources;
 
-/// Puts those of the standard streams that are a terminal under job control, in the caller's session.
+/// Puts those of the standard streams that are a terminal under job control, in the session of `task`.
 pub fn attach(task: &Task, stdio: [Option<Arc<File>>; 3]) -> [Option<Arc<File>>; 3] {
     let handles = stdio.each_ref().map(|stream| host_terminal(task, stream.as_ref()?));
     let terminals =
@@ -36,12 +35,15 @@ pub fn attach(task: &Task, stdio: [Option<Arc<File>>; 3]) -> [Option<Arc<File>>;
     let (input, output) = (find(OpenFlags::readable), find(OpenFlags::writable));
 
     let kernel = &task.kernel;
-    let User { uid, gid } = kernel.config.policy.user;
+    let (uid, gid) = (task.credentials().uid.real, task.credentials().gid.real);
     let node = DeviceNode::new(kernel.new_file_id(), CONSOLE, Owner { uid, gid, mode: 0o620 });
     let dentry = Dentry::nameless(kernel.nowhere.clone(), b"/dev/console".into(), node.clone());
     let console = Arc::new(Console { node, handle: handle.clone(), input, output });
-    *kernel.terminals.console.lock() = Some(console.clone());
-    kernel.terminals.sessions.lock().insert(CALLER, Session::on(console.clone(), CALLER));
+    let session = task.process.session();
+    if session == CALLER {
+        *kernel.terminals.console.lock() = Some(console.clone());
+    }
+    kernel.terminals.sessions.lock().insert(session, Session::on(console.clone(), session));
 
     core::array::from_fn(|index| {
         let stream = stdio[index].clone()?;

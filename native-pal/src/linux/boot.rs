@@ -8,7 +8,6 @@ use core::sync::atomic::Ordering::Relaxed;
 use libos_core::Kernel;
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::{self, Directories, Handle, Output, Pal, Platform, RawHandle, Streams};
-use libos_core::policy::Limits;
 use linux_raw_sys::{auxvec, general as linux};
 
 use super::call::new_handle;
@@ -28,9 +27,8 @@ const DESCRIPTORS: u64 = 16 << 10;
 /// Called once, by `_start`, with the stack pointer that the host gave it.
 pub unsafe extern "C" fn main(initial_stack: *const u64) -> ! {
     // SAFETY: the caller's promise is passed on.
-    let (kernel, limits) = unsafe { start(initial_stack) };
-    // The host counts the dead against a limit on processes.
-    keeper::run(&kernel, limits.processes.is_none())
+    let (kernel, may_linger) = unsafe { start(initial_stack) };
+    keeper::run(&kernel, may_linger)
 }
 
 /// Unwraps a step of the start, or tells the user which one the host has refused.
@@ -38,9 +36,11 @@ fn step<T>(what: &str, result: Result<T>) -> T {
     result.unwrap_or_else(|error| monitor::fail(format_args!("cannot {what}: {error:?}")))
 }
 
+/// Also returns whether dead picoprocesses may linger.
+///
 /// # Safety
 /// As for [`main`].
-unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, Limits) {
+unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, bool) {
     pal::install(&LINUX);
     step("handle signals", signals::install());
     // SAFETY: nothing runs yet but this thread, and each step sets up what the next relies on.
@@ -65,7 +65,7 @@ unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, Limits) {
         (slots, slot)
     };
 
-    let boot = step("read its configuration", read_boot());
+    let boot = step("read its configuration", read_whole::<Boot>(Handle::own(RawHandle(BOOT))));
     let setup = boot.setup();
     step("grow the descriptor table", grow_descriptor_table(boot.resources.handles));
     step("install the seccomp filter", confine(&boot.filter));
@@ -91,10 +91,15 @@ unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, Limits) {
     }
     sandbox().keeper.begin(slot);
 
-    let limits = boot.config.policy.limits;
+    // The host counts the dead against a limit on processes, which a container can get at any time.
+    let may_linger = boot.config.policy.limits.processes.is_none() && boot.container.is_none();
     let kernel = Kernel::new(boot.config, sandbox().keeper.clone());
-    step("start the first process", kernel.start(setup));
-    (kernel, limits)
+    let started = match boot.container {
+        Some(container) => kernel.start_container(setup, container),
+        None => kernel.start(setup),
+    };
+    step("start the first process", started);
+    (kernel, may_linger)
 }
 
 /// The flags and descriptor with which to map the heap. That is a memory object which stays open,
@@ -122,8 +127,8 @@ unsafe fn reserve(range: Range<u64>, (flags, object): (u32, i32)) -> Result<u64>
     }
 }
 
-fn read_boot() -> Result<Boot> {
-    let file = Handle::own(RawHandle(BOOT));
+/// Decodes a file that the monitor has written.
+pub fn read_whole<T: serde::de::DeserializeOwned>(file: Handle) -> Result<T> {
     let mut bytes = vec![0; Linux.metadata(&file, b"")?.size as usize];
     Linux.read(&file, Output::Kernel(&mut bytes), Some(0))?;
     postcard::from_bytes(&bytes).map_err(|_| Errno::INVAL)

@@ -2,21 +2,27 @@
 //! It also rings the kernel's alarms, takes the monitor's orders, and cleans up after the dead.
 
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::time::Duration;
 
-use libos_core::Kernel;
+use libos_core::abi::Errno;
+use libos_core::abi::fs::OpenFlags;
 use libos_core::abi::poll::Events;
 use libos_core::abi::signal::{SigSet, Signal};
 use libos_core::abi::time::Timespec;
-use libos_core::pal::{HostThread, Polled, RawHandle, Space};
+use libos_core::pal::{
+    Handle, HostThread, Order, Outcome, Polled, RawHandle, Report, Space, StartError,
+};
+use libos_core::{Kernel, Stdio};
 use linux_raw_sys::general as linux;
 
+use super::boot::read_whole;
 use super::layout::sandbox;
 use super::monitor;
 use super::slots::Slot;
-use crate::protocol::EVENTS;
+use crate::protocol::{Assignment, EVENTS, Notice};
 
 /// In place of a slot's thread number: the host has killed it, and the kernel has not been told.
 const KILLED: i32 = -1;
@@ -26,7 +32,7 @@ const KILLED: i32 = -1;
 const REAPING_PERIOD: Duration = Duration::from_millis(4);
 
 /// Unless it `may_linger`, a picoprocess that has ended is collected at once.
-pub fn run(kernel: &Kernel, may_linger: bool) -> ! {
+pub fn run(kernel: &Arc<Kernel>, may_linger: bool) -> ! {
     let input = |handle| Polled { handle, wanted: Events::IN, ready: Events::empty() };
     let mut polled = [input(RawHandle(EVENTS)); 2];
     loop {
@@ -38,7 +44,10 @@ pub fn run(kernel: &Kernel, may_linger: bool) -> ! {
         }
         let [orders, news] = polled.map(|source| !source.ready.is_empty());
         if orders {
-            kernel.obey(monitor::next_order());
+            match monitor::next_order() {
+                (Order::StartJob(number), handles) => start_job(kernel, number, handles),
+                (order, _) => kernel.obey(order),
+            }
         }
         if news {
             kernel.relay();
@@ -50,6 +59,27 @@ pub fn run(kernel: &Kernel, may_linger: bool) -> ! {
         let ignored = if is_busy { Signal::CHLD.into() } else { SigSet::EMPTY };
         let polled = &mut polled[..1 + usize::from(lookout.is_some())];
         sandbox().keeper.park_ignoring(Some(&ignored), polled, timeout);
+    }
+}
+
+fn start_job(kernel: &Arc<Kernel>, number: u64, mut handles: Vec<Handle>) {
+    // If the table of descriptors is full, the last ones are missing.
+    let file = handles.pop().filter(|_| handles.len() == 3).ok_or(Errno::NFILE);
+    match file.and_then(read_whole) {
+        Ok(Assignment { job, stdio }) => {
+            let mut handles = handles.into_iter();
+            let stream = |flags: Option<u32>| {
+                Some(Stdio {
+                    handle: handles.next()?,
+                    flags: OpenFlags::from_bits_truncate(flags?),
+                })
+            };
+            kernel.start_job(number, job, stdio.map(stream));
+        }
+        Err(error) => {
+            let outcome = Outcome::NotStarted(StartError::Program(error.into()));
+            monitor::notify(&Notice::Report(Report::JobEnded(number, outcome)));
+        }
     }
 }
 
@@ -86,8 +116,7 @@ fn reap() -> bool {
 fn bury(kernel: &Kernel) {
     while sandbox().bereaved.swap(false, Relaxed) {
         let slots = &sandbox().slots;
-        let dead: alloc::vec::Vec<&Slot> =
-            slots.all().filter(|slot| slot.pid() == KILLED).collect();
+        let dead: Vec<&Slot> = slots.all().filter(|slot| slot.pid() == KILLED).collect();
         kernel.killed_by_host(|thread| {
             dead.iter().any(|slot| slot.thread.load(Relaxed) == Arc::as_ptr(thread).addr())
         });

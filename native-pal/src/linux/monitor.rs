@@ -17,7 +17,7 @@ use super::layout::sandbox;
 use crate::client::{Answered, Client};
 use crate::image::Brief;
 use crate::protocol::{
-    CALLS, Call, EVENTS, MAX_CALL, MAX_MESSAGE, Notice, Reply, Request, SLOW_CALLS,
+    CALLS, Call, EVENTS, MAX_CALL, MAX_DESCRIPTORS, MAX_MESSAGE, Notice, Reply, Request, SLOW_CALLS,
 };
 
 /// Each lock lets one call at a time use its channel, and guards the number of the last.
@@ -27,23 +27,22 @@ pub struct Channels {
     slow_calls: Mutex<u64>,
 }
 
-/// A control message with one descriptor.
+/// A control message with descriptors.
 #[repr(C)]
 struct Rights {
     header: cmsghdr,
-    descriptor: u32,
+    descriptors: [u32; MAX_DESCRIPTORS],
 }
 
 impl Rights {
-    const LENGTH: usize = size_of::<cmsghdr>() + size_of::<u32>();
-
+    /// One that holds just `descriptor`.
     fn new(descriptor: u32) -> Self {
         let header = cmsghdr {
-            cmsg_len: Self::LENGTH,
+            cmsg_len: size_of::<cmsghdr>() + size_of::<u32>(),
             cmsg_level: net::SOL_SOCKET as i32,
             cmsg_type: net::SCM_RIGHTS as i32,
         };
-        Self { header, descriptor }
+        Self { header, descriptors: [descriptor; _] }
     }
 }
 
@@ -65,11 +64,11 @@ fn header(span: &mut Span, rights: Option<&mut Rights>) -> msghdr {
 
 type HostCall = unsafe fn(u32, [u64; 6]) -> Result<u64>;
 
-/// Waits for one message, and decodes it.
+/// Waits for one message, and decodes it. Also says whether any of its descriptors were lost.
 fn receive<T: serde::de::DeserializeOwned>(
     channel: u32,
     wait: HostCall,
-) -> Result<(T, Option<Handle>)> {
+) -> Result<(T, Vec<Handle>, bool)> {
     let mut buffer = [MaybeUninit::<u8>::uninit(); MAX_MESSAGE];
     let (mut room, mut rights) = (span(&raw mut buffer[..]), Rights::new(0));
     let mut message = header(&mut room, Some(&mut rights));
@@ -78,12 +77,12 @@ fn receive<T: serde::de::DeserializeOwned>(
         let length = wait(nr::recvmsg, call::six([channel.word(), (&raw mut message).word()]))?;
         buffer[..length as usize].assume_init_ref()
     };
-    let handle = (message.msg_controllen >= Rights::LENGTH)
-        .then(|| Handle::own(RawHandle(rights.descriptor)));
-    if message.msg_flags & net::MSG_CTRUNC != 0 {
-        return Err(Errno::NFILE);
-    }
-    Ok((postcard::from_bytes(bytes).map_err(|_| Errno::IO)?, handle))
+    let filled = message.msg_controllen.min(rights.header.cmsg_len);
+    let count = filled.saturating_sub(size_of::<cmsghdr>()) / size_of::<u32>();
+    let own = |&number| Handle::own(RawHandle(number));
+    let handles = rights.descriptors.iter().take(count).map(own).collect();
+    let is_cut = message.msg_flags & net::MSG_CTRUNC != 0;
+    Ok((postcard::from_bytes(bytes).map_err(|_| Errno::IO)?, handles, is_cut))
 }
 
 fn exchange(
@@ -106,9 +105,12 @@ fn exchange(
     unsafe { host!(sendmsg, channel, &raw const message) }?;
     loop {
         // Any other reply is to a call that was abandoned.
-        let (reply, handle) = receive::<Reply>(channel, wait)?;
+        let (reply, mut handles, is_cut) = receive::<Reply>(channel, wait)?;
+        if is_cut {
+            return Err(Errno::NFILE);
+        }
         if reply.id == *id {
-            return Ok((reply.result?, handle));
+            return Ok((reply.result?, handles.pop()));
         }
     }
 }
@@ -126,9 +128,9 @@ impl Client for Monitor {
 }
 
 /// Reads an order that is waiting.
-pub fn next_order() -> Order {
+pub fn next_order() -> (Order, Vec<Handle>) {
     match receive(EVENTS, call::plain) {
-        Ok((order, _)) => order,
+        Ok((order, handles, _)) => (order, handles),
         Err(error) => fail(format_args!("the monitor has gone: {error:?}")),
     }
 }

@@ -14,7 +14,7 @@ use super::lifeline::Lifeline;
 use super::namespaces::Layout;
 use super::{Failure, Result, checked, ruleset, step};
 use crate::limits::Entrance;
-use crate::privilege;
+use crate::privilege::{self, Rights};
 
 /// The host places its own mappings below the stack's limit, and the image needs them high.
 const STACK_LIMIT: u64 = 8 << 20;
@@ -25,6 +25,8 @@ pub struct Child<'a> {
     pub cgroup: Option<&'a Entrance>,
     /// Present if the process has namespaces of its own.
     pub layout: Option<&'a mut Layout>,
+    /// Present for a container that has no user namespace.
+    pub rights: Option<&'a Rights>,
     /// What the image finds at 0, 1, 2 and so on, with room for the roots that `layout` adds.
     pub descriptors: Vec<RawFd>,
 }
@@ -60,7 +62,12 @@ impl Child<'_> {
             layout.enter(&mut self.descriptors)?;
         }
         chdir(c"/").map_err(step("leave the current directory"))?;
-        privilege::renounce().map_err(step("give up privileges"))?;
+        match self.rights {
+            Some(rights) => (rights.assume(rights.in_sandbox()))
+                .and_then(|()| self.lifeline.attach())
+                .map_err(step("become the container's user"))?,
+            None => privilege::renounce().map_err(step("give up privileges"))?,
+        }
         if let Some(ruleset) = self.ruleset {
             ruleset::enforce(ruleset).map_err(step("enforce Landlock"))?;
         }

@@ -24,6 +24,7 @@ use std::os::unix::ffi::OsStrExt;
 use clathra_hosted::caller;
 pub use clathra_hosted::checked;
 use libos_core::pal::Resources;
+use libos_core::policy::container::Container;
 use libos_core::policy::{Config, Limits};
 use native_pal::enclave::WORKERS;
 use native_pal::protocol::{Boot, IMAGE, Root};
@@ -35,11 +36,12 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 
 use self::child::Child;
 pub use self::lifeline::{Lifeline, signal_on_input};
-pub use self::namespaces::Identity;
 use self::namespaces::Layout;
+pub use self::namespaces::{Identity, retreat};
 pub use self::process::{Process, is_in_group};
 pub use self::streams::Streams;
 use crate::limits::{Cgroup, Entrance};
+use crate::privilege::Rights;
 use crate::resident::RESIDENT_CALLS;
 use crate::view::{HostMount, View, locate};
 use crate::{Error, HOST_CALLS, features, filter};
@@ -55,6 +57,17 @@ pub enum Occupant<'a> {
     Image,
     /// A copy of the caller, which has one thread. It calls this with the image's descriptors.
     Resident(&'a dyn Fn() -> Infallible),
+    /// The launcher's image, as a container.
+    Container(&'a Tenant),
+}
+
+/// What the launcher knows of a container.
+pub struct Tenant {
+    pub container: Container,
+    /// With these it gets no user namespace, and becomes their user.
+    pub rights: Option<Rights>,
+    /// Whether the caller is in a cgroup that enforces the policy's limits.
+    pub has_cgroup: bool,
 }
 
 /// The Landlock ABI that controls truncation. Before it, `O_RDONLY | O_TRUNC` empties any file
@@ -145,6 +158,11 @@ impl Attempt<'_> {
     /// Starts the image with as much confinement as the host allows, if that is enough.
     fn start_confined(&self, namespaces: bool, prepare: Prepare<'_>) -> Result<Running, Error> {
         let &Self { view, landlock_abi, .. } = self;
+        if let Some(rights) = self.occupant.rights() {
+            prepare(true)?;
+            let identity = Identity::unmapped(rights.user);
+            return self.start(Some(identity)).map_err(|failure| failure.explain(view));
+        }
         if namespaces && let Ok(identity) = Identity::of_caller() {
             prepare(true)?;
             match self.start(Some(identity)) {
@@ -179,16 +197,17 @@ impl Attempt<'_> {
         let fixed = self.streams.files.iter().chain([&events.1, &calls.1, &slow_calls.1, &boot]);
         descriptors.extend(fixed.chain([&embedded]).chain(&holders).map(AsRawFd::as_raw_fd));
 
-        let flags = if layout.is_some() { namespaces::CLONE_FLAGS } else { 0 };
+        let flags = layout.as_ref().map_or(0, Layout::clone_flags);
         let mut child = Child {
             ruleset: self.ruleset.as_ref().map(AsFd::as_fd),
             lifeline: &lifeline,
             cgroup: self.cgroup.as_ref(),
             layout: layout.as_mut(),
+            rights: self.occupant.rights(),
             descriptors,
         };
         let process = match self.occupant {
-            Occupant::Image => Process::spawn(flags, &mut || {
+            Occupant::Image | Occupant::Container(_) => Process::spawn(flags, &mut || {
                 child.become_image(self.image.as_fd()).map(|never| match never {})
             }),
             Occupant::Resident(body) => {
@@ -211,35 +230,54 @@ impl Attempt<'_> {
         let may_signal = identity.is_some() || self.landlock_abi >= LANDLOCK_SCOPES;
         let boot = Boot {
             config: self.config.clone(),
+            container: match self.occupant {
+                Occupant::Container(tenant) => Some(tenant.container.clone()),
+                _ => None,
+            },
             roots: self.view.mounts.iter().enumerate().map(root).collect(),
             stdio: self.streams.flags,
             caller: identity.map_or_else(caller, |identity| identity.inside),
-            overflow: identity.map(|identity| identity.overflow),
+            overflow: identity.and_then(|identity| identity.overflow),
             may_signal,
             resources: resources(self.config.policy.limits.memory.unwrap_or(u64::MAX)),
             processors: processors()?,
             filter: match self.occupant {
-                Occupant::Image => filter::program(&[HOST_CALLS], may_signal),
+                Occupant::Image | Occupant::Container(_) => {
+                    filter::program(&[HOST_CALLS], may_signal)
+                }
                 Occupant::Resident(_) => filter::program(&[HOST_CALLS, RESIDENT_CALLS], may_signal),
             },
         };
-        let bytes = postcard::to_allocvec(&boot).expect("plain data can be serialized");
-        let file = memfd_create(c"boot", MemfdFlags::CLOEXEC)?;
-        match rustix::io::pwrite(&file, &bytes, 0)? {
-            written if written == bytes.len() => Ok(file),
-            _ => Err(Errno::NOSPC),
-        }
+        in_file(&boot)
     }
 }
 
-impl Occupant<'_> {
+/// A file in memory that holds `message`, in postcard form.
+pub fn in_file(message: &impl serde::Serialize) -> Result<OwnedFd> {
+    let bytes = postcard::to_allocvec(message).expect("plain data can be serialized");
+    let file = memfd_create(c"boot", MemfdFlags::CLOEXEC)?;
+    match rustix::io::pwrite(&file, &bytes, 0)? {
+        written if written == bytes.len() => Ok(file),
+        _ => Err(Errno::NOSPC),
+    }
+}
+
+impl<'a> Occupant<'a> {
+    pub fn rights(self) -> Option<&'a Rights> {
+        match self {
+            Self::Container(tenant) => tenant.rights.as_ref(),
+            _ => None,
+        }
+    }
+
     /// A guest process in an enclave costs the host a process with all the enclave's workers.
-    fn host_limits(self, guest: Limits) -> Limits {
+    pub fn host_limits(self, guest: Limits) -> Limits {
         const SPARE_ENCLAVES: u32 = 8;
         let threads =
             |count: u32| count.saturating_add(SPARE_ENCLAVES).saturating_mul(WORKERS as u32);
         match self {
-            Self::Image => guest,
+            Self::Container(Tenant { has_cgroup: true, .. }) => Limits::default(),
+            Self::Image | Self::Container(_) => guest,
             Self::Resident(_) => Limits { processes: guest.processes.map(threads), ..guest },
         }
     }
@@ -265,7 +303,7 @@ fn step(action: &'static str) -> impl Fn(Errno) -> Failure {
 /// Sets up namespaces as a launch would, in a process that then exits.
 pub fn try_namespaces() -> io::Result<()> {
     let mut layout = Layout::new(Identity::of_caller()?, &[]);
-    match Process::spawn(namespaces::CLONE_FLAGS, &mut || layout.enter(&mut Vec::new())) {
+    match Process::spawn(layout.clone_flags(), &mut || layout.enter(&mut Vec::new())) {
         Ok(_) => Ok(()),
         Err(Failure::Namespaces(Errno::NOSPC)) => {
             Err(io::Error::other("a limit in /proc/sys/user has been reached"))

@@ -13,15 +13,14 @@ use libos_core::policy::User;
 use rustix::fs::{CWD, FileType, Mode, OFlags, mkdir, mknodat, open};
 use rustix::io::Errno;
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
-    fsconfig_create, fsmount, fsopen, move_mount, open_tree, unmount,
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
+    OpenTreeFlags, UnmountFlags, fsconfig_create, fsmount, fsopen, mount_change, move_mount,
+    open_tree, unmount,
 };
 use rustix::process::{fchdir, pivot_root};
 
 use super::{Failure, Result, caller, checked};
 use crate::view::{HostMount, is_directory, locate};
-
-pub const CLONE_FLAGS: i32 = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID;
 
 /// What is put over a covered directory, and over a covered file.
 const EMPTY_DIRECTORY: &CStr = c"empty-directory";
@@ -33,8 +32,8 @@ pub struct Identity {
     pub outside: User,
     /// The same, unless that could be mistaken for `overflow`.
     pub inside: User,
-    /// What all others appear as.
-    pub overflow: User,
+    /// What all others appear as. `None` if there is no user namespace, and all appear as they are.
+    pub overflow: Option<User>,
 }
 
 impl Identity {
@@ -50,14 +49,19 @@ impl Identity {
             uid: distinct(outside.uid, overflow.uid),
             gid: distinct(outside.gid, overflow.gid),
         };
-        Ok(Self { outside, inside, overflow })
+        Ok(Self { outside, inside, overflow: Some(overflow) })
+    }
+
+    /// That of a container which is to become `user`.
+    pub(super) fn unmapped(user: User) -> Self {
+        Self { outside: user, inside: user, overflow: None }
     }
 }
 
 /// All that the new process needs to furnish its namespaces, prepared so that it need not allocate.
 pub struct Layout {
-    uid_map: String,
-    gid_map: String,
+    /// For users and for groups, if there is a user namespace.
+    id_maps: Option<[String; 2]>,
     slots: Vec<Slot>,
 }
 
@@ -78,10 +82,10 @@ pub fn slot(index: usize) -> String {
 }
 
 impl Layout {
-    pub fn new(Identity { inside, outside, .. }: Identity, mounts: &[HostMount]) -> Self {
+    pub fn new(Identity { inside, outside, overflow }: Identity, mounts: &[HostMount]) -> Self {
+        let map = |of: fn(User) -> u32| format!("{} {} 1", of(inside), of(outside));
         Self {
-            uid_map: format!("{} {} 1", inside.uid, outside.uid),
-            gid_map: format!("{} {} 1", inside.gid, outside.gid),
+            id_maps: overflow.map(|_| [map(|ids| ids.uid), map(|ids| ids.gid)]),
             slots: mounts
                 .iter()
                 .enumerate()
@@ -90,25 +94,20 @@ impl Layout {
         }
     }
 
+    pub(super) fn clone_flags(&self) -> i32 {
+        let users = if self.id_maps.is_some() { libc::CLONE_NEWUSER } else { 0 };
+        users | libc::CLONE_NEWNS | libc::CLONE_NEWPID
+    }
+
     /// Called by the new process. Appends each mount's root directory to `roots`, which has room.
     pub(super) fn enter(&mut self, roots: &mut Vec<RawFd>) -> Result<(), Failure> {
-        self.map_ids().map_err(Failure::Namespaces)?;
+        self.id_maps.as_ref().map_or_else(stop_sharing, map_ids).map_err(Failure::Namespaces)?;
         let root = new_root().map_err(Failure::Namespaces)?;
         // Copy first: once the new root lies on the old one, a copy of `/` would include it.
         self.for_each_slot(Slot::copy)?;
         enter_new_root(&root).map_err(Failure::Namespaces)?;
         self.for_each_slot(|slot| slot.attach().map(|root| roots.push(root.into_raw_fd())))?;
         leave_old_root(&root).map_err(Failure::Namespaces)
-    }
-
-    fn map_ids(&self) -> Result<()> {
-        let write = |path: &CStr, text: &str| {
-            let file = open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
-            rustix::io::write(file, text.as_bytes()).map(drop)
-        };
-        write(c"/proc/self/setgroups", "deny")?;
-        write(c"/proc/self/uid_map", &self.uid_map)?;
-        write(c"/proc/self/gid_map", &self.gid_map)
     }
 
     fn for_each_slot(
@@ -155,12 +154,47 @@ impl Slot {
     }
 }
 
+fn map_ids([users, groups]: &[String; 2]) -> Result<()> {
+    let write = |path: &CStr, text: &str| {
+        let file = open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+        rustix::io::write(file, text.as_bytes()).map(drop)
+    };
+    write(c"/proc/self/setgroups", "deny")?;
+    write(c"/proc/self/uid_map", users)?;
+    write(c"/proc/self/gid_map", groups)
+}
+
+/// Keeps what is mounted from now on out of the host's namespace, as a new user namespace would.
+fn stop_sharing() -> Result<()> {
+    mount_change(c"/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+}
+
+/// Leaves the calling process, which has one thread, with no files but a read-only `/proc` of its own
+/// PID namespace.
+///
+/// Engines take a container's monitor for the container, and enter its mount namespace to copy
+/// files in and out. They must not find the host's there.
+pub fn retreat() -> Result<()> {
+    // SAFETY: the call takes no pointer, and leaves the table of descriptors as it is.
+    checked(unsafe { libc::unshare(libc::CLONE_NEWNS) })?;
+    stop_sharing()?;
+    let (root, proc) = (new_root()?, new_mount(c"proc", false)?);
+    enter_new_root(&root)?;
+    make_mount_point(c"proc", true)?;
+    move_mount(proc, c"", CWD, c"proc", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+    leave_old_root(&root)
+}
+
 fn new_root() -> Result<OwnedFd> {
-    let context = fsopen(c"tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    new_mount(c"tmpfs", true)
+}
+
+fn new_mount(file_system: &CStr, writable: bool) -> Result<OwnedFd> {
+    let context = fsopen(file_system, FsOpenFlags::FSOPEN_CLOEXEC)?;
     fsconfig_create(&context)?;
     let root = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
     // This also shows, before any of the user's mounts can be blamed, that the host has the call.
-    restrict(root.as_fd(), true, 0)?;
+    restrict(root.as_fd(), writable, 0)?;
     Ok(root)
 }
 

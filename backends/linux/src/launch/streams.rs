@@ -11,8 +11,8 @@ use crate::monitor::{reads_keyboard, without_input};
 
 pub struct Streams {
     /// A stream that the guest must find closed is an empty file, so that its number stays taken.
-    pub(super) files: Vec<OwnedFd>,
-    pub(super) flags: [Option<u32>; 3],
+    pub(crate) files: Vec<OwnedFd>,
+    pub(crate) flags: [Option<u32>; 3],
 }
 
 /// Which streams were closed when this program started. By `main`, Rust's runtime has put
@@ -33,19 +33,24 @@ extern "C" fn note_closed_streams() {
 impl Streams {
     /// The caller's own, but for the input of its controlling terminal.
     pub fn inherited() -> io::Result<Self> {
+        let mut streams = Self::as_they_are()?;
+        for file in streams.files.iter_mut().filter(|file| reads_keyboard(file.as_fd())) {
+            *file = without_input(file.as_fd())?;
+        }
+        Ok(streams)
+    }
+
+    /// The caller's own.
+    pub fn as_they_are() -> io::Result<Self> {
         let (input, output, error) = (io::stdin(), io::stdout(), io::stderr());
         let own = [input.as_fd(), output.as_fd(), error.as_fd()];
-        let mut streams = Self::new(std::array::from_fn(|index| {
+        Self::new(std::array::from_fn(|index| {
             let stat = fstat(own[index]).ok()?;
             let stands_in = STARTED_CLOSED[index].load(Relaxed) && stat.st_rdev == makedev(1, 3);
             // A directory would be a way out of the sandbox's mount namespace.
             let is_directory = FileType::from_raw_mode(stat.st_mode).is_dir();
             (!stands_in && !is_directory).then_some(own[index])
-        }))?;
-        for file in streams.files.iter_mut().filter(|file| reads_keyboard(file.as_fd())) {
-            *file = without_input(file.as_fd())?;
-        }
-        Ok(streams)
+        }))
     }
 
     pub fn new(streams: [Option<BorrowedFd<'_>>; 3]) -> io::Result<Self> {

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use libos_core::abi::Errno;
-use native_pal::protocol::{Answer, Reply};
+use native_pal::protocol::{Answer, MAX_DESCRIPTORS, Reply};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
@@ -19,8 +19,8 @@ use serde::de::DeserializeOwned;
 pub struct Channel(OwnedFd);
 
 pub enum Received<T> {
-    /// With the first descriptor that came along. Any others have been closed.
-    Message(T, Option<OwnedFd>),
+    /// With the first few descriptors that came along. Any others have been closed.
+    Message(T, Vec<OwnedFd>),
     Malformed,
     Nothing,
 }
@@ -31,7 +31,7 @@ impl Channel {
     }
 
     pub fn receive<T: DeserializeOwned>(&self, buffer: &mut [u8]) -> Received<T> {
-        let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
+        let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
         let mut receive = || recvmsg(self, &mut [IoSliceMut::new(buffer)], &mut control, flags);
@@ -43,13 +43,13 @@ impl Channel {
         let Some(received) = received.ok().filter(|received| received.bytes > 0) else {
             return Received::Nothing;
         };
-        let descriptor = control.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        let descriptors = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(descriptors) => Some(descriptors.collect()),
             _ => None,
         });
         match postcard::from_bytes(&buffer[..received.bytes]) {
             Ok(message) if !received.flags.contains(ReturnFlags::TRUNC) => {
-                Received::Message(message, descriptor)
+                Received::Message(message, descriptors.unwrap_or_default())
             }
             _ => Received::Malformed,
         }
@@ -57,14 +57,27 @@ impl Channel {
 
     /// A sandbox that has let its channel fill up, or has died, loses the message.
     pub fn send(&self, message: &impl Serialize, descriptor: Option<BorrowedFd<'_>>) {
+        let _ = self.try_send(message, descriptor.as_slice());
+    }
+
+    pub fn try_send(
+        &self,
+        message: &impl Serialize,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> io::Result<()> {
         let bytes = postcard::to_allocvec(message).expect("plain data can be serialized");
-        let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
+        let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = SendAncillaryBuffer::new(&mut space);
-        if descriptor.is_some() {
-            control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
+        if !descriptors.is_empty() {
+            control.push(SendAncillaryMessage::ScmRights(descriptors));
         }
         let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        let _ = sendmsg(self, &[IoSlice::new(&bytes)], &mut control, flags);
+        sendmsg(self, &[IoSlice::new(&bytes)], &mut control, flags).map(drop)
+    }
+
+    /// Whether the other end has gone. What it sent before may still be there to receive.
+    pub fn is_closed(&self) -> bool {
+        poll(&mut [PollFd::new(self, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(1)
     }
 
     /// Waits until the sandbox's descriptor table is closed, and with it its locks and sockets.

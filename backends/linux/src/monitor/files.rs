@@ -1,7 +1,8 @@
 //! Requests about files: changes of metadata, which Landlock cannot judge, and rare calls that
 //! are kept off the seccomp list.
 //!
-//! Each is carried out with no capabilities, so the host gives the errors of an ordinary user.
+//! Each is carried out with no capabilities but a container's, so the host gives the errors of an
+//! ordinary user.
 
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -12,20 +13,22 @@ use libos_core::abi::xattr::Xattr;
 use native_pal::protocol::{Answer, Special};
 use rustix::fs::{FileType, symlinkat};
 use rustix::io::{Errno, Result};
+use rustix::thread::CapabilitySet;
 
 use super::writable::Writable;
 use crate::launch::{Identity, Process};
-use crate::privilege::unprivileged;
+use crate::privilege::with_only;
 use crate::view::View;
 
 pub struct Files {
     writable: Writable,
     identity: Option<Identity>,
+    capabilities: CapabilitySet,
 }
 
 impl Files {
-    pub fn new(view: View, identity: Option<Identity>) -> Self {
-        Self { writable: Writable::new(view, identity.is_some()), identity }
+    pub fn new(view: View, identity: Option<Identity>, capabilities: CapabilitySet) -> Self {
+        Self { writable: Writable::new(view, identity.is_some()), identity, capabilities }
     }
 
     pub fn change(&self, sandbox: &Process, file: &OwnedFd, change: Change) -> Result<Answer> {
@@ -53,7 +56,7 @@ impl Files {
         if request.is_change() && !self.writable.includes(sandbox, file) {
             return Err(Errno::PERM);
         }
-        unprivileged(|| xattr::serve(file, request)).map(Answer::Bytes)
+        with_only(self.capabilities, || xattr::serve(file, request)).map(Answer::Bytes)
     }
 
     fn modify(
@@ -65,7 +68,7 @@ impl Files {
         if !self.writable.includes(sandbox, file) {
             return Err(Errno::PERM);
         }
-        unprivileged(act).map(|()| Answer::Done)
+        with_only(self.capabilities, act).map(|()| Answer::Done)
     }
 
     /// `change`, with the host's numbers for the IDs that the sandbox has named.

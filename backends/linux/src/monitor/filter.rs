@@ -16,6 +16,7 @@ use crate::filter::HOST_CALLS;
 pub struct Duties {
     pub compiles: bool,
     pub resolves_names: bool,
+    pub takes_orders: bool,
 }
 
 /// What the standard library needs for memory, threads, time and files.
@@ -76,6 +77,9 @@ pub fn install(duties: Duties) -> io::Result<()> {
     if duties.resolves_names {
         calls.extend(RESOLVING);
     }
+    if duties.takes_orders {
+        calls.push(SYS_accept4);
+    }
     if duties.compiles {
         calls.extend(COMPILING);
         calls.extend(HOST_CALLS.iter().map(|call| call.number));
@@ -118,7 +122,8 @@ mod tests {
 
     #[test]
     fn a_monitor_can_do_only_what_its_duties_need() {
-        let under = |compiles| reach(Some(Duties { compiles, resolves_names: true }));
+        let under =
+            |compiles| reach(Some(Duties { compiles, resolves_names: true, takes_orders: true }));
         assert_eq!(reach(None), [true; 6]);
         assert_eq!(under(true), [false, false, false, false, true, true]);
         assert_eq!(under(false), [false, false, false, false, false, true]);

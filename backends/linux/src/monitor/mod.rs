@@ -6,6 +6,7 @@
 
 mod caller;
 mod channel;
+mod control;
 mod enclaves;
 mod files;
 mod filter;
@@ -26,11 +27,12 @@ use native_pal::protocol::{Answer, Call, KICK, MAX_CALL, Notice, Request, Statis
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, WaitIdStatus, kill_process_group};
+use rustix::thread::CapabilitySet;
 
 pub use self::caller::Caller;
 use self::caller::Stop;
-pub use self::channel::Responder;
-use self::channel::{Channel, Received};
+pub use self::channel::{Channel, Received, Responder};
+use self::control::Control;
 use self::enclaves::Enclaves;
 pub use self::enclaves::Quoter;
 use self::files::Files;
@@ -38,7 +40,7 @@ use self::filter::Duties;
 pub use self::keyboard::{reads_keyboard, without_input};
 use self::network::Sockets;
 use crate::cache::{self, Cache};
-use crate::launch::{Launcher, Lifeline, Occupant, Process, Running, Streams};
+use crate::launch::{Launcher, Lifeline, Occupant, Process, Running, Streams, Tenant, retreat};
 use crate::limits::{Census, Cgroup, Warden};
 use crate::view::View;
 use crate::{Error, Finished};
@@ -62,6 +64,8 @@ pub struct Monitor {
     cache: Option<Arc<Cache>>,
     /// Present for a resident.
     enclaves: Option<Enclaves>,
+    /// Present for a container.
+    control: Option<Control>,
     /// Keeps empty a cache that the sandbox can see.
     _embargo: Option<cache::Lock>,
     duties: Duties,
@@ -74,6 +78,7 @@ struct Ready {
     events: bool,
     calls: [bool; 2],
     signals: bool,
+    control: bool,
     /// Picoprocess 0 has ended, or a channel has been shut.
     gone: bool,
 }
@@ -102,6 +107,19 @@ impl Monitor {
         Ok(Self { enclaves: Some(enclaves), ..monitor })
     }
 
+    /// Launches a container, whose orders come from those who connect to `listener`.
+    pub fn start_container(
+        launcher: Launcher,
+        config: &Config,
+        streams: Streams,
+        tenant: &Tenant,
+        listener: OwnedFd,
+    ) -> Result<Self, Error> {
+        let monitor = Self::launch(launcher, Occupant::Container(tenant), config, streams, None)?;
+        let duties = Duties { takes_orders: true, ..monitor.duties };
+        Ok(Self { control: Some(Control::new(listener)), duties, ..monitor })
+    }
+
     fn launch(
         launcher: Launcher,
         occupant: Occupant<'_>,
@@ -124,11 +142,18 @@ impl Monitor {
         };
         let Running { process, channels, identity, lifeline, cgroup } =
             launcher.launch(occupant, config, &view, streams, &mut prepare)?;
+        let mut capabilities = CapabilitySet::empty();
+        if let Some(rights) = occupant.rights() {
+            // Before the warden's thread starts, which would keep what this one gives up.
+            capabilities = rights.capabilities;
+            retreat().map_err(Error::host("leave the host's files"))?;
+            rights.assume(capabilities).map_err(Error::host("become the container's user"))?;
+        }
         let [events, calls, slow_calls] = channels;
         let cache = cache.filter(|_| embargo.is_none());
         let resolves_names = config.policy.network.names().next().is_some();
         Ok(Self {
-            warden: Warden::post(process.pid(), config.policy.limits)
+            warden: Warden::post(process.pid(), occupant.host_limits(config.policy.limits))
                 .map_err(Error::host("watch the sandbox's limits"))?,
             census: Census::new(process.pid()),
             process,
@@ -137,11 +162,12 @@ impl Monitor {
             events: Channel::new(events),
             calls: [calls, slow_calls].map(|socket| Arc::new(Channel::new(socket))),
             buffer: vec![0; MAX_CALL],
-            files: Files::new(view, identity),
+            files: Files::new(view, identity, capabilities),
             sockets: Sockets::new(&config.policy.network, &config.inherited),
-            duties: Duties { compiles: cache.is_some(), resolves_names },
+            duties: Duties { compiles: cache.is_some(), resolves_names, takes_orders: false },
             cache: cache.map(Arc::new),
             enclaves: None,
+            control: None,
             _embargo: embargo,
             statistics: Statistics::default(),
             outcome: None,
@@ -172,6 +198,9 @@ impl Monitor {
             for index in (0..self.calls.len()).filter(|&index| ready.calls[index]) {
                 self.take_call(index, caller);
             }
+            if let Some(control) = self.control.as_mut().filter(|_| ready.control) {
+                control.relay(&self.events);
+            }
             if let Some(caller) = caller.filter(|_| ready.signals) {
                 caller.orders().for_each(|order| self.events.send(&order, None));
             }
@@ -198,14 +227,20 @@ impl Monitor {
     fn wait(&self, caller: Option<&Caller>) -> rustix::io::Result<Ready> {
         let [events, calls, slow_calls] = self.channels().map(AsFd::as_fd);
         let process = self.process.as_fd();
-        let mut watched = [events, calls, slow_calls, process, caller.map_or(process, AsFd::as_fd)]
-            .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN | PollFlags::RDHUP));
+        let fixed = [events, calls, slow_calls, process, caller.map_or(process, AsFd::as_fd)];
+        let mut watched: Vec<_> = (fixed.into_iter())
+            .chain(self.control.iter().flat_map(Control::sources))
+            .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN | PollFlags::RDHUP))
+            .collect();
         retry_on_intr(|| poll(&mut watched, None))?;
 
-        let hangup = watched.iter().any(|source| source.revents().contains(PollFlags::RDHUP));
+        let (own, clients) = watched.split_at(fixed.len());
+        let is_ready = |source: &PollFd<'_>| !source.revents().is_empty();
+        let hangup = own.iter().any(|source| source.revents().contains(PollFlags::RDHUP));
         let [events, calls, slow_calls, ended, signals] =
-            watched.map(|source| !source.revents().is_empty());
-        Ok(Ready { events, calls: [calls, slow_calls], signals, gone: ended || hangup })
+            std::array::from_fn(|index| is_ready(&own[index]));
+        let control = clients.iter().any(is_ready);
+        Ok(Ready { events, calls: [calls, slow_calls], signals, control, gone: ended || hangup })
     }
 
     fn channels(&self) -> [&Channel; 3] {
@@ -220,10 +255,14 @@ impl Monitor {
             Received::Message(notice, _) => match notice {
                 Notice::Report(Report::Ended(outcome)) => self.outcome = Some(outcome),
                 Notice::Report(Report::Stopped) => {
-                    if let Some(caller) = caller {
+                    // A container is no shell's job.
+                    if let Some(caller) = caller.filter(|_| self.control.is_none()) {
                         // If this fails, the caller's shell only misses the stop.
                         let _ = self.stop(caller);
                     }
+                }
+                Notice::Report(news @ (Report::JobStarted(job) | Report::JobEnded(job, _))) => {
+                    self.control.iter().for_each(|control| control.tell(job, &news));
                 }
                 Notice::Report(other) => report(other),
                 Notice::Statistics(statistics) => self.statistics = statistics,
@@ -261,9 +300,9 @@ impl Monitor {
         match self.calls[index].receive(&mut self.buffer) {
             Received::Nothing => {}
             Received::Malformed => self.give_up(),
-            Received::Message(Call { id, request }, subject) => {
+            Received::Message(Call { id, request }, descriptors) => {
                 let responder = Responder::new(&self.calls[index], id);
-                self.dispatch(request, subject, caller, responder);
+                self.dispatch(request, descriptors.into_iter().next(), caller, responder);
             }
         }
     }

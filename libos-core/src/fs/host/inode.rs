@@ -12,6 +12,7 @@ use crate::abi::xattr::{Namespace, Xattr};
 use crate::abi::{Errno, Result};
 use crate::fs::{FileOps, Found, Inode, Link, NewNode, Opened, Owner};
 use crate::pal::{DirEntry, Handle, MAX_HOST_XATTR, NewEntry, pal};
+use crate::policy::User;
 use crate::process::{Credentials, Task};
 
 /// The flags that the host's `open` is told of. The kernel acts on the others itself.
@@ -66,17 +67,32 @@ impl Node {
     }
 
     /// The regular file that the host has just made, at `place`.
-    fn made(&self, handle: Handle, place: Option<Place>, flags: OpenFlags) -> Result<Opened> {
+    fn made(
+        &self,
+        handle: Handle,
+        place: Option<Place>,
+        owner: Owner,
+        flags: OpenFlags,
+    ) -> Result<Opened> {
         let node = Self::new(&self.host, &self.host.metadata(&handle, b"")?, place, false);
         let ops = Box::new(HostFile::new(node.clone(), node.adopt(handle, flags)));
+        node.hand_to(owner);
         Ok(Opened { inode: node, ops })
+    }
+
+    /// In a container, gives a new file to whoever has made it.
+    fn hand_to(&self, Owner { uid, gid, .. }: Owner) {
+        if self.host.capabilities.is_some() && self.host.user != (User { uid, gid }) {
+            // If the container has no right to, the file stays its own, as in any other sandbox.
+            let _ = self.change(Change::Owner { uid: Some(uid), gid: Some(gid) });
+        }
     }
 
     fn make_file(&self, name: &[u8], owner: Owner, flags: OpenFlags) -> Result<Opened> {
         let directory = self.directory()?;
         let passed = flags & PASSED | OpenFlags::CREAT | OpenFlags::EXCL;
         let handle = pal().open(&directory, name, passed, owner.mode)?;
-        self.made(handle, Some(Place { directory, name: name.into() }), flags)
+        self.made(handle, Some(Place { directory, name: name.into() }), owner, flags)
     }
 }
 
@@ -100,7 +116,7 @@ impl Inode for Node {
     }
 
     fn judged_by_host(&self, who: &Credentials) -> bool {
-        who.uid.fs == self.host.user.uid
+        self.host.stands_for(who)
     }
 
     fn permit(&self, who: &Credentials, access: Access) -> Result {
@@ -236,7 +252,9 @@ impl Inode for Node {
             NewNode::Device(..) => return Err(Errno::PERM),
         };
         pal().create(&*self.directory()?, name, entry)?;
-        Ok(self.child(name)?.0)
+        let (made, _) = self.child(name)?;
+        made.hand_to(owner);
+        Ok(made)
     }
 
     fn create_open(
@@ -260,7 +278,7 @@ impl Inode for Node {
             return Err(Errno::OPNOTSUPP);
         }
         let passed = flags & PASSED | OpenFlags::TMPFILE | OpenFlags::DIRECTORY | OpenFlags::EXCL;
-        self.made(pal().open(&*self.directory()?, b".", passed, owner.mode)?, None, flags)
+        self.made(pal().open(&*self.directory()?, b".", passed, owner.mode)?, None, owner, flags)
     }
 
     fn link(&self, name: &[u8], target: &Arc<dyn Inode>) -> Result {

@@ -22,7 +22,7 @@ use crate::abi::fs::{Change, FileKind, Metadata};
 use crate::abi::{Errno, Result};
 use crate::pal::{Handle, pal};
 use crate::policy::User;
-use crate::process::Task;
+use crate::process::{Capability, Credentials, Task};
 use crate::sync::Mutex;
 use crate::{HostRoot, Stdio, net};
 
@@ -35,13 +35,27 @@ pub struct Host {
     user: User,
     caller: User,
     overflow: Option<User>,
+    /// See [`Container::host_capabilities`](crate::policy::container::Container).
+    capabilities: Option<Capability>,
     kept: Mutex<VecDeque<Arc<Handle>>>,
     spares: Arc<Spares>,
 }
 
 impl Host {
-    pub fn new(user: User, caller: User, overflow: Option<User>) -> Arc<Self> {
-        Arc::new(Self { user, caller, overflow, kept: Mutex::default(), spares: Arc::default() })
+    pub fn new(
+        user: User,
+        caller: User,
+        overflow: Option<User>,
+        capabilities: Option<Capability>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            user,
+            caller,
+            overflow,
+            capabilities,
+            kept: Mutex::default(),
+            spares: Arc::default(),
+        })
     }
 
     /// The root of a mount. A `fixed` one is taken never to change.
@@ -88,9 +102,17 @@ impl Host {
         Ok(Metadata { uid, gid, ..metadata })
     }
 
-    /// `change`, with the owners that the host knows. A file cannot be given to another user.
+    /// Whether the host allows the sandbox no more than it would allow `who`.
+    fn stands_for(&self, who: &Credentials) -> bool {
+        let has_as_much = |held| who.gid.fs == self.user.gid && who.has(held);
+        who.uid.fs == self.user.uid && self.capabilities.is_none_or(has_as_much)
+    }
+
+    /// `change`, with the owners that the host knows. Only a container can give a file away.
     fn translate(&self, change: Change) -> Result<Change> {
-        let Change::Owner { uid, gid } = change else { return Ok(change) };
+        let (Change::Owner { uid, gid }, None) = (change, self.capabilities) else {
+            return Ok(change);
+        };
         let uid = match uid {
             Some(uid) if uid != self.user.uid => return Err(Errno::PERM),
             uid => uid.and(Some(self.caller.uid)),

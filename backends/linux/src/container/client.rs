@@ -1,0 +1,71 @@
+//! The far end of a container's socket. News of a job is the sandbox's, and may be false.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use libos_core::abi::signal::Signal;
+use libos_core::pal::{JobOrder, Order, Outcome, Report};
+use libos_core::policy::container::Job;
+use native_pal::protocol::{Assignment, MAX_CALL};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+use rustix::net::{SocketAddrUnix, SocketFlags, connect};
+
+use super::socket;
+use crate::launch::{Streams, in_file};
+use crate::monitor::{Caller, Channel, Received};
+
+/// The monitor gives a job its number.
+const OWN_JOB: u64 = 0;
+
+pub struct Connection(Channel);
+
+impl Connection {
+    /// Neither this nor an order waits for the monitor, which may be frozen.
+    pub fn to(path: &Path) -> io::Result<Self> {
+        let socket = socket(SocketFlags::NONBLOCK)?;
+        connect(&socket, &SocketAddrUnix::new(path)?)?;
+        Ok(Self(Channel::new(socket)))
+    }
+
+    pub fn send(&self, order: Order) -> io::Result<()> {
+        Ok(self.0.try_send(&order, &[])?)
+    }
+
+    /// Runs `job` on the caller's standard streams, and passes the caller's signals on to it.
+    /// `started` is called once it has found its program.
+    pub fn run(self, job: Job, started: impl FnOnce()) -> io::Result<Outcome> {
+        let caller = Caller::attach()?;
+        self.assign(job)?;
+        let (mut started, mut buffer) = (Some(started), vec![0; MAX_CALL]);
+        loop {
+            let sources = [self.0.as_fd(), caller.as_fd()];
+            let mut watched = sources.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
+            retry_on_intr(|| poll(&mut watched, None))?;
+            let is_closed = self.0.is_closed();
+            match self.0.receive(&mut buffer) {
+                Received::Message(Report::JobEnded(_, outcome), _) => return Ok(outcome),
+                Received::Message(..) => started.take().map_or((), |started| started()),
+                // The container has ended, and taken the job with it.
+                _ if is_closed => return Ok(Outcome::Signaled(Signal::KILL)),
+                Received::Malformed | Received::Nothing => {}
+            }
+            for order in caller.orders() {
+                let order = match order {
+                    Order::Signal(signal) => JobOrder::Signal(signal),
+                    Order::TerminalSignal(signal) => JobOrder::TerminalSignal(signal),
+                    _ => continue,
+                };
+                self.0.send(&Order::Job(OWN_JOB, order), None);
+            }
+        }
+    }
+
+    fn assign(&self, job: Job) -> io::Result<()> {
+        let streams = Streams::as_they_are()?;
+        let assignment = in_file(&Assignment { job, stdio: streams.flags })?;
+        let files: Vec<_> = streams.files.iter().chain([&assignment]).map(AsFd::as_fd).collect();
+        Ok(self.0.try_send(&Order::StartJob(OWN_JOB), &files)?)
+    }
+}

@@ -1,0 +1,87 @@
+//! A sandbox as a container: made first and started later, and steered through a socket.
+//!
+//! A caller that is root on the host gives it [`Rights`] in place of a user namespace, so that the
+//! files of an image keep their several owners. The monitor then keeps no more than those itself.
+
+mod client;
+mod host;
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use libos_core::pal::{Outcome, Report};
+use libos_core::policy::Config;
+use libos_core::policy::container::Container;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
+pub use self::client::Connection;
+pub use self::host::{close_inherited, fork, is_privileged, make_namespace};
+use crate::launch::{Launcher, Streams, Tenant};
+pub use crate::monitor::Caller;
+use crate::monitor::Monitor;
+use crate::privilege::Rights;
+use crate::{Error, add_engine};
+
+/// What a monitor asks of the host on a sandbox's behalf.
+pub const MONITOR_CALLS: [&str; 12] = [
+    "socket",
+    "bind",
+    "listen",
+    "connect",
+    "fchmodat",
+    "fchownat",
+    "utimensat",
+    "mknodat",
+    "symlinkat",
+    "flock",
+    "setxattr",
+    "removexattr",
+];
+
+/// What to run.
+pub struct Plan {
+    pub config: Config,
+    /// The backend sets `host_capabilities`.
+    pub container: Container,
+    /// Whether the host is to know the sandbox by its first process's IDs. The caller must then be
+    /// [privileged](is_privileged), and [apart](fork).
+    pub has_own_ids: bool,
+    /// Whether the caller is in a cgroup that enforces the policy's limits.
+    pub has_cgroup: bool,
+}
+
+/// Where orders for a container arrive.
+pub struct Listener(OwnedFd);
+
+impl Listener {
+    /// Anyone who can reach `path` can steer the container.
+    pub fn at(path: &Path) -> std::io::Result<Self> {
+        let socket = socket(SocketFlags::NONBLOCK)?;
+        net::bind(&socket, &SocketAddrUnix::new(path)?)?;
+        net::listen(&socket, libc::SOMAXCONN)?;
+        Ok(Self(socket))
+    }
+}
+
+fn socket(flags: SocketFlags) -> rustix::io::Result<OwnedFd> {
+    net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags | SocketFlags::CLOEXEC, None)
+}
+
+/// As [`run`](crate::run), in a process that has one thread and nothing else to do. `ready` is called
+/// once the first process waits to begin. There is no cache of compiled wasm.
+pub fn run(plan: Plan, listener: Listener, ready: impl FnOnce()) -> Result<Outcome, Error> {
+    let Plan { mut config, mut container, has_own_ids, has_cgroup } = plan;
+    let streams = Streams::inherited().map_err(Error::host("pass on the standard streams"))?;
+    let caller = Caller::attach().map_err(Error::host("watch for signals"))?;
+    add_engine(&mut config);
+    let rights = has_own_ids.then(|| Rights::of(&container.role));
+    container.host_capabilities = rights.as_ref().map(|rights| rights.in_sandbox().bits());
+
+    let tenant = Tenant { container, rights, has_cgroup };
+    let launcher = Launcher::for_this_host()?;
+    let monitor = Monitor::start_container(launcher, &config, streams, &tenant, listener.0)?;
+    let mut ready = Some(ready);
+    let mut take =
+        |report| ready.take_if(|_| matches!(report, Report::Ready)).map_or((), |it| it());
+    Ok(monitor.serve(Some(&caller), &mut take)?.outcome)
+}

@@ -1,0 +1,205 @@
+//! Processes that a container's supervisor starts: the first, which waits for its word, and jobs.
+//!
+//! A job leads a session of its own. Its parent is [`CALLER`], so its end goes to the supervisor.
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::SeqCst;
+
+use zerocopy::{FromBytes, IntoBytes, TryFromBytes};
+
+use super::bpf::{self, Encoded};
+use super::seccomp::Seccomp;
+use super::{CALLER, Capability, Credentials, Limit, Process, Resource, Status, Task};
+use crate::abi::fs::{Access, Fd};
+use crate::abi::signal::Signal;
+use crate::abi::{Errno, Result};
+use crate::fs::{Dentry, view};
+use crate::pal::{JobOrder, Outcome, Report, Space, StartError, pal};
+use crate::policy::Program;
+use crate::policy::container::{Container, Job, Role};
+
+use crate::sync::Mutex;
+use crate::wait::WaitQueue;
+use crate::{Kernel, Setup, Stdio};
+
+/// Where a program is looked for if there is no `PATH`.
+const DEFAULT_PATH: &[u8] = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+#[derive(Default)]
+pub struct Jobs {
+    /// By the numbers that the supervisor has given them.
+    running: Mutex<BTreeMap<u64, Arc<Process>>>,
+    begun: AtomicBool,
+    beginning: WaitQueue,
+}
+
+impl Jobs {
+    /// Lets the first process run.
+    pub fn begin(&self) {
+        self.begun.store(true, SeqCst);
+        self.beginning.notify_all();
+    }
+
+    /// Tells the supervisor, once, if `process` is a job.
+    pub(super) fn ended(&self, process: &Process, outcome: Outcome) {
+        let mut running = self.running.lock();
+        let job = running.extract_if(.., |_, job| job.pid == process.pid).next();
+        drop(running);
+        if let Some((number, _)) = job {
+            pal().report(Report::JobEnded(number, outcome));
+        }
+    }
+}
+
+impl From<Status> for Outcome {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Exited(code) => Self::Exited(code),
+            Status::Killed(signal) => Self::Signaled(signal),
+        }
+    }
+}
+
+impl Kernel {
+    /// As [`start`](Self::start), but the process reports that it is [ready](Report::Ready), and waits.
+    pub fn start_container(self: &Arc<Self>, setup: Setup, container: Container) -> Result {
+        let Container { host_name, domain_name, role, host_capabilities } = container;
+        *self.machine.host_name.lock() = host_name;
+        *self.machine.domain_name.lock() = domain_name;
+        self.start_first(move |task| {
+            task.assume(&role)?;
+            task.enter_view(setup, host_capabilities.map(Capability::from_bits_truncate))?;
+            let executable = task.find_program(&task.on_path(&task.kernel.config.program)?)?;
+            pal().report(Report::Ready);
+            let jobs = &task.kernel.jobs;
+            task.wait_unless_killed(&jobs.beginning, || jobs.begun.load(SeqCst));
+            Ok(executable)
+        })
+    }
+
+    /// Starts a job in a container that is ready. The supervisor hears how that goes.
+    pub fn start_job(self: &Arc<Self>, number: u64, job: Job, stdio: [Option<Stdio>; 3]) {
+        let most = self.config.policy.limits.processes;
+        let is_full = most.is_some_and(|most| self.processes.lock().has_reached(most as usize));
+        let root = self.mounts.lock().first().cloned();
+        let Some(root) = root.filter(|_| !is_full) else {
+            let error = StartError::Program(Errno::AGAIN.into());
+            return pal().report(Report::JobEnded(number, Outcome::NotStarted(error)));
+        };
+        let (thread, resources) = self.foundling(root, |pid| [CALLER, pid, pid]);
+        self.jobs.running.lock().insert(number, thread.process.clone());
+        let body = Box::new({
+            let (kernel, thread) = (self.clone(), thread.clone());
+            move || Task::new(kernel, thread, resources).run_job(number, job, stdio)
+        });
+        if thread.host.clone().start(Space::Empty, body).is_err() {
+            self.lose(&thread);
+        }
+    }
+
+    pub(crate) fn direct_job(&self, number: u64, order: JobOrder) {
+        let Some(job) = self.jobs.running.lock().get(&number).cloned() else { return };
+        match order {
+            JobOrder::Signal(signal) => self.signal_from_caller(&job, signal),
+            JobOrder::TerminalSignal(signal) => {
+                let control = self.terminals.controlling(&job);
+                self.signal_group(control.map_or(job.group(), |it| it.foreground), signal);
+            }
+        }
+    }
+
+    pub(crate) fn signal_all(&self, signal: Signal) {
+        self.all_processes().iter().for_each(|process| self.signal_from_caller(process, signal));
+    }
+}
+
+impl Task {
+    fn run_job(self, number: u64, job: Job, stdio: [Option<Stdio>; 3]) {
+        let prepare = || {
+            self.assume(&job.role)?;
+            self.install_streams(view::streams_of_job(&self, job.role.user, stdio));
+            self.enter_directory(&job.program.cwd)?;
+            self.find_program(&self.on_path(&job.program)?)
+        };
+        match prepare() {
+            Ok(executable) => {
+                pal().report(Report::JobStarted(number));
+                self.enter_first_program(executable);
+            }
+            Err(error) => {
+                self.kernel.jobs.ended(&self.process, Outcome::NotStarted(error));
+                self.exit_thread(0);
+            }
+        }
+        drop(job);
+        self.run();
+    }
+
+    fn assume(&self, role: &Role) -> Result<(), StartError> {
+        let invalid = || StartError::Program(Errno::INVAL.into());
+        self.set_credentials(role.credentials());
+        self.directories().lock().umask = role.umask;
+        for limit in &role.limits {
+            let resource = Resource::try_read_from_bytes(limit.resource.as_bytes());
+            let limit = Limit { soft: limit.soft, hard: limit.hard };
+            self.process.limits.set(resource.map_err(|_| invalid())?, limit);
+        }
+        self.process.watch_processor_limit(&self.kernel);
+        if let Some(bytes) = &role.filter {
+            let code = bytes.chunks(size_of::<Encoded>()).flat_map(Encoded::read_from_bytes);
+            let filter = bpf::Program::new(&code.collect::<Vec<_>>()).map_err(|_| invalid())?;
+            self.thread.traits.lock().seccomp = Seccomp::Filters([filter.into()].into());
+            self.thread.filtered.store(true, SeqCst);
+        }
+        Ok(())
+    }
+
+    /// `program`, with a path in place of a bare name. Images of wasm often name their module
+    /// bare and have it in the working directory, so that is tried for one too.
+    fn on_path(&self, program: &Program) -> Result<Program, StartError> {
+        let name = &program.path[..];
+        if name.contains(&b'/') {
+            return Ok(program.clone());
+        }
+        let is_module = name.ends_with(b".wasm");
+        let can_run = |file: Arc<Dentry>| {
+            !file.is_directory() && (is_module || self.permit(&file, Access::EXECUTE).is_ok())
+        };
+        let given = program.env.iter().rev().find_map(|entry| entry.strip_prefix(b"PATH="));
+        let directories = given.unwrap_or(DEFAULT_PATH).split(|&byte| byte == b':');
+        let path = (directories.filter(|directory| !directory.is_empty()))
+            .chain(is_module.then_some(&b"."[..]))
+            .map(|directory| [directory, b"/", name].concat())
+            .find(|path| self.lookup(Fd::CWD, path, true).is_ok_and(can_run));
+        let path = path.ok_or(StartError::Program(Errno::NOENT.into()))?;
+        Ok(Program { path, ..program.clone() })
+    }
+}
+
+impl Role {
+    /// Those with which its program starts.
+    fn credentials(&self) -> Credentials {
+        let (sets, set) = (self.capabilities, Capability::from_bits_truncate);
+        let mut groups = self.groups.clone();
+        groups.sort_unstable();
+        let before = Credentials {
+            groups,
+            permitted: set(sets.permitted),
+            inheritable: set(sets.inheritable),
+            bounding: set(sets.bounding),
+            ambient: set(sets.ambient & sets.permitted & sets.inheritable),
+            no_new_privileges: self.no_new_privileges,
+            ..Credentials::of(self.user)
+        };
+        before.after_exec()
+    }
+
+    /// The capabilities that its program starts with, as `CAP_*` bits.
+    pub fn permitted(&self) -> u64 {
+        self.credentials().permitted.bits()
+    }
+}
