@@ -84,6 +84,12 @@ impl Error {
         &self.message
     }
 
+    /// The message and its help, on one line.
+    pub fn summary(&self) -> String {
+        let help = self.help.iter().map(|help| format!("; {help}"));
+        printable(&help.fold(self.message.clone(), |line, help| line + &help))
+    }
+
     pub fn status(&self) -> Status {
         self.status
     }

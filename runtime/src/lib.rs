@@ -33,6 +33,8 @@ mod keys;
 #[cfg(feature = "command")]
 mod learning;
 mod manifest;
+#[cfg(feature = "command")]
+mod oci;
 mod outcome;
 mod pinning;
 mod plan;

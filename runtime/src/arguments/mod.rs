@@ -5,6 +5,7 @@ mod enclaves;
 mod gramine;
 mod learn;
 mod mounts;
+pub mod oci;
 mod serve;
 
 use std::ffi::{OsStr, OsString};
@@ -78,6 +79,8 @@ pub enum Command {
     /// Copy a plain tree into or out of an encrypted one
     #[command(subcommand)]
     Vault(VaultAction),
+    /// Run containers for Podman or containerd, as runc does
+    Oci(Box<oci::Options>),
     /// Say what this host offers, and what follows from it
     Doctor,
     /// Print a script that completes Clathra's commands in a shell

@@ -36,7 +36,7 @@ use crate::text::{reason, say};
 
 /// Does what this process's arguments say.
 pub fn command() -> ExitCode {
-    let result = match Command::try_parse() {
+    let result = match Command::try_parse_from(crate::arguments::oci::words()) {
         Ok(Command::Run(options)) => run(*options, None),
         Ok(Command::Serve { run: options, serve }) => run(*options, Some(serve)),
         Ok(Command::Check { file }) => check(&file),
@@ -48,6 +48,7 @@ pub fn command() -> ExitCode {
         Ok(Command::Verify(options)) => verify(*options),
         Ok(Command::Keygen(kind)) => keygen(kind),
         Ok(Command::Vault(action)) => vault(action),
+        Ok(Command::Oci(options)) => Ok(crate::oci::command(*options)),
         Ok(Command::Doctor) => doctor(),
         Ok(Command::Completions { shell }) => completions(shell),
         Ok(Command::Manual { directory }) => manual(&directory),
@@ -64,7 +65,7 @@ pub fn command() -> ExitCode {
 }
 
 /// Prints a command's answer. A reader may leave before its end.
-fn print(lines: &[String]) -> Result<()> {
+pub fn print(lines: &[String]) -> Result<()> {
     match writeln!(io::stdout(), "{}", lines.join("\n")) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Error::new(format!("cannot write to standard output: {}", reason(&error))))

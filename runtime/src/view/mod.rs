@@ -47,6 +47,11 @@ impl View {
         self.0.insert(path, source);
     }
 
+    /// Takes away the mounts at and under `path`.
+    pub fn clear(&mut self, path: &Path) {
+        self.0.retain(|place, _| !place.starts_with(path));
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Path, &Source)> {
         self.0.iter().map(|(path, source)| (path.as_path(), source))
     }

@@ -15,6 +15,7 @@ mod limits;
 mod locks;
 mod mounts;
 mod network;
+mod oci;
 mod policy;
 mod scene;
 mod signed;
