@@ -16,6 +16,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 
 import attestation
+import containers
 import cpython
 import deployment
 import edp
@@ -42,6 +43,7 @@ SUITES = [
     enclave.SUITE,
     posix_wasm.SUITE,
     attestation.SUITE,
+    containers.SUITE,
     cpython.SUITE,
     golang.SUITE,
     edp.SUITE,
@@ -83,7 +85,7 @@ def run_suite(suite: Suite, cases: list[str], stage: Stage, users: list[int]) ->
     suite.prepare(stage)
     passed = failed = 0
     for case in cases:
-        for user in users[-1:] if suite.isolated else users:
+        for user in [0] if suite.as_root else users[-1:] if suite.isolated else users:
             title = f"{suite.name}::{case} as user {user}"
             try:
                 remark = suite.cases[case](Runner(stage, user, suite.isolated))

@@ -163,3 +163,5 @@ class Suite:
     quick: bool
     # Whether it runs only as an ordinary user, with no network but loopback.
     isolated: bool = False
+    # Whether it runs only as root, which it becomes by itself.
+    as_root: bool = False
