@@ -39,6 +39,7 @@ mod usage;
 mod wait;
 
 pub use exec::{elf, is_wasm, parse_script};
+pub use fs::has_pseudo_file;
 pub use kernel::{HostRoot, Kernel, Setup, Stdio};
 pub use process::Embedded;
-pub use syscall::{Support, support};
+pub use syscall::{Support, codes, support};

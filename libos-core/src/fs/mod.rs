@@ -8,6 +8,7 @@
 mod anonymous;
 mod attributes;
 mod busy;
+mod catalogue;
 mod dentry;
 mod descriptors;
 pub mod dev;
@@ -37,6 +38,7 @@ mod xattr;
 
 pub use anonymous::Anonymous;
 pub use busy::{Busy, Use};
+pub use catalogue::has_pseudo_file;
 pub use dentry::{Coherence, Dentry, DentryCache, Mount};
 pub use descriptors::{Descriptor, FdTable};
 pub use directory::{Layout, OpenDirectory};

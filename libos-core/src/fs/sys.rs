@@ -10,7 +10,7 @@ use crate::Kernel;
 use crate::abi::Result;
 use crate::process::Task;
 
-static ROOT: Entry<u32> = Entry::directory(
+pub(super) static ROOT: Entry<u32> = Entry::directory(
     "sys",
     &[Entry::directory("devices", &[Entry::directory("system", &[Entry::directory("cpu", CPU)])])],
 );

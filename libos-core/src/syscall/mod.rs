@@ -13,6 +13,7 @@ mod trace;
 mod aio;
 mod attributes;
 mod clocks;
+pub mod codes;
 mod credentials;
 mod descriptors;
 mod directory;

@@ -11,7 +11,7 @@ use crate::policy::Seal;
 use crate::process::{Process, Task};
 use crate::sync::Mutex;
 
-static ROOT: Entry<u32> = Entry::directory(
+pub static ROOT: Entry<u32> = Entry::directory(
     "attestation",
     &[
         Entry::text("attestation_type", |_, _, text| show(text, processor()?.scheme())),

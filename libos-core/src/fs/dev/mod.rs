@@ -7,7 +7,7 @@ mod node;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 
-pub use attestation::ReportInputs;
+pub use attestation::{ROOT as ATTESTATION, ReportInputs};
 pub use memory::ENTROPY_BITS;
 use memory::MemoryDevice;
 pub use node::DeviceNode;
@@ -41,7 +41,7 @@ const PTMX: u64 = device_number(5, 2);
 /// The major number of `/dev/pts/N`.
 pub const PTS_MAJOR: u32 = 136;
 
-static ROOT: Entry<u32> = Entry::directory(
+pub(super) static ROOT: Entry<u32> = Entry::directory(
     "dev",
     &[
         Entry::foreign("null", |_, _| public(NULL)),
@@ -63,7 +63,7 @@ static ROOT: Entry<u32> = Entry::directory(
 )
 .mode(0o755);
 
-static PTS: Entry<u32> = Entry::directory(
+pub(super) static PTS: Entry<u32> = Entry::directory(
     "pts",
     &[
         Entry::foreign("ptmx", |_, _| public(PTMX)),

@@ -26,7 +26,7 @@ use crate::process::Pid;
 
 type Entry = synthetic::Entry<Target>;
 
-static ROOT: Entry = Entry::directory(
+pub(super) static ROOT: Entry = Entry::directory(
     "proc",
     &[
         Entry::link("self", |task, _| Ok(Link::Path(format!("{}", task.process.pid).into()))),

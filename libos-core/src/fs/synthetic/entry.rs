@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use super::Text;
 use crate::abi::Result;
-use crate::fs::{Inode, Link};
+use crate::fs::{Inode, Link, catalogue};
 use crate::process::Task;
 
 /// Produces a file's contents for a reader.
@@ -103,6 +103,38 @@ impl<S> Entry<S> {
         match self.node {
             Node::Included(entries) => entries,
             _ => core::slice::from_ref(self),
+        }
+    }
+
+    /// Whether `names` can lead somewhere from this entry, whose own path is `place`.
+    pub fn has(&self, names: &[&str], place: &[&str]) -> bool {
+        match (&self.node, names) {
+            (_, []) => true,
+            // What lies beyond such a link is unknown. A pattern is not taken to mean one.
+            (Node::Link(_), _) => !place.last().is_some_and(|name| name.ends_with('*')),
+            (Node::Symlink(target), _) => {
+                let start = if target.starts_with('/') { &[] } else { &place[..place.len() - 1] };
+                let target: Vec<_> = target.split('/').filter(|name| !name.is_empty()).collect();
+                catalogue::has(&[start, &target, names].concat())
+            }
+            (Node::Directory(entries), [name, rest @ ..]) => {
+                let mut named = entries.iter().flat_map(Self::expand).filter(|it| it.can_be(name));
+                named.any(|entry| entry.has(rest, &[place, &[name]].concat()))
+            }
+            _ => false,
+        }
+    }
+
+    fn can_be(&self, name: &str) -> bool {
+        match (&self.name, name.strip_suffix('*')) {
+            (Name::Fixed(own) | Name::Numbered { prefix: own, .. }, Some(start)) => {
+                own.starts_with(start)
+            }
+            (Name::Fixed(own), None) => *own == name,
+            (Name::Numbered { prefix, .. }, None) => {
+                name.strip_prefix(prefix).is_some_and(|number| number.parse::<u32>().is_ok())
+            }
+            (Name::Listed { .. }, _) => true,
         }
     }
 }
