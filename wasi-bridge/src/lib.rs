@@ -16,6 +16,8 @@ mod component;
 pub mod engine;
 mod error;
 pub mod hosted;
+#[cfg(feature = "engine")]
+pub mod imports;
 mod kernel;
 mod memory;
 pub mod preview1;

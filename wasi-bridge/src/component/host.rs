@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 
 use libos_core::abi::engine::{Launch, Service};
+use wasmtime::Engine;
 use wasmtime::component::{Component, InstancePre, Linker, ResourceTable};
 use wasmtime_wasi::filesystem::WasiFilesystemCtx;
 use wasmtime_wasi::{FsPerms, WasiCtx, WasiCtxView, WasiView};
@@ -20,12 +21,17 @@ const CHUNK: usize = 64 << 10;
 
 /// Finds the imports of `component`. Commands and handlers have the same choice.
 pub fn link(component: &Component) -> Result<InstancePre<Host>, LoadError> {
-    let mut linker = Linker::new(component.engine());
-    wasmtime_wasi::p2::add_to_linker_async(&mut linker)
-        .and_then(|()| wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker))
-        .and_then(|()| read_only::add_to_linker(&mut linker))
-        .map_err(LoadError::Engine)?;
+    let linker = linker(component.engine()).map_err(LoadError::Engine)?;
     linker.instantiate_pre(component).map_err(LoadError::Unlinkable)
+}
+
+/// All that a component can import.
+pub fn linker(engine: &Engine) -> wasmtime::Result<Linker<Host>> {
+    let mut linker = Linker::new(engine);
+    wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+    wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
+    read_only::add_to_linker(&mut linker)?;
+    Ok(linker)
 }
 
 /// What each instance starts with.

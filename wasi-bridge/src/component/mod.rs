@@ -16,6 +16,7 @@ use wasmtime::{Store, Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
 use wasmtime_wasi::p2::bindings::CommandPre;
 
+pub use self::host::linker;
 use self::host::{Host, Surroundings};
 pub use self::serve::serve;
 use crate::LoadError;

@@ -46,6 +46,28 @@ fn is_plain(signature: &FuncType) -> bool {
         && signature.params().chain(signature.results()).all(is_integer)
 }
 
+/// The Linux call that an import stands for.
+pub fn syscall_of(module: &str, name: &str) -> Option<u32> {
+    let call = name.strip_prefix("SYS_").filter(|_| module == WALI)?;
+    match table::system_call(call) {
+        Some(Body::Pass(number, _)) => Some(number),
+        _ => nr::ALL.iter().find(|row| row.1 == call).map(|row| row.0),
+    }
+}
+
+/// Whether an import does its job, and is not just `ENOSYS` or a trap.
+pub fn provides(module: &str, name: &str) -> bool {
+    let body = match name.strip_prefix("SYS_") {
+        Some(call) if module == WALI => table::system_call(call),
+        _ => find(module, name),
+    };
+    match body {
+        Some(Body::Pass(number, _)) => libos_core::support(number).is_some(),
+        Some(Body::Own(_)) => true,
+        Some(Body::Trap(_)) | None => false,
+    }
+}
+
 fn find(module: &str, name: &str) -> Option<Body> {
     match (module, name.strip_prefix("SYS_")) {
         (WALI, Some(call)) => table::system_call(call).or_else(|| {

@@ -23,6 +23,7 @@ use libos_core::abi::engine::Launch;
 use libos_core::abi::{Errno, Result};
 use wasmtime::{Extern, Global, Instance, InstancePre, Module, Store, StoreContextMut, Table};
 
+pub use self::link::{provides, syscall_of};
 use crate::LoadError;
 use crate::adapt::{FUNCTIONS, STACK_POINTER, WALI};
 use crate::command::{self, Ending};

@@ -1,0 +1,103 @@
+//! What a wasm file imports, and which of that the engine provides. Nothing is compiled.
+//!
+//! The answers come from the linkers that guests get, which refuse to define a name twice.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::Path;
+
+use wasmparser::{Parser, Payload, TypeRef};
+use wasmtime::{Engine, Linker};
+
+use crate::engine::SyscallInstruction;
+use crate::preview1::{self, Wasi};
+use crate::{LoadError, compiler, component, wali};
+
+const MAX_IMPORTS: usize = 10_000;
+/// Any release of WASI 0.2 stands for any other. The engine's is one of these.
+const RELEASES: Range<u32> = 0..64;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Import {
+    /// `MODULE.NAME`, or a component's interface.
+    pub name: String,
+    /// Its type is not checked.
+    pub is_provided: bool,
+    /// The Linux call that it stands for, if it is one of WALI's.
+    pub syscall: Option<u32>,
+}
+
+/// The imports of a module or a component, binary or text.
+///
+/// `path` names the file in messages about its text.
+pub fn list(source: &[u8], path: &Path) -> Result<BTreeSet<Import>, LoadError> {
+    let binary = wat::Parser::new().parse_bytes(Some(path), source)?;
+    let engine = Engine::new(&compiler::config()).map_err(LoadError::Engine)?;
+    if Parser::is_component(&binary) {
+        of_component(&engine, &binary).map_err(LoadError::InvalidComponent)
+    } else {
+        of_module(&engine, &binary).map_err(LoadError::Invalid)
+    }
+}
+
+fn of_module(engine: &Engine, binary: &[u8]) -> wasmtime::Result<BTreeSet<Import>> {
+    let mut linker = Linker::new(engine);
+    preview1::add_to_linker(&mut linker, |wasi: &Wasi<SyscallInstruction>| wasi)?;
+    let (mut imports, mut seen) = (BTreeSet::new(), BTreeSet::new());
+    for payload in Parser::new(0).parse_all(binary) {
+        let Payload::ImportSection(section) = payload? else { continue };
+        for import in section.into_imports() {
+            let wasmparser::Import { module, name, ty } = import?;
+            if !is_new(&mut seen, (module, name))? {
+                continue;
+            }
+            let is_provided = match ty {
+                TypeRef::Func(_) => {
+                    wali::provides(module, name) || linker.func_wrap(module, name, || {}).is_err()
+                }
+                TypeRef::Memory(memory) => memory.shared,
+                _ => false,
+            };
+            let syscall = wali::syscall_of(module, name);
+            imports.insert(Import { name: format!("{module}.{name}"), is_provided, syscall });
+        }
+    }
+    Ok(imports)
+}
+
+fn of_component(engine: &Engine, binary: &[u8]) -> wasmtime::Result<BTreeSet<Import>> {
+    let linker = component::linker(engine)?;
+    let mut names = BTreeSet::new();
+    // What a nested component imports comes from the one around it.
+    let mut depth = 0_usize;
+    for payload in Parser::new(0).parse_all(binary) {
+        match payload? {
+            Payload::Version { .. } => depth += 1,
+            Payload::End(_) => depth -= 1,
+            Payload::ComponentImportSection(section) if depth == 1 => {
+                for import in section {
+                    is_new(&mut names, import?.name.name)?;
+                }
+            }
+            _ => {}
+        }
+    }
+    let has = |interface: &str| {
+        let mut linker = linker.clone();
+        linker.allow_shadowing(false);
+        let mut names = RELEASES.map(|release| format!("{interface}@0.2.{release}"));
+        names.any(|name| linker.root().func_wrap(&name, |_, ()| Ok(())).is_err())
+    };
+    let import = |name: &str| {
+        let released = name.split_once("@0.2.").filter(|it| it.1.parse::<u32>().is_ok());
+        let is_provided = released.is_some_and(|it| it.0.starts_with("wasi:") && has(it.0));
+        Import { name: name.into(), is_provided, syscall: None }
+    };
+    Ok(names.into_iter().map(import).collect())
+}
+
+fn is_new<T: Ord>(seen: &mut BTreeSet<T>, name: T) -> wasmtime::Result<bool> {
+    let is_new = seen.insert(name);
+    wasmtime::ensure!(seen.len() <= MAX_IMPORTS, "it has more than {MAX_IMPORTS} imports");
+    Ok(is_new)
+}
