@@ -3,6 +3,7 @@
 mod bundles;
 mod enclaves;
 mod gramine;
+mod inspect;
 mod learn;
 mod mounts;
 pub mod oci;
@@ -20,6 +21,7 @@ use libos_core::policy::network::Rule;
 pub use self::bundles::{ConsentOptions, PackOptions};
 pub use self::enclaves::{Demands, SignOptions, VerifyOptions};
 pub use self::gramine::ImportOptions;
+pub use self::inspect::InspectOptions;
 pub use self::learn::LearnOptions;
 use self::mounts::Mounts;
 pub use self::serve::ServeOptions;
@@ -60,6 +62,10 @@ pub enum Command {
     Learn(Box<LearnOptions>),
     /// Convert a Gramine manifest or template, and say what became of each key
     ImportGramine(ImportOptions),
+    /// List the APIs that a program can use, and which of them Clathra lacks, without running it
+    #[command(override_usage = "clathra inspect [--json] [--load FILE]... PROGRAM...\n       \
+                          clathra inspect [--json] --packages [--popularity FILE]")]
+    Inspect(InspectOptions),
     /// Pin the contents and listings of a manifest's trusted mounts
     Lock {
         /// The manifest

@@ -5,6 +5,7 @@ mod doctor;
 mod edp;
 mod hosted;
 mod import_gramine;
+mod inspect;
 mod learn;
 mod lock;
 mod manual;
@@ -22,6 +23,7 @@ use clap::Parser;
 use self::check::check;
 use self::doctor::doctor;
 use self::import_gramine::import_gramine;
+use self::inspect::inspect;
 use self::learn::learn;
 use self::lock::lock;
 use self::manual::{completions, manual};
@@ -42,6 +44,7 @@ pub fn command() -> ExitCode {
         Ok(Command::Check { file }) => check(&file),
         Ok(Command::Learn(options)) => learn(*options),
         Ok(Command::ImportGramine(options)) => import_gramine(options),
+        Ok(Command::Inspect(options)) => inspect(options),
         Ok(Command::Lock { file, output }) => lock(&file, &output),
         Ok(Command::Pack(options)) => pack(options),
         Ok(Command::Sign(options)) => sign(options),

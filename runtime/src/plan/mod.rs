@@ -22,7 +22,7 @@ use rustix::fs::Mode;
 use self::environment::Environment;
 use self::mounts::Grant;
 pub use self::mounts::{MAX_HOST_MOUNTS, SCRATCH, find_host};
-pub use self::program::is_a_command;
+pub use self::program::{is_a_command, search_host};
 pub use self::system::DIRECTORIES as SYSTEM_DIRECTORIES;
 use crate::error::{Error, Result};
 use crate::request::{GuestPath, ProgramRequest, Request, Signature};

@@ -78,7 +78,7 @@ fn search(name: &Path, directories: &[PathBuf], cwd: &Directory, view: &View) ->
 }
 
 /// Looks on the caller's `PATH`, and then in the caller's directory.
-fn search_host(name: &Path) -> Option<PathBuf> {
+pub fn search_host(name: &Path) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .map(|directory| directory.join(name))
         .find(|path| path.metadata().is_ok_and(|file| is_executable(&file)))

@@ -19,6 +19,13 @@ const GLIBC_DIRECTORIES: &[u8] =
 const MUSL_DIRECTORIES: &[u8] = b"/lib:/usr/local/lib:/usr/lib";
 const MUSL_CONFIGURATION: &str = "/etc/ld-musl-x86_64.path";
 
+/// Limits on what is read, which no real file comes near: its size, the entries of its dynamic
+/// section, the bytes of one string, and the directories in one list.
+const MAX_FILE_SIZE: u64 = 1 << 31;
+const MAX_ENTRIES: usize = 1024;
+const MAX_STRING: usize = 1 << 16;
+const MAX_DIRECTORIES: usize = 256;
+
 /// What an ELF file asks of the loader.
 #[derive(Default)]
 struct Object {
@@ -34,6 +41,9 @@ pub struct Loaded {
     /// Guest paths that the loader opens.
     pub files: Vec<PathBuf>,
     pub missing: Vec<PathBuf>,
+    /// Of the `files`, the loader itself, and the libraries in the order in which it searches them.
+    pub interpreter: Option<PathBuf>,
+    pub libraries: Vec<PathBuf>,
 }
 
 pub struct Loader<'a> {
@@ -64,7 +74,10 @@ impl<'a> Loader<'a> {
         let mut queue = VecDeque::new();
         if let Some(interpreter) = &first.interpreter {
             match self.object(interpreter) {
-                Some(object) => known.extend(object.soname.clone()),
+                Some(object) => {
+                    known.extend(object.soname.clone());
+                    loaded.interpreter = Some(interpreter.clone());
+                }
                 None => loaded.missing.push(interpreter.clone()),
             }
             loaded.files.push(interpreter.clone());
@@ -113,6 +126,7 @@ impl<'a> Loader<'a> {
                 match candidates.into_iter().find_map(|it| Some((self.object(&it)?, it))) {
                     Some((object, found)) => {
                         loaded.files.push(found.clone());
+                        loaded.libraries.push(found.clone());
                         queue.push_back((found, object, rpath.clone()));
                     }
                     None => loaded.missing.push(as_path(name).into()),
@@ -130,7 +144,12 @@ impl<'a> Loader<'a> {
 
 fn read(view: &View, path: impl AsRef<Path>) -> Option<Vec<u8>> {
     match view.resolve(path.as_ref()).entry {
-        Entry::Host(host, metadata) if metadata.is_file() => fs::read(host).ok(),
+        // A pseudo-file has no size, and to read one may be to wait.
+        Entry::Host(host, metadata)
+            if metadata.is_file() && (1..=MAX_FILE_SIZE).contains(&metadata.len()) =>
+        {
+            fs::read(host).ok()
+        }
         _ => None,
     }
 }
@@ -142,7 +161,11 @@ fn split(list: &[u8], owner: &Path) -> Vec<PathBuf> {
         let rest = item.strip_prefix(b"$ORIGIN").or(item.strip_prefix(b"${ORIGIN}"));
         as_path(&rest.map_or(item.into(), |rest| [&origin, rest].concat())).into()
     };
-    list.split(|byte| b":\n".contains(byte)).filter(|item| !item.is_empty()).map(expand).collect()
+    list.split(|byte| b":\n".contains(byte))
+        .filter(|item| !item.is_empty())
+        .take(MAX_DIRECTORIES)
+        .map(expand)
+        .collect()
 }
 
 impl Object {
@@ -154,7 +177,10 @@ impl Object {
         let interpreter = segments.iter().find_map(|it| it.interpreter(LE, file).ok()?);
         let entries = segments.iter().find_map(|it| it.dynamic(LE, file).ok()?).unwrap_or_default();
         let values = |tag| {
-            let entries = entries.iter().take_while(|entry| entry.d_tag(LE) != elf::DT_NULL);
+            let entries = entries
+                .iter()
+                .take(MAX_ENTRIES)
+                .take_while(|entry| entry.d_tag(LE) != elf::DT_NULL);
             entries.filter(move |entry| entry.d_tag(LE) == tag).map(|entry| entry.d_val(LE))
         };
         let string = |offset: u64| {
@@ -167,6 +193,7 @@ impl Object {
                         .get(address.checked_sub(it.p_vaddr(LE))? as usize..);
                     rest.filter(|rest| !rest.is_empty())
                 })?;
+            let bytes = &bytes[..bytes.len().min(MAX_STRING)];
             Some(CStr::from_bytes_until_nul(bytes).ok()?.to_bytes().to_vec())
         };
         Some(Self {

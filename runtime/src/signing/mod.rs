@@ -20,6 +20,7 @@ use native_pal::enclave::Charter;
 
 pub use self::bundle::Bundle;
 pub use self::launch::{additions, open};
+pub use self::libraries::Loader;
 pub use self::needs::Needs;
 use crate::error::{Error, Result};
 use crate::pinning::pin;

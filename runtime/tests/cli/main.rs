@@ -10,6 +10,7 @@ mod encrypted;
 mod gramine;
 mod guests;
 mod hosted;
+mod inspect;
 mod learn;
 mod limits;
 mod locks;
