@@ -23,6 +23,7 @@ import edp
 import enclave
 import encrypted
 import esbuild
+import footprints
 import golang
 import golang_wasi
 import learning
@@ -34,6 +35,7 @@ from stage import NOBODY, Failure, Runner, Stage, Suite, make_stage
 
 SUITES = [
     programs.SUITE,
+    footprints.SUITE,
     esbuild.SUITE,
     encrypted.SUITE,
     deployment.SUITE,
