@@ -136,7 +136,7 @@ impl Regions {
     /// What is free between each two regions inside `bounds`, from the top down. Some may be empty.
     pub fn gaps(&self, bounds: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         let below = self.map.range(..bounds.end).rev().map(|(&start, region)| start..region.end);
-        below.chain([0..0]).scan(bounds.end, move |ceiling, taken| {
+        below.chain(Some(0..0)).scan(bounds.end, move |ceiling, taken| {
             let end = mem::replace(ceiling, taken.start);
             (end > bounds.start).then(|| taken.end.clamp(bounds.start, end)..end)
         })
