@@ -1,5 +1,5 @@
 #!/bin/bash
-# Makes a tree that can be copied to /usr/local: one static clathra, its completions and its manual.
+# Makes a tree that can be copied to /usr/local: one static clathra, its header, completions and manual.
 # Usage: runtime/dist.sh [DIRECTORY], by default `dist` in Cargo's target directory.
 set -euo pipefail
 
@@ -14,6 +14,7 @@ mkdir -p "$out"/{bin,share/{bash-completion/completions,fish/vendor_completions.
 cargo rustc --manifest-path "$manifest" --locked --release --bin clathra -- \
     -C target-feature=+crt-static -C strip=symbols -C link-arg=-Wl,-z,nodynamic-undefined-weak
 install -m 755 "$target/release/clathra" "$out/bin/clathra"
+install -D -m 644 "$(dirname "$0")/include/clathra.h" "$out/include/clathra.h"
 ln -sfn clathra "$out/bin/clathra-oci"
 
 clathra=$out/bin/clathra

@@ -2,7 +2,7 @@
 //!
 //! [`add_to_linker`] gives a program's own `wasmtime::Linker` WASI preview 1, and a [`Wasi`] serves
 //! one guest under a [`Policy`]. Only Wasmtime and Clathra's kernel confine such a guest: see
-//! `docs/embedding.md`.
+//! `docs/embedding.md`. [`Domains`] lets the program's own code call untrusted libraries.
 //!
 //! Within, options, a manifest or a `Policy` make a `Request`, which says what the user asked for. A
 //! `Plan` fills in every default from this host, and a backend runs it.
@@ -46,10 +46,15 @@ mod text;
 mod vault;
 mod view;
 
+#[cfg(feature = "embed")]
+pub use wasi_bridge::domain::{Fault, Function, Value};
+
 #[cfg(feature = "command")]
 #[doc(hidden)]
 pub use crate::commands::command;
 #[cfg(feature = "embed")]
-pub use crate::embed::{Builder, Error, KillSwitch, Policy, Wasi, add_to_linker, exit_status};
+pub use crate::embed::{
+    Builder, Domains, Error, KillSwitch, Policy, Wasi, add_to_linker, exit_status,
+};
 #[doc(hidden)]
 pub use crate::manifest::parse as parse_manifest;

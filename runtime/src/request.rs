@@ -1,5 +1,6 @@
 //! What the user asked for, by options or in a manifest, before any default is filled in.
 
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::net::SocketAddr;
@@ -9,6 +10,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use libos_core::policy::activation::Inherited;
+use libos_core::policy::domain::Domains;
 use libos_core::policy::network::Network;
 use libos_core::policy::{Limits, Seal, Source};
 use libos_core::protected::Digest;
@@ -32,6 +34,7 @@ pub struct Request {
     pub limits: Limits,
     /// With this, the program is served.
     pub service: Option<ServiceRequest>,
+    pub domains: DomainsRequest,
     pub enclave: EnclaveRequest,
     pub signature: Signature,
     pub pack: PackRequest,
@@ -73,6 +76,14 @@ impl Request {
             Signature::None | Signature::Wanted => None,
         }
     }
+}
+
+/// The `[[domain]]` tables, and what `[program]` says of them. They grant nothing of the host's.
+#[derive(Debug, Default)]
+pub struct DomainsRequest {
+    pub policy: Domains,
+    /// Where a manifest names each of their paths.
+    pub locations: HashMap<PathBuf, Location>,
 }
 
 /// The `[sgx]` table. All but the size is for `clathra sign`.

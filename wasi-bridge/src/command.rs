@@ -69,7 +69,12 @@ pub(crate) fn instantiate<T: 'static>(
     linked: &InstancePre<T>,
     store: &mut Store<T>,
 ) -> Result<wasmtime::Result<Instance>, LoadError> {
-    match linked.instantiate(store) {
+    if_guests(linked.instantiate(store))
+}
+
+/// Leaves an error inside if guest code has caused it.
+pub(crate) fn if_guests<T>(outcome: wasmtime::Result<T>) -> Result<wasmtime::Result<T>, LoadError> {
+    match outcome {
         Err(error)
             if !(error.is::<Trap>() || error.is::<Exit>() || error.is::<WasmBacktrace>()) =>
         {
@@ -86,7 +91,7 @@ fn start<K: Kernel>(instance: Instance, store: &mut Store<Wasi<K>>) -> wasmtime:
     instance.get_typed_func(&mut *store, "_start")?.call(store, ())
 }
 
-fn link_error(error: wasmtime::Error) -> LoadError {
+pub(crate) fn link_error(error: wasmtime::Error) -> LoadError {
     match error.downcast_ref::<UnknownImportError>() {
         Some(import) => {
             LoadError::MissingImport { module: import.module().into(), name: import.name().into() }
@@ -102,9 +107,8 @@ pub(crate) fn conclude(launch: &Launch, outcome: Result<Ending, LoadError>) -> u
         Ok(Ending::Exit(status)) => status,
         Ok(Ending::Trap(trap)) => fail(TRAPPED, &format!("{path:?}: {}", describe(&trap))),
         Err(error) => {
-            let help = error.help().map(|help| format!("\n  help: {help}")).unwrap_or_default();
             let verb = if launch.service.is_some() { "serve" } else { "run" };
-            fail(CANNOT_RUN, &format!("cannot {verb} {path:?}: {error}{help}"))
+            fail(CANNOT_RUN, &format!("cannot {verb} {path:?}: {}", error.with_help()))
         }
     }
 }

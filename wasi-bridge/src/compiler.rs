@@ -1,20 +1,21 @@
 //! From wasm to machine code, and the `--as-compiler` program.
 //!
 //! Code is compiled and loaded under the one [`config`], so what the cache holds always fits the
-//! engine that loads it. The one difference is that some code is interruptible: that of a module
-//! which can catch signals, and of a component which handles requests.
+//! engine that loads it. Some code is interruptible: that of a module which can catch signals, and of
+//! a component which handles requests. A module that is no command is compiled to be a domain.
 
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::thread;
 
+use rayon::ThreadPoolBuilder;
 use wasmparser::{ComponentExport, Parser, Payload};
 use wasmtime::component::Component;
 use wasmtime::{Config, Engine, Module};
 
-use crate::LoadError;
 use crate::adapt::Needs;
+use crate::{LoadError, domain};
 
 /// The interface that a component exports to be served.
 pub(crate) const HANDLER: &str = "wasi:http/incoming-handler";
@@ -40,7 +41,13 @@ pub fn main() -> ExitCode {
 fn compile_standard_input() -> wasmtime::Result<()> {
     let mut source = Vec::new();
     io::stdin().read_to_end(&mut source)?;
-    let code = match compile_any(config(), &source, None)? {
+    let binary = wat::parse_bytes(&source)?;
+    let code = if is_library(&binary) {
+        Code::Module(in_parallel(domain::code::config(), |engine| library(engine, &binary))?)
+    } else {
+        compile_any(config(), &binary, None)?
+    };
+    let code = match code {
         Code::Module(module) => module.serialize()?,
         Code::Component(component) => component.serialize()?,
     };
@@ -100,6 +107,33 @@ pub(crate) fn compile_any(
     }
 }
 
+/// Compiles a domain's module, binary or text, as it stands.
+pub(crate) fn compile_for(
+    engine: &Engine,
+    source: &[u8],
+    path: &Path,
+) -> Result<Module, LoadError> {
+    let binary = wat::Parser::new().parse_bytes(Some(path), source)?;
+    if Parser::is_component(&binary) {
+        return Err(LoadError::ComponentDomain);
+    }
+    with_workers(|| library(engine, &binary))
+}
+
+fn library(engine: &Engine, binary: &[u8]) -> Result<Module, LoadError> {
+    Module::from_binary(engine, binary).map_err(LoadError::Invalid)
+}
+
+fn is_library(binary: &[u8]) -> bool {
+    let starts = Parser::new(0).parse_all(binary).map_while(Result::ok).any(|it| match it {
+        Payload::ExportSection(exports) => {
+            exports.into_iter().flatten().any(|it| it.name == "_start")
+        }
+        _ => false,
+    });
+    !starts && !Parser::is_component(binary)
+}
+
 fn module(mut config: Config, binary: &[u8]) -> Result<Module, LoadError> {
     let needs = Needs::of(binary);
     let binary = needs.adapt(binary);
@@ -126,23 +160,26 @@ fn handles_requests(component: &[u8]) -> bool {
 }
 
 fn in_parallel<T: Send>(
-    mut config: Config,
-    compile: impl Fn(&Engine) -> Result<T, LoadError> + Sync,
+    config: Config,
+    compile: impl FnOnce(&Engine) -> Result<T, LoadError> + Send,
 ) -> Result<T, LoadError> {
-    let mut build = |parallel| {
-        compile(&Engine::new(config.parallel_compilation(parallel)).map_err(LoadError::Engine)?)
-    };
+    let engine = Engine::new(&config).map_err(LoadError::Engine)?;
+    with_workers(|| compile(&engine))
+}
 
-    // Left to itself Wasmtime would use rayon's global pool, whose threads never end.
+/// Left to itself Wasmtime would use rayon's global pool, whose threads never end.
+fn with_workers<T: Send>(compile: impl FnOnce() -> T + Send) -> T {
     let mut workers = Vec::new();
-    let pool = rayon::ThreadPoolBuilder::new().spawn_handler(|worker| {
+    let pool = ThreadPoolBuilder::new().spawn_handler(|worker| {
         workers.push(thread::Builder::new().spawn(|| worker.run())?);
         Ok(())
     });
-    let code = match pool.build() {
-        Ok(pool) => pool.install(|| build(true)),
-        // The sandbox's limit on processes may leave no room for threads.
-        Err(_) => build(false),
+    // The sandbox's limit on processes may leave no room for threads. This one is then a pool by
+    // itself, for good, which fails only if it is one already.
+    let alone = |_| ThreadPoolBuilder::new().num_threads(1).use_current_thread().build();
+    let code = match pool.build().or_else(alone) {
+        Ok(pool) => pool.install(compile),
+        Err(_) => compile(),
     };
     for worker in workers {
         worker.join().expect("rayon catches its workers' panics");

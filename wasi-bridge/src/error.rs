@@ -38,19 +38,56 @@ pub enum LoadError {
     Preopen { path: String, source: io::Error },
     #[error("cannot listen on {address}: {source}")]
     Listen { address: SocketAddr, source: io::Error },
+    #[error("domain {name:?}: {source}")]
+    Domain { name: String, source: Box<Self> },
+    #[error("it imports {domain:?} {name:?}, and may not call that domain")]
+    NotGranted { domain: String, name: String },
+    #[error("it imports {domain:?} {name:?}, which is no entry point of that domain")]
+    NoEntry { domain: String, name: String },
+    #[error("it imports {domain:?} {name:?} as {wanted:?}, and the domain exports it as {found:?}")]
+    Signature { domain: String, name: String, wanted: String, found: String },
+    #[error("its module has changed while it was being loaded")]
+    Changed,
+    #[error("it is a component, and a domain must be a module")]
+    ComponentDomain,
     #[error("cannot load it: {0:#}")]
     Engine(wasmtime::Error),
 }
 
 impl LoadError {
+    pub(crate) fn in_domain(self, name: &str) -> Self {
+        match self {
+            Self::Domain { .. } => self,
+            _ => Self::Domain { name: name.into(), source: Box::new(self) },
+        }
+    }
+
+    /// The message, and under it any help.
+    pub(crate) fn with_help(&self) -> String {
+        format!("{self}{}", self.help().map(|it| format!("\n  help: {it}")).unwrap_or_default())
+    }
+
     /// What the user can do about it.
     pub fn help(&self) -> Option<&'static str> {
         match self {
             Self::Component | Self::NotHosted(_) => {
                 Some("use the default backend, `--backend linux`")
             }
-            Self::MissingImport { .. } => {
-                Some("a module may import the functions of \"wasi_snapshot_preview1\" and \"wali\"")
+            Self::Domain { source, .. } if matches!(**source, Self::MissingImport { .. }) => Some(
+                "a domain may import the functions of \"wasi_snapshot_preview1\", \"clathra\" \
+                 and the domains in its `calls`",
+            ),
+            Self::Domain { source, .. } => source.help(),
+            Self::MissingImport { .. } => Some(
+                "a module may import the functions of \"wasi_snapshot_preview1\" and \"wali\", \
+                 and those of a manifest's domains",
+            ),
+            Self::NotGranted { .. } => Some("add the domain's name to the importer's `calls`"),
+            Self::NoEntry { .. } => {
+                Some("an entry point is an exported function of up to 16 integers or floats")
+            }
+            Self::Signature { .. } => {
+                Some("these are the parameters and the results: i is i32, l i64, f f32 and d f64")
             }
             Self::NoStart => Some("build it as a command, with a main function, not as a library"),
             Self::Unlinkable(_) => {

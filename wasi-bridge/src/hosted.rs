@@ -15,7 +15,7 @@ use libos_core::pal::{Outcome, StartError};
 
 use crate::adapt::WALI;
 use crate::command::{self, Ending, OWN_ERROR};
-use crate::{Kernel, LoadError, compiler};
+use crate::{Kernel, LoadError, compiler, domain};
 
 impl Kernel for Arc<Process> {
     unsafe fn call(&self, number: u32, args: [usize; 6]) -> i64 {
@@ -67,6 +67,9 @@ fn run_source(
     }
     if module.imports().any(|import| (import.module(), import.name()) == ("wasi", "thread-spawn")) {
         return Err(LoadError::NotHosted("starts threads".into()));
+    }
+    if domain::program::is_one(&module, launch) {
+        return domain::program::run(process.clone(), &module, launch);
     }
     command::run(process.clone(), &module, launch)
 }

@@ -11,7 +11,7 @@ use wasmtime::{Engine, Linker};
 
 use crate::engine::SyscallInstruction;
 use crate::preview1::{self, Wasi};
-use crate::{LoadError, compiler, component, wali};
+use crate::{LoadError, compiler, component, domain, wali};
 
 const MAX_IMPORTS: usize = 10_000;
 /// Any release of WASI 0.2 stands for any other. The engine's is one of these.
@@ -53,7 +53,9 @@ fn of_module(engine: &Engine, binary: &[u8]) -> wasmtime::Result<BTreeSet<Import
             }
             let is_provided = match ty {
                 TypeRef::Func(_) => {
-                    wali::provides(module, name) || linker.func_wrap(module, name, || {}).is_err()
+                    wali::provides(module, name)
+                        || domain::provides(module, name)
+                        || linker.func_wrap(module, name, || {}).is_err()
                 }
                 TypeRef::Memory(memory) => memory.shared,
                 _ => false,

@@ -1,5 +1,8 @@
 //! The one thing that the bridge needs from below.
 
+use libos_core::abi::fs::Fd;
+use wasmtime::{Engine, Module};
+
 /// A thread's handle on a kernel that speaks the x86-64 Linux ABI.
 pub trait Kernel: 'static {
     /// Makes the system call `number`, one of [`libos_core::abi::nr`], and returns its raw result.
@@ -12,6 +15,11 @@ pub trait Kernel: 'static {
 
     /// The status of a process that has ended with its guest still running. Every call then fails.
     fn exit_status(&self) -> Option<u8> {
+        None
+    }
+
+    /// The code of the wasm file that is open as `file`, if it has been compiled for `engine`.
+    fn cached_module(&self, _engine: &Engine, _file: Fd) -> Option<Module> {
         None
     }
 }

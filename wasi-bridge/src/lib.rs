@@ -5,6 +5,7 @@
 //! is the program that does so inside a sandbox, and [`compiler`] the one that fills the cache of
 //! compiled code. The engine also runs components, and gives a module WALI and threads, all of which
 //! need a process of their own. [`hosted`] runs a module on a kernel in this very process.
+//! [`domain`] isolates the libraries that a program calls.
 #![cfg_attr(not(feature = "engine"), allow(dead_code, reason = "the engine uses the rest"))]
 
 mod adapt;
@@ -12,6 +13,7 @@ pub mod command;
 pub mod compiler;
 #[cfg(feature = "engine")]
 mod component;
+pub mod domain;
 #[cfg(feature = "engine")]
 pub mod engine;
 mod error;

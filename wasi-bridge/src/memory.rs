@@ -44,6 +44,15 @@ impl Span {
         }
     }
 
+    /// A range of this process's own memory.
+    ///
+    /// # Safety
+    ///
+    /// For as long as the span is used, the memory is fit for what is done through it.
+    pub unsafe fn of_native(start: *mut u8, len: usize) -> Self {
+        if len == 0 { Self::EMPTY } else { Self { start, len } }
+    }
+
     pub fn start(self) -> *mut u8 {
         self.start
     }
@@ -96,6 +105,12 @@ impl Span {
             bytes.set_len(self.len);
         }
         bytes
+    }
+
+    /// Copies as much of `source` as fits. The two may overlap.
+    pub fn copy_from(self, source: Self) {
+        // SAFETY: both spans are in bounds, and no reference points into either.
+        unsafe { ptr::copy(source.start, self.start, source.len.min(self.len)) };
     }
 
     /// Writes as much of `bytes` as fits, and returns the part of the span that is still free.

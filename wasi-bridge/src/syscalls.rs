@@ -5,6 +5,7 @@
 
 use std::ffi::CStr;
 use std::marker::PhantomData;
+use std::net::{IpAddr, SocketAddr};
 use std::ptr;
 
 use libos_core::abi::fs::{AtFlags, Fd, OpenFlags, ResolveFlags, Stat};
@@ -51,6 +52,7 @@ syscalls! {
     close(fd: Fd);
     dup3(old: Fd, new: Fd, flags: OpenFlags);
     duplicate = fcntl(fd: Fd, command: Fixed<{ linux::F_DUPFD }>, lowest: Fd);
+    duplicate_closing = fcntl(fd: Fd, command: Fixed<{ linux::F_DUPFD_CLOEXEC }>, lowest: Fd);
     get_flags = fcntl(fd: Fd, command: Fixed<{ linux::F_GETFL }>);
     set_flags = fcntl(fd: Fd, command: Fixed<{ linux::F_SETFL }>, flags: OpenFlags);
     get_terminal = ioctl(fd: Fd, request: Fixed<{ ioctl::TCGETS }>, settings: &mut Termios);
@@ -84,6 +86,7 @@ syscalls! {
         len: Fixed<4>
     );
     bind(fd: Fd, address: &[u8]);
+    connect(fd: Fd, address: &[u8]);
     listen(fd: Fd, backlog: u32);
     accept4(fd: Fd, address: Fixed<0>, len: Fixed<0>, flags: OpenFlags);
     recvmsg(fd: Fd, message: &mut Message<'_>, flags: u32);
@@ -94,6 +97,13 @@ syscalls! {
         level: Fixed<{ net::SOL_SOCKET }>,
         option: Fixed<{ net::SO_TYPE }>,
         kind: &mut u32,
+        len: &mut SizeOfInt
+    );
+    get_socket_error = getsockopt(
+        fd: Fd,
+        level: Fixed<{ net::SOL_SOCKET }>,
+        option: Fixed<{ net::SO_ERROR }>,
+        error: &mut u32,
         len: &mut SizeOfInt
     );
 
@@ -138,6 +148,21 @@ impl OpenHow {
         let mode = if flags.contains(OpenFlags::CREAT) { 0o666 } else { 0 };
         Self { flags: flags.bits().into(), mode, resolve: resolve.bits().into() }
     }
+
+    pub fn parts(&self) -> (OpenFlags, ResolveFlags) {
+        let (flags, resolve) = (self.flags as u32, self.resolve as u32);
+        (OpenFlags::from_bits_retain(flags), ResolveFlags::from_bits_retain(resolve))
+    }
+}
+
+/// The family of `address`, and its `sockaddr_in` or `sockaddr_in6`.
+pub fn socket_name(address: SocketAddr) -> (u32, Vec<u8>) {
+    // What follows the family and the port.
+    let (family, rest) = match address.ip() {
+        IpAddr::V4(ip) => (net::AF_INET, [&ip.octets()[..], &[0; 8]].concat()),
+        IpAddr::V6(ip) => (net::AF_INET6, [&[0; 4], &ip.octets()[..], &[0; 4]].concat()),
+    };
+    (family, [&(family as u16).to_le_bytes(), &address.port().to_be_bytes(), &rest[..]].concat())
 }
 
 /// `struct pollfd`

@@ -6,6 +6,7 @@
 mod binary;
 pub mod elf;
 mod image;
+mod join;
 mod stack;
 mod wasm;
 
@@ -14,13 +15,14 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use binary::Binary;
-pub use wasm::{Wasm, read_wasm};
+pub use join::join;
+pub use wasm::{Wasm, compiled_code, domains_launch, read_wasm};
 
 use crate::abi::engine::Launch;
 use crate::abi::fs::{Access, Fd, FileKind, OpenFlags};
 use crate::abi::{Errno, Result};
 use crate::fs::{Busy, Dentry, File, Use};
-use crate::pal::{ExecError, pal};
+use crate::pal::ExecError;
 use crate::process::Task;
 
 /// How many interpreters may stand between `execve` and a program.
@@ -138,7 +140,7 @@ impl Executable {
                 listeners: if command.lenient { config.listeners() } else { Vec::new() },
                 inherited: if command.lenient { config.inherited.clone() } else { Vec::new() },
                 service,
-                unpaged: (!pal().is_paged()).then(|| pal().guest_range().end),
+                ..domains_launch(task)
             };
             let launch = postcard::to_allocvec(&launch).map_err(|_| Errno::NOMEM)?;
             wasm = Some(Wasm { module: opened.file, launch });

@@ -5,6 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::{Opened, is_wasm};
+use crate::abi::engine::Launch;
 use crate::abi::fs::{Fd, Metadata, OpenFlags, Whence};
 use crate::abi::{Errno, Result};
 use crate::fs::{Anonymous, Dentry, File, FileOps, Io, Mappable, Seeking, trusted};
@@ -14,34 +15,43 @@ use crate::process::Task;
 
 pub struct Wasm {
     pub module: Arc<File>,
-    /// A [`Launch`](crate::abi::engine::Launch) in postcard form.
+    /// A [`Launch`] in postcard form.
     pub launch: Vec<u8>,
 }
 
-impl Wasm {
-    /// The module's code from its bundle; or from the host's cache, which holds only what is in
-    /// plain host files.
-    pub fn compiled_code(&self, task: &Task) -> Result<Arc<File>> {
-        // Code that relies on guard pages would be unsound where none traps.
-        if let Some(module) =
-            self.module.downcast::<trusted::OpenFile>().filter(|_| pal().is_paged())
-        {
-            let (code, mount) = (module.compiled_code()?, self.module.dentry.mount.clone());
-            let dentry = Dentry::nameless(mount, b"[compiled]".into(), code.clone());
-            return Ok(File::new(dentry, code.open(task, OpenFlags::RDONLY)?, OpenFlags::RDONLY));
-        }
-        if self.module.dentry.mount.file_system == "tmpfs" {
-            return Err(Errno::OPNOTSUPP);
-        }
-        let Mappable { handle: Some(module), pager: None, .. } =
-            self.module.ops.mappable(task, false)?
-        else {
-            return Err(Errno::OPNOTSUPP);
-        };
-        let code = task.block_on_host(|| pal().compiled_code(&module))?;
-        let dentry = Anonymous::dentry(task, "[compiled]");
-        Ok(File::new(dentry, Box::new(Compiled(Arc::new(code))), OpenFlags::RDONLY))
+/// A launch with no program: all that the engine needs in order to run domains.
+pub fn domains_launch(task: &Task) -> Launch {
+    let config = &task.kernel.config;
+    Launch {
+        domains: config.policy.domains.clone(),
+        explain: config.explain,
+        unpaged: (!pal().is_paged()).then(|| pal().guest_range().end),
+        ..Launch::default()
     }
+}
+
+/// A module's code from its bundle; or from the host's cache, which holds only what is in plain
+/// host files.
+pub fn compiled_code(task: &Task, module: &File) -> Result<Arc<File>> {
+    if !module.flags().readable() {
+        return Err(Errno::BADF);
+    }
+    // Code that relies on guard pages would be unsound where none traps.
+    if let Some(packed) = module.downcast::<trusted::OpenFile>().filter(|_| pal().is_paged()) {
+        let (code, mount) = (packed.compiled_code()?, module.dentry.mount.clone());
+        let dentry = Dentry::nameless(mount, b"[compiled]".into(), code.clone());
+        return Ok(File::new(dentry, code.open(task, OpenFlags::RDONLY)?, OpenFlags::RDONLY));
+    }
+    if module.dentry.mount.file_system == "tmpfs" {
+        return Err(Errno::OPNOTSUPP);
+    }
+    let Mappable { handle: Some(module), pager: None, .. } = module.ops.mappable(task, false)?
+    else {
+        return Err(Errno::OPNOTSUPP);
+    };
+    let code = task.block_on_host(|| pal().compiled_code(&module))?;
+    let dentry = Anonymous::dentry(task, "[compiled]");
+    Ok(File::new(dentry, Box::new(Compiled(Arc::new(code))), OpenFlags::RDONLY))
 }
 
 /// The contents of the first program, for an engine outside the kernel. All but wasm is `ENOEXEC`.

@@ -190,6 +190,11 @@ impl AddressSpace {
         self.map.lock().heap = address..address;
     }
 
+    /// Keeps the program break where it is from now on, since no address is above the heap's start.
+    pub fn fix_break(&self) {
+        self.map.lock().heap.start = u64::MAX;
+    }
+
     /// Moves the program break if it can, and returns where the break then is.
     pub fn set_break(&self, task: &Task, target: u64) -> u64 {
         let mut map = self.map.lock();

@@ -5,6 +5,7 @@
 
 pub mod activation;
 pub mod container;
+pub mod domain;
 mod limits;
 pub mod network;
 mod usage;
@@ -17,6 +18,7 @@ use core::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 use self::activation::Inherited;
+use self::domain::Domains;
 pub use self::limits::{Limit, Limits};
 use self::network::Network;
 pub use self::usage::{Act, Usage};
@@ -39,6 +41,7 @@ pub struct Policy {
     pub user: User,
     pub network: Network,
     pub limits: Limits,
+    pub domains: Domains,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use alloc::format;
 use super::argument::only;
 use crate::abi::fs::{AtFlags, Fd};
 use crate::abi::{Errno, Result, engine};
-use crate::exec::{Command, Executable, Strings};
+use crate::exec::{self, Command, Executable, Strings};
 use crate::guest::{Ptr, Str};
 use crate::process::{Resource, Task};
 
@@ -73,17 +73,24 @@ fn read_strings(array: Ptr<u64>, room: &mut usize) -> Result<Strings> {
 }
 
 /// The wasm engine's own call: see [`crate::abi::engine`].
-pub(super) fn engine(task: &Task, request: u32, buffer: Ptr<u8>, length: usize) -> Result<usize> {
-    let wasm = task.memory().program.lock().wasm.clone().ok_or(Errno::NOSYS)?;
-    let file = match request {
-        engine::LAUNCH => {
-            if wasm.launch.len() <= length {
-                buffer.write_array(&wasm.launch)?;
-            }
-            return Ok(wasm.launch.len());
+pub(super) fn engine(task: &Task, request: u32, subject: u64, length: usize) -> Result<usize> {
+    let wasm = || task.memory().program.lock().wasm.clone().ok_or(Errno::NOSYS);
+    let give = |launch: &[u8]| {
+        if launch.len() <= length {
+            Ptr::new(subject).write_array(launch)?;
         }
-        engine::MODULE => wasm.module.clone(),
-        engine::COMPILED => wasm.compiled_code(task)?,
+        Ok(launch.len())
+    };
+    let file = match request {
+        engine::LAUNCH => return give(&wasm()?.launch),
+        engine::MODULE => wasm()?.module.clone(),
+        engine::COMPILED => exec::compiled_code(task, &wasm()?.module)?,
+        engine::JOIN => return exec::join(task, subject).map(|()| 0),
+        engine::DOMAINS => {
+            let launch = postcard::to_allocvec(&exec::domains_launch(task));
+            return give(&launch.map_err(|_| Errno::NOMEM)?);
+        }
+        engine::COMPILED_FILE => exec::compiled_code(task, &*task.file(Fd(subject as i32))?)?,
         _ => return Err(Errno::INVAL),
     };
     Ok(task.install(file, true)?.0 as usize)

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use clathra_sgx::signature::mrsigner;
 use libos_core::abi::engine::Service;
+use libos_core::policy::domain::{Directory, Domain, Domains};
 use libos_core::policy::network::Rule;
 use libos_core::policy::{Config, HostAccess, Limits, Mount, Source};
 use sgx_isa::AttributesFlags;
@@ -43,6 +44,7 @@ pub fn check(file: &Path) -> Result<ExitCode> {
         ("limits", limits(policy.limits)),
     ];
     let sections = sections.into_iter().chain(service.map(|it| ("serve", serving(it))));
+    let sections = sections.chain(domains(&policy.domains));
     super::print(&table(sections).chain(warnings(&request)).collect::<Vec<_>>())?;
     Ok(ExitCode::SUCCESS)
 }
@@ -143,6 +145,33 @@ pub(super) fn limits(Limits { memory, processes, time }: Limits) -> Vec<String> 
         time.map(|time| format!("time {}", Period(time))),
     ];
     rows.into_iter().flatten().collect()
+}
+
+/// What the program may call, and then a section for each domain.
+pub(super) fn domains(domains: &Domains) -> Vec<(&'static str, Vec<String>)> {
+    let calls = |caller| {
+        let callees = (0..domains.list.len()).filter(move |&it| domains.allows_call(caller, it));
+        callees.map(move |callee| {
+            let manner = if domains.allows_direct_call(caller, callee) { ", directly" } else { "" };
+            format!("{}{manner}", domains.list[callee].name)
+        })
+    };
+    let section = |(index, domain): (usize, &Domain)| {
+        let mut rows = vec![
+            format!("{} from {}", domain.name, word(&domain.module)),
+            format!("memory {}", Size(domain.memory)),
+            format!("deadline {}", Period(domain.deadline)),
+        ];
+        for Directory { path, is_writable } in &domain.directories {
+            rows.push(format!("{} {}", if *is_writable { "rw" } else { "ro" }, word(path)));
+        }
+        rows.extend(domain.network.listen.iter().map(|rule| format!("listen {rule}")));
+        rows.extend(domain.network.connect.iter().map(|rule| format!("connect {rule}")));
+        rows.extend(calls(Some(index)).map(|callee| format!("calls {callee}")));
+        ("domain", rows)
+    };
+    let program = (!domains.list.is_empty()).then(|| ("calls", calls(None).collect()));
+    program.into_iter().chain(domains.list.iter().enumerate().map(section)).collect()
 }
 
 fn serving(service: Service) -> Vec<String> {

@@ -14,6 +14,7 @@ pub fn run(mut config: Config, launch: Launch, report: &mut dyn FnMut(Report)) -
             .help("use the default backend, `--backend linux`"));
     }
     cover_cache(&mut config.policy)?;
+    let launch = Launch { explain: config.explain, ..launch };
     let guest = move |process| wasi_bridge::hosted::run(process, &launch);
     let (outcome, counts) = clathra_hosted::job::run(config, guest, report)?;
     let statistics =

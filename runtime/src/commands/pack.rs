@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use libos_core::policy::Source;
 
-use super::check::{limits, table};
+use super::check::{domains, limits, table};
 use crate::arguments::{PackOptions, RunOptions};
 use crate::bundle::{self, Bundle, Census, Order, is_bundle};
 use crate::consent::{self, Consent};
@@ -72,6 +72,7 @@ pub fn check(file: &Path) -> Result<ExitCode> {
         ("asks for", consent::asks(&request, &Request::default())),
         ("limits", limits(request.limits)),
     ];
+    let sections = sections.into_iter().chain(domains(&request.domains.policy));
     super::print(&table(sections).collect::<Vec<_>>())?;
     Ok(ExitCode::SUCCESS)
 }

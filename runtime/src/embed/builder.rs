@@ -9,6 +9,7 @@ use std::{fmt, io};
 
 use clathra_hosted::Process;
 use libos_core::Stdio;
+use libos_core::abi::engine::Launch;
 use libos_core::pal::Report;
 use libos_core::policy::Program;
 use wasi_bridge::preview1;
@@ -105,6 +106,14 @@ impl<'a> Builder<'a> {
     }
 
     fn build(self) -> error::Result<Wasi> {
+        let (process, launch) = self.kernel()?;
+        let imports = preview1::Wasi::for_any_module(process.clone(), &launch)
+            .map_err(|error| error::Error::new(format!("cannot start the guest: {error}")))?;
+        Ok(Wasi { imports, process })
+    }
+
+    /// The guest's process, with nothing opened in it yet.
+    pub(super) fn kernel(self) -> error::Result<(Arc<Process>, Launch)> {
         let Self { policy, args, env, streams, inherits_streams, on_call, on_refusal } = self;
         let mut plan = policy.plan()?;
         extend(&mut plan.config.program, args, env)?;
@@ -129,9 +138,7 @@ impl<'a> Builder<'a> {
                 ))
             })?;
         }
-        let imports = preview1::Wasi::for_any_module(process.clone(), &plan.launch())
-            .map_err(|error| error::Error::new(format!("cannot start the guest: {error}")))?;
-        Ok(Wasi { imports, process })
+        Ok((process, plan.launch()))
     }
 }
 

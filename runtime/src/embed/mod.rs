@@ -1,6 +1,8 @@
-//! The library: WASI for a program's own `Linker`. All that is public here is a lasting promise.
+//! The library: WASI for a program's own `Linker`, and domains for its own code. All that is public
+//! here is a lasting promise.
 
 mod builder;
+mod domains;
 mod policy;
 
 use std::fmt;
@@ -13,6 +15,7 @@ use wasi_bridge::preview1;
 use wasmtime::Linker;
 
 pub use self::builder::Builder;
+pub use self::domains::Domains;
 pub use self::policy::Policy;
 use crate::{error, outcome};
 

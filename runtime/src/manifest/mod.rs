@@ -1,5 +1,6 @@
 //! Reads a manifest file into a [`Request`], and writes one as a manifest.
 
+mod domains;
 mod draft;
 mod hints;
 mod schema;
@@ -130,7 +131,8 @@ impl<'a> Reader<'a> {
     }
 
     fn request(&self, manifest: Manifest) -> Result<Request> {
-        let Manifest { system, program, mount, network, limits, sgx, serve, pack } = manifest;
+        let domains = self.domains(&manifest.program, &manifest.domain)?;
+        let Manifest { system, program, mount, network, limits, sgx, serve, pack, .. } = manifest;
         let passed = program.pass_env.into_iter().map(|name| (name, None));
         let set = program.env.into_iter().map(|(name, value)| (name, Some(value.0)));
         let mounts = mount.iter().map(|mount| self.mounts(mount)).collect::<Result<Vec<_>>>()?;
@@ -164,6 +166,7 @@ impl<'a> Reader<'a> {
                 request_memory: serve.request_memory.map(|size| size.0.0),
                 max_requests: serve.max_requests.map(Into::into),
             }),
+            domains,
             ..Request::default()
         })
     }

@@ -33,6 +33,8 @@ pub struct Manifest {
     pub serve: Option<Serve>,
     #[serde(default)]
     pub pack: Pack,
+    #[serde(default)]
+    pub domain: Vec<Domain>,
 }
 
 #[derive(Deserialize)]
@@ -50,6 +52,9 @@ pub struct Program {
     #[serde(default)]
     pub clear_env: bool,
     pub user: Option<Parsed<UserRequest>>,
+    #[serde(default)]
+    pub calls: Vec<Spanned<String>>,
+    pub fault_isolation: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -183,6 +188,26 @@ pub struct Serve {
     pub deadline: Option<Parsed<Period>>,
     pub request_memory: Option<Parsed<Size>>,
     pub max_requests: Option<NonZeroU32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[domain]] table")]
+pub struct Domain {
+    pub name: Spanned<String>,
+    pub module: Spanned<Parsed<GuestPath>>,
+    pub memory: Option<Parsed<Size>>,
+    pub deadline: Option<Parsed<Period>>,
+    #[serde(default)]
+    pub ro: Vec<Spanned<Parsed<GuestPath>>>,
+    #[serde(default)]
+    pub rw: Vec<Spanned<Parsed<GuestPath>>>,
+    #[serde(default)]
+    pub listen: Vec<Spanned<Parsed<Rule>>>,
+    #[serde(default)]
+    pub connect: Vec<Spanned<Parsed<Rule>>>,
+    #[serde(default)]
+    pub calls: Vec<Spanned<String>>,
+    pub fault_isolation: Option<bool>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

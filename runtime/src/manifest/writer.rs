@@ -8,6 +8,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use libos_core::policy::Limits;
+use libos_core::policy::domain::{DEFAULT_DEADLINE, DEFAULT_MEMORY, Domain, Grants};
 use libos_core::policy::network::Rule;
 
 use super::{MAX_BYTES, VERSION};
@@ -17,6 +18,7 @@ use crate::request::{
     EnclaveRequest, MountKind, MountRequest, PackRequest, Request, ServiceRequest,
 };
 use crate::text::{is_unsafe, printable};
+use crate::view::as_path;
 
 /// A longer array has a line for each item.
 const WIDTH: usize = 100;
@@ -51,6 +53,7 @@ pub fn write(request: &Request, remarks: &Remarks) -> Result<String> {
     page.array("listen", request.network.listen.iter().map(Rule::to_string))?;
     page.array("connect", request.network.connect.iter().map(Rule::to_string))?;
     page.limits(request.limits);
+    request.domains.policy.list.iter().try_for_each(|domain| page.domain(domain))?;
     page.pack(&request.pack)?;
     page.enclave(&request.enclave)?;
     request.service.iter().for_each(|service| page.service(service));
@@ -117,6 +120,30 @@ impl Page {
         self.array("pass_env", latest.iter().filter(|it| it.1.is_none()).map(|it| it.0))?;
         for (name, value) in latest.iter().filter_map(|(name, value)| Some((name, (*value)?))) {
             self.string(&format!("env.{}", key(name)?), value)?;
+        }
+        self.grants(&request.domains.policy.program)
+    }
+
+    fn domain(&mut self, domain: &Domain) -> Result<()> {
+        let Domain { name, module, memory, deadline, directories, network, grants } = domain;
+        self.table("[[domain]]");
+        self.string("name", name)?;
+        self.string("module", as_path(module))?;
+        self.value("memory", (*memory != DEFAULT_MEMORY).then_some(Size(*memory)));
+        self.value("deadline", (*deadline != DEFAULT_DEADLINE).then_some(Period(*deadline)));
+        for (key, is_writable) in [("ro", false), ("rw", true)] {
+            let chosen = directories.iter().filter(|it| it.is_writable == is_writable);
+            self.array(key, chosen.map(|it| as_path(&it.path)))?;
+        }
+        self.array("listen", network.listen.iter().map(Rule::to_string))?;
+        self.array("connect", network.connect.iter().map(Rule::to_string))?;
+        self.grants(grants)
+    }
+
+    fn grants(&mut self, grants: &Grants) -> Result<()> {
+        self.array("calls", &grants.calls)?;
+        if grants.waives_fault_isolation {
+            self.set("fault_isolation", false);
         }
         Ok(())
     }

@@ -178,6 +178,7 @@ impl Bundle {
                 processes: limits.processes.filter(|_| !confinement.is_complete),
                 ..limits
             },
+            ..Policy::default()
         };
         let plan = Plan {
             config: Config { policy, program: program.clone(), ..Config::default() },

@@ -1,6 +1,7 @@
 //! Turns a request into the kernel's configuration, with every default filled in from this host.
 
 mod accounts;
+mod domains;
 mod environment;
 mod mounts;
 mod outline;
@@ -60,6 +61,7 @@ impl Plan {
             preopens: policy.preopens.clone(),
             listeners: self.config.listeners(),
             service: *service,
+            domains: policy.domains.clone(),
             ..Launch::default()
         }
     }
@@ -83,6 +85,7 @@ impl Plan {
         let path = find(&request.program, &environment.search_path(), &directory, &mut view)?;
         mounts::check_keys(&request.mounts, &view)?;
         mounts::check_provisions(&view, &directory.path)?;
+        domains::check(&request.domains, &directory.path.join(&path), &view)?;
         let (service, inherited) = (request.service.as_ref(), request.inherited.clone());
         let service =
             service.map(|it| service::choose(it, &inherited, request.limits)).transpose()?;
@@ -99,6 +102,7 @@ impl Plan {
                 user,
                 network,
                 limits: request.limits,
+                domains: request.domains.policy.clone(),
             },
             program: Program {
                 path: to_bytes(path),

@@ -48,11 +48,19 @@ impl Needs {
         };
         let program = survey.add_program(as_path(&config.program.path));
         program.map_err(|error| error.at(request.program.location.clone()))?;
+        for domain in &config.policy.domains.list {
+            let module = as_path(&domain.module);
+            let location = request.domains.locations.get(module).cloned();
+            survey.add_program(module).map_err(|error| error.at(location))?;
+        }
         for (path, location) in &request.enclave.include {
             survey.include(&path.0).map_err(|error| error.at(location.clone()))?;
         }
         for path in request.mounts.iter().map(|mount| &*mount.path).chain([cwd]) {
             survey.keep(path);
+        }
+        for directory in config.policy.domains.list.iter().flat_map(|it| &it.directories) {
+            survey.keep(as_path(&directory.path));
         }
         survey.write_loader_cache();
         Ok(survey.needs)
@@ -90,7 +98,7 @@ impl Survey<'_> {
         resolved
     }
 
-    /// The measurement must cover all that it takes to start the first program.
+    /// The measurement must cover all that it takes to start the first program, and each domain.
     fn add_program(&mut self, path: &Path) -> Result<()> {
         self.add(path, true)?;
         if let Some(flaw) = self.needs.warnings.pop() {

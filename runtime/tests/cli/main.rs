@@ -4,6 +4,7 @@ mod activation;
 mod bundle;
 mod check;
 mod component;
+mod domain;
 mod edp;
 mod enclave;
 mod encrypted;

@@ -2,6 +2,7 @@
 //!
 //! The tests run one at a time, since some count what this whole process holds.
 
+mod domains;
 mod guest;
 mod remains;
 

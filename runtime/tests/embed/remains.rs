@@ -42,7 +42,7 @@ fn holdings() -> [usize; 3] {
 
 /// The test harness's other threads come and go too, but not once in each round.
 #[track_caller]
-fn leaves_nothing(mut round: impl FnMut()) {
+pub fn leaves_nothing(mut round: impl FnMut()) {
     round();
     let before = holdings();
     (0..ROUNDS).for_each(|_| round());

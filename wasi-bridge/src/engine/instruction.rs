@@ -2,6 +2,9 @@
 
 use std::arch::asm;
 
+use libos_core::abi::fs::Fd;
+use wasmtime::{Engine, Module};
+
 use crate::Kernel;
 
 /// Makes calls with the `syscall` instruction, which a sandbox rewrites into a jump to its kernel.
@@ -32,5 +35,9 @@ impl Kernel for SyscallInstruction {
             );
         }
         result
+    }
+
+    fn cached_module(&self, engine: &Engine, file: Fd) -> Option<Module> {
+        super::launch::cached_file(engine, file).ok()
     }
 }

@@ -8,7 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use libos_core::abi::Errno;
-use libos_core::abi::engine::{COMPILED, LAUNCH, Launch, MODULE, SYSCALL};
+use libos_core::abi::engine::{COMPILED, COMPILED_FILE, Launch, MODULE, SYSCALL};
+use libos_core::abi::fs::Fd;
 use wasmtime::component::Component;
 use wasmtime::{Config, Engine, Module};
 
@@ -20,11 +21,12 @@ use crate::{Kernel, LoadError};
 /// the numbers that a guest expects to be free.
 const CODE_FD: i32 = 255;
 
-/// What the guest was started with.
-pub fn receive() -> io::Result<Launch> {
+/// What the guest was started with. `what` is the request for all of that, or for its domains.
+pub fn receive(what: u32) -> io::Result<Launch> {
     let mut bytes = vec![0; 4096];
     loop {
-        let size = request(LAUNCH, &mut bytes)? as usize;
+        // SAFETY: the request writes to nothing but the buffer.
+        let size = unsafe { request(what, bytes.as_mut_ptr() as usize, bytes.len()) }? as usize;
         match bytes.get(..size) {
             Some(whole) => return postcard::from_bytes(whole).map_err(io::Error::other),
             None => bytes.resize(size, 0),
@@ -39,7 +41,7 @@ pub fn code(launch: &Launch) -> Result<Code, LoadError> {
         return Ok(code);
     }
     let mut source = Vec::new();
-    open(MODULE)?.read_to_end(&mut source)?;
+    open(MODULE, Fd(0))?.read_to_end(&mut source)?;
     // With no file to map the data from, Wasmtime would copy it to a memfd among the guest's own.
     // That pays only if there are many instances.
     if launch.service.is_none() {
@@ -53,36 +55,47 @@ pub fn code(launch: &Launch) -> Result<Code, LoadError> {
 
 /// Wasmtime refuses code of another kind than it is asked for, so each kind is tried in turn.
 fn cached(config: &Config) -> wasmtime::Result<Code> {
-    let mut file = open(COMPILED)?;
+    let mut file = open(COMPILED, Fd(0))?;
     let engine = |interruptible| Engine::new(config.clone().epoch_interruption(interruptible));
-    let module = |interruptible| {
-        let file = File::from(rustix::io::fcntl_dupfd_cloexec(&file, CODE_FD)?);
-        // SAFETY: the cache holds only the output of `compiler::main`, and no guest can write to it.
-        // A bundle's code is its packer's, who could as well have packed a native program: it gets
-        // this process, which is inside the sandbox.
-        unsafe { Module::deserialize_open_file(&engine(interruptible)?, file) }
-    };
+    let module = |interruptible| map(&engine(interruptible)?, &file);
     if let Ok(module) = module(false).or_else(|_| module(true)) {
         return Ok(Code::Module(module));
     }
     // Wasmtime would map a component only from a path, which the entry lacks.
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
-    // SAFETY: as for a module.
+    // SAFETY: as in `map`.
     let component =
         |interruptible| unsafe { Component::deserialize(&engine(interruptible)?, &bytes) };
     component(false).or_else(|_| component(true)).map(Code::Component)
 }
 
-fn open(what: u32) -> io::Result<File> {
-    let fd = request(what, &mut [])?;
-    // SAFETY: the descriptor is new, so nothing else owns it.
-    Ok(unsafe { File::from_raw_fd(fd as i32) })
+/// The cached code of an open module.
+pub fn cached_file(engine: &Engine, module: Fd) -> wasmtime::Result<Module> {
+    map(engine, &open(COMPILED_FILE, module)?)
 }
 
-fn request(what: u32, buffer: &mut [u8]) -> io::Result<u64> {
-    let args = [what as usize, buffer.as_mut_ptr() as usize, buffer.len(), 0, 0, 0];
-    // SAFETY: a request writes to nothing but the buffer.
-    Errno::check(unsafe { SyscallInstruction.call(SYSCALL, args) })
-        .map_err(|errno| io::Error::from_raw_os_error(errno.raw().into()))
+/// `code` is what the kernel has given for a request for compiled code.
+fn map(engine: &Engine, code: &File) -> wasmtime::Result<Module> {
+    let file = File::from(rustix::io::fcntl_dupfd_cloexec(code, CODE_FD)?);
+    // SAFETY: the cache holds only the output of `compiler::main`, and no guest can write to it.
+    // A bundle's code is its packer's, who could as well have packed a native program: it gets
+    // this process, which is inside the sandbox.
+    unsafe { Module::deserialize_open_file(engine, file) }
+}
+
+/// Only [`COMPILED_FILE`] has a `subject`.
+fn open(what: u32, subject: Fd) -> io::Result<File> {
+    // SAFETY: the request touches no memory, and the descriptor is new, so nothing else owns it.
+    unsafe { Ok(File::from_raw_fd(request(what, subject.0 as usize, 0)? as i32)) }
+}
+
+/// # Safety
+///
+/// If the request takes a buffer, these are its address and its length.
+unsafe fn request(what: u32, subject: usize, length: usize) -> io::Result<u64> {
+    // SAFETY: the caller's promise is passed on.
+    let result =
+        unsafe { SyscallInstruction.call(SYSCALL, [what as usize, subject, length, 0, 0, 0]) };
+    Errno::check(result).map_err(|errno| io::Error::from_raw_os_error(errno.raw().into()))
 }

@@ -7,7 +7,7 @@ mod beneath;
 mod buffers;
 mod descriptors;
 mod directory;
-mod errno;
+pub(crate) mod errno;
 mod io;
 mod link;
 mod metadata;
@@ -81,6 +81,19 @@ impl<K: Kernel> Wasi<K> {
     /// As [`new`](Self::new), for any module: all the directories and listeners are opened.
     pub fn for_any_module(kernel: K, launch: &Launch) -> Result<Self, LoadError> {
         Self::open(kernel, launch, &launch.preopens, &launch.listeners)
+    }
+
+    /// For a module that is no program. It has no arguments or variables, and its preopens are these
+    /// descriptors of `kernel`, with their names.
+    pub(crate) fn of_library(kernel: K, preopens: &[(Fd, &[u8])]) -> Self {
+        let notes = Notes::default();
+        preopens.iter().for_each(|&(fd, name)| notes.set_name(fd, name));
+        let process = Process { args: Vec::new(), env: Vec::new(), notes };
+        Self { kernel, process: Arc::new(process), memory: None }
+    }
+
+    pub(crate) fn kernel(&self) -> &K {
+        &self.kernel
     }
 
     fn open(

@@ -4,7 +4,7 @@
 
 use std::ffi::CString;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use libos_core::abi::engine::Preopen;
 use libos_core::abi::fs::{Fd, OpenFlags};
@@ -15,7 +15,7 @@ use zerocopy::{Immutable, IntoBytes};
 use super::notes::Notes;
 use super::{Call, types};
 use crate::memory::{Address, Slot};
-use crate::syscalls::{Fixed, Syscalls};
+use crate::syscalls::{Fixed, Syscalls, socket_name};
 use crate::{Kernel, LoadError};
 
 const FIRST: i32 = 3;
@@ -65,12 +65,7 @@ pub fn place(
 }
 
 fn listen(kernel: &impl Kernel, address: SocketAddr) -> Result<Fd> {
-    // What follows the family and the port in a `sockaddr_in` or a `sockaddr_in6`.
-    let (family, rest) = match address.ip() {
-        IpAddr::V4(ip) => (net::AF_INET, [&ip.octets()[..], &[0; 8]].concat()),
-        IpAddr::V6(ip) => (net::AF_INET6, [&[0; 4], &ip.octets()[..], &[0; 4]].concat()),
-    };
-    let name = [&(family as u16).to_le_bytes(), &address.port().to_be_bytes(), &rest[..]].concat();
+    let (family, name) = socket_name(address);
     let fd = Fd(kernel.socket(family, net::SOCK_STREAM | OpenFlags::CLOEXEC.bits(), 0)? as i32);
     kernel.set_reuse_address(fd, Fixed, Fixed, &1, Fixed)?;
     kernel.bind(fd, &name)?;

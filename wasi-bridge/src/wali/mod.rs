@@ -27,6 +27,7 @@ pub use self::link::{provides, syscall_of};
 use crate::LoadError;
 use crate::adapt::{FUNCTIONS, STACK_POINTER, WALI};
 use crate::command::{self, Ending};
+use crate::domain::{self, Port, Session, Set, Tenant};
 use crate::engine::SyscallInstruction;
 use crate::memory::{Address, Span};
 use crate::preview1::Wasi;
@@ -41,6 +42,7 @@ struct Process {
     launch: Launch,
     /// Each thread has an instance of its own.
     linked: OnceLock<InstancePre<Thread>>,
+    domains: Option<Arc<Set<SyscallInstruction>>>,
     actions: Mutex<signals::Actions>,
     mappings: Mutex<mappings::Mappings>,
 }
@@ -48,6 +50,8 @@ struct Process {
 struct Thread {
     process: Arc<Process>,
     wasi: Wasi<SyscallInstruction>,
+    /// Every thread has one, if the module deals with domains.
+    domains: Option<Session<SyscallInstruction>>,
     memory: Option<Extern>,
     functions: Option<Table>,
     stack_pointer: Option<Global>,
@@ -70,7 +74,9 @@ pub fn is_needed(module: &Module) -> bool {
 
 /// Runs `module` as this process. It may import preview 1 as well.
 pub fn run(module: &Module, launch: &Launch) -> Result<Ending, LoadError> {
+    let has_domains = domain::program::is_one(module, launch);
     let process = Arc::new(Process {
+        domains: has_domains.then(|| Set::load(SyscallInstruction, launch)).transpose()?,
         launch: launch.clone(),
         linked: OnceLock::new(),
         actions: Mutex::default(),
@@ -79,7 +85,10 @@ pub fn run(module: &Module, launch: &Launch) -> Result<Ending, LoadError> {
     let wasi = Wasi::new(SyscallInstruction, module, launch)?;
     let thread = Thread { leads: true, ..Thread::new(process.clone(), wasi) };
     let mut store = ManuallyDrop::new(Store::new(module.engine(), thread));
-    let linker = link::linker(&store, module).map_err(LoadError::Engine)?;
+    let mut linker = link::linker(&store, module).map_err(LoadError::Engine)?;
+    if has_domains {
+        linker = domain::program::with_proxies(linker, &store, module)?;
+    }
     let linked = command::link(&linker, module)?;
     let linked = process.linked.get_or_init(|| linked);
 
@@ -97,6 +106,7 @@ pub fn run(module: &Module, launch: &Launch) -> Result<Ending, LoadError> {
 impl Thread {
     fn new(process: Arc<Process>, wasi: Wasi<SyscallInstruction>) -> Self {
         Self {
+            domains: process.domains.clone().map(Session::new),
             process,
             wasi,
             memory: None,
@@ -110,6 +120,19 @@ impl Thread {
     }
 }
 
+impl Tenant for Thread {
+    type Kernel = SyscallInstruction;
+
+    #[inline]
+    fn port(&self) -> &Port<SyscallInstruction> {
+        &self.domains.as_ref().expect("only then are domains linked").port
+    }
+
+    fn port_mut(&mut self) -> &mut Port<SyscallInstruction> {
+        &mut self.domains.as_mut().expect("only then are domains linked").port
+    }
+}
+
 /// Tells a thread about the exports of its instance.
 fn bind(store: &mut Store<Thread>, instance: Instance) {
     let memory = instance.get_export(&mut *store, "memory");
@@ -118,6 +141,9 @@ fn bind(store: &mut Store<Thread>, instance: Instance) {
     let thread = store.data_mut();
     if let Some(memory) = &memory {
         thread.wasi.bind(memory.clone());
+    }
+    if let Some(domains) = &mut thread.domains {
+        domains.port.bind(memory.clone());
     }
     (thread.memory, thread.functions, thread.stack_pointer) = (memory, functions, stack_pointer);
 }

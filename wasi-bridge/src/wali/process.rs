@@ -20,7 +20,9 @@ pub fn fork(context: &mut Context, _: Words) -> Result<u64> {
     let process = context.data().process.clone();
     let locks = (lock(&process.mappings), lock(&process.actions));
     // SAFETY: the C library makes its own state fit for the child, and the bridge's is locked.
-    let child = u64::try_from(unsafe { libc::fork() }).map_err(|_| last_errno());
+    let fork = || unsafe { libc::fork() };
+    let child = process.domains.as_ref().map_or_else(fork, |set| set.ticker.across_fork(fork));
+    let child = u64::try_from(child).map_err(|_| last_errno());
     drop(locks);
     context.data_mut().leads |= child == Ok(0);
     interrupt::set_mask(mask);

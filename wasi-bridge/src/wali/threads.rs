@@ -13,6 +13,10 @@ use crate::command::conclude;
 use crate::engine::SyscallInstruction;
 use crate::memory::Address;
 
+const STACK: usize = 2 << 20;
+/// With room for the deepest chain of calls too.
+const STACK_WITH_DOMAINS: usize = 4 << 20;
+
 /// Where a thread starts: a function of its ID and one argument.
 #[derive(Clone, Copy)]
 enum Entry {
@@ -42,8 +46,10 @@ fn spawn(context: &mut Context, entry: Entry, argument: u32) -> Result<u64> {
     let (sender, receiver) = mpsc::sync_channel(1);
     // The child takes no signal until it can run a handler.
     let mask = interrupt::swap_mask(signals::BLOCKABLE)?;
-    let spawned =
-        thread::Builder::new().spawn(move || live(&engine, child, mask, entry, argument, sender));
+    let stack = if parent.domains.is_some() { STACK_WITH_DOMAINS } else { STACK };
+    let spawned = thread::Builder::new()
+        .stack_size(stack)
+        .spawn(move || live(&engine, child, mask, entry, argument, sender));
     let id = spawned.ok().and_then(|_| receiver.recv().ok());
     interrupt::set_mask(mask);
     id.map(u64::from).ok_or(Errno::AGAIN)

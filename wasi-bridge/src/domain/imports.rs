@@ -1,0 +1,136 @@
+//! The functions of the module `clathra`, as `clathra.h` declares them.
+
+use std::rc::Rc;
+
+use libos_core::policy::domain::IMPORTS;
+use wasmtime::{Caller, Linker, bail};
+
+use super::buffers::{Origin, Party, READ, WRITE};
+use super::confined::Confined;
+use super::fault::{Fault, Result};
+use super::port::Tenant;
+use super::proxy::Thread;
+use super::sockets::Purpose;
+use crate::Kernel;
+use crate::memory::{Address, Span};
+use crate::preview1::errno;
+
+/// No name, path or address is longer.
+const LONGEST_TEXT: u32 = 4096;
+
+/// Whether the program or a domain can import `name` from `module`.
+pub fn provides(module: &str, name: &str) -> bool {
+    let buffers = ["new", "narrow", "size", "read", "write", "revoke"];
+    module == IMPORTS
+        && (["last_fault", "revoke", "renew", "connect", "listen"].contains(&name)
+            || name.strip_prefix("buffer_").is_some_and(|it| buffers.contains(&it)))
+}
+
+/// The guest that has called one of these functions.
+struct Asker<'a, K: Kernel + Clone> {
+    thread: &'a Thread<K>,
+    party: &'a Rc<Party>,
+}
+
+impl<K: Kernel + Clone> Asker<'_, K> {
+    fn own(&self, start: Address, len: u32) -> Result<Span> {
+        self.party.memory.get().part(start, len).map_err(|_| Fault::Range)
+    }
+
+    fn text(&self, start: Address, len: u32) -> Result<Vec<u8>> {
+        if len > LONGEST_TEXT { Err(Fault::Invalid) } else { Ok(self.own(start, len)?.to_vec()) }
+    }
+}
+
+fn asker<'a, T: Tenant>(caller: &'a Caller<'_, T>, member: usize) -> Asker<'a, T::Kernel> {
+    let port = caller.data().port();
+    port.survey(caller);
+    Asker { thread: &port.thread, party: &port.members[member].party }
+}
+
+fn status(outcome: Result) -> i32 {
+    Fault::encode(outcome.map(|()| 0)) as i32
+}
+
+/// Defines them for one member of a store.
+pub fn define<T: Tenant>(
+    linker: &mut Linker<T>,
+    member: usize,
+    is_domain: bool,
+) -> wasmtime::Result<()> {
+    linker.func_wrap(IMPORTS, "last_fault", move |caller: Caller<'_, T>| {
+        caller.data().port().members[member].party.last_fault.get().map_or(0, |it| it as i32)
+    })?;
+    define_buffers(linker, member)?;
+    if is_domain { define_sockets(linker, member) } else { define_management(linker, member) }
+}
+
+fn define_buffers<T: Tenant>(linker: &mut Linker<T>, member: usize) -> wasmtime::Result<()> {
+    let new = move |caller: Caller<'_, T>, start: Address, len: u32, flags: u32| {
+        let Asker { thread, party } = asker(&caller, member);
+        let origin = Origin::Linear(party.clone());
+        Fault::encode(thread.buffers.borrow_mut().create(party, origin, (start, len), flags))
+    };
+    let narrow = move |caller: Caller<'_, T>, handle: u64, offset: u32, len: u32, flags: u32| {
+        let Asker { thread, party } = asker(&caller, member);
+        Fault::encode(thread.buffers.borrow_mut().narrow(party, handle, (offset, len), flags))
+    };
+    let size = move |caller: Caller<'_, T>, handle: u64| {
+        let Asker { thread, party } = asker(&caller, member);
+        Fault::encode(thread.buffers.borrow_mut().size(party, handle))
+    };
+    let copy = |right| {
+        move |caller: Caller<'_, T>, handle: u64, offset: u32, start: Address, len: u32| {
+            let asker = asker(&caller, member);
+            let mut buffers = asker.thread.buffers.borrow_mut();
+            let own = asker.own(start, len);
+            status(own.and_then(|own| buffers.copy(asker.party, handle, offset, own, right)))
+        }
+    };
+    let revoke = move |caller: Caller<'_, T>, handle: u64| {
+        let Asker { thread, party } = asker(&caller, member);
+        status(thread.buffers.borrow_mut().revoke(party, handle))
+    };
+    linker.func_wrap(IMPORTS, "buffer_new", new)?;
+    linker.func_wrap(IMPORTS, "buffer_narrow", narrow)?;
+    linker.func_wrap(IMPORTS, "buffer_size", size)?;
+    linker.func_wrap(IMPORTS, "buffer_read", copy(READ))?;
+    linker.func_wrap(IMPORTS, "buffer_write", copy(WRITE))?;
+    linker.func_wrap(IMPORTS, "buffer_revoke", revoke).map(drop)
+}
+
+/// Only the program decides what domains may do.
+fn define_management<T: Tenant>(linker: &mut Linker<T>, member: usize) -> wasmtime::Result<()> {
+    let revoke = move |caller: Caller<'_, T>, from: Address, from_len, to: Address, to_len| {
+        let asker = asker(&caller, member);
+        let (from, to) = (asker.text(from, from_len), asker.text(to, to_len));
+        status(from.and_then(|from| asker.thread.set.revoke(&from, &to?)))
+    };
+    // An empty folder is a mistake, and only a null one means all of the domain's directories.
+    let renew = move |caller: Caller<'_, T>, name: Address, name_len, folder: Address, len| {
+        let asker = asker(&caller, member);
+        let folder = ((folder, len) != (0, 0)).then(|| asker.text(folder, len)).transpose();
+        let name = asker.text(name, name_len);
+        status(name.and_then(|name| asker.thread.renew(&name, folder?.as_deref())))
+    };
+    linker.func_wrap(IMPORTS, "revoke", revoke)?;
+    linker.func_wrap(IMPORTS, "renew", renew).map(drop)
+}
+
+fn define_sockets<T: Tenant>(linker: &mut Linker<T>, member: usize) -> wasmtime::Result<()> {
+    let open = |purpose: Purpose| {
+        move |caller: Caller<'_, T>, start: Address, len: u32| {
+            let asker = asker(&caller, member);
+            let domain = asker.party.domain.map(|it| &asker.thread.set.library.policy.list[it]);
+            let domain = domain.expect("only a domain is linked to these functions");
+            let kernel: &Confined<_> = caller.data().port().members[member].wasi().kernel();
+            match kernel.open_socket(domain, purpose, &asker.text(start, len).unwrap_or_default()) {
+                Ok(fd) => Ok(fd.0),
+                Err(_) if kernel.exit_status().is_some() => bail!("its wait was cut short"),
+                Err(error) => Ok(-i32::from(errno::translate(error))),
+            }
+        }
+    };
+    linker.func_wrap(IMPORTS, "connect", open(Purpose::Connect))?;
+    linker.func_wrap(IMPORTS, "listen", open(Purpose::Listen)).map(drop)
+}
