@@ -9,8 +9,9 @@ use tempfile::TempDir;
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const PAGE: &str = include_str!("../../examples/README.md");
 /// These have pages of their own. The command's tests run the last two, and `just conformance` the rest.
-const RUN_ELSEWHERE: [&str; 6] = [
+const RUN_ELSEWHERE: [&str; 7] = [
     "examples/containers",
+    "examples/domains",
     "examples/posix",
     "examples/provisioning",
     "examples/servers",

@@ -19,6 +19,7 @@ import attestation
 import containers
 import cpython
 import deployment
+import domains
 import edp
 import enclave
 import encrypted
@@ -44,6 +45,7 @@ SUITES = [
     learning.SUITE,
     enclave.SUITE,
     posix_wasm.SUITE,
+    domains.SUITE,
     attestation.SUITE,
     containers.SUITE,
     cpython.SUITE,
