@@ -51,8 +51,11 @@ impl Figures {
 
 impl Measured {
     pub fn heading(&self) -> String {
-        let names = self.present.iter().map(Contender::to_string);
-        let heading = self.cells("Row", self.table.title, names);
+        let names = match self.table.unit {
+            Unit::Lead => vec!["Baseline".into(), "Time, and lead".into()],
+            _ => self.present.iter().map(Contender::to_string).collect(),
+        };
+        let heading = self.cells("Row", self.table.title, names.into_iter());
         let rule: String = heading.chars().map(|it| if it == '|' { it } else { '-' }).collect();
         format!("{heading}\n{rule}")
     }
@@ -61,10 +64,15 @@ impl Measured {
         let cell = |(index, samples): (usize, &Vec<f64>)| {
             let own = Summary::of(samples.iter().copied());
             match self.table.unit {
-                Unit::Nanoseconds if index == 0 => duration(own.median),
+                Unit::Nanoseconds | Unit::Lead if index == 0 => duration(own.median),
                 Unit::Nanoseconds => figures.ratio(index).show(""),
                 Unit::Kibibytes => own.show(" KiB"),
                 Unit::Factor => own.show(""),
+                Unit::Lead => {
+                    let leads =
+                        figures.samples[0].iter().zip(samples).map(|(base, own)| base / own);
+                    format!("{}, {}", duration(own.median), Summary::of(leads).show("×"))
+                }
             }
         };
         let Row { name, description, .. } = figures.row;
@@ -72,7 +80,8 @@ impl Measured {
     }
 
     fn cells(&self, name: &str, text: &str, figures: impl Iterator<Item = String>) -> String {
-        let width = self.table.rows.iter().map(|row| row.description.len()).max().unwrap_or(0);
+        let descriptions = self.table.rows.iter().map(|row| row.description.len());
+        let width = descriptions.fold(self.table.title.len(), usize::max);
         let figures: String = figures.map(|figure| format!(" {figure:20} |")).collect();
         format!("| {name:9} | {text:width$} |{figures}")
     }
@@ -103,6 +112,7 @@ pub fn rounded(figure: f64) -> String {
 
 fn duration(nanoseconds: f64) -> String {
     match nanoseconds {
+        ..10.0 => format!("{nanoseconds:.1} ns"),
         ..1e3 => format!("{nanoseconds:.0} ns"),
         ..1e6 => format!("{:.1} µs", nanoseconds / 1e3),
         _ => format!("{:.1} ms", nanoseconds / 1e6),

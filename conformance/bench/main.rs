@@ -4,6 +4,7 @@
 
 mod chart;
 mod contender;
+mod domains;
 mod enclave;
 mod figures;
 mod memory;

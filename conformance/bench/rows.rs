@@ -4,6 +4,7 @@ use crate::contender::Contender::{
     self, Bubblewrap, Clathra, Gvisor, Linux, Wasmer, Wasmtime, Wazero,
 };
 use crate::contender::Grant;
+use crate::domains;
 use crate::servers::{APACHE, NGINX, REDIS};
 use crate::stage::{Result, Stage, time_whole};
 
@@ -21,6 +22,8 @@ pub enum Unit {
     Kibibytes,
     /// A ratio already.
     Factor,
+    /// The nanoseconds of a baseline and of a subject, and how many times faster the subject is.
+    Lead,
 }
 
 pub struct Row {
@@ -31,7 +34,7 @@ pub struct Row {
 
 type Measure = fn(&Stage, Contender) -> Result<f64>;
 
-const fn row(name: &'static str, description: &'static str, measure: Measure) -> Row {
+pub const fn row(name: &'static str, description: &'static str, measure: Measure) -> Row {
     Row { name, description, measure }
 }
 
@@ -94,6 +97,8 @@ pub const TABLES: &[Table] = &[
             row("esbuild", "warm start of esbuild", Stage::time_esbuild),
         ],
     },
+    domains::CALLS,
+    domains::APPLICATIONS,
     Table {
         title: "Memory",
         unit: Unit::Kibibytes,
