@@ -107,7 +107,9 @@ impl SigSet {
     }
 
     pub fn iter(self) -> impl Iterator<Item = Signal> {
-        (1..=64).map(Signal).filter(move |&signal| self.contains(signal))
+        (1..=64 - self.0.leading_zeros() as u8)
+            .map(Signal)
+            .filter(move |&signal| self.contains(signal))
     }
 }
 

@@ -26,6 +26,8 @@ pub struct Target {
 pub struct Library {
     pub policy: Domains,
     code: Vec<Option<Code>>,
+    /// For each domain, whether the program is granted it. A native caller is judged at every call.
+    is_granted: Vec<bool>,
 }
 
 /// A bit for each callee, in a word for each caller. The program's comes last.
@@ -112,7 +114,8 @@ impl Library {
                 }
             }
         }
-        Ok(Self { policy, code })
+        let is_granted = (0..code.len()).map(|callee| policy.allows_call(None, callee)).collect();
+        Ok(Self { policy, code, is_granted })
     }
 
     /// Judges an import: it must be granted, and have the very type of the export.
@@ -154,10 +157,11 @@ impl Library {
     }
 
     /// For a target that a native caller names, and which may be anything.
+    #[inline]
     pub fn granted(&self, target: Target) -> Result<&Entry> {
         let code = self.code.get(target.domain).and_then(Option::as_ref);
         let entry = code.and_then(|code| code.entries.get(target.entry)).ok_or(Fault::Invalid)?;
-        self.policy.allows_call(None, target.domain).then_some(entry).ok_or(Fault::Denied)
+        self.is_granted[target.domain].then_some(entry).ok_or(Fault::Denied)
     }
 }
 
