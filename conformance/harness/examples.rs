@@ -8,13 +8,14 @@ use tempfile::TempDir;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const PAGE: &str = include_str!("../../examples/README.md");
-/// These have pages of their own. The command's tests run the last two, and `just conformance` the rest.
-const RUN_ELSEWHERE: [&str; 7] = [
+/// These have pages of their own. The command's tests run the last three, and `just conformance` the rest.
+const RUN_ELSEWHERE: [&str; 8] = [
     "examples/containers",
     "examples/domains",
     "examples/posix",
     "examples/provisioning",
     "examples/servers",
+    "examples/lockers",
     "examples/sealing",
     "examples/service",
 ];

@@ -16,6 +16,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 
 import attestation
+import checkpoints
 import containers
 import cpython
 import deployment
@@ -43,6 +44,7 @@ SUITES = [
     servers.LIGHT,
     servers.HEAVY,
     learning.SUITE,
+    checkpoints.SUITE,
     enclave.SUITE,
     posix_wasm.SUITE,
     domains.SUITE,

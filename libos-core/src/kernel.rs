@@ -3,17 +3,19 @@
 use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicI32, AtomicU64};
 
 use core::time::Duration;
 
 use crate::abi::fs::{FileId, OpenFlags};
 use crate::abi::signal::{SigInfo, Signal};
 use crate::abi::{Errno, Result};
+use crate::checkpoint::Interlude;
 use crate::event::lookout::Lookout;
 use crate::fs::dev::ReportInputs;
 use crate::fs::locks::Locks;
+use crate::fs::saved::Streams;
 use crate::fs::{Coherence, Dentry, DentryCache, Mount, Vaults, Watches, tmpfs};
 use crate::futex::Futexes;
 use crate::ipc::mqueue;
@@ -88,6 +90,11 @@ pub struct Kernel {
     pub(crate) epoll_nesting: Mutex<()>,
     /// What the supervisor has been told that guests use.
     pub(crate) reported: Mutex<BTreeSet<Usage>>,
+    /// The process that the sandbox ends with.
+    pub(crate) first: AtomicI32,
+    /// The caller's standard streams.
+    pub(crate) streams: Mutex<Streams>,
+    pub(crate) interlude: Interlude,
     last_inode: AtomicU64,
 }
 
@@ -119,6 +126,9 @@ impl Kernel {
             watches,
             epoll_nesting: Mutex::default(),
             reported: Mutex::default(),
+            first: FIRST.into(),
+            streams: Mutex::default(),
+            interlude: Interlude::default(),
             last_inode: 0.into(),
         })
     }
@@ -143,14 +153,15 @@ impl Kernel {
         match order {
             Order::TerminalSignal(signal) => self.signal_group(self.foreground_group(), signal),
             Order::Signal(signal) => {
-                if let Ok(first) = self.process(FIRST) {
+                if let Ok(first) = self.process(self.first.load(Relaxed)) {
                     self.signal_from_caller(&first, signal);
                 }
             }
             Order::Begin => self.jobs.begin(),
             Order::SignalAll(signal) => self.signal_all(signal),
             Order::Job(number, order) => self.direct_job(number, order),
-            Order::StartJob(_) => {}
+            Order::Resume => self.interlude.end(),
+            Order::StartJob(_) | Order::Save | Order::Take => {}
         }
     }
 
@@ -164,6 +175,11 @@ impl Kernel {
         // Linux numbers its own nameless devices upwards from 1, and a host mount may be on one.
         const DEVICE: u64 = 0xfff0_0000;
         FileId { device: DEVICE, inode: self.last_inode.fetch_add(1, Relaxed) + 1 }
+    }
+
+    /// Makes later identities come after this inode number.
+    pub(crate) fn skip_file_ids(&self, last: u64) {
+        self.last_inode.store(last.min(i64::MAX as u64), Relaxed);
     }
 
     /// Tells the user, if they asked, that the policy has refused something.

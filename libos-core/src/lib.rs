@@ -20,6 +20,7 @@ pub mod policy;
 pub mod protected;
 pub mod sync;
 
+mod checkpoint;
 mod event;
 mod exec;
 mod fs;

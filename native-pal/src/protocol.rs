@@ -7,6 +7,7 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
+use core::ops::Range;
 
 use libos_core::abi::Errno;
 use libos_core::abi::fs::{Change, OpenFlags, StatFs};
@@ -14,7 +15,7 @@ use libos_core::abi::lock::LockMode;
 use libos_core::abi::xattr::Xattr;
 use libos_core::pal::{Handle, RawHandle, Report, Resolved, Resources, SocketPlan};
 use libos_core::policy::container::{Container, Job};
-use libos_core::policy::{Config, User};
+use libos_core::policy::{Config, Subset, User};
 use libos_core::{HostRoot, Setup, Stdio};
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +43,7 @@ pub const KICK: u32 = linux_raw_sys::general::SIGURG;
 pub struct Boot {
     pub config: Config,
     pub container: Option<Container>,
+    pub arrival: Option<Arrival>,
     /// One for each host mount of the policy, in order.
     pub roots: Vec<Root>,
     /// The `F_GETFL` flags of descriptors 0 to 2, or `None` for one that the guest must find closed.
@@ -75,6 +77,15 @@ impl Boot {
             overflow: self.overflow,
         }
     }
+}
+
+/// An image to go on from, in place of the program. It comes first among the orders, with
+/// [`Take`](libos_core::pal::Order::Take), and each handle that is passed follows in the same way.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Arrival {
+    pub body: Range<u64>,
+    /// For a process that has left another sandbox, how many handles it was passed.
+    pub passed: Option<usize>,
 }
 
 /// The most descriptors that come with one message: those of an [`Assignment`].
@@ -170,6 +181,22 @@ pub enum Request {
     EnclaveDevice,
     /// Answer with [`Answer::Bytes`], as [`Call::Quote`](crate::enclave::Call::Quote) does. Likewise.
     Quote(Vec<u8>),
+    /// Answer with [`Answer::Size`]: how much the host could swap out.
+    SwapSpace,
+    Split(SplitStep),
+}
+
+/// A step of [`split`](libos_core::pal::Migration::split). One is under way at a time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum SplitStep {
+    /// Forget what has been passed so far.
+    Begin,
+    /// Pass the subject to the new sandbox.
+    Pass,
+    /// Pass it one of a new pair of sockets, and reply with the other.
+    Relay,
+    /// Start it from the subject, which is an image. Reply with the socket for its news.
+    Launch(Subset),
 }
 
 /// A call of [`Sockets`](libos_core::pal::Sockets) that only the monitor can make.

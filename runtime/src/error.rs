@@ -21,7 +21,7 @@ pub enum Status {
     /// As if by `SIGABRT`.
     Aborted = 134,
     /// As if by `SIGKILL`.
-    OutOfMemory = 137,
+    Killed = 137,
 }
 
 impl From<Status> for ExitCode {

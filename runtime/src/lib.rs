@@ -17,6 +17,8 @@ mod arguments;
 #[cfg(feature = "command")]
 mod bundle;
 #[cfg(feature = "command")]
+mod checkpoint;
+#[cfg(feature = "command")]
 mod commands;
 #[cfg(feature = "command")]
 mod consent;

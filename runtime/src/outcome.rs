@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use libos_core::abi::Errno;
-use libos_core::pal::{ExecError, Outcome, StartError};
+use libos_core::pal::{ExecError, Outcome, Setback, StartError};
 use libos_core::policy::{KeySource, Limit, Limits, Mount, Source};
 use libos_core::protected::UNKNOWN_VERSION;
 use libos_core::protected::vault::WRONG_KEY;
@@ -23,6 +23,12 @@ pub fn status(outcome: Outcome, plan: &Plan, name: &Path) -> Result<u8> {
         Outcome::NotStarted(error) => Err(not_started(error, plan, name)),
         Outcome::Exceeded(limit) => Err(exceeded(limit, plan.config.policy.limits)),
         Outcome::Unsaved(error) => Err(unsaved(error)),
+        Outcome::Saved => {
+            Err(Error::new("the sandbox has ended in a checkpoint").with_status(Status::Killed))
+        }
+        Outcome::NotRestored(cause) => {
+            Err(Error::new(format!("cannot restore the checkpoint: {}", setback(cause))))
+        }
         Outcome::Failed(why) => Err(Error::new(format!("the sandbox failed: {why}"))),
     }
 }
@@ -41,6 +47,14 @@ pub fn not_started(error: StartError, plan: &Plan, name: &Path) -> Error {
     }
 }
 
+/// Why a sandbox was not saved or restored, to follow a colon.
+pub fn setback(Setback { what, error }: Setback) -> String {
+    let why = |error| {
+        if error == Errno::BADMSG { "the image is malformed".into() } else { errno_reason(error) }
+    };
+    what.into_iter().chain(error.map(why)).collect::<Vec<_>>().join(": ")
+}
+
 pub fn unsaved(error: Errno) -> Error {
     Error::new(format!("the last changes to an encrypted mount are lost: {}", errno_reason(error)))
 }
@@ -51,7 +65,7 @@ pub fn exceeded(limit: Limit, limits: Limits) -> Error {
             (format!("its time limit of {}", Period(time)), Status::TimedOut)
         }
         (Limit::Memory, Limits { memory: Some(bytes), .. }) => {
-            (format!("its memory limit of {}", Size(bytes)), Status::OutOfMemory)
+            (format!("its memory limit of {}", Size(bytes)), Status::Killed)
         }
         _ => ("a limit that Clathra did not set".into(), Status::Failed),
     };

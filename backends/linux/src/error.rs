@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use libos_core::abi::Errno;
+
 use crate::NAMESPACES_VARIABLE;
 
 /// A failure on the host's side. What goes wrong inside a sandbox is an `Outcome`.
@@ -26,6 +28,16 @@ impl Error {
     /// For `map_err`. `action` completes "cannot".
     pub(crate) fn host<E: Into<io::Error>>(action: &'static str) -> impl Fn(E) -> Self {
         move |source| Self::Host { action, source: source.into() }
+    }
+
+    /// What a guest is told, if it has asked for the sandbox.
+    pub(crate) fn errno(&self) -> Errno {
+        match self {
+            Self::Host { source, .. } | Self::Mount { source, .. } => {
+                source.raw_os_error().map_or(Errno::IO, |number| Errno::from_raw(number as u16))
+            }
+            _ => Errno::OPNOTSUPP,
+        }
     }
 
     /// What the user can do about it.

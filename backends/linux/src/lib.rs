@@ -7,6 +7,7 @@
 
 mod bpf;
 mod cache;
+pub mod checkpoint;
 pub mod container;
 mod engine;
 mod error;
@@ -31,7 +32,6 @@ use libos_core::pal::{Outcome, Report};
 use libos_core::policy::Config;
 pub use native_pal::protocol::Statistics;
 
-use crate::cache::Cache;
 pub use crate::cache::{directory as cache_directory, precompile};
 use crate::engine::Engine;
 pub use crate::error::Error;
@@ -40,7 +40,7 @@ pub use crate::filter::{HOST_CALLS, HostCall};
 use crate::launch::{Launcher, Streams};
 pub use crate::limits::CGROUP_VARIABLE;
 pub use crate::monitor::Quoter;
-use crate::monitor::{Caller, Monitor};
+use crate::monitor::{Caller, Lineage, Monitor};
 pub use crate::resident::Resident;
 
 /// What to run.
@@ -65,6 +65,16 @@ pub struct Finished {
 ///
 /// The calling thread comes under the monitor's seccomp filter, and stays there.
 pub fn run(sandbox: Sandbox, report: &mut dyn FnMut(Report)) -> Result<Finished, Error> {
+    run_movable(sandbox, None, None, report)
+}
+
+/// As [`run`], for a sandbox that goes on from an `image`, or that has a `name` for checkpoints.
+pub fn run_movable(
+    sandbox: Sandbox,
+    image: Option<checkpoint::Image>,
+    name: Option<checkpoint::Name>,
+    report: &mut dyn FnMut(Report),
+) -> Result<Finished, Error> {
     let Sandbox { mut config } = sandbox;
     let streams = Streams::inherited().map_err(Error::host("pass on the standard streams"))?;
     let caller = Caller::attach().map_err(Error::host("watch for signals"))?;
@@ -74,8 +84,8 @@ pub fn run(sandbox: Sandbox, report: &mut dyn FnMut(Report)) -> Result<Finished,
     if let Some(engine) = &engine {
         engine.add_to(&mut config);
     }
-    let cache = engine.and_then(|engine| Cache::open(engine, launcher, config.policy.limits));
-    Monitor::start(launcher, &config, streams, cache)?.serve(Some(&caller), report)
+    let lineage = Lineage::first(launcher, engine);
+    Monitor::start_movable(lineage, &config, streams, image, name)?.serve(Some(&caller), report)
 }
 
 /// As [`run`], on a thread of its own, for a caller who must stay out of the monitor's filter. The

@@ -12,7 +12,7 @@ use crate::time::Instant;
 use crate::wait::WaitQueue;
 
 /// `struct io_event`
-#[derive(Clone, Copy, IntoBytes, Immutable)]
+#[derive(Clone, Copy, zerocopy::FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Completion {
     pub data: u64,
@@ -23,13 +23,13 @@ pub struct Completion {
 
 pub struct Completions {
     capacity: usize,
-    state: Mutex<State>,
+    pub(super) state: Mutex<State>,
     queue: WaitQueue,
 }
 
 #[derive(Default)]
-struct State {
-    results: VecDeque<Completion>,
+pub(super) struct State {
+    pub(super) results: VecDeque<Completion>,
     in_progress: usize,
     destroyed: bool,
 }

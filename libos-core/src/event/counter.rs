@@ -14,9 +14,9 @@ use crate::wait::{Sources, WaitQueue};
 const MAX: u64 = u64::MAX - 1;
 
 pub struct Counter {
-    value: Mutex<u64>,
+    pub(super) value: Mutex<u64>,
     /// A read takes one, and not all.
-    semaphore: bool,
+    pub(super) semaphore: bool,
     queue: WaitQueue,
 }
 

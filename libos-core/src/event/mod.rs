@@ -5,6 +5,7 @@ pub mod counter;
 pub mod epoll;
 pub mod lookout;
 pub mod poll;
+pub mod saved;
 pub mod signals;
 pub mod timer;
 

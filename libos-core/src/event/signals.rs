@@ -25,7 +25,7 @@ impl SignalFile {
         task.process.signal_arrivals.notify_all();
     }
 
-    fn mask(&self) -> SigSet {
+    pub(super) fn mask(&self) -> SigSet {
         *self.0.lock()
     }
 }

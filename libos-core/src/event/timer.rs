@@ -21,24 +21,24 @@ use crate::time::{Alarm, AlarmKey, Instant, Setting};
 use crate::wait::{Sources, WaitQueue};
 
 pub struct TimerFile {
-    clock: HostClock,
+    pub(super) clock: HostClock,
     kernel: Weak<Kernel>,
-    timer: Arc<Timer>,
+    pub(super) timer: Arc<Timer>,
 }
 
 #[derive(Default)]
-struct Timer {
-    state: Mutex<State>,
+pub(super) struct Timer {
+    pub(super) state: Mutex<State>,
     queue: WaitQueue,
 }
 
 #[derive(Default)]
-struct State {
+pub(super) struct State {
     /// The next expiry, and the clock that it is a reading of.
-    next: Option<(HostClock, Duration)>,
-    interval: Duration,
-    unread: u64,
-    alarm: Option<AlarmKey>,
+    pub(super) next: Option<(HostClock, Duration)>,
+    pub(super) interval: Duration,
+    pub(super) unread: u64,
+    pub(super) alarm: Option<AlarmKey>,
 }
 
 impl State {
@@ -65,7 +65,7 @@ impl State {
 
 impl Timer {
     /// Announces unread expiries, or else sets an alarm for the next.
-    fn announce(self: &Arc<Self>, kernel: &Kernel, state: &mut State) {
+    pub(super) fn announce(self: &Arc<Self>, kernel: &Kernel, state: &mut State) {
         if let Some(alarm) = state.alarm.take() {
             kernel.alarms.cancel(alarm);
         }

@@ -6,9 +6,9 @@ use alloc::vec::Vec;
 
 use super::{Opened, is_wasm};
 use crate::abi::engine::Launch;
-use crate::abi::fs::{Fd, Metadata, OpenFlags, Whence};
+use crate::abi::fs::{Fd, FileId, FileKind, Metadata, OpenFlags, StatFs, Whence};
 use crate::abi::{Errno, Result};
-use crate::fs::{Anonymous, Dentry, File, FileOps, Io, Mappable, Seeking, trusted};
+use crate::fs::{Dentry, File, FileOps, Inode, Io, Mappable, Seeking, trusted};
 use crate::guest::Sink;
 use crate::pal::{ExecError, Handle, pal};
 use crate::process::Task;
@@ -50,8 +50,9 @@ pub fn compiled_code(task: &Task, module: &File) -> Result<Arc<File>> {
         return Err(Errno::OPNOTSUPP);
     };
     let code = task.block_on_host(|| pal().compiled_code(&module))?;
-    let dentry = Anonymous::dentry(task, "[compiled]");
-    Ok(File::new(dentry, Box::new(Compiled(Arc::new(code))), OpenFlags::RDONLY))
+    let code = Arc::new(Compiled(Arc::new(code), task.kernel.new_file_id()));
+    let dentry = Dentry::nameless(task.kernel.nowhere.clone(), b"[compiled]".into(), code.clone());
+    Ok(File::new(dentry, code.open(task, OpenFlags::RDONLY)?, OpenFlags::RDONLY))
 }
 
 /// The contents of the first program, for an engine outside the kernel. All but wasm is `ENOEXEC`.
@@ -75,7 +76,30 @@ pub fn read_wasm(task: &Task, path: &[u8]) -> Result<Vec<u8>, ExecError> {
 }
 
 /// An entry of the cache, which can be read and mapped.
-struct Compiled(Arc<Handle>);
+#[derive(Clone)]
+struct Compiled(Arc<Handle>, FileId);
+
+impl Inode for Compiled {
+    fn id(&self) -> FileId {
+        self.1
+    }
+
+    fn kind(&self) -> FileKind {
+        FileKind::Regular
+    }
+
+    fn metadata(&self) -> Result<Metadata> {
+        Ok(Metadata { id: self.1, ..pal().metadata(&self.0, b"")? })
+    }
+
+    fn file_system(&self) -> Result<StatFs> {
+        pal().file_system(&self.0)
+    }
+
+    fn open(self: Arc<Self>, _: &Task, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
+        if flags.writable() { Err(Errno::ACCES) } else { Ok(Box::new(Self::clone(&self))) }
+    }
+}
 
 impl FileOps for Compiled {
     fn seeking(&self) -> Seeking {
@@ -88,10 +112,6 @@ impl FileOps for Compiled {
 
     fn seek(&self, offset: i64, whence: Whence) -> Result<u64> {
         pal().seek(&self.0, offset, whence)
-    }
-
-    fn metadata(&self) -> Option<Result<Metadata>> {
-        Some(pal().metadata(&self.0, b""))
     }
 
     fn mappable(&self, _: &Task, _: bool) -> Result<Mappable> {

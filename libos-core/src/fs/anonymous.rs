@@ -98,3 +98,9 @@ impl Metadata {
         self.changed = now;
     }
 }
+
+impl From<Metadata> for Anonymous {
+    fn from(metadata: Metadata) -> Self {
+        Self(Mutex::new(metadata))
+    }
+}

@@ -20,13 +20,13 @@ use crate::sync::Mutex;
 
 pub struct OpenDirectory {
     dentry: Arc<Dentry>,
-    cursor: Mutex<Cursor>,
+    pub(super) cursor: Mutex<Cursor>,
 }
 
 #[derive(Default)]
-struct Cursor {
-    listing: Option<Vec<DirEntry>>,
-    position: usize,
+pub(super) struct Cursor {
+    pub(super) listing: Option<Vec<DirEntry>>,
+    pub(super) position: usize,
 }
 
 /// Where a record has its entry's kind.

@@ -24,6 +24,7 @@ mod numbers;
 mod open;
 mod permission;
 pub mod proc;
+pub mod saved;
 pub mod sigio;
 pub mod splice;
 mod supplied;

@@ -41,7 +41,9 @@ pub fn build(
         builder.attach(mount).map_err(|error| StartError::Mount { index, error })?;
     }
     let stdio = setup.stdio.map(|stdio| builder.host.standard_stream(task, stdio?).ok());
-    Ok(console::attach(task, stdio))
+    let streams = console::attach(task, stdio);
+    *task.kernel.streams.lock() = super::saved::Streams::new(&streams);
+    Ok(streams)
 }
 
 /// The standard streams of a job, which belong to its `user`.

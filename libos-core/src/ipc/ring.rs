@@ -48,6 +48,10 @@ impl Ring {
         self.peek(into, 0, limit).inspect(|&count| self.discard(count))
     }
 
+    pub fn to_vec(&self) -> Vec<u8> {
+        self.parts(0, self.length).map(|part| &self.storage[part]).concat()
+    }
+
     /// Forgets the first `count` bytes.
     pub fn discard(&mut self, count: usize) {
         self.length = self.length.saturating_sub(count);

@@ -180,7 +180,7 @@ impl AddressSpace {
         }
         if !mapped.is_empty() {
             pal().protect(mapped.clone(), protection)?;
-            map.regions.update(mapped.clone(), |region| region.protection = protection);
+            map.regions.update(mapped.clone(), |region| region.set_protection(protection));
         }
         if mapped == range { Ok(()) } else { Err(Errno::NOMEM) }
     }
@@ -232,7 +232,7 @@ impl AddressSpace {
 }
 
 /// Checks that `file` may be mapped so, and asks it for what to map.
-fn open_for_mapping(
+pub(super) fn open_for_mapping(
     task: &Task,
     file: &File,
     protection: Protection,

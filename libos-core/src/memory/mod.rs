@@ -8,6 +8,7 @@ mod mapping;
 mod regions;
 mod remap;
 mod rewrite;
+pub mod saved;
 mod texts;
 
 use alloc::collections::BTreeMap;

@@ -24,7 +24,7 @@ pub struct Object {
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Marks: u8 {
+    pub struct Marks: u16 {
         const SHARED = 1;
         const LOCKED = 1 << 1;
         const DONT_FORK = 1 << 2;
@@ -34,6 +34,8 @@ bitflags::bitflags! {
         /// The stubs of rewritten call sites.
         const STUBS = 1 << 6;
         const SEALED = 1 << 7;
+        /// It is private and read-only, but was writable once. As on Linux, that keeps it apart.
+        const WRITTEN = 1 << 8;
     }
 }
 
@@ -52,6 +54,18 @@ pub struct Region {
 impl Region {
     pub fn is_shared(&self) -> bool {
         self.marks.contains(Marks::SHARED)
+    }
+
+    /// Whether it can hold anything but what was mapped.
+    pub fn may_differ(&self) -> bool {
+        let is_writable = self.protection.contains(Protection::WRITE);
+        !self.is_shared() && (is_writable || self.marks.contains(Marks::WRITTEN))
+    }
+
+    pub fn set_protection(&mut self, protection: Protection) {
+        let is_closed = self.may_differ() && !protection.contains(Protection::WRITE);
+        self.marks.set(Marks::WRITTEN, is_closed);
+        self.protection = protection;
     }
 
     pub fn pager(&self) -> Option<&Arc<dyn Pager>> {

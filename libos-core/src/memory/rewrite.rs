@@ -37,8 +37,15 @@ const WINDOW: u64 = 64;
 #[derive(Clone, Default)]
 pub struct Slots {
     taken: [u64; SLOTS / 64],
-    /// What each jump has replaced, with its distance from the area.
-    replaced: Vec<(i64, [u8; 5])>,
+    /// Each with its distance from the area.
+    replaced: Vec<(i64, Patch)>,
+}
+
+/// A jump, and what it has replaced.
+#[derive(Clone, Copy)]
+pub struct Patch {
+    pub jump: [u8; 5],
+    pub original: [u8; 5],
 }
 
 impl Slots {
@@ -48,7 +55,8 @@ impl Slots {
         let rewrite =
             pal().rewrite(text, at, &mut free.map(|slot| area + (slot * STUB_SIZE) as i64))?;
         let original = *text.get(at.checked_add_signed(rewrite.offset.into())?..)?.first_chunk()?;
-        self.replaced.push((i64::from(rewrite.offset) - area, original));
+        self.replaced
+            .push((i64::from(rewrite.offset) - area, Patch { jump: rewrite.jump, original }));
         let slot = (rewrite.distance - area) as usize / STUB_SIZE;
         self.taken[slot / 64] |= 1 << (slot % 64);
         Some(rewrite)
@@ -67,6 +75,15 @@ pub struct Sites {
     areas: Vec<StubArea>,
     /// How often each site that is still as it was has trapped.
     traps: BTreeMap<u64, u8>,
+}
+
+impl Sites {
+    /// Each patch that has been made, with its address. Its text may have been replaced since.
+    pub fn patches(&self) -> impl Iterator<Item = (u64, Patch)> {
+        self.areas.iter().flat_map(|StubArea { start, slots, .. }| {
+            slots.replaced.iter().map(|&(distance, it)| (start.wrapping_add_signed(distance), it))
+        })
+    }
 }
 
 impl AddressSpace {
@@ -160,7 +177,7 @@ impl Map {
             let is_inside = |(distance, _): &(i64, _)| range.contains(&place(*distance));
             if slots.replaced.iter().any(is_inside) {
                 let doomed = Arc::make_mut(slots).replaced.extract_if(.., |it| is_inside(it));
-                for (distance, original) in doomed {
+                for (distance, Patch { original, .. }) in doomed {
                     pal().write_code(place(distance), &original)?;
                 }
                 pal().protect(range.clone(), protection)?;

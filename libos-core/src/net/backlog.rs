@@ -1,6 +1,7 @@
 //! The connections that wait for a listener to accept them.
 
 use alloc::collections::VecDeque;
+use alloc::vec::Vec;
 use core::mem;
 
 use super::connection::End;
@@ -39,6 +40,20 @@ impl<C> Backlog<C> {
 
     pub fn is_open(&self) -> bool {
         self.state.lock().capacity > 0
+    }
+
+    /// What [`open`](Self::open) was given, if the socket listens; and `show` of each call.
+    pub fn describe<T>(&self, mut show: impl FnMut(&End, &C) -> T) -> (Option<usize>, Vec<T>) {
+        let state = self.state.lock();
+        (
+            state.capacity.checked_sub(1),
+            state.calls.iter().map(|call| show(&call.0, &call.1)).collect(),
+        )
+    }
+
+    /// Adds a call whose caller knows already how it stands.
+    pub fn reinstate(&self, end: End, caller: C) {
+        self.state.lock().calls.push_back((end, caller));
     }
 
     pub fn is_empty(&self) -> bool {

@@ -28,7 +28,7 @@ pub enum Manner {
 }
 
 /// How far a connection has come.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Progress {
     /// The listener has had no room for it yet.
     Waiting,
@@ -38,23 +38,23 @@ pub enum Progress {
     Broken,
 }
 
-struct Connection {
-    manner: Manner,
+pub(super) struct Connection {
+    pub(super) manner: Manner,
     sides: Mutex<[Side; 2]>,
     queues: [WaitQueue; 2],
 }
 
 #[derive(Default)]
-struct Side {
-    inbox: Inbox,
-    progress: Progress,
-    shut: Shutdown,
-    closed: bool,
-    error: Option<Errno>,
+pub(super) struct Side {
+    pub(super) inbox: Inbox,
+    pub(super) progress: Progress,
+    pub(super) shut: Shutdown,
+    pub(super) closed: bool,
+    pub(super) error: Option<Errno>,
     /// This side wants to hear when the other's inbox has shrunk to this cost.
-    wake_at: Option<usize>,
+    pub(super) wake_at: Option<usize>,
     /// `SO_RCVBUF`, if a TCP socket has set it.
-    window: Option<usize>,
+    pub(super) window: Option<usize>,
 }
 
 impl Side {
@@ -70,8 +70,8 @@ impl Side {
 /// One socket's view of a connection. It must be [closed](Self::close).
 #[derive(Clone)]
 pub struct End {
-    connection: Arc<Connection>,
-    index: usize,
+    pub(super) connection: Arc<Connection>,
+    pub(super) index: usize,
 }
 
 impl End {
@@ -94,7 +94,7 @@ impl End {
     }
 
     /// Acts on this side and the other.
-    fn with<T>(&self, act: impl FnOnce(&mut Side, &mut Side) -> T) -> T {
+    pub(super) fn with<T>(&self, act: impl FnOnce(&mut Side, &mut Side) -> T) -> T {
         let [first, second] = &mut *self.connection.sides.lock();
         if self.index == 0 { act(first, second) } else { act(second, first) }
     }

@@ -16,17 +16,17 @@ const RUN_COST: usize = 256;
 
 #[derive(Default)]
 pub struct Inbox {
-    bytes: Ring,
-    runs: VecDeque<Run>,
+    pub(super) bytes: Ring,
+    pub(super) runs: VecDeque<Run>,
     /// How many bytes come before the urgent one, which is a run of its own.
-    mark: Option<usize>,
+    pub(super) mark: Option<usize>,
     /// The urgent byte has been received out of band.
-    urgent_taken: bool,
+    pub(super) urgent_taken: bool,
 }
 
-struct Run {
-    length: usize,
-    envelope: Envelope,
+pub(super) struct Run {
+    pub(super) length: usize,
+    pub(super) envelope: Envelope,
 }
 
 /// How a socket reads a stream.

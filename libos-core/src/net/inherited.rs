@@ -18,7 +18,7 @@ use crate::pal::{Handle, Input, pal};
 use crate::process::Task;
 use crate::wait::{Sources, WaitQueue};
 
-struct Inherited(Arc<Handle>);
+pub(super) struct Inherited(Arc<Handle>);
 
 /// `handle` as a socket, if it is one for a stream.
 pub fn inherit(task: &Task, handle: &Arc<Handle>) -> Option<Socket> {

@@ -20,6 +20,7 @@ mod mailbox;
 mod netlink;
 mod options;
 mod protocol;
+pub mod saved;
 mod socket;
 mod unix;
 

@@ -38,7 +38,7 @@ struct Header {
 }
 
 /// The mailbox's particulars are the socket's port ID, or 0 until it has one.
-pub struct Netlink(Mailbox<u32>);
+pub struct Netlink(pub(super) Mailbox<u32>);
 
 impl Netlink {
     pub fn new(kind: SocketKind, protocol: u32, queue: &WaitQueue) -> Result<Self> {

@@ -30,11 +30,11 @@ const MAX_VALUE: usize = 512;
 #[derive(Clone, Default)]
 pub struct Options {
     /// The integers that have been set.
-    values: SmallVec<[(OptionName, i32); 4]>,
-    receive_timeout: Option<Duration>,
-    send_timeout: Option<Duration>,
+    pub(super) values: SmallVec<[(OptionName, i32); 4]>,
+    pub(super) receive_timeout: Option<Duration>,
+    pub(super) send_timeout: Option<Duration>,
     /// `struct linger`
-    linger: [i32; 2],
+    pub(super) linger: [i32; 2],
 }
 
 /// What an integer option can hold.
@@ -79,7 +79,7 @@ fn describe(name: OptionName) -> Option<(Domain, i32)> {
 }
 
 /// The value that the host must be given, to end up with `value`.
-fn for_host(name: OptionName, value: i32) -> i32 {
+pub(super) fn for_host(name: OptionName, value: i32) -> i32 {
     if matches!(name, SO_RCVBUF | SO_SNDBUF) { value / 2 } else { value }
 }
 
@@ -204,7 +204,7 @@ impl Socket {
         Ok(())
     }
 
-    fn set_number(&self, name: OptionName, value: &[u8]) -> Result {
+    pub(super) fn set_number(&self, name: OptionName, value: &[u8]) -> Result {
         let (domain, default) = describe(name).ok_or(Errno::NOPROTOOPT)?;
         let given = match value {
             [byte] if name.level == linux::SOL_IP => (*byte).into(),

@@ -60,7 +60,7 @@ impl Incoming {
 ///
 /// Only `connect` waits. The rest answer `EAGAIN`, and [`sources`](Self::sources) say where news
 /// will come from.
-pub trait Protocol: Send + Sync {
+pub trait Protocol: core::any::Any + Send + Sync {
     fn bind(&self, task: &Task, socket: &Socket, address: &[u8]) -> Result;
 
     fn connect(&self, task: &Task, socket: &Socket, address: &[u8], may_wait: bool) -> Result;

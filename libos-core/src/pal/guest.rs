@@ -99,7 +99,8 @@ pub trait Machine {
     fn processors(&self) -> Vec<u32>;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Checkpoints name these by their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum HostClock {
     Real,
     /// `Real`, cheaper, and good to a few milliseconds.

@@ -6,6 +6,7 @@
 mod attestation;
 mod guest;
 mod memory;
+mod migration;
 mod net;
 mod streams;
 mod supervisor;
@@ -15,6 +16,7 @@ pub use attestation::*;
 pub use guest::*;
 pub use installed::{install, pal};
 pub use memory::*;
+pub use migration::*;
 pub use net::*;
 pub use streams::*;
 pub use supervisor::*;
@@ -26,6 +28,11 @@ pub trait Pal:
 {
     /// `None` unless the sandbox is protected from its host.
     fn attestation(&self) -> Option<&dyn Attestation> {
+        None
+    }
+
+    /// `None` unless a sandbox can be moved.
+    fn migration(&self) -> Option<&dyn Migration> {
         None
     }
 }

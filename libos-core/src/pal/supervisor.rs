@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use super::Handle;
+use super::{Handle, Setback};
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
 use crate::policy::{Limit, Refusal, Usage};
@@ -34,11 +34,14 @@ pub enum Report {
     Ended(Outcome),
     /// For `clathra learn`.
     Used(Usage),
-    /// A container's first process has found its program, and waits for [`Order::Begin`].
+    /// A container's first process has found its program, and waits for [`Order::Begin`]. Or a
+    /// sandbox has been restored, and goes on.
     Ready,
     /// The job with this number has found its program.
     JobStarted(u64),
     JobEnded(u64, Outcome),
+    /// The answer to [`Order::Save`]. After a success every guest waits for [`Order::Resume`].
+    Saved(Result<(), Setback>),
 }
 
 /// How a sandbox ended.
@@ -53,6 +56,9 @@ pub enum Outcome {
     Unsaved(Errno),
     /// The kernel could not go on, for this reason.
     Failed(String),
+    /// The supervisor ended it, once it was safe in a checkpoint.
+    Saved,
+    NotRestored(Setback),
 }
 
 /// Why the first process never ran.
@@ -100,6 +106,12 @@ pub enum Order {
     /// [`Kernel::start_job`](crate::Kernel::start_job).
     StartJob(u64),
     Job(u64, JobOrder),
+    /// Write a checkpoint to the handle that comes along. The PAL takes it, and calls
+    /// [`Kernel::save`](crate::Kernel::save).
+    Save,
+    Resume,
+    /// Brings one handle of an [`Arrival`](super::Arrival), before the kernel starts.
+    Take,
 }
 
 /// As the [`Order`]s of these names, for a job and its terminal.

@@ -37,7 +37,7 @@ pub struct Ready {
 }
 
 /// What has been used of the machine.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Usage {
     pub user: Duration,
     pub system: Duration,
@@ -54,13 +54,13 @@ impl core::ops::Add for Usage {
 
     fn add(self, other: Self) -> Self {
         Self {
-            user: self.user + other.user,
-            system: self.system + other.system,
+            user: self.user.saturating_add(other.user),
+            system: self.system.saturating_add(other.system),
             peak_memory: self.peak_memory.max(other.peak_memory),
-            minor_faults: self.minor_faults + other.minor_faults,
-            major_faults: self.major_faults + other.major_faults,
-            voluntary_switches: self.voluntary_switches + other.voluntary_switches,
-            forced_switches: self.forced_switches + other.forced_switches,
+            minor_faults: self.minor_faults.saturating_add(other.minor_faults),
+            major_faults: self.major_faults.saturating_add(other.major_faults),
+            voluntary_switches: self.voluntary_switches.saturating_add(other.voluntary_switches),
+            forced_switches: self.forced_switches.saturating_add(other.forced_switches),
         }
     }
 }

@@ -8,6 +8,7 @@ pub mod container;
 pub mod domain;
 mod limits;
 pub mod network;
+mod subset;
 mod usage;
 
 use alloc::string::String;
@@ -21,6 +22,7 @@ use self::activation::Inherited;
 use self::domain::Domains;
 pub use self::limits::{Limit, Limits};
 use self::network::Network;
+pub use self::subset::{Grant, Subset};
 pub use self::usage::{Act, Usage};
 use crate::abi::engine::{Preopen, Service};
 use crate::abi::time::Timespec;

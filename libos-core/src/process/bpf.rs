@@ -10,7 +10,7 @@ use crate::abi::{Errno, Result};
 pub type Input = [u32; 16];
 
 /// `struct sock_filter`
-#[derive(Clone, Copy, FromBytes, IntoBytes)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, zerocopy::Immutable)]
 #[repr(C)]
 pub struct Encoded {
     code: u16,
@@ -39,7 +39,10 @@ enum Instruction {
     Return(Operand),
 }
 
-pub struct Program(Vec<Instruction>);
+pub struct Program {
+    pub code: Vec<Encoded>,
+    instructions: Vec<Instruction>,
+}
 
 impl Encoded {
     fn decode(self) -> Option<Instruction> {
@@ -97,11 +100,12 @@ impl Program {
                 _ => following > 0,
             })
         });
-        decoded.collect::<Option<_>>().filter(|_| !code.is_empty()).map(Self).ok_or(Errno::INVAL)
+        let instructions = decoded.collect::<Option<_>>().filter(|_| !code.is_empty());
+        Ok(Self { code: code.into(), instructions: instructions.ok_or(Errno::INVAL)? })
     }
 
     pub fn length(&self) -> usize {
-        self.0.len()
+        self.code.len()
     }
 
     pub fn run(&self, input: &Input) -> u32 {
@@ -112,7 +116,7 @@ impl Program {
                 Operand::Cell(index) => cells[index],
                 Operand::Input(index) => input[index],
             };
-            match self.0[next] {
+            match self.instructions[next] {
                 Instruction::Copy(from, to) => cells[to] = value(from),
                 Instruction::Compute(operation, with) => match operation(cells[A], value(with)) {
                     Some(result) => cells[A] = result,

@@ -92,6 +92,8 @@ impl Process {
             signal_arrivals: Default::default(),
             has_executed: false.into(),
             borrowing: false.into(),
+            is_held: false.into(),
+            has_moved: false.into(),
             adopts_orphans: false.into(),
             detached_from: 0.into(),
             dumpable: true.into(),
@@ -204,7 +206,11 @@ impl Task {
     }
 
     /// Gives the child its number, and its place in the table, its process and its family.
-    fn register_child(&self, offspring: Offspring, resources: Resources) -> Result<Arc<Thread>> {
+    pub(super) fn register_child(
+        &self,
+        offspring: Offspring,
+        resources: Resources,
+    ) -> Result<Arc<Thread>> {
         let mut table = self.kernel.processes.lock();
         let mut traits = self.thread.traits.lock().clone();
         traits.scheduling = traits.scheduling.for_child();
@@ -287,7 +293,7 @@ impl super::ProcessTable {
 
 impl Kernel {
     /// Takes back a thread that the host would not start.
-    fn unregister(&self, thread: &Thread) {
+    pub(super) fn unregister(&self, thread: &Thread) {
         let (tid, process) = (thread.tid(), &thread.process);
         thread.errands.close();
         let mut table = self.processes.lock();

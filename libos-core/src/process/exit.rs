@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use linux_raw_sys::general as linux;
 
-use super::{CALLER, Event, FIRST, INIT, Pid, Process, ProcessTable, Status, Task, Thread};
+use super::{CALLER, Event, INIT, Pid, Process, ProcessTable, Status, Task, Thread};
 use crate::Kernel;
 use crate::abi::signal::{ActionFlags, SigAction, SigInfo, SigSet, Signal};
 use crate::futex::{self, Futex};
@@ -81,6 +81,7 @@ impl Kernel {
         let process = &thread.process;
         let mut table = self.processes.lock();
         table.threads.remove(&thread.tid());
+        table.retiring += 1;
         let mut family = process.family.lock();
         family.usage = family.usage + usage;
         drop(family);
@@ -92,11 +93,12 @@ impl Kernel {
         if let Some(status) = ended {
             self.end_process(process, status);
         }
+        self.processes.lock().retiring -= 1;
         process.changes.notify_all();
     }
 
     fn end_process(&self, process: &Arc<Process>, status: Status) {
-        if process.pid == FIRST {
+        if process.pid == self.first.load(Relaxed) {
             let outcome = self.vaults.sync(None).map_or_else(Outcome::Unsaved, |_| status.into());
             return pal().report(Report::Ended(outcome));
         }
@@ -172,7 +174,7 @@ impl Kernel {
         family.event = Some(event);
         table.eventful.insert((process.parent(), process.pid));
         drop((group, family, table));
-        if process.pid == FIRST && event != Event::Continued {
+        if process.pid == self.first.load(Relaxed) && event != Event::Continued {
             pal().report(Report::Stopped);
         }
         if let Ok(parent) = self.process(process.parent()) {

@@ -52,18 +52,32 @@ impl Kernel {
         self.foundling(view::empty_root(self), |_| [CALLER; 3])
     }
 
+    /// A task for the kernel's own work. It is in no table, and has an empty view.
+    pub(crate) fn visitor(self: &Arc<Self>) -> Task {
+        let process = Process::new(CALLER, [CALLER; 3], Arc::default(), Limits::initial(0));
+        let traits = Traits::new(Credentials::of(self.config.policy.user));
+        let (signals, resources) = (ThreadSignals::default(), self.blank(view::empty_root(self)));
+        let thread = Thread::new(CALLER, Arc::new(process), signals, traits, resources.clone());
+        Task::new(self.clone(), thread, resources)
+    }
+
+    /// No memory and no descriptors, at `root`.
+    fn blank(&self, root: Arc<Dentry>) -> Resources {
+        let directories = Directories { cwd: root.clone(), root, umask: self.config.umask };
+        Resources {
+            memory: Arc::new(AddressSpace::new(0, 0)),
+            files: Arc::default(),
+            directories: Arc::new(Mutex::new(directories)),
+        }
+    }
+
     /// Enters a process that no other has made. `kin` gives its parent, group and session.
     pub(super) fn foundling(
         &self,
         root: Arc<Dentry>,
         kin: fn(Pid) -> [Pid; 3],
     ) -> (Arc<Thread>, Resources) {
-        let directories = Directories { cwd: root.clone(), root, umask: self.config.umask };
-        let resources = Resources {
-            memory: Arc::new(AddressSpace::new(0, 0)),
-            files: Arc::default(),
-            directories: Arc::new(Mutex::new(directories)),
-        };
+        let resources = self.blank(root);
         let traits = Traits::new(Credentials::of(self.config.policy.user));
 
         let mut table = self.processes.lock();

@@ -43,7 +43,7 @@ impl Limit {
     pub const NONE: u64 = u64::MAX;
 }
 
-pub struct Limits(Mutex<[Limit; linux::RLIM_NLIMITS as usize]>);
+pub struct Limits(pub(super) Mutex<[Limit; linux::RLIM_NLIMITS as usize]>);
 
 impl Limits {
     /// `/proc/sys/fs/nr_open`: the highest limit on open files that anyone may set.

@@ -6,6 +6,7 @@
 pub mod bpf;
 mod clone;
 mod credentials;
+mod departure;
 mod embedded;
 mod errand;
 mod exit;
@@ -16,8 +17,10 @@ mod pidfd;
 mod privileges;
 mod reap;
 mod run;
+pub mod saved;
 mod scheduling;
 mod seccomp;
+mod standstill;
 mod table;
 mod task;
 mod thread;
@@ -38,6 +41,7 @@ pub use privileges::IdChange;
 pub use reap::{Children, WaitFlags};
 pub use scheduling::{Class, Plan, Scheduling};
 pub use seccomp::verdict;
+pub use standstill::Standstill;
 pub use table::{MAX_PID, ProcessTable};
 pub use task::Task;
 pub use thread::{Resources, Thread, Traits};
@@ -56,18 +60,18 @@ pub type Pid = i32;
 pub const INIT: Pid = 1;
 /// The parent, group and session of the first process. It stands for whoever ran `clathra`.
 pub const CALLER: Pid = 2;
-/// The first process. The sandbox ends when it does.
+/// The first process, unless one has come from another sandbox. The sandbox ends when it does.
 pub const FIRST: Pid = 3;
 
 /// How a process ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Status {
     Exited(u8),
     Killed(Signal),
 }
 
 /// Something for a parent to learn from `wait`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Event {
     Ended(Status),
     Stopped(Signal),
@@ -95,6 +99,10 @@ pub struct Process {
     pub has_executed: AtomicBool,
     /// Whether it is a `vfork` child whose parent is still waiting.
     borrowing: AtomicBool,
+    /// Whether a [`Standstill`] has it.
+    is_held: AtomicBool,
+    /// Whether it only stands in for a process that has moved to another sandbox.
+    pub has_moved: AtomicBool,
     /// `PR_SET_CHILD_SUBREAPER`
     pub adopts_orphans: AtomicBool,
     /// The session whose terminal it, or an ancestor, has given up with `TIOCNOTTY`; or 0.

@@ -18,7 +18,11 @@ use crate::syscall;
 impl Task {
     /// Runs the guest until the thread ends, or moves to another address space.
     pub(super) fn run(self) {
-        let mut call = None;
+        self.run_from(None);
+    }
+
+    /// As [`run`](Self::run), for a thread that is in the middle of `call`.
+    pub(super) fn run_from(self, mut call: Option<Interrupted>) {
         loop {
             if self.thread.needs_attention() {
                 self.deliver_signals(&mut call);
@@ -100,7 +104,7 @@ impl Task {
     }
 
     /// Ends the process's other threads, and takes the leader's place.
-    fn become_only_thread(&self) {
+    pub(super) fn become_only_thread(&self) {
         let process = &self.process;
         let group = process.threads.lock();
         if self.thread.is_doomed() {

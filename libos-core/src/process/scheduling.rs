@@ -52,7 +52,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    fn is_valid(&self) -> bool {
+    pub(super) fn is_valid(&self) -> bool {
         let (least, greatest) = self.class.priorities();
         let [runtime, deadline, period] = self.reservation;
         (least..=greatest).contains(&self.priority)
@@ -81,7 +81,7 @@ pub struct Scheduling {
     pub io_priority: u16,
     /// In nanoseconds.
     pub timer_slack: u64,
-    inherited_slack: u64,
+    pub(super) inherited_slack: u64,
 }
 
 impl Default for Scheduling {

@@ -27,7 +27,11 @@ pub struct ProcessTable {
     /// The number that was given out most recently.
     pub last: Pid,
     /// Until the numbers have wrapped round, none can be in use as a group or a session.
-    wrapped: bool,
+    pub(super) wrapped: bool,
+    /// How many threads have left the table, and are still telling others of that.
+    pub(super) retiring: usize,
+    /// The part of the limit on processes that has gone to other sandboxes.
+    pub lent: usize,
 }
 
 impl ProcessTable {
@@ -50,6 +54,7 @@ impl ProcessTable {
 
     /// Whether `most` numbers are taken: by threads, and by leaders that have not been reaped.
     pub(super) fn has_reached(&self, most: usize) -> bool {
+        let most = most.saturating_sub(self.lent);
         let dead = || self.processes.keys().filter(|pid| !self.threads.contains_key(pid)).count();
         self.threads.len() + self.processes.len() >= most && self.threads.len() + dead() >= most
     }

@@ -7,6 +7,7 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
 use super::errand::Errands;
 use super::seccomp::Seccomp;
+use super::standstill::Pause;
 use super::{Credentials, Pid, Process, Scheduling};
 use crate::fs::{Directories, FdTable};
 use crate::memory::AddressSpace;
@@ -50,6 +51,7 @@ pub struct Thread {
     pub signals: ThreadSignals,
     pub time: ThreadTime,
     pub errands: Errands,
+    pub(super) pause: Mutex<Pause>,
     /// Only the thread itself changes its credentials, through [`super::Task`].
     pub traits: Mutex<Traits>,
     /// Whether its calls must pass [`Traits::seccomp`].
@@ -81,6 +83,7 @@ impl Thread {
             signals,
             time: ThreadTime::default(),
             errands: Errands::default(),
+            pause: Mutex::default(),
             filtered: (traits.seccomp.mode() != 0).into(),
             traits: Mutex::new(traits),
             sleeping: false.into(),

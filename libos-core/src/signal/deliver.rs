@@ -19,6 +19,10 @@ impl Task {
     /// runs, the call is left for the caller to make again.
     pub fn deliver_signals(&self, call: &mut Option<Interrupted>) {
         while self.interrupted() && !self.thread.is_doomed() {
+            if self.must_rest() {
+                self.rest(*call);
+                continue;
+            }
             let mut group = self.process.threads.lock();
             if group.stopped {
                 drop(group);
@@ -89,7 +93,8 @@ impl Task {
     }
 
     fn stay_stopped(&self) {
-        self.wait_unless_killed(&self.process.changes, || !self.process.threads.lock().stopped);
+        let is_continued = || !self.process.threads.lock().stopped;
+        self.wait_unless_killed(&self.process.changes, || is_continued() || self.must_rest());
     }
 
     /// Waits for `done`, through any signal but one that ends the thread.

@@ -18,7 +18,7 @@ pub const FRAME_SIZE: u64 = (size_of::<Frame>() + size_of::<FpuState>() + 64 + 3
 /// What lies below the stack pointer, and is the interrupted function's own.
 const RED_ZONE: u64 = 128;
 /// The flags that `sigreturn` restores: those of arithmetic, and direction.
-const USER_FLAGS: u64 = 0xcd5;
+pub const USER_FLAGS: u64 = 0xcd5;
 const DIRECTION_FLAG: u64 = 0x400;
 /// `UC_FP_XSTATE | UC_SIGCONTEXT_SS | UC_STRICT_RESTORE_SS`
 const CONTEXT_FLAGS: u64 = 7;

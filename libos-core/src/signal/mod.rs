@@ -13,7 +13,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::SeqCst;
 
 pub use deliver::Interrupted;
-pub use frame::FRAME_SIZE;
+pub use frame::{FRAME_SIZE, USER_FLAGS};
 pub use pending::Pending;
 
 use crate::abi::signal::{SigAction, SigSet, Signal};
@@ -46,7 +46,7 @@ impl Effect {
 }
 
 /// A process's table of handlers.
-pub struct Actions(Mutex<[SigAction; 64]>);
+pub struct Actions(pub Mutex<[SigAction; 64]>);
 
 impl Default for Actions {
     fn default() -> Self {

@@ -52,6 +52,10 @@ impl Pending {
         info
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &SigInfo> {
+        self.queue.iter()
+    }
+
     /// The waiting signals, for a timer to count its overruns in.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut SigInfo> {
         self.queue.iter_mut()
@@ -61,5 +65,12 @@ impl Pending {
     pub fn discard(&mut self, unwanted: impl Fn(&SigInfo) -> bool) {
         self.queue.retain(|info| !unwanted(info));
         self.set = self.queue.iter().fold(SigSet::EMPTY, |set, info| set | info.signal());
+    }
+}
+
+impl FromIterator<SigInfo> for Pending {
+    fn from_iter<I: IntoIterator<Item = SigInfo>>(signals: I) -> Self {
+        let queue: VecDeque<_> = signals.into_iter().collect();
+        Self { set: queue.iter().fold(SigSet::EMPTY, |set, info| set | info.signal()), queue }
     }
 }

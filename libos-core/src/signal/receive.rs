@@ -57,7 +57,8 @@ impl Task {
         self.thread.errands.run();
         let due = self.thread.is_doomed()
             || !(self.pending_signals() - self.signal_mask()).is_empty()
-            || self.process.threads.lock().stopped;
+            || self.process.threads.lock().stopped
+            || self.must_rest();
         if due {
             self.thread.set_attention(true);
         }

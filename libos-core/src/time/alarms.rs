@@ -8,7 +8,7 @@ use alloc::sync::{Arc, Weak};
 use super::Instant;
 use crate::Kernel;
 use crate::pal::HostThread;
-use crate::sync::Mutex;
+use crate::sync::{Mutex, MutexGuard};
 
 pub trait Alarm: Send + Sync {
     /// Called with no lock held, and perhaps just after `key` was cancelled.
@@ -25,6 +25,21 @@ pub struct AlarmKey {
 pub struct Alarms {
     keeper: Arc<dyn HostThread>,
     schedule: Mutex<Schedule>,
+    /// Held while any ring.
+    bell: Mutex<()>,
+}
+
+/// No alarm rings while this exists. Those that fall due meanwhile ring afterwards.
+pub struct Silence<'a> {
+    alarms: &'a Alarms,
+    bell: Option<MutexGuard<'a, ()>>,
+}
+
+impl Drop for Silence<'_> {
+    fn drop(&mut self) {
+        self.bell = None;
+        self.alarms.keeper.wake();
+    }
 }
 
 #[derive(Default)]
@@ -37,7 +52,11 @@ struct Schedule {
 
 impl Alarms {
     pub fn new(keeper: Arc<dyn HostThread>) -> Self {
-        Self { keeper, schedule: Mutex::default() }
+        Self { keeper, schedule: Mutex::default(), bell: Mutex::default() }
+    }
+
+    pub fn silence(&self) -> Silence<'_> {
+        Silence { alarms: self, bell: Some(self.bell.lock()) }
     }
 
     /// Rings `alarm` once, at `due`, if it still exists.
@@ -60,7 +79,7 @@ impl Alarms {
 
     /// Rings those that are due, and returns when the next one is.
     pub fn ring(&self, kernel: &Kernel) -> Option<Instant> {
-        let now = Instant::now();
+        let (_bell, now) = (self.bell.try_lock()?, Instant::now());
         loop {
             let mut schedule = self.schedule.lock();
             schedule.next_look = schedule.alarms.first_key_value().map(|(key, _)| key.due);

@@ -122,16 +122,24 @@ impl Clock {
 #[derive(Default)]
 pub struct ThreadTime {
     nanos: AtomicU64,
+    /// What it had used before a checkpoint.
+    earlier: AtomicU64,
     wanted: AtomicBool,
 }
 
 impl ThreadTime {
-    fn last(&self) -> Duration {
+    pub fn last(&self) -> Duration {
         Duration::from_nanos(self.nanos.load(SeqCst))
     }
 
-    fn publish(&self) -> Duration {
-        let time = pal().now(HostClock::Thread);
+    pub fn continue_from(&self, time: Duration) {
+        self.earlier.store(time.as_nanos() as u64, SeqCst);
+        self.nanos.store(time.as_nanos() as u64, SeqCst);
+    }
+
+    /// For the thread itself.
+    pub fn publish(&self) -> Duration {
+        let time = pal().now(HostClock::Thread) + Duration::from_nanos(self.earlier.load(SeqCst));
         self.nanos.store(time.as_nanos() as u64, SeqCst);
         time
     }

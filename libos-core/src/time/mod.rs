@@ -2,6 +2,7 @@
 
 mod alarms;
 mod clock;
+pub mod saved;
 mod timer;
 mod timers;
 

@@ -46,19 +46,19 @@ pub struct Setting {
 
 pub struct Timer {
     process: Weak<Process>,
-    clock: Clock,
-    expiry: Expiry,
-    state: Mutex<State>,
+    pub(super) clock: Clock,
+    pub(super) expiry: Expiry,
+    pub(super) state: Mutex<State>,
 }
 
 #[derive(Default)]
-struct State {
+pub(super) struct State {
     /// The next expiry, and the clock that it is a reading of.
-    next: Option<(Clock, Duration)>,
-    interval: Duration,
-    alarm: Option<AlarmKey>,
+    pub(super) next: Option<(Clock, Duration)>,
+    pub(super) interval: Duration,
+    pub(super) alarm: Option<AlarmKey>,
     /// The overruns of the latest signal, and of the one before.
-    overruns: [i32; 2],
+    pub(super) overruns: [i32; 2],
 }
 
 impl State {

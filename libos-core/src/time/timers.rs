@@ -16,16 +16,16 @@ use crate::process::{Limit, Process, Resource};
 use crate::sync::Mutex;
 
 #[derive(Default)]
-pub struct Timers(Mutex<Table>);
+pub struct Timers(pub(super) Mutex<Table>);
 
 #[derive(Default)]
-struct Table {
+pub(super) struct Table {
     /// By `ITIMER_*`.
-    intervals: [Option<Arc<Timer>>; 3],
-    processor_limit: Option<Arc<Timer>>,
+    pub(super) intervals: [Option<Arc<Timer>>; 3],
+    pub(super) processor_limit: Option<Arc<Timer>>,
     /// Those from `timer_create`.
-    created: BTreeMap<i32, Arc<Timer>>,
-    next_id: i32,
+    pub(super) created: BTreeMap<i32, Arc<Timer>>,
+    pub(super) next_id: i32,
 }
 
 impl Timers {

@@ -116,7 +116,7 @@ impl Terminal for Console {
     }
 }
 
-struct ConsoleFile {
+pub(super) struct ConsoleFile {
     console: Arc<Console>,
     input: Arc<File>,
     output: Arc<File>,

@@ -26,7 +26,7 @@ pub struct Discipline {
     pub lines: VecDeque<usize>,
     pub editor: Editor,
     /// Output was stopped by `tcflow`, so no key starts it again.
-    suspended: bool,
+    pub(super) suspended: bool,
     /// In packet mode, what the master has not yet been told.
     pub notices: Option<Notices>,
 }

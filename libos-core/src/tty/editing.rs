@@ -16,7 +16,7 @@ pub struct Editor {
     /// The next byte is text, whatever it is.
     pub literal_next: bool,
     /// With `ECHOPRT`, the backslash before erased text has been shown, and the slash after it not.
-    erasing: bool,
+    pub(super) erasing: bool,
 }
 
 impl Discipline {

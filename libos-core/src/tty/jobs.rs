@@ -13,8 +13,8 @@ use crate::process::{CALLER, Capability, Pid, Process, Task};
 
 pub(super) struct Session {
     /// `None` after a hang-up, of which the foreground hears only when the leader exits.
-    terminal: Option<Arc<dyn Terminal>>,
-    foreground: Pid,
+    pub(super) terminal: Option<Arc<dyn Terminal>>,
+    pub(super) foreground: Pid,
 }
 
 /// A terminal, and the session that it controls.

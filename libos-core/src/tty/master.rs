@@ -23,7 +23,7 @@ pub fn open_master(task: &Task) -> Result<Box<dyn FileOps>> {
     Ok(Box::new(Master(Pty::new(task)?)))
 }
 
-struct Master(Arc<Pty>);
+pub(super) struct Master(pub Arc<Pty>);
 
 impl Master {
     /// `TIOCGPTPEER`

@@ -11,6 +11,7 @@ mod jobs;
 mod master;
 mod output;
 mod pty;
+pub mod saved;
 mod slave;
 
 use alloc::boxed::Box;

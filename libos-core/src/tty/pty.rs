@@ -10,7 +10,7 @@ use super::discipline::Discipline;
 use super::slave::Slave;
 use super::{Terminal, When, ioctl};
 use crate::Kernel;
-use crate::abi::fs::OpenFlags;
+use crate::abi::fs::{FileId, OpenFlags};
 use crate::abi::poll::Events;
 use crate::abi::signal::Signal;
 use crate::abi::terminal::{Termios, WindowSize};
@@ -39,7 +39,7 @@ pub struct Pty {
 
 pub struct State {
     pub discipline: Discipline,
-    size: WindowSize,
+    pub(super) size: WindowSize,
     /// No slave can be opened until `unlockpt`.
     pub locked: bool,
     /// Only the privileged can open another slave.
@@ -56,14 +56,21 @@ impl Pty {
         let mut ptys = task.kernel.terminals.ptys.lock();
         let index = (0..MAX_PTYS).find(|index| !ptys.contains_key(index)).ok_or(Errno::NOSPC)?;
         let owner = Owner { uid: task.credentials().uid.fs, gid: TTY_GROUP, mode: 0o620 };
-        let pty = Arc::new(Self {
+        let pty = Self::numbered(&task.kernel, index, task.kernel.new_file_id(), owner);
+        ptys.insert(index, Arc::downgrade(&pty));
+        Ok(pty)
+    }
+
+    pub(super) fn numbered(
+        kernel: &Arc<Kernel>,
+        index: u32,
+        id: FileId,
+        owner: Owner,
+    ) -> Arc<Self> {
+        Arc::new(Self {
             index,
-            kernel: Arc::downgrade(&task.kernel),
-            node: DeviceNode::new(
-                task.kernel.new_file_id(),
-                device_number(PTS_MAJOR, index),
-                owner,
-            ),
+            kernel: Arc::downgrade(kernel),
+            node: DeviceNode::new(id, device_number(PTS_MAJOR, index), owner),
             state: Mutex::new(State {
                 discipline: Discipline::new(),
                 size: WindowSize::default(),
@@ -74,9 +81,7 @@ impl Pty {
             }),
             master_queue: WaitQueue::default(),
             slave_queue: WaitQueue::default(),
-        });
-        ptys.insert(index, Arc::downgrade(&pty));
-        Ok(pty)
+        })
     }
 
     pub fn is_hung_up(&self) -> bool {

@@ -19,8 +19,8 @@ use crate::time::Instant;
 use crate::wait::Sources;
 
 pub struct Slave {
-    pty: Arc<Pty>,
-    readable: bool,
+    pub(super) pty: Arc<Pty>,
+    pub(super) readable: bool,
 }
 
 impl Slave {

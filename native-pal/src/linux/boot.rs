@@ -11,7 +11,7 @@ use libos_core::pal::{self, Directories, Handle, Output, Pal, Platform, RawHandl
 use linux_raw_sys::{auxvec, general as linux};
 
 use super::call::new_handle;
-use super::layout::{HEAP, STACKS, Sandbox, sandbox};
+use super::layout::{HEAP, SANDBOX, STACKS, Sandbox, sandbox};
 use super::slots::Slots;
 use super::stack::{self, Stack};
 use super::{Linux, heap, keeper, monitor, signals, vdso};
@@ -73,10 +73,12 @@ unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, bool) {
     // SAFETY: the host has put the auxiliary vector on that stack, and the sandbox's place is free.
     unsafe {
         let fact = |key| auxiliary(initial_stack, key);
-        let vdso = fact(auxvec::AT_SYSINFO_EHDR).and_then(|host| vdso::link(host)).unwrap_or(0);
+        let timekeeping = fact(auxvec::AT_SYSINFO_EHDR).and_then(|host| vdso::link(host));
+        let vdso = timekeeping.as_ref().map_or(0, |_| step("map the vDSO", vdso::install()));
         let [hwcap, hwcap2] =
             [auxvec::AT_HWCAP, auxvec::AT_HWCAP2].map(|key| fact(key).unwrap_or(0));
-        (HEAP.start as *mut Sandbox).write(Sandbox {
+        (SANDBOX as *mut Sandbox).write(Sandbox {
+            timekeeping: timekeeping.unwrap_or_default(),
             slots,
             keeper: Arc::default(),
             homeless: Default::default(),
@@ -94,9 +96,12 @@ unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, bool) {
     // The host counts the dead against a limit on processes, which a container can get at any time.
     let may_linger = boot.config.policy.limits.processes.is_none() && boot.container.is_none();
     let kernel = Kernel::new(boot.config, sandbox().keeper.clone());
-    let started = match boot.container {
-        Some(container) => kernel.start_container(setup, container),
-        None => kernel.start(setup),
+    let started = match (boot.container, boot.arrival) {
+        (Some(container), _) => kernel.start_container(setup, container),
+        (_, Some(arrival)) => {
+            super::migration::receive(arrival).and_then(|it| kernel.restore(setup, it))
+        }
+        (None, None) => kernel.start(setup),
     };
     step("start the first process", started);
     (kernel, may_linger)

@@ -12,12 +12,12 @@ use linux_raw_sys::general as linux;
 use talc::TalcLock;
 use talc::source::Manual;
 
-use super::layout::{HEAP, Sandbox};
+use super::layout::{HEAP, SANDBOX, Sandbox};
 
 type Arena = TalcLock<RawMutex, Manual>;
 
 /// Where the two arenas' own state is.
-const ARENAS: u64 = HEAP.start + size_of::<Sandbox>().next_multiple_of(64) as u64;
+const ARENAS: u64 = SANDBOX + size_of::<Sandbox>().next_multiple_of(64) as u64;
 const SMALL: Range<u64> = ARENAS + 2 * size_of::<Arena>() as u64..HEAP.start + (256 << 20);
 const LARGE: Range<u64> = SMALL.end..HEAP.end;
 

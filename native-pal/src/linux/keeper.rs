@@ -46,6 +46,12 @@ pub fn run(kernel: &Arc<Kernel>, may_linger: bool) -> ! {
         if orders {
             match monitor::next_order() {
                 (Order::StartJob(number), handles) => start_job(kernel, number, handles),
+                (Order::Save, mut handles) => match handles.pop() {
+                    Some(output) => kernel.save(output),
+                    None => {
+                        monitor::notify(&Notice::Report(Report::Saved(Err(Errno::NFILE.into()))))
+                    }
+                },
                 (order, _) => kernel.obey(order),
             }
         }

@@ -26,11 +26,17 @@ pub const GUEST_LIMIT: u64 = GUEST.end + (4 << 30);
 
 /// Private, and empty in a new picoprocess. Stacks are handed out from the top.
 pub const STACKS: Range<u64> = HEAP.start - (10 << 30)..HEAP.start;
-/// Shared by all picoprocesses. It starts with the [`Sandbox`].
-pub const HEAP: Range<u64> = 0x6f80_2000_0000..0x6f90_2000_0000;
+/// Shared by all picoprocesses, but for its first page.
+pub const HEAP: Range<u64> = VDSO..0x6f90_2000_0000;
+/// The page of the guests' vDSO. Checkpoints hold pointers into it, so it never moves.
+pub const VDSO: u64 = 0x6f80_2000_0000;
+pub const SANDBOX: u64 = VDSO + libos_core::abi::memory::PAGE_SIZE;
 
 /// What the PAL keeps for a whole sandbox.
+#[repr(C)]
 pub struct Sandbox {
+    /// First, since the vDSO reads it.
+    pub timekeeping: super::vdso::Timekeeping,
     pub slots: Slots,
     pub keeper: Arc<Thread>,
     /// Threads that wait for the keeper to give them an empty address space.
@@ -47,5 +53,5 @@ pub struct Sandbox {
 
 pub fn sandbox() -> &'static Sandbox {
     // SAFETY: `boot` puts it there before anything asks, and it is never moved or dropped.
-    unsafe { &*(HEAP.start as *const Sandbox) }
+    unsafe { &*(SANDBOX as *const Sandbox) }
 }

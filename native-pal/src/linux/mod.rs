@@ -12,6 +12,7 @@ mod heap;
 mod keeper;
 mod layout;
 mod memory;
+mod migration;
 mod monitor;
 mod processor;
 mod signals;
@@ -26,4 +27,8 @@ pub use boot::main;
 
 struct Linux;
 
-impl libos_core::pal::Pal for Linux {}
+impl libos_core::pal::Pal for Linux {
+    fn migration(&self) -> Option<&dyn libos_core::pal::Migration> {
+        Some(self)
+    }
+}

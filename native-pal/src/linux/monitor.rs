@@ -25,6 +25,8 @@ use crate::protocol::{
 pub struct Channels {
     calls: Mutex<u64>,
     slow_calls: Mutex<u64>,
+    /// Held for all the steps of one split.
+    pub splitting: Mutex<()>,
 }
 
 /// A control message with descriptors.

@@ -33,6 +33,9 @@ impl Processor for Linux {
             local.slot.syscalls.bump();
             if trapped {
                 local.slot.traps.bump();
+                if vdso::answer_for_host(&mut context.registers) {
+                    return Exit::Interrupt;
+                }
             }
         }
         exit
@@ -75,7 +78,7 @@ pub fn read_clock(id: i32) -> Result<Duration> {
 
 impl Machine for Linux {
     fn now(&self, clock: HostClock) -> Duration {
-        let id = match clock {
+        sandbox().timekeeping.now(match clock {
             HostClock::Real => linux::CLOCK_REALTIME,
             HostClock::RealCoarse => linux::CLOCK_REALTIME_COARSE,
             HostClock::Monotonic => linux::CLOCK_MONOTONIC,
@@ -84,9 +87,7 @@ impl Machine for Linux {
             HostClock::MonotonicRaw => linux::CLOCK_MONOTONIC_RAW,
             HostClock::Boot => linux::CLOCK_BOOTTIME,
             HostClock::Thread => linux::CLOCK_THREAD_CPUTIME_ID,
-        } as i32;
-        let quick = (clock != HostClock::Thread).then(|| vdso::now(id)).flatten();
-        quick.map_or_else(|| read_clock(id), Timespec::duration).unwrap_or_default()
+        })
     }
 
     fn random(&self, mut into: &mut [u8]) {

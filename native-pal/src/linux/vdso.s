@@ -1,6 +1,8 @@
-// The vDSO that guests see: a whole shared object, inside the image's text. Its functions follow
-// the System V ABI. They pass on to the host's vDSO what that can answer, and ask the kernel for
+// The vDSO that guests see: a whole shared object, which is copied to a page of its own. Its functions
+// follow the System V ABI. They pass on to the host's vDSO what that can answer, and ask the kernel for
 // the rest, since the host's clocks of processor time are not the guest's.
+//
+// Checkpoints hold the addresses of its tables and of its four entries, so none of those may move.
 
 .set PT_LOAD, 1
 .set PT_DYNAMIC, 2
@@ -27,10 +29,11 @@
     .long \name - .Lstrings, 0
 .endm
 
-.section .text.vdso, "ax"
-.globl clathra_vdso
-.p2align 12
+.section .rodata.vdso, "a"
+.globl clathra_vdso, clathra_vdso_end
+.p2align 4
 clathra_vdso:
+.Lstart:
     .byte 0x7f, 'E', 'L', 'F', 2, 1, 1, 0
     .quad 0
     .short 3, 62                            // ET_DYN, EM_X86_64
@@ -81,6 +84,15 @@ clathra_vdso:
     .endr
 .Lstrings_end:
 
+.org .Lstart + 0x400
+.Lgettimeofday:
+    jmp [rip + .Lstart + {FUNCTIONS} + 8]
+.p2align 4
+.Ltime:
+    jmp [rip + .Lstart + {FUNCTIONS} + 16]
+.p2align 4
+.Lgetcpu:
+    jmp [rip + .Lstart + {FUNCTIONS} + 24]
 .p2align 4
 .Lclock_gettime:
     cmp edi, 8
@@ -88,17 +100,36 @@ clathra_vdso:
     mov eax, {HOST_CLOCKS}
     bt eax, edi
     jnc 2f
-    jmp [rip + {functions}]
+    lea rax, [rip + .Lstart + {SHIFTS}]
+    mov edi, edi
+    mov rax, [rax + 8 * rdi]
+    test rax, rax
+    jnz 4f
+    jmp [rip + .Lstart + {FUNCTIONS}]
 2:  mov eax, {CLOCK_GETTIME}
     lea rcx, [rip + 3f]
     mov r11, rcx
     jmp gs:[0]
 3:  ret
-.Lgettimeofday:
-    jmp [rip + {functions} + 8]
-.Ltime:
-    jmp [rip + {functions} + 16]
-.Lgetcpu:
-    jmp [rip + {functions} + 24]
+4:  push rsi                                // the clock goes on from a checkpoint
+    push rax
+    push rax
+    call [rip + .Lstart + {FUNCTIONS}]
+    pop rcx
+    pop rcx
+    pop rsi
+    test eax, eax
+    jnz 3b
+    imul rax, [rsi], {NANOS}
+    add rax, [rsi + 8]
+    add rax, rcx
+    xor edx, edx
+    mov ecx, {NANOS}
+    div rcx
+    mov [rsi], rax
+    mov [rsi + 8], rdx
+    xor eax, eax
+    ret
 .Lend:
+clathra_vdso_end:
 .text

@@ -1,6 +1,7 @@
 //! The command line. Doc comments here are the text of `--help`.
 
 mod bundles;
+mod checkpoints;
 mod enclaves;
 mod gramine;
 mod inspect;
@@ -19,6 +20,7 @@ use libos_core::policy::Limits;
 use libos_core::policy::network::Rule;
 
 pub use self::bundles::{ConsentOptions, PackOptions};
+pub use self::checkpoints::{CheckpointOptions, RestoreOptions};
 pub use self::enclaves::{Demands, SignOptions, VerifyOptions};
 pub use self::gramine::ImportOptions;
 pub use self::inspect::InspectOptions;
@@ -37,7 +39,7 @@ pub enum Command {
         override_usage = "clathra run [OPTIONS] PROGRAM [ARGS...]\n       \
                           clathra run [OPTIONS] -m FILE [-- ARGS...]",
         after_help = "The exit status is the guest's, or 128 + the signal that ended it; 124 for \
-                      --timeout, 137 for --memory,\n125 for Clathra's own errors, 126 for a \
+                      --timeout, 137 for --memory or a checkpoint,\n125 for Clathra's own errors, 126 for a \
                       program that cannot be run, 127 for one that is not found."
     )]
     Run(Box<RunOptions>),
@@ -53,6 +55,10 @@ pub enum Command {
         #[command(flatten)]
         serve: ServeOptions,
     },
+    /// Save a running sandbox in an image, and end it
+    Checkpoint(CheckpointOptions),
+    /// Go on from an image, here or on another machine
+    Restore(Box<RestoreOptions>),
     /// Validate a manifest or a bundle, and print what it grants or asks for
     Check {
         /// The manifest or the bundle
@@ -141,6 +147,9 @@ pub struct RunOptions {
     /// What confines the guest [default: linux; for an enclave or a signed manifest, sgx]
     #[arg(long, value_enum)]
     pub backend: Option<Backend>,
+    /// A name for `checkpoint`
+    #[arg(long, value_parser = checkpoints::name)]
+    pub name: Option<String>,
     /// Print the guest's system calls on standard error
     #[arg(long)]
     pub trace: bool,
@@ -238,6 +247,18 @@ impl PolicyOptions {
             (self.memory.is_some(), "--memory"),
             (self.max_procs.is_some(), "--max-procs"),
             (self.timeout.is_some(), "--timeout"),
+            (self.enclave_size.is_some(), "--enclave-size"),
+        ];
+        options.into_iter().find_map(|(is_given, option)| is_given.then_some(option))
+    }
+
+    /// An option that is given, and that means something only to a program which is about to start.
+    pub fn first_for_a_start(&self) -> Option<&'static str> {
+        let options = [
+            (self.cwd.is_some(), "--cwd"),
+            (!self.env.is_empty(), "--env"),
+            (self.clear_env, "--clear-env"),
+            (self.user.is_some(), "--user"),
             (self.enclave_size.is_some(), "--enclave-size"),
         ];
         options.into_iter().find_map(|(is_given, option)| is_given.then_some(option))

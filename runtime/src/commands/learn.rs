@@ -79,7 +79,7 @@ fn judge(outcome: &Outcome) -> (bool, bool) {
         Outcome::Exited(status) => (true, told.iter().any(|it| 128 + it.number() as u8 == status)),
         Outcome::Signaled(signal) => (true, told.contains(&signal)),
         Outcome::Exceeded(_) => (true, false),
-        Outcome::NotStarted(_) | Outcome::Unsaved(_) | Outcome::Failed(_) => (false, false),
+        _ => (false, false),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The subcommands, one to a file.
 
 mod check;
+mod checkpoint;
 mod doctor;
 mod edp;
 mod hosted;
@@ -10,6 +11,7 @@ mod learn;
 mod lock;
 mod manual;
 mod pack;
+mod restore;
 mod run;
 mod sign;
 mod vault;
@@ -41,6 +43,8 @@ pub fn command() -> ExitCode {
     let result = match Command::try_parse_from(crate::arguments::oci::words()) {
         Ok(Command::Run(options)) => run(*options, None),
         Ok(Command::Serve { run: options, serve }) => run(*options, Some(serve)),
+        Ok(Command::Checkpoint(options)) => checkpoint::checkpoint(options),
+        Ok(Command::Restore(options)) => restore::restore(*options),
         Ok(Command::Check { file }) => check(&file),
         Ok(Command::Learn(options)) => learn(*options),
         Ok(Command::ImportGramine(options)) => import_gramine(options),

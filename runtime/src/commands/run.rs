@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clathra_hosted::activation;
-use clathra_linux::{Sandbox, Statistics};
+use clathra_linux::checkpoint::Name;
+use clathra_linux::{Finished, Sandbox, Statistics};
 use clathra_sgx::machine::Machine;
 use libos_core::pal::Report;
 use libos_core::policy::Config;
 
 use crate::arguments::{Backend, RunOptions, ServeOptions};
+use crate::checkpoint::Description;
 use crate::error::{Error, Result};
 use crate::explain::Explainer;
 use crate::plan::Plan;
@@ -22,10 +24,24 @@ use crate::{enclave, manifest, outcome, vault};
 pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode> {
     let inherited = activation::inherit().map_err(|error| Error::new(error.to_string()))?;
     let bundle = super::pack::named_by(&options)?;
-    if serve.is_none() && super::edp::is_asked_for(&options) {
+    let is_edp = serve.is_none() && super::edp::is_asked_for(&options);
+    if is_edp && options.name.is_some() {
+        return Err(no_name());
+    }
+    if is_edp {
         return if inherited.is_empty() { super::edp::run(options) } else { Err(no_sockets()) };
     }
-    let RunOptions { command, manifest, backend, trace, explain, stats, policy, consent } = options;
+    let RunOptions {
+        command,
+        manifest,
+        backend,
+        name: sandbox_name,
+        trace,
+        explain,
+        stats,
+        policy,
+        consent,
+    } = options;
     let add_options = |request: &mut Request| {
         policy.clone().add_to(request);
         serve.iter().for_each(|serve| serve.clone().add_to(request));
@@ -34,10 +50,10 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
     let mut words = command.into_iter();
     let name = if manifest.is_none() { words.next() } else { None };
     let mut request = Request::default();
-    match (bundle, manifest) {
+    match (&bundle, manifest) {
         (Some(bundle), _) => {
             add_options(&mut request);
-            request = super::pack::admit(&bundle, &request, &consent.read()?)?;
+            request = super::pack::admit(bundle, &request, &consent.read()?)?;
         }
         (None, Some(file)) => request = manifest::load(&file)?,
         (None, None) => request.program.name = name.unwrap_or_default(),
@@ -65,29 +81,67 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
         }
         vault::check_without_enclave(&request)?;
     }
+    if sandbox_name.is_some() && !matches!(backend, Backend::Linux) {
+        return Err(no_name());
+    }
     let plan = Plan::new(&request)?;
     vault::prepare(&plan.config.policy)?;
-    let stats = stats.map(StatsFile::create).transpose()?;
-    let config = Config { trace, explain, ..plan.config.clone() };
-    let mut explainer = Explainer::new(&plan.view);
-    let mut show = |report| match report {
-        Report::Trace(line) if trace => say(printable(&line)),
-        Report::Refused(refusal) if explain => {
-            explainer.explain(&refusal).into_iter().for_each(say)
+    let program = request.program.name.clone();
+    Watch { trace, explain, stats }.over(&plan, program.as_ref(), |config, show| match backend {
+        Backend::Linux => {
+            let named =
+                |name: String| claim(&name, &Description::new(request, &plan, bundle.as_ref())?);
+            let name = sandbox_name.map(named).transpose()?;
+            Ok(clathra_linux::run_movable(Sandbox { config }, None, name, show)?)
         }
-        _ => {}
-    };
-    let finished = match backend {
-        Backend::Linux => clathra_linux::run(Sandbox { config }, &mut show)?,
-        Backend::Hosted => super::hosted::run(config, plan.launch(), &mut show)?,
-        Backend::Sgx => enclave::run(Machine::Hardware, &request, config, &mut show)?,
-        Backend::SgxSim => enclave::run(Machine::Simulated, &request, config, &mut show)?,
-    };
+        Backend::Hosted => super::hosted::run(config, plan.launch(), show),
+        Backend::Sgx => enclave::run(Machine::Hardware, &request, config, show),
+        Backend::SgxSim => enclave::run(Machine::Simulated, &request, config, show),
+    })
+}
 
-    if let Some(stats) = stats {
-        stats.write(finished.statistics)?;
+/// What the user wants to be told of a run.
+pub struct Watch {
+    pub trace: bool,
+    pub explain: bool,
+    pub stats: Option<PathBuf>,
+}
+
+impl Watch {
+    /// Has `backend` run the sandbox to its end. `program` is as the user typed it.
+    pub fn over(
+        self,
+        plan: &Plan,
+        program: &Path,
+        backend: impl FnOnce(Config, &mut (dyn FnMut(Report) + Send)) -> Result<Finished>,
+    ) -> Result<ExitCode> {
+        let Self { trace, explain, stats } = self;
+        let stats = stats.map(StatsFile::create).transpose()?;
+        let mut explainer = Explainer::new(&plan.view);
+        let mut show = |report| match report {
+            Report::Trace(line) if trace => say(printable(&line)),
+            Report::Refused(refusal) if explain => {
+                explainer.explain(&refusal).into_iter().for_each(say)
+            }
+            _ => {}
+        };
+        let finished = backend(Config { trace, explain, ..plan.config.clone() }, &mut show)?;
+        if let Some(stats) = stats {
+            stats.write(finished.statistics)?;
+        }
+        outcome::status(finished.outcome, plan, program).map(ExitCode::from)
     }
-    outcome::status(finished.outcome, &plan, Path::new(&request.program.name)).map(ExitCode::from)
+}
+
+pub fn claim(name: &str, description: &Description) -> Result<Name> {
+    Name::claim(name, &description.to_bytes()?).map_err(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => Error::new(format!("another sandbox is called {name:?}")),
+        _ => Error::new(format!("cannot call the sandbox {name:?}: {}", reason(&error))),
+    })
+}
+
+fn no_name() -> Error {
+    Error::new("--name is for checkpoints, which only the linux backend makes")
 }
 
 fn no_sockets() -> Error {

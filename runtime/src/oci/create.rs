@@ -196,7 +196,7 @@ impl Bundle {
         let outcome = match container::run(plan, listener, ready)? {
             Outcome::Failed(_) if casualties.is_some_and(|it| it.any()) => {
                 return Err(Error::new("the host has killed the sandbox for its use of memory")
-                    .with_status(crate::error::Status::OutOfMemory));
+                    .with_status(crate::error::Status::Killed));
             }
             Outcome::NotStarted(StartError::Mount { index, error }) if index < mounts.len() => {
                 let path = as_path(&mounts[index].path);

@@ -115,7 +115,7 @@ impl Proxy {
         match self.line.receive::<Verdict>() {
             Some(None) => Ok(()),
             Some(Some((number, message))) => {
-                let known = [Status::CannotRun, Status::NotFound, Status::OutOfMemory];
+                let known = [Status::CannotRun, Status::NotFound, Status::Killed];
                 let status = known.into_iter().find(|&status| status as u8 == number);
                 Err(Error::new(message).with_status(status.unwrap_or(Status::Failed)))
             }
@@ -203,6 +203,9 @@ pub fn status(outcome: Outcome, program: &Program, limits: Limits) -> Result<u8>
         }
         Outcome::Exceeded(limit) => Err(exceeded(limit, limits)),
         Outcome::Unsaved(error) => Err(unsaved(error)),
+        Outcome::Saved | Outcome::NotRestored(_) => {
+            Err(Error::new("its kernel spoke of a checkpoint"))
+        }
         Outcome::Failed(why) => Err(Error::new(format!("the sandbox failed: {why}"))),
     }
 }

@@ -3,6 +3,7 @@
 mod activation;
 mod bundle;
 mod check;
+mod checkpoint;
 mod component;
 mod domain;
 mod edp;
@@ -21,6 +22,7 @@ mod oci;
 mod policy;
 mod scene;
 mod signed;
+mod split;
 mod terminal;
 mod trusted;
 mod usage;

@@ -27,7 +27,7 @@ use libos_core::pal::Resources;
 use libos_core::policy::container::Container;
 use libos_core::policy::{Config, Limits};
 use native_pal::enclave::WORKERS;
-use native_pal::protocol::{Boot, IMAGE, Root};
+use native_pal::protocol::{Arrival, Boot, IMAGE, Root};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
@@ -59,6 +59,8 @@ pub enum Occupant<'a> {
     Resident(&'a dyn Fn() -> Infallible),
     /// The launcher's image, as a container.
     Container(&'a Tenant),
+    /// The launcher's image, which goes on from a checkpoint.
+    Restored(&'a Arrival),
 }
 
 /// What the launcher knows of a container.
@@ -207,9 +209,11 @@ impl Attempt<'_> {
             descriptors,
         };
         let process = match self.occupant {
-            Occupant::Image | Occupant::Container(_) => Process::spawn(flags, &mut || {
-                child.become_image(self.image.as_fd()).map(|never| match never {})
-            }),
+            Occupant::Image | Occupant::Container(_) | Occupant::Restored(_) => {
+                Process::spawn(flags, &mut || {
+                    child.become_image(self.image.as_fd()).map(|never| match never {})
+                })
+            }
             Occupant::Resident(body) => {
                 Process::copy(flags, |kept| child.become_resident(kept), body)
             }
@@ -234,6 +238,10 @@ impl Attempt<'_> {
                 Occupant::Container(tenant) => Some(tenant.container.clone()),
                 _ => None,
             },
+            arrival: match self.occupant {
+                Occupant::Restored(arrival) => Some(arrival.clone()),
+                _ => None,
+            },
             roots: self.view.mounts.iter().enumerate().map(root).collect(),
             stdio: self.streams.flags,
             caller: identity.map_or_else(caller, |identity| identity.inside),
@@ -242,7 +250,7 @@ impl Attempt<'_> {
             resources: resources(self.config.policy.limits.memory.unwrap_or(u64::MAX)),
             processors: processors()?,
             filter: match self.occupant {
-                Occupant::Image | Occupant::Container(_) => {
+                Occupant::Image | Occupant::Container(_) | Occupant::Restored(_) => {
                     filter::program(&[HOST_CALLS], may_signal)
                 }
                 Occupant::Resident(_) => filter::program(&[HOST_CALLS, RESIDENT_CALLS], may_signal),
@@ -277,7 +285,7 @@ impl<'a> Occupant<'a> {
             |count: u32| count.saturating_add(SPARE_ENCLAVES).saturating_mul(WORKERS as u32);
         match self {
             Self::Container(Tenant { has_cgroup: true, .. }) => Limits::default(),
-            Self::Image | Self::Container(_) => guest,
+            Self::Image | Self::Container(_) | Self::Restored(_) => guest,
             Self::Resident(_) => Limits { processes: guest.processes.map(threads), ..guest },
         }
     }

@@ -4,9 +4,11 @@
 //! guest's paths are the kernel's business, and play no part here. There is no network namespace,
 //! since only the monitor makes sockets.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use libos_core::policy::User;
@@ -72,6 +74,8 @@ struct Slot {
     writable: bool,
     /// From the new root.
     covered: Vec<CString>,
+    /// A second place for the mount, and the directories there that lead to a cover, deepest first.
+    pinned: Option<(CString, Vec<CString>)>,
     /// The copy of `source`, in the new process's descriptor table.
     tree: RawFd,
 }
@@ -127,7 +131,14 @@ impl Slot {
             _ => [&name[..], b"/", rest].concat(),
         };
         let covered = mount.covered.iter().map(|rest| from_root(rest.as_os_str().as_bytes()));
+        let shadow = PathBuf::from(format!("{index}-pinned"));
+        let leading =
+            mount.covered.iter().filter(|_| mount.writable).flat_map(|it| it.ancestors().skip(1));
+        let leading: BTreeSet<_> = leading.filter(|it| !it.as_os_str().is_empty()).collect();
+        let string = |path: &Path| CString::new(path.as_os_str().as_bytes()).ok();
+        let pins: Vec<_> = leading.iter().rev().filter_map(|it| string(&shadow.join(it))).collect();
         Self {
+            pinned: string(&shadow).filter(|_| !pins.is_empty()).map(|shadow| (shadow, pins)),
             // A name with a null byte names nothing that would need covering.
             covered: covered.filter_map(|path| CString::new(path).ok()).collect(),
             name: CString::new(name).expect("a number has no null byte"),
@@ -149,8 +160,21 @@ impl Slot {
         // SAFETY: `copy` has opened it, and it stays open until `execve`.
         let tree = unsafe { BorrowedFd::borrow_raw(self.tree) };
         move_mount(tree, c"", CWD, &self.name, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+        self.pin()?;
         self.covered.iter().try_for_each(|path| cover(path))?;
         locate(if self.is_directory { &self.name } else { c"." })
+    }
+
+    /// Keeps the sandbox from moving a covered file to where the next sandbox would not cover it.
+    ///
+    /// The host renames no directory that is a mount point anywhere in the namespace. So each becomes
+    /// one in a copy of the mount, which is then hidden, and the guest meets no new boundary.
+    fn pin(&self) -> Result<()> {
+        let Some((shadow, pins)) = &self.pinned else { return Ok(()) };
+        make_mount_point(shadow, true)?;
+        let copy = copy_tree(&self.name, false)?;
+        move_mount(copy, c"", CWD, shadow, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+        pins.iter().chain([shadow]).try_for_each(|path| cover(path))
     }
 }
 

@@ -53,6 +53,12 @@ impl Streams {
         }))
     }
 
+    /// Copies of those that are `wanted`. The others are closed.
+    pub fn only(&self, wanted: [bool; 3]) -> io::Result<Self> {
+        let is_kept = |index: usize| wanted[index] && self.flags[index].is_some();
+        Self::new(std::array::from_fn(|index| is_kept(index).then(|| self.files[index].as_fd())))
+    }
+
     pub fn new(streams: [Option<BorrowedFd<'_>>; 3]) -> io::Result<Self> {
         let (mut files, mut flags) = (Vec::new(), [None; 3]);
         for (stream, flags) in streams.into_iter().zip(&mut flags) {

@@ -8,6 +8,9 @@ use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::{fs, io};
 
 use rustix::process::{Pid, getpid};
@@ -18,6 +21,8 @@ pub struct Meter {
     /// The leader of the sandbox's process group.
     sandbox: Pid,
     limit: u64,
+    /// The part of the limit that has gone to sandboxes which have split from it.
+    lent: Arc<AtomicU64>,
 }
 
 /// A file that describes an address space, and the lines in it that count.
@@ -36,17 +41,17 @@ const PROPORTIONAL: Account =
     Account { file: "smaps_rollup", private: &["Pss_Anon", "SwapPss"], shared: &["Pss_Shmem"] };
 
 impl Meter {
-    pub fn new(sandbox: Pid, limit: u64) -> io::Result<Self> {
+    pub fn new(sandbox: Pid, limit: u64, lent: Arc<AtomicU64>) -> io::Result<Self> {
         if number(&fs::read_link("/proc/self")?) != Some(getpid()) {
             return Err(io::Error::other("/proc belongs to another PID namespace"));
         }
-        Ok(Self { sandbox, limit })
+        Ok(Self { sandbox, limit, lent })
     }
 
     /// How many more bytes the sandbox can surely use. `None` if it is past its limit.
     pub fn room(&self) -> Option<u64> {
         // While a fork or an exit is under way, the shares of a page need not add up to one.
-        let room = |account| self.limit.checked_sub(self.used(account));
+        let room = |account| self.limit.checked_sub(self.used(account) + self.lent.load(SeqCst));
         room(&RESIDENT).or_else(|| room(&PROPORTIONAL)).or_else(|| room(&PROPORTIONAL))
     }
 

@@ -11,6 +11,8 @@ mod cgroup;
 mod meter;
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -21,7 +23,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 pub use self::census::Census;
 pub use self::cgroup::{CGROUP_VARIABLE, Cgroup, Entrance, delegated_cgroup};
-use self::meter::Meter;
+pub use self::meter::Meter;
 
 /// Bytes a second. The next sample is due before a sandbox that grows so fast reaches its limit.
 const FASTEST_GROWTH: f64 = 8e9;
@@ -34,6 +36,8 @@ const REST_PER_WORK: u32 = 9;
 pub struct Warden {
     pub deadline: Option<Instant>,
     pub watches_memory: bool,
+    /// The bytes of its limit that the sandbox must do without.
+    pub lent_memory: Arc<AtomicU64>,
     /// The thread ends when the sender is dropped.
     thread: Option<(Sender<()>, JoinHandle<Option<Limit>>)>,
 }
@@ -42,8 +46,13 @@ impl Warden {
     /// Watches the process group `sandbox`, whose leader must not be reaped until this is dismissed.
     pub fn post(sandbox: Pid, limits: Limits) -> io::Result<Self> {
         let deadline = limits.time.and_then(|time| Instant::now().checked_add(time));
-        let meter = limits.memory.map(|limit| Meter::new(sandbox, limit)).transpose()?;
-        let mut warden = Self { deadline, watches_memory: meter.is_some(), thread: None };
+        let lent_memory = Arc::<AtomicU64>::default();
+        let meter = limits
+            .memory
+            .map(|limit| Meter::new(sandbox, limit, lent_memory.clone()))
+            .transpose()?;
+        let mut warden =
+            Self { deadline, watches_memory: meter.is_some(), lent_memory, thread: None };
         if deadline.is_some() || meter.is_some() {
             let (on_duty, dismissal) = mpsc::channel();
             let work = move || {

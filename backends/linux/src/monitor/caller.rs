@@ -146,7 +146,11 @@ impl Caller {
         // After a broken pipe the settings may be those of a pager.
         let abrupt = match outcome {
             Outcome::Signaled(signal) => *signal != Signal::PIPE,
-            Outcome::Exceeded(_) | Outcome::Unsaved(_) | Outcome::Failed(_) => true,
+            Outcome::Exceeded(_)
+            | Outcome::Unsaved(_)
+            | Outcome::Failed(_)
+            | Outcome::Saved
+            | Outcome::NotRestored(_) => true,
             Outcome::Exited(_) | Outcome::NotStarted(_) => false,
         };
         if let Some((terminal, settings)) = &self.terminal

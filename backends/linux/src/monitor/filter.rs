@@ -1,6 +1,6 @@
 //! The monitor's own seccomp filter. Any call that it does not list fails with `ENOSYS`.
 //!
-//! A filter is inherited, so a monitor that may start the compiler must allow all that a launch
+//! A filter is inherited, so a monitor that may start other sandboxes must allow all that a launch
 //! and a sandbox need. Even then it cannot trace or read a process, load code into the host
 //! kernel, change its IDs, or type into the terminal.
 
@@ -14,7 +14,8 @@ use crate::filter::HOST_CALLS;
 /// What a monitor may have to do, beyond serving files and sockets.
 #[derive(Clone, Copy)]
 pub struct Duties {
-    pub compiles: bool,
+    /// It starts further sandboxes: the compiler's, and those that split from its own.
+    pub launches: bool,
     pub resolves_names: bool,
     pub takes_orders: bool,
 }
@@ -37,7 +38,7 @@ const SERVING: &[c_long] = &[
     // The sandbox, and the caller's job.
     SYS_sendmsg, SYS_recvmsg, SYS_waitid, SYS_kill, SYS_tgkill, SYS_getpgid, SYS_getpgrp,
     SYS_rt_sigpending, SYS_rt_sigtimedwait, SYS_timer_create, SYS_timer_settime, SYS_timer_delete,
-    SYS_rmdir,
+    SYS_rmdir, SYS_sysinfo,
     // Files.
     SYS_capget, SYS_capset, SYS_fchmodat, SYS_fchownat, SYS_utimensat, SYS_mknodat, SYS_symlinkat,
     SYS_fstatfs, SYS_flock,
@@ -55,12 +56,12 @@ const RESOLVING: &[c_long] = &[
 ];
 
 #[rustfmt::skip]
-const COMPILING: &[c_long] = &[
+const LAUNCHING: &[c_long] = &[
     // The cache.
     SYS_memfd_create, SYS_pwrite64, SYS_sendfile, SYS_fdatasync, SYS_fchmod, SYS_fsetxattr,
     SYS_linkat, SYS_unlink,
     // The launch.
-    SYS_openat2, SYS_socketpair, SYS_pidfd_open, SYS_sysinfo, SYS_geteuid, SYS_getegid,
+    SYS_openat2, SYS_socketpair, SYS_pidfd_open, SYS_geteuid, SYS_getegid,
     SYS_access, SYS_getxattr, SYS_mkdir, SYS_setsid, SYS_prctl, SYS_prlimit64, SYS_umask,
     SYS_chdir, SYS_fchdir, SYS_dup2, SYS_close_range, SYS_execveat, SYS_seccomp,
     SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_open_tree, SYS_move_mount, SYS_mount_setattr,
@@ -80,8 +81,8 @@ pub fn install(duties: Duties) -> io::Result<()> {
     if duties.takes_orders {
         calls.push(SYS_accept4);
     }
-    if duties.compiles {
-        calls.extend(COMPILING);
+    if duties.launches {
+        calls.extend(LAUNCHING);
         calls.extend(HOST_CALLS.iter().map(|call| call.number));
     }
     let requests = REQUESTS.map(|request| Condition::Is(1, request));
@@ -123,7 +124,7 @@ mod tests {
     #[test]
     fn a_monitor_can_do_only_what_its_duties_need() {
         let under =
-            |compiles| reach(Some(Duties { compiles, resolves_names: true, takes_orders: true }));
+            |launches| reach(Some(Duties { launches, resolves_names: true, takes_orders: true }));
         assert_eq!(reach(None), [true; 6]);
         assert_eq!(under(true), [false, false, false, false, true, true]);
         assert_eq!(under(false), [false, false, false, false, false, true]);

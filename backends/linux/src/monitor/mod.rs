@@ -6,12 +6,14 @@
 
 mod caller;
 mod channel;
+mod checkpoints;
 mod control;
 mod enclaves;
 mod files;
 mod filter;
 mod keyboard;
 mod network;
+mod offshoots;
 mod writable;
 
 use std::convert::Infallible;
@@ -32,6 +34,7 @@ use rustix::thread::CapabilitySet;
 pub use self::caller::Caller;
 use self::caller::Stop;
 pub use self::channel::{Channel, Received, Responder};
+use self::checkpoints::Checkpoints;
 use self::control::Control;
 use self::enclaves::Enclaves;
 pub use self::enclaves::Quoter;
@@ -39,7 +42,10 @@ use self::files::Files;
 use self::filter::Duties;
 pub use self::keyboard::{reads_keyboard, without_input};
 use self::network::Sockets;
+pub use self::offshoots::Lineage;
+use self::offshoots::Offshoots;
 use crate::cache::{self, Cache};
+use crate::checkpoint::{Image, Name};
 use crate::launch::{Launcher, Lifeline, Occupant, Process, Running, Streams, Tenant, retreat};
 use crate::limits::{Census, Cgroup, Warden};
 use crate::view::View;
@@ -66,6 +72,12 @@ pub struct Monitor {
     enclaves: Option<Enclaves>,
     /// Present for a container.
     control: Option<Control>,
+    /// Present for a sandbox that has a name.
+    checkpoints: Option<Checkpoints>,
+    /// Present for one that may split.
+    offshoots: Option<Offshoots>,
+    /// Present for one that has split from another, and ends when that lets go of it.
+    tether: Option<Arc<Channel>>,
     /// Keeps empty a cache that the sandbox can see.
     _embargo: Option<cache::Lock>,
     duties: Duties,
@@ -92,6 +104,34 @@ impl Monitor {
         cache: Option<Cache>,
     ) -> Result<Self, Error> {
         Self::launch(launcher, Occupant::Image, config, streams, cache)
+    }
+
+    /// Launches a sandbox that may split, and that goes on from `image` if there is one.
+    pub fn start_movable(
+        lineage: Lineage,
+        config: &Config,
+        streams: Streams,
+        image: Option<Image>,
+        name: Option<Name>,
+    ) -> Result<Self, Error> {
+        let Lineage { launcher, ref engine, ref tether, .. } = lineage;
+        let cache = engine.clone().and_then(|it| Cache::open(it, launcher, config.policy.limits));
+        let spare = streams.only([true; 3]).map_err(Error::host("pass on the standard streams"))?;
+        let arrival = image.as_ref().map(Image::arrival);
+        let occupant = arrival.as_ref().map_or(Occupant::Image, Occupant::Restored);
+        let monitor = Self::launch(launcher, occupant, config, streams, cache)?;
+        for file in image.iter().flat_map(Image::files) {
+            let sent = monitor.events.try_send(&Order::Take, &[file]);
+            sent.map_err(Error::host("hand over the checkpoint"))?;
+        }
+        let (tether, lent) = (tether.clone(), monitor.warden.lent_memory.clone());
+        Ok(Self {
+            offshoots: Some(Offshoots::new(lineage, config, spare, monitor.process.pid(), lent)),
+            duties: Duties { launches: true, takes_orders: name.is_some(), ..monitor.duties },
+            checkpoints: name.map(Checkpoints::new),
+            tether,
+            ..monitor
+        })
     }
 
     /// Launches a sandbox that is a copy of this process, which has one thread, and calls `body`.
@@ -164,10 +204,13 @@ impl Monitor {
             buffer: vec![0; MAX_CALL],
             files: Files::new(view, identity, capabilities),
             sockets: Sockets::new(&config.policy.network, &config.inherited),
-            duties: Duties { compiles: cache.is_some(), resolves_names, takes_orders: false },
+            duties: Duties { launches: cache.is_some(), resolves_names, takes_orders: false },
             cache: cache.map(Arc::new),
             enclaves: None,
             control: None,
+            checkpoints: None,
+            offshoots: None,
+            tether: None,
             _embargo: embargo,
             statistics: Statistics::default(),
             outcome: None,
@@ -201,6 +244,11 @@ impl Monitor {
             if let Some(control) = self.control.as_mut().filter(|_| ready.control) {
                 control.relay(&self.events);
             }
+            if let Some(checkpoints) = self.checkpoints.as_mut().filter(|_| ready.control)
+                && checkpoints.attend(&self.events)
+            {
+                self.outcome.get_or_insert(Outcome::Saved);
+            }
             if let Some(caller) = caller.filter(|_| ready.signals) {
                 caller.orders().for_each(|order| self.events.send(&order, None));
             }
@@ -211,6 +259,7 @@ impl Monitor {
         // sandbox's locks, or its last write, and a host with no reaper would collect zombies.
         let status = self.process.end();
         self.events.wait_for_hangup(&LAST_WAIT);
+        drop(self.offshoots.take());
         // The sandbox may have said why it ended just before it did.
         while self.outcome.is_none() && self.take_notice(None, report) {}
         let starved = self.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory);
@@ -227,9 +276,11 @@ impl Monitor {
     fn wait(&self, caller: Option<&Caller>) -> rustix::io::Result<Ready> {
         let [events, calls, slow_calls] = self.channels().map(AsFd::as_fd);
         let process = self.process.as_fd();
-        let fixed = [events, calls, slow_calls, process, caller.map_or(process, AsFd::as_fd)];
+        let superior = caller.map(AsFd::as_fd).or(self.tether.as_deref().map(AsFd::as_fd));
+        let fixed = [events, calls, slow_calls, process, superior.unwrap_or(process)];
         let mut watched: Vec<_> = (fixed.into_iter())
             .chain(self.control.iter().flat_map(Control::sources))
+            .chain(self.checkpoints.iter().filter_map(Checkpoints::source))
             .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN | PollFlags::RDHUP))
             .collect();
         retry_on_intr(|| poll(&mut watched, None))?;
@@ -240,7 +291,8 @@ impl Monitor {
         let [events, calls, slow_calls, ended, signals] =
             std::array::from_fn(|index| is_ready(&own[index]));
         let control = clients.iter().any(is_ready);
-        Ok(Ready { events, calls: [calls, slow_calls], signals, control, gone: ended || hangup })
+        let gone = ended || hangup || (signals && self.tether.is_some());
+        Ok(Ready { events, calls: [calls, slow_calls], signals, control, gone })
     }
 
     fn channels(&self) -> [&Channel; 3] {
@@ -263,6 +315,9 @@ impl Monitor {
                 }
                 Notice::Report(news @ (Report::JobStarted(job) | Report::JobEnded(job, _))) => {
                     self.control.iter().for_each(|control| control.tell(job, &news));
+                }
+                Notice::Report(Report::Saved(result)) => {
+                    self.checkpoints.iter_mut().for_each(|it| it.saved(&result, &self.events));
                 }
                 Notice::Report(other) => report(other),
                 Notice::Statistics(statistics) => self.statistics = statistics,
@@ -349,6 +404,13 @@ impl Monitor {
             (Request::Quote(report), _) => match &self.enclaves {
                 Some(enclaves) => enclaves.quote(report, &responder),
                 None => responder.answer(Err(Errno::PERM)),
+            },
+            (Request::SwapSpace, _) => {
+                responder.answer(Ok(Answer::Size(rustix::system::sysinfo().totalswap)));
+            }
+            (Request::Split(step), subject) => match &mut self.offshoots {
+                Some(offshoots) => offshoots.serve(step, subject, &responder),
+                None => responder.answer(Err(Errno::NOTSUP)),
             },
             (_, None) => responder.answer(Err(Errno::BADF)),
         }

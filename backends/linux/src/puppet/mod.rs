@@ -13,8 +13,10 @@ use std::{fs, iter};
 
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::Report;
-use libos_core::policy::{Config, HostAccess, Mount, Policy, Source};
-use native_pal::protocol::{Answer, BOOT, Boot, CALLS, Call, EVENTS, Notice, Reply, Request};
+use libos_core::policy::{Config, HostAccess, Mount, Policy, Source, Subset};
+use native_pal::protocol::{
+    Answer, BOOT, Boot, CALLS, Call, EVENTS, Notice, Reply, Request, SplitStep,
+};
 use rustix::io::retry_on_intr;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use rustix::process::Pid;
@@ -23,7 +25,7 @@ pub use self::barrage::Barrage;
 use crate::cache::Cache;
 use crate::engine::Engine;
 use crate::launch::{self, Launcher, Streams};
-use crate::monitor::Monitor;
+use crate::monitor::{Lineage, Monitor};
 use crate::{Error, Finished, features};
 
 /// The layout of `struct call` in `puppet.c`, and its address.
@@ -134,6 +136,10 @@ fn random_number() -> u64 {
     RandomState::new().hash_one(()) >> 1
 }
 
+fn socket_pair() -> (OwnedFd, OwnedFd) {
+    socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None).unwrap()
+}
+
 fn words(words: &[i64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_ne_bytes()).collect()
 }
@@ -176,17 +182,42 @@ impl Puppet {
         cache: Option<&Path>,
         stream: Option<BorrowedFd<'_>>,
     ) -> Result<Self, Error> {
-        let (control, theirs) =
-            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
-                .unwrap();
-        let streams = Streams::new([Some(theirs.as_fd()), Some(theirs.as_fd()), stream]).unwrap();
         let open_cache = |path| Cache::at(path, Engine::find().unwrap(), launcher, policy.limits);
         let cache = cache.map(open_cache).transpose().unwrap();
+        Self::launch(policy, stream, move |config, streams| {
+            Monitor::start(launcher, config, streams, cache)
+        })
+    }
+
+    /// Starts a sandbox that may split once. Also returns the socket that will steer its offshoot.
+    pub fn movable(launcher: Launcher, policy: Policy) -> (Self, OwnedFd) {
+        let (control, theirs) = socket_pair();
+        let start = move |config: &Config, streams| {
+            Monitor::start_movable(Lineage::first(launcher, None), config, streams, None, None)
+        };
+        (Self::launch(policy, Some(theirs.as_fd()), start).unwrap().filtered(), control)
+    }
+
+    /// Asks for a split. The new sandbox is a puppet too, which has no number or monitor of its own.
+    pub fn split(&mut self, subset: Subset, control: &OwnedFd) -> Result<Self> {
+        let image = host!(self, SYS_memfd_create("image", 0))?;
+        let subset = Subset { streams: [false, false, true], ..subset };
+        self.ask(Request::Split(SplitStep::Launch(subset)), image)?;
+        Ok(Self::attach(self.pid, control.try_clone().unwrap(), thread::spawn(|| None)).filtered())
+    }
+
+    fn launch(
+        policy: Policy,
+        stream: Option<BorrowedFd<'_>>,
+        launch: impl FnOnce(&Config, Streams) -> Result<Monitor, Error> + Send + 'static,
+    ) -> Result<Self, Error> {
+        let (control, theirs) = socket_pair();
+        let streams = Streams::new([Some(theirs.as_fd()), Some(theirs.as_fd()), stream]).unwrap();
         let config = Config { policy, ..Config::default() };
 
         let (started, start) = mpsc::channel();
         let monitor = thread::spawn(move || {
-            let monitor = match Monitor::start(launcher, &config, streams, cache) {
+            let monitor = match launch(&config, streams) {
                 Ok(monitor) => monitor,
                 Err(error) => return started.send(Err(error)).map(|()| None).unwrap(),
             };
@@ -194,11 +225,18 @@ impl Puppet {
             let mut reports = Vec::new();
             Some((monitor.serve(None, &mut |report| reports.push(report)).unwrap(), reports))
         });
-        let pid = start.recv().unwrap()?;
+        Ok(Self::attach(start.recv().unwrap()?, control, monitor))
+    }
+
+    fn attach(
+        pid: Pid,
+        control: OwnedFd,
+        monitor: JoinHandle<Option<(Finished, Vec<Report>)>>,
+    ) -> Self {
         let mut puppet =
             Self { pid, control, monitor, data: Vec::new(), boot: None, calls: random_number() };
         puppet.boot = Some(postcard::from_bytes(&puppet.read(BOOT as i32).unwrap()).unwrap());
-        Ok(puppet)
+        puppet
     }
 
     pub fn filtered(mut self) -> Self {

@@ -38,10 +38,12 @@ __attribute__((force_align_arg_pointer)) void _start(void) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
     struct call *call = (struct call *)invoke(
         SYS_mmap, (long[6]){0x10000000, sizeof *call, PROT_READ | PROT_WRITE, flags, -1});
-    while (transfer(SYS_preadv2, 0, call) > 0) {
+    /* One that has split from another has only its standard error, and an empty file for input. */
+    int input = invoke(SYS_lseek, (long[6]){0, 0, 1}) == 0 ? 2 : 0;
+    while (transfer(SYS_preadv2, input, call) > 0) {
         long number = call->number_or_result;
         call->number_or_result = number < 0 ? invoke_32(-number) : invoke(number, call->arguments);
-        transfer(SYS_pwritev2, 1, call);
+        transfer(SYS_pwritev2, input ? input : 1, call);
     }
     invoke(SYS_exit, (long[6]){0});
 }

@@ -15,7 +15,7 @@ use super::{RO, RW, Tree};
 
 /// Tries every way to change the directory `path` from `at`, and the `file` in it. Returns which
 /// succeeded.
-fn try_changes(puppet: &mut Puppet, at: i32, path: PathBuf) -> [bool; 17] {
+pub fn try_changes(puppet: &mut Puppet, at: i32, path: PathBuf) -> [bool; 17] {
     let [file, new, made] = ["file", "new", "made"].map(|name| path.join(name));
     let inside = puppet.root(RW);
     let mut ask = |path: &PathBuf, request| {

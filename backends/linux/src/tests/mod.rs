@@ -8,6 +8,7 @@ mod monitor;
 mod network;
 mod processes;
 mod resident;
+mod split;
 mod terminal;
 
 use std::fs;

@@ -20,7 +20,7 @@ use crate::launch::Launcher;
 const PICOPROCESS: i32 = CLONE_FILES | CLONE_PARENT_SETTID | SIGCHLD;
 
 /// A line of `/proc/PID/status`.
-fn status(pid: Pid, name: &str) -> Option<String> {
+pub fn status(pid: Pid, name: &str) -> Option<String> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     status.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(":\t")?.into()))
 }

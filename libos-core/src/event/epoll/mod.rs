@@ -50,9 +50,9 @@ impl Key {
 /// What a guest wants to hear about one file.
 #[derive(Clone, Copy)]
 pub struct Wish {
-    events: Events,
-    mode: EpollMode,
-    data: u64,
+    pub(super) events: Events,
+    pub(super) mode: EpollMode,
+    pub(super) data: u64,
 }
 
 impl From<EpollEvent> for Wish {
@@ -176,6 +176,11 @@ impl Epoll {
                 (count, _) => return Ok(count),
             }
         }
+    }
+
+    /// Each entry, with the descriptor that it was added by.
+    pub(super) fn entries(&self) -> Vec<(Fd, Arc<File>, Wish)> {
+        self.with_table(|table| table.wishes().collect())
     }
 
     fn with_table<T>(&self, action: impl FnOnce(&mut Table) -> T) -> T {

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::candidates::{Candidates, Flag};
 use super::host::HostSet;
 use super::{Key, Wish};
+use crate::abi::fs::Fd;
 use crate::abi::poll::{EpollEvent, EpollMode, Events};
 use crate::abi::{Errno, Result};
 use crate::fs::File;
@@ -47,6 +48,10 @@ impl Table {
 
     pub fn files(&self) -> impl Iterator<Item = Arc<File>> {
         self.entries.values().filter_map(|entry| entry.file.upgrade())
+    }
+
+    pub fn wishes(&self) -> impl Iterator<Item = (Fd, Arc<File>, Wish)> {
+        self.entries.values().filter_map(|it| Some((it.key.fd, it.file.upgrade()?, it.wish)))
     }
 
     pub fn add(

@@ -17,6 +17,8 @@ use super::{FileOps, Inode};
 use crate::Kernel;
 use crate::abi::fs::{FileKind, OpenFlags};
 use crate::abi::{Errno, Result};
+use crate::checkpoint::split;
+use crate::pal::pal;
 use crate::process::Task;
 
 /// A device number, as `makedev` packs it.
@@ -38,6 +40,9 @@ const URANDOM: u64 = device_number(1, 9);
 const TTY: u64 = device_number(5, 0);
 pub const CONSOLE: u64 = device_number(5, 1);
 const PTMX: u64 = device_number(5, 2);
+/// These two are of the numbers that Linux keeps for local use.
+const MOVE: u64 = device_number(10, 240);
+const SPAWN: u64 = device_number(10, 241);
 /// The major number of `/dev/pts/N`.
 pub const PTS_MAJOR: u32 = 136;
 
@@ -54,6 +59,13 @@ pub(super) static ROOT: Entry<u32> = Entry::directory(
         Entry::foreign("ptmx", |_, _| public(PTMX)),
         Entry::foreign("pts", |task, _| Some(Tree::Pts.root(&task.kernel, &PTS))),
         Entry::foreign("attestation", |task, _| attestation::root(task)),
+        Entry::directory(
+            "clathra",
+            &[
+                Entry::foreign("move", |_, _| pal().migration().and(public(MOVE))),
+                Entry::foreign("spawn", |_, _| pal().migration().and(public(SPAWN))),
+            ],
+        ),
         Entry::symlink("fd", "/proc/self/fd"),
         Entry::symlink("stdin", "/proc/self/fd/0"),
         Entry::symlink("stdout", "/proc/self/fd/1"),
@@ -97,6 +109,8 @@ pub fn open_device(
         (ZERO, _) => return Ok(Box::new(MemoryDevice::Zero)),
         (FULL, _) => return Ok(Box::new(MemoryDevice::Full)),
         (RANDOM | URANDOM, _) => return Ok(Box::new(MemoryDevice::Random)),
+        (MOVE, _) => return Ok(Box::new(split::Move)),
+        (SPAWN, _) => return Ok(Box::<split::Spawn>::default()),
         (PTMX, _) => return crate::tty::open_master(task),
         (TTY, _) => terminals.controlling(&task.process).map(|control| control.terminal),
         (CONSOLE, _) => terminals.console(),

@@ -24,6 +24,10 @@ impl HostFile {
         Self { node, handle, version: Mutex::default() }
     }
 
+    pub fn handle(&self) -> &Arc<Handle> {
+        &self.handle
+    }
+
     pub(super) fn reusable(self, version: Version) -> Self {
         Self { version: Mutex::new(Some(version)), ..self }
     }

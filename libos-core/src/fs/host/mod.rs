@@ -17,6 +17,7 @@ use alloc::sync::Arc;
 pub use self::file::HostFile;
 use self::node::{Node, Place};
 use self::spares::Spares;
+pub use self::stream::HostStream;
 use super::{Dentry, File, Inode};
 use crate::abi::fs::{Change, FileKind, Metadata};
 use crate::abi::{Errno, Result};
@@ -88,6 +89,16 @@ impl Host {
         };
         let label = format!("{label}:[{}]", metadata.id.inode).into();
         Ok(File::new(Dentry::nameless(task.kernel.nowhere.clone(), label, node), ops, flags))
+    }
+
+    /// A regular file that another sandbox has passed to this one.
+    pub fn passed_file(self: &Arc<Self>, task: &Task, stdio: Stdio) -> Result<Arc<File>> {
+        let metadata = self.metadata(&stdio.handle, b"")?;
+        let node = Node::new(self, &metadata, None, false);
+        let ops = HostFile::new(node.clone(), node.adopt(stdio.handle, stdio.flags));
+        let label = format!("host:[{}]", metadata.id.inode).into();
+        let dentry = Dentry::nameless(task.kernel.nowhere.clone(), label, node);
+        Ok(File::new(dentry, Box::new(ops), stdio.flags))
     }
 
     /// As the PAL's, with the owners that the guest is to see.

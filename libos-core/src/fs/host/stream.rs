@@ -19,11 +19,11 @@ use crate::pal::{Handle, Polled, Position, pal};
 use crate::process::Task;
 use crate::wait::Sources;
 
-struct HostStream {
+pub struct HostStream {
     kind: FileKind,
-    handle: Arc<Handle>,
+    pub handle: Arc<Handle>,
     /// The flags that the host has for it.
-    flags: OpenFlags,
+    pub flags: OpenFlags,
 }
 
 pub fn open(kind: FileKind, handle: Arc<Handle>, flags: OpenFlags) -> Box<dyn FileOps> {

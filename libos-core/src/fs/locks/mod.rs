@@ -5,6 +5,7 @@
 
 mod leases;
 mod list;
+pub mod saved;
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;

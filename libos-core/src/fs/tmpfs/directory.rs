@@ -17,7 +17,7 @@ use crate::sync::{Mutex, MutexGuard};
 
 #[derive(Default)]
 pub struct Directory {
-    entries: BTreeMap<Box<[u8]>, Arc<Node>>,
+    pub(super) entries: BTreeMap<Box<[u8]>, Arc<Node>>,
     parent: Weak<Mutex<Directory>>,
 }
 
@@ -142,7 +142,7 @@ impl Node {
     }
 
     /// Makes `name` lead to `node`, or nowhere, and counts the `..` entries that come and go.
-    fn set_entry(&self, name: &[u8], node: Option<&Arc<Self>>) -> Result {
+    pub(super) fn set_entry(&self, name: &[u8], node: Option<&Arc<Self>>) -> Result {
         let this = self.as_directory()?;
         if let Some(Ok(mut child)) = node.map(|node| node.directory()) {
             child.parent = Arc::downgrade(this);

@@ -7,6 +7,7 @@ mod contents;
 mod directory;
 mod node;
 mod regular;
+pub mod saved;
 mod store;
 mod xattr;
 

@@ -31,9 +31,9 @@ pub struct Node {
     /// All but the size and the blocks, which the body knows.
     pub metadata: Mutex<Metadata>,
     pub body: Body,
-    xattrs: Mutex<Xattrs>,
+    pub(super) xattrs: Mutex<Xattrs>,
     /// It was made by `O_TMPFILE`, and may yet be given its first name.
-    linkable: AtomicBool,
+    pub(super) linkable: AtomicBool,
 }
 
 pub enum Body {
@@ -48,6 +48,16 @@ pub enum Body {
 impl Node {
     /// A node with the links that it has once it is in a directory.
     pub fn new(volume: &Arc<Volume>, new: NewNode<'_>, owner: Owner) -> Arc<Self> {
+        Self::numbered(volume, new, owner, None)
+    }
+
+    /// As [`new`](Self::new), with an `inode` number that the store will not give out again.
+    pub fn numbered(
+        volume: &Arc<Volume>,
+        new: NewNode<'_>,
+        owner: Owner,
+        inode: Option<u64>,
+    ) -> Arc<Self> {
         let (kind, body) = match new {
             NewNode::Directory => (FileKind::Directory, Body::Directory(Arc::default())),
             NewNode::Regular => {
@@ -58,7 +68,7 @@ impl Node {
             NewNode::Socket => (FileKind::Socket, Body::Socket),
             NewNode::Device(kind, number) => (kind, Body::Device(number)),
         };
-        let id = FileId { device: volume.device, inode: volume.store.file_made() };
+        let id = FileId { device: volume.device, inode: inode.unwrap_or(volume.store.file_made()) };
         let now = timestamp();
         let mode = if kind == FileKind::Symlink { 0o777 } else { owner.mode & 0o7777 };
         let metadata = Mutex::new(Metadata {

@@ -74,6 +74,15 @@ impl Store {
         self.inodes.fetch_add(1, Relaxed) + 1
     }
 
+    pub(super) fn last_inode(&self) -> u64 {
+        self.inodes.load(Relaxed)
+    }
+
+    /// Makes later inode numbers come after this one.
+    pub fn skip_inodes(&self, last: u64) {
+        self.inodes.store(last.min(i64::MAX as u64), Relaxed);
+    }
+
     pub(super) fn file_gone(&self) {
         self.files.fetch_sub(1, Relaxed);
     }

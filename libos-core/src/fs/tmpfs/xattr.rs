@@ -11,7 +11,7 @@ use crate::abi::{Errno, Result};
 const OVERHEAD: usize = 64;
 
 #[derive(Default)]
-pub struct Xattrs(BTreeMap<Vec<u8>, Vec<u8>>);
+pub struct Xattrs(pub(super) BTreeMap<Vec<u8>, Vec<u8>>);
 
 fn cost(name: &[u8], value: &[u8]) -> u64 {
     (OVERHEAD + name.len() + value.len()) as u64

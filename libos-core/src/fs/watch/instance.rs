@@ -22,31 +22,31 @@ use crate::sync::Mutex;
 use crate::wait::{Sources, WaitQueue};
 
 pub struct Inotify {
-    watches: Arc<Watches>,
-    inbox: Arc<Inbox>,
+    pub(super) watches: Arc<Watches>,
+    pub(super) inbox: Arc<Inbox>,
 }
 
 #[derive(Default)]
 pub struct Inbox {
-    state: Mutex<State>,
+    pub(super) state: Mutex<State>,
     readers: WaitQueue,
 }
 
 #[derive(Default)]
-struct State {
-    records: VecDeque<Record>,
+pub(super) struct State {
+    pub(super) records: VecDeque<Record>,
     /// Whether one of the records tells of a loss.
-    overflowed: bool,
-    files: BTreeMap<i32, FileId>,
-    last_number: i32,
+    pub(super) overflowed: bool,
+    pub(super) files: BTreeMap<i32, FileId>,
+    pub(super) last_number: i32,
 }
 
 #[derive(PartialEq, Eq)]
-struct Record {
-    watch: i32,
-    what: Happened,
-    cookie: u32,
-    name: Box<[u8]>,
+pub(super) struct Record {
+    pub(super) watch: i32,
+    pub(super) what: Happened,
+    pub(super) cookie: u32,
+    pub(super) name: Box<[u8]>,
 }
 
 impl Record {
@@ -115,7 +115,7 @@ impl Inotify {
         Ok(Self { watches: watches.clone(), inbox: Arc::default() })
     }
 
-    pub fn watch(&self, dentry: &Dentry, mask: Happened) -> Result<i32> {
+    pub fn watch(&self, dentry: &Arc<Dentry>, mask: Happened) -> Result<i32> {
         self.watches.add(&self.inbox, dentry, mask)
     }
 

@@ -6,6 +6,7 @@
 
 mod instance;
 mod notices;
+pub mod saved;
 mod table;
 
 pub use self::instance::Inotify;

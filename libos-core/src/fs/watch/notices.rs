@@ -2,7 +2,7 @@
 
 use alloc::sync::Arc;
 
-use super::table::News;
+use super::table::{Listener, News};
 use crate::abi::fs::Fd;
 use crate::abi::inotify::{Happened, Notices};
 use crate::abi::{Errno, Result};
@@ -71,6 +71,20 @@ impl File {
             let request = Request { sender, table: files.address(), wanted: Notices::empty() };
             watches.withdraw(&self.dentry, &request);
         }
+    }
+}
+
+impl File {
+    /// What `files` has asked to hear through this file.
+    pub(in crate::fs) fn notices(&self, files: &FdTable) -> Notices {
+        let Some(sender) = self.sigio.existing_sender() else { return Notices::empty() };
+        let own = Request { sender, table: files.address(), wanted: Notices::empty() };
+        let by_file = self.dentry.mount.watches.by_file.lock();
+        let watches = by_file.get(&self.dentry.inode.id()).into_iter().flatten();
+        watches.fold(own.wanted, |wanted, watch| match &watch.listener {
+            Listener::Signal(request) if request.is_from(&own) => wanted | request.wanted,
+            _ => wanted,
+        })
     }
 }
 

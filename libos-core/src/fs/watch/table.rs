@@ -1,7 +1,7 @@
 //! Who watches which file.
 
 use alloc::collections::BTreeMap;
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicUsize};
@@ -17,19 +17,21 @@ use crate::sync::Mutex;
 
 #[derive(Default)]
 pub struct Watches {
-    by_file: Mutex<BTreeMap<FileId, Vec<Watch>>>,
+    pub(super) by_file: Mutex<BTreeMap<FileId, Vec<Watch>>>,
     count: AtomicUsize,
     last_cookie: AtomicU32,
     pub(super) instances: AtomicUsize,
 }
 
-struct Watch {
-    listener: Listener,
+pub(super) struct Watch {
+    pub(super) listener: Listener,
     /// Keeps the file's ID from passing to another.
     _file: (Arc<dyn Inode>, Option<Arc<Handle>>),
+    /// How a checkpoint finds the file: by its name while that is cached, or else where it was.
+    pub(super) trail: (Weak<Dentry>, Vec<u8>),
 }
 
-enum Listener {
+pub(super) enum Listener {
     Inotify { inbox: Arc<Inbox>, number: i32, mask: Happened },
     Signal(Request),
 }
@@ -89,7 +91,12 @@ impl Watches {
     }
 
     /// Starts or changes the watch that `inbox` has on `dentry`, and returns its number.
-    pub(super) fn add(&self, inbox: &Arc<Inbox>, dentry: &Dentry, mask: Happened) -> Result<i32> {
+    pub(super) fn add(
+        &self,
+        inbox: &Arc<Inbox>,
+        dentry: &Arc<Dentry>,
+        mask: Happened,
+    ) -> Result<i32> {
         let change = |listener: &mut Listener| match listener {
             Listener::Inotify { inbox: own, number, mask: old } if Arc::ptr_eq(own, inbox) => {
                 if mask.contains(Happened::MASK_CREATE) {
@@ -114,7 +121,7 @@ impl Watches {
     }
 
     /// Starts a request for signals, or widens an earlier one from the same source.
-    pub(super) fn request(&self, dentry: &Dentry, request: Request) -> Result {
+    pub(super) fn request(&self, dentry: &Arc<Dentry>, request: Request) -> Result {
         let widen = |listener: &mut Listener| match listener {
             Listener::Signal(old) if old.is_from(&request) => {
                 old.wanted |= request.wanted;
@@ -135,11 +142,12 @@ impl Watches {
     /// Offers each of a file's listeners to `change`. If it takes none, adds the one from `start`.
     fn change_or_start<T>(
         &self,
-        dentry: &Dentry,
+        dentry: &Arc<Dentry>,
         mut change: impl FnMut(&mut Listener) -> Option<Result<T>>,
         start: impl FnOnce() -> Result<(Listener, T)>,
     ) -> Result<T> {
         let (id, held) = (dentry.inode.id(), dentry.inode.hold()?);
+        let trail = (Arc::downgrade(dentry), dentry.path_to(b""));
         let mut by_file = self.by_file.lock();
         let mut watches = by_file.get_mut(&id).into_iter().flatten();
         if let Some(outcome) = watches.find_map(|watch| change(&mut watch.listener)) {
@@ -149,10 +157,11 @@ impl Watches {
             return Err(Errno::NOSPC);
         }
         let (listener, answer) = start()?;
-        by_file
-            .entry(id)
-            .or_default()
-            .push(Watch { listener, _file: (dentry.inode.clone(), held) });
+        by_file.entry(id).or_default().push(Watch {
+            listener,
+            _file: (dentry.inode.clone(), held),
+            trail,
+        });
         self.count.fetch_add(1, Relaxed);
         Ok(answer)
     }

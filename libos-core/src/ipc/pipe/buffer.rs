@@ -1,6 +1,7 @@
 //! What a pipe holds: a stream of bytes, of which some runs may be packets (`O_DIRECT`).
 
 use alloc::collections::VecDeque;
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use crate::abi::{Errno, Result};
@@ -98,6 +99,18 @@ impl Buffer {
 
     pub fn peek(&self, into: &mut Sink<'_>) -> Result<usize> {
         self.bytes.peek(into, 0, usize::MAX)
+    }
+
+    /// All that it holds, in runs. Each says whether it is a packet.
+    pub fn runs(&self) -> Vec<(Vec<u8>, bool)> {
+        let (bytes, mut runs, mut next) = (self.bytes.to_vec(), Vec::new(), 0);
+        for packet in &self.packets {
+            let (start, end) = (packet.start.saturating_sub(self.taken), packet.end - self.taken);
+            runs.extend([(bytes[next..start].into(), false), (bytes[start..end].into(), true)]);
+            next = end;
+        }
+        runs.push((bytes[next..].into(), false));
+        runs
     }
 
     pub fn discard(&mut self, count: usize) {

@@ -20,9 +20,9 @@ pub fn create(task: &Task, flags: OpenFlags) -> Result<[Arc<File>; 2]> {
     Ok([end(flags - OpenFlags::DIRECT)?, end(flags | OpenFlags::WRONLY)?])
 }
 
-struct Nameless {
-    identity: Anonymous,
-    pipe: Arc<Pipe>,
+pub(super) struct Nameless {
+    pub(super) identity: Anonymous,
+    pub(super) pipe: Arc<Pipe>,
 }
 
 impl Inode for Nameless {

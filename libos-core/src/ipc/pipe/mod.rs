@@ -2,6 +2,7 @@
 
 mod buffer;
 mod inode;
+pub mod saved;
 mod splice;
 
 use alloc::boxed::Box;

@@ -25,12 +25,12 @@ const DOOMED: u32 = 0o1000;
 const LOCKED: u32 = 0o2000;
 
 pub struct Segment {
-    file: Weak<Dentry>,
-    id: FileId,
+    pub(super) file: Weak<Dentry>,
+    pub(super) id: FileId,
     /// Keeps the file until `IPC_RMID`. After that only mappings do.
-    anchor: Option<Arc<Dentry>>,
+    pub(super) anchor: Option<Arc<Dentry>>,
     /// All but what the registry keeps, and the count of attachments.
-    status: SegmentStatus,
+    pub(super) status: SegmentStatus,
 }
 
 impl Kind for Segment {

@@ -5,6 +5,7 @@
 mod memory;
 mod queues;
 mod registry;
+pub mod saved;
 mod semaphores;
 
 pub use memory::Segment;

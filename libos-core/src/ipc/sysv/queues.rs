@@ -11,9 +11,9 @@ use crate::process::{Capability, Credentials, Task};
 use crate::wait::unless_handled;
 
 pub struct Queue {
-    messages: VecDeque<Message>,
+    pub(super) messages: VecDeque<Message>,
     /// All but what the registry keeps.
-    status: QueueStatus,
+    pub(super) status: QueueStatus,
 }
 
 pub struct Message {

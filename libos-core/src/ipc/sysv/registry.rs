@@ -178,13 +178,23 @@ impl<T: Kind> Registry<T> {
             sequence: (id / INDEXES) as u32,
             ..Permissions::default()
         };
-        let state = Mutex::new(State { permissions, changed: now(), body, removed: false });
-        let object = Arc::new(Object { id, state, changes: WaitQueue::default() });
-        if key != PRIVATE_KEY {
-            table.by_key.insert(key, object.clone());
-        }
-        table.by_index.insert(id % INDEXES, object);
+        table.insert(id, permissions, now(), body);
         Ok(id)
+    }
+
+    /// Puts back an object from a checkpoint. One that has outlived `IPC_RMID` `lingers`.
+    pub(super) fn reinstate(
+        &self,
+        id: i32,
+        permissions: Permissions,
+        changed: i64,
+        body: T,
+        lingers: bool,
+    ) {
+        let mut table = self.0.lock();
+        table.insert(id, permissions, changed, body);
+        table.lingering.extend(lingers.then_some(id % INDEXES));
+        table.next_id = table.next_id.max(id.saturating_add(1));
     }
 
     pub fn get(&self, id: i32) -> Result<Arc<Object<T>>> {
@@ -224,6 +234,15 @@ impl<T: Kind> Registry<T> {
 }
 
 impl<T: Kind> Table<T> {
+    fn insert(&mut self, id: i32, permissions: Permissions, changed: i64, body: T) {
+        let state = Mutex::new(State { permissions, changed, body, removed: false });
+        let object = Arc::new(Object { id, state, changes: WaitQueue::default() });
+        if permissions.key != PRIVATE_KEY {
+            self.by_key.insert(permissions.key, object.clone());
+        }
+        self.by_index.insert(id % INDEXES, object);
+    }
+
     /// An ID at the lowest free index, so that `ipcs` has few to try, that has not been used lately.
     fn allocate(&mut self) -> Result<i32> {
         let count = self.by_index.len() as i32;

@@ -17,13 +17,14 @@ use crate::sync::Mutex;
 use crate::time::Instant;
 use crate::wait::unless_handled;
 
+#[derive(Default)]
 pub struct Set {
-    semaphores: Vec<Semaphore>,
+    pub(super) semaphores: Vec<Semaphore>,
     /// What to add to a semaphore when a process ends, by that process and the index. None is zero.
-    adjustments: BTreeMap<(Pid, u16), i16>,
+    pub(super) adjustments: BTreeMap<(Pid, u16), i16>,
     /// In order of arrival, each with the operation that holds it up.
     waiting: Vec<(Arc<Request>, Operation)>,
-    operated: i64,
+    pub(super) operated: i64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -148,7 +149,7 @@ impl Registry<Set> {
             let mut semaphores = Vec::new();
             semaphores.try_reserve_exact(count).map_err(|_| Errno::NOMEM)?;
             semaphores.resize(count, Semaphore::default());
-            Ok(Set { semaphores, adjustments: BTreeMap::new(), waiting: Vec::new(), operated: 0 })
+            Ok(Set { semaphores, ..Set::default() })
         };
         self.open(task, (key, flags), |set| count <= set.semaphores.len(), make)
     }

@@ -10,6 +10,7 @@ mod activation;
 mod ports;
 mod resolver;
 mod rules;
+pub mod saved;
 mod tcp;
 mod udp;
 

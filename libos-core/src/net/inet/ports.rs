@@ -130,6 +130,10 @@ impl<T> Ports<T> {
         Some(found[usize::from(from) % found.len()].1.clone())
     }
 
+    pub fn is_held(&self, port: u16) -> bool {
+        !self.0.lock().at(port).is_empty()
+    }
+
     /// Whether `address` is one that the sandbox has, or has had.
     pub fn has_used(&self, address: SocketAddr) -> bool {
         let port = address.port();

@@ -30,17 +30,17 @@ pub type Listener = Backlog<Call>;
 
 /// The addresses of a connection that waits to be accepted.
 pub struct Call {
-    from: SocketAddr,
-    to: SocketAddr,
+    pub(super) from: SocketAddr,
+    pub(super) to: SocketAddr,
 }
 
 #[derive(Default)]
-pub struct Tcp(Mutex<State>);
+pub struct Tcp(pub(super) Mutex<State>);
 
 #[derive(Default)]
-struct State {
-    stage: Stage,
-    binding: Option<Binding<Listener>>,
+pub(super) struct State {
+    pub(super) stage: Stage,
+    pub(super) binding: Option<Binding<Listener>>,
     /// The address that the rules let this socket have on the host.
     exposed: Option<SocketAddr>,
     /// A host socket that only keeps that address from being taken.
@@ -48,16 +48,16 @@ struct State {
     /// The caller's listener at that address, which is never shut down.
     inherited: Option<HostSocket>,
     /// `bind` was never called, so the binding lasts only as long as the connection.
-    is_implicit: bool,
+    pub(super) is_implicit: bool,
     /// For a connection. The host may yet have to be asked for it.
-    local: Option<SocketAddr>,
-    peer: Option<SocketAddr>,
+    pub(super) local: Option<SocketAddr>,
+    pub(super) peer: Option<SocketAddr>,
     /// `connect` has not yet told how the connection turned out.
-    is_connecting: bool,
+    pub(super) is_connecting: bool,
 }
 
 #[derive(Clone, Default)]
-enum Stage {
+pub(super) enum Stage {
     #[default]
     Idle,
     Listening(Arc<Listener>, Option<Arc<Handle>>),

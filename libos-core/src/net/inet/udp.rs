@@ -34,15 +34,15 @@ pub struct Particulars {
 }
 
 pub struct Udp {
-    mailbox: Arc<UdpMailbox>,
-    state: Mutex<State>,
+    pub(super) mailbox: Arc<UdpMailbox>,
+    pub(super) state: Mutex<State>,
 }
 
 #[derive(Default)]
-struct State {
-    binding: Option<Binding<UdpMailbox>>,
+pub(super) struct State {
+    pub(super) binding: Option<Binding<UdpMailbox>>,
     /// `bind` was never called, so the binding ends with the connection.
-    is_implicit: bool,
+    pub(super) is_implicit: bool,
     /// The address that a connection has settled on.
     local: Option<SocketAddr>,
     host: Option<(Arc<Handle>, Role)>,
@@ -94,11 +94,16 @@ impl Udp {
         Self { mailbox: Arc::new(Mailbox::new(queue)), state: Mutex::default() }
     }
 
-    fn peer(&self) -> Option<SocketAddr> {
+    pub(super) fn peer(&self) -> Option<SocketAddr> {
         self.mailbox.lock().particulars.peer
     }
 
-    fn adopt(&self, socket: &Socket, state: &mut State, binding: Binding<UdpMailbox>) -> Result {
+    pub(super) fn adopt(
+        &self,
+        socket: &Socket,
+        state: &mut State,
+        binding: Binding<UdpMailbox>,
+    ) -> Result {
         self.options_changed(socket);
         binding.receive_with(Some(self.mailbox.clone()))?;
         state.binding = Some(binding);
@@ -235,7 +240,12 @@ impl Udp {
     }
 
     /// Takes a new peer, or none, and with it the host socket that is connected to it.
-    fn set_peer(&self, socket: &Socket, peer: Option<SocketAddr>, is_outside: bool) -> Result {
+    pub(super) fn set_peer(
+        &self,
+        socket: &Socket,
+        peer: Option<SocketAddr>,
+        is_outside: bool,
+    ) -> Result {
         let local = peer.map(|peer| self.source_for(socket, peer)).transpose()?;
         let mut state = self.state.lock();
         state.local = local;

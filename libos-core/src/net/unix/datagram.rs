@@ -23,18 +23,18 @@ pub type UnixMailbox = Mailbox<Particulars>;
 
 #[derive(Default)]
 pub struct Particulars {
-    name: UnixName,
+    pub(super) name: UnixName,
     /// A socket that has one takes datagrams from no other.
-    peer: Option<Arc<UnixMailbox>>,
+    pub(super) peer: Option<Arc<UnixMailbox>>,
     /// Some sender has found the mailbox full.
     is_awaited: bool,
 }
 
 pub struct Datagram {
-    mailbox: Arc<UnixMailbox>,
-    claim: Mutex<Option<Claim>>,
+    pub(super) mailbox: Arc<UnixMailbox>,
+    pub(super) claim: Mutex<Option<Claim>>,
     /// Who made it, if it is one of a pair.
-    maker: Option<Identity>,
+    pub(super) maker: Mutex<Option<Identity>>,
 }
 
 impl Contents<Particulars> {
@@ -52,11 +52,15 @@ impl Contents<Particulars> {
 
 impl Datagram {
     pub fn new(queue: &WaitQueue) -> Self {
-        Self { mailbox: Arc::new(Mailbox::new(queue)), claim: Mutex::default(), maker: None }
+        Self {
+            mailbox: Arc::new(Mailbox::new(queue)),
+            claim: Mutex::default(),
+            maker: Mutex::default(),
+        }
     }
 
     pub fn pair(task: &Task, queues: &[WaitQueue; 2]) -> [Self; 2] {
-        let make = |queue| Self { maker: Some(Identity::of(task)), ..Self::new(queue) };
+        let make = |queue| Self { maker: Mutex::new(Some(Identity::of(task))), ..Self::new(queue) };
         let [first, second] = queues.each_ref().map(make);
         first.set_peer(Some(second.mailbox.clone()));
         second.set_peer(Some(first.mailbox.clone()));
@@ -206,7 +210,7 @@ impl Protocol for Datagram {
     }
 
     fn option(&self, name: OptionName) -> Option<Vec<u8>> {
-        self.maker.as_ref()?.option(name)
+        self.maker.lock().as_ref()?.option(name)
     }
 
     fn measure(&self, what: Measure) -> Result<usize> {

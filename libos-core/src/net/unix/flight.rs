@@ -65,6 +65,11 @@ impl Parcel {
         Ok(Arc::new(Self { flight: flight.clone(), files }))
     }
 
+    /// For one who looks while no guest runs.
+    pub fn files(&self) -> impl Iterator<Item = &Arc<File>> {
+        self.files.iter().map(|entry| &entry.file)
+    }
+
     /// The files. None comes within a guest's reach during a collection.
     pub fn open(&self) -> Vec<Arc<File>> {
         let _ledger = self.flight.0.lock();

@@ -3,6 +3,7 @@
 mod datagram;
 mod flight;
 mod names;
+pub mod saved;
 mod stream;
 
 use alloc::boxed::Box;
@@ -12,6 +13,7 @@ use alloc::vec::Vec;
 use zerocopy::IntoBytes;
 
 use self::datagram::Datagram;
+pub use self::datagram::UnixMailbox;
 pub use self::flight::{Flight, MAX_FILES, Parcel};
 pub use self::names::Names;
 use self::stream::Stream;

@@ -12,7 +12,7 @@ use super::stream::Listener;
 use crate::abi::fs::{Access, Fd, FileId, FileKind};
 use crate::abi::net::{SocketKind, UnixName};
 use crate::abi::{Errno, Result};
-use crate::fs::NewNode;
+use crate::fs::{Dentry, NewNode};
 use crate::process::Task;
 use crate::sync::Mutex;
 
@@ -51,6 +51,8 @@ pub enum Target {
 /// A socket's hold on its name, given up when dropped.
 pub struct Claim {
     pub name: UnixName,
+    /// For a path, what it led to.
+    pub node: Option<Arc<Dentry>>,
     names: Arc<Names>,
     key: Key,
     serial: u64,
@@ -61,15 +63,33 @@ impl Names {
     pub fn claim(
         self: &Arc<Self>,
         task: &Task,
+        name: UnixName,
+        kind: SocketKind,
+        target: Target,
+    ) -> Result<Claim> {
+        let node = match &name {
+            UnixName::Path(path) => match task.make_node(Fd::CWD, path, NewNode::Socket, 0o777) {
+                Err(Errno::EXIST) => return Err(Errno::ADDRINUSE),
+                node => Some(node?),
+            },
+            _ => None,
+        };
+        self.claim_at(task, name, node, kind, target)
+    }
+
+    /// As [`claim`](Self::claim), where a path has its `node` already, or will never have one.
+    pub fn claim_at(
+        self: &Arc<Self>,
+        task: &Task,
         mut name: UnixName,
+        node: Option<Arc<Dentry>>,
         kind: SocketKind,
         target: Target,
     ) -> Result<Claim> {
         let key = match &name {
-            UnixName::Path(path) => match task.make_node(Fd::CWD, path, NewNode::Socket, 0o777) {
-                Err(Errno::EXIST) => return Err(Errno::ADDRINUSE),
-                node => Some(Key::Node(node?.inode.id())),
-            },
+            UnixName::Path(_) => Some(Key::Node(
+                node.as_ref().map_or_else(|| task.kernel.new_file_id(), |it| it.inode.id()),
+            )),
             UnixName::Abstract(name) => Some(Key::Abstract(kind, name.clone())),
             UnixName::Unnamed => None,
         };
@@ -88,7 +108,7 @@ impl Names {
             }
         };
         table.entries.insert(key.clone(), Entry { serial, kind, target });
-        Ok(Claim { name, names: self.clone(), key, serial })
+        Ok(Claim { name, node, names: self.clone(), key, serial })
     }
 
     /// The socket that a `struct sockaddr_un` names, which must be of the same `kind`.

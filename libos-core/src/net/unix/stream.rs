@@ -19,30 +19,30 @@ use crate::sync::Mutex;
 use crate::wait::{SOURCES_CHANGED, Sources, WaitQueue};
 
 #[derive(Default)]
-pub struct Stream(Mutex<State>);
+pub struct Stream(pub(super) Mutex<State>);
 
 #[derive(Default)]
-struct State {
-    name: UnixName,
+pub(super) struct State {
+    pub(super) name: UnixName,
     /// For a socket that was itself bound, and not accepted.
-    bound: Option<(Claim, Arc<Listener>)>,
-    connected: Option<(End, Party)>,
+    pub(super) bound: Option<(Claim, Arc<Listener>)>,
+    pub(super) connected: Option<(End, Party)>,
     /// What was shut down while there was no connection.
-    shut: Shutdown,
+    pub(super) shut: Shutdown,
 }
 
 /// What one end of a connection knows of the other.
 #[derive(Clone)]
-struct Party {
-    name: UnixName,
-    identity: Identity,
+pub(super) struct Party {
+    pub(super) name: UnixName,
+    pub(super) identity: Identity,
 }
 
 /// What the name of a socket leads to, whether or not it listens yet.
 pub struct Listener {
-    backlog: Backlog<Party>,
+    pub(super) backlog: Backlog<Party>,
     /// Set while the socket takes calls.
-    owner: Mutex<Option<Party>>,
+    pub(super) owner: Mutex<Option<Party>>,
 }
 
 impl State {

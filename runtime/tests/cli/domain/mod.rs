@@ -4,6 +4,7 @@ mod buffers;
 mod faults;
 mod files;
 mod loading;
+mod moving;
 mod native;
 mod network;
 mod stored;

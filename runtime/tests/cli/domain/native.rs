@@ -25,10 +25,14 @@ fn scene(options: &[&str]) -> Scene {
     let scene = Scene::new();
     scene.file("app/math", math()).file("app/copier", module("", COPIER)).file("app/other", "");
     scene.set_up("", &format!("calls = [\"math\", \"copier\"]\n{tables}"));
-    let mut compiler = Command::new("cc");
-    compiler.args([SOURCE, INCLUDE, "-pthread", "-Wall", "-Wextra", "-Werror"]).args(options);
-    assert!(compiler.args(["-o", &scene.path("app/main")]).status().unwrap().success());
+    compile(&scene, SOURCE, options);
     scene
+}
+
+pub fn compile(scene: &Scene, source: &str, options: &[&str]) {
+    let mut compiler = Command::new("cc");
+    compiler.args([source, INCLUDE, "-pthread", "-Wall", "-Wextra", "-Werror"]).args(options);
+    assert!(compiler.args(["-o", &scene.path("app/main")]).status().unwrap().success());
 }
 
 macro_rules! acts {

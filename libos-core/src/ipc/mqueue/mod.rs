@@ -1,5 +1,7 @@
 //! POSIX message queues. Their names are private to the sandbox.
 
+pub mod saved;
+
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::format;

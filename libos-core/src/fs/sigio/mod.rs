@@ -2,6 +2,8 @@
 //!
 //! Of what happens at a host handle, the owner hears only of input, errors and hang-ups.
 
+pub mod saved;
+
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 
@@ -20,7 +22,7 @@ use crate::sync::Mutex;
 use crate::wait::{Sources, Subscription, Watcher};
 
 /// Who gets a file's signals. The number 0 is nobody.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub enum Recipient {
     Thread(Pid),
     Process(Pid),

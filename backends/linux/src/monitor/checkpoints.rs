@@ -1,0 +1,85 @@
+//! The monitor's part in a checkpoint: it lets one client at a time read an image from the kernel.
+//!
+//! The sandbox never gets the client's file, and ends only on the client's word that the image is safe.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use libos_core::pal::{Order, Setback};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+
+use super::{Channel, Received};
+use crate::checkpoint::{END, GREETING, Name, is_own};
+
+pub struct Checkpoints {
+    name: Name,
+    stage: Stage,
+    /// `None` once it has left.
+    client: Option<Channel>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Idle,
+    Writing,
+    /// The image is whole, and the guests wait.
+    Written,
+}
+
+impl Checkpoints {
+    pub fn new(name: Name) -> Self {
+        Self { name, stage: Stage::Idle, client: None }
+    }
+
+    pub fn source(&self) -> Option<BorrowedFd<'_>> {
+        match self.stage {
+            Stage::Idle => Some(self.name.listener.as_fd()),
+            Stage::Writing | Stage::Written => self.client.as_ref().map(AsFd::as_fd),
+        }
+    }
+
+    /// Returns whether the sandbox is to end.
+    pub fn attend(&mut self, kernel: &Channel) -> bool {
+        if self.stage == Stage::Idle {
+            self.client = self.admit(kernel).ok();
+            self.stage = if self.client.is_some() { Stage::Writing } else { Stage::Idle };
+        } else if let Some(client) = &self.client {
+            let is_closed = client.is_closed();
+            match client.receive(&mut [0; 8]) {
+                Received::Message(END, _) if self.stage == Stage::Written => return true,
+                Received::Nothing if !is_closed => {}
+                _ => self.client = None,
+            }
+            self.resume_if_left(kernel);
+        }
+        false
+    }
+
+    fn admit(&self, kernel: &Channel) -> rustix::io::Result<Channel> {
+        let client = Channel::new(net::accept_with(&self.name.listener, SocketFlags::CLOEXEC)?);
+        if !is_own(&client)? {
+            return Err(rustix::io::Errno::ACCESS);
+        }
+        let (near, far) =
+            net::socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        client.try_send(&GREETING, &[self.name.description.as_fd(), near.as_fd()])?;
+        kernel.try_send(&Order::Save, &[far.as_fd()]).map(|()| client)
+    }
+
+    /// Passes on what the kernel says of its image.
+    pub fn saved(&mut self, result: &Result<(), Setback>, kernel: &Channel) {
+        if self.stage != Stage::Writing {
+            return;
+        }
+        self.client.iter().for_each(|client| client.send(result, None));
+        self.stage = if result.is_ok() { Stage::Written } else { Stage::Idle };
+        self.client.take_if(|_| result.is_err());
+        self.resume_if_left(kernel);
+    }
+
+    fn resume_if_left(&mut self, kernel: &Channel) {
+        if self.stage == Stage::Written && self.client.is_none() {
+            kernel.send(&Order::Resume, None);
+            self.stage = Stage::Idle;
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Making a sandbox from an image. No guest code runs unless all of it has been made.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use super::{Attempt, Reader, Snapshot};
+use crate::abi::Errno;
+use crate::fs::{self, tmpfs};
+use crate::ipc::{mqueue, pipe, sysv};
+use crate::kernel::{Kernel, Setup};
+use crate::pal::{Arrival, Outcome, Report, Space, pal};
+use crate::process::{self, Task};
+use crate::{memory, net, tty};
+
+/// What is left to do once every file exists.
+type Chore<'a> = Box<dyn FnOnce(&Loader<'a>) -> Attempt + 'a>;
+
+/// Each subsystem's part holds the objects that have been made so far, by their indexes.
+pub struct Loader<'a> {
+    /// Whoever is at work. It has the new view, and is no process.
+    pub task: &'a Task,
+    pub image: &'a Reader,
+    pub snapshot: &'a Snapshot,
+    /// Whether one process has left another sandbox. It then does without what is refused here.
+    pub is_split: bool,
+    pub fs: fs::saved::Made,
+    pub nodes: tmpfs::saved::Made,
+    pub pipes: pipe::saved::Made,
+    pub ptys: tty::saved::Made,
+    pub queues: mqueue::saved::Made,
+    pub net: net::saved::Made,
+    chores: Vec<Chore<'a>>,
+}
+
+impl<'a> Loader<'a> {
+    /// Puts off a step that needs other files.
+    pub fn later(&mut self, chore: impl FnOnce(&Self) -> Attempt + 'a) {
+        self.chores.push(Box::new(chore));
+    }
+
+    /// Makes all but the host's threads and mappings.
+    fn load(mut self) -> Attempt<Vec<process::saved::Crew>> {
+        let people = process::saved::restore(&mut self)?;
+        tmpfs::saved::restore(&mut self)?;
+        tty::saved::restore(&mut self)?;
+        fs::saved::restore_places(&mut self)?;
+        sysv::saved::restore(&self)?;
+        mqueue::saved::restore(&mut self)?;
+        fs::saved::restore_files(&mut self)?;
+        core::mem::take(&mut self.chores).into_iter().try_for_each(|chore| chore(&self))?;
+        let layouts = memory::saved::restore(&self, &people.spaces)?;
+        tmpfs::saved::settle(&self)?;
+        fs::saved::link(&self, &people)?;
+        Ok(people.into_crews(layouts))
+    }
+}
+
+impl Kernel {
+    /// Goes on from an image, in place of [`start`](Self::start). The supervisor gets
+    /// [`Report::Ready`], or hears why not.
+    pub fn restore(self: &Arc<Self>, setup: Setup, arrival: Arrival) -> Result<(), Errno> {
+        let visitor = self.visitor();
+        let host = visitor.thread.host.clone();
+        let body = move || {
+            if let Err(outcome) = visitor.restore_all(setup, arrival) {
+                pal().report(Report::Ended(outcome));
+            }
+        };
+        host.start(Space::Empty, Box::new(body))
+    }
+}
+
+impl Task {
+    fn restore_all(&self, setup: Setup, arrival: Arrival) -> Result<(), Outcome> {
+        let Arrival { image, body, passed } = arrival;
+        let (kernel, image) = (&self.kernel, Arc::new(Reader::new(image, body)));
+        let snapshot = &image.snapshot().map_err(|error| Outcome::NotRestored(error.into()))?;
+        pal().migration().inspect(|host| host.continue_clocks(snapshot.machine.clocks));
+        snapshot.machine.restore(kernel);
+        kernel.tmpfs.skip_inodes(snapshot.tmpfs.last_inode);
+        let _silence = kernel.alarms.silence();
+
+        let is_split = passed.is_some();
+        let fs = fs::saved::Made::with_view(self, setup, passed.unwrap_or_default());
+        let fs = fs.map_err(Outcome::NotStarted)?;
+        let (nodes, pipes, ptys, queues, net, chores) = Default::default();
+        let (task, reader) = (self, &*image);
+        let loader = Loader {
+            task,
+            image: reader,
+            snapshot,
+            is_split,
+            fs,
+            nodes,
+            pipes,
+            ptys,
+            queues,
+            net,
+            chores,
+        };
+        let crews = loader.load().map_err(Outcome::NotRestored)?;
+        process::saved::launch(self, crews, image).map_err(Outcome::NotRestored)
+    }
+}

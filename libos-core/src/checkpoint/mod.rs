@@ -1,0 +1,90 @@
+//! Checkpoints: a sandbox as an image, from which another goes on.
+//!
+//! Every thread is brought to rest at the guest's boundary, where all its state is plain data. A
+//! [`Saver`] then describes the kernel's objects in a [`Snapshot`], and a [`Loader`] makes them again
+//! through the checks that a guest's own calls would meet. Each subsystem has its records, and both
+//! directions, in a module called `saved`.
+//!
+//! Those records are a stored format: a change to one needs a new version, and a way to read the old.
+//! An image is untrusted, so nothing in it is an address of the kernel's, or believed unchecked.
+
+mod image;
+mod load;
+mod save;
+mod snapshot;
+pub mod split;
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+pub use self::image::{CHUNK, Reader, Stretch};
+pub use self::load::Loader;
+pub use self::save::{Interlude, Saver};
+pub use self::snapshot::Snapshot;
+use crate::abi::{Errno, Result};
+use crate::pal::Setback;
+
+pub type Attempt<T = ()> = Result<T, Setback>;
+
+/// A record's place in its list.
+pub type Index = usize;
+
+/// The error for a record that no kernel would write.
+pub const MALFORMED: Errno = Errno::BADMSG;
+
+pub fn at<T>(list: &[T], index: Index) -> Result<&T> {
+    list.get(index).ok_or(MALFORMED)
+}
+
+pub fn require(condition: bool) -> Result {
+    if condition { Ok(()) } else { Err(MALFORMED) }
+}
+
+impl Setback {
+    pub(crate) fn of(what: String) -> Self {
+        Self { what: Some(what), error: None }
+    }
+}
+
+impl From<Errno> for Setback {
+    fn from(error: Errno) -> Self {
+        Self { what: None, error: Some(error) }
+    }
+}
+
+pub trait Blame<T> {
+    /// Says what could not be done.
+    fn blame(self, what: impl FnOnce() -> String) -> Attempt<T>;
+}
+
+impl<T> Blame<T> for Result<T> {
+    fn blame(self, what: impl FnOnce() -> String) -> Attempt<T> {
+        self.map_err(|error| Setback { what: Some(what()), error: Some(error) })
+    }
+}
+
+/// A path in a message, which must stay short.
+pub fn quoted(path: &[u8]) -> String {
+    format!("{:?}", String::from_utf8_lossy(&path[..path.len().min(1024)]))
+}
+
+/// A structure of Linux's, stored as its bytes.
+#[derive(Clone, Copy)]
+pub struct Raw<T>(pub T);
+
+impl<T: IntoBytes + Immutable> Serialize for Raw<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.0.as_bytes())
+    }
+}
+
+impl<'de, T: FromBytes> Deserialize<'de> for Raw<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = Vec::<u8>::deserialize(deserializer)?;
+        T::read_from_bytes(&bytes).map(Self).map_err(|_| de::Error::custom("wrong size"))
+    }
+}

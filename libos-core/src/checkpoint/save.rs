@@ -1,0 +1,167 @@
+//! Writing an image.
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::SeqCst;
+
+use super::image::Writer;
+use super::snapshot::Machine;
+use super::split::Luggage;
+use super::{Attempt, Blame, Index, Snapshot};
+use crate::abi::Errno;
+use crate::fs::{self, File, tmpfs};
+use crate::ipc::{mqueue, sysv};
+use crate::kernel::Kernel;
+use crate::pal::{Handle, Report, Space, pal};
+use crate::process::{self, Standstill, Task};
+use crate::tty;
+use crate::wait::WaitQueue;
+
+pub struct Saver<'a> {
+    /// Whoever is at work. Its own state is saved only if it is at rest too.
+    pub task: &'a Task,
+    pub output: Writer<'a>,
+    pub snapshot: Snapshot,
+    /// Present if one process is leaving, and not the whole sandbox.
+    pub luggage: Option<&'a mut Luggage>,
+    /// Every file that has been met. Those past the snapshot's have no record yet.
+    files: Vec<Arc<File>>,
+    pub copies: fs::saved::Copies,
+    /// By the address of each object that has been met.
+    indexes: BTreeMap<usize, Index>,
+    pub may_swap: bool,
+}
+
+impl<'a> Saver<'a> {
+    pub(super) fn new(
+        task: &'a Task,
+        output: &'a Handle,
+        luggage: Option<&'a mut Luggage>,
+    ) -> Self {
+        let (snapshot, files, copies, indexes) = Default::default();
+        let may_swap = pal().migration().is_none_or(|host| host.may_swap());
+        Self {
+            task,
+            output: Writer::new(output),
+            snapshot,
+            luggage,
+            files,
+            copies,
+            indexes,
+            may_swap,
+        }
+    }
+
+    /// The index of `object` in `list`, to which its `record` is added if it is new.
+    pub fn once<T: ?Sized, R>(
+        &mut self,
+        object: &Arc<T>,
+        list: fn(&mut Snapshot) -> &mut Vec<R>,
+        record: impl FnOnce(&mut Self) -> Attempt<R>,
+    ) -> Attempt<Index> {
+        if let Some(index) = self.index_of(object) {
+            return Ok(index);
+        }
+        let record = record(self)?;
+        let list = list(&mut self.snapshot);
+        list.push(record);
+        Ok(*self.indexes.entry(address(object)).or_insert(list.len() - 1))
+    }
+
+    pub fn index_of<T: ?Sized>(&self, object: &Arc<T>) -> Option<Index> {
+        self.indexes.get(&address(object)).copied()
+    }
+
+    /// A number that stands for an object which has no list.
+    pub fn tag<T>(&mut self, object: &Arc<T>) -> Index {
+        let next = self.indexes.len();
+        *self.indexes.entry(address(object)).or_insert(next)
+    }
+
+    /// The index that `file` will have. Files can hold each other, so its record comes later.
+    pub fn file(&mut self, file: &Arc<File>) -> Index {
+        *self.indexes.entry(address(file)).or_insert_with(|| {
+            self.files.push(file.clone());
+            self.files.len() - 1
+        })
+    }
+
+    pub(super) fn write(mut self, standstill: &Standstill) -> Attempt {
+        if self.luggage.is_none() {
+            tmpfs::saved::save_mounts(&mut self)?;
+            sysv::saved::save(&mut self)?;
+            mqueue::saved::save_named(&mut self)?;
+        }
+        process::saved::save(&mut self, standstill)?;
+        while let Some(file) = self.files.get(self.snapshot.files.len()).cloned() {
+            let record = fs::saved::File::save(&mut self, &file)?;
+            self.snapshot.files.push(record);
+        }
+        tty::saved::save_sessions(&mut self);
+        self.snapshot.machine = Machine::save(&self.task.kernel);
+        self.output.finish(&self.snapshot).blame(|| "cannot write the image".into())
+    }
+}
+
+fn address<T: ?Sized>(object: &Arc<T>) -> usize {
+    Arc::as_ptr(object).addr()
+}
+
+/// The time between a checkpoint and the supervisor's word to go on.
+#[derive(Default)]
+pub struct Interlude {
+    is_over: AtomicBool,
+    changes: WaitQueue,
+}
+
+impl Interlude {
+    pub fn end(&self) {
+        self.is_over.store(true, SeqCst);
+        self.changes.notify_all();
+    }
+}
+
+/// The supervisor's answer. It goes out when dropped, even by a thread that never started.
+struct Answer(Attempt);
+
+impl Drop for Answer {
+    fn drop(&mut self) {
+        pal().report(Report::Saved(self.0.clone()));
+    }
+}
+
+impl Kernel {
+    /// Writes an image to `output`, and sends [`Report::Saved`]. One is written at a time.
+    pub fn save(self: &Arc<Self>, output: Handle) {
+        let (visitor, answer) = (self.visitor(), Answer(Err(Errno::AGAIN.into())));
+        let host = visitor.thread.host.clone();
+        // If it cannot start, the answer says so.
+        let _ = host.start(Space::Empty, Box::new(move || visitor.save_all(output, answer)));
+    }
+}
+
+impl Task {
+    fn save_all(&self, output: Handle, mut answer: Answer) {
+        let Kernel { alarms, vaults, interlude, .. } = &*self.kernel;
+        let write = || {
+            let standstill = Standstill::of_sandbox(self)?;
+            let silence = alarms.silence();
+            vaults.sync(None).blame(|| "cannot sync an encrypted mount".into())?;
+            Saver::new(self, &output, None).write(&standstill)?;
+            Ok((standstill, silence))
+        };
+        let held: Attempt<_> = write();
+        interlude.is_over.store(false, SeqCst);
+        match held {
+            Ok(_held) => {
+                answer.0 = Ok(());
+                drop((output, answer));
+                self.wait_unless_killed(&interlude.changes, || interlude.is_over.load(SeqCst));
+            }
+            Err(setback) => answer.0 = Err(setback),
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Splitting: a process moves to a sandbox of its own, with a part of this one's policy.
+//!
+//! It is saved alone, and the supervisor restores it in a new sandbox. A [stand-in](stand_in) keeps its
+//! place here, for its parent to wait for. Nothing here is trusted to keep the policy from widening.
+
+mod luggage;
+mod request;
+mod stand_in;
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+pub use self::luggage::Luggage;
+use self::request::Request;
+use self::stand_in::{Loan, StandIn};
+use super::Saver;
+use crate::abi::fs::Fd;
+use crate::abi::poll::Events;
+use crate::abi::{Errno, Result, nr};
+use crate::exec::{Command, Executable};
+use crate::fs::{File, FileOps, Io, Seeking};
+use crate::guest::{Sink, Source};
+use crate::pal::{Outcome, Report, Setback, pal};
+use crate::policy::Subset;
+use crate::process::saved::Moment;
+use crate::process::{Children, Process, Standstill, Status, Task, WaitFlags};
+use crate::sync::Mutex;
+use crate::wait::WaitQueue;
+
+/// The calls whose result is that of one write.
+const WRITES: [u32; 5] = [nr::write, nr::writev, nr::pwrite64, nr::pwritev, nr::pwritev2];
+
+/// `/dev/clathra/move`: the process that writes a request goes on in the new sandbox.
+pub struct Move;
+
+impl FileOps for Move {
+    fn seeking(&self) -> Seeking {
+        Seeking::Own
+    }
+
+    fn does_its_own_waiting(&self) -> bool {
+        true
+    }
+
+    fn write(&self, io: &mut Io<'_>, from: &mut Source<'_>) -> Result<usize> {
+        let (task, length) = (io.task, from.remaining());
+        let request = Request::read(task, from)?;
+        let call = task.context.borrow().registers.rax as u32;
+        if !request.command.is_empty() || !WRITES.contains(&call) {
+            return Err(Errno::INVAL);
+        }
+        leave(task, request, Moment::of(task, None).after_call(length as u64))?.serve(task);
+        Ok(length)
+    }
+}
+
+/// `/dev/clathra/spawn`: a request starts a child in the new sandbox. A read waits for that child,
+/// and gives its status as a shell would.
+#[derive(Default)]
+pub struct Spawn {
+    child: Mutex<Option<Arc<Process>>>,
+    unread: Mutex<Vec<u8>>,
+}
+
+impl FileOps for Spawn {
+    fn seeking(&self) -> Seeking {
+        Seeking::Own
+    }
+
+    fn does_its_own_waiting(&self) -> bool {
+        true
+    }
+
+    fn write(&self, io: &mut Io<'_>, from: &mut Source<'_>) -> Result<usize> {
+        let (task, length) = (io.task, from.remaining());
+        let request = Request::read(task, from)?;
+        let path = request.command.first().ok_or(Errno::INVAL)?.clone();
+        let environment = task.memory().program.lock().environment.clone();
+        let variables = environment.split(|&byte| byte == 0).filter(|entry| !entry.is_empty());
+        let command = Command {
+            file: task.lookup(Fd::CWD, &path, true)?,
+            path,
+            arguments: request.command.iter().collect(),
+            environment: variables.collect(),
+            lenient: false,
+        };
+        let executable = Executable::find(task, command).map_err(|flaw| flaw.error)?;
+        *self.child.lock() = Some(spawn(task, executable, request)?);
+        Ok(length)
+    }
+
+    fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
+        let child = self.child.lock().clone();
+        if let Some(child) = child {
+            let status = match io.task.wait_until(&child.changes, None, || child.status())? {
+                Status::Exited(code) => code.into(),
+                Status::Killed(signal) => 128 + signal.number(),
+            };
+            (*self.child.lock(), *self.unread.lock()) = (None, format!("{status}\n").into());
+            reap(io.task, &child);
+        }
+        let mut unread = self.unread.lock();
+        into.write(&unread).inspect(|&count| drop(unread.drain(..count)))
+    }
+}
+
+/// A shell writes a request with its standard output put aside. The child gets that back, if it is
+/// still the caller's stream.
+fn take_back_output(child: &Task) {
+    let (files, streams) = (child.files(), child.kernel.streams.lock());
+    let is_portal = |file: &Arc<File>| file.downcast::<Spawn>().is_some();
+    let output = files.list().into_iter().find(|(_, file)| streams.number_of(file) == Some(1));
+    if let Some((_, output)) =
+        output.filter(|_| files.get_any(Fd(1)).is_ok_and(|it| is_portal(&it)))
+    {
+        files.replace(Fd(1), output, false);
+    }
+    files.close_where(|_, it| is_portal(&it.file));
+}
+
+fn spawn(task: &Task, executable: Box<Executable>, request: Request) -> Result<Arc<Process>> {
+    let answer = Arc::new((Mutex::new(None), WaitQueue::default()));
+    let shared = answer.clone();
+    let child = task.start_program(executable, move |child| {
+        take_back_output(child);
+        let is_kept = |file: &_| request.kept.iter().any(|kept| Arc::ptr_eq(kept, file));
+        child.files().close_where(|_, it| it.close_on_exec && !is_kept(&it.file));
+        let left = leave(child, request, Moment::of(child, None));
+        *shared.0.lock() = Some(left.as_ref().map(drop).map_err(|error| *error));
+        shared.1.notify_all();
+        match left {
+            Ok(stand_in) => stand_in.serve(child),
+            Err(_) => child.exit_thread(u8::MAX),
+        }
+    })?;
+    let _hears_of_its_end = child.changes.subscribe(task.thread.clone(), Events::all());
+    task.wait_unless_killed(&answer.1, || answer.0.lock().is_some() || child.status().is_some());
+    let outcome = answer.0.lock().unwrap_or(Err(Errno::IO));
+    if outcome.is_err() {
+        task.wait_unless_killed(&child.changes, || child.status().is_some());
+        reap(task, &child);
+    }
+    // Only a checkpoint can have had the child first, and the request may then be made again.
+    outcome.map(|()| child)
+}
+
+/// Collects a `child` that has ended, unless that has been done, or is another's to do.
+fn reap(task: &Task, child: &Process) {
+    let _ = task.wait_for_child(Children::Only(child.pid), WaitFlags::EXITED | WaitFlags::NOHANG);
+}
+
+/// Starts the new sandbox, in which the process of `task` goes on from `moment`.
+fn leave(task: &Task, request: Request, moment: Moment) -> Result<StandIn> {
+    let cause = |setback: Setback| setback.error.unwrap_or(Errno::IO);
+    let host = pal().migration().ok_or(Errno::OPNOTSUPP)?;
+    let Request { subset, kept, .. } = request;
+    let mut luggage = Luggage::new(task.kernel.config.policy.narrowed(&subset)?, kept);
+    let loan = Loan::take(task, subset.limits)?;
+    let standstill = Standstill::of_process(task, moment).map_err(cause)?;
+    let image = pal().create_memory()?;
+    let silence = task.kernel.alarms.silence();
+    Saver::new(task, &image, Some(&mut luggage)).write(&standstill).map_err(cause)?;
+    drop(silence);
+
+    let subset = Subset { streams: luggage.streams, ..subset };
+    let offshoot = host.split(subset, &image, &luggage.passed)?;
+    let stand_in = StandIn::new(offshoot, luggage.relayed, loan);
+    drop(image);
+    match stand_in.first_report(task)? {
+        Report::Ready => task.give_up_everything(standstill),
+        Report::Ended(Outcome::NotRestored(setback)) => return Err(cause(setback)),
+        _ => return Err(Errno::IO),
+    }
+    Ok(stand_in)
+}

@@ -1,0 +1,132 @@
+//! The files that exist only to be waited for, in a checkpoint.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::completions::{self, Completion};
+use super::counter::Counter;
+use super::epoll::{self, Epoll, Operation, Wish};
+use super::signals::SignalFile;
+use super::timer::{State, TimerFile};
+use crate::abi::fs::Fd;
+use crate::abi::poll::{EpollMode, Events};
+use crate::abi::signal::SigSet;
+use crate::abi::{Errno, Result};
+use crate::checkpoint::{Index, Loader, Raw, Saver};
+use crate::fs::{self, FileOps};
+use crate::pal::HostClock;
+use crate::process::{Pid, PidFd, Process, Task};
+
+#[derive(Serialize, Deserialize)]
+pub enum File {
+    Counter { value: u64, semaphore: bool },
+    Signals(u64),
+    Timer { clock: HostClock, next: Option<(HostClock, Duration)>, interval: Duration, unread: u64 },
+    Process { pid: Pid, is_reaped: bool },
+    Epoll(Vec<Entry>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Entry {
+    fd: i32,
+    file: Index,
+    events: u16,
+    mode: u32,
+    data: u64,
+}
+
+impl File {
+    /// `None` if `file` is of none of these kinds.
+    pub fn save(saver: &mut Saver<'_>, file: &fs::File) -> Option<Self> {
+        Some(match () {
+            () if let Some(Counter { value, semaphore, .. }) = file.downcast() => {
+                Self::Counter { value: *value.lock(), semaphore: *semaphore }
+            }
+            () if let Some(signals) = file.downcast::<SignalFile>() => {
+                Self::Signals(signals.mask().0)
+            }
+            () if let Some(TimerFile { clock, timer, .. }) = file.downcast() => {
+                let State { next, interval, unread, .. } = *timer.state.lock();
+                Self::Timer { clock: *clock, next, interval, unread }
+            }
+            () if let Some(PidFd(process)) = file.downcast() => {
+                let found = saver.task.kernel.process(process.pid);
+                Self::Process {
+                    pid: process.pid,
+                    is_reaped: !found.is_ok_and(|it| Arc::ptr_eq(&it, process)),
+                }
+            }
+            () => {
+                let entries = file.downcast::<Epoll>()?.entries().into_iter();
+                let entry = |(Fd(fd), file, Wish { events, mode, data })| {
+                    // An entry gives a process that leaves no right to the file.
+                    let file = match saver.luggage {
+                        Some(_) => saver.index_of(&file)?,
+                        None => saver.file(&file),
+                    };
+                    Some(Entry { fd, file, events: events.bits(), mode: mode.bits(), data })
+                };
+                Self::Epoll(entries.filter_map(entry).collect())
+            }
+        })
+    }
+
+    pub fn restore(&self, task: &Task) -> Box<dyn FileOps> {
+        match *self {
+            Self::Counter { value, semaphore } => Box::new(Counter::new(value, semaphore)),
+            Self::Signals(mask) => Box::new(SignalFile::new(SigSet(mask))),
+            Self::Timer { clock, next, interval, unread } => {
+                let file = TimerFile::new(task, clock);
+                let mut state = file.timer.state.lock();
+                *state = State { next, interval, unread, alarm: None };
+                file.timer.announce(&task.kernel, &mut state);
+                drop(state);
+                Box::new(file)
+            }
+            Self::Process { pid, is_reaped } => {
+                let process = task.kernel.process(pid).ok().filter(|_| !is_reaped);
+                Box::new(PidFd(process.unwrap_or_else(|| Process::departed(pid))))
+            }
+            Self::Epoll(_) => Box::new(Epoll::default()),
+        }
+    }
+
+    pub fn link(&self, loader: &Loader<'_>, task: &Task, instance: &Arc<fs::File>) -> Result {
+        let Self::Epoll(entries) = self else { return Ok(()) };
+        for &Entry { fd, file, events, mode, data } in entries {
+            let Some(file) = loader.file(file) else { continue };
+            let (events, mode) =
+                (Events::from_bits_truncate(events), EpollMode::from_bits_truncate(mode));
+            let operation = Operation::Add(Wish { events, mode, data });
+            match epoll::control(task, instance, operation, Fd(fd), &file) {
+                // A standard stream may now be a regular file, or the same as another.
+                Err(Errno::PERM | Errno::EXIST) => {}
+                added => added?,
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Completions {
+    capacity: u32,
+    results: Vec<Raw<Completion>>,
+}
+
+impl Completions {
+    pub fn save(context: &completions::Completions) -> Self {
+        let results = context.state.lock().results.iter().copied().map(Raw).collect();
+        Self { capacity: context.capacity() as u32, results }
+    }
+
+    pub fn restore(&self) -> Arc<completions::Completions> {
+        let context = completions::Completions::new(self.capacity as usize);
+        context.state.lock().results = self.results.iter().map(|result| result.0).collect();
+        Arc::new(context)
+    }
+}

@@ -1,0 +1,295 @@
+//! Open files, of every kind.
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use super::Contents;
+use crate::abi::fs::{FileKind, OpenFlags, Whence};
+use crate::abi::{Errno, Result};
+use crate::checkpoint::{Attempt, Index, Loader, MALFORMED, Saver, at, quoted};
+use crate::fs::directory::Cursor;
+use crate::fs::host::HostStream;
+use crate::fs::locks::saved::Locks;
+use crate::fs::sigio::saved::Owner;
+use crate::fs::{self, Anonymous, FileOps, HostFile, Io, OpenDirectory, watch};
+use crate::guest::{Sink, Source};
+use crate::ipc::{mqueue, pipe};
+use crate::kernel::Stdio;
+use crate::pal::{DirEntry, Handle, Setback};
+use crate::process::Task;
+use crate::{event, net, tty};
+
+#[derive(Serialize, Deserialize)]
+pub struct File {
+    flags: u32,
+    kind: Kind,
+    locks: Locks,
+    owner: Option<Owner>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Kind {
+    /// It stays behind in the sandbox that its process leaves.
+    Closed,
+    /// The caller's standard stream with this number.
+    Stream(usize),
+    /// The handle with this index, from that sandbox, and the flags that the host has for it.
+    PassedStream(Index, u32),
+    PassedFile {
+        handle: Index,
+        position: u64,
+    },
+    At(Index, Body),
+}
+
+/// What a file holds, beside its place.
+#[derive(Serialize, Deserialize)]
+enum Body {
+    /// Opening the place makes it.
+    Plain {
+        position: u64,
+    },
+    /// With the names, inode numbers and modes that it has listed.
+    Directory {
+        position: u64,
+        listing: Option<Vec<(Vec<u8>, u64, u32)>>,
+    },
+    Pipe(pipe::saved::End),
+    Socket(Box<net::saved::Socket>),
+    Event(event::saved::File),
+    Inotify(watch::saved::Inotify),
+    Queue(Index),
+    Terminal(tty::saved::End),
+}
+
+/// A file that could not be opened again, such as that in `/proc` of a process which has ended.
+struct Severed;
+
+impl FileOps for Severed {
+    fn read(&self, _: &mut Io<'_>, _: &mut Sink<'_>) -> Result<usize> {
+        Err(Errno::IO)
+    }
+
+    fn write(&self, _: &mut Io<'_>, _: &mut Source<'_>) -> Result<usize> {
+        Err(Errno::IO)
+    }
+}
+
+fn position(file: &fs::File) -> u64 {
+    file.seek(0, Whence::Current).unwrap_or(0)
+}
+
+impl File {
+    pub fn save(saver: &mut Saver<'_>, file: &Arc<fs::File>) -> Attempt<Self> {
+        let stream = saver.task.kernel.streams.lock().number_of(file);
+        let kind = match stream {
+            Some(number) => {
+                saver.luggage.iter_mut().for_each(|luggage| luggage.streams[number] = true);
+                Kind::Stream(number)
+            }
+            None if let Some(kind) = Kind::of_leaver(saver, file)? => kind,
+            None => Body::save(saver, file).and_then(|body| Kind::at(saver, file, body))?,
+        };
+        let is_whole = saver.luggage.is_none();
+        Ok(Self {
+            flags: file.flags().bits(),
+            kind,
+            locks: if is_whole { Locks::of_file(saver.task, file) } else { Locks::default() },
+            owner: Owner::save(file),
+        })
+    }
+
+    fn restore<'a>(
+        &'a self,
+        loader: &mut Loader<'a>,
+        index: Index,
+    ) -> Attempt<Option<Arc<fs::File>>> {
+        let (task, flags) = (loader.task, OpenFlags::from_bits_truncate(self.flags));
+        let file = match &self.kind {
+            Kind::Closed => return Ok(None),
+            &Kind::Stream(number) => at(&loader.fs.streams, number)?.clone(),
+            &Kind::PassedStream(handle, host_flags) => {
+                let (handle, flags) =
+                    (loader.passed(handle)?, OpenFlags::from_bits_truncate(host_flags));
+                Some(loader.fs.host.standard_stream(task, Stdio { handle, flags })?)
+            }
+            &Kind::PassedFile { handle, position } => {
+                let file = loader
+                    .fs
+                    .host
+                    .passed_file(task, Stdio { handle: loader.passed(handle)?, flags })?;
+                file.seek(position as i64, Whence::Start)?;
+                Some(file)
+            }
+            &Kind::At(place, ref body) => match body.restore(loader, index, place, flags) {
+                Err(_) if loader.is_split => return Ok(None),
+                Err(_) if at(&loader.snapshot.places, place)?.is_dispensable() => None,
+                file => Some(file?),
+            },
+        };
+        let severed =
+            || fs::File::new(Anonymous::dentry(task, "[severed]"), Box::new(Severed), flags);
+        let file = file.unwrap_or_else(severed);
+        file.set_flags(OpenFlags::NONBLOCK | OpenFlags::ASYNC, flags);
+        Ok(Some(file))
+    }
+
+    /// Does what needs the other files, or `task`, which holds this one.
+    pub(super) fn link(&self, loader: &Loader<'_>, task: &Task, file: &Arc<fs::File>) -> Attempt {
+        self.locks.restore(task, file, None)?;
+        if let Kind::At(_, Body::Event(saved)) = &self.kind {
+            saved.link(loader, task, file)?;
+        }
+        self.owner.iter().for_each(|owner| owner.restore(task, file));
+        Ok(())
+    }
+
+    /// Comes last, so that no watcher hears of the restoring itself.
+    pub(super) fn watch(&self, task: &Task, file: &fs::File) -> Result {
+        if let Kind::At(_, Body::Inotify(saved)) = &self.kind {
+            saved.watch(task, file)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Kind {
+    fn at(saver: &mut Saver<'_>, file: &fs::File, body: Body) -> Attempt<Self> {
+        let (dentry, place) = (&file.dentry, saver.place(&file.dentry)?);
+        let Body::Plain { .. } = body else { return Ok(Self::At(place, body)) };
+        // Whoever reads such a file under its new name would miss all that is written to a copy.
+        let has_other_name = || {
+            file.downcast::<HostFile>().is_some()
+                && saver.path_of(dentry).is_none()
+                && file.metadata().is_ok_and(|it| it.links > 0)
+        };
+        if file.flags().writable() && has_other_name() {
+            let path = quoted(&dentry.path_to(b""));
+            return Err(Setback::of(format!("{path} is open for writing, but has lost that name")));
+        }
+        if let Some(contents) = Contents::of(saver.task, &dentry.inode) {
+            saver.fill(dentry, &contents, 0..u64::MAX)?;
+        }
+        Ok(Self::At(place, body))
+    }
+
+    /// What becomes of a file whose process leaves, unless it is saved as in any checkpoint.
+    fn of_leaver(saver: &mut Saver<'_>, file: &Arc<fs::File>) -> Attempt<Option<Self>> {
+        let is_shown = saver.path_of(&file.dentry).is_some();
+        let Some(luggage) = &mut saver.luggage else { return Ok(None) };
+        let socket = file.downcast::<net::Socket>();
+        let is_terminal = tty::saved::is_terminal(file);
+        let is_queue = file.downcast::<mqueue::OpenQueue>().is_some();
+        if !luggage.is_named(file) {
+            let is_refused =
+                !is_shown && file.dentry.parent().is_some() && !luggage.is_copied(file);
+            let is_hosts = !is_shown && file.downcast::<HostStream>().is_some();
+            let is_shared = is_terminal || is_queue || socket.is_some_and(net::saved::stays_behind);
+            return Ok((is_refused || is_hosts || is_shared).then_some(Self::Closed));
+        }
+        Ok(Some(match socket.map(net::saved::conveyance) {
+            None if let Some(own) = file.downcast::<HostFile>() => {
+                Self::PassedFile { handle: luggage.pass(own.handle())?, position: position(file) }
+            }
+            None if let Some(own) = file.downcast::<HostStream>() => {
+                Self::PassedStream(luggage.pass(&own.handle)?, own.flags.bits())
+            }
+            None if is_queue || file.dentry.is_directory() => return Err(Errno::INVAL.into()),
+            None if !is_terminal && file.downcast::<pipe::End>().is_none() => return Ok(None),
+            Some(net::saved::Conveyance::None) => return Err(Errno::INVAL.into()),
+            Some(net::saved::Conveyance::Handle) => return Ok(None),
+            _ => Self::PassedStream(luggage.relay(file)?, OpenFlags::RDWR.bits()),
+        }))
+    }
+}
+
+impl Body {
+    fn save(saver: &mut Saver<'_>, file: &Arc<fs::File>) -> Attempt<Self> {
+        Ok(match () {
+            () if let Some(directory) = file.downcast::<OpenDirectory>() => {
+                let Cursor { listing, position } = &*directory.cursor.lock();
+                let entry = |it: &DirEntry| (it.name.clone(), it.inode, it.kind.mode_bits());
+                let listing = listing.as_ref().filter(|_| saver.luggage.is_none());
+                let listing = listing.map(|listing| listing.iter().map(entry).collect());
+                Self::Directory { position: *position as u64, listing }
+            }
+            () if let Some(end) = file.downcast() => {
+                Self::Pipe(pipe::saved::End::save(saver, end)?)
+            }
+            () if let Some(socket) = file.downcast() => {
+                Self::Socket(Box::new(net::saved::Socket::save(saver, file, socket)?))
+            }
+            () if let Some(inotify) = file.downcast() => {
+                Self::Inotify(watch::saved::Inotify::save(saver, inotify))
+            }
+            () if let Some(queue) = file.downcast() => {
+                Self::Queue(mqueue::saved::save_open(saver, queue)?)
+            }
+            () if let Some(end) = tty::saved::End::save(saver, file)? => Self::Terminal(end),
+            () if let Some(saved) = event::saved::File::save(saver, file) => Self::Event(saved),
+            () => Self::Plain { position: position(file) },
+        })
+    }
+
+    fn restore<'a>(
+        &'a self,
+        loader: &mut Loader<'a>,
+        index: Index,
+        place: Index,
+        flags: OpenFlags,
+    ) -> Attempt<Arc<fs::File>> {
+        let ops: Box<dyn FileOps> = match self {
+            &Self::Plain { position } => {
+                let file = loader.open(place, flags)?;
+                if position > 0 {
+                    file.seek(position as i64, Whence::Start)?;
+                }
+                return Ok(file);
+            }
+            Self::Directory { position, listing } => {
+                let file = loader.open(place, flags)?;
+                let entry = |(name, inode, mode): &(Vec<u8>, u64, u32)| DirEntry {
+                    name: name.clone(),
+                    inode: *inode,
+                    kind: FileKind::of_mode(*mode),
+                };
+                let listing = listing.as_ref().map(|listing| listing.iter().map(entry).collect());
+                let cursor = Cursor { listing, position: *position as usize };
+                *file.downcast::<OpenDirectory>().ok_or(Errno::NOTDIR)?.cursor.lock() = cursor;
+                return Ok(file);
+            }
+            Self::Terminal(end) => return end.restore(loader, place, flags),
+            Self::Pipe(end) => end.restore(loader, &loader.place(place)?, flags)?,
+            Self::Socket(socket) => Box::new(socket.restore(loader, index)?),
+            Self::Event(saved) => saved.restore(loader.task),
+            Self::Inotify(saved) => Box::new(saved.restore(loader.task)?),
+            &Self::Queue(queue) => Box::new(loader.queues.open(queue)?),
+        };
+        Ok(fs::File::new(loader.place(place)?, ops, flags))
+    }
+}
+
+pub fn restore_files(loader: &mut Loader<'_>) -> Attempt {
+    for (index, record) in loader.snapshot.files.iter().enumerate() {
+        let file = record.restore(loader, index)?;
+        loader.fs.files.push(file);
+    }
+    loader.net.close_the_rest();
+    Ok(())
+}
+
+impl Loader<'_> {
+    /// `None` if it has stayed behind.
+    pub fn file(&self, index: Index) -> Option<Arc<fs::File>> {
+        self.fs.files.get(index)?.clone()
+    }
+
+    pub fn passed(&self, index: Index) -> Result<Handle> {
+        self.fs.passed.lock().get_mut(index).and_then(Option::take).ok_or(MALFORMED)
+    }
+}

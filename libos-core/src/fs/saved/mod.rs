@@ -1,0 +1,65 @@
+//! Files in a checkpoint.
+//!
+//! A file of the view is recorded by its path, and opened again under the new policy. One that no
+//! path leads to, or that belongs to this release of the wasm engine, is copied into the image.
+
+mod contents;
+mod files;
+mod places;
+mod tables;
+
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+
+pub use self::contents::{Contents, Copies, Fingerprint, is_blank};
+pub use self::files::{File, restore_files};
+pub use self::places::{Attributes, Place, restore_places};
+pub use self::tables::{Directories, Table, link};
+use super::host::Host;
+use super::{Dentry, view};
+use crate::checkpoint::Attempt;
+use crate::kernel::Setup;
+use crate::pal::{Handle, StartError};
+use crate::process::Task;
+use crate::sync::Mutex;
+
+/// The caller's standard streams. In a restored sandbox the new caller's take their places.
+#[derive(Default)]
+pub struct Streams([(Weak<super::File>, Weak<Dentry>); 3]);
+
+impl Streams {
+    pub fn new(files: &[Option<Arc<super::File>>; 3]) -> Self {
+        let note = |file: &Arc<super::File>| (Arc::downgrade(file), Arc::downgrade(&file.dentry));
+        Self(files.each_ref().map(|file| file.as_ref().map(note).unwrap_or_default()))
+    }
+
+    /// The stream that `file` is, or that it has opened again, as through `/dev/stdout`.
+    pub fn number_of(&self, file: &Arc<super::File>) -> Option<usize> {
+        let is_it = |&number: &usize| self.0[number].0.as_ptr() == Arc::as_ptr(file);
+        let is_like = |&number: &usize| self.0[number].1.as_ptr() == Arc::as_ptr(&file.dentry);
+        // All the streams on a terminal have one name.
+        let likeliest = if file.flags().writable() { [1, 2, 0] } else { [0, 1, 2] };
+        (0..3).find(is_it).or_else(|| likeliest.into_iter().find(is_like))
+    }
+}
+
+pub struct Made {
+    host: Arc<Host>,
+    streams: [Option<Arc<super::File>>; 3],
+    /// Each is taken by the one file that it was passed for.
+    passed: Mutex<Vec<Option<Handle>>>,
+    /// A place that is missing matters only if something needs it.
+    places: Vec<Attempt<Arc<Dentry>>>,
+    /// With none, its descriptors stay closed.
+    files: Vec<Option<Arc<super::File>>>,
+}
+
+impl Made {
+    /// Gives `task` the view of the policy.
+    pub fn with_view(task: &Task, setup: Setup, passed: Vec<Handle>) -> Result<Self, StartError> {
+        let host = Host::new(task.kernel.config.policy.user, setup.caller, setup.overflow, None);
+        let streams = view::build(task, setup, None)?;
+        let passed = Mutex::new(passed.into_iter().map(Some).collect());
+        Ok(Self { host, streams, passed, places: Vec::new(), files: Vec::new() })
+    }
+}

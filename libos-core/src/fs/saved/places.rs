@@ -1,0 +1,196 @@
+//! How a [`Dentry`] is found again, or made again.
+
+use alloc::format;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::any::Any;
+
+use serde::{Deserialize, Serialize};
+
+use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags};
+use crate::abi::time::Timespec;
+use crate::abi::{Errno, Result, engine};
+use crate::checkpoint::{Attempt, Blame, Index, Loader, Saver, at, quoted};
+use crate::fs::{Anonymous, Dentry, File, Inode, tmpfs};
+use crate::ipc::pipe;
+use crate::policy::beneath;
+use crate::process::Task;
+
+#[derive(Serialize, Deserialize)]
+pub enum Place {
+    Path(Vec<u8>),
+    /// In `/proc`, `/sys` or `/dev`, where what is gone is no reason to give up.
+    PseudoPath(Vec<u8>),
+    /// A tmpfs node that has no name. With no parent, `name` is its whole label.
+    Unlisted {
+        parent: Option<Index>,
+        name: Vec<u8>,
+        node: Index,
+    },
+    Anonymous {
+        label: Vec<u8>,
+        attributes: Attributes,
+    },
+    Pipe {
+        label: Vec<u8>,
+        attributes: Attributes,
+    },
+    Lost,
+}
+
+/// The metadata of a file that the kernel itself keeps.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Attributes {
+    device: u64,
+    /// 0 for any that is free.
+    pub inode: u64,
+    /// With the bits that tell its kind.
+    mode: u32,
+    links: u32,
+    uid: u32,
+    gid: u32,
+    rdev: u64,
+    times: [Timespec; 3],
+}
+
+impl Attributes {
+    pub fn save(metadata: &Metadata) -> Self {
+        let &Metadata { id: FileId { device, inode }, kind, mode, links, uid, gid, rdev, .. } =
+            metadata;
+        let times = [metadata.accessed, metadata.modified, metadata.changed];
+        Self { device, inode, mode: kind.mode_bits() | mode, links, uid, gid, rdev, times }
+    }
+
+    pub fn restore(self) -> Metadata {
+        let Self {
+            device,
+            inode,
+            mode,
+            links,
+            uid,
+            gid,
+            rdev,
+            times: [accessed, modified, changed],
+        } = self;
+        let blank = Metadata::new(FileId { device, inode }, FileKind::of_mode(mode), mode & 0o7777);
+        Metadata { links, uid, gid, rdev, accessed, modified, changed, ..blank }
+    }
+}
+
+impl Task {
+    /// What is at `path` from the top of the view, whatever the permissions. No link is followed.
+    pub fn find_again(&self, path: &[u8]) -> Result<Arc<Dentry>> {
+        let top = self.kernel.mounts.lock().first().cloned().ok_or(Errno::NOENT)?;
+        let mut names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
+        names.try_fold(top, |directory, name| match name {
+            b"." | b".." => Err(Errno::INVAL),
+            _ => Ok(directory.child(self, name)?.0),
+        })
+    }
+}
+
+impl Saver<'_> {
+    /// The path by which the restored sandbox is to find `dentry`, if there is one.
+    pub fn path_of(&self, dentry: &Arc<Dentry>) -> Option<Vec<u8>> {
+        let path = dentry.path_to(b"");
+        let is_shown =
+            dentry.is_directory() || self.luggage.as_ref().is_none_or(|it| it.shows(&path));
+        let is_engine = beneath(&path, engine::TREE.as_bytes()).is_some();
+        let is_it = |found: Arc<Dentry>| found.inode.id() == dentry.inode.id();
+        let is_there = || self.task.find_again(&path).is_ok_and(is_it);
+        (is_shown && !is_engine && path.starts_with(b"/") && is_there()).then_some(path)
+    }
+
+    pub fn place(&mut self, dentry: &Arc<Dentry>) -> Attempt<Index> {
+        self.once(dentry, |it| &mut it.places, |saver| saver.describe(dentry))
+    }
+
+    fn describe(&mut self, dentry: &Arc<Dentry>) -> Attempt<Place> {
+        if let Some(path) = self.path_of(dentry) {
+            let is_pseudo = matches!(dentry.mount.file_system, "proc" | "sysfs" | "devtmpfs");
+            return Ok(if is_pseudo { Place::PseudoPath(path) } else { Place::Path(path) });
+        }
+        let (inode, name) = (&*dentry.inode as &dyn Any, dentry.name().to_vec());
+        let Ok(metadata) = dentry.inode.metadata() else { return Ok(Place::Lost) };
+        let attributes = Attributes::save(&metadata);
+        // A process that leaves takes no tree along, only copies.
+        let is_own = self.luggage.is_none() || dentry.parent().is_none();
+        Ok(match dentry.kind {
+            _ if inode.is::<Anonymous>() => Place::Anonymous { label: name, attributes },
+            _ if pipe::saved::is_nameless(inode) => Place::Pipe { label: name, attributes },
+            _ if is_own && let Some(node) = tmpfs::saved::save_node(self, &dentry.inode)? => {
+                let mut above = core::iter::successors(dentry.parent(), |it| it.parent());
+                let parent = above.find(|it| !it.is_removed()).map(|it| self.place(&it));
+                Place::Unlisted { parent: parent.transpose()?, name, node }
+            }
+            FileKind::Regular | FileKind::Directory if dentry.mount.file_system != "proc" => {
+                let name = [&dentry.path_to(b"")[..], b" (deleted)"].concat();
+                let metadata = Metadata { id: dentry.inode.id(), ..metadata };
+                Place::Unlisted { parent: None, name, node: self.copy_of(&metadata) }
+            }
+            _ => Place::Lost,
+        })
+    }
+}
+
+pub fn restore_places(loader: &mut Loader<'_>) -> Attempt {
+    for place in &loader.snapshot.places {
+        let dentry = place.restore(loader);
+        loader.fs.places.push(dentry);
+    }
+    loader.snapshot.fingerprints.iter().try_for_each(|fingerprint| fingerprint.check(loader))
+}
+
+impl Place {
+    fn restore(&self, loader: &Loader<'_>) -> Attempt<Arc<Dentry>> {
+        let nameless = |label: &[u8], inode: Arc<dyn Inode>| {
+            Dentry::nameless(loader.task.kernel.nowhere.clone(), label.into(), inode)
+        };
+        Ok(match self {
+            Self::Path(path) | Self::PseudoPath(path) => {
+                loader.task.find_again(path).blame(|| format!("cannot find {}", quoted(path)))?
+            }
+            Self::Unlisted { parent, name, node } => {
+                let inode = loader.nodes.inode(*node)?;
+                match parent.and_then(|parent| loader.place(parent).ok()) {
+                    Some(parent) => parent.unlisted(name, inode),
+                    None => nameless(name, inode),
+                }
+            }
+            Self::Anonymous { label, attributes } => {
+                nameless(label, Arc::new(Anonymous::from(attributes.restore())))
+            }
+            Self::Pipe { label, attributes } => {
+                nameless(label, pipe::saved::nameless(attributes.restore().into()))
+            }
+            Self::Lost => return Err(Errno::NOENT.into()),
+        })
+    }
+
+    /// Whether a sandbox can be restored without it.
+    pub(super) fn is_dispensable(&self) -> bool {
+        matches!(self, Self::PseudoPath(_) | Self::Lost)
+    }
+}
+
+impl Loader<'_> {
+    pub fn place(&self, index: Index) -> Attempt<Arc<Dentry>> {
+        at(&self.fs.places, index)?.clone()
+    }
+
+    /// Opens a place, and neither makes nor empties anything.
+    pub fn open(&self, place: Index, flags: OpenFlags) -> Attempt<Arc<File>> {
+        let dentry = self.place(place)?;
+        let open = || {
+            if flags.writable() && dentry.kind == FileKind::Regular {
+                self.task.check_writable(&dentry, b"")?;
+            }
+            // A FIFO must not wait for its other end.
+            let at_once = (flags - OpenFlags::TRUNC) | OpenFlags::NONBLOCK | OpenFlags::NOCTTY;
+            let file = self.task.open_dentry(dentry.clone(), at_once)?;
+            file.set_flags(OpenFlags::NONBLOCK, flags);
+            Ok(file)
+        };
+        open().blame(|| format!("cannot open {}", quoted(&dentry.path_to(b""))))
+    }
+}

@@ -1,0 +1,103 @@
+//! Tables of descriptors, and where processes are in the view.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use crate::abi::Errno;
+use crate::abi::fs::Fd;
+use crate::abi::inotify::Notices;
+use crate::checkpoint::{Attempt, Index, Loader, Saver, require};
+use crate::fs::locks::saved::Locks;
+use crate::fs::{self, FdTable};
+use crate::process::saved::People;
+use crate::process::{Limits, Task};
+use crate::sync::Mutex;
+
+#[derive(Serialize, Deserialize)]
+pub struct Table(Vec<Descriptor>);
+
+#[derive(Serialize, Deserialize)]
+struct Descriptor {
+    fd: i32,
+    file: Index,
+    close_on_exec: bool,
+    /// The table's own locks on the file.
+    locks: Locks,
+    /// What it has asked for with `F_NOTIFY`.
+    notices: u32,
+}
+
+impl Table {
+    pub fn save(saver: &mut Saver<'_>, table: &FdTable) -> Self {
+        let is_whole = saver.luggage.is_none();
+        let descriptor = |(fd, file): (Fd, Arc<fs::File>)| Descriptor {
+            fd: fd.0,
+            file: saver.file(&file),
+            close_on_exec: table.close_on_exec(fd) == Ok(true),
+            locks: if is_whole { Locks::of_table(table, &file) } else { Locks::default() },
+            notices: file.notices(table).bits(),
+        };
+        Self(table.list().into_iter().map(descriptor).collect())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Directories {
+    root: Index,
+    cwd: Index,
+    umask: u32,
+}
+
+impl Directories {
+    pub fn save(saver: &mut Saver<'_>, directories: &Mutex<fs::Directories>) -> Attempt<Self> {
+        let fs::Directories { root, cwd, umask } = directories.lock().clone();
+        Ok(Self { root: saver.place(&root)?, cwd: saver.place(&cwd)?, umask })
+    }
+
+    fn restore(&self, loader: &Loader<'_>) -> Attempt<fs::Directories> {
+        let directory = |place| {
+            let dentry = loader.place(place)?;
+            if dentry.is_directory() { Ok(dentry) } else { Attempt::Err(Errno::NOTDIR.into()) }
+        };
+        let root = directory(self.root)?;
+        let cwd = match directory(self.cwd) {
+            Err(_) if loader.is_split => root.clone(),
+            cwd => cwd?,
+        };
+        Ok(fs::Directories { root, cwd, umask: self.umask & 0o777 })
+    }
+}
+
+/// Gives the processes their directories and descriptors, and then the files their ties.
+pub fn link(loader: &Loader<'_>, people: &People) -> Attempt {
+    let snapshot = loader.snapshot;
+    for (saved, directories) in snapshot.directories.iter().zip(&people.directories) {
+        *directories.lock() = saved.restore(loader)?;
+    }
+    let mut owners: Vec<&Task> = alloc::vec![loader.task; snapshot.files.len()];
+    let mut held = Vec::new();
+    for (Table(descriptors), holder) in snapshot.tables.iter().zip(people.holders()).rev() {
+        let Some(task) = holder else { continue };
+        for descriptor in descriptors {
+            require((0..Limits::MOST_FILES as i32).contains(&descriptor.fd))?;
+            let Some(file) = loader.file(descriptor.file) else { continue };
+            task.files().replace(Fd(descriptor.fd), file.clone(), descriptor.close_on_exec);
+            owners[descriptor.file] = task;
+            held.push((task, descriptor, file));
+        }
+    }
+    for (task, Descriptor { fd, locks, notices, .. }, file) in held {
+        locks.restore(task, &file, Some(&task.files().locks))?;
+        if *notices != 0 {
+            file.request_notices(task, Fd(*fd), Notices::from_bits_truncate(*notices))?;
+        }
+    }
+    let files = || {
+        let records = snapshot.files.iter().zip(&owners).enumerate();
+        records.filter_map(|(index, (record, task))| Some((record, *task, loader.file(index)?)))
+    };
+    files().try_for_each(|(record, task, file)| record.link(loader, task, &file))?;
+    Ok(files().try_for_each(|(record, task, file)| record.watch(task, &file))?)
+}

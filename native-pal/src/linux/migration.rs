@@ -1,0 +1,63 @@
+//! What saving, restoring and splitting a sandbox need of the host.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::iter;
+use core::time::Duration;
+
+use libos_core::abi::{Errno, Result};
+use libos_core::pal::{self, Handle, Migration, Offshoot, SteadyClocks};
+use libos_core::policy::Subset;
+use linux_raw_sys::general as linux;
+
+use super::Linux;
+use super::layout::sandbox;
+use super::monitor::{self, Monitor};
+use crate::client::Client;
+use crate::protocol::{Answer, Arrival, Request, SplitStep};
+
+/// The most by which a coarse clock lags.
+const LONGEST_TICK: Duration = Duration::from_millis(10);
+
+impl Migration for Linux {
+    fn continue_clocks(&self, SteadyClocks { monotonic, raw, boot }: SteadyClocks) {
+        let timekeeping = &sandbox().timekeeping;
+        let steady = [linux::CLOCK_MONOTONIC, linux::CLOCK_MONOTONIC_COARSE];
+        timekeeping.shift(&steady, monotonic.saturating_add(LONGEST_TICK));
+        timekeeping.shift(&[linux::CLOCK_MONOTONIC_RAW], raw);
+        timekeeping.shift(&[linux::CLOCK_BOOTTIME], boot.saturating_add(LONGEST_TICK));
+    }
+
+    fn may_swap(&self) -> bool {
+        !matches!(Monitor::call(Request::SwapSpace, None), Ok((Answer::Size(0), _)))
+    }
+
+    fn split(
+        &self,
+        subset: Subset,
+        image: &Handle,
+        passed: &[Option<Arc<Handle>>],
+    ) -> Result<Offshoot> {
+        let _alone = sandbox().channels.splitting.lock();
+        let take =
+            |step, subject| Monitor::call(Request::Split(step), subject).map(|reply| reply.1);
+        take(SplitStep::Begin, None)?;
+        let mut relays = Vec::new();
+        for handle in passed {
+            let step = if handle.is_some() { SplitStep::Pass } else { SplitStep::Relay };
+            relays.extend(take(step, handle.as_deref())?);
+        }
+        Ok(Offshoot {
+            news: take(SplitStep::Launch(subset), Some(image))?.ok_or(Errno::IO)?,
+            relays,
+        })
+    }
+}
+
+/// Takes the handles that the monitor sends for `arrival`.
+pub fn receive(Arrival { body, passed }: Arrival) -> Result<pal::Arrival> {
+    let mut handles = iter::repeat_with(|| monitor::next_order().1.pop().ok_or(Errno::NFILE));
+    let image = handles.next().unwrap_or(Err(Errno::IO))?;
+    let passed = passed.map(|count| handles.take(count).collect()).transpose()?;
+    Ok(pal::Arrival { image, body, passed })
+}

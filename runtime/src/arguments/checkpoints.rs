@@ -1,0 +1,55 @@
+//! The options of `checkpoint` and `restore`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::PolicyOptions;
+
+#[derive(Debug, Args)]
+pub struct CheckpointOptions {
+    /// What `run --name` or `restore --name` has called the sandbox
+    #[arg(value_parser = name)]
+    pub name: String,
+    /// Where the image goes; - is standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    /// Let the sandbox go on afterwards
+    #[arg(long)]
+    pub leave_running: bool,
+}
+
+#[derive(Debug, Args)]
+#[command(args_override_self = true)]
+pub struct RestoreOptions {
+    /// The image; - is standard input
+    pub file: PathBuf,
+    /// Take the policy from a manifest, in place of the one that the image asks for
+    #[arg(short, long, value_name = "FILE")]
+    pub manifest: Option<PathBuf>,
+    /// Give the image the host's files and network that it asks for
+    #[arg(long)]
+    pub accept_policy: bool,
+    /// A name for `checkpoint`
+    #[arg(long, value_parser = name)]
+    pub name: Option<String>,
+    /// Print the guest's system calls on standard error
+    #[arg(long)]
+    pub trace: bool,
+    /// For each refusal by the policy, print the option that would allow it
+    #[arg(long)]
+    pub explain: bool,
+    /// At exit, write counts of system calls, traps and host calls as JSON
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+    #[command(flatten)]
+    pub policy: PolicyOptions,
+}
+
+pub fn name(text: &str) -> Result<String, &'static str> {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+    if is_plain && (1..=64).contains(&text.len()) {
+        return Ok(text.into());
+    }
+    Err("a name is up to 64 letters, digits, or any of `_-.`")
+}
