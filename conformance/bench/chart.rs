@@ -8,8 +8,8 @@ const WIDTH: f64 = 860.0;
 const LINE: f64 = 22.0;
 /// Where the scale's two ends are drawn, and what they stand for.
 const AXIS: [f64; 2] = [290.0, 830.0];
-const SCALE: [f64; 2] = [0.04, 100.0];
-const TICKS: [f64; 7] = [0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0];
+const SCALE: [f64; 2] = [0.04, 1000.0];
+const TICKS: [f64; 9] = [0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0];
 
 #[derive(Default)]
 struct Chart {
@@ -58,7 +58,8 @@ impl Chart {
         self.y += LINE;
         self.text(20.0, "start", "black", figures.row.description);
         // Clathra comes first among them, and is drawn on top.
-        for (index, &contender) in present.iter().enumerate().skip(1).rev() {
+        let others = present.iter().enumerate().skip(1).rev();
+        for (index, &contender) in others.filter(|&(index, _)| !figures.has_failed(index)) {
             let Summary { least, median, most } = figures.ratio(index);
             let ([left, middle, right], y) = ([least, median, most].map(x_of), self.y);
             let colour = colour(contender);

@@ -13,7 +13,7 @@ pub struct Measured {
 
 pub struct Figures {
     pub row: &'static Row,
-    /// For each contender that is present, its figure in each round.
+    /// For each contender that is present, its figure in each round; or none, for a peer that has failed.
     samples: Vec<Vec<f64>>,
 }
 
@@ -36,11 +36,24 @@ impl Figures {
             for (index, &contender) in
                 present.iter().enumerate().cycle().skip(round).take(present.len())
             {
-                let figure = (row.measure)(stage, contender);
-                samples[index].push(figure.map_err(|error| format!("{contender}: {error}"))?);
+                if samples[index].len() < round {
+                    continue;
+                }
+                match (row.measure)(stage, contender) {
+                    Ok(figure) => samples[index].push(figure),
+                    Err(error) if index > 0 && contender != Contender::Clathra => {
+                        eprintln!("note: {}: {contender}: {error}", row.name);
+                        samples[index].clear();
+                    }
+                    Err(error) => return Err(format!("{contender}: {error}").into()),
+                }
             }
         }
         Ok(Self { row, samples })
+    }
+
+    pub fn has_failed(&self, index: usize) -> bool {
+        self.samples[index].is_empty()
     }
 
     /// The ratios of a contender's figures to those of the first, round by round.
@@ -62,6 +75,9 @@ impl Measured {
 
     pub fn line(&self, figures: &Figures) -> String {
         let cell = |(index, samples): (usize, &Vec<f64>)| {
+            if figures.has_failed(index) {
+                return "fails".into();
+            }
             let own = Summary::of(samples.iter().copied());
             match self.table.unit {
                 Unit::Nanoseconds | Unit::Lead if index == 0 => duration(own.median),

@@ -3,6 +3,7 @@
 //! The contenders take turns, so that a change in the machine's load falls on all of them.
 
 mod chart;
+mod checkpoints;
 mod contender;
 mod domains;
 mod enclave;

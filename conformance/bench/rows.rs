@@ -4,9 +4,9 @@ use crate::contender::Contender::{
     self, Bubblewrap, Clathra, Gvisor, Linux, Wasmer, Wasmtime, Wazero,
 };
 use crate::contender::Grant;
-use crate::domains;
 use crate::servers::{APACHE, NGINX, REDIS};
 use crate::stage::{Result, Stage, time_whole};
+use crate::{checkpoints, domains};
 
 pub struct Table {
     pub title: &'static str,
@@ -97,6 +97,8 @@ pub const TABLES: &[Table] = &[
             row("esbuild", "warm start of esbuild", Stage::time_esbuild),
         ],
     },
+    checkpoints::SIZES,
+    checkpoints::STARTS,
     domains::CALLS,
     domains::APPLICATIONS,
     Table {

@@ -46,6 +46,8 @@ pub const APACHE: Server = Server {
         DefaultRuntimeDir {here}
         PidFile {here}/pid
         ErrorLog /dev/null
+        User #65534
+        Group #65534
         ServerName localhost
         Listen 127.0.0.1:{port}
         DocumentRoot {here}
