@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 struct call {
     long number_or_result;
@@ -39,7 +40,8 @@ __attribute__((force_align_arg_pointer)) void _start(void) {
     struct call *call = (struct call *)invoke(
         SYS_mmap, (long[6]){0x10000000, sizeof *call, PROT_READ | PROT_WRITE, flags, -1});
     /* One that has split from another has only its standard error, and an empty file for input. */
-    int input = invoke(SYS_lseek, (long[6]){0, 0, 1}) == 0 ? 2 : 0;
+    int input = invoke(SYS_lseek, (long[6]){0, 0, SEEK_END}) == 0 ? 2 : 0;
+    invoke(SYS_lseek, (long[6]){0, 0, SEEK_SET});
     while (transfer(SYS_preadv2, input, call) > 0) {
         long number = call->number_or_result;
         call->number_or_result = number < 0 ? invoke_32(-number) : invoke(number, call->arguments);

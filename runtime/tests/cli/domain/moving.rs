@@ -21,7 +21,7 @@ int main(int argc, char **argv) {
     getchar();
     show("count", ":i"), show("hang", ":"), show("count", ":i");
 }"#;
-const GOES_ON: &str = "count 0 2\nhang 2 0\ncount 0 1\n";
+const GOES_ON: &str = "count 0 2\nhang -2 0\ncount 0 1\n";
 
 fn scene(main: &str) -> Scene {
     let (scene, table) = (Scene::new(), domain("math", "deadline = \"1s\""));
