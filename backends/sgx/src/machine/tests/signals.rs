@@ -81,21 +81,24 @@ fn interrupts_at_any_moment_lose_nothing() {
     let tiny = Tiny::new(code!(
         "movq xmm1, rsi",
         "wrfsbase rsi",
-        "mov ecx, 2000",
+        "mov rcx, rdx",
         "2: inc rdi",
         "loop 2b",
         "movq rdx, xmm1",
         "rdfsbase r8",
     ));
     let mut interrupts = 0;
+    // Short stays put signals on the way in and out. On some hosts only a long one is ever hit.
+    let mut lengths = (10..20).map(|power| 1 << power).cycle();
     let work = || {
         while interrupts < 1000 {
-            let mut stop = tiny.enter(&[0, SECRET]);
+            let length = lengths.next().unwrap();
+            let mut stop = tiny.enter(&[0, SECRET, length]);
             while stop == Stop::Interrupted {
                 interrupts += 1;
                 stop = tiny.resume().unwrap();
             }
-            assert_eq!(exited(stop)[..4], [2000, SECRET, SECRET, SECRET]);
+            assert_eq!(exited(stop)[..4], [length, SECRET, SECRET, SECRET]);
         }
     };
     under_fire(INTERRUPT, || true, work);
