@@ -28,10 +28,11 @@ server=$!
 for _ in 1 2 3 4 5; do
     eventually rm busy
     "$clathra" checkpoint work -o image
+    ends 137
     rm -f busy
     "$clathra" restore --accept-policy --name work image >answer &
     server=$!
 done
 touch enough
-wait "$server"
+ends 0
 prints "$(python3 work.py)" cat answer

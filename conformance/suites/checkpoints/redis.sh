@@ -35,6 +35,7 @@ redis-benchmark -p "$port" -q -n 20000 -r 10000 -d 200 -t set,lpush,sadd,hset,za
 redis set fleeting soon ex 1000
 digest=$(redis debug digest)
 save image
+ends 137
 
 for _ in 1 2; do
     resume image
@@ -44,3 +45,4 @@ done
 
 resume image
 save - | digest=$digest unshare --map-current-user --keep-caps --net bash "$0" "$@"
+ends 137

@@ -17,10 +17,15 @@ start() {
 
 # stop SIGNAL STATUS
 stop() {
-    local status=0
     kill "-$1" "$server"
+    ends "$2"
+}
+
+# ends STATUS
+ends() {
+    local status=0
     wait "$server" || status=$?
-    prints "$2" echo "$status"
+    prints "$1" echo "$status"
 }
 
 eventually() {
