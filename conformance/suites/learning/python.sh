@@ -30,3 +30,10 @@ env --chdir=/ "$clathra" run -m "$manifest"
 prints 11 cat app/out/report
 "$clathra" run -m "$manifest" -- app/unused 2>refusal && exit 1
 grep 'No such file.*app/unused' refusal
+
+# Without the system view it learns Python's own files too, and so a bundle has them.
+echo 'import json; print(json.dumps([1]))' >app/alone.py
+"$clathra" learn --no-system -o alone.toml python3 app/alone.py
+"$clathra" pack alone.toml -o alone.pack
+"$clathra" run alone.pack &>answer
+prints '[1]' cat answer

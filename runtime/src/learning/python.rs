@@ -12,16 +12,19 @@ use super::record::History;
 
 const CACHE: &str = "__pycache__";
 
-/// Puts each source in the place of its cache. An installed package keeps both, since compiling it
-/// at each start would be slow, and nobody cleans its cache away.
+/// Puts each source in the place of its cache. Installed software keeps both, since compiling it at
+/// each start would be slow, and nobody cleans its cache away.
 pub fn prefer_sources(files: &mut BTreeMap<PathBuf, History>) {
     let read = files.iter().filter(|(_, history)| history.has(Act::Read));
-    for source in read.filter_map(|(path, _)| source_of(path)).collect::<Vec<_>>() {
+    // A source may be a link, as Debian's `sitecustomize.py` is.
+    let sources = read.filter_map(|(path, _)| source_of(path)?.canonicalize().ok());
+    for source in sources.collect::<Vec<_>>() {
         files.entry(source).and_modify(|history| history.add(Act::Read));
     }
     files.retain(|path, history| {
         let is_in = |name: &str| path.iter().any(|part| part == name);
-        !is_in(CACHE) || is_in("site-packages") && !history.was_renamed()
+        let is_installed = path.starts_with("/usr") || is_in("site-packages");
+        !is_in(CACHE) || is_installed && !history.was_renamed()
     });
 }
 
