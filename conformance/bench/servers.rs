@@ -1,8 +1,9 @@
 //! Servers under load, from a client on the host's loopback.
 
+use std::fs::File;
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -71,14 +72,18 @@ impl Server {
         };
         fs::write(stage.path("settings"), fill(self.settings))?;
         fs::write(stage.path("page.html"), [b'x'; 1024])?;
+        // One that was killed left its number, which is another process's in the next sandbox.
+        let _ = fs::remove_file(stage.path("pid"));
         // Apache signals its whole process group.
         runner.process_group(0);
         runner.args(self.command.split(' ').map(fill));
-        let _server = Running(runner.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+        let log = File::create(stage.path("log"))?;
+        let mut server = Running(runner.stdout(log.try_clone()?).stderr(log).spawn()?);
         let start = Instant::now();
         while let Err(error) = TcpStream::connect(("127.0.0.1", port)) {
-            if start.elapsed() > Duration::from_secs(30) {
-                return Err(format!("the server does not answer: {error}").into());
+            if server.0.try_wait()?.is_some() || start.elapsed() > Duration::from_secs(30) {
+                let log = fs::read_to_string(stage.path("log"))?;
+                return Err(format!("the server does not answer: {error}\n{log}").into());
             }
             thread::sleep(Duration::from_millis(20));
         }
