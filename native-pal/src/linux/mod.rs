@@ -18,6 +18,7 @@ mod processor;
 mod signals;
 mod slots;
 mod sockets;
+mod spin;
 mod stack;
 mod streams;
 mod thread;

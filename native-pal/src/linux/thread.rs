@@ -20,6 +20,7 @@ use linux_raw_sys::general as linux;
 use super::call::clathra_clone;
 use super::layout::sandbox;
 use super::slots::Slot;
+use super::spin::Spin;
 use super::stack::{self, Stack, local};
 use super::{Linux, keeper, monitor};
 use crate::client::Client;
@@ -30,10 +31,13 @@ const AWAKE: u32 = 0;
 const NOTIFIED: u32 = 1;
 const ON_FUTEX: u32 = 2;
 const ON_HANDLES: u32 = 3;
+/// About to wait on the futex, but still watching the state itself.
+const WATCHING: u32 = 4;
 
 #[derive(Default)]
 pub struct Thread {
     state: AtomicU32,
+    spin: Spin,
     /// The host's numbers. `tid` is 0 until the thread is ready for a signal.
     pid: AtomicI32,
     tid: AtomicI32,
@@ -137,6 +141,14 @@ impl Thread {
         outcome
     }
 
+    /// Takes a wake-up that comes within a moment, at no cost to the host. A later one is left.
+    fn is_woken_soon(&self) -> bool {
+        if self.state.compare_exchange(AWAKE, WATCHING, SeqCst, Relaxed).is_ok() {
+            self.spin.until(|| self.state.load(Relaxed) != WATCHING);
+        }
+        self.state.swap(AWAKE, SeqCst) == NOTIFIED
+    }
+
     /// As [`HostThread::park`], but host signals in `mask` do not end a wait for handles.
     pub fn park_ignoring(
         &self,
@@ -200,7 +212,9 @@ impl HostThread for Thread {
     }
 
     fn park(&self, handles: &mut [Polled], timeout: Option<Duration>) {
-        self.park_ignoring(None, handles, timeout);
+        if !(handles.is_empty() && timeout.is_none() && self.is_woken_soon()) {
+            self.park_ignoring(None, handles, timeout);
+        }
     }
 
     fn park_on_set(&self, set: &Handle, ready: &mut [Ready], timeout: Option<Duration>) -> usize {
@@ -237,7 +251,7 @@ impl HostThread for Thread {
     }
 
     fn interrupt(&self) {
-        if !self.is_current() && self.notify() != ON_FUTEX {
+        if !self.is_current() && !matches!(self.notify(), ON_FUTEX | WATCHING) {
             self.kick();
         }
     }
