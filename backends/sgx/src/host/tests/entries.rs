@@ -13,7 +13,7 @@ use rustix::mm::{MprotectFlags, mprotect};
 use rustix::thread::gettid;
 
 use super::alone;
-use super::stage::{SIZE, mark, say};
+use super::stage::{SIZE, Stage, mark, say};
 use crate::host::Launch;
 use crate::host::conduct::{Conduct, Honest};
 use crate::host::shared::{Shared, wake};
@@ -139,24 +139,31 @@ fn ignoring(ignored: Exit) -> impl Conduct {
 fn no_exit_needs_to_be_obeyed() {
     alone(|stage| {
         for exit in (0..).map_while(|kind| Exit::from_registers([kind, 0])) {
-            let mut lines = match exit {
+            match exit {
                 Exit::Sleep { .. }
                 | Exit::Wake { .. }
                 | Exit::Interrupt { .. }
                 | Exit::Clock
-                | Exit::Handled => stage.play(&["work"], ignoring(exit)).completed(),
+                | Exit::Handled => {
+                    // The host's scheduling decides whether a run has need of some of them.
+                    assert!((0..100).any(|_| works_and_ignores(stage, exit)), "{exit:?}");
+                }
                 Exit::Abort => {
                     let ending = stage.play(&["work"], AfterMalformedWelcome(ignoring(exit)));
                     ending.aborted("malformed");
                     assert_eq!(ending.lines, ["ignored"]);
-                    continue;
                 }
-            };
-            lines.sort();
-            lines.dedup();
-            assert_eq!(lines, ["ignored", "ok"], "{exit:?}");
+            }
         }
     });
+}
+
+/// Asserts that the guest does its work. Returns whether there was such an `exit` to ignore.
+fn works_and_ignores(stage: &Stage, exit: Exit) -> bool {
+    let lines = stage.play(&["work"], ignoring(exit)).completed();
+    let (ignored, verdicts): (Vec<_>, Vec<_>) = lines.iter().partition(|line| *line == "ignored");
+    assert_eq!(verdicts, ["ok"], "{exit:?}");
+    !ignored.is_empty()
 }
 
 struct AfterMalformedWelcome<C>(C);
