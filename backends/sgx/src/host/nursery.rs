@@ -134,7 +134,7 @@ fn mourn(shared: &Shared, seat: u32, status: WaitStatus) -> Option<String> {
 fn vacate(shared: &Shared, seat: u32) {
     let root = &shared.commons.seats[ROOT as usize];
     shared.commons.seats[seat as usize].vacated.store(1, SeqCst);
-    if root.announce(seat, &shared.commons.crowd) {
-        wake(&root.doorbell);
-    }
+    // Even if the bell has been rung: the satellite may have done that, and ended before its wake-up.
+    let _ = root.announce(seat, &shared.commons.crowd);
+    wake(&root.doorbell);
 }

@@ -186,6 +186,24 @@ impl<C: Conduct> Conduct for AfterMalformedWelcome<C> {
 }
 
 #[test]
+fn a_satellite_may_end_between_ringing_for_the_root_and_waking_it() {
+    let assassin = || {
+        usher(|entry| {
+            let stop = entry.honestly();
+            if entry.seat != ROOT && exit_of(&stop) == Some(Exit::Wake { seat: Some(ROOT) }) {
+                // SAFETY: the call takes no pointer.
+                unsafe { libc::_exit(1) }
+            }
+            stop
+        })
+    };
+    // A root that happens never to sleep needs no waking.
+    alone(|stage| {
+        assert!((0..100).any(|_| stage.play(&["fork"], assassin()).completed() != ["ok"]))
+    });
+}
+
+#[test]
 fn interrupts_may_come_at_any_moment_and_be_handled_late_or_never() {
     static WORKERS: Mutex<Vec<i32>> = Mutex::new(Vec::new());
     let entries = AtomicU64::new(0);
