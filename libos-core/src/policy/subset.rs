@@ -72,8 +72,10 @@ impl Policy {
 
     /// The source that shows what `grant` names.
     fn part(&self, Grant { path, writable }: &Grant) -> Result<Source> {
-        let is_plain = |name: &&[u8]| !matches!(*name, b"" | b"." | b"..") && !name.contains(&0);
-        let is_normal = path.starts_with(b"/") && names(path).iter().skip(1).all(is_plain);
+        let is_plain = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && !name.contains(&0);
+        let is_normal = path
+            .strip_prefix(b"/")
+            .is_some_and(|rest| rest.split(|&byte| byte == b'/').all(is_plain));
         if !is_normal && path != b"/" {
             return Err(Errno::INVAL);
         }
