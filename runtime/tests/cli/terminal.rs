@@ -50,7 +50,15 @@ impl User {
         let stream = || slave.try_clone().unwrap();
 
         command.stdin(stream()).stdout(stream()).stderr(stream());
-        let log_in = || Ok(setsid().and_then(|_| ioctl_tiocsctty(rustix::stdio::stdin()))?);
+        let log_in = || {
+            // A script that starts the tests in the background has them ignore the keyboard.
+            for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]
+            {
+                // SAFETY: no handler is set.
+                unsafe { libc::signal(signal, libc::SIG_DFL) };
+            }
+            Ok(setsid().and_then(|_| ioctl_tiocsctty(rustix::stdio::stdin()))?)
+        };
         // SAFETY: the closure only makes system calls.
         let clathra = unsafe { command.pre_exec(log_in) }.spawn().unwrap();
         Self { master: master.into(), slave, clathra, _scene: scene }
