@@ -8,8 +8,8 @@ const WIDTH: f64 = 860.0;
 const LINE: f64 = 22.0;
 /// Where the scale's two ends are drawn, and what they stand for.
 const AXIS: [f64; 2] = [290.0, 830.0];
-const SCALE: [f64; 2] = [0.04, 1000.0];
-const TICKS: [f64; 9] = [0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0];
+const SCALE: [f64; 2] = [0.02, 1000.0];
+const TICKS: [f64; 10] = [0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0];
 
 #[derive(Default)]
 struct Chart {

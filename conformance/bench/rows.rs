@@ -1,5 +1,7 @@
 //! What is measured.
 
+use std::fs;
+
 use crate::contender::Contender::{
     self, Bubblewrap, Clathra, Gvisor, Linux, Wasmer, Wasmtime, Wazero,
 };
@@ -59,6 +61,8 @@ pub const TABLES: &[Table] = &[
             row("fork", "fork + exit", |it, by| it.ask(by, "./linux fork")),
             row("exec", "fork + exec", |it, by| it.ask(by, "./linux run /bin/true")),
             row("shell", "script of small utilities", |it, by| {
+                // A peer that fails halfway leaves it behind.
+                let _ = fs::remove_dir_all(it.path("tree"));
                 it.ask(by, "./linux run sh utilities.sh")
             }),
             row("make", "make -j2 with gcc", |it, by| {
