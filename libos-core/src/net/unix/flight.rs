@@ -94,6 +94,7 @@ impl Drop for Parcel {
             while let Some(file) = ledger.doomed.pop() {
                 MutexGuard::unlocked(&mut ledger, || drop(file));
             }
+            ledger.doomed.shrink_to_fit();
             ledger.is_dropping = false;
         }
     }
