@@ -199,7 +199,7 @@ fn a_satellite_may_end_between_ringing_for_the_root_and_waking_it() {
     };
     // A root that happens never to sleep needs no waking.
     alone(|stage| {
-        assert!((0..100).any(|_| stage.play(&["fork"], assassin()).completed() != ["ok"]))
+        assert!((0..100).any(|_| stage.play(&["fork"], assassin()).completed() == ["EAGAIN"]));
     });
 }
 
