@@ -95,8 +95,16 @@ fn description() -> String {
 #[test]
 fn the_interface_is_the_one_that_signed_enclaves_expect() {
     let now = description();
-    assert!(
-        now == include_str!("interface-1.txt"),
-        "only a variant at the end of a call can be added without a new INTERFACE. It is now:\n{now}"
-    );
+    assert!(now == include_str!("interface-2.txt"), "a change needs a new INTERFACE:\n{now}");
+}
+
+/// So one host serves both.
+#[test]
+fn the_interface_only_adds_variants_to_the_first() {
+    let (first, now) = (include_str!("interface-1.txt"), description());
+    let enums = ["Call:", "Report:"];
+    for (old, new) in first.lines().zip(now.lines()).skip(1) {
+        let may_grow = enums.iter().any(|name| old.starts_with(name));
+        assert!(new == old || may_grow && new.starts_with(&format!("{old} ")), "{new}");
+    }
 }

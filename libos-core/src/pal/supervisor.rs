@@ -42,6 +42,8 @@ pub enum Report {
     JobEnded(u64, Outcome),
     /// The answer to [`Order::Save`]. After a success every guest waits for [`Order::Resume`].
     Saved(Result<(), Setback>),
+    /// A line for the user: the cause of a failure that an error number cannot give.
+    Warning(String),
 }
 
 /// How a sandbox ended.

@@ -21,4 +21,4 @@ pub use layout::*;
 ///
 /// A signed manifest brings its own image, and must run in every later release. So a release that
 /// changes any of these takes a new number, and goes on serving the old ones.
-pub const INTERFACE: u32 = 1;
+pub const INTERFACE: u32 = 2;

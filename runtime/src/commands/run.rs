@@ -21,6 +21,9 @@ use crate::request::Request;
 use crate::text::{printable, reason, say};
 use crate::{enclave, manifest, outcome, vault};
 
+/// A sandbox's further warnings are dropped.
+const MAX_WARNINGS: u32 = 16;
+
 pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode> {
     let inherited = activation::inherit().map_err(|error| Error::new(error.to_string()))?;
     let bundle = super::pack::named_by(&options)?;
@@ -118,7 +121,11 @@ impl Watch {
         let Self { trace, explain, stats } = self;
         let stats = stats.map(StatsFile::create).transpose()?;
         let mut explainer = Explainer::new(&plan.view);
+        let mut warnings = 0..MAX_WARNINGS;
         let mut show = |report| match report {
+            Report::Warning(line) if warnings.next().is_some() => {
+                say(format_args!("clathra: {}", printable(&line)))
+            }
             Report::Trace(line) if trace => say(printable(&line)),
             Report::Refused(refusal) if explain => {
                 explainer.explain(&refusal).into_iter().for_each(say)
