@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-use crate::text::printable;
+use crate::text::{abridged, printable};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -87,7 +87,7 @@ impl Error {
     /// The message and its help, on one line.
     pub fn summary(&self) -> String {
         let help = self.help.iter().map(|help| format!("; {help}"));
-        printable(&help.fold(self.message.clone(), |line, help| line + &help))
+        abridged(&help.fold(self.message.clone(), |line, help| line + &help))
     }
 
     pub fn status(&self) -> Status {
@@ -118,8 +118,10 @@ impl fmt::Display for Error {
                 .annotation(AnnotationKind::Primary.span(span.clone()))
         });
         let title = Level::ERROR.primary_title(printable(&self.message));
-        f.write_str(&Renderer::plain().render(&[Group::with_title(title).elements(snippet)]))?;
-        self.items.iter().try_for_each(|item| write!(f, "\n    {}", printable(item)))?;
-        self.help.iter().try_for_each(|help| write!(f, "\n  help: {}", printable(help)))
+        let text = Renderer::plain().render(&[Group::with_title(title).elements(snippet)]);
+        // The renderer cuts a line of the document by its width, and some characters have none.
+        f.write_str(&text.split('\n').map(abridged).collect::<Vec<_>>().join("\n"))?;
+        self.items.iter().try_for_each(|item| write!(f, "\n    {}", abridged(item)))?;
+        self.help.iter().try_for_each(|help| write!(f, "\n  help: {}", abridged(help)))
     }
 }

@@ -27,6 +27,20 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// As [`printable`], for a message that may quote any amount of input. A long one loses its middle,
+/// since the cause comes last.
+pub fn abridged(text: &str) -> String {
+    const START: usize = 600;
+    const END: usize = 400;
+    if text.len() <= START + END {
+        return printable(text);
+    }
+    let start = &text[..text.floor_char_boundary(START)];
+    let end = &text[text.ceil_char_boundary(text.len() - END)..];
+    let left_out = text.len() - start.len() - end.len();
+    format!("{}[{left_out} more bytes]{}", printable(start), printable(end))
+}
+
 pub fn is_unsafe(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -70,6 +84,13 @@ mod tests {
     #[test]
     fn control_characters_are_escaped_and_letters_are_not() {
         assert_eq!(printable("é\x1b[2J\n\u{9b}\u{202e}"), r"é\u{1b}[2J\n\u{9b}\u{202e}");
+    }
+
+    #[test]
+    fn a_long_message_keeps_its_start_and_its_end() {
+        let shown = abridged(&format!("key {}\n is unknown", "é".repeat(100_000)));
+        assert!(shown.starts_with("key éé") && shown.ends_with(r"éé\n is unknown"), "{shown}");
+        assert!(shown.contains("é[199016 more bytes]é") && shown.len() < 1100, "{shown}");
     }
 
     #[test]

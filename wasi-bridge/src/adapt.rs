@@ -27,6 +27,8 @@ pub struct Needs {
     pub signals: bool,
     table: bool,
     stack_pointer: Option<u32>,
+    /// It has or imports one.
+    pub shared_memory: bool,
     one_shared_memory: bool,
 }
 
@@ -45,6 +47,8 @@ impl Needs {
                     for import in imports.into_imports() {
                         let import = import?;
                         imported_globals += u32::from(matches!(import.ty, TypeRef::Global(_)));
+                        needs.shared_memory |=
+                            matches!(import.ty, TypeRef::Memory(it) if it.shared);
                         if import.module == WALI {
                             needs.wali = true;
                             needs.threads |= import.name == "__wasm_thread_spawn";
@@ -53,9 +57,12 @@ impl Needs {
                     }
                 }
                 Payload::TableSection(tables) => needs.table = tables.count() > 0,
-                Payload::MemorySection(memories) if memories.count() == 1 => {
+                Payload::MemorySection(memories) => {
+                    let is_alone = memories.count() == 1;
                     for memory in memories {
-                        needs.one_shared_memory = memory?.shared;
+                        let is_shared = memory?.shared;
+                        needs.shared_memory |= is_shared;
+                        needs.one_shared_memory = is_alone && is_shared;
                     }
                 }
                 Payload::GlobalSection(globals) => {

@@ -9,6 +9,7 @@ use wasmtime::{
     WasmBacktrace,
 };
 
+use crate::message::brief;
 use crate::preview1::{self, Exit, Wasi};
 use crate::{Kernel, LoadError};
 
@@ -16,6 +17,9 @@ pub(crate) const OWN_ERROR: u8 = 125;
 const CANNOT_RUN: u8 = 126;
 /// What a shell reports for `abort`.
 const TRAPPED: u8 = 134;
+
+/// Wasmtime keeps 20 frames, but a function's name may have any number of lines.
+const BACKTRACE_LINES: usize = 64;
 
 /// How a guest ended.
 #[derive(Debug)]
@@ -115,9 +119,9 @@ pub(crate) fn conclude(launch: &Launch, outcome: Result<Ending, LoadError>) -> u
 
 /// The cause of a trap, and then its backtrace.
 pub(crate) fn describe(trap: &wasmtime::Error) -> String {
-    let backtrace = trap.downcast_ref::<WasmBacktrace>();
-    let backtrace = backtrace.map(|frames| format!("\n{frames}")).unwrap_or_default();
-    format!("{}{backtrace}", trap.root_cause())
+    let backtrace = trap.downcast_ref::<WasmBacktrace>().map(ToString::to_string);
+    let lines = backtrace.iter().flat_map(|text| text.lines()).take(BACKTRACE_LINES);
+    lines.fold(brief(trap.root_cause()), |text, line| text + "\n" + &brief(line))
 }
 
 pub(crate) fn fail(status: u8, message: &str) -> u8 {

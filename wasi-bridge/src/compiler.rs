@@ -4,7 +4,8 @@
 //! engine that loads it. Some code is interruptible: that of a module which can catch signals, and of
 //! a component which handles requests. A module that is no command is compiled to be a domain.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::ExitCode;
 use std::thread;
@@ -15,7 +16,7 @@ use wasmtime::component::Component;
 use wasmtime::{Config, Engine, Module};
 
 use crate::adapt::Needs;
-use crate::{LoadError, domain};
+use crate::{LoadError, domain, source};
 
 /// The interface that a component exports to be served.
 pub(crate) const HANDLER: &str = "wasi:http/incoming-handler";
@@ -39,9 +40,8 @@ pub fn main() -> ExitCode {
 }
 
 fn compile_standard_input() -> wasmtime::Result<()> {
-    let mut source = Vec::new();
-    io::stdin().read_to_end(&mut source)?;
-    let binary = wat::parse_bytes(&source)?;
+    let source = source::read(io::stdin().as_fd().try_clone_to_owned()?.into())?;
+    let binary = source::to_binary(&source, None)?;
     let code = if is_library(&binary) {
         Code::Module(in_parallel(domain::code::config(), |engine| library(engine, &binary))?)
     } else {
@@ -86,7 +86,7 @@ pub(crate) fn without_paging(config: &mut Config, room: u64, many_instances: boo
 ///
 /// `path` names the file in messages about its text.
 pub fn compile(config: Config, source: &[u8], path: Option<&Path>) -> Result<Module, LoadError> {
-    let binary = wat::Parser::new().parse_bytes(path, source)?;
+    let binary = source::to_binary(source, path)?;
     if Parser::is_component(&binary) {
         return Err(LoadError::Component);
     }
@@ -99,7 +99,7 @@ pub(crate) fn compile_any(
     source: &[u8],
     path: Option<&Path>,
 ) -> Result<Code, LoadError> {
-    let binary = wat::Parser::new().parse_bytes(path, source)?;
+    let binary = source::to_binary(source, path)?;
     if Parser::is_component(&binary) {
         component(config, &binary).map(Code::Component)
     } else {
@@ -113,7 +113,7 @@ pub(crate) fn compile_for(
     source: &[u8],
     path: &Path,
 ) -> Result<Module, LoadError> {
-    let binary = wat::Parser::new().parse_bytes(Some(path), source)?;
+    let binary = source::to_binary(source, Some(path))?;
     if Parser::is_component(&binary) {
         return Err(LoadError::ComponentDomain);
     }

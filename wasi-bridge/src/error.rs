@@ -3,26 +3,34 @@
 use std::io;
 use std::net::SocketAddr;
 
+use libos_core::abi::engine::Launch;
+
+use crate::message::{brief, quoted};
+
 /// A fault of the file or of its surroundings, found before any guest code has run.
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
     #[error("cannot read it: {0}")]
     Read(#[from] io::Error),
+    #[error("it is larger than {} GiB", Launch::MAX_FILE_SIZE >> 30)]
+    TooLarge,
     #[error("not valid WebAssembly text: {0}")]
-    Text(#[from] wat::Error),
-    #[error("not a valid WebAssembly module: {}", .0.root_cause())]
+    Text(String),
+    #[error("not a valid WebAssembly module: {}", brief(.0.root_cause()))]
     Invalid(wasmtime::Error),
-    #[error("not a valid WebAssembly component: {}", .0.root_cause())]
+    #[error("not a valid WebAssembly component: {}", brief(.0.root_cause()))]
     InvalidComponent(wasmtime::Error),
     #[error("it is a component, and the hosted backend runs only modules of WASI preview 1")]
     Component,
     #[error("it {0}, and the hosted backend runs only modules of WASI preview 1")]
     NotHosted(String),
-    #[error("it imports {module:?} {name:?}, which Clathra does not provide")]
+    #[error("it has a shared memory, which the hosted backend does not allow")]
+    SharedMemory,
+    #[error("it imports {} {}, which Clathra does not provide", quoted(.module), quoted(.name))]
     MissingImport { module: String, name: String },
     #[error("it exports no function \"_start\" without parameters or results")]
     NoStart,
-    #[error("{0:#}")]
+    #[error("{}", brief(format_args!("{:#}", .0)))]
     Unlinkable(wasmtime::Error),
     #[error("it does not export wasi:cli/run, of WASI 0.2")]
     NoRun,
@@ -30,8 +38,12 @@ pub enum LoadError {
     Handler,
     #[error("it is not a component that exports wasi:http/incoming-handler, of WASI 0.2")]
     NoHandler,
-    #[error("a component takes only UTF-8, which {0:?} is not")]
+    #[error("a component takes only UTF-8, which {} is not", quoted(.0))]
     NotUtf8(String),
+    #[error("a component takes only UTF-8, which the variable {} is not", quoted(.0))]
+    VariableNotUtf8(String),
+    #[error("WALI cannot pass the variable {}, which holds a newline", quoted(.0))]
+    VariableWithNewline(String),
     #[error("cannot start a thread for it: {0}")]
     Thread(io::Error),
     #[error("cannot open its directory {path:?}: {source}")]
@@ -40,17 +52,20 @@ pub enum LoadError {
     Listen { address: SocketAddr, source: io::Error },
     #[error("domain {name:?}: {source}")]
     Domain { name: String, source: Box<Self> },
-    #[error("it imports {domain:?} {name:?}, and may not call that domain")]
+    #[error("it imports {domain:?} {}, and may not call that domain", quoted(.name))]
     NotGranted { domain: String, name: String },
-    #[error("it imports {domain:?} {name:?}, which is no entry point of that domain")]
+    #[error("it imports {domain:?} {}, which is no entry point of that domain", quoted(.name))]
     NoEntry { domain: String, name: String },
-    #[error("it imports {domain:?} {name:?} as {wanted:?}, and the domain exports it as {found:?}")]
+    #[error(
+        "it imports {domain:?} {} as {wanted:?}, and the domain exports it as {found:?}",
+        quoted(.name)
+    )]
     Signature { domain: String, name: String, wanted: String, found: String },
     #[error("its module has changed while it was being loaded")]
     Changed,
     #[error("it is a component, and a domain must be a module")]
     ComponentDomain,
-    #[error("cannot load it: {0:#}")]
+    #[error("cannot load it: {}", brief(format_args!("{:#}", .0)))]
     Engine(wasmtime::Error),
 }
 
@@ -70,7 +85,7 @@ impl LoadError {
     /// What the user can do about it.
     pub fn help(&self) -> Option<&'static str> {
         match self {
-            Self::Component | Self::NotHosted(_) => {
+            Self::Component | Self::NotHosted(_) | Self::SharedMemory => {
                 Some("use the default backend, `--backend linux`")
             }
             Self::Domain { source, .. } if matches!(**source, Self::MissingImport { .. }) => Some(
@@ -93,6 +108,10 @@ impl LoadError {
             Self::Unlinkable(_) => {
                 Some("a component may import WASI 0.2: the worlds wasi:cli and wasi:http")
             }
+            Self::VariableNotUtf8(_) | Self::VariableWithNewline(_) => {
+                Some("change that variable, or leave it out")
+            }
+            Self::Thread(_) => Some("a thread counts towards --max-procs"),
             Self::Handler => Some("use `clathra serve`"),
             Self::NoHandler => Some("for a command, use `clathra run`"),
             _ => None,

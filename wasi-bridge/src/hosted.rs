@@ -13,11 +13,14 @@ use libos_core::abi::Errno;
 use libos_core::abi::engine::Launch;
 use libos_core::pal::{Outcome, StartError};
 
-use crate::adapt::WALI;
+use crate::adapt::{Needs, WALI};
 use crate::command::{self, Ending, OWN_ERROR};
-use crate::{Kernel, LoadError, compiler, domain};
+use crate::message::quoted;
+use crate::{Kernel, LoadError, compiler, domain, source};
 
 impl Kernel for Arc<Process> {
+    const IS_SANDBOXED: bool = false;
+
     unsafe fn call(&self, number: u32, args: [usize; 6]) -> i64 {
         // SAFETY: the caller's promise is passed on.
         match unsafe { Process::call(self, number, args.map(|word| word as u64)) } {
@@ -42,6 +45,7 @@ pub fn run(process: Arc<Process>, launch: &Launch) -> Outcome {
         Err(flaw) if flaw.error == Errno::NOEXEC => {
             Err(LoadError::NotHosted("is not WebAssembly".into()))
         }
+        Err(flaw) if flaw.error == Errno::FBIG => Err(LoadError::TooLarge),
         Err(flaw) => return Outcome::NotStarted(StartError::Program(flaw)),
     };
     // Whatever fails once the process has been ended is no news.
@@ -57,16 +61,24 @@ fn run_source(
     launch: &Launch,
 ) -> Result<Ending, LoadError> {
     let path = Path::new(OsStr::from_bytes(&launch.path));
-    let module = compiler::compile(compiler::config(), &source, Some(path))?;
+    let binary = source::to_binary(&source, Some(path))?;
+    let mut config = compiler::config();
+    config.shared_memory(false);
+    let module = compiler::compile(config, &binary, None)?;
+    let has_shared_memory = Needs::of(&binary).shared_memory;
+    drop(binary);
     drop(source);
     let from_wali =
         || module.imports().filter(|import| import.module() == WALI).map(|it| it.name());
     if let Some(name) = from_wali().find(|&name| name == "SYS_fork").or_else(|| from_wali().next())
     {
-        return Err(LoadError::NotHosted(format!("imports WALI's {name:?}")));
+        return Err(LoadError::NotHosted(format!("imports WALI's {}", quoted(name))));
     }
     if module.imports().any(|import| (import.module(), import.name()) == ("wasi", "thread-spawn")) {
         return Err(LoadError::NotHosted("starts threads".into()));
+    }
+    if has_shared_memory {
+        return Err(LoadError::SharedMemory);
     }
     if domain::program::is_one(&module, launch) {
         return domain::program::run(process.clone(), &module, launch);

@@ -11,7 +11,7 @@ use wasmtime::{Engine, Linker};
 
 use crate::engine::SyscallInstruction;
 use crate::preview1::{self, Wasi};
-use crate::{LoadError, compiler, component, domain, wali};
+use crate::{LoadError, compiler, component, domain, source, wali};
 
 const MAX_IMPORTS: usize = 10_000;
 /// Any release of WASI 0.2 stands for any other. The engine's is one of these.
@@ -31,7 +31,7 @@ pub struct Import {
 ///
 /// `path` names the file in messages about its text.
 pub fn list(source: &[u8], path: &Path) -> Result<BTreeSet<Import>, LoadError> {
-    let binary = wat::Parser::new().parse_bytes(Some(path), source)?;
+    let binary = source::to_binary(source, Some(path))?;
     let engine = Engine::new(&compiler::config()).map_err(LoadError::Engine)?;
     if Parser::is_component(&binary) {
         of_component(&engine, &binary).map_err(LoadError::InvalidComponent)

@@ -5,6 +5,10 @@ use wasmtime::{Engine, Module};
 
 /// A thread's handle on a kernel that speaks the x86-64 Linux ABI.
 pub trait Kernel: 'static {
+    /// Whether a sandbox confines Wasmtime too. Only then may a guest have a shared memory, for which
+    /// Wasmtime makes no promise of security.
+    const IS_SANDBOXED: bool = true;
+
     /// Makes the system call `number`, one of [`libos_core::abi::nr`], and returns its raw result.
     ///
     /// # Safety

@@ -22,7 +22,9 @@ pub mod hosted;
 pub mod imports;
 mod kernel;
 mod memory;
+mod message;
 pub mod preview1;
+mod source;
 mod syscalls;
 #[cfg(feature = "engine")]
 mod wali;

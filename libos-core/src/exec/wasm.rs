@@ -19,6 +19,11 @@ pub struct Wasm {
     pub launch: Vec<u8>,
 }
 
+impl Launch {
+    /// The size of the largest wasm file that is read.
+    pub const MAX_FILE_SIZE: u64 = 1 << 30;
+}
+
 /// A launch with no program: all that the engine needs in order to run domains.
 pub fn domains_launch(task: &Task) -> Launch {
     let config = &task.kernel.config;
@@ -55,7 +60,8 @@ pub fn compiled_code(task: &Task, module: &File) -> Result<Arc<File>> {
     Ok(File::new(dentry, code.open(task, OpenFlags::RDONLY)?, OpenFlags::RDONLY))
 }
 
-/// The contents of the first program, for an engine outside the kernel. All but wasm is `ENOEXEC`.
+/// The contents of the first program, for an engine outside the kernel. All but wasm is `ENOEXEC`,
+/// and too large a file is `EFBIG`.
 pub fn read_wasm(task: &Task, path: &[u8]) -> Result<Vec<u8>, ExecError> {
     const STEP: usize = 1 << 20;
     let Opened { file, head: mut bytes } =
@@ -63,8 +69,12 @@ pub fn read_wasm(task: &Task, path: &[u8]) -> Result<Vec<u8>, ExecError> {
     if !is_wasm(&bytes) {
         return Err(Errno::NOEXEC.into());
     }
+    let size = file.metadata()?.size;
     loop {
         let start = bytes.len();
+        if size.max(start as u64) > Launch::MAX_FILE_SIZE {
+            return Err(Errno::FBIG.into());
+        }
         bytes.try_reserve(STEP).map_err(|_| Errno::NOMEM)?;
         bytes.resize(start + STEP, 0);
         let count = file.read_at(task, &mut bytes[start..], start as u64)?;

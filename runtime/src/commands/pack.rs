@@ -12,7 +12,7 @@ use crate::bundle::{self, Bundle, Census, Order, is_bundle};
 use crate::consent::{self, Consent};
 use crate::error::{Error, Result};
 use crate::request::{MountKind, Request};
-use crate::text::{printable, say, shell_word};
+use crate::text::{abridged, say, shell_word};
 use crate::{keys, plan};
 
 pub fn pack(options: PackOptions) -> Result<ExitCode> {
@@ -20,7 +20,7 @@ pub fn pack(options: PackOptions) -> Result<ExitCode> {
     let key = key.as_deref().map(|file| keys::signing(file).map(|key| (key, file))).transpose()?;
     let order = Order { manifest: file, output, key, precompile: !no_precompile };
     for warning in bundle::pack(order)? {
-        say(format_args!("warning: {}", printable(&warning)));
+        say(format_args!("warning: {}", abridged(&warning)));
     }
     Ok(ExitCode::SUCCESS)
 }

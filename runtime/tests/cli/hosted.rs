@@ -103,6 +103,23 @@ fn what_needs_a_process_is_refused_with_the_backend_that_has_one() {
 }
 
 #[test]
+fn a_shared_memory_is_refused_and_atomic_instructions_are_not() {
+    let scene = Scene::new();
+    let start = r#"(func (export "_start") (drop (i32.atomic.load (i32.const 0))))"#;
+    let with = |memory| scene.file("m", format!("(module {memory} {start})"));
+    let hosted = ["--backend", "hosted", "./m"];
+    for memory in [
+        "(memory 1 1 shared)",
+        "(memory 1) (memory 1 1 shared)",
+        r#"(import "env" "memory" (memory 1 1 shared))"#,
+    ] {
+        with(memory).run(&hosted).refuses(126, &["shared memory", "--backend linux"]);
+    }
+    with("(memory 1 1 shared)").run(&["./m"]).prints("");
+    with("(memory 1)").run(&hosted).prints("");
+}
+
+#[test]
 fn a_closed_pipe_ends_the_guest() {
     let scene = Scene::new();
     scene.file("guest", module("(loop (call $say #1) (br 0))"));

@@ -1,10 +1,11 @@
 //! Wasm guests as processes: what is said of bad modules, and how they meet ELF programs.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::net::{TcpListener, TcpStream};
 use std::process::Stdio;
 
-use crate::scene::Scene;
+use crate::scene::{Ran, Scene};
 
 /// Writes "y\n" for ever.
 const YES: &str = r#"(module
@@ -28,6 +29,93 @@ fn a_module_that_cannot_run_is_126_with_its_flaw() {
     ];
     for (module, flaw) in modules {
         scene.file("module", module).run(&["./module"]).refuses(126, &[flaw]);
+    }
+}
+
+/// What each reader of wasm makes of the file `m`.
+fn readers(scene: &Scene) -> [Ran; 4] {
+    [
+        scene.run(&["./m"]),
+        scene.run(&["--backend", "hosted", "./m"]),
+        scene.shell(&["--ro", "."], "./m"),
+        scene.clathra(&["inspect", "./m"]),
+    ]
+}
+
+#[test]
+fn text_may_start_with_a_byte_order_mark() {
+    let scene = Scene::new();
+    scene.executable("m", "\u{feff};; saved on Windows\r\n(module (func (export \"_start\")))\r\n");
+    for ran in readers(&scene) {
+        ran.output();
+    }
+}
+
+#[test]
+fn an_error_in_text_has_its_place_and_a_short_excerpt() {
+    let scene = Scene::new();
+    let long = format!("(module\n  (;é;) (fun {})", "(nop) ".repeat(500_000));
+    let texts: [(&[u8], &str); 2] =
+        [(long.as_bytes(), "m:2:10: \"fun (nop) "), (b"(module)\n;; caf\xe9", "m:2:7")];
+    for (text, place) in texts {
+        for Ran { status, stderr, .. } in readers(scene.executable("m", text)) {
+            assert!(
+                status >= Some(125) && stderr.len() < 400 && stderr.contains(place),
+                "{stderr}"
+            );
+        }
+    }
+}
+
+#[test]
+fn no_error_grows_with_a_name() {
+    let (scene, name) = (Scene::new(), "n".repeat(90_000));
+    let start = r#"(func (export "_start"))"#;
+    for text in [
+        format!(r#"(module (import "{name}" "{name}" (func)) {start})"#),
+        format!(r#"(module (import "wali" "{name}" (global i32)) {start})"#),
+        format!(r#"(module (func (export "{name}") (export "{name}")))"#),
+        format!(r#"(module (func (call ${name})))"#),
+        format!(r#"(module ${name} (func ${name} (export "_start") unreachable))"#),
+        format!(
+            r#"(module (func (@name "{}") (export "_start") unreachable))"#,
+            r"\n".repeat(9000)
+        ),
+        format!(r#"(component (import "{name}_" (func)))"#),
+    ] {
+        let [run, hosted, ..] = readers(scene.executable("m", &text));
+        for Ran { status, stderr, .. } in [run, hosted] {
+            assert!(status >= Some(126) && stderr.len() < 2000, "{text:.50}: {stderr:.500}");
+        }
+    }
+}
+
+#[test]
+fn no_error_grows_with_a_manifest() {
+    let (scene, long) = (Scene::new(), "n".repeat(900_000));
+    let lines = "\n".repeat(900_000);
+    for text in [
+        format!("version = 1\n{long} = 1"),
+        format!("version = 1 {long}"),
+        format!("version = '{}'", "\u{200b}".repeat(300_000)),
+        format!("version = \"\"\"{lines}\"\"\""),
+        format!("version = 1\nprogram = {{ args = ['{long}'], path = 7 }}"),
+        format!("version = 1\nprogram.path = '{long}'"),
+        format!("version = 1\nprogram.path = 'sh'\nlimits.time = '{long}'"),
+    ] {
+        let Ran { status, stderr, .. } = scene.file("m.toml", &text).run(&["-m", "m.toml"]);
+        assert!(status >= Some(125) && stderr.len() < 3000, "{text:.50}: {stderr:.500}");
+    }
+}
+
+#[test]
+fn too_large_a_file_is_refused_unread() {
+    let scene = Scene::new();
+    scene.executable("m", b"\0asm\x01\0\0\0");
+    File::options().write(true).open(scene.path("m")).unwrap().set_len(60 << 30).unwrap();
+    let [run, hosted, in_shell, _] = readers(&scene);
+    for ran in [run, hosted, in_shell] {
+        ran.refuses(126, &["larger than 1 GiB"]);
     }
 }
 

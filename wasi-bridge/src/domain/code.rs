@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use libos_core::abi::Errno;
+use libos_core::abi::engine::Launch;
 use libos_core::abi::fs::{Fd, FileKind, Metadata, OpenFlags, Stat};
 use wasmtime::{Config, Engine, Module};
 
@@ -19,7 +20,6 @@ pub const INITIALIZE: &str = "_initialize";
 
 /// The native stack that each nested call may take.
 const STACK: usize = 256 << 10;
-const LARGEST: u64 = 1 << 30;
 
 /// The Wasmtime configuration of every domain that is behind a proxy.
 ///
@@ -74,8 +74,11 @@ fn module(
     let mut stat = Stat::default();
     kernel.fstat(file, &mut stat).map_err(failure)?;
     let Metadata { kind, size, .. } = stat.into();
-    if kind != FileKind::Regular || size > LARGEST {
-        return Err(io::Error::other("it is not a file of at most 1G").into());
+    if kind != FileKind::Regular {
+        return Err(io::Error::other("it is not a file").into());
+    }
+    if size > Launch::MAX_FILE_SIZE {
+        return Err(LoadError::TooLarge);
     }
     if let Some(module) = kernel.cached_module(engine, file) {
         return Ok(module);

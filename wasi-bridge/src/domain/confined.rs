@@ -315,6 +315,8 @@ fn is_non_blocking(flags: usize) -> bool {
 }
 
 impl<K: Kernel> Kernel for Confined<K> {
+    const IS_SANDBOXED: bool = K::IS_SANDBOXED;
+
     unsafe fn call(&self, number: u32, args: [usize; 6]) -> i64 {
         // SAFETY: the caller's promise is passed on.
         match unsafe { self.dispatch(number, args) } {

@@ -15,7 +15,7 @@ use wasmtime::{Config, Engine, Module};
 
 use super::SyscallInstruction;
 use crate::compiler::{self, Code};
-use crate::{Kernel, LoadError};
+use crate::{Kernel, LoadError, source};
 
 /// Wasmtime keeps the file of cached code open. Like a shell with its script, we move it clear of
 /// the numbers that a guest expects to be free.
@@ -40,8 +40,7 @@ pub fn code(launch: &Launch) -> Result<Code, LoadError> {
     if let Ok(code) = cached(&config) {
         return Ok(code);
     }
-    let mut source = Vec::new();
-    open(MODULE, Fd(0))?.read_to_end(&mut source)?;
+    let source = source::read(open(MODULE, Fd(0))?)?;
     // With no file to map the data from, Wasmtime would copy it to a memfd among the guest's own.
     // That pays only if there are many instances.
     if launch.service.is_none() {

@@ -5,14 +5,14 @@
 
 use libos_core::abi::fs::Fd;
 use libos_core::abi::{Errno, Result};
-use wasmtime::{Caller, Linker, WasmTy, format_err};
+use wasmtime::{Caller, Extern, Linker, WasmTy, format_err};
 
 use super::{
     Call, Exit, MODULE, Wasi, descriptors, directory, errno, io, metadata, paths, poll, preopens,
     process, sockets, time, types,
 };
-use crate::Kernel;
 use crate::memory::{Slot, Span};
+use crate::{Kernel, LoadError};
 
 /// Defines all of WASI preview 1 in `linker`. `get` finds the [`Wasi`] in a store's data.
 pub fn add_to_linker<T: 'static, K: Kernel>(
@@ -72,6 +72,9 @@ fn enter<T, K: Kernel>(
         looked_up = caller.get_export("memory");
         &looked_up
     };
+    if !K::IS_SANDBOXED && matches!(export, Some(Extern::SharedMemory(_))) {
+        return Err(LoadError::SharedMemory.into());
+    }
     // SAFETY: no function runs guest code, or keeps anything that it made from the span.
     let memory = export.as_ref().and_then(|export| unsafe { Span::of_memory(export, &caller) });
     let memory = memory.ok_or_else(|| format_err!("WASI needs an exported \"memory\""))?;

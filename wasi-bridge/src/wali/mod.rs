@@ -74,6 +74,7 @@ pub fn is_needed(module: &Module) -> bool {
 
 /// Runs `module` as this process. It may import preview 1 as well.
 pub fn run(module: &Module, launch: &Launch) -> Result<Ending, LoadError> {
+    process::check_environment(module, launch)?;
     let has_domains = domain::program::is_one(module, launch);
     let process = Arc::new(Process {
         domains: has_domains.then(|| Set::load(SyscallInstruction, launch)).transpose()?,

@@ -4,11 +4,18 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::IntoRawFd;
 
+use libos_core::abi::engine::Launch;
 use libos_core::abi::{Errno, Result};
 use rustix::fs::MemfdFlags;
+use wasmtime::Module;
 
 use super::{Context, Words, interrupt, last_errno, lock, memory, signals};
+use crate::LoadError;
 use crate::memory::Address;
+use crate::message::variable_name;
+
+/// The import behind which [`environment_file`] stands.
+pub const ENVIRONMENT_FILE: &str = "__get_init_envfile";
 
 /// Clear of the descriptors that a guest expects to be free, and of the engine's own.
 const ENVIRONMENT_FD: i32 = 256;
@@ -41,8 +48,16 @@ pub fn copy_argument(context: &mut Context, [buffer, index, ..]: Words) -> Resul
     put_string(context, buffer, argument(context, index)?).map(|()| 0)
 }
 
-/// Names a file that has a line for each variable, and returns 1. A variable that holds a newline
-/// is left out, or it would read as two.
+/// Refuses to start a module that would read a variable with a newline in it as two.
+pub fn check_environment(module: &Module, launch: &Launch) -> Result<(), LoadError> {
+    let reads_lines = module.imports().any(|import| import.name() == ENVIRONMENT_FILE);
+    match launch.env.iter().find(|variable| reads_lines && variable.contains(&b'\n')) {
+        Some(variable) => Err(LoadError::VariableWithNewline(variable_name(variable))),
+        None => Ok(()),
+    }
+}
+
+/// Names a file that has a line for each variable, and returns 1.
 pub fn environment_file(context: &mut Context, [buffer, size, ..]: Words) -> Result<u64> {
     let fd = write_lines(&context.data().process.launch.env)
         .map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or(libc::EIO) as u16))?;
@@ -54,8 +69,8 @@ pub fn environment_file(context: &mut Context, [buffer, size, ..]: Words) -> Res
 }
 
 fn write_lines(variables: &[Vec<u8>]) -> io::Result<i32> {
-    let lines = variables.iter().filter(|variable| !variable.contains(&b'\n'));
-    let text: Vec<u8> = lines.flat_map(|line| line.iter().chain(b"\n")).copied().collect();
+    let text: Vec<u8> =
+        variables.iter().flat_map(|line| line.iter().chain(b"\n")).copied().collect();
     let mut file = File::from(rustix::fs::memfd_create("environment", MemfdFlags::CLOEXEC)?);
     file.write_all(&text)?;
     let moved = rustix::io::fcntl_dupfd_cloexec(&file, ENVIRONMENT_FD);

@@ -233,7 +233,7 @@ pub fn support(name: &str) -> Option<Body> {
         "__cl_get_argc" => Body::Own(process::argument_count),
         "__cl_get_argv_len" => Body::Own(process::argument_length),
         "__cl_copy_argv" => Body::Own(process::copy_argument),
-        "__get_init_envfile" => Body::Own(process::environment_file),
+        process::ENVIRONMENT_FILE => Body::Own(process::environment_file),
         "__proc_exit" => return system_call("exit_group"),
         "__wasm_thread_spawn" => Body::Own(threads::wali_thread_spawn),
         // The engine has nothing to set up or to take down.

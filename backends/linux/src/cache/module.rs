@@ -5,14 +5,12 @@ use std::io::{self, Seek, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::{Duration, SystemTime};
 
+use libos_core::abi::engine::Launch;
 use rustix::fs::{
     MemfdFlags, OFlags, SealFlags, fcntl_add_seals, fcntl_getfl, fstatfs, memfd_create,
 };
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
-
-/// Larger modules are not cached.
-const LARGEST: u64 = 1 << 30;
 
 /// The coarsest timestamps that a file system keeps.
 const CLOCK_TICK: Duration = Duration::from_secs(2);
@@ -44,7 +42,7 @@ impl Module {
         if !metadata.is_file() || metadata.nlink() == 0 {
             return Err(Errno::NOTSUP.into());
         }
-        if metadata.len() > LARGEST {
+        if metadata.len() > Launch::MAX_FILE_SIZE {
             return Err(Errno::FBIG.into());
         }
         Ok(Self { file, metadata })

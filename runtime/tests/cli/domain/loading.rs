@@ -108,3 +108,13 @@ fn domains_need_room_for_one_thread() {
     run("1").refuses(126, &["cannot start a thread"]);
     run("2").prints("");
 }
+
+#[test]
+fn text_may_start_with_a_byte_order_mark() {
+    let scene = Scene::new();
+    let main = program("math.count/:i", "", "(call $is (call $count) #1)");
+    scene.file("app/math", format!("\u{feff}{}", math()));
+    scene.set_up(&main, &calling_math()).passes();
+    scene.clathra(&["pack", "app.toml", "-o", "app.pack"]).prints("");
+    assert!(scene.clathra(&["check", "app.pack"]).output().contains("compiled   2 modules"));
+}

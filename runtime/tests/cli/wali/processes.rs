@@ -28,7 +28,7 @@ fn execve_gives_an_elf_program_its_arguments_and_environment() {
 
 #[test]
 fn execve_gives_a_wasm_program_its_arguments_and_environment() {
-    let data = r#"(data #16 "./next\00word\00A=b\00B=\n\00")
+    let data = r#"(data #16 "./next\00word\00A=b\00B=c\00")
         (data #64 "\10\00\00\00\17\00\00\00\00\00\00\00\1c\00\00\00\20")"#;
     let first = module("execve/3", data, "(drop (call $execve #16 #64 #76))");
     let calls = "__cl_get_argc/0 __cl_get_argv_len/1 __cl_copy_argv/2 __get_init_envfile/2
@@ -42,7 +42,9 @@ fn execve_gives_a_wasm_program_its_arguments_and_environment() {
         (drop (call $write #1 #128 (call $read (call $open #64 #0 #0) #128 #64)))";
     let scene = Scene::new();
     scene.file("first", first).executable("next", module(calls, "", start));
-    scene.run(&["--ro", ".", "./first"]).prints("wordA=b\n");
+    scene.run(&["--ro", ".", "./first"]).prints("wordA=b\nB=c\n");
+    let ran = scene.run(&["--env", "KEY=two\nlines", "./next"]);
+    ran.refuses(126, &["\"KEY\", which holds a newline"]);
 }
 
 #[test]
