@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
+use std::mem;
 use std::os::unix::ffi::OsStrExt;
 
 use libos_core::abi::engine::{Launch, Service};
@@ -10,11 +11,14 @@ use wasmtime::component::{Component, InstancePre, Linker, ResourceTable};
 use wasmtime_wasi::filesystem::WasiFilesystemCtx;
 use wasmtime_wasi::{FsPerms, WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::p2::bindings::http::types::ErrorCode;
+use wasmtime_wasi_http::p2::body::{HostOutgoingBody, StreamContext};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView};
 
 use super::read_only;
 use super::serve::Allowance;
+use super::stdin::Stdin;
 use crate::LoadError;
+use crate::message::variable_name;
 
 /// The most bytes in one write to a body, which the engine holds until the peer takes them.
 const CHUNK: usize = 64 << 10;
@@ -45,13 +49,15 @@ pub struct Surroundings {
 impl Surroundings {
     pub fn new(launch: &Launch) -> Result<Self, LoadError> {
         let variable = |entry: &Vec<u8>| {
-            let (name, value) = str::from_utf8(entry).ok()?.split_once('=')?;
-            Some((name.into(), value.into()))
+            let Ok(text) = str::from_utf8(entry) else {
+                return Some(Err(LoadError::VariableNotUtf8(variable_name(entry))));
+            };
+            text.split_once('=').map(|(name, value)| Ok((name.into(), value.into())))
         };
         Ok(Self {
             service: launch.service,
             args: launch.args.iter().map(|arg| text(arg)).collect::<Result<_, _>>()?,
-            env: launch.env.iter().filter_map(variable).collect(),
+            env: launch.env.iter().filter_map(variable).collect::<Result<_, _>>()?,
             preopens: preopen(launch)?,
         })
     }
@@ -62,17 +68,15 @@ impl Surroundings {
         wasi.inherit_network().allow_tcp(true).allow_udp(true).allow_ip_name_lookup(true);
         match self.service {
             Some(service) => wasi.max_random_size(service.request_memory),
-            None => wasi.inherit_stdin(),
+            None => wasi.stdin(Stdin),
         };
         let mut wasi = wasi.build();
         wasi.filesystem().clone_from(&self.preopens);
-        Host {
-            wasi,
-            http: WasiHttpCtx::new(),
-            hooks: Hooks,
-            resources: ResourceTable::new(),
-            allowance: None,
-        }
+        let mut resources = ResourceTable::new();
+        // Their memory is limited, and not their number: JavaScript's runtime keeps a pollable for
+        // each piece of a stream.
+        resources.set_max_capacity(usize::MAX);
+        Host { wasi, http: WasiHttpCtx::new(), hooks: Hooks, resources, allowance: None }
     }
 }
 
@@ -109,6 +113,23 @@ pub struct Host {
     pub resources: ResourceTable,
     /// A command has none: only the sandbox's limits bind it.
     pub allowance: Option<Allowance>,
+}
+
+impl Host {
+    /// The bodies that the guest has begun, and has neither finished nor dropped.
+    pub fn open_bodies(&mut self) -> impl Iterator<Item = &mut HostOutgoingBody> {
+        self.resources.iter_mut().filter_map(|resource| resource.downcast_mut())
+    }
+}
+
+impl Drop for Host {
+    /// A body that went with the table would look whole to the peer.
+    fn drop(&mut self) {
+        for body in self.open_bodies() {
+            let (unused, _) = HostOutgoingBody::new(StreamContext::Response, None, 1, 1);
+            mem::replace(body, unused).abort();
+        }
+    }
 }
 
 impl WasiView for Host {

@@ -6,8 +6,10 @@
 mod host;
 mod read_only;
 mod serve;
+mod stdin;
 
 use std::mem::ManuallyDrop;
+use std::{io, panic, process};
 
 use libos_core::abi::engine::Launch;
 use tokio::runtime;
@@ -20,7 +22,7 @@ pub use self::host::linker;
 use self::host::{Host, Surroundings};
 pub use self::serve::serve;
 use crate::LoadError;
-use crate::command::Ending;
+use crate::command::{Ending, conclude};
 use crate::compiler::HANDLER;
 
 const RUN: &str = "wasi:cli/run";
@@ -43,7 +45,25 @@ pub fn run(component: &Component, launch: &Launch) -> Result<Ending, LoadError> 
     let mut store = ManuallyDrop::new(Store::new(component.engine(), host));
     // A command that is also a handler is interruptible, but nothing here advances the epoch.
     store.set_epoch_deadline(1);
+    store.set_max_component_handles(usize::MAX);
+    end_for_lack_of_threads(launch.clone());
     runtime.block_on(start(&linked, &mut store))
+}
+
+/// Tokio panics if it cannot start a thread, and Wasmtime has no error to give the guest for that.
+/// This makes it an error like the engine's others.
+fn end_for_lack_of_threads(launch: Launch) {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        let message = panic.payload_as_str().unwrap_or_default();
+        match message.strip_prefix("OS can't spawn worker thread: ") {
+            Some(cause) => {
+                let error = LoadError::Thread(io::Error::other(cause));
+                process::exit(conclude(&launch, Err(error)).into())
+            }
+            None => report(panic),
+        }
+    }));
 }
 
 async fn start(linked: &CommandPre<Host>, store: &mut Store<Host>) -> Result<Ending, LoadError> {

@@ -2,9 +2,10 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::os::unix::ffi::OsStrExt;
+use std::process::Stdio;
 use std::thread;
 
 use super::{command, handler, origin};
@@ -56,6 +57,15 @@ fn it_gets_its_variables() {
 }
 
 #[test]
+fn a_variable_that_is_not_utf8_is_126_without_its_value() {
+    let scene = Scene::new();
+    let mut run = scene.file("guest", command("")).command(&["run", "--env", "KEY", "./guest"]);
+    let ran = Ran::from(run.env("KEY", OsStr::from_bytes(b"hush\xff")));
+    assert!(!ran.stderr.contains("hush"));
+    ran.refuses(126, &["UTF-8", "\"KEY\""]);
+}
+
+#[test]
 fn it_gets_the_preopens_of_a_module() {
     let code = "(call $directories #0) (call $print-list #4)";
     run(&["--ro", ".::/data"], code).prints(".\n/data\n/tmp\n");
@@ -93,6 +103,35 @@ fn a_shell_can_put_it_in_a_pipeline() {
     let scene = Scene::new();
     scene.executable("cat", command("(call $copy (call $stdin) (call $stdout))"));
     scene.shell(&["--ro", "."], "echo hello | ./cat | rev").prints("olleh\n");
+}
+
+#[test]
+fn it_reads_its_input_with_no_room_for_a_thread() {
+    let scene = Scene::new();
+    let code = r"(call $put (call $stdout) 'up\n') (call $copy (call $stdin) (call $stdout))";
+    let mut run = scene.file("cat", command(code)).command(&["run", "--max-procs", "1", "./cat"]);
+    let mut guest = run.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(guest.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "up");
+    for word in ["one", "two"] {
+        writeln!(guest.stdin.as_ref().unwrap(), "{word}").unwrap();
+        assert_eq!(lines.next().unwrap(), word);
+    }
+    assert!(guest.wait().unwrap().success());
+}
+
+#[test]
+fn it_leaves_the_input_that_it_has_not_read() {
+    let scene = Scene::new();
+    let code = "(call $read (call $stdin) (i64.const 2) #0)";
+    scene.executable("skip", command(code)).file("text", "hello");
+    scene.shell(&["--ro", "."], "(./skip; cat) <text; cat text | (./skip; cat)").prints("llollo");
+}
+
+#[test]
+fn a_look_up_with_no_room_for_a_thread_is_126() {
+    let options = ["--max-procs", "1", "--connect", "localhost:1"];
+    run(&options, "(call $look-up 'localhost')").refuses(126, &["a thread", "--max-procs"]);
 }
 
 #[test]

@@ -15,6 +15,11 @@
   (export "stream-error" (type $failure (eq $failure')))
   (export "[method]input-stream.blocking-read" (func
     (param "self" (borrow $input)) (param "len" u64) (result (result (list u8) (error $failure)))))
+  (export "[method]input-stream.subscribe" (func
+    (param "self" (borrow $input)) (result (own $pollable))))
+  (export "[method]output-stream.blocking-splice" (func
+    (param "self" (borrow $output)) (param "src" (borrow $input)) (param "len" u64)
+    (result (result u64 (error $failure)))))
   (export "[method]output-stream.blocking-write-and-flush" (func
     (param "self" (borrow $output)) (param "contents" (list u8))
     (result (result (error $failure)))))))
@@ -164,6 +169,11 @@
   (export "future-incoming-response" (type $future (sub resource)))
   (export "incoming-response" (type $answer (sub resource)))
   (export "[constructor]fields" (func (result (own $fields))))
+  (type $header' (variant (case "invalid-syntax") (case "forbidden") (case "immutable")))
+  (export "header-error" (type $header (eq $header')))
+  (export "[method]fields.append" (func
+    (param "self" (borrow $fields)) (param "name" string) (param "value" (list u8))
+    (result (result (error $header)))))
   (export "[method]incoming-request.path-with-query" (func
     (param "self" (borrow $request)) (result (option string))))
   (export "[method]incoming-request.consume" (func
@@ -172,6 +182,8 @@
     (param "self" (borrow $upload)) (result (result (own $input)))))
   (export "[constructor]outgoing-response" (func
     (param "headers" (own $fields)) (result (own $response))))
+  (export "[method]outgoing-response.set-status-code" (func
+    (param "self" (borrow $response)) (param "status-code" u16) (result (result))))
   (export "[method]outgoing-response.body" (func
     (param "self" (borrow $response)) (result (result (own $body)))))
   (export "[method]outgoing-body.write" (func
@@ -197,6 +209,7 @@
     (param "self" (borrow $answer)) (result (result (own $upload)))))))
 (alias export $http "error-code" (type $http-error))
 (alias export $http "incoming-request" (type $request))
+(alias export $http "outgoing-body" (type $body))
 (alias export $http "response-outparam" (type $outparam))
 (alias export $http "outgoing-request" (type $query))
 (alias export $http "request-options" (type $options))

@@ -91,6 +91,7 @@
 
 (global $request (mut i32) #0)
 (global $outparam (mut i32) #0)
+(global $status (mut i32) #200)
 (global $body (mut i32) #0)
 (global $output (mut i32) #0)
 
@@ -103,9 +104,18 @@
   (call $path (global.get $request) #0)
   (i32.eq (i32.load #8) #1))
 
-;; Sends the head of a response, and gives the stream of its body.
-(func $respond (result i32) (local $response i32)
-  (local.set $response (call $new-response (call $fields)))
+;; Sets a response, and gives the stream of its body.
+(func $respond (result i32) (call $respond-with (call $fields)))
+
+;; The same, with a `content-length` in decimal.
+(func $promise (param $text i32) (param $length i32) (result i32) (local $headers i32)
+  (local.set $headers (call $fields))
+  (call $add-header (local.get $headers) 'content-length' (local.get $text) (local.get $length) #0)
+  (call $respond-with (local.get $headers)))
+
+(func $respond-with (param $headers i32) (result i32) (local $response i32)
+  (local.set $response (call $new-response (local.get $headers)))
+  (drop (call $set-status (local.get $response) (global.get $status)))
   (call $response-body (local.get $response) #0)
   (global.set $body (call $ok #4))
   (call $set-response (global.get $outparam) #0 (local.get $response) #0 (i64.const 0) #0 #0 #0 #0)
@@ -116,3 +126,14 @@
 (func $finish
   (call $close (global.get $output))
   (call $finish-body (global.get $body) #0 #0 #0))
+
+(func $abandon
+  (call $close (global.get $output))
+  (call $drop-body (global.get $body)))
+
+;; Copies 64 bytes at a time, and keeps a pollable for each piece, as JavaScript's runtime does.
+(func $copy-and-leak (param $from i32) (param $to i32)
+  (loop $more
+    (drop (call $input-ready (local.get $from)))
+    (call $splice (local.get $to) (local.get $from) (i64.const 64) #0)
+    (br_if $more (i32.eqz (i32.load8_u #0)))))

@@ -1,5 +1,6 @@
 //! WASI 0.2 components. A test writes one function's code, which may call those of `library.wat`.
 
+mod bodies;
 mod command;
 mod serve;
 mod server;
@@ -16,6 +17,8 @@ use crate::wali::expand_constants;
 const FUNCTIONS: &str = "
     block           poll        [method]pollable.block                              i:
     read            streams     [method]input-stream.blocking-read                  iIi:
+    input-ready     streams     [method]input-stream.subscribe                      i:i
+    splice          streams     [method]output-stream.blocking-splice               iiIi:
     write           streams     [method]output-stream.blocking-write-and-flush      iiii:
     timer           clock       subscribe-duration                                  I:i
     arguments       environment get-arguments                                       i:
@@ -41,10 +44,12 @@ const FUNCTIONS: &str = "
     addresses-ready names       [method]resolve-address-stream.subscribe            i:i
     next-address    names       [method]resolve-address-stream.resolve-next-address ii:
     fields          http        [constructor]fields                                 :i
+    add-header      http        [method]fields.append                               iiiiii:
     path            http        [method]incoming-request.path-with-query            ii:
     consume-request http        [method]incoming-request.consume                    ii:
     body-input      http        [method]incoming-body.stream                        ii:
     new-response    http        [constructor]outgoing-response                      i:i
+    set-status      http        [method]outgoing-response.set-status-code           ii:i
     response-body   http        [method]outgoing-response.body                      ii:
     body-output     http        [method]outgoing-body.write                         ii:
     finish-body     http        [static]outgoing-body.finish                        iiii:
@@ -113,13 +118,16 @@ fn component(function: &str, export: &str) -> String {
     format!(
         r#"(component {} {HEAP} {lowered}
           (core func $close (canon resource.drop $output))
+          (core func $drop-body (canon resource.drop $body))
           (core module $main
             (import "heap" "memory" (memory 16))
             (import "wasi" "close" (func $close (param i32)))
+            (import "wasi" "drop-body" (func $drop-body (param i32)))
             {imported} {code})
           (core instance $main (instantiate $main
             (with "heap" (instance $heap))
-            (with "wasi" (instance (export "close" (func $close)) {passed}))))
+            (with "wasi" (instance
+              (export "close" (func $close)) (export "drop-body" (func $drop-body)) {passed}))))
           {export})"#,
         include_str!("imports.wat")
     )

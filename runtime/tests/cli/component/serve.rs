@@ -7,11 +7,12 @@ use super::{command, handler, origin};
 use crate::scene::Scene;
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/servers/component");
-const OK: &str = "(call $put (call $respond) 'ok') (call $finish)";
+pub const OK: &str = "(call $put (call $respond) 'ok') (call $finish)";
 const ECHO: &str = "(call $copy (call $upload) (call $respond)) (call $finish)";
-const SPIN: &str = "(loop $spin (br $spin))";
+pub const SPIN: &str = "(loop $spin (br $spin))";
 /// Grows by a page at a time, and fills each.
-const HOG: &str = "(loop $more (memory.fill (i32.shl (memory.grow #1) #16) #1 #65536) (br $more))";
+pub const HOG: &str =
+    "(loop $more (memory.fill (i32.shl (memory.grow #1) #16) #1 #65536) (br $more))";
 
 /// Answers "ok" for `/`. For any other path it runs `fault` first.
 fn faulty(options: &str, fault: &str) -> Server {
@@ -19,7 +20,7 @@ fn faulty(options: &str, fault: &str) -> Server {
 }
 
 #[track_caller]
-fn fails_alone(options: &str, fault: &str, status: u16, reason: &str) {
+pub fn fails_alone(options: &str, fault: &str, status: u16, reason: &str) {
     let mut server = faulty(options, fault);
     assert_eq!(server.ask("/bad?secret").status(), status);
     let line = server.logged();
@@ -62,6 +63,13 @@ fn run_serves_a_manifest_that_says_so() {
 }
 
 #[test]
+fn text_may_start_with_a_byte_order_mark() {
+    let (scene, address) = (Scene::new(), free_address("127.0.0.1"));
+    scene.file("guest", format!("\u{feff}{}", handler(OK)));
+    Server::start(scene, address, &format!("serve --addr {address} ./guest")).answers("/", "ok");
+}
+
+#[test]
 fn each_request_has_a_fresh_instance() {
     let dirty = "(if (i32.or (i32.load #512) (i32.load #0xf0000)) (then unreachable))
         (i32.store #512 #1) (i32.store #0xf0000 #1) (i32.store8 #1024 #0)";
@@ -99,7 +107,8 @@ fn a_slow_handler_fails_that_request_alone() {
 #[test]
 fn handlers_that_compute_leave_time_for_others() {
     // That is one worker.
-    let server = faulty("--deadline 1h --max-procs 4", &format!("(drop (call $respond)) {SPIN}"));
+    let server =
+        faulty("--deadline 1h --max-procs 4", &format!("(call $put (call $respond) '.') {SPIN}"));
     let _spinning = [(); 3].map(|()| {
         let mut client = server.ask("/spin");
         assert_eq!(client.status(), 200);
@@ -114,7 +123,16 @@ fn a_memory_hog_fails_that_request_alone() {
     fails_alone("--memory 128M", HOG, 500, "33554432 bytes");
     let table = "(drop (table.grow $table (ref.null func) #0x100000))";
     fails_alone("--request-memory 4M", table, 500, "4194304 bytes");
-    fails_alone("", "(loop $more (drop (call $fields)) (br $more))", 500, "resource table");
+}
+
+#[test]
+fn resources_count_as_memory() {
+    let large = "(memory.fill #0x10000 #65 #60000)
+        (call $add-header (call $fields) 'name' #0x10000 #60000 #0)";
+    for leak in ["(drop (call $timer (i64.const 1)))", "(drop (call $stdout))", large] {
+        let hog = format!("(loop $more {leak} (br $more))");
+        fails_alone("--request-memory 32M", &hog, 500, "33554432 bytes");
+    }
 }
 
 #[test]
@@ -126,15 +144,6 @@ fn requests_together_stay_within_half_of_the_memory_limit() {
     clients[0].send("hi");
     assert_eq!(clients[0].body().unwrap(), "hi");
     while server.ask("/").status() != 200 {}
-}
-
-#[test]
-fn a_body_that_a_trap_cuts_short_does_not_look_whole() {
-    let code = "(call $put (call $respond) 'half') (call $read (call $upload) (i64.const 1) #0)";
-    let server = Server::of("", &format!("{code} unreachable"));
-    let mut client = running(&server);
-    client.send("go");
-    assert_eq!(client.body(), None);
 }
 
 #[test]

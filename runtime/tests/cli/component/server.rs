@@ -1,8 +1,9 @@
 //! A running `clathra serve`, and a client for it.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::{Child, ChildStderr, Stdio};
+use std::thread;
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -83,6 +84,17 @@ pub struct Client(BufReader<TcpStream>);
 impl Client {
     pub fn send(&mut self, bytes: &str) {
         self.0.get_mut().write_all(bytes.as_bytes()).unwrap();
+    }
+
+    /// Sends from another thread, so that this one can read meanwhile.
+    pub fn upload(&self, bytes: String) {
+        let mut stream = self.0.get_ref().try_clone().unwrap();
+        thread::spawn(move || stream.write_all(bytes.as_bytes()));
+    }
+
+    /// All that comes until the server closes the connection.
+    pub fn rest(&mut self) -> io::Result<String> {
+        io::read_to_string(&mut self.0)
     }
 
     /// Reads the head of a response.

@@ -1,4 +1,4 @@
-//! How far the memories and tables of an instance may grow.
+//! How far the memories, tables and resources of an instance may grow.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,6 +19,8 @@ pub struct Budget {
 pub struct Allowance {
     budget: Arc<Budget>,
     taken: u64,
+    /// The part of that which is for resources.
+    for_resources: u64,
 }
 
 impl Budget {
@@ -27,11 +29,21 @@ impl Budget {
     }
 
     pub fn allowance(self: &Arc<Self>) -> Allowance {
-        Allowance { budget: self.clone(), taken: 0 }
+        Allowance { budget: self.clone(), taken: 0, for_resources: 0 }
     }
 }
 
 impl Allowance {
+    /// Sets how much the instance's resources take. An error is a trap.
+    pub fn hold_resources(&mut self, bytes: u64) -> Result<()> {
+        match bytes.checked_sub(self.for_resources) {
+            Some(more) => self.take(more)?,
+            None => self.give_back(self.for_resources - bytes),
+        }
+        self.for_resources = bytes;
+        Ok(())
+    }
+
     /// Growth past the allowance traps, with a reason that the guest's own abort would not give.
     /// Short of that, growth past the `maximum` fails as wasm says.
     fn grow(
@@ -41,20 +53,34 @@ impl Allowance {
         maximum: Option<usize>,
         unit: usize,
     ) -> Result<bool> {
-        let Budget { each, left } = &*self.budget;
         let bytes = to.saturating_sub(from).saturating_mul(unit) as u64;
-        if bytes > each - self.taken {
-            bail!("it wants more than its {each} bytes of memory");
-        }
         if maximum.is_some_and(|maximum| to > maximum) {
-            return Ok(false);
+            return self.check(bytes).map(|()| false);
         }
+        self.take(bytes).map(|()| true)
+    }
+
+    fn check(&self, bytes: u64) -> Result<()> {
+        let each = self.budget.each;
+        if bytes > each - self.taken {
+            bail!("it wants more than its {each} bytes of memory, which --request-memory sets");
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, bytes: u64) -> Result<()> {
+        self.check(bytes)?;
         let take = |left: u64| left.checked_sub(bytes);
-        if left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_err() {
+        if self.budget.left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_err() {
             bail!("the running requests together want more memory than the sandbox can spare");
         }
         self.taken += bytes;
-        Ok(true)
+        Ok(())
+    }
+
+    fn give_back(&mut self, bytes: u64) {
+        self.budget.left.fetch_add(bytes, Ordering::Relaxed);
+        self.taken -= bytes;
     }
 }
 
@@ -70,6 +96,6 @@ impl ResourceLimiter for Allowance {
 
 impl Drop for Allowance {
     fn drop(&mut self) {
-        self.budget.left.fetch_add(self.taken, Ordering::Relaxed);
+        self.give_back(self.taken);
     }
 }

@@ -1,6 +1,5 @@
 //! One request: its turn, its instance, and what the client gets if that fails.
 
-use std::mem;
 use std::sync::Arc;
 use std::thread::{self, Thread};
 use std::time::Duration;
@@ -13,29 +12,29 @@ use libos_core::abi::engine::{Launch, Service};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task;
 use tokio::time::timeout;
-use wasmtime::component::{Component, ResourceTable};
+use wasmtime::component::Component;
 use wasmtime::{Engine, Store, UpdateDeadline};
 use wasmtime_wasi::I32Exit;
 use wasmtime_wasi_http::WasiHttpView;
 use wasmtime_wasi_http::p2::bindings::ProxyPre;
 use wasmtime_wasi_http::p2::bindings::http::types::{ErrorCode, Scheme};
-use wasmtime_wasi_http::p2::body::{HostOutgoingBody, HyperOutgoingBody, StreamContext};
+use wasmtime_wasi_http::p2::body::HyperOutgoingBody;
 
 use super::allowance::Budget;
 use super::connection::Busy;
-use super::log;
+use super::exchange::{Exchange, Failure};
+use super::{body, resources};
 use crate::LoadError;
 use crate::command::describe;
 use crate::component::host::{self, Host, Surroundings};
+use crate::message::brief;
 
 /// How long a request may wait for another to end.
 const QUEUE: Duration = Duration::from_secs(1);
 /// How long an instance may compute before others have their turn.
 const SLICE: Duration = Duration::from_millis(10);
-/// How many streams, descriptors and the like an instance may hold.
-const MOST_RESOURCES: usize = 1024;
 
-type Response = hyper::Response<HyperOutgoingBody>;
+pub type Response = hyper::Response<HyperOutgoingBody>;
 /// Where a guest sets its response.
 type Outparam = oneshot::Sender<Result<Response, ErrorCode>>;
 
@@ -48,9 +47,6 @@ pub struct Handler {
     places: Arc<Semaphore>,
     ticker: Thread,
 }
-
-/// Why an instance did not do its job, and what its client is told if it still can be.
-struct Failure(StatusCode, String);
 
 impl Handler {
     pub fn new(
@@ -73,36 +69,44 @@ impl Handler {
         })
     }
 
+    /// How long an instance may run.
+    pub fn deadline(&self) -> Duration {
+        self.service.deadline
+    }
+
     /// Returns as soon as there is a head to send. The instance runs on, and writes the body.
     pub async fn respond(self: Arc<Self>, request: Request<Incoming>, busy: Busy) -> Response {
-        let (method, uri) = (request.method().clone(), request.uri().clone());
-        let report = move |Failure(status, why)| {
-            log(format_args!("error: {method} {:?}: {why}", uri.path()));
-            status
-        };
+        let exchange = Arc::new(Exchange::new(&request));
         let Ok(Ok(place)) = timeout(QUEUE, self.places.clone().acquire_owned()).await else {
             let why = format!("{} requests are running already", self.service.max_requests);
-            return plain(report(Failure(StatusCode::SERVICE_UNAVAILABLE, why)));
+            return plain(exchange.report(Failure(StatusCode::SERVICE_UNAVAILABLE, why)));
         };
         self.ticker.unpark();
 
         let (outparam, response) = oneshot::channel();
         let instance = task::spawn({
-            let report = report.clone();
+            let exchange = exchange.clone();
             async move {
                 let _held = (place, busy);
-                self.run(request, outparam).await.map_err(report)
+                let mut store = self.store(exchange.clone());
+                let outcome = self.run(&mut store, request, outparam, &exchange).await;
+                // The bodies that are still open fail as the store goes, and must know why by then.
+                exchange.end(outcome, store.data_mut().open_bodies().next().is_some());
             }
         });
-        let why = match response.await {
-            Ok(Ok(response)) => return response,
-            Ok(Err(code)) => format!("it answered with the error {code:?}"),
-            Err(_) => match instance.await {
-                Ok(Err(status)) => return plain(status),
-                Ok(Ok(())) | Err(_) => "it ended without a response".into(),
-            },
+        let status = match response.await {
+            Ok(Ok(response)) => return body::check(response, exchange).await.unwrap_or_else(plain),
+            Ok(Err(code)) => exchange.report(Failure::internal(format!(
+                "it answered with the error {}",
+                brief(format_args!("{code:?}"))
+            ))),
+            Err(_) => {
+                // After a panic, which has been printed, the exchange has no ending.
+                let _ = instance.await;
+                exchange.failure("it ended without a response")
+            }
         };
-        plain(report(Failure(StatusCode::INTERNAL_SERVER_ERROR, why)))
+        plain(status)
     }
 
     /// Waits until no instance runs.
@@ -110,40 +114,54 @@ impl Handler {
         let _all = self.places.acquire_many(self.service.max_requests).await;
     }
 
-    async fn run(&self, request: Request<Incoming>, outparam: Outparam) -> Result<(), Failure> {
-        let mut store = self.store();
+    async fn run(
+        &self,
+        store: &mut Store<Host>,
+        request: Request<Incoming>,
+        outparam: Outparam,
+        exchange: &Arc<Exchange>,
+    ) -> Result<(), Failure> {
         let request = store.data_mut().http().new_incoming_request(Scheme::Http, request);
         let request =
             request.map_err(|error| Failure(StatusCode::BAD_REQUEST, error.to_string()))?;
+        let told = exchange.clone();
+        let set = move |response| {
+            told.note_response();
+            // The client may have gone.
+            let _ = outparam.send(response);
+        };
         let handle = async {
-            let outparam = store.data_mut().http().new_response_outparam(outparam)?;
-            let proxy = self.linked.instantiate_async(&mut store).await?;
-            proxy.wasi_http_incoming_handler().call_handle(&mut store, request, outparam).await
+            let outparam = store.data_mut().http().new_response_outparam_from_callback(set)?;
+            let proxy = self.linked.instantiate_async(&mut *store).await?;
+            proxy.wasi_http_incoming_handler().call_handle(store, request, outparam).await
         };
         let deadline = self.service.deadline;
-        let outcome = timeout(deadline, handle).await;
-        abort_bodies(&mut store.data_mut().resources);
-        match outcome {
+        match timeout(deadline, exchange.watch(handle)).await {
             Ok(Ok(())) => Ok(()),
             Ok(Err(error)) if matches!(error.downcast_ref(), Some(I32Exit(0))) => Ok(()),
-            Ok(Err(error)) => Err(Failure(StatusCode::INTERNAL_SERVER_ERROR, describe(&error))),
+            Ok(Err(error)) => Err(Failure::internal(describe(&error))),
             Err(_) => {
-                let why = format!("it passed its deadline of {deadline:?}");
+                let why = format!("it passed its deadline of {deadline:?}, which --deadline sets");
                 Err(Failure(StatusCode::GATEWAY_TIMEOUT, why))
             }
         }
     }
 
-    fn store(&self) -> Store<Host> {
+    fn store(&self, exchange: Arc<Exchange>) -> Store<Host> {
+        const GIVEN: &str = "it has been given an allowance";
         let mut store = Store::new(self.linked.engine(), self.surroundings.host());
-        store.data_mut().resources.set_max_capacity(MOST_RESOURCES);
         store.data_mut().allowance = Some(self.budget.allowance());
-        store.limiter(|host| host.allowance.as_mut().expect("it has just been given one"));
+        store.limiter(|host| host.allowance.as_mut().expect(GIVEN));
         // The arguments of one call may name the same bytes many times over.
         store.set_hostcall_fuel(self.service.request_memory as usize);
+        store.set_max_component_handles(resources::most_handles(self.service.request_memory));
         store.set_epoch_deadline(1);
-        // Tokio's own way to yield also has it look at its sockets and timers.
-        store.epoch_deadline_callback(|_| {
+        store.epoch_deadline_callback(move |mut store| {
+            let host = store.data_mut();
+            let bytes = resources::weigh(&mut host.resources);
+            host.allowance.as_mut().expect(GIVEN).hold_resources(bytes)?;
+            exchange.note_preemption();
+            // Tokio's own way to yield also has it look at its sockets and timers.
             Ok(UpdateDeadline::YieldCustom(1, Box::pin(task::yield_now())))
         });
         store
@@ -159,14 +177,6 @@ fn tick(engine: &Engine, places: &Semaphore, all: usize) {
         }
         thread::sleep(SLICE);
         engine.increment_epoch();
-    }
-}
-
-/// A body that is merely dropped would look whole to the peer, though the guest never finished it.
-fn abort_bodies(resources: &mut ResourceTable) {
-    for body in resources.iter_mut().filter_map(|it| it.downcast_mut::<HostOutgoingBody>()) {
-        let (unused, _) = HostOutgoingBody::new(StreamContext::Response, None, 1, 1);
-        mem::replace(body, unused).abort();
     }
 }
 

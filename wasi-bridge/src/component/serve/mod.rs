@@ -1,12 +1,15 @@
 //! An HTTP/1 server that gives each request to a fresh instance of a `wasi:http` component.
 //!
 //! Whatever an instance does, it ends by its deadline and stays within its [`Allowance`], and its
-//! failure is that of its own request.
+//! failure is that of its own request. A response that it has not finished never looks whole.
 
 mod allowance;
+mod body;
 mod connection;
+mod exchange;
 mod handler;
 mod pool;
+mod resources;
 
 use std::fmt::Display;
 use std::io::{self, Write};
