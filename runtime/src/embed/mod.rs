@@ -2,6 +2,7 @@
 //! here is a lasting promise.
 
 mod builder;
+mod cache;
 mod domains;
 mod policy;
 
@@ -15,6 +16,7 @@ use wasi_bridge::preview1;
 use wasmtime::Linker;
 
 pub use self::builder::Builder;
+pub(crate) use self::cache::cover_cache;
 pub use self::domains::Domains;
 pub use self::policy::Policy;
 use crate::{error, outcome};
@@ -77,6 +79,8 @@ impl KillSwitch {
 }
 
 /// Defines WASI preview 1 in `linker`. `get` finds the [`Wasi`] in a store's data.
+///
+/// A call from an instance whose `memory` is shared traps.
 ///
 /// # Errors
 ///

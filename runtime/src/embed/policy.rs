@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use libos_core::policy::Limits;
 
-use super::Error;
+use super::{Error, cover_cache};
 use crate::plan::Plan;
 use crate::request::{GuestPath, MountKind, MountRequest, Request, normalize};
 use crate::{error, manifest};
@@ -121,6 +121,7 @@ impl Policy {
         let policy = &mut plan.config.policy;
         // The kernel's files in memory may fill half of what it is told that it has.
         policy.limits.memory = self.tmpfs_size.map(|bytes| bytes.saturating_mul(2));
+        cover_cache(policy)?;
         if !self.is_manifest {
             policy.preopens.retain(|preopen| preopen.name != b".");
         }

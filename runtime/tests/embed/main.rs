@@ -8,10 +8,13 @@ mod remains;
 
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use clathra::{KillSwitch, Policy, Wasi};
+use wasmtime::{Config, Engine, Linker, Module, Store};
 
 use self::guest::{Guest, MFILE, NOENT, NOSPC, ROFS, vault_manifest};
 
@@ -87,6 +90,39 @@ fn an_exit_and_a_closed_pipe_are_told_from_a_trap() {
     assert_eq!(guest.ends_in("exit", (3, 0)), Some(3));
     assert_eq!(guest.ends_in("absent", (0, 0)), None);
     assert_eq!(guest.ends_in("write", (1, 1)), Some(141));
+}
+
+#[test]
+fn a_call_on_a_shared_memory_traps_whatever_the_engine_allows() {
+    let _turn = alone();
+    let engine = Engine::new(Config::new().shared_memory(true)).unwrap();
+    let text = include_str!("guest.wat").replace(r#""memory") 2)"#, r#""memory") 2 2 shared)"#);
+    let mut linker = Linker::new(&engine);
+    clathra::add_to_linker(&mut linker, |wasi: &Wasi| wasi).unwrap();
+    let mut store = Store::new(&engine, Wasi::builder(&Policy::new()).start().unwrap());
+    let instance = linker.instantiate(&mut store, &Module::new(&engine, text).unwrap()).unwrap();
+    let write = instance.get_typed_func::<(u32, u32), u32>(&mut store, "write").unwrap();
+    let error = write.call(&mut store, (1, 1)).unwrap_err();
+    assert!(error.root_cause().to_string().contains("shared memory"), "{error:?}");
+}
+
+/// It runs itself again, since it needs a variable of its own.
+#[test]
+fn the_cache_of_compiled_code_is_out_of_sight() {
+    let _turn = alone();
+    let Some(scratch) = env::var_os("SCRATCH_CACHES") else {
+        let scratch = tempfile::tempdir().unwrap();
+        let mut again = Command::new(env::current_exe().unwrap());
+        again.args(["--exact", "the_cache_of_compiled_code_is_out_of_sight"]);
+        again.envs(["SCRATCH_CACHES", "XDG_CACHE_HOME"].map(|name| (name, scratch.path())));
+        let said = String::from_utf8(again.output().unwrap().stdout).unwrap();
+        return assert!(said.contains("1 passed"), "{said}");
+    };
+    let cache = Path::new(&scratch).join("clathra");
+    fs::create_dir(&cache).and_then(|()| fs::write(cache.join("entry"), "code")).unwrap();
+    let mut guest = Guest::new(Wasi::builder(&Policy::new().read_write(&scratch, "/caches")));
+    assert_eq!(guest.at("open", 3, "clathra/entry"), Err(NOENT));
+    assert!(guest.at("create", 3, "beside").is_ok());
 }
 
 #[test]
