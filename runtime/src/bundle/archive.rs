@@ -7,12 +7,14 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use clathra_sgx::signature::SigningKey;
+use libos_core::abi::fs::FileKind;
 use libos_core::protected::BLOCK_SIZE;
 use libos_core::protected::index::{Entry, Leaves, Writer};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{
-    CHUNK, CONTEXT, Header, MAGIC, MAX_BYTES, MAX_ENTRIES, MAX_LISTING, VERSION, checksum,
+    CHUNK, CONTEXT, Header, MAGIC, MAX_BYTES, MAX_ENTRIES, MAX_INDEX, MAX_LISTING, VERSION,
+    checksum,
 };
 use crate::quantity::Size;
 
@@ -26,6 +28,8 @@ pub struct Archive {
     file: BufWriter<File>,
     size: u64,
     entries: u64,
+    /// The size of its listings and links.
+    index: u64,
 }
 
 impl Archive {
@@ -35,7 +39,8 @@ impl Archive {
         }
         let draft = output.with_added_extension(std::process::id().to_string());
         let file = BufWriter::new(File::create_new(&draft)?);
-        let mut archive = Self { output: output.into(), draft, file, size: 0, entries: 0 };
+        let mut archive =
+            Self { output: output.into(), draft, file, size: 0, entries: 0, index: 0 };
         archive.append(Header::new_zeroed().as_bytes()).map(|()| archive)
     }
 
@@ -98,6 +103,15 @@ impl Archive {
         }
         let mut writer = Writer::at(self.size);
         let entry = make(&mut writer);
+        if entry.kind() != FileKind::Regular {
+            self.index += entry.size();
+        }
+        if self.index > MAX_INDEX {
+            let most = Size(MAX_INDEX);
+            return Err(io::Error::other(format!(
+                "a bundle's listings and links are at most {most}"
+            )));
+        }
         self.append(&writer.finish()).map(|()| entry)
     }
 

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use libos_core::abi::engine::Launch;
 use libos_core::abi::fs::{FileKind, NAME_MAX};
 use libos_core::policy::Outline;
 use libos_core::protected::bundle::code_name;
@@ -13,9 +14,10 @@ use libos_core::protected::index::{self, Entry};
 use rustix::fs::OFlags;
 
 use super::archive::{Archive, Children, check_size};
-use super::{MAX_DEPTH, outline};
+use super::{MAX_DEPTH, MAX_LISTING, outline};
 use crate::error::{Error, Result};
 use crate::plan::SYSTEM_DIRECTORIES;
+use crate::quantity::Size;
 use crate::request::Pin;
 use crate::text::reason;
 use crate::vault::key;
@@ -26,8 +28,6 @@ pub const NO_TIME: i64 = 1;
 
 /// As much of a file as the kernel reads to learn its kind.
 const HEAD: u64 = 1024;
-/// A larger module is not compiled ahead.
-const MAX_MODULE: u64 = 1 << 30;
 
 type Child = (Entry, i64);
 
@@ -41,6 +41,8 @@ pub struct Copier<'a> {
     needed: &'a HashSet<PathBuf>,
     keys: Vec<Metadata>,
     precompile: bool,
+    /// The size of what `list` and `stat` mounts show.
+    outlines: u64,
 }
 
 impl<'a> Copier<'a> {
@@ -54,7 +56,7 @@ impl<'a> Copier<'a> {
     ) -> Self {
         let keys = keys.iter().filter_map(|key| key.metadata().ok()).collect();
         let (code, warnings) = Default::default();
-        Self { archive, code, warnings, view, needed, keys, precompile }
+        Self { archive, code, warnings, view, needed, keys, precompile, outlines: 0 }
     }
 
     /// Copies all that a guest would see of `host`, at `place`.
@@ -80,6 +82,10 @@ impl<'a> Copier<'a> {
 
     fn pinned(&mut self, host: &Path, place: &Path, pinned: &Entry, index: &File) -> Result<Child> {
         let copy = self.one(host, place, |copier| {
+            if pinned.size() > MAX_LISTING {
+                let why = format!("a listing is at most {}", Size(MAX_LISTING));
+                return Err(cannot_pack(host, &io::Error::other(why)));
+            }
             let mut children = Children::new();
             for (name, child) in pinned.listing(&Stored(index)).map_err(|_| changed(host))? {
                 let (host, place) = (host.join(as_path(&name)), place.join(as_path(&name)));
@@ -129,7 +135,13 @@ impl<'a> Copier<'a> {
 
     /// Copies what a `list` or `stat` mount shows of `host`.
     pub fn outline(&mut self, host: &Path, shown: &Outline) -> Result<Child> {
-        let record = self.archive.file(0o644, &outline::encode(shown)[..]);
+        let record = outline::encode(shown);
+        self.outlines += record.len() as u64;
+        if self.outlines > outline::MAX_BYTES {
+            let why = format!("a bundle's lists of names are at most {}", Size(outline::MAX_BYTES));
+            return Err(cannot_pack(host, &io::Error::other(why)));
+        }
+        let record = self.archive.file(0o644, &record[..]);
         let time = time_of(host, shown.mode, shown.modified.seconds);
         Ok((record.map_err(|error| cannot_pack(host, &error))?, time))
     }
@@ -151,7 +163,7 @@ impl<'a> Copier<'a> {
         }
 
         let is_program = metadata.mode() & 0o111 != 0 || self.needed.contains(place);
-        let is_compiled = self.precompile && is_program && metadata.len() <= MAX_MODULE;
+        let is_compiled = self.precompile && is_program && metadata.len() <= Launch::MAX_FILE_SIZE;
         if !(is_compiled && libos_core::is_wasm(&head)) {
             return self.archive.file(metadata.mode(), head.chain(file));
         }

@@ -39,8 +39,14 @@ const CODE: &str = concat!("code-", env!("CARGO_PKG_VERSION"));
 const MAX_BYTES: u64 = 64 << 30;
 const MAX_ENTRIES: u64 = 1 << 20;
 const MAX_LISTING: u64 = 16 << 20;
+/// For the listings and the links' targets together, which are read at each start.
+const MAX_INDEX: u64 = 512 << 20;
 /// Counted from the top of the bundle.
 const MAX_DEPTH: usize = 256;
+
+/// A larger bundle is not read whole at each start, so only `check` looks at its checksum. The hashes
+/// vouch for every byte that a run uses.
+const MAX_SUMMED: u64 = 256 << 20;
 
 /// How much is read at a time.
 const CHUNK: usize = 64 * BLOCK_SIZE;

@@ -5,8 +5,8 @@ use libos_core::abi::time::Timespec;
 use libos_core::policy::Outline;
 use libos_core::protected::is_name;
 
-/// Enough for the most names that such a mount can have.
-pub const MAX_BYTES: u64 = 32 << 20;
+/// For all such mounts together, which are read at each start.
+pub const MAX_BYTES: u64 = 64 << 20;
 
 /// The order of names and the size of a directory depend on the file system, and are not kept.
 pub fn encode(Outline { mode, size, names, .. }: &Outline) -> Vec<u8> {

@@ -1,7 +1,7 @@
 //! Opens a bundle, which may be anybody's. Once it is open, its tree is known to be well formed.
 
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -13,8 +13,8 @@ use libos_core::protected::{BLOCK_SIZE, Digest, ReadAt};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{
-    CHUNK, CONTEXT, Header, MAGIC, MAX_BYTES, MAX_DEPTH, MAX_ENTRIES, MAX_LISTING, VERSION,
-    checksum,
+    CHUNK, CONTEXT, Header, MAGIC, MAX_BYTES, MAX_DEPTH, MAX_ENTRIES, MAX_INDEX, MAX_LISTING,
+    MAX_SUMMED, VERSION, checksum,
 };
 use crate::error::{Error, Result};
 use crate::quantity::Size;
@@ -32,6 +32,7 @@ pub struct Bundle {
     /// The key that has signed the pin.
     pub signer: Option<PublicKey>,
     file: File,
+    checksum: u32,
     pub(super) top: Entry,
 }
 
@@ -41,6 +42,8 @@ pub struct Census {
     entries: u64,
     /// Of listings and links too.
     stored: u64,
+    /// Of listings and links alone.
+    index: u64,
     pub files: u64,
     pub bytes: u64,
 }
@@ -48,7 +51,7 @@ pub struct Census {
 impl Bundle {
     pub fn open(name: &Path) -> Result<Self> {
         let refuse = |why: &str| Error::new(format!("bundle {name:?} {why}"));
-        let unreadable = |error| refuse(&format!("cannot be read: {}", reason(&error)));
+        let unreadable = |error| unreadable(name, &error);
         let path = name.canonicalize().map_err(unreadable)?;
         let file = File::open(&path).map_err(unreadable)?;
         let length = file.metadata().map_err(unreadable)?.len();
@@ -68,14 +71,15 @@ impl Bundle {
         if length < size.max(BLOCK_SIZE as u64) {
             return Err(refuse(&format!("is cut short, at {length} bytes")).help("copy it again"));
         }
+        let (pin, checksum) = (top.pin(), header.checksum.get());
         let mut bundle =
-            Self { name: name.into(), path, size, pin: top.pin(), signer: None, file, top };
-        match checksum(&bundle.file, length) {
-            Ok(sum) if (magic, size, sum) == (MAGIC, length, header.checksum.get()) => {}
-            Err(error) if error.kind() != ErrorKind::UnexpectedEof => {
-                return Err(unreadable(error));
-            }
-            _ => return Err(bundle.damaged("its checksum is wrong").help("copy it again")),
+            Self { name: name.into(), path, size, pin, signer: None, file, checksum, top };
+        if size <= MAX_SUMMED {
+            bundle.check_sum()?;
+        }
+        // The top listing is written last.
+        if magic != MAGIC || length != size || top.offset().checked_add(top.size()) != Some(size) {
+            return Err(bundle.damaged("its size is wrong").help("copy it again"));
         }
         if header.signature_length != 0 {
             let signature = header.signature.get(..header.signature_length.get() as usize);
@@ -93,6 +97,9 @@ impl Bundle {
 
     /// Checks every file against its hash. A run does that only for what it reads.
     pub fn verify(&self) -> Result<()> {
+        if self.size > MAX_SUMMED {
+            self.check_sum()?;
+        }
         self.walk(&self.top, 0, &mut Census::default(), &|file| self.read(file, |_| {}))
     }
 
@@ -124,6 +131,16 @@ impl Bundle {
         Error::new(format!("bundle {:?} is damaged: {how}", self.name))
     }
 
+    fn check_sum(&self) -> Result<()> {
+        match checksum(&self.file, self.size) {
+            Ok(sum) if sum == self.checksum => Ok(()),
+            Err(error) if error.kind() != ErrorKind::UnexpectedEof => {
+                Err(unreadable(&self.name, &error))
+            }
+            _ => Err(self.damaged("its checksum is wrong").help("copy it again")),
+        }
+    }
+
     fn read(&self, file: &Entry, mut take: impl FnMut(&[u8])) -> Result<()> {
         let (stored, mut verifier) = (Stored(&self.file), Verifier::new(file));
         for offset in (0..file.size()).step_by(CHUNK) {
@@ -137,7 +154,8 @@ impl Bundle {
         Ok(())
     }
 
-    /// No two entries may share bytes, so the work is bounded by the bundle's size.
+    /// No two entries may share bytes. But a file with holes has any size for nothing, so the work
+    /// has limits of its own.
     fn walk(
         &self,
         entry: &Entry,
@@ -145,13 +163,20 @@ impl Bundle {
         census: &mut Census,
         visit: &dyn Fn(&Entry) -> Result<()>,
     ) -> Result<()> {
-        census.entries += 1;
         census.stored = census.stored.saturating_add(entry.size());
         if census.stored > self.size || entry.offset() > self.size {
             return Err(self.damaged("an entry lies outside it"));
         }
         if census.entries > MAX_ENTRIES || depth > MAX_DEPTH {
             return Err(self.damaged("it has too many files, or they lie too deep"));
+        }
+        if entry.kind() != FileKind::Regular {
+            census.index += entry.size();
+        }
+        if census.index > MAX_INDEX {
+            return Err(
+                self.damaged(&format!("its listings and links are over {}", Size(MAX_INDEX)))
+            );
         }
         let is_aligned = |start: u64| start.is_multiple_of(BLOCK_SIZE as u64);
         match entry.kind() {
@@ -164,9 +189,14 @@ impl Bundle {
             }
             FileKind::Directory if entry.size() <= MAX_LISTING => {
                 let mut children = self.listing(entry)?.into_values();
+                census.entries += children.len() as u64;
                 children.try_for_each(|child| self.walk(&child.entry, depth + 1, census, visit))
             }
             _ => Err(self.damaged("an entry is malformed")),
         }
     }
+}
+
+fn unreadable(name: &Path, error: &io::Error) -> Error {
+    Error::new(format!("bundle {name:?} cannot be read: {}", reason(error)))
 }

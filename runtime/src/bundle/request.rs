@@ -31,11 +31,15 @@ impl Bundle {
         let code = part(CODE).filter(|code| code.kind() == FileKind::Directory);
         let packed = |top| Source::Packed { bundle: to_bytes(&self.path), top, code };
         let trees = listing(MOUNTS)?;
-        let mut mounts = Vec::new();
+        let (mut mounts, mut outlines) = (Vec::new(), 0);
         for (number, mount, is_packed) in standing(&request) {
             let kind = match (trees.get(number.to_string().as_bytes()), &mount.kind) {
                 (_, kind) if !is_packed => kind.clone(),
                 (Some(record), MountKind::List(_) | MountKind::Stat(_)) => {
+                    outlines += record.entry.size();
+                    if outlines > outline::MAX_BYTES {
+                        return Err(self.damaged("its lists of names are too long"));
+                    }
                     MountKind::Packed(self.outline(record)?)
                 }
                 (Some(&tree), _) if tree.entry.kind() != FileKind::Symlink => {

@@ -31,6 +31,10 @@ pub fn open(signed: &Signed) -> Result<(Blueprint, Sigstruct)> {
         Error::new(format!("the enclave's image {path:?} {why}"))
             .help("`clathra sign` writes it beside the signed manifest, and they travel together")
     };
+    // Opening a FIFO would wait.
+    if path.metadata().is_ok_and(|file| !file.is_file()) {
+        return Err(refuse("is not a file"));
+    }
     let mut bytes = Vec::new();
     File::open(&path)
         .and_then(|file| file.take(IMAGE_DEPTH).read_to_end(&mut bytes))

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 
 use libos_core::protected::bundle::code_name;
 
-use super::forgery::{Forgery, with_checksum};
+use super::forgery::{Forgery, with_checksum, write_with_hole};
 use super::{FIXTURE, module, wasm_manifest};
 use crate::scene::Scene;
 
@@ -78,6 +78,50 @@ fn a_tree_that_is_larger_than_its_bundle_is_refused() {
     let leaf = forgery.directory(&[]);
     let tree = (0..60).fold(leaf, |inner, _| forgery.directory(&[("a", inner), ("b", inner)]));
     is_refused(&forgery.finish(&wasm_manifest(), tree, &[]), "lies outside it");
+}
+
+#[test]
+fn a_large_bundle_is_checked_as_it_is_read() {
+    let scene = Scene::new();
+    scene
+        .file("app/guest", module('a'))
+        .try_to_pack(&wasm_manifest(), &["--no-precompile"])
+        .output();
+    let (mut bundle, path) = (scene.read("app.pack"), scene.path("app.pack"));
+    write_with_hole(&path, bundle.clone(), 60 << 30);
+    scene.run(&["app.pack"]).prints("a");
+    write_with_hole(&path, bundle.clone(), 65 << 30);
+    scene.run(&["app.pack"]).refuses(125, &["larger than 64G"]);
+    write_with_hole(&path, bundle.clone(), 257 << 20);
+    scene.clathra(&["check", "app.pack"]).refuses(125, &["checksum is wrong"]);
+
+    let letter = bundle.windows(4).position(|bytes| bytes == b"\"a\")").unwrap();
+    bundle[letter + 1] = b'b';
+    write_with_hole(&path, bundle, 60 << 30);
+    scene.run(&["app.pack"]).refuses(126, &["input/output error"]);
+}
+
+#[test]
+fn a_bundle_that_has_been_made_longer_is_refused_unread() {
+    let (scene, size) = (Scene::new(), 60_u64 << 30);
+    let mut claiming = stored();
+    claiming[16..24].copy_from_slice(&size.to_le_bytes());
+    for bundle in [stored(), claiming] {
+        let path = scene.file("app.pack", bundle).path("app.pack");
+        File::options().write(true).open(path).unwrap().set_len(size).unwrap();
+        scene.run(&["--accept-policy", "app.pack"]).refuses(125, &["its size is wrong"]);
+        scene.clathra(&["check", "app.pack"]).refuses(125, &["its size is wrong"]);
+    }
+}
+
+#[test]
+fn a_hole_buys_no_more_work_on_listings() {
+    let (scene, mut forgery) = (Scene::new(), Forgery::new());
+    let leaf = forgery.directory(&[]);
+    let tree = forgery.repeating(leaf, 300_000);
+    let tree = (0..11).fold(tree, |inner, _| forgery.directory(&[("a", inner), ("b", inner)]));
+    write_with_hole(&scene.path("app.pack"), forgery.finish(&wasm_manifest(), tree, &[]), 60 << 30);
+    scene.run(&["app.pack"]).refuses(125, &["listings and links are over 512M"]);
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! Writes bundles that `pack` never would, by the format in `docs/bundles.md`.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
 use libos_core::protected::BLOCK_SIZE;
 use libos_core::protected::index::{Entry, Leaves, Writer};
 use zerocopy::IntoBytes;
@@ -22,6 +25,14 @@ impl Forgery {
     pub fn directory(&mut self, children: &[(&str, Entry)]) -> Entry {
         let children = children.iter().map(|&(name, entry)| (name.into(), (entry, 1))).collect();
         self.add(|writer| writer.dated(0o755, &children))
+    }
+
+    /// A directory whose listing has the name `a` for `child` so many times over.
+    pub fn repeating(&mut self, child: Entry, count: usize) -> Entry {
+        let listing = [child.as_bytes(), b"\x01a"].concat().repeat(count);
+        let mut entry = self.add(|writer| writer.link(&listing));
+        entry.as_mut_bytes()[..4].copy_from_slice(&0o040755_u32.to_le_bytes());
+        entry
     }
 
     /// A bundle with this manifest, the tree of its first mount, and compiled code.
@@ -51,4 +62,16 @@ pub fn with_checksum(mut bundle: Vec<u8>) -> Vec<u8> {
     let sum = crc32fast::hash(&bundle[16..]);
     bundle[12..16].copy_from_slice(&sum.to_le_bytes());
     bundle
+}
+
+/// Writes `bundle` with a hole before its top listing, so that it has `size` bytes. Its checksum is
+/// left as it was.
+pub fn write_with_hole(path: &str, mut bundle: Vec<u8>, size: u64) {
+    let start = u64::from_le_bytes(*bundle[36..].first_chunk().unwrap());
+    let listing = bundle.split_off(start as usize);
+    let start = size - listing.len() as u64;
+    bundle[16..24].copy_from_slice(&size.to_le_bytes());
+    bundle[36..44].copy_from_slice(&start.to_le_bytes());
+    let file = File::create(path).unwrap();
+    file.write_all_at(&bundle, 0).and_then(|()| file.write_all_at(&listing, start)).unwrap();
 }
