@@ -65,7 +65,18 @@ pub fn pack(order: Order<'_>) -> Result<Vec<String>> {
     let top = top.into_iter().map(|(name, entry)| (name.into(), (entry, NO_TIME))).collect();
     let top = archive.directory(0o755, &top).map_err(failed)?;
     archive.finish(top, order.key.as_ref().map(|key| &key.0)).map_err(failed)?;
-    Ok([needs.warnings, warnings].concat())
+    Ok(needs.warnings.into_iter().chain(warnings).chain(narrowed(&text, &request)).collect())
+}
+
+/// A warning for a manifest that asks for the system view in so many words, as a learned one does,
+/// and does not say what of it to pack.
+fn narrowed(text: &str, request: &Request) -> Option<String> {
+    let asks = text.parse::<toml::Table>().ok()?.get("system")?.as_bool()?;
+    (asks && request.pack.include.is_empty() && !request.pack.host_system).then(|| {
+        "of the system view, the bundle holds only the program and its libraries; name the rest in \
+         `include` under [pack], or learn the manifest with --no-system"
+            .into()
+    })
 }
 
 fn check_left(request: &Request) -> Result<()> {
@@ -92,7 +103,7 @@ fn surveyed(mut request: Request) -> Request {
         MountRequest { kind, ..mount.clone() }
     };
     request.mounts = standing(&request).into_iter().map(stand_in).collect();
-    request.enclave.include = request.pack.include.clone();
+    request.enclave.include.clear();
     Request { signature: Signature::Wanted, ..request }
 }
 

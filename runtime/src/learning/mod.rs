@@ -4,6 +4,7 @@
 //! that the kernel reports is also the host path to grant.
 
 mod files;
+mod include;
 mod network;
 mod python;
 mod record;
@@ -40,6 +41,7 @@ impl Lesson {
         files::grant(&record, &mut lesson)?;
         network::grant(&record.network, &mut lesson.request.network);
         lesson.fix_variables(&record);
+        include::name(&record, &mut lesson.request.pack);
         let is_writable = |kind: &MountKind| matches!(kind, MountKind::ReadWrite(host) if output.starts_with(host));
         if lesson.request.mounts.iter().any(|mount| is_writable(&mount.kind)) {
             lesson

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use libos_core::abi::engine;
 use libos_core::policy::{Act, HostAccess, Source, Usage};
 
+use super::include::MAX_INCLUDED;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::request::{Request, normalize};
@@ -21,6 +22,8 @@ pub struct Record<'a> {
     given: Vec<PathBuf>,
     pub used_system: bool,
     pub ran_wasm: bool,
+    /// What it has used of the system view, as far as one more than [`MAX_INCLUDED`].
+    pub system: BTreeSet<PathBuf>,
     pub files: BTreeMap<PathBuf, History>,
     /// Pairs of directories between which a file was moved or linked.
     pub crossings: BTreeSet<(PathBuf, PathBuf)>,
@@ -58,6 +61,7 @@ impl<'a> Record<'a> {
             given: given.collect(),
             used_system: false,
             ran_wasm: false,
+            system: BTreeSet::new(),
             files: BTreeMap::new(),
             crossings: BTreeSet::new(),
             network: BTreeSet::new(),
@@ -83,6 +87,9 @@ impl<'a> Record<'a> {
             self.ran_wasm = true;
         } else if self.is_system(&path) {
             self.used_system = true;
+            if self.system.len() <= MAX_INCLUDED {
+                self.system.insert(path);
+            }
         } else if !self.given.iter().any(|place| path.starts_with(place)) {
             let first = History { existed: act != Act::Made, acts: 0 };
             self.files.entry(path).or_insert(first).add(act);

@@ -7,8 +7,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use libos_core::abi::engine;
-use libos_core::policy::HostAccess;
 use libos_core::policy::network::{Hosts, Network, Ports, Rule};
+use libos_core::policy::{HostAccess, Source};
 
 use crate::error::{Error, Result};
 use crate::plan::{Plan, SYSTEM_DIRECTORIES};
@@ -33,6 +33,12 @@ pub fn wide_plan(request: &mut Request) -> Result<Plan> {
     if let (None, Ok(host)) = (plan.view.mount_of(ETC.as_ref()), fs::canonicalize(ETC)) {
         plan.view.insert(ETC.into(), host_source(&host, HostAccess::ReadOnly));
         plan.config.policy.mounts = plan.view.mounts();
+    }
+    // Of the system view the kernel would report only the mounts, and a bundle needs the files.
+    for mount in &mut plan.config.policy.mounts {
+        if let Source::Host { access: access @ HostAccess::System, .. } = &mut mount.source {
+            *access = HostAccess::ReadOnly;
+        }
     }
     // A socket on port 0 stays private, since only a rule for every port would let it out again.
     let any = |first| Rule { hosts: Hosts::Any, ports: Ports { first, last: u16::MAX } };

@@ -31,21 +31,8 @@ pub struct Needs {
 }
 
 impl Needs {
-    pub fn find(request: &Request, Plan { config, view }: &Plan) -> Result<Self> {
-        let variable = |name: &str| {
-            let mut entries = config.program.env.iter();
-            let value = entries.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
-            value.unwrap_or_default()
-        };
-        let cwd = as_path(&config.program.cwd);
-        let mut survey = Survey {
-            view,
-            cwd,
-            search_path: variable("PATH"),
-            loader: Loader::new(view, cwd, variable),
-            seen: HashSet::new(),
-            needs: Self::default(),
-        };
+    pub fn find(request: &Request, plan: &Plan) -> Result<Self> {
+        let (config, mut survey) = (&plan.config, Survey::new(plan));
         let program = survey.add_program(as_path(&config.program.path));
         program.map_err(|error| error.at(request.program.location.clone()))?;
         for domain in &config.policy.domains.list {
@@ -53,10 +40,11 @@ impl Needs {
             let location = request.domains.locations.get(module).cloned();
             survey.add_program(module).map_err(|error| error.at(location))?;
         }
-        for (path, location) in &request.enclave.include {
+        let own = &request.enclave.include;
+        for (path, location) in if own.is_empty() { &request.pack.include } else { own } {
             survey.include(&path.0).map_err(|error| error.at(location.clone()))?;
         }
-        for path in request.mounts.iter().map(|mount| &*mount.path).chain([cwd]) {
+        for path in request.mounts.iter().map(|mount| &*mount.path).chain([survey.cwd]) {
             survey.keep(path);
         }
         for directory in config.policy.domains.list.iter().flat_map(|it| &it.directories) {
@@ -64,6 +52,14 @@ impl Needs {
         }
         survey.write_loader_cache();
         Ok(survey.needs)
+    }
+
+    /// The guest paths that are kept for the program of `plan`, with no `include`.
+    pub fn of_program(plan: &Plan) -> Result<HashSet<PathBuf>> {
+        let mut survey = Survey::new(plan);
+        survey.add(as_path(&plan.config.program.path), true)?;
+        survey.write_loader_cache();
+        Ok(survey.needs.paths)
     }
 
     /// A link stays only if it leads to something that does.
@@ -88,7 +84,24 @@ struct Survey<'a> {
     needs: Needs,
 }
 
-impl Survey<'_> {
+impl<'a> Survey<'a> {
+    fn new(Plan { config, view }: &'a Plan) -> Self {
+        let variable = |name: &str| {
+            let mut entries = config.program.env.iter();
+            let value = entries.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+            value.unwrap_or_default()
+        };
+        let cwd = as_path(&config.program.cwd);
+        Self {
+            view,
+            cwd,
+            search_path: variable("PATH"),
+            loader: Loader::new(view, cwd, variable),
+            seen: HashSet::new(),
+            needs: Needs::default(),
+        }
+    }
+
     fn keep(&mut self, path: &Path) -> Resolved {
         let mut trail = Vec::new();
         let resolved = self.view.trace(&self.cwd.join(path), |step| trail.push(step.to_owned()));

@@ -162,6 +162,24 @@ fn a_program_that_needs_no_system_gets_none() {
 }
 
 #[test]
+fn a_bundle_keeps_what_was_used_of_the_system_view() {
+    let scene = Scene::new();
+    let script = "/bin/cat /etc/os-release | sort; cat /etc/passwd >/dev/null";
+    let ran = scene.learn(&["sh", "-c", script]).exits(0);
+    assert!(!scene.manifest().contains("\"/etc/passwd\""), "{}", scene.manifest());
+    scene.clathra(&["pack", "app.toml", "-o", "app.pack"]).prints("");
+    scene.run(&["--accept-policy", "app.pack"]).prints(&ran.stdout);
+}
+
+#[test]
+fn pack_says_so_if_a_manifest_names_nothing_of_the_system_view_that_it_asks_for() {
+    let scene = Scene::new();
+    scene.file("app.toml", "version = 1\nsystem = true\nprogram.path = 'sh'");
+    let said = scene.clathra(&["pack", "app.toml", "-o", "app.pack"]).exits(0).stderr;
+    assert!(said.contains("only the program and its libraries"), "{said}");
+}
+
+#[test]
 fn options_are_kept_and_the_callers_secrets_are_not() {
     let scene = Scene::new();
     scene.file("site/a", "").file("site/b", "");
