@@ -121,6 +121,21 @@ fn it_reads_its_input_with_no_room_for_a_thread() {
 }
 
 #[test]
+fn it_reads_the_file_that_a_restore_gives_it_in_place_of_a_pipe() {
+    let (scene, name) = (Scene::new(), format!("component-{}", std::process::id()));
+    let code = r"(call $put (call $stdout) 'up\n') (call $copy (call $stdin) (call $stdout))";
+    scene.file("cat", command(code)).file("text", "hello");
+    let mut run = scene.command(&["run", "--timeout", "60s", "--name", &name, "./cat"]);
+    run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut guest = run.spawn().unwrap();
+    BufReader::new(guest.stdout.as_mut().unwrap()).skip_until(b'\n').unwrap();
+    scene.clathra(&["checkpoint", &name, "-o", "image"]).exits(0);
+    guest.wait().unwrap();
+    let mut restore = scene.command(&["restore", "--accept-policy", "image"]);
+    Ran::from(restore.stdin(fs::File::open(scene.path("text")).unwrap())).prints("hello");
+}
+
+#[test]
 fn it_leaves_the_input_that_it_has_not_read() {
     let scene = Scene::new();
     let code = "(call $read (call $stdin) (i64.const 2) #0)";
