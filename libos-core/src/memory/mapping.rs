@@ -142,7 +142,9 @@ impl AddressSpace {
         let rewritten =
             text.is_some_and(|file| map.map_rewritten(task, file, range.clone(), offset));
         if !rewritten {
-            pal().map(range.clone(), protection, shared, backing)?;
+            // Where a shared mapping is a copy, one that nothing can change need not be kept up.
+            let is_constant = !pal().is_paged() && object.as_ref().is_some_and(Object::is_constant);
+            pal().map(range.clone(), protection, shared && !is_constant, backing)?;
         }
         marks.set(Marks::LOCKED, marks.contains(Marks::LOCKED) || map.lock_future);
         let replaced = map.regions.remove(range.clone());

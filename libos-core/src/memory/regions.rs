@@ -9,7 +9,7 @@ use core::ops::Range;
 
 use crate::abi::fs::FileId;
 use crate::abi::memory::Protection;
-use crate::fs::{Dentry, Pager};
+use crate::fs::{Coherence, Dentry, Pager};
 
 /// What one `mmap` of a file or of shared memory mapped. Its pieces and their copies share it.
 pub struct Object {
@@ -20,6 +20,14 @@ pub struct Object {
     pub may_write: bool,
     pub _guard: Option<Arc<dyn Any + Send + Sync>>,
     pub pager: Option<Arc<dyn Pager>>,
+}
+
+impl Object {
+    /// Whether neither the guest nor the host may change it.
+    pub(super) fn is_constant(&self) -> bool {
+        let is_fixed = |dentry: &Arc<Dentry>| dentry.mount.coherence == Coherence::Fixed;
+        !self.may_write && self.dentry.as_ref().is_some_and(is_fixed)
+    }
 }
 
 bitflags::bitflags! {

@@ -1,9 +1,11 @@
 //! What is particular to running in an enclave. The C tests cover Linux's own behaviour there.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::process::{Child, Stdio};
-use std::{env, fs};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+use std::{env, fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -29,11 +31,13 @@ impl Scene {
 
     /// Starts a script, and waits for its first line.
     fn start_in_enclave(&self, script: &str) -> Child {
+        self.start_program_in_enclave(&["sh", "-c", script])
+    }
+
+    fn start_program_in_enclave(&self, arguments: &[&str]) -> Child {
         let mut command = self.command(&options("256M"));
-        command
-            .args(["--timeout", "2m", "sh", "-c", script])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped());
+        command.args(["--timeout", "2m"]).args(arguments);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.stderr(Stdio::null()).spawn().unwrap();
         let mut output = BufReader::with_capacity(1, child.stdout.as_mut().unwrap());
         output.read_line(&mut String::new()).unwrap();
@@ -207,4 +211,62 @@ fn wasm_is_kept_in_bounds_without_guard_pages() {
     let ran =
         scene.file("beyond.wat", module((2 << 16) - 3)).in_enclave_of("2G", &["./beyond.wat"]);
     assert!(ran.exits(134).stderr.contains("out of bounds"));
+}
+
+fn sharing_scene() -> Scene {
+    let scene = Scene::new();
+    scene.compile("sharing", include_str!("enclave_sharing.c"));
+    scene
+}
+
+/// Runs a case with its file in `cwd`.
+fn share(scene: &Scene, cwd: &str, case: &str) -> Ran {
+    let _ = fs::remove_file(scene.path("file"));
+    scene.in_enclave_of("1G", &["--rw", ".::/host", "--cwd", cwd, "/host/sharing", case])
+}
+
+#[test]
+fn large_shared_mappings_behave_as_on_linux() {
+    let scene = sharing_scene();
+    for case in ["counts", "publishes", "agrees", "runs_programs"] {
+        let native = Scene::new();
+        Ran::from(Command::new(scene.path("sharing")).arg(case).current_dir(native.path("")))
+            .prints("");
+        share(&scene, "/host", case).prints("");
+        share(&scene, "/tmp", case).prints("");
+    }
+}
+
+#[test]
+fn sharing_that_cannot_be_coherent_is_refused_with_one_message() {
+    let scene = sharing_scene();
+    for (case, cause) in [("aliases", "twice in one process"), ("too_large", "over 16 MiB")] {
+        let Ran { stdout, stderr, status } = share(&scene, "/tmp", case);
+        assert_eq!((&*stdout, status, stderr.lines().count()), ("", Some(0), 1), "{stderr}");
+        assert!(stderr.contains(cause), "{stderr}");
+    }
+}
+
+#[test]
+fn a_mapped_host_file_gets_the_guests_stores_and_shows_the_hosts_writes() {
+    let scene = sharing_scene();
+    scene.file("small", "a");
+    let mut child = scene.start_program_in_enclave(&["--rw", ".", "./sharing", "follows_the_host"]);
+    while scene.read("file")[0] != b'a' {
+        assert!(child.try_wait().unwrap().is_none());
+        thread::sleep(Duration::from_millis(10));
+    }
+    for (name, offset) in [("small", 0), ("file", 700_000)] {
+        let file = fs::File::options().write(true).open(scene.path(name)).unwrap();
+        file.write_all_at(b"b", offset).unwrap();
+    }
+    child.stdin.take().unwrap().write_all(b"\n").unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(0));
+}
+
+#[test]
+fn the_stores_of_a_process_that_outlives_the_first_reach_the_file() {
+    let scene = sharing_scene();
+    share(&scene, "/host", "leaves_a_child").exits(0);
+    assert_eq!(scene.read("file")[0], b'a');
 }

@@ -4,7 +4,8 @@ use libos_core::abi::fs::{Change, StatFs, Whence};
 use libos_core::abi::lock::LockRecord;
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::{
-    Handle, Input, Interest, Locking, Output, Position, RawHandle, SetUpdate, Streams, Terminal,
+    Handle, Input, Interest, Locking, Output, Position, RawHandle, SetUpdate, Span, Streams,
+    Terminal,
 };
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -12,13 +13,32 @@ use super::directories::describe;
 use super::{Request, call, check, count, transfer};
 use crate::enclave::{Call, Destination, Lock, Question, Resize, TerminalRequest, Watch, Watched};
 use crate::sgx::Sgx;
-use crate::sgx::handles::{self, Kind, name_of};
+use crate::sgx::handles::{self, Kind, Object, name_of};
 use crate::sgx::memory_file::MemoryFile;
+use crate::sgx::space::{before_read, change_file};
 
 /// Makes a call whose payload fills `into` exactly.
 fn fill(request: Request<'_>, into: &mut [u8]) -> Result {
     let ((), bytes) = request.with_room(into.len()).send()?;
     check((), bytes.len() == into.len()).map(|()| into.copy_from_slice(&bytes))
+}
+
+fn seek(object: &Object, offset: i64, whence: Whence) -> Result<u64> {
+    let handle = match &object.kind {
+        Kind::Memory(memory) => return memory.seek(offset as u64, whence),
+        Kind::Host(name) => *name,
+    };
+    let position: u64 = call(Call::Seek { handle, offset, whence: whence as u32 })?;
+    let is_sound = match whence {
+        Whence::Start => position as i64 == offset,
+        Whence::Data | Whence::Hole => position as i64 >= offset,
+        Whence::Current | Whence::End => true,
+    };
+    check(position, is_sound && position as i64 >= 0)
+}
+
+fn length_of(spans: &[Span]) -> u64 {
+    spans.iter().fold(0, |sum, span| sum.saturating_add(span.length))
 }
 
 impl Streams for Sgx {
@@ -27,7 +47,15 @@ impl Streams for Sgx {
     }
 
     fn read(&self, handle: &Handle, into: Output<'_>, offset: Option<u64>) -> Result<usize> {
-        transfer::read(&*handles::get(handle.raw())?, into, offset)
+        let object = handles::get(handle.raw())?;
+        if let Some(start) = offset {
+            let length = match &into {
+                Output::Kernel(room) => room.len() as u64,
+                Output::Guest(spans) => length_of(spans),
+            };
+            before_read(&object, start..start.saturating_add(length));
+        }
+        transfer::read(&object, into, offset)
     }
 
     fn write(&self, handle: &Handle, from: Input<'_>, position: Position) -> Result<usize> {
@@ -36,21 +64,27 @@ impl Streams for Sgx {
             Position::Current => Destination::Current,
             Position::End => Destination::End,
         };
-        transfer::write(&*handles::get(handle.raw())?, from, to)
+        let object = handles::get(handle.raw())?;
+        let extent = |size| {
+            let start = if let Position::At(offset) = position { offset } else { size };
+            start..start.saturating_add(match from {
+                Input::Kernel(bytes) => bytes.len() as u64,
+                Input::Guest(spans) => length_of(spans),
+            })
+        };
+        let write = || transfer::write(&object, from, to);
+        if position == Position::Current { write() } else { change_file(&object, extent, write) }
     }
 
     fn seek(&self, handle: &Handle, offset: i64, whence: Whence) -> Result<u64> {
-        let handle = match &handles::get(handle.raw())?.kind {
-            Kind::Memory(memory) => return memory.seek(offset as u64, whence),
-            Kind::Host(name) => *name,
-        };
-        let position: u64 = call(Call::Seek { handle, offset, whence: whence as u32 })?;
-        let is_sound = match whence {
-            Whence::Start => position as i64 == offset,
-            Whence::Data | Whence::Hole => position as i64 >= offset,
-            Whence::Current | Whence::End => true,
-        };
-        check(position, is_sound && position as i64 >= 0)
+        let object = handles::get(handle.raw())?;
+        let found = seek(&object, offset, whence);
+        // What looks like a hole may have been stored to through a mapping.
+        let hole = offset as u64..found.unwrap_or(u64::MAX);
+        if whence == Whence::Data && before_read(&object, hole) {
+            return seek(&object, offset, whence);
+        }
+        found
     }
 
     fn unread(&self, handle: &Handle) -> Result<usize> {
@@ -58,15 +92,21 @@ impl Streams for Sgx {
     }
 
     fn set_length(&self, handle: &Handle, length: u64) -> Result {
-        handles::get(handle.raw())?.resize(Resize::Length(length))
+        let object = handles::get(handle.raw())?;
+        let extent = |size: u64| size.min(length)..size.max(length);
+        change_file(&object, extent, || object.resize(Resize::Length(length)))
     }
 
     fn allocate(&self, handle: &Handle, mode: u32, offset: u64, length: u64) -> Result {
-        handles::get(handle.raw())?.resize(Resize::Allocate { mode, offset, length })
+        let object = handles::get(handle.raw())?;
+        let extent = |_| offset..offset.saturating_add(length);
+        change_file(&object, extent, || object.resize(Resize::Allocate { mode, offset, length }))
     }
 
     fn sync(&self, handle: &Handle, data_only: bool) -> Result {
-        handles::get(handle.raw())?.sync(data_only)
+        let object = handles::get(handle.raw())?;
+        before_read(&object, 0..u64::MAX);
+        object.sync(data_only)
     }
 
     fn lock(&self, handle: &Handle, request: Locking<'_>) -> Result {

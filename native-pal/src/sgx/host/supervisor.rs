@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
 use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Handle, Order, Report, Supervisor};
+use libos_core::pal::{Handle, Order, Outcome, Report, Supervisor};
 
 use super::{call, transfer};
 use crate::enclave::{Call, Origin};
@@ -25,6 +25,9 @@ pub fn next_order() -> Order {
 
 impl Supervisor for Sgx {
     fn report(&self, report: Report) {
+        if matches!(report, Report::Ended(Outcome::Exited(_) | Outcome::Signaled(_))) {
+            crate::sgx::space::write_back_all();
+        }
         let counts = COUNTS.each_ref().map(|count| count.load(Relaxed));
         let _ = call::<()>(Call::Report { report, counts });
     }

@@ -7,6 +7,7 @@ use core::ops::Range;
 
 use libos_core::abi::memory::Protection;
 
+use super::rmap::Window;
 use crate::sgx::handles::Object;
 
 /// A run of pages that are alike.
@@ -35,6 +36,13 @@ pub struct Sharing {
     pub writable: bool,
     /// The version of the object that the pages were last brought up to.
     pub seen: u64,
+}
+
+impl View {
+    pub fn window(&self, pages: Range<u64>, protection: Protection) -> Window {
+        let (history, is_host_file) = (self.object.history(), self.object.name().is_ok());
+        Window { history, is_host_file, pages, shift: self.shift, protection }
+    }
 }
 
 impl Area {

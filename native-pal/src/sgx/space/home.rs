@@ -32,7 +32,7 @@ impl Home {
             guest::read(address, into);
             return Ok(());
         };
-        let twin = Occupant::current().twin.as_ref();
+        let twin = Occupant::find().and_then(|own| own.twin.as_ref());
         if twin.is_some_and(|twin| twin.recall(link, address, into)) {
             return Ok(());
         }

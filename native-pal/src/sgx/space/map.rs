@@ -1,6 +1,6 @@
 //! Mappings without paging: the pages are always there, and mapping one is giving it its contents.
 
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
@@ -8,10 +8,12 @@ use core::sync::atomic::Ordering::Relaxed;
 use libos_core::abi::memory::{PAGE_SIZE, Protection, page_down};
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::Span;
+use libos_core::sync::Mutex;
 
 use super::Meter;
 use super::areas::{Area, Areas, Sharing, View};
 use super::home::Home;
+use super::rmap::{self, Window};
 use super::shared::{Baselines, SMALL};
 use crate::enclave::MAX_PAYLOAD;
 use crate::sgx::host;
@@ -19,8 +21,11 @@ use crate::sgx::host;
 pub struct Map {
     pub home: Arc<Home>,
     pub areas: Areas,
+    /// The shared areas, as the reverse map has them.
+    pub windows: Arc<[Window]>,
     baselines: Baselines,
     meter: Arc<Meter>,
+    this: Weak<Mutex<Self>>,
 }
 
 /// Which way a merge is wanted.
@@ -28,14 +33,36 @@ pub struct Map {
 pub enum Merge {
     /// Only what others are known to have changed.
     In,
+    /// As `In`, even if the object is not known to have changed.
+    Refresh,
+    /// Only where the guest has changed something.
+    Out,
     Both,
     /// Both, even if the object is not known to have changed, as a host file may have.
     Thorough,
 }
 
 impl Map {
-    pub fn new(home: Arc<Home>, meter: Arc<Meter>) -> Self {
-        Self { home, areas: Areas::default(), baselines: Baselines::default(), meter }
+    pub fn new(home: Arc<Home>, meter: Arc<Meter>) -> Arc<Mutex<Self>> {
+        let (areas, windows, baselines) = Default::default();
+        Arc::new_cyclic(|this| {
+            Mutex::new(Self { home, areas, windows, baselines, meter, this: this.clone() })
+        })
+    }
+
+    /// Comes after a change to the areas.
+    fn update_windows(&mut self) {
+        let window = |(pages, area): (Range<u64>, &Area)| {
+            Some(area.view.as_ref()?.window(pages, area.protection))
+        };
+        let windows: Vec<_> = self.areas.shared().filter_map(window).collect();
+        let is_same = |(a, b): (&Window, &Window)| {
+            (&a.pages, a.shift, a.protection) == (&b.pages, b.shift, b.protection) && a.meets(b)
+        };
+        if windows.len() != self.windows.len() || !windows.iter().zip(&*self.windows).all(is_same) {
+            rmap::update(&self.home, &self.this, &self.windows, &windows);
+            self.windows = windows.into();
+        }
     }
 
     /// Replaces whatever is at `pages`.
@@ -53,15 +80,24 @@ impl Map {
 
     pub fn remove(&mut self, pages: Range<u64>) {
         // As on Linux, only `msync` can tell of a write that fails.
-        let _ = self.merge(pages.clone(), Merge::Both);
+        let _ = self.merge(pages.clone(), Merge::Out);
         self.baselines.shift(pages.clone(), None);
         for (start, area) in self.areas.remove(pages).iter().filter(|(_, area)| area.filled) {
             self.meter.bytes.fetch_sub(area.end - start, Relaxed);
         }
+        self.update_windows();
     }
 
     pub fn protect(&mut self, pages: Range<u64>, protection: Protection) -> Result {
         self.areas.isolate(pages.clone());
+        // From now on it hears of changes, so none is missed while it is filled.
+        self.update_windows();
+        let outcome = self.fill_and_protect(pages, protection);
+        self.update_windows();
+        outcome
+    }
+
+    fn fill_and_protect(&mut self, pages: Range<u64>, protection: Protection) -> Result {
         for (part, area) in self.areas.touching(pages) {
             if !area.filled && !protection.is_empty() {
                 fill(&self.home, &mut self.baselines, part.clone(), area.view.as_mut())?;
@@ -92,7 +128,7 @@ impl Map {
             area.view.iter_mut().for_each(|view| view.shift = view.shift.wrapping_sub(distance));
             Area { end: area.end.wrapping_add(distance), ..area }
         };
-        self.merge(from.start..from.end.max(from.start + PAGE_SIZE), Merge::Both)?;
+        self.merge(from.start..from.end.max(from.start + PAGE_SIZE), Merge::Out)?;
         let last =
             self.areas.find(from.end.saturating_sub(1).max(from.start)).ok_or(Errno::FAULT)?;
         let Area { protection, view, .. } = moved(last.1.clone());
@@ -106,6 +142,7 @@ impl Map {
                 self.areas.insert(start.wrapping_add(distance), moved(area));
             }
         }
+        self.update_windows();
         let growth = from.end.wrapping_add(distance)..to.end;
         if growth.is_empty() { Ok(()) } else { self.place(growth, protection, view) }
     }
@@ -124,11 +161,15 @@ impl Map {
             let Some(Sharing { writable, seen }) = view.sharing else { continue };
             let version = view.object.version();
             let wanted = Sharing {
-                writable: writable && how != Merge::In,
-                seen: if how == Merge::Thorough { !version } else { seen },
+                writable: writable && !matches!(how, Merge::In | Merge::Refresh),
+                seen: match how {
+                    Merge::Refresh | Merge::Thorough => !version,
+                    Merge::Out => version,
+                    Merge::In | Merge::Both => seen,
+                },
             };
             self.baselines.merge(&self.home, part, view, wanted)?;
-            if is_whole {
+            if is_whole && how != Merge::Out {
                 view.sharing = Some(Sharing { writable, seen: version });
             }
         }
@@ -153,6 +194,26 @@ impl Map {
         small.into_iter().for_each(|pages| _ = self.merge(pages, how));
     }
 
+    /// Looks for changes that programs outside have made to the host files of large mappings.
+    pub fn revalidate(&self) {
+        let large = self.windows.iter().filter(|it| it.is_host_file && it.is_large());
+        let views = large.filter_map(|it| self.areas.find(it.pages.start)?.1.view.as_ref());
+        views.for_each(|view| rmap::revalidate(&view.object));
+    }
+
+    /// Takes in what others have changed, before guest code runs. A failure is left for `msync`.
+    pub fn catch_up(&mut self) {
+        self.revalidate();
+        let windows = self.windows.clone();
+        for addresses in rmap::take_stale(&self.home, &windows) {
+            let _ = self.merge(addresses, Merge::Refresh);
+        }
+        for window in windows.iter().filter(|it| !it.is_large()) {
+            let how = if window.is_host_file { Merge::Refresh } else { Merge::In };
+            let _ = self.merge(window.pages.clone(), how);
+        }
+    }
+
     /// Gives `other`, which is empty, all that this has.
     pub fn copy_to(&self, other: &mut Self) -> Result {
         let mut runs: Vec<Range<u64>> = Vec::new();
@@ -165,7 +226,15 @@ impl Map {
         }
         runs.into_iter().try_for_each(|run| self.home.copy_to(&other.home, run))?;
         (other.areas, other.baselines) = (self.areas.clone(), self.baselines.clone());
+        other.update_windows();
+        rmap::inherit_stale(&self.home, &other.home);
         Ok(())
+    }
+}
+
+impl Drop for Map {
+    fn drop(&mut self) {
+        rmap::update(&self.home, &self.this, &self.windows, &[]);
     }
 }
 

@@ -3,16 +3,21 @@
 //! An enclave's pages cannot be mapped, protected or shared once it is built. So the map here is all
 //! that tells a good pointer from a bad one, and no guest's own access ever faults in guest memory.
 
+mod admission;
 mod areas;
+mod files;
 mod home;
 mod map;
+mod rmap;
 mod shared;
 mod turns;
 
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::ops::Range;
-use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use core::time::Duration;
 
 use libos_core::abi::memory::{PAGE_SIZE, Protection};
 use libos_core::abi::{Errno, Result};
@@ -21,22 +26,26 @@ use libos_core::sync::{Mutex, MutexGuard};
 use linux_raw_sys::general::{FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE};
 
 use self::areas::{Sharing, View};
+pub use self::files::{before_read, change_file, write_back_all};
 use self::home::Home;
 use self::map::{Map, Merge};
-use self::turns::Turn;
-use super::Sgx;
+use self::rmap::{Entry, Window};
+use self::turns::{Turn, wait_for};
 use super::boot::enclave;
 use super::handles::{self, Kind, Object};
 use super::link::{Lease, Link, MOST_ASKED};
 use super::memory_file::MemoryFile;
 use super::processor::Occupant;
+use super::{Sgx, clock};
 use crate::enclave::Resize;
 
 pub struct Space {
     home: Arc<Home>,
-    map: Mutex<Map>,
+    map: Arc<Mutex<Map>>,
     /// Whether it has ever had a shared mapping.
     shares: AtomicBool,
+    /// How many of its threads are running without the turn.
+    turnless: AtomicU32,
     pub meter: Arc<Meter>,
 }
 
@@ -67,8 +76,8 @@ impl Space {
 
     fn new(home: Home) -> Self {
         let (home, meter) = (Arc::new(home), Arc::<Meter>::default());
-        let map = Mutex::new(Map::new(home.clone(), meter.clone()));
-        Self { home, map, shares: false.into(), meter }
+        let map = Map::new(home.clone(), meter.clone());
+        Self { home, map, shares: false.into(), turnless: 0.into(), meter }
     }
 
     pub fn link(&self) -> Option<&Arc<Link>> {
@@ -80,11 +89,12 @@ impl Space {
 
     /// A satellite with what this holds at one moment.
     pub fn copy(&self) -> Result<Self> {
+        admission::check_size(&self.home, &self.windows())?;
         let mut copy = Self::in_satellite()?;
         let mut map = self.map.lock();
         self.home.at_standstill(|| {
-            map.merge(enclave().layout.guest(), Merge::Both)?;
-            map.copy_to(copy.map.get_mut())
+            map.merge(enclave().layout.guest(), Merge::Out)?;
+            map.copy_to(&mut copy.map.lock())
         })?;
         copy.shares = map.areas.has_shared().into();
         Ok(copy)
@@ -95,20 +105,83 @@ impl Space {
         self.map.lock().areas.reach(address, length, writing)
     }
 
-    /// Runs guest code, between two merges of the small shared mappings. `run` is told of some of
-    /// what the second will read.
+    /// Runs guest code, with all that others have stored in its shared mappings. The small ones are
+    /// merged afterwards, and `run` is told of some of what that will read.
     pub fn run<T>(&self, run: impl FnOnce(&[Span]) -> T) -> T {
-        if !self.shares.load(Relaxed) {
-            return run(&[]);
+        self.turnless.fetch_add(1, SeqCst);
+        if !self.shares.load(SeqCst) {
+            let outcome = run(&[]);
+            self.turnless.fetch_sub(1, SeqCst);
+            return outcome;
         }
-        let mut written = self.map.lock().small_and_writable();
-        let _turn = (!written.is_empty()).then(|| Turn::take(self));
-        self.map.lock().merge_small(Merge::In);
-        let mut room = MOST_ASKED;
+        let turn = self.needs_turn().then(|| {
+            self.turnless.fetch_sub(1, SeqCst);
+            self.take_turn()
+        });
+        let mut map = self.map.lock();
+        map.catch_up();
+        let (mut written, mut room) = (map.small_and_writable(), MOST_ASKED);
+        drop(map);
+        if let Some((turn, Some(start))) = &turn {
+            turn.repay(*start);
+        }
         written.retain(|span| room.checked_sub(span.length).map(|left| room = left).is_some());
         let outcome = run(&written);
+        self.turnless.fetch_sub(turn.is_none().into(), SeqCst);
         self.map.lock().merge_small(Merge::Both);
         outcome
+    }
+
+    fn windows(&self) -> Arc<[Window]> {
+        self.map.lock().windows.clone()
+    }
+
+    fn needs_turn(&self) -> bool {
+        let writes = |it: &Entry| it.is_dirty || it.window.is_writable();
+        let is_written = |it: &Window| !rmap::find(&it.history, &it.offsets(), writes).is_empty();
+        self.windows().iter().any(is_written)
+    }
+
+    /// Waits for the turn, and has other spaces write back what this one shares with them. If any
+    /// had to, it also returns when that began.
+    fn take_turn(&self) -> (Turn, Option<u64>) {
+        let (turn, windows, mut start) = (Turn::take(self), self.windows(), None);
+        let is_others = |it: &Entry| it.is_dirty && !it.is_in(&self.home);
+        for entry in windows.iter().flat_map(|it| rmap::find(&it.history, &it.offsets(), is_others))
+        {
+            start.get_or_insert_with(|| clock::after(Duration::ZERO));
+            entry.clean();
+        }
+        rmap::mark_dirty(&self.home, &windows);
+        (turn, start)
+    }
+
+    /// Lets `change` put `new` windows in the place of whatever is at `pages`, unless they could not
+    /// be kept coherent. The kernel makes one such change to a space at a time.
+    fn change(
+        &self,
+        pages: &Range<u64>,
+        new: &[Window],
+        change: impl FnOnce(&mut Map) -> Result,
+    ) -> Result {
+        if new.is_empty() {
+            return change(&mut self.map.lock());
+        }
+        let (windows, around) = (self.windows(), [0..pages.start, pages.end..u64::MAX]);
+        let kept = windows.iter().flat_map(|it| around.iter().filter_map(|side| it.within(side)));
+        admission::check_aliases(new, &kept.collect::<Vec<_>>())?;
+        admission::check_size(&self.home, new)?;
+        if new.iter().any(|it| it.is_host_file && it.is_large() && it.is_writable()) {
+            files::start_writeback()?;
+        }
+        new.iter().for_each(|it| rmap::write_back(&it.history, &it.offsets()));
+        self.shares.store(true, SeqCst);
+        change(&mut self.map.lock())?;
+        if new.iter().any(Window::is_writable) {
+            // Its other threads need the turn too from now on. Each is preempted before long.
+            wait_for(Duration::MAX, || self.turnless.load(SeqCst) == 0);
+        }
+        Ok(())
     }
 
     /// Comes before one of its threads waits, or ends.
@@ -131,8 +204,13 @@ impl Space {
         let range = address..address.saturating_add(length as u64);
         let is_shared = map.areas.has_shared()
             && map.areas.touching(range.clone()).any(|(_, area)| area.sharing().is_some());
-        if is_shared && writing {
-            turn = Some(MutexGuard::unlocked(&mut map, || Turn::take(self)));
+        if is_shared {
+            let windows = map.windows.clone();
+            MutexGuard::unlocked(&mut map, || {
+                turn = writing.then(|| Turn::take(self));
+                let touched = windows.iter().filter_map(|it| it.within(&range));
+                touched.for_each(|it| rmap::write_back(&it.history, &it.offsets()));
+            });
         }
         if map.areas.reach(address, length as u64, writing) < length as u64 {
             return Err(Errno::FAULT);
@@ -203,8 +281,12 @@ impl Memory for Sgx {
             shift: offset.wrapping_sub(pages.start),
             sharing: shared.then_some(Sharing { writable: false, seen: 0 }),
         });
-        space().shares.fetch_or(shared, Relaxed);
-        space().map.lock().place(pages, protection, view)
+        let window =
+            view.as_ref().filter(|_| shared).map(|it| it.window(pages.clone(), protection));
+        if let Some(View { object, shift, sharing: None }) = &view {
+            before_read(object, pages.start.wrapping_add(*shift)..pages.end.wrapping_add(*shift));
+        }
+        space().change(&pages, window.as_slice(), |map| map.place(pages.clone(), protection, view))
     }
 
     fn unmap(&self, range: Range<u64>) -> Result {
@@ -212,15 +294,33 @@ impl Memory for Sgx {
     }
 
     fn protect(&self, range: Range<u64>, protection: Protection) -> Result {
-        space().map.lock().protect(within(range)?, protection)
+        let (pages, windows) = (within(range)?, space().windows());
+        let touched = windows.iter().filter_map(|it| it.within(&pages));
+        let new: Vec<_> = touched.map(|it| Window { protection, ..it }).collect();
+        space().change(&pages, &new, |map| map.protect(pages.clone(), protection))
     }
 
     fn remap(&self, from: Range<u64>, to: Range<u64>) -> Result {
-        space().map.lock().remap(within(from)?, within(to)?)
+        let (from, to, windows) = (within(from)?, within(to)?, space().windows());
+        let last = from.end.saturating_sub(1).max(from.start);
+        let distance = to.start.wrapping_sub(from.start);
+        let growth = windows.iter().find(|it| it.pages.contains(&last)).map(|it| Window {
+            pages: from.end.wrapping_add(distance)..to.end,
+            shift: it.shift.wrapping_sub(distance),
+            ..it.clone()
+        });
+        let growth = growth.filter(|it| !it.pages.is_empty());
+        space().change(&to, growth.as_slice(), |map| map.remap(from, to.clone()))
     }
 
     fn advise(&self, range: Range<u64>, advice: Advice) -> Result {
-        let (pages, mut map) = (within(range)?, space().map.lock());
+        let pages = within(range)?;
+        if matches!(advice, Advice::Sync | Advice::Remove) {
+            let windows = space().windows();
+            let touched = windows.iter().filter_map(|it| it.within(&pages));
+            touched.for_each(|it| rmap::write_back(&it.history, &it.offsets()));
+        }
+        let mut map = space().map.lock();
         match advice {
             Advice::Discard => map.discard(pages),
             Advice::Sync => {
@@ -236,7 +336,9 @@ impl Memory for Sgx {
                 map.merge(pages.clone(), Merge::Both)?;
                 let mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
                 each_shared(&mut map, pages.clone(), |object, Range { start, end }| {
-                    object.resize(Resize::Allocate { mode, offset: start, length: end - start })
+                    object.resize(Resize::Allocate { mode, offset: start, length: end - start })?;
+                    rmap::invalidate(&object.history(), start..end, None);
+                    Ok(())
                 })?;
                 map.merge(pages, Merge::Thorough)
             }
@@ -285,7 +387,7 @@ impl Memory for Sgx {
 
     fn publish(&self) {
         // There is nobody left to tell of a failure.
-        let _ = space().map.lock().merge(self.guest_range(), Merge::Both);
+        let _ = space().map.lock().merge(self.guest_range(), Merge::Out);
         space().rest();
     }
 }

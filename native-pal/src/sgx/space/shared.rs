@@ -2,19 +2,22 @@
 //!
 //! A merge compares the copy with how it was after the last one. Bytes that the guest has changed go
 //! to the object, and then bytes in which the object differs come back. So writes to different bytes
-//! never undo each other, but nothing is atomic between two mappings.
+//! never undo each other. It is [taking turns](super::turns) that makes instructions atomic.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Range;
+use core::sync::atomic::Ordering::SeqCst;
 
 use libos_core::abi::Result;
 use libos_core::abi::memory::PAGE_SIZE;
 
 use super::areas::{Sharing, View};
+use super::files::WRITERS;
 use super::home::Home;
+use super::rmap;
 use crate::sgx::host;
 use crate::sgx::link::MAX_DATA;
 
@@ -75,7 +78,7 @@ impl Baselines {
                 home.read(start, &mut mine)?;
             }
             if is_stale || mine != before {
-                let merged = exchange(view, start, &before, &mine)?;
+                let merged = exchange(home, view, start, &before, &mine)?;
                 for run in differences(&mine, &merged) {
                     home.write(start + run.start as u64, &merged[run]);
                 }
@@ -88,7 +91,7 @@ impl Baselines {
 }
 
 /// Puts in the object what has changed from `before` to `mine`, and returns all that it then holds.
-fn exchange(view: &View, address: u64, before: &[u8], mine: &[u8]) -> Result<Vec<u8>> {
+fn exchange(home: &Home, view: &View, address: u64, before: &[u8], mine: &[u8]) -> Result<Vec<u8>> {
     let offset = address.wrapping_add(view.shift);
     let history = view.object.history();
     let _merging = history.merging.lock();
@@ -96,21 +99,33 @@ fn exchange(view: &View, address: u64, before: &[u8], mine: &[u8]) -> Result<Vec
     let changes: Vec<_> = differences(&before[..merged.len()], &mine[..merged.len()]).collect();
     changes.iter().for_each(|run| merged[run.clone()].copy_from_slice(&mine[run.clone()]));
     if let Some((first, last)) = changes.first().zip(changes.last()) {
-        host::write_file(
-            &view.object,
-            offset + first.start as u64,
-            &merged[first.start..last.end],
-        )?;
+        let all = first.start..last.end;
+        let write = |run: &Range<usize>| {
+            host::write_file(&view.object, offset + run.start as u64, &merged[run.clone()])
+        };
+        // One write for all would undo whatever a `write` has just put in between.
+        let written = if WRITERS.load(SeqCst) == 0 {
+            write(&all)
+        } else {
+            changes.iter().try_for_each(write)
+        };
+        let offsets = offset + all.start as u64..offset + all.end as u64;
+        rmap::invalidate(&history, offsets, Some((home, view.shift)));
+        written?;
     }
-    // What lies past the object's end stays the mapping's own.
-    merged.extend(&mine[merged.len()..]);
+    // Past the object's end there are zeros.
+    merged.resize(mine.len(), 0);
     Ok(merged)
 }
 
 /// The runs of bytes in which two slices of one length differ.
 fn differences<'a>(old: &'a [u8], new: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
+    /// Pieces of this length that are alike are passed over at once.
+    const STRIDE: usize = 256;
     let mut next = 0;
     core::iter::from_fn(move || {
+        let pieces = old[next..].chunks(STRIDE).zip(new[next..].chunks(STRIDE));
+        next += STRIDE * pieces.take_while(|(old, new)| old == new).count();
         let start = (next..old.len()).find(|&at| old[at] != new[at])?;
         next = (start..old.len()).find(|&at| old[at] == new[at]).unwrap_or(old.len());
         Some(start..next)

@@ -1,11 +1,13 @@
-//! Address spaces that can write to small shared mappings take turns at running guest code.
+//! Address spaces that can write to shared mappings, or read what others can write, take turns
+//! at running guest code.
 //!
-//! A turn starts with a merge and ends with one. So each such process finds all that the others have
+//! A turn starts by taking in what has been stored in earlier ones. So each such process finds all that the others have
 //! written, and its atomic instructions are atomic, as on a machine with one processor.
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use core::ptr;
+use core::time::Duration;
 
 use super::Space;
 use crate::sgx::fiber::Fiber;
@@ -32,7 +34,8 @@ static TURNS: Spin<Turns> =
 pub struct Turn(());
 
 impl Turn {
-    pub fn take(space: &Space) -> Self {
+    /// For a space, or whatever else has an address of its own.
+    pub fn take<T>(space: &T) -> Self {
         let space = ptr::from_ref(space).addr();
         let is_me = |(_, fiber): &(usize, Arc<Fiber>)| ptr::eq(&**fiber, Fiber::current());
         loop {
@@ -59,6 +62,12 @@ impl Turn {
         }
     }
 
+    /// Lets the space keep the turn for as long again as it has spent on taking over, since `start`.
+    pub fn repay(&self, start: u64) {
+        let now = clock::after(Duration::ZERO);
+        TURNS.lock().until = now + QUANTUM.max(now - start);
+    }
+
     /// Gives up what is left of a space's quantum, as one of its threads is about to wait.
     pub fn pass(space: &Space) {
         let mut turns = TURNS.lock();
@@ -77,6 +86,22 @@ impl Drop for Turn {
             call_next(turns);
         }
     }
+}
+
+/// Sleeps until `condition` holds, and returns false if it has not after `timeout`.
+pub fn wait_for(timeout: Duration, condition: impl Fn() -> bool) -> bool {
+    if condition() {
+        return true;
+    }
+    let (deadline, mut pause) = (clock::after(timeout), Duration::from_millis(1));
+    while clock::monotonic() < deadline {
+        scheduler::block_until(clock::after(pause).min(deadline));
+        if condition() {
+            return true;
+        }
+        pause = (pause * 2).min(Duration::from_millis(250));
+    }
+    false
 }
 
 fn call_next(turns: impl core::ops::Deref<Target = Turns>) {
