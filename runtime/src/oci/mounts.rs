@@ -63,6 +63,7 @@ pub const IDLE_OPTIONS: [&str; 41] = [
     "unbindable",
 ];
 pub const OPTIONS: [&str; 6] = ["bind", "rbind", "ro", "rro", "rrw", "rw"];
+const MAX_ENTRIES_SEARCHED: u32 = 10_000;
 
 /// `root` is the root file system, with no link in its path.
 pub fn view(spec: &Spec, bundle: &Path, root: &Path, log: &Log) -> Result<View> {
@@ -78,8 +79,12 @@ pub fn view(spec: &Spec, bundle: &Path, root: &Path, log: &Log) -> Result<View> 
         let options = Options::of(mount)?;
         if options.copies_up
             && let Entry::Host(host, _) = entry
-            && fs::read_dir(host).is_ok_and(|mut names| names.next().is_some())
+            && fs::read_dir(&host).is_ok_and(|mut names| names.next().is_some())
         {
+            if holds_data(host) {
+                return Err(refuse(&path, "would lack the image's files: there is no tmpcopyup")
+                    .help("give it the option notmpcopyup to start empty, or use a volume"));
+            }
             log.warn(&format!("the tmpfs at {path:?} starts empty: tmpcopyup is not implemented"));
         }
         if let Some(source) = source(mount, &options, &path, bundle)? {
@@ -109,6 +114,22 @@ pub fn view(spec: &Spec, bundle: &Path, root: &Path, log: &Log) -> Result<View> 
         let _ = make_directory(&view, directory);
     }
     Ok(view)
+}
+
+/// Whether a tree has a regular file that is not empty, or is too large to tell. No link is followed.
+fn holds_data(top: PathBuf) -> bool {
+    let (mut directories, mut budget) = (vec![top], 0..MAX_ENTRIES_SEARCHED);
+    while let Some(directory) = directories.pop() {
+        for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+            match entry.metadata() {
+                _ if budget.next().is_none() => return true,
+                Ok(found) if found.is_dir() => directories.push(entry.path()),
+                Ok(found) if found.is_file() && found.len() > 0 => return true,
+                _ => {}
+            }
+        }
+    }
+    false
 }
 
 fn empty_directory() -> Source {

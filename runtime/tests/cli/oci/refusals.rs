@@ -56,6 +56,16 @@ fn a_mount_that_cannot_be_as_it_says_is_refused() {
 }
 
 #[test]
+fn a_tmpfs_that_should_start_with_the_images_files_is_refused() {
+    let mount = json!({"type": "tmpfs", "destination": "/x", "options": ["tmpcopyup"]});
+    let bundle = Bundle::new("").mounting(mount);
+    bundle.scene.file("rootfs/x/inner/settings", "");
+    bundle.run().exits(0);
+    bundle.scene.file("rootfs/x/inner/settings", "needed\n");
+    bundle.run().refuses(125, &[r#"the mount at "/x""#, "notmpcopyup"]);
+}
+
+#[test]
 fn a_configuration_that_is_too_large_or_deep_or_broken_is_refused() {
     let bundle = Bundle::new("");
     for (text, why) in [
