@@ -37,7 +37,9 @@ fn time_python(stage: &Stage, side: Contender) -> Result<f64> {
         return time_whole(stage.command(PYTHON[0]).args(&PYTHON[1..]));
     }
     let image = save(stage, "python", &PYTHON)?;
-    time_whole(stage.clathra().args(["restore", "--accept-policy", &image]))
+    let mut command = stage.clathra();
+    command.env("XDG_STATE_HOME", stage.caches());
+    time_whole(command.args(["restore", "--accept-policy", "--copy", &image]))
 }
 
 fn size(stage: &Stage, name: &str, program: &[&str]) -> Result<f64> {

@@ -7,7 +7,7 @@ redis() { redis-cli -e -p "$port" "$@"; }
 
 # Restores an image, in which the data must be as it was.
 resume() {
-    "$clathra" restore --accept-policy --name cache "$1" <&0 &
+    "$clathra" restore --accept-policy --name cache "$@" <&0 &
     server=$!
     eventually redis ping
     prints "$digest" redis debug digest
@@ -37,12 +37,11 @@ digest=$(redis debug digest)
 save image
 ends 137
 
-for _ in 1 2; do
-    resume image
-    redis flushall
-    stop TERM 0
-done
-
 resume image
+redis flushall
+stop TERM 0
+prints --copy sh -c "'$clathra' restore --accept-policy image 2>&1 | grep -o -e --copy"
+
+resume --copy image
 save - | digest=$digest unshare --map-current-user --keep-caps --net bash "$0" "$@"
 ends 137

@@ -56,7 +56,8 @@ impl<'a> Writer<'a> {
 
     pub fn finish(mut self, snapshot: &Snapshot) -> Result {
         self.flush()?;
-        self.buffer = postcard::to_allocvec(snapshot).map_err(|_| Errno::NOMEM)?;
+        let records = (snapshot, &snapshot.fingerprints);
+        self.buffer = postcard::to_allocvec(&records).map_err(|_| Errno::NOMEM)?;
         let length = self.buffer.len() as u64;
         if length > MAX_SNAPSHOT {
             return Err(Errno::FBIG);
@@ -98,7 +99,12 @@ impl Reader {
         bytes.try_reserve_exact(length as usize).map_err(|_| Errno::NOMEM)?;
         bytes.resize(length as usize, 0);
         self.file.read_exact_at(&mut bytes, self.body.start + end - length)?;
-        postcard::from_bytes(&bytes).map_err(|_| MALFORMED)
+        let (mut snapshot, rest): (Snapshot, _) =
+            postcard::take_from_bytes(&bytes).map_err(|_| MALFORMED)?;
+        if !rest.is_empty() {
+            snapshot.fingerprints = postcard::from_bytes(rest).map_err(|_| MALFORMED)?;
+        }
+        Ok(snapshot)
     }
 
     /// Where the file has `stretch`.

@@ -58,7 +58,8 @@ impl<'a> Loader<'a> {
 
 impl Kernel {
     /// Goes on from an image, in place of [`start`](Self::start). The supervisor gets
-    /// [`Report::Ready`], or hears why not.
+    /// [`Report::Ready`], or hears why not. A whole sandbox then waits for
+    /// [`Order::Resume`](crate::pal::Order::Resume), so that the restore is on record before a guest runs.
     pub fn restore(self: &Arc<Self>, setup: Setup, arrival: Arrival) -> Result<(), Errno> {
         let visitor = self.visitor();
         let host = visitor.thread.host.clone();
@@ -100,6 +101,6 @@ impl Task {
             chores,
         };
         let crews = loader.load().map_err(Outcome::NotRestored)?;
-        process::saved::launch(self, crews, image).map_err(Outcome::NotRestored)
+        process::saved::launch(self, crews, image, is_split).map_err(Outcome::NotRestored)
     }
 }

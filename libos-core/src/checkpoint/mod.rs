@@ -48,6 +48,11 @@ impl Setback {
     pub(crate) fn of(what: String) -> Self {
         Self { what: Some(what), error: None }
     }
+
+    /// A process cannot leave its sandbox, because it holds something that cannot go along.
+    pub(crate) fn busy(what: String) -> Self {
+        Self { what: Some(what), error: Some(Errno::BUSY) }
+    }
 }
 
 impl From<Errno> for Setback {

@@ -30,6 +30,7 @@ pub struct Saver<'a> {
     /// Every file that has been met. Those past the snapshot's have no record yet.
     files: Vec<Arc<File>>,
     pub copies: fs::saved::Copies,
+    pub usages: fs::saved::Usages,
     /// By the address of each object that has been met.
     indexes: BTreeMap<usize, Index>,
     pub may_swap: bool,
@@ -41,7 +42,7 @@ impl<'a> Saver<'a> {
         output: &'a Handle,
         luggage: Option<&'a mut Luggage>,
     ) -> Self {
-        let (snapshot, files, copies, indexes) = Default::default();
+        let (snapshot, files, copies, usages, indexes) = Default::default();
         let may_swap = pal().migration().is_none_or(|host| host.may_swap());
         Self {
             task,
@@ -50,6 +51,7 @@ impl<'a> Saver<'a> {
             luggage,
             files,
             copies,
+            usages,
             indexes,
             may_swap,
         }
@@ -100,6 +102,9 @@ impl<'a> Saver<'a> {
             let record = fs::saved::File::save(&mut self, &file)?;
             self.snapshot.files.push(record);
         }
+        if self.luggage.is_none() {
+            self.snapshot.fingerprints = fs::saved::Fingerprints::save(&mut self)?;
+        }
         tty::saved::save_sessions(&mut self);
         self.snapshot.machine = Machine::save(&self.task.kernel);
         self.output.finish(&self.snapshot).blame(|| "cannot write the image".into())
@@ -110,17 +115,25 @@ fn address<T: ?Sized>(object: &Arc<T>) -> usize {
     Arc::as_ptr(object).addr()
 }
 
-/// The time between a checkpoint and the supervisor's word to go on.
+/// The time between a checkpoint, or a restore, and the supervisor's word to go on.
 #[derive(Default)]
 pub struct Interlude {
     is_over: AtomicBool,
+    /// Whether that word has ever come.
+    has_resumed: AtomicBool,
     changes: WaitQueue,
 }
 
 impl Interlude {
     pub fn end(&self) {
         self.is_over.store(true, SeqCst);
+        self.has_resumed.store(true, SeqCst);
         self.changes.notify_all();
+    }
+
+    /// Waits for the word that a restored sandbox may go on.
+    pub fn await_first(&self, task: &Task) {
+        task.wait_unless_killed(&self.changes, || self.has_resumed.load(SeqCst));
     }
 }
 

@@ -15,7 +15,8 @@ pub struct Snapshot {
     pub machine: Machine,
     pub tmpfs: tmpfs::saved::Store,
     pub places: Vec<fs::saved::Place>,
-    pub fingerprints: Vec<fs::saved::Fingerprint>,
+    /// Empty since version 2.
+    pub mapped_files: Vec<fs::saved::FingerprintV1>,
     pub files: Vec<fs::saved::File>,
     pub tables: Vec<fs::saved::Table>,
     pub directories: Vec<fs::saved::Directories>,
@@ -26,6 +27,9 @@ pub struct Snapshot {
     pub objects: Vec<memory::saved::Object>,
     pub spaces: Vec<memory::saved::Space>,
     pub processes: process::saved::Table,
+    /// Since version 2, these are stored after the rest.
+    #[serde(skip)]
+    pub fingerprints: fs::saved::Fingerprints,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ pub struct CheckpointOptions {
     /// Where the image goes; - is standard output
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
-    /// Let the sandbox go on afterwards
+    /// Let the sandbox go on afterwards; the image then needs `restore --copy`
     #[arg(long)]
     pub leave_running: bool,
 }
@@ -30,6 +30,10 @@ pub struct RestoreOptions {
     /// Give the image the host's files and network that it asks for
     #[arg(long)]
     pub accept_policy: bool,
+    /// Restore an image that has been restored before, or whose sandbox was left running; copies
+    /// can make the same keys and nonces
+    #[arg(long)]
+    pub copy: bool,
     /// A name for `checkpoint`
     #[arg(long, value_parser = name)]
     pub name: Option<String>,

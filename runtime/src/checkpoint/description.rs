@@ -28,6 +28,30 @@ pub struct Description {
     /// The bundle that the sandbox was run from, and its SHA-256.
     bundle: Option<(PathBuf, String)>,
     processor: Vec<String>,
+    /// Since version 2.
+    #[serde(default)]
+    pub original: Original,
+}
+
+/// What became of the sandbox that an image was taken of.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Original {
+    /// It ended once the image was in a file.
+    #[default]
+    Saved,
+    /// It ended once the image had been sent, so whoever receives that may have the only copy.
+    Sent,
+    LeftRunning,
+}
+
+impl Original {
+    /// Adds this to a `description` in JSON, which another release may have written.
+    pub fn add_to(self, description: &[u8]) -> serde_json::Result<Vec<u8>> {
+        let mut fields: serde_json::Map<_, _> = serde_json::from_slice(description)?;
+        fields.insert("original".into(), serde_json::to_value(self)?);
+        serde_json::to_vec(&fields)
+    }
 }
 
 impl Description {
@@ -51,6 +75,7 @@ impl Description {
             manifest: manifest::write(&request, &Remarks::default())?,
             bundle: bundle.map(|bundle| (bundle.path.clone(), hex::encode(bundle.pin))),
             processor: processor::features(),
+            original: Original::default(),
         })
     }
 

@@ -5,9 +5,11 @@
 
 mod description;
 mod processor;
+mod state;
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, Write};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
@@ -16,12 +18,13 @@ use crc32fast::Hasher;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-pub use self::description::Description;
+pub use self::description::{Description, Original};
+pub use self::state::{Record, State};
 use crate::error::{Error, Result};
 use crate::text::reason;
 
 const MAGIC: [u8; 8] = *b"CLATHCKP";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const MAX_DESCRIPTION: u32 = 4 << 20;
 const MAX_BYTES: u64 = 1 << 40;
 const CHUNK: usize = 256 << 10;
@@ -71,6 +74,8 @@ pub struct Unread {
     /// Such as `checkpoint "redis.image"`.
     pub subject: String,
     pub description: Description,
+    /// The bytes that have been read.
+    head: Vec<u8>,
     input: File,
 }
 
@@ -86,9 +91,9 @@ impl Unread {
                 .help("`clathra checkpoint` writes the images that `restore` takes"));
         }
         read.map_err(unreadable)?;
-        if header.version != VERSION {
+        if !(1..=VERSION).contains(&header.version.get()) {
             return Err(Error::new(format!("{subject} has version {}", header.version))
-                .help(format!("this Clathra reads version {VERSION}")));
+                .help(format!("this Clathra reads versions 1 to {VERSION}")));
         }
         let mut bytes = vec![0; header.description_length.get().min(MAX_DESCRIPTION) as usize];
         input.read_exact(&mut bytes).map_err(unreadable)?;
@@ -96,14 +101,23 @@ impl Unread {
         let description = whole.and_then(|bytes| serde_json::from_slice(bytes).ok());
         let description =
             description.ok_or_else(|| damaged(&subject, "its header fails its checksum"))?;
-        Ok(Self { subject, description, input })
+        Ok(Self { subject, description, head: [header.as_bytes(), &bytes].concat(), input })
+    }
+
+    /// Whether it comes straight from `clathra checkpoint`, which holds the pipe's lock, and whose
+    /// sandbox goes on unless the last byte is read.
+    pub fn is_from_checkpoint(&self) -> bool {
+        let is_locked = matches!(self.input.try_lock_shared(), Err(TryLockError::WouldBlock));
+        let _ = self.input.unlock();
+        is_locked
     }
 
     /// Checks the rest. A stream is kept in a temporary file.
-    pub fn into_image(self) -> Result<Image> {
-        let Self { subject, input, .. } = self;
+    pub fn check(self) -> Result<Checked> {
+        let Self { subject, description, head, input } = self;
         let check = || {
-            let mut file = if input.metadata()?.is_file() { input } else { spool(input)? };
+            let is_stream = !input.metadata()?.is_file();
+            let mut file = if is_stream { spool(input)? } else { input };
             let (start, size) = (file.stream_position()?, file.metadata()?.len());
             let end = size.saturating_sub(size_of::<Trailer>() as u64).max(start);
             let mut trailer = Trailer::new_zeroed();
@@ -112,12 +126,42 @@ impl Unread {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
             let is_whole = copy((&file).take(end - start), io::sink())? == trailer;
-            // The sandbox gets the file, and must not be able to write to it.
-            let file = File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?.into();
-            Ok(is_whole.then_some(Image { file, body: start..end, passed: None }))
+            let id = format!("{:x}-{:08x}", trailer.body_length.get(), trailer.checksum.get());
+            let is_only_copy = is_stream && description.original == Original::Sent;
+            Ok(is_whole.then_some(Checked { id, is_only_copy, head, file, body: start..end }))
         };
-        let image = check().map_err(|error| unreadable(&subject, &error))?;
-        image.ok_or_else(|| damaged(&subject, "it fails its checksum"))
+        let checked = check().map_err(|error| unreadable(&subject, &error))?;
+        checked.ok_or_else(|| damaged(&subject, "it fails its checksum"))
+    }
+}
+
+/// An image that is whole.
+pub struct Checked {
+    /// The same for every copy. No two bodies are alike, since each holds the clocks' readings.
+    pub id: String,
+    /// Whether its sandbox may have ended with nothing else to show for it.
+    pub is_only_copy: bool,
+    head: Vec<u8>,
+    file: File,
+    body: Range<u64>,
+}
+
+impl Checked {
+    pub fn image(&self) -> Result<Image> {
+        let file = self.reopen().map_err(|error| unreadable("the checkpoint", &error))?;
+        Ok(Image { file: file.into(), body: self.body.clone(), passed: None })
+    }
+
+    pub fn write_to(&self, mut output: &File) -> io::Result<()> {
+        let mut rest = self.reopen()?;
+        rest.seek(io::SeekFrom::Start(self.body.start))?;
+        output.write_all(&self.head)?;
+        copy(rest, output).map(drop)
+    }
+
+    /// The sandbox gets the file, and must not be able to write to it.
+    fn reopen(&self) -> io::Result<File> {
+        File::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()))
     }
 }
 

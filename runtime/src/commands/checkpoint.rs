@@ -1,15 +1,19 @@
 //! `clathra checkpoint`
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
 use std::process::ExitCode;
 
 use clathra_linux::checkpoint::Checkpoint;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
 use tempfile::NamedTempFile;
 
 use crate::arguments::CheckpointOptions;
+use crate::checkpoint::Original;
 use crate::error::{Error, Result};
 use crate::text::reason;
 use crate::{checkpoint, outcome};
@@ -27,7 +31,13 @@ pub fn checkpoint(options: CheckpointOptions) -> Result<ExitCode> {
             .help("`run --name` names one, for this user in this network namespace"),
         _ => gone(error),
     })?;
-    let trailer = checkpoint::write(&session.description, &session.body, destination.file());
+    let original = match destination {
+        _ if leave_running => Original::LeftRunning,
+        Destination::Pipe(_) | Destination::Stream(_) => Original::Sent,
+        Destination::Draft(_) => Original::Saved,
+    };
+    let description = original.add_to(&session.description).map_err(|it| gone(it.into()))?;
+    let trailer = checkpoint::write(&description, &session.body, destination.file());
     let trailer = trailer.map_err(unwritten)?;
     session.verdict().map_err(gone)?.map_err(|setback| unsaved(outcome::setback(setback)))?;
     destination.finish(&trailer, &output).map_err(unwritten)?;
@@ -40,6 +50,8 @@ pub fn checkpoint(options: CheckpointOptions) -> Result<ExitCode> {
 enum Destination {
     /// It takes the place of the file when it is whole. Only its owner can read it.
     Draft(NamedTempFile),
+    /// It is locked, by which a `restore` at the other end knows that it can safely stop reading.
+    Pipe(File),
     Stream(File),
 }
 
@@ -55,7 +67,15 @@ impl Destination {
         };
         if stream.is_terminal() {
             Err(io::Error::other("it is a terminal"))
+        } else if stream.metadata()?.file_type().is_fifo() {
+            // Without the lock, a `restore` that refuses the image reads and keeps it.
+            let _ = stream.try_lock();
+            Ok(Self::Pipe(stream))
         } else {
+            // A shell has made the file with the user's umask. It may be another user's to change.
+            if stream.metadata()?.is_file() {
+                let _ = stream.set_permissions(Permissions::from_mode(0o600));
+            }
             Ok(Self::Stream(stream))
         }
     }
@@ -63,7 +83,7 @@ impl Destination {
     fn file(&self) -> &File {
         match self {
             Self::Draft(draft) => draft.as_file(),
-            Self::Stream(stream) => stream,
+            Self::Pipe(stream) | Self::Stream(stream) => stream,
         }
     }
 
@@ -72,12 +92,29 @@ impl Destination {
         if self.file().metadata()?.is_file() {
             self.file().sync_all()?;
         }
-        if let Self::Draft(draft) = self {
-            draft.persist(path)?;
-            File::open(directory_of(path))?.sync_all()?;
+        match self {
+            Self::Draft(draft) => {
+                draft.persist(path)?;
+                File::open(directory_of(path))?.sync_all()
+            }
+            Self::Pipe(pipe) => wait_until_read(&pipe),
+            Self::Stream(_) => Ok(()),
         }
-        Ok(())
     }
+}
+
+/// A write to a pipe succeeds while there is room, even if the reader is about to give up.
+fn wait_until_read(pipe: &File) -> io::Result<()> {
+    const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
+    let mut is_broken = false;
+    while ioctl_fionread(pipe)? > 0 {
+        if is_broken {
+            return Err(Errno::PIPE.into());
+        }
+        let mut watched = [PollFd::new(pipe, PollFlags::empty())];
+        is_broken = retry_on_intr(|| poll(&mut watched, Some(&PAUSE)))? > 0;
+    }
+    Ok(())
 }
 
 fn directory_of(path: &Path) -> &Path {

@@ -25,6 +25,7 @@ use std::io;
 use std::process::ExitCode;
 
 use self::log::Log;
+pub use self::mounts::host_mounts;
 use self::state::Root;
 use crate::arguments::oci::{Action, Options};
 use crate::commands::print;

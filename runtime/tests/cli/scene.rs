@@ -62,6 +62,7 @@ impl Scene {
         command.args(arguments).current_dir(&self.0).stdin(Stdio::null()).env_clear();
         command.envs([("HOME", HOME), ("LANG", "C"), ("PATH", "/usr/bin"), ("SECRET", "hush")]);
         command.env("XDG_CACHE_HOME", self.path(".cache"));
+        command.env("XDG_STATE_HOME", self.path(".state"));
         command
     }
 

@@ -66,6 +66,44 @@ fn a_named_pipe_end_is_relayed_until_the_process_ends() {
 }
 
 #[test]
+fn a_pipe_that_is_cut_off_is_not_taken_to_have_ended() {
+    let script = "yes | ( echo >/dev/clathra/move; wc -l >/dev/null 2>&1 || echo failed )";
+    shell(&scene(), &[], script).prints("failed\n");
+}
+
+const HOLDER: &str = r#"
+    #include <errno.h>
+    #include <fcntl.h>
+    #include <stdio.h>
+    #include <string.h>
+    #include <sys/file.h>
+    #include <sys/mman.h>
+    #include <unistd.h>
+    static void move(const char *request) {
+        int portal = open("/dev/clathra/move", O_WRONLY);
+        puts(write(portal, request, strlen(request)) > 0 ? "moved" : strerror(errno));
+    }
+    int main(void) {
+        int fd = open("/users/ann/note", O_RDWR);
+        lockf(fd, F_LOCK, 0), move("rw=/users/ann\n"), lockf(fd, F_ULOCK, 0);
+        flock(fd, LOCK_EX), move("rw=/users/ann\n"), flock(fd, LOCK_UN);
+        char *note = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+        move("rw=/users/bob\n");
+        move("rw=/users/ann\n");
+        *note = 'A';
+    }
+"#;
+
+#[test]
+fn a_process_does_not_move_if_it_would_lose_a_lock_or_its_stores_to_a_file() {
+    let scene = scene();
+    let ran = scene.compile("holder", HOLDER).run(&["--rw", "users::/users", "./holder"]).exits(0);
+    assert_eq!(ran.stdout, "Device or resource busy\n".repeat(3) + "moved\n");
+    assert_eq!(ran.stderr.matches("\"/users/ann/note\"").count(), 3, "{}", ran.stderr);
+    assert_eq!(scene.read("users/ann/note"), b"Ann's\n");
+}
+
+#[test]
 fn a_policy_never_widens() {
     let wider = [
         "rw=/app\\n",

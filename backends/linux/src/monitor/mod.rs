@@ -319,6 +319,11 @@ impl Monitor {
                 Notice::Report(Report::Saved(result)) => {
                     self.checkpoints.iter_mut().for_each(|it| it.saved(&result, &self.events));
                 }
+                Notice::Report(Report::Ready) if self.tether.is_none() => {
+                    report(Report::Ready);
+                    // A restored sandbox waits until the caller has heard of it.
+                    self.events.send(&Order::Resume, None);
+                }
                 Notice::Report(other) => report(other),
                 Notice::Statistics(statistics) => self.statistics = statistics,
                 Notice::Kick { pid, tid } => self.signal(pid, tid, KICK as i32),

@@ -15,11 +15,12 @@ use alloc::vec::Vec;
 pub use self::luggage::Luggage;
 use self::request::Request;
 use self::stand_in::{Loan, StandIn};
-use super::Saver;
+use super::{Attempt, Saver, quoted};
 use crate::abi::fs::Fd;
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result, nr};
 use crate::exec::{Command, Executable};
+use crate::fs::locks::saved::Locks;
 use crate::fs::{File, FileOps, Io, Seeking};
 use crate::guest::{Sink, Source};
 use crate::pal::{Outcome, Report, Setback, pal};
@@ -151,14 +152,41 @@ fn reap(task: &Task, child: &Process) {
     let _ = task.wait_for_child(Children::Only(child.pid), WaitFlags::EXITED | WaitFlags::NOHANG);
 }
 
+/// Locks stay behind, and end with their holder here. A process that took the file along would go on
+/// as if it still had them.
+fn check_no_lock_is_lost(task: &Task, luggage: &Luggage) -> Attempt {
+    let others = task.kernel.all_processes().into_iter().filter(|it| it.pid != task.process.pid);
+    let tables = others.filter_map(|process| Some(process.representative()?.resources()?.files));
+    let is_open_elsewhere = |file: &Arc<File>| {
+        tables.clone().any(|table| table.list().iter().any(|(_, it)| Arc::ptr_eq(it, file)))
+    };
+    for (_, file) in task.files().list() {
+        let path = file.dentry.path_to(b"");
+        let loses_one = !Locks::of_table(&task.files(), &file).is_empty()
+            || !Locks::of_file(task, &file).is_empty() && !is_open_elsewhere(&file);
+        if loses_one && (luggage.is_named(&file) || luggage.shows(&path)) {
+            return Err(Setback::busy(format!("it would lose its lock on {}", quoted(&path))));
+        }
+    }
+    Ok(())
+}
+
 /// Starts the new sandbox, in which the process of `task` goes on from `moment`.
 fn leave(task: &Task, request: Request, moment: Moment) -> Result<StandIn> {
-    let cause = |setback: Setback| setback.error.unwrap_or(Errno::IO);
+    let cause = |Setback { what, error }| {
+        if let (Some(what), Some(Errno::BUSY)) = (what, error) {
+            let pid = task.process.pid;
+            pal()
+                .report(Report::Warning(format!("process {pid} cannot leave its sandbox: {what}")));
+        }
+        error.unwrap_or(Errno::IO)
+    };
     let host = pal().migration().ok_or(Errno::OPNOTSUPP)?;
     let Request { subset, kept, .. } = request;
     let mut luggage = Luggage::new(task.kernel.config.policy.narrowed(&subset)?, kept);
     let loan = Loan::take(task, subset.limits)?;
     let standstill = Standstill::of_process(task, moment).map_err(cause)?;
+    check_no_lock_is_lost(task, &luggage).map_err(cause)?;
     let image = pal().create_memory()?;
     let silence = task.kernel.alarms.silence();
     Saver::new(task, &image, Some(&mut luggage)).write(&standstill).map_err(cause)?;

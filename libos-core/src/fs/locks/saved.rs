@@ -33,6 +33,10 @@ impl Locks {
         locks
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.whole.is_none() && self.records.is_empty()
+    }
+
     fn of(holder: &Holder, file: &File) -> Self {
         let Some(locks) = holder.0.lock().clone() else { return Self::default() };
         let (id, table) = (file.dentry.inode.id(), locks.table.lock());

@@ -1,4 +1,4 @@
-//! The bytes of regular files: copied into an image, or vouched for by a hash.
+//! The bytes of regular files, as the kernel reads them, and as it copies them into an image.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
@@ -8,32 +8,52 @@ use alloc::{format, vec};
 use core::any::Any;
 use core::ops::Range;
 
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-
 use super::Place;
 use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags, Whence};
 use crate::abi::memory::{PAGE_SIZE, page_down};
-use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Blame, CHUNK, Index, Loader, Saver, Stretch, quoted};
-use crate::fs::{Coherence, Dentry, FileOps, HostFile, Inode, Io, tmpfs};
+use crate::checkpoint::{Attempt, Blame, CHUNK, Index, Saver, Stretch, quoted};
+use crate::fs::host::HostStream;
+use crate::fs::{Coherence, Dentry, File, FileOps, HostFile, Inode, Io, tmpfs};
 use crate::pal::{Setback, pal};
 use crate::process::Task;
 
 /// No watcher hears of such reading, and it leaves no time of access.
-const QUIETLY: OpenFlags = OpenFlags::RDONLY.union(OpenFlags::NOATIME);
+pub(super) const QUIETLY: OpenFlags = OpenFlags::RDONLY.union(OpenFlags::NOATIME);
 
 pub fn is_blank(page: &[u8]) -> bool {
     static BLANK: [u8; PAGE_SIZE as usize] = [0; _];
     page == &BLANK[..page.len()]
 }
 
+/// Whether it is a regular file that outlasts the sandbox.
+fn is_stored(dentry: &Dentry) -> bool {
+    dentry.kind == FileKind::Regular && !tmpfs::saved::holds(&dentry.inode)
+}
+
 /// A regular file, opened for the kernel to read.
 pub struct Contents<'a> {
     task: &'a Task,
-    ops: Box<dyn FileOps>,
+    source: Source<'a>,
     pub metadata: Metadata,
+}
+
+enum Source<'a> {
+    Own(Box<dyn FileOps>),
+    Open(&'a File),
+}
+
+impl Source<'_> {
+    fn ops(&self) -> &dyn FileOps {
+        match self {
+            Self::Own(ops) => &**ops,
+            Self::Open(file) => &*file.ops,
+        }
+    }
+
+    fn is<T: FileOps>(&self) -> bool {
+        (self.ops() as &dyn Any).is::<T>()
+    }
 }
 
 impl<'a> Contents<'a> {
@@ -46,19 +66,31 @@ impl<'a> Contents<'a> {
             Some(file) => pal().metadata(file.handle(), b""),
             None => inode.metadata(),
         };
-        Some(Self { task, ops, metadata: metadata.ok().filter(|it| it.id == inode.id())? })
+        let metadata = metadata.ok().filter(|it| it.id == inode.id())?;
+        Some(Self { task, source: Source::Own(ops), metadata })
+    }
+
+    /// Reads through `file`, whose offset does not move. `None` if it cannot be read.
+    pub fn of_open(task: &'a Task, file: &'a File) -> Option<Self> {
+        let metadata = file.metadata().ok()?;
+        let is_readable = metadata.kind == FileKind::Regular && file.flags().readable();
+        is_readable.then_some(Self { task, source: Source::Open(file), metadata })
+    }
+
+    pub(super) fn is_hosts(&self) -> bool {
+        self.source.is::<HostFile>()
     }
 
     /// Whether the host has put another file in its place, which the system view does not notice.
-    pub fn is_replaced(&self, dentry: Option<&Arc<Dentry>>) -> bool {
-        self.metadata.links == 0 && dentry.is_some_and(|it| it.mount.coherence == Coherence::Fixed)
+    pub fn is_replaced(&self, dentry: &Dentry) -> bool {
+        self.metadata.links == 0 && dentry.mount.coherence == Coherence::Fixed
     }
 
     /// Fills `buffer`, with zeros past the end of the file.
     pub fn read(&self, mut offset: u64, mut buffer: &mut [u8]) -> Result {
         while !buffer.is_empty() {
             let mut io = Io { task: self.task, flags: QUIETLY, offset: Some(offset) };
-            match self.ops.read(&mut io, &mut (&mut *buffer).into())? {
+            match self.source.ops().read(&mut io, &mut (&mut *buffer).into())? {
                 0 => break,
                 count => (offset, buffer) = (offset + count as u64, &mut buffer[count..]),
             }
@@ -68,11 +100,20 @@ impl<'a> Contents<'a> {
     }
 
     /// Shows `visit` each page of `range` that is not blank, with its offset.
-    fn pages(&self, range: Range<u64>, mut visit: impl FnMut(u64, &[u8]) -> Result) -> Result {
+    pub(super) fn pages(
+        &self,
+        range: Range<u64>,
+        mut visit: impl FnMut(u64, &[u8]) -> Result,
+    ) -> Result {
         let (mut next, end) = (range.start, range.end.min(self.metadata.size));
         let mut buffer = vec![0; CHUNK.min(end.saturating_sub(next) as usize)];
         while next < end {
-            let start = match self.ops.seek(next as i64, Whence::Data) {
+            // The search for data would move a stream's offset, which is the host's.
+            let data = match self.source.is::<HostStream>() {
+                true => Ok(next),
+                false => self.source.ops().seek(next as i64, Whence::Data),
+            };
+            let start = match data {
                 Err(Errno::NXIO) => break,
                 data => page_down(data.unwrap_or(next)).clamp(next, end),
             };
@@ -90,64 +131,15 @@ impl<'a> Contents<'a> {
         self.pages(range, |at, page| saver.output.store(at, page, &mut stretches))?;
         Ok(stretches)
     }
-
-    fn digest(&self) -> Result<[u8; 32]> {
-        let mut hasher = Sha256::new_with_prefix(self.metadata.size.to_le_bytes());
-        self.pages(0..u64::MAX, |at, page| {
-            hasher.update(at.to_le_bytes());
-            hasher.update(page);
-            Ok(())
-        })?;
-        Ok(hasher.finalize().into())
-    }
-
-    fn stamp(&self) -> Option<Stamp> {
-        let Metadata { id: FileId { device, inode }, size, modified, changed, .. } = self.metadata;
-        let is_hosts = (&*self.ops as &dyn Any).is::<HostFile>();
-        is_hosts.then_some(Stamp { device, inode, size, modified, changed })
-    }
 }
 
-/// What a mapped file must still be.
-#[derive(Serialize, Deserialize)]
-pub struct Fingerprint {
-    place: Index,
-    /// A file that still has this need not be read.
-    stamp: Option<Stamp>,
-    digest: [u8; 32],
-}
-
-#[derive(PartialEq, Serialize, Deserialize)]
-struct Stamp {
-    device: u64,
-    inode: u64,
-    size: u64,
-    modified: Timespec,
-    changed: Timespec,
-}
-
-impl Fingerprint {
-    pub(super) fn check(&self, loader: &Loader<'_>) -> Attempt {
-        let dentry = loader.open(self.place, QUIETLY)?.dentry.clone();
-        let is_same = |file: Contents<'_>| {
-            self.stamp.is_some() && self.stamp == file.stamp() || file.digest() == Ok(self.digest)
-        };
-        if Contents::of(loader.task, &dentry.inode).is_some_and(is_same) {
-            return Ok(());
-        }
-        Err(Setback::of(format!("the mapped file {} has changed", quoted(&dentry.path_to(b"")))))
-    }
-}
-
-/// The tmpfs nodes that stand in for other files, and the fingerprints of those that need none.
+/// The tmpfs nodes that stand in for other files.
 #[derive(Default)]
 pub struct Copies {
     /// Each with the parts that it has been given.
     nodes: BTreeMap<FileId, (Index, Vec<Range<u64>>)>,
     /// The places of shared memory.
     shared: BTreeMap<FileId, Index>,
-    /// By place.
-    fingerprints: BTreeMap<Index, Index>,
 }
 
 impl Saver<'_> {
@@ -187,29 +179,47 @@ impl Saver<'_> {
         Ok(())
     }
 
-    /// The place of a file of which `extent` is mapped.
+    /// The place of a file of which `extent` is mapped. `writes` is whether a shared mapping may be
+    /// written to, and `None` for a private one.
     pub fn mapped_place(
         &mut self,
         (dentry, file): (&Arc<Dentry>, &Contents<'_>),
         extent: Range<u64>,
-        is_shared: bool,
+        writes: Option<bool>,
     ) -> Attempt<Index> {
         let place = self.place(dentry)?;
-        self.fill(dentry, file, extent)?;
-        let is_found = matches!(self.snapshot.places[place], Place::Path(_));
-        if !is_found || self.luggage.is_some() || tmpfs::saved::holds(&dentry.inode) {
-            return Ok(place);
+        if writes == Some(true) {
+            self.check_no_write_is_lost(place, dentry)?;
         }
-        let list = &mut self.snapshot.fingerprints;
-        let index = *self.copies.fingerprints.entry(place).or_insert(list.len());
-        if index == list.len() {
-            let digest =
-                file.digest().blame(|| format!("cannot read {}", quoted(&dentry.path_to(b""))))?;
-            list.push(Fingerprint { place, stamp: file.stamp(), digest });
-        }
-        // A write through a mapping need not change a file's times.
-        list[index].stamp.take_if(|_| is_shared);
+        self.fill(dentry, file, extent.clone())?;
+        self.note_mapped(place, dentry, extent, writes);
         Ok(place)
+    }
+
+    /// Refuses to let a copy stand in for a stored file that the guest may write to, since whoever
+    /// reads that file would miss all that is written to the copy.
+    pub(super) fn check_no_write_is_lost(&self, place: Index, dentry: &Arc<Dentry>) -> Attempt {
+        let is_copied = matches!(self.snapshot.places[place], Place::Unlisted { .. });
+        let is_deleted = || dentry.inode.metadata().is_ok_and(|it| it.links == 0);
+        if !is_copied || !is_stored(dentry) || is_deleted() {
+            return Ok(());
+        }
+        Err(self.lost_writes(dentry))
+    }
+
+    /// As [`check_no_write_is_lost`](Self::check_no_write_is_lost), for a file that is mapped for
+    /// writing and cannot be opened again.
+    pub fn check_no_store_is_lost(&self, dentry: &Arc<Dentry>) -> Attempt {
+        let is_lost = is_stored(dentry) && !dentry.is_removed();
+        if is_lost { Err(self.lost_writes(dentry)) } else { Ok(()) }
+    }
+
+    fn lost_writes(&self, dentry: &Arc<Dentry>) -> Setback {
+        let path = quoted(&dentry.path_to(b""));
+        match self.luggage {
+            Some(_) => Setback::busy(format!("{path} is open for writing, and would stay behind")),
+            None => Setback::of(format!("{path} is open for writing, but has lost that name")),
+        }
     }
 
     /// The place of shared memory, of which `scan` shows the pages in `extent`, with their offsets.

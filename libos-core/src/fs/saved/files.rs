@@ -1,7 +1,6 @@
 //! Open files, of every kind.
 
 use alloc::boxed::Box;
-use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -10,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Contents;
 use crate::abi::fs::{FileKind, OpenFlags, Whence};
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Index, Loader, MALFORMED, Saver, at, quoted};
+use crate::checkpoint::{Attempt, Index, Loader, MALFORMED, Saver, at};
 use crate::fs::directory::Cursor;
 use crate::fs::host::HostStream;
 use crate::fs::locks::saved::Locks;
@@ -19,7 +18,7 @@ use crate::fs::{self, Anonymous, FileOps, HostFile, Io, OpenDirectory, watch};
 use crate::guest::{Sink, Source};
 use crate::ipc::{mqueue, pipe};
 use crate::kernel::Stdio;
-use crate::pal::{DirEntry, Handle, Setback};
+use crate::pal::{DirEntry, Handle};
 use crate::process::Task;
 use crate::{event, net, tty};
 
@@ -161,20 +160,16 @@ impl File {
 impl Kind {
     fn at(saver: &mut Saver<'_>, file: &fs::File, body: Body) -> Attempt<Self> {
         let (dentry, place) = (&file.dentry, saver.place(&file.dentry)?);
-        let Body::Plain { .. } = body else { return Ok(Self::At(place, body)) };
-        // Whoever reads such a file under its new name would miss all that is written to a copy.
-        let has_other_name = || {
-            file.downcast::<HostFile>().is_some()
-                && saver.path_of(dentry).is_none()
-                && file.metadata().is_ok_and(|it| it.links > 0)
-        };
-        if file.flags().writable() && has_other_name() {
-            let path = quoted(&dentry.path_to(b""));
-            return Err(Setback::of(format!("{path} is open for writing, but has lost that name")));
+        let Body::Plain { position } = body else { return Ok(Self::At(place, body)) };
+        if file.flags().writable() {
+            saver.check_no_write_is_lost(place, dentry)?;
         }
-        if let Some(contents) = Contents::of(saver.task, &dentry.inode) {
+        let task = saver.task;
+        let contents = Contents::of(task, &dentry.inode).or_else(|| Contents::of_open(task, file));
+        if let Some(contents) = contents {
             saver.fill(dentry, &contents, 0..u64::MAX)?;
         }
+        saver.note_open(place, file, position);
         Ok(Self::At(place, body))
     }
 
@@ -190,7 +185,9 @@ impl Kind {
                 !is_shown && file.dentry.parent().is_some() && !luggage.is_copied(file);
             let is_hosts = !is_shown && file.downcast::<HostStream>().is_some();
             let is_shared = is_terminal || is_queue || socket.is_some_and(net::saved::stays_behind);
-            return Ok((is_refused || is_hosts || is_shared).then_some(Self::Closed));
+            let is_cut = |end| pipe::saved::is_fed_from_outside(end, &saver.task.files());
+            let is_cut = file.downcast().is_some_and(is_cut);
+            return Ok((is_refused || is_hosts || is_shared || is_cut).then_some(Self::Closed));
         }
         Ok(Some(match socket.map(net::saved::conveyance) {
             None if let Some(own) = file.downcast::<HostFile>() => {

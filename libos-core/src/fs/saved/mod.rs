@@ -5,38 +5,56 @@
 
 mod contents;
 mod files;
+mod fingerprints;
 mod places;
 mod tables;
 
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 
-pub use self::contents::{Contents, Copies, Fingerprint, is_blank};
+pub use self::contents::{Contents, Copies, is_blank};
 pub use self::files::{File, restore_files};
+pub use self::fingerprints::{FingerprintV1, Fingerprints, Usages};
 pub use self::places::{Attributes, Place, restore_places};
 pub use self::tables::{Directories, Table, link};
 use super::host::Host;
 use super::{Dentry, view};
+use crate::abi::fs::Whence;
 use crate::checkpoint::Attempt;
 use crate::kernel::Setup;
-use crate::pal::{Handle, StartError};
+use crate::pal::{Handle, StartError, pal};
 use crate::process::Task;
 use crate::sync::Mutex;
 
 /// The caller's standard streams. In a restored sandbox the new caller's take their places.
 #[derive(Default)]
-pub struct Streams([(Weak<super::File>, Weak<Dentry>); 3]);
+pub struct Streams {
+    files: [(Weak<super::File>, Weak<Dentry>); 3],
+    /// The offset of standard input at the start, if that is a regular file.
+    first_offset: Option<u64>,
+}
 
 impl Streams {
     pub fn new(files: &[Option<Arc<super::File>>; 3]) -> Self {
         let note = |file: &Arc<super::File>| (Arc::downgrade(file), Arc::downgrade(&file.dentry));
-        Self(files.each_ref().map(|file| file.as_ref().map(note).unwrap_or_default()))
+        let input = files[0].as_ref().filter(|it| pal().migration().is_some() && it.is_regular());
+        Self {
+            files: files.each_ref().map(|file| file.as_ref().map(note).unwrap_or_default()),
+            first_offset: input.and_then(|file| file.seek(0, Whence::Current).ok()),
+        }
+    }
+
+    /// Standard input and its offset, if it is a regular file from which the guest has read.
+    fn advanced_input(&self) -> Option<(Arc<super::File>, u64)> {
+        let (first, file) = (self.first_offset?, self.files[0].0.upgrade()?);
+        let offset = file.seek(0, Whence::Current).ok()?;
+        (offset != first).then_some((file, offset))
     }
 
     /// The stream that `file` is, or that it has opened again, as through `/dev/stdout`.
     pub fn number_of(&self, file: &Arc<super::File>) -> Option<usize> {
-        let is_it = |&number: &usize| self.0[number].0.as_ptr() == Arc::as_ptr(file);
-        let is_like = |&number: &usize| self.0[number].1.as_ptr() == Arc::as_ptr(&file.dentry);
+        let is_it = |&number: &usize| self.files[number].0.as_ptr() == Arc::as_ptr(file);
+        let is_like = |&number: &usize| self.files[number].1.as_ptr() == Arc::as_ptr(&file.dentry);
         // All the streams on a terminal have one name.
         let likeliest = if file.flags().writable() { [1, 2, 0] } else { [0, 1, 2] };
         (0..3).find(is_it).or_else(|| likeliest.into_iter().find(is_like))

@@ -7,11 +7,12 @@ use core::any::Any;
 
 use serde::{Deserialize, Serialize};
 
+use super::Contents;
 use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags};
 use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result, engine};
 use crate::checkpoint::{Attempt, Blame, Index, Loader, Saver, at, quoted};
-use crate::fs::{Anonymous, Dentry, File, Inode, tmpfs};
+use crate::fs::{Anonymous, Coherence, Dentry, File, Inode, tmpfs};
 use crate::ipc::pipe;
 use crate::policy::beneath;
 use crate::process::Task;
@@ -106,7 +107,11 @@ impl Saver<'_> {
     }
 
     fn describe(&mut self, dentry: &Arc<Dentry>) -> Attempt<Place> {
-        if let Some(path) = self.path_of(dentry) {
+        let is_replaced = || {
+            dentry.mount.coherence == Coherence::Fixed
+                && Contents::of(self.task, &dentry.inode).is_some_and(|it| it.is_replaced(dentry))
+        };
+        if let Some(path) = self.path_of(dentry).filter(|_| !is_replaced()) {
             let is_pseudo = matches!(dentry.mount.file_system, "proc" | "sysfs" | "devtmpfs");
             return Ok(if is_pseudo { Place::PseudoPath(path) } else { Place::Path(path) });
         }
@@ -138,7 +143,8 @@ pub fn restore_places(loader: &mut Loader<'_>) -> Attempt {
         let dentry = place.restore(loader);
         loader.fs.places.push(dentry);
     }
-    loader.snapshot.fingerprints.iter().try_for_each(|fingerprint| fingerprint.check(loader))
+    loader.snapshot.mapped_files.iter().try_for_each(|fingerprint| fingerprint.check(loader))?;
+    loader.snapshot.fingerprints.check(loader)
 }
 
 impl Place {

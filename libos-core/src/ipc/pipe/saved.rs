@@ -1,7 +1,7 @@
 //! Pipes and FIFOs in a checkpoint.
 
 use alloc::boxed::Box;
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::Any;
@@ -13,7 +13,7 @@ use super::inode::Nameless;
 use crate::abi::fs::OpenFlags;
 use crate::abi::{Errno, Result};
 use crate::checkpoint::{Attempt, Index, Loader, Saver, at, require};
-use crate::fs::{Anonymous, Dentry, FileOps, Inode};
+use crate::fs::{Anonymous, Dentry, FdTable, FileOps, Inode};
 
 #[derive(Serialize, Deserialize)]
 pub struct Pipe {
@@ -38,6 +38,15 @@ pub fn is_nameless(inode: &dyn Any) -> bool {
 
 pub fn nameless(identity: Anonymous) -> Arc<dyn Inode> {
     Arc::new(Nameless { identity, pipe: Arc::default() })
+}
+
+/// Whether `end` reads a pipe to which some file writes that is not in `table`. A process that left
+/// with it would take the loss of that writer for the end of its input.
+pub fn is_fed_from_outside(end: &super::End, table: &FdTable) -> bool {
+    let writes = |it: &super::End| it.writes && Arc::ptr_eq(&it.pipe, &end.pipe);
+    let own = table.list().into_iter().filter(|(_, file)| file.downcast().is_some_and(writes));
+    let own: BTreeSet<_> = own.map(|(_, file)| Arc::as_ptr(&file)).collect();
+    end.reads && end.pipe.state.lock().writers.open > own.len()
 }
 
 impl End {

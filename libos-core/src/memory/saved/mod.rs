@@ -105,14 +105,20 @@ impl Region {
         let extent = region.offset..region.offset + (region.end - start);
         let dentry = region.object.as_ref().and_then(|object| object.dentry.as_ref());
         let file = dentry.and_then(|dentry| Contents::of(saver.task, &dentry.inode));
-        let file = file.filter(|file| !file.is_replaced(dentry));
+        let file = file.filter(|file| dentry.is_none_or(|it| !file.is_replaced(it)));
         // The pages of a file that cannot be read again are all that there is of it.
         let is_lost = dentry.is_some() && file.is_none();
         let scan = Scan { only_resident: scan.only_resident && !is_lost, ..scan };
 
         let place = match (&region.object, dentry.zip(file.as_ref())) {
-            (_, Some(file)) => Some(saver.mapped_place(file, extent, region.is_shared())?),
+            (Some(object), Some(file)) => {
+                let writes = region.is_shared().then_some(object.may_write);
+                Some(saver.mapped_place(file, extent, writes)?)
+            }
             (Some(object), None) if region.is_shared() => {
+                if let Some(dentry) = dentry.filter(|_| object.may_write) {
+                    saver.check_no_store_is_lost(dentry)?;
+                }
                 Some(saver.shared_memory(object.id, extent, |store| {
                     scan.pages(range.clone(), |at, page| store(at - start + region.offset, page))
                 })?)
@@ -120,7 +126,8 @@ impl Region {
             _ => None,
         };
         let mut marks = region.marks;
-        if region.may_differ() || (is_lost && !region.is_shared()) {
+        let is_wiped = is_wiped(marks, saver.luggage.is_some());
+        if !is_wiped && (region.may_differ() || (is_lost && !region.is_shared())) {
             let mut original = [0; PAGE_SIZE as usize];
             scan.pages(range.clone(), |at, page| {
                 let is_same = match &file {
@@ -143,7 +150,7 @@ impl Region {
         Ok(Self { range, protection, marks, object: object.transpose()?, pages })
     }
 
-    fn restore(&self, objects: &[Mapped]) -> Result<Piece> {
+    fn restore(&self, objects: &[Mapped], is_split: bool) -> Result<Piece> {
         let Range { start, end } = self.range;
         let (protection, marks) = (
             Protection::from_bits_truncate(self.protection),
@@ -168,8 +175,16 @@ impl Region {
         if protection.contains(Protection::WRITE) {
             region.expect_writes();
         }
-        Ok(Piece { start, region, handle: handle.flatten(), pages: self.pages.clone() })
+        // An image of version 1 has such pages.
+        let pages = if is_wiped(marks, is_split) { Vec::new() } else { self.pages.clone() };
+        Ok(Piece { start, region, handle: handle.flatten(), pages })
     }
+}
+
+/// A restored process may be one of several copies, as a child of `fork` is. One that has only moved
+/// to another sandbox is not.
+fn is_wiped(marks: Marks, is_split: bool) -> bool {
+    marks.contains(Marks::WIPE_ON_FORK) && !is_split
 }
 
 /// An object, and what the host is to map for it.
@@ -238,7 +253,7 @@ pub fn restore(loader: &Loader<'_>, spaces: &[Arc<AddressSpace>]) -> Attempt<Vec
         let top = pal().guest_range().end;
         require(saved.heap.end <= top && [ceiling, stack_top, top].is_sorted())?;
         require(saved.regions.len() <= 2 * MAX_REGIONS)?;
-        let pieces = saved.regions.iter().map(|region| region.restore(&objects));
+        let pieces = saved.regions.iter().map(|region| region.restore(&objects, loader.is_split));
         let pieces = pieces.collect::<Result<Vec<_>>>()?;
         let (heap, frontier, bottom) = (saved.heap.clone(), ceiling, ceiling);
         let mut map =

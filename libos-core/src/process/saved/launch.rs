@@ -87,7 +87,7 @@ impl Gate {
 }
 
 /// Starts every thread, from a `visitor` whose own address space is empty.
-pub fn launch(visitor: &Task, crews: Vec<Crew>, image: Arc<Reader>) -> Attempt {
+pub fn launch(visitor: &Task, crews: Vec<Crew>, image: Arc<Reader>, is_split: bool) -> Attempt {
     let awaited = crews.iter().map(|crew| crew.sleepers.len()).sum::<usize>().into();
     let gate = Arc::new(Gate { awaited, ..Gate::default() });
     for Crew { layout, mut sleepers } in crews {
@@ -104,6 +104,9 @@ pub fn launch(visitor: &Task, crews: Vec<Crew>, image: Arc<Reader>) -> Attempt {
     visitor.wait_unless_killed(&gate.arrivals, is_settled);
     gate.setback.lock().take().map_or(Ok(()), Err)?;
     pal().report(Report::Ready);
+    if !is_split {
+        visitor.kernel.interlude.await_first(visitor);
+    }
     gate.is_open.store(true, SeqCst);
     gate.opening.notify_all();
     Ok(())

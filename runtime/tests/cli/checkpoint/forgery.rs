@@ -63,7 +63,7 @@ fn no_change_to_the_records_panics_the_kernel() {
         let (mut parts, at) = (fixture(), *random.choice(&telling).unwrap());
         parts.body[at] = *random.choice(&[0, 1, 0x7f, 0xff, random.clone().u8(..)]).unwrap();
         scene.file("image", parts.image());
-        let ran = scene.clathra(&["restore", "--timeout", "1s", "image"]);
+        let ran = scene.clathra(&["restore", "--copy", "--timeout", "1s", "image"]);
         assert!(!ran.stderr.contains("the sandbox failed"), "byte {at}: {}", ran.stderr);
         refused += usize::from(ran.stderr.contains("the image is malformed"));
     }

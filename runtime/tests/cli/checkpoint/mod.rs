@@ -1,5 +1,7 @@
 //! `checkpoint` and `restore`: what an image keeps.
 
+mod copies;
+mod files;
 mod forgery;
 mod refusals;
 
@@ -14,6 +16,7 @@ use crate::scene::{Ran, Scene};
 
 const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/checkpoint");
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/checkpoint-1/image");
+const FIXTURE_2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/checkpoint-2/image");
 
 /// A sandbox with a name, which has said "ready" and is reading its input.
 pub struct Named<'a> {
@@ -25,10 +28,14 @@ pub struct Named<'a> {
 
 impl<'a> Named<'a> {
     pub fn start(scene: &'a Scene, command: &str, arguments: &[&str]) -> Self {
+        Self::start_with(scene, command, arguments, Stdio::piped())
+    }
+
+    fn start_with(scene: &'a Scene, command: &str, arguments: &[&str], input: Stdio) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("test-{}-{}", process::id(), COUNT.fetch_add(1, Relaxed));
         let mut command = scene.command(&[command, "--name", &name]);
-        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.args(arguments).stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
         let output = BufReader::new(child.stdout.take().unwrap());
         Self { scene, name, child, output }
@@ -86,6 +93,20 @@ fn restore(scene: &Scene) -> Ran {
     scene.clathra(&["restore", "--accept-policy", "image"])
 }
 
+fn restore_copy(scene: &Scene) -> Ran {
+    scene.clathra(&["restore", "--accept-policy", "--copy", "image"])
+}
+
+/// Its `app.toml` runs bash, with a vault at `/data`.
+fn vault_scene() -> Scene {
+    let scene = Scene::new();
+    let manifest = "version = 1\n[program]\npath = '/bin/bash'\n[[mount]]\nkind = 'encrypted'\n\
+                    path = '/data'\nhost = 'vault'\nkey = 'file:key'\n";
+    fs::create_dir(scene.file("app.toml", manifest).path("vault")).unwrap();
+    scene.clathra(&["keygen", "--storage", "key"]).exits(0);
+    scene
+}
+
 fn scene_with_state() -> Scene {
     let scene = Scene::new();
     let mut compiler = Command::new("cc");
@@ -102,9 +123,8 @@ fn every_kind_of_state_is_kept_each_time_that_an_image_is_restored() {
     Ran::from(natively.arg(scene.path("")).stdin(Stdio::null())).prints("ready\nwhole\n");
     Named::run(&scene, &["./state", "/tmp"]).save();
     assert!(scene.read("image").len() < 376_000);
-    for _ in 0..2 {
-        restore(&scene).prints("whole\n");
-    }
+    restore(&scene).prints("whole\n");
+    restore_copy(&scene).prints("whole\n");
 }
 
 #[test]
@@ -113,7 +133,7 @@ fn a_sandbox_that_is_left_running_notices_nothing() {
     let named = Named::run(&scene, &["./state", "/tmp"]);
     for _ in 0..3 {
         named.checkpoint(&["--leave-running", "-o", "image"]).prints("");
-        restore(&scene).prints("whole\n");
+        restore_copy(&scene).prints("whole\n");
     }
     named.finish().prints("whole\n");
 }
@@ -134,6 +154,20 @@ fn a_restored_sandbox_can_be_saved_again() {
 #[test]
 fn the_first_version_of_the_format_is_still_restored() {
     Scene::new().clathra(&["restore", FIXTURE]).prints("whole\n");
+}
+
+/// Its guest has read a line of standard input and one of `/data/in`, and prints the rest of each.
+#[test]
+fn the_second_version_of_the_format_is_still_restored_and_its_files_compared() {
+    let scene = Scene::new();
+    let restore_with = |input, file| {
+        scene.file("input", input).file("data/in", file);
+        let mut command = scene.command(&["restore", "--ro", "data::/data", FIXTURE_2]);
+        Ran::from(command.stdin(fs::File::open(scene.path("input")).unwrap()))
+    };
+    restore_with("1\n3\n", "a\nb\n").refuses(125, &["standard input", "2 of 4 bytes"]);
+    restore_with("1\n2\n", "a\nc\n").refuses(125, &["\"/data/in\" has changed"]);
+    restore_with("1\n2\n", "a\nb\nc\n").prints("2\nb\nc\n");
 }
 
 #[test]
@@ -232,11 +266,7 @@ fn host_files_are_opened_again_and_one_that_was_deleted_is_carried() {
 
 #[test]
 fn a_vault_is_opened_again_and_its_key_is_not_in_the_image() {
-    let scene = Scene::new();
-    let manifest = "version = 1\n[program]\npath = '/bin/bash'\n[[mount]]\nkind = 'encrypted'\n\
-                    path = '/data'\nhost = 'vault'\nkey = 'file:key'\n";
-    fs::create_dir(scene.file("app.toml", manifest).path("vault")).unwrap();
-    scene.clathra(&["keygen", "--storage", "key"]).exits(0);
+    let scene = vault_scene();
     let script =
         "exec 3>/data/diary; echo one >&3; echo ready; read; echo two >&3; cat /data/diary";
     Named::run(&scene, &["-m", "app.toml", "--", "-c", script]).save();

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
-use super::{FIXTURE, Named, restore};
+use super::{FIXTURE, Named, restore, restore_copy};
 use crate::scene::{Ran, Scene};
 
 const WAITS: &str = "echo ready; read; echo went on";
@@ -25,8 +25,8 @@ fn an_image_gets_only_what_its_user_grants() {
     let bare = "version = 1\n[program]\npath = '/bin/true'\n";
     let other = format!("{bare}[[mount]]\nkind = 'ro'\npath = '/data'\nhost = 'other'\n");
     scene.file("bare.toml", bare).file("other.toml", other);
-    scene.clathra(&["restore", "-m", "other.toml", "image"]).prints("new\n");
-    let ran = scene.clathra(&["restore", "-m", "bare.toml", "image"]).exits(1);
+    scene.clathra(&["restore", "--copy", "-m", "other.toml", "image"]).prints("new\n");
+    let ran = scene.clathra(&["restore", "--copy", "-m", "bare.toml", "image"]).exits(1);
     assert!(ran.stderr.contains("No such file"), "{}", ran.stderr);
     scene.clathra(&["restore", "--env", "A=1", "image"]).refuses(125, &["--env means nothing"]);
 }
@@ -57,7 +57,7 @@ fn a_mapped_file_may_be_a_copy_but_must_not_have_changed() {
     *program.last_mut().unwrap() ^= 1;
     scene.file("shell", &program);
     fs::File::open(scene.path("shell")).unwrap().set_modified(modified).unwrap();
-    restore(&scene).refuses(125, &["the mapped file", "shell\" has changed"]);
+    restore_copy(&scene).refuses(125, &["the file", "shell\" has changed"]);
 }
 
 #[test]
