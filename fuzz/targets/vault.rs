@@ -2,9 +2,11 @@
 //!
 //! An input is a list of changes to a real store. A host can make them to the ciphertext, and then the
 //! store must give what it held or fail. That alone would test only the cipher, so they are also made
-//! to the plaintext, which is then sealed again as if by someone who has the key.
+//! to the plaintext, which is then sealed again as if by someone who has the key. Or an input is
+//! the records of a journal, which are sealed in the same way.
 #![no_main]
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -24,13 +26,18 @@ const MAX_FILES: usize = 64;
 
 /// Places in a head, and in a pointer.
 const HEAD_TAG: Range<usize> = 44..60;
-const HEAD_SEALED: Range<usize> = 60..340;
+const HEAD_SEALED: Range<usize> = 60..388;
+const HEAD_JOURNAL: usize = 340;
 const POINTER_KEY: Range<usize> = 8..40;
 const POINTER_TAG: Range<usize> = 40..56;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&mode, changes)) = input.split_first() else { return };
-    let bytes = if mode % 8 == 0 { tamper(changes) } else { forge(changes) };
+    let bytes = match mode % 8 {
+        0 => tamper(changes),
+        1 | 2 => forge_journal(changes),
+        _ => forge(changes),
+    };
     let Ok(mut store) = Store::open(Box::new(Disk::with(bytes)), &KEY) else { return };
     let seen = survey(&mut store);
     if mode % 8 == 0 {
@@ -95,6 +102,23 @@ fn forge(input: &[u8]) -> Vec<u8> {
     bytes
 }
 
+/// Each record is a byte with its length, and its bytes. They fill at most the journal's first block.
+fn forge_journal(mut input: &[u8]) -> Vec<u8> {
+    let (mut journal, mut tag, salt) = (Vec::new(), [0; 16], [CHANCE; 16]);
+    while let Some(&length) = input.split_off_first() {
+        let mut record = input.split_off(..input.len().min(length.into())).unwrap().to_vec();
+        record.resize(record.len() + 64, 0);
+        let parts = [&[0, 0, 0, 1], &[CHANCE; 32][..], b"clathra vault record", &tag, &salt];
+        tag = seal(Sha256::digest(parts.concat()).into(), &mut record);
+        journal.extend([&(record.len() as u32).to_le_bytes()[..], &salt, &tag, &record].concat());
+    }
+    journal.resize(BLOCK_SIZE, 0);
+    let address = usize::from_le_bytes(*SAMPLE.plain[HEAD_JOURNAL..].first_chunk().unwrap());
+    let mut bytes = SAMPLE.stored.clone();
+    bytes[address * BLOCK_SIZE..][..BLOCK_SIZE].copy_from_slice(&journal);
+    bytes
+}
+
 /// Done to a ciphertext, it gives the plaintext.
 fn seal(key: [u8; 32], bytes: &mut [u8]) -> [u8; 16] {
     let cipher = Aes256Gcm::new(&key.into());
@@ -130,11 +154,14 @@ static SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
         seal([CHANCE; 32], block);
         tags.push(seal([CHANCE; 32], &mut block.to_vec()));
     }
-    let is_pointer = |&at: &usize| plain[at..][POINTER_KEY] == [CHANCE; 32];
+    let is_pointer = |&at: &usize| at != HEAD_JOURNAL && plain[at..][POINTER_KEY] == [CHANCE; 32];
     let pointers: Vec<_> = (0..plain.len() - 64).step_by(4).filter(is_pointer).collect();
     let is_secret = |at| pointers.iter().any(|it| (it + 9..it + POINTER_TAG.end).contains(&at));
     let is_near_data = |at: usize| plain[at.saturating_sub(24)..=at].iter().any(|&byte| byte != 0);
-    let targets = (0..plain.len()).filter(|&at| is_near_data(at) && !is_secret(at)).collect();
+    let address = |&at: &usize| usize::from_le_bytes(*plain[at..].first_chunk().unwrap());
+    let used: BTreeSet<_> = pointers.iter().map(address).chain([0]).collect();
+    let offsets = used.iter().flat_map(|address| address * BLOCK_SIZE..(address + 1) * BLOCK_SIZE);
+    let targets = offsets.filter(|&at| is_near_data(at) && !is_secret(at)).collect();
     Sample { facts: survey(&mut store), stored, plain, tags, pointers, targets }
 });
 
@@ -157,10 +184,11 @@ fn furnish(store: &mut Store) -> Result {
         store.write_all(file, offset, b"end").and_then(|()| store.write_all(file, 0, b"start"))?;
     }
     let small = store.lookup((ROOT, b"small"))?;
+    store.allocate(small, 4096..20_000)?;
     store.link((inner, b"again"), small).and_then(|()| annotate(store, small))?;
     let gone = store.lookup((ROOT, b"gone"))?;
     store.remove((ROOT, b"gone")).and_then(|()| store.forget(gone))?;
-    store.remove((ROOT, b"open")).and_then(|()| store.commit())
+    store.remove((ROOT, b"open")).and_then(|()| store.sync_and_shrink())
 }
 
 /// Each directory, name and inode that can be reached, outer first.
@@ -201,6 +229,7 @@ fn disturb(store: &mut Store) {
     for (directory, name, inode) in names(store).into_iter().rev() {
         if store.metadata(inode).is_ok_and(|file| file.kind == FileKind::Regular) {
             let _ = store.write_all(inode, 4000, &[1; BLOCK_SIZE + 200]);
+            let _ = store.allocate(inode, 12_288..40_000);
             let _ = store.punch(inode, 100..280_000);
             let _ = store.resize(inode, 290_001);
             let _ = store.link((ROOT, b"more"), inode);

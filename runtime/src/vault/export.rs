@@ -1,18 +1,22 @@
 //! Copies a vault out to a new plain tree.
 //!
-//! A guest chose what is in it. So every file is made anew, no link is followed, and nothing becomes
-//! set-ID or a device.
+//! A guest chose what is in it. So every file is made anew, no link is followed, and no file
+//! becomes a device or gains a privilege.
 
 use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use libos_core::abi::fs::{FileKind, Metadata};
-use libos_core::protected::vault::{ROOT, STORE_NAME, Store};
-use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps, mknodat, utimensat};
+use libos_core::abi::xattr::{Namespace, Xattr};
+use libos_core::protected::vault::{GUEST, ROOT, STORE_NAME, Store};
+use rustix::fs::{
+    AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags, lsetxattr, mknodat, utimensat,
+};
 
+use super::omissions::Omissions;
 use super::store_file::StoreFile;
 use super::{cannot_open, io_error, key};
 use crate::error::{Error, Result};
@@ -28,21 +32,29 @@ pub fn export(key_file: &Path, vault: &Path, to: &Path) -> Result<()> {
         return Err(super::refuse(&path, "the directory has no store"));
     }
     let store = StoreFile::claim(&path, false).and_then(|file| Store::open_to_read(file, &key));
-    let store = store.map_err(|error| cannot_open(&path, error).maybe_help(None::<&str>))?;
+    let (store, recovered) =
+        store.map_err(|error| cannot_open(&path, error).maybe_help(None::<&str>))?;
     make_empty(to)
         .map_err(|error| Error::new(format!("cannot export to {to:?}: {}", reason(&error))))?;
 
-    let (seen, directories) = Default::default();
-    let mut exporter = Exporter { store, seen, directories, buffer: vec![0; CHUNK], failures: 0 };
+    let (seen, directories, omissions) = Default::default();
+    let buffer = vec![0; CHUNK];
+    let mut exporter = Exporter { store, seen, directories, omissions, buffer, failures: 0 };
     exporter.fill_directory(ROOT, to);
     // Until now each had to stay open to its owner.
     while let Some((path, file)) = exporter.directories.pop() {
-        exporter.note(&path, set_attributes(&path, &file));
+        let set = exporter.set_attributes(&path, &file);
+        exporter.note(&path, set);
     }
-    match exporter.failures {
-        0 => Ok(()),
-        count => Err(Error::new(format!("the export is not whole: {count} of the files failed"))),
-    }
+    let copied = exporter.copy_xattrs(&to.join("."), ROOT);
+    exporter.note(to, copied);
+    exporter.omissions.report();
+    let why = match (exporter.failures, recovered) {
+        (0, Ok(())) => return Ok(()),
+        (0, Err(_)) => "the store is damaged or cut, so its latest changes may be missing".into(),
+        (count, _) => format!("{count} of the files failed"),
+    };
+    Err(Error::new(format!("the export is not whole: {why}")))
 }
 
 fn make_empty(directory: &Path) -> io::Result<()> {
@@ -59,6 +71,7 @@ struct Exporter {
     seen: HashMap<u64, PathBuf>,
     /// Outer before inner.
     directories: Vec<(PathBuf, Metadata)>,
+    omissions: Omissions,
     buffer: Vec<u8>,
     failures: u64,
 }
@@ -106,7 +119,7 @@ impl Exporter {
         self.seen.insert(inode, path.into());
         match file.kind {
             FileKind::Directory => self.directories.push((path.into(), file)),
-            _ => set_attributes(path, &file)?,
+            _ => self.set_attributes(path, &file)?,
         }
         Ok(file.kind)
     }
@@ -123,14 +136,42 @@ impl Exporter {
         }
         copy.set_len(file.size)
     }
-}
 
-fn set_attributes(path: &Path, file: &Metadata) -> io::Result<()> {
-    if file.kind != FileKind::Symlink {
-        fs::set_permissions(path, Permissions::from_mode(file.mode & 0o1777))?;
+    fn set_attributes(&mut self, path: &Path, file: &Metadata) -> io::Result<()> {
+        // The rest is set even if this fails.
+        let copied = self.copy_xattrs(path, file.id.inode);
+        if file.kind != FileKind::Symlink {
+            let kept = if file.kind == FileKind::Directory { 0o7777 } else { 0o1777 };
+            if file.mode & !kept != 0 {
+                self.omissions.note("set-ID bits", path);
+            }
+            fs::set_permissions(path, Permissions::from_mode(file.mode & kept))?;
+        }
+        let [last_access, last_modification] = [file.accessed, file.modified]
+            .map(|time| Timespec { tv_sec: time.seconds, tv_nsec: time.nanos });
+        let times = Timestamps { last_access, last_modification };
+        utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?;
+        let [user, group] = [file.uid, file.gid].map(|id| Some(id).filter(|&id| id != GUEST));
+        if user.or(group).is_some() && lchown(path, user, group).is_err() {
+            self.omissions.note("other users' ownership", path);
+        }
+        copied
     }
-    let [last_access, last_modification] = [file.accessed, file.modified]
-        .map(|time| Timespec { tv_sec: time.seconds, tv_nsec: time.nanos });
-    let times = Timestamps { last_access, last_modification };
-    Ok(utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+
+    fn copy_xattrs(&mut self, path: &Path, inode: u64) -> io::Result<()> {
+        let names = self.store.xattr(inode, Xattr::List).map_err(io_error)?;
+        let (plain, privileged): (Vec<_>, Vec<_>) = (names.split(|&byte| byte == 0))
+            .filter(|name| !name.is_empty())
+            .partition(|name| Namespace::User.holds(name));
+        if !privileged.is_empty() {
+            self.omissions.note("trusted and security attributes", path);
+        }
+        plain.into_iter().try_for_each(|name| {
+            let value = self.store.xattr(inode, Xattr::Get { name: name.into() });
+            lsetxattr(path, name, &value.map_err(io_error)?, XattrFlags::empty()).map_err(|error| {
+                let (name, why) = (String::from_utf8_lossy(name), reason(&error.into()));
+                io::Error::other(format!("its attribute {name:?}: {why}"))
+            })
+        })
+    }
 }

@@ -3,6 +3,7 @@
 mod export;
 mod import;
 pub mod key;
+mod omissions;
 mod store_file;
 
 use std::fs::{self, File};

@@ -39,7 +39,6 @@ impl StoreFile {
     }
 
     fn allocate(&self, flags: FallocateFlags, range: Range<u64>) -> Result {
-        let flags = flags | FallocateFlags::KEEP_SIZE;
         fallocate(&self.0, flags, range.start, range.end - range.start).map_err(errno)
     }
 }
@@ -61,7 +60,9 @@ impl Host for StoreFile {
 
     fn write_all_at(&mut self, bytes: &[u8], offset: u64) -> Result {
         self.0.write_all_at(bytes, offset).map_err(|error| match error.kind() {
-            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Errno::NOSPC,
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+                Errno::NOSPC
+            }
             _ => Errno::IO,
         })
     }
@@ -75,7 +76,7 @@ impl Host for StoreFile {
     }
 
     fn discard(&mut self, range: Range<u64>) -> Result {
-        self.allocate(FallocateFlags::PUNCH_HOLE, range)
+        self.allocate(FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, range)
     }
 
     fn shorten(&mut self, length: u64) -> Result {

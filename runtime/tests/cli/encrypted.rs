@@ -1,11 +1,13 @@
 //! `encrypted` mounts, `clathra keygen` and `clathra vault`.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::process::{Child, Stdio};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::Duration;
+
+use rustix::fs::{XattrFlags, getxattr, setxattr};
 
 use crate::scene::{Ran, Scene};
 
@@ -21,10 +23,10 @@ host = "vault"
 key = "file:vault.key"
 "#;
 
-/// Written by the first release, and never to be made again.
-const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/vault-1");
+/// Each vault there was written by the first release of its version, and is never to be made again.
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 
-/// Stores a letter through a mapping; with an argument, syncs it, says so, and waits.
+/// Stores a letter through a mapping; with an argument, says so and waits, after a sync if that is `sync`.
 const MAPPER: &str = r#"
     #include <fcntl.h>
     #include <sys/mman.h>
@@ -59,7 +61,8 @@ impl Running {
     /// Returns once the script has printed a line.
     fn start(scene: &Scene, script: &str) -> Self {
         let mut command = scene.command(&["run", "-m", "app.toml", "--", script]);
-        let mut running = Self(command.stdout(Stdio::piped()).spawn().unwrap());
+        let mut running =
+            Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
         let mut line = String::new();
         BufReader::new(running.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         assert_eq!(line, "ready\n");
@@ -71,6 +74,32 @@ impl Drop for Running {
     fn drop(&mut self) {
         self.0.kill().and_then(|()| self.0.wait()).unwrap();
     }
+}
+
+fn copy_fixture(scene: &Scene, fixture: &str) {
+    for name in ["vault.key", "vault/store"] {
+        scene.file(name, fs::read(format!("{FIXTURES}/{fixture}/{name}")).unwrap());
+    }
+}
+
+/// Of each head.
+fn versions(scene: &Scene) -> [u8; 2] {
+    let store = scene.read("vault/store");
+    [store[8], store[4096 + 8]]
+}
+
+/// Waits until a running sandbox has left its store so that `file` holds `expected`.
+fn await_contents(scene: &Scene, expected: &str) {
+    for _ in 0..300 {
+        // A copy that is made during a commit may be of no use.
+        let _ = fs::remove_dir_all(scene.path("out"));
+        vault(scene.file("copy/store", scene.read("vault/store")), "export", "copy", "out");
+        if fs::read(scene.path("out/file")).is_ok_and(|found| found == expected.as_bytes()) {
+            return;
+        }
+        thread::sleep(Duration::from_millis(200));
+    }
+    panic!("the store has never held {expected:?}");
 }
 
 fn flip_the_middle(scene: &Scene) {
@@ -108,7 +137,7 @@ fn another_key_is_the_wrong_key() {
 #[test]
 fn a_changed_block_fails_its_own_file_alone() {
     let scene = scene();
-    shell(&scene, "seq 100000 >large; echo intact >small").prints("");
+    shell(&scene, "seq 300000 >large; echo intact >small").prints("");
     flip_the_middle(&scene);
     let ran = shell(&scene, "cat small; cat large >/dev/null").exits(1);
     assert!(ran.stdout == "intact\n" && ran.stderr.contains("Input/output error"), "{ran:?}");
@@ -139,15 +168,54 @@ fn a_vault_has_one_user_at_a_time() {
 }
 
 #[test]
-fn a_kill_at_any_moment_loses_nothing_synced() {
+fn a_kill_loses_no_call_that_has_returned() {
     let scene = scene();
-    let churn = "while :; do seq 3000 >new; mv new busy; sync busy; seq 9000 >>log; rm log; done";
-    for round in 1..=10 {
-        let script = format!("echo {round} >>synced; sync synced; echo ready; {churn}");
-        let _running = Running::start(&scene, &script);
-        thread::sleep(Duration::from_millis(round * 13));
-    }
-    shell(&scene, "cat * >/dev/null && seq 10 | cmp - synced").prints("");
+    let list = "stat -c '%n %F %a %h %s %i %x %y %z' . * */*; cat a";
+    let script = format!(
+        "echo one >a; echo two >b; sync; rm b; echo payroll >>a; mkdir d; ln a d/c; ln -s a l
+        touch -d 2001-01-01 old; chmod 604 old; exec 3>gone; rm gone; echo x >&3; touch list
+        ({list}) | grep -v ^list >list; echo ready; exec sleep 100"
+    );
+    drop(Running::start(&scene, &script));
+    assert!(!String::from_utf8_lossy(&scene.read("vault/store")).contains("payroll"));
+    let script = format!("({list}) | grep -v ^list | diff list - && cat a && ls");
+    shell(&scene, &script).prints("one\npayroll\na\nd\nl\nlist\nold\n");
+}
+
+#[test]
+fn an_export_reads_a_journal_and_an_import_keeps_it() {
+    let scene = scene();
+    drop(Running::start(&scene, "echo old >old; echo ready; exec sleep 100"));
+    let store = scene.read("vault/store");
+    vault(&scene, "export", "vault", "plain").prints("");
+    assert_eq!(
+        (scene.read("plain/old"), scene.read("vault/store") == store),
+        (b"old\n".into(), true)
+    );
+    vault(scene.file("more/new", "new\n"), "import", "more", "vault").prints("");
+    shell(&scene, "cat old new").prints("old\nnew\n");
+
+    scene.file("vault/store", &store[..store.len() / 4]);
+    vault(&scene, "export", "vault", "cut").refuses(125, &["not whole", "cut"]);
+}
+
+#[test]
+fn what_is_allocated_can_be_written_when_the_disk_is_full() {
+    let scene = scene();
+    let script = "fallocate -l 1M kept; cat /dev/zero >filler 2>/tmp/said; cut -d: -f3 /tmp/said
+        fallocate -l 1M more 2>/dev/null || echo refused
+        seq 150000 | dd of=kept conv=notrunc status=none && sed -n 150000p kept";
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"ulimit -f 8192 && exec "$@""#, "sh", env!("CARGO_BIN_EXE_clathra")]);
+    command.args(["run", "-m", "app.toml", "--", script]).current_dir(scene.path(""));
+    Ran::from(command.env("LC_ALL", "C")).prints(" No space left on device\nrefused\n150000\n");
+}
+
+#[test]
+fn an_allocation_that_cannot_fit_takes_nothing() {
+    let scene = scene();
+    let ran = shell(&scene, "fallocate -l 1000P huge; stat -c '%s %b' huge").exits(0);
+    assert!(ran.stdout == "0 0\n" && ran.stderr.contains("No space left"), "{ran:?}");
 }
 
 #[test]
@@ -178,6 +246,29 @@ fn stores_through_a_mapping_last() {
 }
 
 #[test]
+fn stores_through_a_mapping_reach_each_periodic_commit_with_no_call_to_prompt_it() {
+    let source = r#"
+        #include <fcntl.h>
+        #include <sys/mman.h>
+        #include <unistd.h>
+        int main() {
+            char *page = mmap(0, 1, PROT_WRITE, MAP_SHARED, open("file", O_RDWR), 0), next;
+            for (write(1, "ready\n", 6); read(0, &next, 1) == 1;)
+                *page = next;
+        }"#;
+    let scene = scene();
+    scene.file("plain/file", "abc").compile("plain/map", source);
+    vault(&scene, "import", "plain", "vault").prints("");
+    let running = Running::start(&scene, "exec ./map");
+    for expected in ["Xbc", "Ybc"] {
+        running.0.stdin.as_ref().unwrap().write_all(&expected.as_bytes()[..1]).unwrap();
+        await_contents(&scene, expected);
+    }
+    drop(running);
+    shell(&scene, "cat file").prints("Ybc");
+}
+
+#[test]
 fn a_wasm_module_runs_from_a_vault_and_leaves_nothing_in_the_cache() {
     let scene = scene();
     scene.executable("plain/hello", include_str!("../../../examples/hello.wat"));
@@ -205,13 +296,49 @@ fn a_tree_goes_in_and_comes_out() {
     fs::hard_link(scene.path("plain/run"), scene.path("plain/sub/again")).unwrap();
     fs::set_permissions(scene.path("plain/run"), fs::Permissions::from_mode(0o4755)).unwrap();
     vault(&scene, "import", "plain", "fresh").prints("");
-    vault(&scene, "export", "fresh", "out").prints("");
+    let said = vault(&scene, "export", "fresh", "out").exits(0).stderr;
+    assert_eq!(said, "warning: set-ID bits not copied: \"out/run\"\n");
 
     assert_eq!(scene.read("out/link/large"), large.as_bytes());
     let [old, new] = ["plain/run", "out/sub/again"].map(|it| fs::metadata(scene.path(it)).unwrap());
     assert_eq!((new.mode() & 0o7777, new.nlink()), (0o755, 2));
     assert_eq!(new.modified().unwrap(), old.modified().unwrap());
     vault(&scene, "export", "fresh", "out").refuses(125, &["not empty"]);
+}
+
+#[test]
+fn holes_and_extended_attributes_go_in_and_come_out() {
+    let scene = scene();
+    let file = fs::File::create(scene.file("plain/sparse", "").path("plain/sparse")).unwrap();
+    file.write_all_at(b"middle", 1 << 32).and_then(|()| file.set_len(1 << 33)).unwrap();
+    for name in ["plain", "plain/sparse"] {
+        setxattr(scene.path(name), "user.note", name.as_bytes(), XattrFlags::empty()).unwrap();
+    }
+    vault(&scene, "import", "plain", "vault").prints("");
+    assert!(scene.read("vault/store").len() < 1 << 20);
+    vault(&scene, "export", "vault", "out").prints("");
+
+    let (copy, mut bytes) = (fs::File::open(scene.path("out/sparse")).unwrap(), [0; 20]);
+    copy.read_exact_at(&mut bytes[..7], 1 << 32).unwrap();
+    assert_eq!((&bytes[..7], copy.metadata().unwrap().len()), (&b"middle\0"[..], 1 << 33));
+    for (name, expected) in [("out", "plain"), ("out/sparse", "plain/sparse")] {
+        let length = getxattr(scene.path(name), "user.note", &mut bytes[..]).unwrap();
+        assert_eq!(&bytes[..length], expected.as_bytes());
+    }
+}
+
+#[test]
+fn another_owner_goes_out_and_in_or_is_named() {
+    let scene = scene();
+    let run = |script| scene.run(&["--user", "0:0", "-m", "app.toml", "--", script]);
+    run("touch mine theirs; chown 7:8 theirs").prints("");
+    let said = vault(&scene, "export", "vault", "plain").exits(0).stderr;
+    if fs::metadata(scene.path("plain/theirs")).unwrap().uid() != 7 {
+        return assert_eq!(said, "warning: other users' ownership not copied: \"plain/theirs\"\n");
+    }
+    run("rm mine theirs").prints("");
+    vault(&scene, "import", "plain", "vault").prints("");
+    run("stat -c %u:%g mine theirs").prints("0:0\n7:8\n");
 }
 
 #[test]
@@ -280,9 +407,7 @@ fn a_manifest_that_is_locked_to_elsewhere_still_finds_its_key() {
 #[test]
 fn a_store_and_a_key_of_version_1_open() {
     let scene = scene();
-    for name in ["vault.key", "vault/store"] {
-        scene.file(name, fs::read(format!("{FIXTURE}/{name}")).unwrap());
-    }
+    copy_fixture(&scene, "vault-1");
     let script = "seq 3000 | cmp - link && tail -c4 sparse && echo new >sub/new && ls -A . sub &&
         stat -c '%n %F %a %h %s %u:%g %Y' sub/numbers sparse pipe";
     scene.run(&["--user", "5:6", "-m", "app.toml", "--", script]).prints(
@@ -298,4 +423,46 @@ fn a_store_and_a_key_of_version_1_open() {
         .compile("note", reader)
         .run(&["--ro", "note::/note", "-m", "app.toml", "--", "/note"])
         .prints("");
+}
+
+/// An enclave that was signed with the first release holds code that knows only version 1.
+#[test]
+fn a_store_leaves_version_1_only_when_a_sandbox_changes_it() {
+    let scene = scene();
+    vault(scene.file("plain/new", "new\n"), "import", "plain", "vault").prints("");
+    assert_eq!(versions(&scene), [1, 1]);
+
+    copy_fixture(&scene, "vault-1");
+    let store = scene.read("vault/store");
+    vault(&scene, "export", "vault", "out").exits(0);
+    shell(&scene, "seq 3000 | cmp - link; sync").prints("");
+    assert!(scene.read("vault/store") == store);
+    vault(&scene, "import", "plain", "vault").prints("");
+    assert_eq!(versions(&scene), [1, 1]);
+
+    drop(Running::start(&scene, "rm again; echo ready; exec sleep 100"));
+    assert_eq!(versions(&scene), [2, 2]);
+    let script = "seq 3000 | cmp - link && tail -c4 sparse && cat new && ls";
+    shell(&scene, script).prints("end\nnew\nlink\nnew\npipe\nsparse\nsub\n");
+}
+
+/// Its sandbox was killed, and its journal has a record of every kind.
+#[test]
+fn a_store_of_version_2_opens() {
+    let scene = scene();
+    copy_fixture(&scene, "vault-2");
+    let script =
+        "seq 3000 | cmp - link && cat moved && tr -d '\\0' <punched | wc -c && ls -A . sub &&
+        stat -c '%n %a %h %s %b %u:%g %Y' sub/numbers allocated";
+    scene.run(&["--user", "5:6", "-m", "app.toml", "--", script]).prints(
+        "committed\njournaled\n9797\n.:\nagain\nallocated\nlink\nmoved\npunched\nsub\n\nsub:\nnumbers\n\
+        sub/numbers 640 2 13893 32 5:6 1000000000\n\
+        allocated 644 1 20000 40 7:8 1000000000\n",
+    );
+    vault(&scene, "export", "vault", "plain").exits(0);
+    let mut value = [0; 4];
+    assert_eq!(
+        (getxattr(scene.path("plain/again"), "user.note", &mut value), &value),
+        (Ok(4), b"kept")
+    );
 }

@@ -4,6 +4,7 @@ mod calls;
 mod files;
 mod kills;
 mod races;
+mod vault;
 
 use std::env;
 use std::path::{Path, PathBuf};

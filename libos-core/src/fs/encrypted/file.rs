@@ -1,6 +1,7 @@
 //! An open regular file of a store.
 
 use alloc::sync::Arc;
+use core::ops::Range;
 
 use linux_raw_sys::general::{FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE};
 
@@ -10,7 +11,7 @@ use super::node::Node;
 use crate::abi::fs::{OpenFlags, Whence};
 use crate::abi::{Errno, Result};
 use crate::fs::mirror::CHUNK;
-use crate::fs::{FileOps, Io, Mappable, Seeking};
+use crate::fs::{FileOps, Inode, Io, Mappable, Seeking};
 use crate::guest::{Sink, Source};
 use crate::pal::pal;
 use crate::process::Task;
@@ -19,6 +20,28 @@ use crate::protected::BLOCK_SIZE;
 const PUNCH_HOLE: u32 = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
 
 pub struct OpenFile(pub Arc<Node>);
+
+impl OpenFile {
+    /// Gives storage to the holes in `range`, a little at a time so that other calls can run.
+    fn set_aside(&self, mut range: Range<u64>) -> Result {
+        let inode = self.0.number;
+        let held = self.0.with(|State { store, .. }| {
+            store.metadata(inode).map(|file| file.blocks * 512 + store.reusable_bytes())
+        })?;
+        // What plainly cannot fit must not fill the host first. Some hosts give no figures.
+        if let Some(missing @ 1..) = (range.end - range.start).checked_sub(held)
+            && let Ok(host) = self.0.file_system()
+            && host.blocks > 0
+            && missing > host.free_blocks.saturating_mul(host.block_size.max(host.fragment_size))
+        {
+            return Err(Errno::NOSPC);
+        }
+        while !range.is_empty() {
+            range.start = self.0.with(|state| state.store.allocate(inode, range.clone()))?;
+        }
+        Ok(())
+    }
+}
 
 impl FileOps for OpenFile {
     fn seeking(&self) -> Seeking {
@@ -44,7 +67,7 @@ impl FileOps for OpenFile {
                 }
             }
             if io.flags.contains(OpenFlags::DSYNC) {
-                state.store.commit()?;
+                state.store.sync()?;
             }
             Ok(done)
         })
@@ -57,7 +80,7 @@ impl FileOps for OpenFile {
             if whence == Whence::End {
                 return size.checked_add_signed(offset).ok_or(Errno::INVAL);
             }
-            state.absorb(inode)?;
+            state.write_back(inode)?;
             let found = state.store.skip(inode, offset as u64..size, whence == Whence::Hole)?;
             let judged = if whence == Whence::Hole { offset as u64 } else { found };
             if judged < size { Ok(found) } else { Err(Errno::NXIO) }
@@ -69,18 +92,21 @@ impl FileOps for OpenFile {
         Ok(Mappable { handle: Some(handle), pager: Some(Arc::new(mapping)), ..Mappable::default() })
     }
 
-    /// No block is written twice, so none can be set aside for a file. Only its size changes.
     fn allocate(&self, mode: u32, offset: u64, length: u64) -> Result {
         let (inode, end) = (self.0.number, offset + length);
+        match mode {
+            0 | FALLOC_FL_KEEP_SIZE => self.set_aside(offset..end)?,
+            PUNCH_HOLE => {}
+            _ => return Err(Errno::OPNOTSUPP),
+        }
         self.0.with(|state| match mode {
             0 if end > state.store.metadata(inode)?.size => state.resize(inode, end),
-            0 | FALLOC_FL_KEEP_SIZE => Ok(()),
             PUNCH_HOLE => {
                 state.store.punch(inode, offset..end)?;
                 let mapped = state.mapped.get(&inode);
                 mapped.map_or(Ok(()), |it| pal().allocate(it.memory(), mode, offset, length))
             }
-            _ => Err(Errno::OPNOTSUPP),
+            _ => Ok(()),
         })
     }
 
@@ -130,10 +156,12 @@ impl State {
     }
 }
 
-/// How much of a transfer to do next, so that the rest is aligned.
+/// How much of a transfer to do next, so that the rest is aligned. One that covers no whole block is
+/// done at once, and so takes one record of the journal.
 fn step(offset: u64, wanted: usize) -> usize {
     match offset as usize % BLOCK_SIZE {
         0 => wanted.min(CHUNK - offset as usize % CHUNK),
-        within => wanted.min(BLOCK_SIZE - within),
+        within if within + wanted < 2 * BLOCK_SIZE => wanted,
+        within => BLOCK_SIZE - within,
     }
 }

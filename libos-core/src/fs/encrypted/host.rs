@@ -57,7 +57,7 @@ impl Host for StoreFile {
     }
 
     fn reserve(&mut self, range: Range<u64>) -> Result {
-        pal().allocate(&self.0, FALLOC_FL_KEEP_SIZE, range.start, range.end - range.start)
+        pal().allocate(&self.0, 0, range.start, range.end - range.start)
     }
 
     fn discard(&mut self, range: Range<u64>) -> Result {

@@ -9,32 +9,27 @@ mod host;
 mod keys;
 mod mapping;
 mod node;
+mod periodic;
 
 use alloc::boxed::Box;
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
-use core::time::Duration;
 
 use self::host::StoreFile;
 use self::keys::Provisions;
 pub use self::keys::{SealedKeys, Waiting};
 use self::mapping::Mapped;
 use self::node::{Held, Node};
+use self::periodic::Schedule;
 use super::Inode;
 use crate::abi::Result;
-use crate::pal::{Handle, Space, pal};
+use crate::pal::Handle;
 use crate::policy::User;
 use crate::process::Task;
 use crate::protected::vault::{Keyring, ROOT, Store};
 use crate::sync::Mutex;
-use crate::time::{Alarm, AlarmKey, Instant};
 use crate::{HostRoot, Kernel};
-
-/// How long a change that nobody syncs waits for its commit.
-const COMMIT_DELAY: Duration = Duration::from_secs(5);
 
 /// A sandbox's encrypted mounts.
 #[derive(Default)]
@@ -53,20 +48,19 @@ impl Vaults {
     ) -> Result<Arc<dyn Inode>> {
         let (kernel, handle) = (&task.kernel, host::claim(task, store)?);
         let store = Store::open(Box::new(StoreFile(handle.clone())), keys)?;
-        let (held, mapped, buffer) = Default::default();
+        let (held, mapped, writable, schedule, buffer) = Default::default();
         let volume = Arc::new(Volume {
             kernel: Arc::downgrade(kernel),
             handle,
             device: kernel.tmpfs.new_device(),
             user: kernel.config.policy.user,
-            commit_is_due: false.into(),
-            state: Mutex::new(State { store, held, mapped, buffer }),
+            state: Mutex::new(State { store, held, mapped, writable, schedule, buffer }),
         });
         self.open.lock().push(volume.clone());
         Ok(volume.with(|state| Node::new(&volume, state, ROOT))?)
     }
 
-    /// Makes all changes durable, in the mount with this `device` or else in every one.
+    /// Makes all changes durable, stores through mappings among them, in the mount with this `device` or else in every one.
     pub fn sync(&self, device: Option<u64>) -> Result {
         let volumes = self.open.lock().clone();
         let chosen = volumes.iter().filter(|volume| device.is_none_or(|it| it == volume.device));
@@ -79,7 +73,6 @@ struct Volume {
     handle: Arc<Handle>,
     device: u64,
     user: User,
-    commit_is_due: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -88,6 +81,9 @@ struct State {
     /// By inode.
     held: BTreeMap<u64, Held>,
     mapped: BTreeMap<u64, Mapped>,
+    /// Those of them whose mirrors may hold what the store does not.
+    writable: BTreeSet<u64>,
+    schedule: Schedule,
     /// For bytes on their way between the guest and the store.
     buffer: Vec<u8>,
 }
@@ -96,36 +92,26 @@ impl Volume {
     /// Runs `act` under the lock, and sees to it that any change is committed in time.
     fn with<T>(self: &Arc<Self>, act: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
-        let (outcome, has_changed) = (act(&mut state), state.store.has_changed());
+        let outcome = act(&mut state);
+        let is_unsaved = state.store.has_changed() || state.has_writable_mappings();
+        let needs_alarm = is_unsaved && state.schedule.arm();
         drop(state);
-        if has_changed
-            && !self.commit_is_due.swap(true, Relaxed)
-            && let Some(kernel) = self.kernel.upgrade()
-        {
-            kernel.alarms.set(Instant::now() + COMMIT_DELAY, Arc::downgrade(self) as _);
+        if needs_alarm {
+            self.set_alarm();
         }
         outcome
     }
 }
 
-impl Alarm for Volume {
-    fn ring(self: Arc<Self>, _: &Kernel, _: AlarmKey) {
-        self.commit_is_due.store(false, Relaxed);
-        // The keeper must not wait for a disk. A failure here comes again at the next sync.
-        let commit = move || _ = self.with(|state| state.store.commit());
-        let _ = pal().new_thread().start(Space::Empty, Box::new(commit));
-    }
-}
-
 impl State {
     fn sync(&mut self, inode: u64) -> Result {
-        self.absorb(inode)?;
-        self.store.commit()
+        let written = self.write_back(inode);
+        self.store.sync().and(written)
     }
 
     fn sync_all(&mut self) -> Result {
-        let mapped: Vec<_> = self.mapped.keys().copied().collect();
-        let absorbed = mapped.into_iter().map(|inode| self.absorb(inode)).fold(Ok(()), Result::and);
-        self.store.commit().and(absorbed)
+        let files = self.writable_files().into_iter();
+        let written = files.map(|inode| self.write_back(inode)).fold(Ok(()), Result::and);
+        self.store.sync_and_shrink().and(written)
     }
 }

@@ -100,7 +100,7 @@ impl Drop for Node {
             state.held.remove(&self.number);
             // If the inode cannot be freed now, the next mount tries again.
             if state.store.forget(self.number) == Ok(true) {
-                state.mapped.remove(&self.number);
+                state.discard_mirror(self.number);
             }
         });
     }
@@ -123,7 +123,7 @@ impl Inode for Node {
         self.with(|state| {
             if matches!(change, Change::Times { .. }) {
                 // Or what was written through a mapping would later bring its own time.
-                state.absorb(self.number)?;
+                state.write_back(self.number)?;
             }
             let mut file = self.to_guest(state.store.metadata(self.number)?);
             file.apply(change);
@@ -187,7 +187,7 @@ impl Inode for Node {
     }
 
     fn sync_directory(&self) -> Result {
-        self.with(|state| state.store.commit())
+        self.with(|state| state.store.sync())
     }
 
     fn create(

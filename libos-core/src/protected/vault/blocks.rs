@@ -1,7 +1,9 @@
 //! Sealed blocks on the host.
 
 use alloc::boxed::Box;
+use alloc::vec;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use aes_gcm::aead::consts::U12;
 use aes_gcm::aes::Aes256Enc;
@@ -10,7 +12,8 @@ use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Host;
-use super::space::Space;
+use super::head::COPIES;
+use super::space::{GROUP, Space, Surplus};
 use crate::abi::{Errno, Result};
 use crate::protected::{BLOCK, BLOCK_SIZE, verify};
 
@@ -22,12 +25,8 @@ pub type Tag = [u8; 16];
 /// A key seals one message, so its nonce need not vary.
 const NONCE: [u8; 12] = [0; _];
 
-/// How many blocks past the end of the file are kept for commits. Without them, nothing could be
-/// removed from a store that has filled its host.
-const MARGIN: u64 = 256;
-
-/// The file is shortened only by this many blocks or more, lest that be done at each commit.
-const SLACK: u64 = 64;
+/// The most blocks that the host is asked for at a time.
+const MAX_STEP: u64 = 4096;
 
 /// Encrypts in place, with a `key` that is used for nothing else.
 pub fn seal(key: &[u8; 32], bytes: &mut [u8]) -> Tag {
@@ -48,7 +47,9 @@ pub struct Pointer {
     pub address: U64,
     key: [u8; 32],
     tag: Tag,
-    reserved: [u8; 8],
+    /// If not 0, the block is only set aside for its file, and reads as zeros.
+    unwritten: u8,
+    reserved: [u8; 7],
 }
 
 impl Pointer {
@@ -56,8 +57,14 @@ impl Pointer {
         self.address == 0
     }
 
+    /// Whether it leads to bytes on the host.
+    pub fn is_written(&self) -> bool {
+        !self.is_null() && self.unwritten == 0
+    }
+
     fn adjoins(&self, next: &Self) -> bool {
-        !self.is_null() && self.address.get().checked_add(1) == Some(next.address.get())
+        let follows = self.address.get().checked_add(1) == Some(next.address.get());
+        follows && self.is_written() && next.is_written()
     }
 }
 
@@ -66,18 +73,29 @@ pub struct Blocks {
     pub space: Space,
     /// How many things have been brought into memory since it was last cleared.
     pub cached: usize,
-    /// Writes may use up the margin.
-    pub committing: bool,
-    /// Of the host file, and with what has been set aside after it.
+    /// No more pages than this have changed in memory, and have yet to be written.
+    pub changed_pages: u64,
+    /// Of the host file.
     length: u64,
-    reserved: u64,
+    /// How many blocks to ask the host for next. It falls as the host fills up.
+    step: u64,
+    /// On a full host, how far the file has been searched for storage that an earlier run set aside:
+    /// a group, or `None` once all of it has.
+    search: Option<u64>,
     ciphertext: Vec<u8>,
 }
 
 impl Blocks {
     pub fn new(host: Box<dyn Host>) -> Result<Self> {
-        let (length, (space, ciphertext)) = (host.length()? / BLOCK, Default::default());
-        Ok(Self { host, space, cached: 0, committing: false, length, reserved: 0, ciphertext })
+        let length = host.length()? / BLOCK;
+        let (space, cached, changed_pages, ciphertext) = Default::default();
+        let (step, search) = (GROUP, Some(0));
+        Ok(Self { host, space, cached, changed_pages, length, step, search, ciphertext })
+    }
+
+    /// Whether the host file has a block there, other than a head.
+    pub fn contains(&self, address: u64) -> bool {
+        (COPIES..self.length).contains(&address)
     }
 
     /// How many blocks the host file has.
@@ -96,7 +114,7 @@ impl Blocks {
     pub fn get(&self, pointers: &[Pointer], mut into: &mut [u8]) -> Result {
         for run in pointers.chunk_by(Pointer::adjoins) {
             let bytes = into.split_off_mut(..run.len() * BLOCK_SIZE).ok_or(Errno::IO)?;
-            if run[0].is_null() {
+            if !run[0].is_written() {
                 bytes.fill(0);
                 continue;
             }
@@ -113,48 +131,63 @@ impl Blocks {
     pub fn put<'a>(&mut self, parts: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<Pointer>> {
         self.ciphertext.clear();
         parts.into_iter().for_each(|part| self.ciphertext.extend_from_slice(part));
-        let mut keys = alloc::vec![[0; 32]; self.ciphertext.len() / BLOCK_SIZE];
+        let mut keys = vec![[0; 32]; self.ciphertext.len() / BLOCK_SIZE];
         // No keys are kept in hand, since a copy of this memory would use them a second time.
         self.host.random(keys.as_mut_bytes());
-        let pointers: Vec<_> = (keys.into_iter().zip(self.ciphertext.chunks_mut(BLOCK_SIZE)))
-            .map(|(key, block)| Pointer {
-                address: self.space.take().into(),
-                tag: seal(&key, block),
-                key,
-                ..Pointer::new_zeroed()
-            })
-            .collect();
-        self.write(&pointers).inspect_err(|_| {
-            pointers.iter().for_each(|pointer| _ = self.release(pointer));
-        })?;
+        let mut pointers = self.take(keys.len())?;
+        let blocks = keys.into_iter().zip(self.ciphertext.chunks_mut(BLOCK_SIZE));
+        for (pointer, (key, block)) in pointers.iter_mut().zip(blocks) {
+            *pointer = Pointer { tag: seal(&key, block), key, unwritten: 0, ..*pointer };
+        }
+        self.write(&pointers).inspect_err(|_| self.release_all(&pointers))?;
         Ok(pointers)
     }
 
     fn write(&mut self, pointers: &[Pointer]) -> Result {
         let mut done = 0;
         for run in pointers.chunk_by(Pointer::adjoins) {
-            let (start, count) = (run[0].address.get(), run.len());
-            self.keep_margin(start + count as u64)?;
-            let bytes = &self.ciphertext[done * BLOCK_SIZE..][..count * BLOCK_SIZE];
-            self.host.write_all_at(bytes, start * BLOCK)?;
-            self.length = self.length.max(start + count as u64);
-            done += count;
+            let bytes = &self.ciphertext[done * BLOCK_SIZE..][..run.len() * BLOCK_SIZE];
+            self.host.write_all_at(bytes, run[0].address.get() * BLOCK)?;
+            done += run.len();
         }
         Ok(())
     }
 
-    /// Comes before a write that ends at the address `end`.
-    fn keep_margin(&mut self, end: u64) -> Result {
-        if self.committing || end <= self.length || end + MARGIN <= self.reserved {
-            return Ok(());
+    /// Takes unused blocks, and leaves them unwritten.
+    pub fn take(&mut self, count: usize) -> Result<Vec<Pointer>> {
+        self.reserve(count as u64)?;
+        let unwritten = |address: u64| Pointer {
+            address: address.into(),
+            unwritten: 1,
+            ..Pointer::new_zeroed()
+        };
+        (0..count).map(|_| self.space.take().map(unwritten).ok_or(Errno::NOSPC)).collect()
+    }
+
+    /// Takes a block until the next commit.
+    pub fn take_for_journal(&mut self) -> Result<u64> {
+        let address = self.take(1)?[0].address.get();
+        self.space.pin(address);
+        self.space.release(address);
+        Ok(address)
+    }
+
+    /// Takes the blocks that a record of the journal names. Returns `false` if one has not reached
+    /// the host, which a power cut can bring about.
+    pub fn recover(&mut self, pointers: &[Pointer]) -> Result<bool> {
+        if !pointers.iter().all(|pointer| self.contains(pointer.address.get())) {
+            return Ok(false);
         }
-        let wanted = end + 2 * MARGIN;
-        // A host that cannot set storage aside is used without.
-        if self.host.reserve(self.length * BLOCK..wanted * BLOCK) == Err(Errno::NOSPC) {
-            return Err(Errno::NOSPC);
+        for run in pointers.chunk_by(Pointer::adjoins).filter(|run| run[0].is_written()) {
+            self.ciphertext.resize(run.len() * BLOCK_SIZE, 0);
+            self.host.read_exact_at(&mut self.ciphertext, run[0].address.get() * BLOCK)?;
+            let mut blocks = run.iter().zip(self.ciphertext.chunks_mut(BLOCK_SIZE));
+            if blocks.any(|(pointer, block)| unseal(&pointer.key, block, &pointer.tag).is_err()) {
+                return Ok(false);
+            }
         }
-        self.reserved = wanted;
-        Ok(())
+        verify(pointers.iter().all(|pointer| self.space.claim(pointer.address.get())))?;
+        Ok(true)
     }
 
     /// Gives up a block. Returns whether it was in use.
@@ -162,15 +195,71 @@ impl Blocks {
         self.space.release(pointer.address.get())
     }
 
-    /// Follows a commit, and gives the host back what only the one before it used.
-    pub fn settle(&mut self) {
-        let (emptied, end) = (self.space.settle(), self.space.end());
-        if end + SLACK <= self.length && self.host.shorten(end * BLOCK).is_ok() {
-            (self.length, self.reserved) = (end, 0);
+    pub fn release_all(&mut self, pointers: &[Pointer]) {
+        pointers.iter().for_each(|pointer| _ = self.release(pointer));
+    }
+
+    /// Sees to it that `count` unused blocks have storage, and takes the lowest that it can get.
+    pub fn reserve(&mut self, count: u64) -> Result {
+        while self.space.spare() < count {
+            let start = self.space.next_unbacked(self.search.unwrap_or(0));
+            match self.back(start..start + self.step) {
+                Ok(()) => self.step = self.longest_step().min(2 * self.step),
+                Err(Errno::NOSPC) if self.step > 1 => self.step /= 2,
+                // The host is full and this is a hole, but later blocks may have storage already.
+                Err(Errno::NOSPC) if start < self.length && self.search.is_some() => {
+                    self.search = Some(start / GROUP + 1);
+                }
+                Err(Errno::NOSPC) => {
+                    self.search = None;
+                    return Err(Errno::NOSPC);
+                }
+                Err(error) => return Err(error),
+            }
         }
-        for run in emptied.into_iter().filter(|run| run.end <= self.length) {
-            // Storage that the host keeps is merely used again.
-            let _ = self.host.discard(run.start * BLOCK..run.end * BLOCK);
+        Ok(())
+    }
+
+    pub fn longest_step(&self) -> u64 {
+        (self.length / 4).clamp(GROUP, MAX_STEP)
+    }
+
+    fn back(&mut self, range: Range<u64>) -> Result {
+        let backed = match self.host.reserve(range.start * BLOCK..range.end * BLOCK) {
+            Err(Errno::NOSPC | Errno::DQUOT | Errno::FBIG) if self.step > 1 => Err(Errno::NOSPC),
+            // Some file systems cannot set storage aside, and some, when full, deny what they have.
+            Err(_) => self.fill(range.clone()),
+            Ok(()) => Ok(()),
+        };
+        if backed.is_ok() {
+            self.length = self.length.max(range.end);
+            self.space.back(range);
+        } else if let Ok(length) = self.host.length() {
+            // It may have done a part.
+            self.length = self.length.max(range.end.min(length / BLOCK));
+        }
+        backed
+    }
+
+    /// Gets storage by writing zeros. A block that is not known to have any is not in use.
+    fn fill(&mut self, range: Range<u64>) -> Result {
+        let addresses: Vec<_> = range.filter(|&address| !self.space.is_backed(address)).collect();
+        let zeros = vec![0; addresses.len().min(GROUP as usize) * BLOCK_SIZE];
+        let mut runs = addresses.chunk_by(|a, b| a + 1 == *b && b % GROUP != 0);
+        runs.try_for_each(|run| {
+            self.host.write_all_at(&zeros[..run.len() * BLOCK_SIZE], run[0] * BLOCK)
+        })
+    }
+
+    /// Storage that the host fails to take back is merely used again.
+    pub fn give_back(&mut self, Surplus { end, holes }: Surplus) {
+        self.search = self.search.and(Some(0));
+        if end < self.length {
+            let _ = self.host.shorten(end * BLOCK);
+            self.length = end;
+        }
+        for hole in holes {
+            let _ = self.host.discard(hole.start * BLOCK..hole.end * BLOCK);
         }
     }
 }

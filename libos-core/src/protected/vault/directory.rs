@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -12,7 +13,7 @@ use super::stream::Stream;
 use crate::abi::fs::{FileKind, NAME_MAX};
 use crate::abi::{Errno, Result};
 use crate::pal::DirEntry;
-use crate::protected::{is_name, verify};
+use crate::protected::{BLOCK_SIZE, is_name, verify};
 
 /// A directory is held in memory whole. This is room for four million short names.
 const MAX_SIZE: usize = 128 << 20;
@@ -98,50 +99,56 @@ impl Directory {
             .collect()
     }
 
-    /// Whether `name`, which is not here, can be added.
-    pub fn admit(&self, name: &[u8]) -> Result {
+    /// Checks that `name`, which is not here, can be added. Returns whether that takes a new block.
+    pub fn admit(&self, name: &[u8]) -> Result<bool> {
         let size = slot_size(name.len());
         match () {
             () if name.len() > NAME_MAX => Err(Errno::NAMETOOLONG),
             () if !is_name(name) => Err(Errno::INVAL),
-            () if self.size + size > MAX_SIZE && self.unused_slot(size).is_none() => {
-                Err(Errno::NOSPC)
-            }
-            () => Ok(()),
+            () if self.unused_slot(size).is_some() => Ok(false),
+            () if self.size + size > MAX_SIZE => Err(Errno::NOSPC),
+            () => Ok(self.size + size > self.size.next_multiple_of(BLOCK_SIZE)),
         }
     }
 
-    /// Makes a `name` that is here, or has been admitted, lead to `target`.
-    pub fn set(&mut self, name: &[u8], target: Target) {
+    /// Makes a `name` that is here, or has been admitted, lead to `target`. Returns its slot.
+    pub fn set(&mut self, name: &[u8], target: Target) -> Range<u64> {
         let size = slot_size(name.len());
         let offset = self.entries.get(name).map(|entry| entry.1);
         let offset = offset.or(self.unused_slot(size)).unwrap_or(self.size);
         self.unused.remove(&(size, offset));
         self.size = self.size.max(offset + size);
         self.entries.insert(name.into(), (target, offset));
-        self.write_slot(offset, target, name);
+        self.write_slot(offset, target, name)
     }
 
-    pub fn remove(&mut self, name: &[u8]) {
-        let Some((_, offset)) = self.entries.remove(name) else { return };
+    /// Returns the slot that has changed, unless the directory is left with none.
+    pub fn remove(&mut self, name: &[u8]) -> Option<Range<u64>> {
+        let (_, offset) = self.entries.remove(name)?;
         if self.entries.is_empty() {
             *self = Self::default();
-        } else {
-            self.unused.insert((slot_size(name.len()), offset));
-            let nothing = Target { inode: 0, kind: FileKind::Unknown };
-            self.write_slot(offset, nothing, &[0; NAME_MAX][..name.len()]);
+            return None;
         }
+        self.unused.insert((slot_size(name.len()), offset));
+        let nothing = Target { inode: 0, kind: FileKind::Unknown };
+        Some(self.write_slot(offset, nothing, &[0; NAME_MAX][..name.len()]))
     }
 
     fn unused_slot(&self, size: usize) -> Option<usize> {
         self.unused.range((size, 0)..(size + 1, 0)).next().map(|slot| slot.1)
     }
 
-    fn write_slot(&mut self, offset: usize, Target { inode, kind }: Target, name: &[u8]) {
+    fn write_slot(
+        &mut self,
+        offset: usize,
+        Target { inode, kind }: Target,
+        name: &[u8],
+    ) -> Range<u64> {
         let header =
             Header { inode: inode.into(), kind: kind as u8, name_length: name.len() as u8 };
         let mut slot = [header.as_bytes(), name].concat();
         slot.resize(slot_size(name.len()), 0);
         self.unsaved.insert(offset, slot);
+        offset as u64..(offset + slot_size(name.len())) as u64
     }
 }

@@ -4,18 +4,23 @@
 //! copy, and damage to one copy does not bring back an earlier commit.
 
 use alloc::vec::Vec;
+use core::mem::offset_of;
 
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::blocks::{Tag, seal, unseal};
+use super::journal::Anchor;
 use super::stream::StreamRecord;
 use super::{Edition, Host, Key, Keyring, WRONG_KEY};
 use crate::abi::{Errno, Result};
-use crate::protected::{BLOCK, BLOCK_SIZE, Digest, UNKNOWN_VERSION, sha256};
+use crate::protected::{BLOCK, BLOCK_SIZE, Digest, UNKNOWN_VERSION, sha256, verify};
 
 const MAGIC: [u8; 8] = *b"CLATHVLT";
-const VERSION: u32 = 1;
+
+/// The versions: of a store that has never had a journal, and of one that may have.
+const PLAIN: u32 = 1;
+const JOURNALED: u32 = 2;
 
 /// The number of copies, and so the first address of any other block.
 pub const COPIES: u64 = 2;
@@ -24,11 +29,15 @@ pub const COPIES: u64 = 2;
 #[repr(C)]
 pub struct Head {
     /// Counts commits.
-    generation: U64,
+    pub generation: U64,
     pub first_free: U64,
     pub table: StreamRecord,
     pub map: StreamRecord,
     pub orphans: StreamRecord,
+    /// Version 1 ends before this, and the rest counts as zero.
+    pub journal: Anchor,
+    /// The file has at least this many blocks.
+    pub length: U64,
 }
 
 /// A head as it is stored. The magic, the version and the checksum keep their places in every version.
@@ -39,9 +48,8 @@ struct Envelope {
     version: U32,
     salt: [u8; 32],
     tag: Tag,
-    sealed: [u8; size_of::<Head>()],
-    edition: Edition,
-    padding: [u8; BLOCK_SIZE - 124 - size_of::<Head>()],
+    /// The sealed head, and then its key's edition.
+    body: [u8; BLOCK_SIZE - 92],
     /// It has no key, and so tells damage from a wrong key.
     checksum: Digest,
 }
@@ -53,7 +61,17 @@ pub fn blank() -> Vec<u8> {
 
 impl Envelope {
     fn blank() -> Self {
-        Self { magic: MAGIC, version: VERSION.into(), ..Self::new_zeroed() }.with_checksum()
+        Self { magic: MAGIC, version: PLAIN.into(), ..Self::new_zeroed() }.with_checksum()
+    }
+
+    /// The sealed head, and the edition.
+    fn parts(body: &mut [u8], version: U32) -> Result<(&mut [u8], &mut Edition)> {
+        let (sealed, rest) = body.split_at_mut(match version.get() {
+            PLAIN => offset_of!(Head, journal),
+            JOURNALED => size_of::<Head>(),
+            _ => return Err(UNKNOWN_VERSION),
+        });
+        Ok((sealed, rest.first_chunk_mut().ok_or(Errno::IO)?))
     }
 
     fn sum(&self) -> Digest {
@@ -66,16 +84,16 @@ impl Envelope {
 
     /// The head inside, or `None` if this is blank.
     fn open(mut self, keys: &dyn Keyring) -> Result<Option<Head>> {
-        match () {
-            () if self.magic != MAGIC || self.checksum != self.sum() => Err(Errno::IO),
-            () if self.version != VERSION => Err(UNKNOWN_VERSION),
-            () if self.as_bytes() == Self::blank().as_bytes() => Ok(None),
-            () => {
-                let key = keys.key(&self.edition)?.for_head(&self.salt);
-                unseal(&key, &mut self.sealed, &self.tag).map_err(|_| WRONG_KEY)?;
-                Ok(Some(zerocopy::transmute!(self.sealed)))
-            }
+        verify(self.magic == MAGIC && self.checksum == self.sum())?;
+        if self.as_bytes() == Self::blank().as_bytes() {
+            return Ok(None);
         }
+        let (sealed, edition) = Self::parts(&mut self.body, self.version)?;
+        let key = keys.key(edition)?.for_head(&self.salt);
+        unseal(&key, sealed, &self.tag).map_err(|_| WRONG_KEY)?;
+        let mut head = Head::new_zeroed();
+        head.as_mut_bytes()[..sealed.len()].copy_from_slice(sealed);
+        Ok(Some(head))
     }
 }
 
@@ -109,25 +127,21 @@ impl Heads {
         ))
     }
 
-    /// Makes a new head durable. All that it leads to is so already.
-    pub fn write(
-        &mut self,
-        host: &mut dyn Host,
-        first_free: u64,
-        table: StreamRecord,
-        map: StreamRecord,
-        orphans: StreamRecord,
-    ) -> Result {
+    /// Numbers a new head and makes it durable. All that it leads to is so already.
+    pub fn write(&mut self, host: &mut dyn Host, mut head: Head) -> Result<Head> {
         self.generation = self.generation.checked_add(1).ok_or(Errno::IO)?;
-        let (generation, first_free) = (self.generation.into(), first_free.into());
-        let sealed = zerocopy::transmute!(Head { generation, first_free, table, map, orphans });
-        let mut envelope = Envelope { sealed, edition: self.edition, ..Envelope::blank() };
+        head.generation = self.generation.into();
+        let version = if head.journal.is_null() { PLAIN } else { JOURNALED }.into();
+        let mut envelope = Envelope { magic: MAGIC, version, ..Envelope::new_zeroed() };
         host.random(&mut envelope.salt);
-        envelope.tag = seal(&self.key.for_head(&envelope.salt), &mut envelope.sealed);
+        let (sealed, edition) = Envelope::parts(&mut envelope.body, version)?;
+        sealed.copy_from_slice(&head.as_bytes()[..sealed.len()]);
+        *edition = self.edition;
+        envelope.tag = seal(&self.key.for_head(&envelope.salt), sealed);
         let envelope = envelope.with_checksum();
 
         host.write_all_at(envelope.as_bytes(), (1 - self.current) * BLOCK)?;
         host.sync()?;
-        host.write_all_at(envelope.as_bytes(), self.current * BLOCK)
+        host.write_all_at(envelope.as_bytes(), self.current * BLOCK).map(|()| head)
     }
 }

@@ -1,11 +1,15 @@
 //! Inodes: the records of the table, and their copies in memory.
 
 use alloc::collections::btree_map::Entry;
+use core::mem;
+use core::ops::Range;
 
 use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::blocks::Blocks;
+use super::operation::Operation;
+use super::room::Cost;
 use super::stream::{Stream, StreamRecord};
 use super::{MAX_ORPHANS, ROOT, Store};
 use crate::abi::fs::{FileId, FileKind, Metadata};
@@ -15,6 +19,11 @@ use crate::protected::{BLOCK, verify};
 
 const RECORD_SIZE: u64 = size_of::<Record>() as u64;
 const _: () = assert!(RECORD_SIZE == 256);
+
+/// Where an inode's record is in the table.
+fn place(number: u64) -> Range<u64> {
+    number * RECORD_SIZE..(number + 1) * RECORD_SIZE
+}
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -110,7 +119,10 @@ impl Store {
 
     /// Takes the permissions, the owners and the times of `like`.
     pub fn set_attributes(&mut self, number: u64, like: &Metadata) -> Result {
-        self.make_room()?;
+        self.trim();
+        self.inode(number)?;
+        self.make_room(Cost::IN_PLACE)?;
+        self.log(Operation::SetAttributes(number, like.into()))?;
         let file = &mut self.change(number)?.0.metadata;
         let Metadata { id, kind, links, rdev, .. } = *file;
         *file = Metadata { id, kind, links, rdev, mode: like.mode & 0o7777, ..*like };
@@ -120,26 +132,29 @@ impl Store {
     /// Makes a file with no name, of the kind and with the attributes of `like`. A link's `target` is
     /// its contents. Returns its inode, which is to be [linked](Self::link) or [forgotten](Self::forget).
     pub fn create(&mut self, like: &Metadata, target: &[u8]) -> Result<u64> {
-        self.make_room()?;
+        self.trim();
         if self.orphans.len() >= MAX_ORPHANS {
             return Err(Errno::NOSPC);
         }
-        if self.first_free == 0 {
-            let number = ROOT.max(self.table.size() / RECORD_SIZE);
-            self.table.resize(&mut self.blocks, (number + 1) * RECORD_SIZE)?;
-            self.first_free = number;
+        let mut number = self.first_free;
+        if number == 0 {
+            number = ROOT.max(self.table.size() / RECORD_SIZE);
+            self.table.load(&mut self.blocks, place(number))?;
+        } else {
+            verify(self.record(number)?.0.metadata.kind == FileKind::Unknown)?;
         }
-        let number = self.first_free;
+        self.make_room(Cost::GROWING)?;
+        self.log(Operation::Create(number, like.into(), target))?;
+        if self.first_free == 0 {
+            self.table.resize(&mut self.blocks, place(number).end)?;
+        }
         let (inode, blocks) = self.record(number)?;
-        verify(inode.metadata.kind == FileKind::Unknown)?;
         inode.contents.replace(blocks, target)?;
         inode.metadata =
             Metadata { id: inode.metadata.id, links: 0, mode: like.mode & 0o7777, ..*like };
-        inode.dirty = true;
-        self.first_free = core::mem::take(&mut inode.next_free);
+        self.first_free = mem::take(&mut inode.next_free);
         self.orphans.insert(number);
-        self.changed = true;
-        Ok(number)
+        self.change(number).map(|_| number)
     }
 
     /// Says that nothing has the inode open. If it has no name either, it is freed. Returns whether it was.
@@ -148,9 +163,11 @@ impl Store {
             return Ok(false);
         }
         self.trim();
+        verify(self.inode(number)?.0.metadata.links == 0)?;
+        self.make_room(Cost::FREEING)?;
+        self.log(Operation::Forget(number))?;
         let next_free = self.first_free;
         let (inode, blocks) = self.change(number)?;
-        verify(inode.metadata.links == 0)?;
         inode.contents.resize(blocks, 0)?;
         inode.xattrs.resize(blocks, 0)?;
         inode.metadata =
@@ -163,8 +180,9 @@ impl Store {
 
     /// Records a change of name, which leaves the inode with `difference` more links.
     pub(super) fn relink(&mut self, number: u64, difference: i32) -> Result {
-        let (Inode { metadata, .. }, blocks) = self.change(number)?;
-        metadata.changed = blocks.host.now();
+        let now = self.now;
+        let metadata = &mut self.change(number)?.0.metadata;
+        metadata.changed = now;
         metadata.links = metadata.links.saturating_add_signed(difference);
         match metadata.links {
             0 => self.orphans.insert(number),
@@ -181,16 +199,19 @@ impl Store {
 
     /// As [`inode`](Self::inode), for one that is about to change.
     pub(super) fn change(&mut self, number: u64) -> Result<(&mut Inode, &mut Blocks)> {
-        self.inode(number)?.0.dirty = true;
+        if !mem::replace(&mut self.inode(number)?.0.dirty, true) {
+            self.changed_inodes += 1;
+            self.defer(0, place(number));
+        }
         self.changed = true;
         self.inode(number)
     }
 
     /// As [`change`](Self::change), for one whose contents are about to.
     pub(super) fn modify(&mut self, number: u64) -> Result<(&mut Stream, &mut Blocks)> {
+        let now = self.now;
         let (Inode { metadata, contents, .. }, blocks) = self.change(number)?;
-        metadata.modified = blocks.host.now();
-        metadata.changed = metadata.modified;
+        (metadata.modified, metadata.changed) = (now, now);
         Ok((contents, blocks))
     }
 

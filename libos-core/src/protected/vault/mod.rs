@@ -5,18 +5,24 @@
 //! head at the top vouches for everything.
 //!
 //! No block that the head on storage leads to is ever overwritten. A [commit](Store::commit) writes
-//! what has changed elsewhere, and then a new head. So a crash leaves the state of some commit.
+//! what has changed elsewhere, and then a new head. Between commits each operation is recorded in a
+//! journal, which is not synced, and which the next opening replays. So a kill loses no operation
+//! that has returned, and a power cut leaves the last commit and some of the operations that
+//! followed it, with none left out between.
 //!
-//! An operation on names first loads all that it needs, and then changes only memory. A failure
-//! therefore never leaves one half done.
+//! An operation checks and loads all that it needs, makes room, writes its record, and then changes
+//! only memory. A failure therefore never leaves one half done.
 
 mod blocks;
 mod directory;
 mod files;
 mod head;
 mod inode;
+mod journal;
 mod key;
 mod names;
+mod operation;
+mod room;
 mod space;
 mod stream;
 #[cfg(test)]
@@ -36,8 +42,10 @@ use self::directory::Directory;
 pub use self::head::blank;
 use self::head::{Head, Heads};
 use self::inode::Inode;
+use self::journal::{Anchor, Journal};
 pub use self::key::{Edition, Key, Keyring};
 pub use self::names::Place;
+use self::space::Surplus;
 use self::stream::Stream;
 use super::{ReadAt, verify};
 use crate::abi::fs::{FileId, FileKind, Metadata};
@@ -59,7 +67,8 @@ pub const GUEST: u32 = u32::MAX;
 /// How long to wait for a store's lock. The last processes of a sandbox outlive its command briefly.
 pub const PATIENCE: Duration = Duration::from_secs(2);
 
-/// How many blocks and inodes may be brought into memory before it is cleared.
+/// How many blocks and inodes may be brought into memory before it is cleared, and how many pages
+/// may be changed there before they are written.
 const CACHE_LIMIT: usize = 2048;
 
 /// The most files that may be open with no name.
@@ -76,7 +85,7 @@ pub trait Host: ReadAt + Send {
     /// Makes all earlier writes durable.
     fn sync(&mut self) -> Result;
 
-    /// Sets storage aside for later writes, without lengthening the file.
+    /// Sets storage aside for later writes, and lengthens the file if need be.
     fn reserve(&mut self, range: Range<u64>) -> Result;
 
     /// Gives up the storage behind `range`.
@@ -90,7 +99,18 @@ pub trait Host: ReadAt + Send {
     fn now(&self) -> Timespec;
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    /// Operations come from the journal.
+    Replaying,
+    /// Operations go to the journal.
+    Journaling,
+    /// Operations last only if they are committed.
+    Batch,
+}
+
 pub struct Store {
+    mode: Mode,
     blocks: Blocks,
     heads: Heads,
     /// The records of all inodes.
@@ -104,21 +124,77 @@ pub struct Store {
     orphan_list: Stream,
     inodes: BTreeMap<u64, Inode>,
     directories: BTreeMap<u64, Directory>,
+    /// Where the next record goes. Each writer starts a journal of its own with a commit, so no
+    /// record follows a torn one, or is under a head of an earlier version or an earlier key.
+    journal: Option<Journal>,
+    /// The head on storage.
+    head: Head,
+    /// How many blocks the file had when it was opened or last committed.
+    settled_length: u64,
+    /// The time of the operation that is under way.
+    now: Timespec,
     changed: bool,
-    /// The last attempt to empty the cache failed, so nothing more may be put in it.
-    congested: bool,
+    changed_inodes: u64,
+    /// The pages of the table and of directories that will change when those are saved.
+    deferred: BTreeSet<(u64, u8, u64)>,
     /// Nothing more may be written: the store is only for reading, or a failure has left it
     /// unknown what storage holds.
     frozen: bool,
 }
 
 impl Store {
-    /// Opens a store that is not to be changed. Nothing is written to it.
-    pub fn open_to_read(host: Box<dyn Host>, keys: &dyn Keyring) -> Result<Self> {
-        let (heads, found) = Heads::read(&*host, keys)?;
-        let head = found.unwrap_or_else(Head::new_zeroed);
-        let mut store = Self {
-            blocks: Blocks::new(host)?,
+    /// Opens a store, or makes a [`blank`] one the key's.
+    pub fn open(host: Box<dyn Host>, keys: &dyn Keyring) -> Result<Self> {
+        Self::open_to_write(host, keys, Mode::Journaling)
+    }
+
+    /// As [`open`](Self::open), for changes that are to last all together, at a commit, or not at
+    /// all. The store keeps its version.
+    pub fn open_for_batch(host: Box<dyn Host>, keys: &dyn Keyring) -> Result<Self> {
+        Self::open_to_write(host, keys, Mode::Batch)
+    }
+
+    /// Opens a store that is not to be changed. Nothing is written to it. It comes with an error if
+    /// damage may have cost it some of the operations since its last commit.
+    pub fn open_to_read(host: Box<dyn Host>, keys: &dyn Keyring) -> Result<(Self, Result)> {
+        let mut store = Self::load(host, keys)?;
+        // Files can be read without it.
+        let _ = store.load_map();
+        let recovered = store.recover();
+        (store.mode, store.frozen) = (Mode::Batch, true);
+        verify(store.metadata(ROOT)?.kind == FileKind::Directory)?;
+        Ok((store, recovered))
+    }
+
+    fn open_to_write(host: Box<dyn Host>, keys: &dyn Keyring, mode: Mode) -> Result<Self> {
+        let mut store = Self::load(host, keys)?;
+        // The last writer may have been killed before its head was durable.
+        store.blocks.host.sync()?;
+        store.load_map()?;
+        store.recover()?;
+        verify(store.metadata(ROOT)?.kind == FileKind::Directory)?;
+        store.mode = mode;
+        match store.commit() {
+            // A copy of a store may lack the storage that was set aside. It can still be read.
+            Err(Errno::NOSPC) if store.head.generation != 0 => return Ok(store),
+            outcome => outcome?,
+        }
+        for number in store.orphans.clone() {
+            // An inode that cannot be read cannot be freed, and harms no other.
+            let _ = store.forget(number);
+        }
+        Ok(store)
+    }
+
+    fn load(host: Box<dyn Host>, keys: &dyn Keyring) -> Result<Self> {
+        let (heads, head) = Heads::read(&*host, keys)?;
+        let head = head.unwrap_or_else(Head::new_zeroed);
+        let blocks = Blocks::new(host)?;
+        Ok(Self {
+            mode: Mode::Replaying,
+            now: blocks.host.now(),
+            settled_length: blocks.length(),
+            blocks,
             heads,
             table: Stream::new(&head.table)?,
             first_free: head.first_free.get(),
@@ -127,73 +203,99 @@ impl Store {
             orphan_list: Stream::new(&head.orphans)?,
             inodes: BTreeMap::new(),
             directories: BTreeMap::new(),
+            journal: None,
+            head,
             changed: false,
-            congested: false,
+            changed_inodes: 0,
+            deferred: BTreeSet::new(),
             frozen: false,
-        };
-        if found.is_none() {
-            store.make_root()?;
-        }
-        store.frozen = true;
-        verify(store.metadata(ROOT)?.kind == FileKind::Directory)?;
-        Ok(store)
+        })
     }
 
-    /// Opens a store, or makes a [`blank`] one the key's.
-    pub fn open(host: Box<dyn Host>, keys: &dyn Keyring) -> Result<Self> {
-        let mut store = Self::open_to_read(host, keys)?;
-        let is_new = store.changed;
-        // The last writer may have been killed before its head was durable.
-        store.blocks.host.sync()?;
-        store.load_map()?;
-        store.frozen = false;
-        let list = store.orphan_list.read_all(&mut store.blocks, MAX_ORPHANS * size_of::<u64>())?;
-        for number in list.as_chunks().0 {
-            store.orphans.insert(u64::from_le_bytes(*number));
-            // An inode that cannot be read cannot be freed, and harms no other.
-            let _ = store.forget(u64::from_le_bytes(*number));
+    /// Brings memory to where the last writer left off.
+    fn recover(&mut self) -> Result {
+        if self.head.generation == 0 {
+            return self.make_root();
         }
-        if is_new {
-            store.commit()?;
-        }
-        Ok(store)
+        let list = self.orphan_list.read_all(&mut self.blocks, MAX_ORPHANS * size_of::<u64>())?;
+        self.orphans.extend(list.as_chunks().0.iter().map(|number| u64::from_le_bytes(*number)));
+        let Head { journal, length, .. } = self.head;
+        self.replay(&journal)?;
+        verify(self.blocks.length() >= length.get())
     }
 
-    /// Whether a crash would lose anything.
+    /// Whether a power cut could lose anything.
     pub fn has_changed(&self) -> bool {
         self.changed
     }
 
-    /// Makes every change so far durable. After `ENOSPC` it may be tried again.
+    /// Makes every change so far durable, and empties the journal. After `ENOSPC` it may be tried again.
     pub fn commit(&mut self) -> Result {
-        if !self.changed {
-            return Ok(());
+        if self.changed { self.write_commit(self.working_spare()) } else { Ok(()) }
+    }
+
+    /// Makes every change so far durable. If the host has gone back on the storage that it set aside,
+    /// a synced journal does that as well as a commit.
+    pub fn sync(&mut self) -> Result {
+        match self.commit() {
+            Err(Errno::NOSPC) if self.mode == Mode::Journaling && !self.frozen => {
+                self.blocks.host.sync().inspect_err(|_| self.frozen = true)
+            }
+            outcome => outcome,
         }
+    }
+
+    /// As [`sync`](Self::sync), when no more changes are expected soon. It keeps less storage.
+    pub fn sync_and_shrink(&mut self) -> Result {
+        match self.changed.then(|| self.write_commit(self.resting_spare())) {
+            Some(Err(Errno::NOSPC)) if !self.frozen => self.sync(),
+            outcome => outcome.unwrap_or(Ok(())),
+        }
+    }
+
+    /// Ends a batch with no commit, and gives the host back what the file has grown by.
+    pub fn abandon(mut self) {
+        if self.mode == Mode::Batch && !self.frozen {
+            self.blocks.give_back(Surplus { end: self.settled_length, holes: Vec::new() });
+        }
+    }
+
+    /// Afterwards the store keeps the storage of this many `spare` blocks.
+    fn write_commit(&mut self, spare: u64) -> Result {
         verify(!self.frozen)?;
-        self.blocks.committing = true;
-        let mut written = self.write_tree();
-        if written == Err(Errno::NOSPC) {
-            // The holes in the file have no storage behind them, but its end has some set aside.
-            self.blocks.space.set_floor(self.blocks.length());
-            written = self.write_tree();
-            self.blocks.space.set_floor(0);
-        }
-        self.blocks.committing = false;
-        written?;
+        self.write_tree()?;
+        // For the next journal.
+        self.blocks.reserve(1)?;
 
         // A host may forget what it failed to sync, and then report the next sync as a success.
         self.frozen = true;
         self.blocks.host.sync()?;
-        let (table, map, orphans) =
-            (self.table.record(), self.map.record(), self.orphan_list.record());
-        self.heads.write(&mut *self.blocks.host, self.first_free, table, map, orphans)?;
-        self.blocks.settle();
-        (self.frozen, self.changed) = (false, false);
+        self.blocks.space.settle();
+        let is_journaling = self.mode == Mode::Journaling;
+        let mut head = Head {
+            first_free: self.first_free.into(),
+            table: self.table.record(),
+            map: self.map.record(),
+            orphans: self.orphan_list.record(),
+            ..self.head
+        };
+        if is_journaling || !head.journal.is_null() {
+            head.journal = Anchor::new(&mut self.blocks)?;
+        }
+        let surplus = self.blocks.space.shrink(spare);
+        self.settled_length = surplus.as_ref().map_or(self.blocks.length(), |it| it.end);
+        head.length = self.settled_length.into();
+        self.head = self.heads.write(&mut *self.blocks.host, head)?;
+        if let Some(surplus) = surplus {
+            self.blocks.give_back(surplus);
+        }
+        self.journal = is_journaling.then(|| Journal::at(&head.journal));
+        (self.frozen, self.changed, self.blocks.changed_pages) = (false, false, 0);
         Ok(())
     }
 
     fn make_root(&mut self) -> Result {
-        let now = self.blocks.host.now();
+        let now = self.now;
         let like = Metadata {
             uid: GUEST,
             gid: GUEST,
@@ -239,35 +341,27 @@ impl Store {
             }
             inode.save(blocks, &mut self.table)?;
         }
-        self.table.flush(blocks)
+        self.table.flush(blocks)?;
+        self.deferred.clear();
+        (blocks.changed_pages, self.changed_inodes) = (0, 0);
+        Ok(())
     }
 
-    /// Comes before each operation that may fill the cache with changes.
-    fn make_room(&mut self) -> Result {
-        verify(!self.frozen)?;
-        if self.congested || self.blocks.cached >= CACHE_LIMIT {
-            self.empty_cache()
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Comes before any other operation. Reading and removing must work when the host is full.
+    /// Comes before each operation.
     fn trim(&mut self) {
         if self.blocks.cached >= CACHE_LIMIT {
-            let _ = self.empty_cache();
+            self.empty_cache();
         }
     }
 
-    fn empty_cache(&mut self) -> Result {
-        let written = if self.frozen { Ok(()) } else { self.write_inodes() };
+    /// Forgets all that has not changed.
+    fn empty_cache(&mut self) {
         self.inodes.retain(|_, inode| inode.shed());
         self.table.shed();
         // A directory costs more to load again than a block does, so they go only when many.
         if self.directories.len() > CACHE_LIMIT / 8 {
             self.directories.retain(|number, _| self.inodes.contains_key(number));
         }
-        (self.blocks.cached, self.congested) = (0, written.is_err());
-        written
+        self.blocks.cached = 0;
     }
 }

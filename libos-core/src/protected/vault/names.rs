@@ -4,6 +4,8 @@ use alloc::vec::Vec;
 
 use super::Store;
 use super::directory::{Directory, Target};
+use super::operation::Operation;
+use super::room::Cost;
 use crate::abi::fs::{FileKind, RenameFlags};
 use crate::abi::{Errno, Result};
 use crate::pal::DirEntry;
@@ -28,11 +30,11 @@ impl Store {
 
     /// Gives `inode` a name. A directory can be given only its first.
     pub fn link(&mut self, place: Place<'_>, inode: u64) -> Result {
-        self.make_room()?;
+        self.trim();
         if self.entry(place)?.is_some() {
             return Err(Errno::EXIST);
         }
-        self.admit(place)?;
+        let cost = self.admit(place)?;
         let file = self.inode(inode)?.0.metadata;
         let links = match (file.kind, file.links) {
             (FileKind::Directory, 0) => 2,
@@ -40,6 +42,8 @@ impl Store {
             (_, MAX_LINKS..) => return Err(Errno::MLINK),
             _ => 1,
         };
+        self.make_room(cost)?;
+        self.log(Operation::Link(place, inode))?;
         self.relink(inode, links)?;
         self.set_entry(place, Some(Target { inode, kind: file.kind }))
     }
@@ -48,27 +52,38 @@ impl Store {
     pub fn remove(&mut self, place: Place<'_>) -> Result {
         self.trim();
         let target = self.entry(place)?.ok_or(Errno::NOENT)?;
+        self.check_removable(target)?;
+        self.make_room(Cost::IN_PLACE)?;
+        self.log(Operation::Remove(place))?;
         self.lose_name(target)?;
         self.set_entry(place, None)
     }
 
     /// The caller sees to it that no directory goes inside itself.
     pub fn rename(&mut self, from: Place<'_>, to: Place<'_>, flags: RenameFlags) -> Result {
-        self.make_room()?;
+        self.trim();
         let moved = self.entry(from)?.ok_or(Errno::NOENT)?;
         let displaced = self.entry(to)?;
         let exchange = flags.contains(RenameFlags::EXCHANGE);
+        let mut cost = Cost::IN_PLACE;
         match displaced {
             None if exchange => return Err(Errno::NOENT),
-            None => self.admit(to)?,
+            None => cost = self.admit(to)?,
             Some(_) if flags.contains(RenameFlags::NOREPLACE) => return Err(Errno::EXIST),
             Some(other) if other.inode == moved.inode => return Ok(()),
-            Some(other) if exchange => self.relink(other.inode, 0)?,
+            Some(_) if exchange => {}
             Some(other) => match (is_directory(moved), is_directory(other)) {
                 (true, false) => return Err(Errno::NOTDIR),
                 (false, true) => return Err(Errno::ISDIR),
-                _ => self.lose_name(other)?,
+                _ => self.check_removable(other)?,
             },
+        }
+        self.make_room(cost)?;
+        self.log(Operation::Rename(from, to, flags.bits()))?;
+        match displaced {
+            Some(other) if exchange => self.relink(other.inode, 0)?,
+            Some(other) => self.lose_name(other)?,
+            None => {}
         }
         self.relink(moved.inode, 0)?;
         self.set_entry(to, Some(moved))?;
@@ -95,19 +110,23 @@ impl Store {
         self.directories.get_mut(&number).ok_or(Errno::IO)
     }
 
-    /// Whether a name that is not there can be added.
-    fn admit(&mut self, (directory, name): Place<'_>) -> Result {
+    /// Checks that a name that is not there can be added.
+    fn admit(&mut self, (directory, name): Place<'_>) -> Result<Cost> {
         match self.inode(directory)?.0.metadata.links {
             0 => Err(Errno::NOENT),
             MAX_LINKS.. => Err(Errno::MLINK),
-            _ => self.directory(directory)?.admit(name),
+            _ => self.directory(directory)?.admit(name).map(Cost::new),
         }
     }
 
-    fn lose_name(&mut self, target: Target) -> Result {
+    fn check_removable(&mut self, target: Target) -> Result {
         if is_directory(target) && !self.directory(target.inode)?.is_empty() {
             return Err(Errno::NOTEMPTY);
         }
+        Ok(())
+    }
+
+    fn lose_name(&mut self, target: Target) -> Result {
         self.relink(target.inode, if is_directory(target) { -2 } else { -1 })
     }
 
@@ -115,9 +134,12 @@ impl Store {
     fn set_entry(&mut self, (number, name): Place<'_>, target: Option<Target>) -> Result {
         let directory = self.directory(number)?;
         let old = directory.get(name);
-        match target {
-            Some(target) => directory.set(name, target),
+        let slot = match target {
+            Some(target) => Some(directory.set(name, target)),
             None => directory.remove(name),
+        };
+        if let Some(slot) = slot {
+            self.defer(number, slot);
         }
         let dot_dots = |target: Option<Target>| i32::from(target.is_some_and(is_directory));
         self.relink(number, dot_dots(target) - dot_dots(old))?;

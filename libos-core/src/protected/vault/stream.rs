@@ -3,6 +3,8 @@
 //! Level 0 holds the bytes, and each level above it pointers to the one below. The pages that are in
 //! memory form the top of that tree, and those above a changed page count as changed too. Whatever
 //! lies past a stream's end is zero.
+//!
+//! A change touches only memory, and cannot fail once the pages that it needs have been loaded.
 
 use alloc::collections::BTreeMap;
 use alloc::collections::btree_map::Entry;
@@ -19,7 +21,7 @@ use crate::abi::{Errno, Result};
 use crate::protected::{BLOCK, BLOCK_SIZE, verify};
 
 /// The pointers in a block.
-const FAN: usize = BLOCK_SIZE / size_of::<Pointer>();
+pub const FAN: usize = BLOCK_SIZE / size_of::<Pointer>();
 pub const MAX_SIZE: u64 = i64::MAX as u64;
 /// Enough for that size.
 const MAX_HEIGHT: u8 = 9;
@@ -50,7 +52,7 @@ pub struct Stream {
     /// The level of the root.
     height: u8,
     size: u64,
-    /// How many blocks of bytes are not holes.
+    /// How many blocks of bytes are not holes. Some may be unwritten, and those may lie past the end.
     stored: u64,
 }
 
@@ -79,7 +81,24 @@ impl Stream {
     }
 
     pub fn stored_bytes(&self) -> u64 {
-        self.stored.min(self.size.div_ceil(BLOCK)) * BLOCK
+        self.stored.min(MAX_SIZE / BLOCK) * BLOCK
+    }
+
+    /// Whether the tree is high enough for `size` bytes.
+    pub fn can_hold(&self, size: u64) -> bool {
+        self.height_for(size) == self.height
+    }
+
+    /// The most blocks that the stream can take if it has `size` bytes.
+    pub fn blocks_if_full(&self, size: u64) -> u64 {
+        (0..=self.height_for(size)).map(|level| size.div_ceil(BLOCK).div_ceil(span(level))).sum()
+    }
+
+    /// The level and the number of each page that a write to `range` changes. It is at most a block long.
+    pub fn pages(&self, range: Range<u64>) -> impl Iterator<Item = (u8, u64)> + use<> {
+        let ends = [range.start / BLOCK, (range.end - 1) / BLOCK];
+        (0..=self.height_for(range.end))
+            .flat_map(move |level| ends.map(|at| (level, at / span(level))))
     }
 
     /// Reads up to the end of the stream, and returns the count. After a failure `into` holds rubbish.
@@ -109,37 +128,68 @@ impl Stream {
         self.read(blocks, 0, &mut bytes).map(|_| bytes)
     }
 
-    /// Writes to memory alone.
+    /// Loads all that a [`write`](Self::write) to `range` needs. Returns whether it would fill a hole.
+    pub fn load(&mut self, blocks: &mut Blocks, range: Range<u64>) -> Result<bool> {
+        let mut has_hole = false;
+        for index in range.start / BLOCK..range.end.div_ceil(BLOCK) {
+            match self.run(blocks, index, 1)? {
+                (true, _) => {
+                    _ = self.parent(blocks, index, false)?.child(blocks, slot(index, 1))?
+                }
+                (false, _) => has_hole = true,
+            }
+        }
+        Ok(has_hole)
+    }
+
+    /// Whether the block `index` is other than a hole, and how many in a row under the same parent
+    /// are alike, up to `limit`. It loads all that it takes to [attach](Self::attach) those.
+    pub fn run(&mut self, blocks: &mut Blocks, index: u64, limit: usize) -> Result<(bool, usize)> {
+        let slots = (slot(index, 1)..FAN).take(limit);
+        if index >= span(self.height) {
+            return Ok((false, slots.len()));
+        }
+        let page = self.parent(blocks, index, false)?;
+        let has = |slot| slot < page.pointers().len() && page.has(slot);
+        let first = has(slot(index, 1));
+        Ok((first, slots.take_while(|&slot| has(slot) == first).count()))
+    }
+
     pub fn write(&mut self, blocks: &mut Blocks, mut offset: u64, mut bytes: &[u8]) -> Result {
+        self.reach(blocks, end_of(offset, bytes.len() as u64)?);
         while !bytes.is_empty() {
-            let length = bytes.len().min(BLOCK_SIZE - 1);
-            let count = self.write_some(blocks, offset, &bytes[..length])?;
-            (offset, bytes) = (offset + count as u64, &bytes[count..]);
+            let Step { index, slot, within, length } =
+                Step::new(offset, bytes.len().min(BLOCK_SIZE));
+            let page = self.parent(blocks, index, true)?;
+            let was_hole = !page.has(slot);
+            let child = page.child(blocks, slot)?;
+            child.bytes[within..][..length].copy_from_slice(&bytes[..length]);
+            child.mark_dirty(blocks);
+            (offset, bytes) = (offset + length as u64, &bytes[length..]);
+            (self.size, self.stored) =
+                (self.size.max(offset), self.stored.saturating_add(was_hole.into()));
         }
         Ok(())
     }
 
-    /// Writes the start of `bytes`, and returns the count. Whole blocks go straight to the host.
-    pub fn write_some(&mut self, blocks: &mut Blocks, offset: u64, bytes: &[u8]) -> Result<usize> {
-        let Step { index, slot, within, length } = Step::new(offset, bytes.len());
-        let end = offset.checked_add(length as u64).filter(|&end| end <= MAX_SIZE);
-        let end = end.ok_or(Errno::FBIG)?;
-        self.reach(end);
-        let page = self.parent(blocks, index, true)?;
-        let slots = slot..slot + length.div_ceil(BLOCK_SIZE);
-        let holes = slots.clone().filter(|&slot| !page.has(slot)).count();
-        if length < BLOCK_SIZE {
-            let child = page.child(blocks, slot)?;
-            child.bytes[within..][..length].copy_from_slice(&bytes[..length]);
-            child.dirty = true;
-        } else {
-            for (slot, pointer) in slots.zip(blocks.put([&bytes[..length]])?) {
-                page.children.remove(&slot);
-                page.point(blocks, slot, pointer);
-            }
+    /// Puts whole blocks at `offset`, all under one parent. Unwritten ones do not lengthen the stream.
+    pub fn attach(&mut self, blocks: &mut Blocks, offset: u64, pointers: &[Pointer]) -> Result {
+        let (index, first) = (offset / BLOCK, slot(offset / BLOCK, 1));
+        verify(offset.is_multiple_of(BLOCK) && (1..=FAN - first).contains(&pointers.len()))?;
+        // The last block that a file can have is a byte short.
+        let end = end_of(offset, pointers.len() as u64 * BLOCK - 1)? + 1;
+        self.reach(blocks, end);
+        let (page, mut holes) = (self.parent(blocks, index, true)?, 0);
+        for (slot, pointer) in (first..).zip(pointers) {
+            holes += u64::from(!page.has(slot));
+            page.children.remove(&slot);
+            page.point(blocks, slot, *pointer);
         }
-        (self.size, self.stored) = (self.size.max(end), self.stored.saturating_add(holes as u64));
-        Ok(length)
+        self.stored = self.stored.saturating_add(holes);
+        if pointers[0].is_written() {
+            self.size = self.size.max(end.min(MAX_SIZE));
+        }
+        Ok(())
     }
 
     /// Makes `bytes` the whole stream. It needs nothing of the host.
@@ -153,31 +203,58 @@ impl Stream {
         if size > MAX_SIZE {
             return Err(Errno::FBIG);
         }
-        self.clear(blocks, size..u64::MAX)?;
+        self.clear(blocks, self.cut_by(size))?;
         if size == 0 {
             (self.top, self.height, self.stored) = (Page::new(vec![0; size_of::<Pointer>()]), 0, 0);
         }
-        self.reach(size);
+        self.reach(blocks, size);
         self.size = size;
+        Ok(())
+    }
+
+    /// What a change of size clears. A stream that grows keeps the blocks that are set aside for it.
+    pub fn cut_by(&self, size: u64) -> Range<u64> {
+        if size <= self.size { size..u64::MAX } else { 0..0 }
+    }
+
+    /// Loads all that it takes to [clear](Self::clear) `range`: the pages that its ends cut through.
+    pub fn load_ends(&mut self, blocks: &mut Blocks, range: Range<u64>) -> Result {
+        let (parts, whole) = self.split(range);
+        for part in parts.into_iter().filter(|part| !part.is_empty()) {
+            self.load(blocks, part)?;
+        }
+        let cuts = [whole.start, whole.end].into_iter();
+        let blocks_held = span(self.height);
+        for index in cuts.filter(|&index| !whole.is_empty() && index < blocks_held) {
+            let (mut page, mut level) = (&mut self.top, self.height + 1);
+            while !index.is_multiple_of(span(level - 1)) {
+                page = page.child(blocks, slot(index, level))?;
+                level -= 1;
+            }
+        }
         Ok(())
     }
 
     /// Makes `range` zeros, and holes of its whole blocks.
     pub fn clear(&mut self, blocks: &mut Blocks, range: Range<u64>) -> Result {
-        if range.start >= range.end.min(self.size) {
-            return Ok(());
-        }
-        let first = range.start.div_ceil(BLOCK);
-        self.zero(blocks, range.start..range.end.min(first * BLOCK).min(self.size))?;
-        let mut whole = first..span(self.height);
-        if range.end < self.size {
-            whole.end = range.end / BLOCK;
-            self.zero(blocks, (whole.end.max(first) * BLOCK)..range.end)?;
-        }
+        let (parts, whole) = self.split(range);
+        parts.into_iter().try_for_each(|part| self.zero(blocks, part))?;
         self.top.discard(blocks, self.height + 1, whole, &mut self.stored)
     }
 
-    /// Whether the byte at `offset`, which is inside the stream, is stored rather than in a hole; and
+    /// The bytes of `range` that are in the stream and share a block with others, and its whole blocks.
+    fn split(&self, Range { start, mut end }: Range<u64>) -> ([Range<u64>; 2], Range<u64>) {
+        if end >= self.size {
+            end = end.max(self.size.next_multiple_of(BLOCK));
+        }
+        let first = start.div_ceil(BLOCK);
+        let last = if end > MAX_SIZE { u64::MAX } else { first.max(end / BLOCK) };
+        let bytes_end = end.min(self.size);
+        let [head_end, tail] = [first, last].map(|index| index.saturating_mul(BLOCK));
+        ([start..head_end.min(bytes_end), tail..bytes_end], first..last.min(span(self.height)))
+    }
+
+    /// Whether the byte at `offset`, which is inside the stream, has been written or lies in a hole; and
     /// an offset up to which the same is true.
     pub fn probe(&mut self, blocks: &mut Blocks, offset: u64) -> Result<(bool, u64)> {
         let (index, mut page, mut level) = (offset / BLOCK, &mut self.top, self.height + 1);
@@ -186,7 +263,7 @@ impl Stream {
             level -= 1;
         }
         let end = (index / span(level - 1) + 1) * span(level - 1);
-        Ok((page.has(slot(index, level)), end.saturating_mul(BLOCK)))
+        Ok((page.has_data(slot(index, level)), end.saturating_mul(BLOCK)))
     }
 
     /// Writes out every change. After a failure it can be tried again.
@@ -218,14 +295,20 @@ impl Stream {
         self.write(blocks, range.start, &vec![0; (range.end - range.start) as usize])
     }
 
+    fn height_for(&self, size: u64) -> u8 {
+        let is_enough = |&height: &u8| span(height) >= size.div_ceil(BLOCK);
+        (self.height..MAX_HEIGHT).find(is_enough).unwrap_or(MAX_HEIGHT)
+    }
+
     /// Makes the tree high enough for `size` bytes.
-    fn reach(&mut self, size: u64) {
-        while span(self.height) < size.div_ceil(BLOCK) {
+    fn reach(&mut self, blocks: &mut Blocks, size: u64) {
+        while !self.can_hold(size) {
             if self.top.has(0) {
                 let mut root =
                     mem::replace(&mut self.top, Page::new(vec![0; size_of::<Pointer>()]));
                 root.bytes.resize(BLOCK_SIZE, 0);
                 root.dirty = true;
+                blocks.changed_pages += 1;
                 self.top.children.insert(0, root);
             }
             self.top.children.retain(|_, root| root.dirty);
@@ -237,10 +320,17 @@ impl Stream {
     fn parent(&mut self, blocks: &mut Blocks, index: u64, changing: bool) -> Result<&mut Page> {
         (2..=self.height + 1).rev().try_fold(&mut self.top, |page, level| {
             let child = page.child(blocks, slot(index, level))?;
-            child.dirty |= changing;
+            if changing {
+                child.mark_dirty(blocks);
+            }
             Ok(child)
         })
     }
+}
+
+/// Where `length` bytes at `offset` end, if a stream can be so long.
+pub fn end_of(offset: u64, length: u64) -> Result<u64> {
+    offset.checked_add(length).filter(|&end| end <= MAX_SIZE).ok_or(Errno::FBIG)
 }
 
 /// The start of a transfer: part of one block, or whole blocks that have one parent.
@@ -273,7 +363,16 @@ impl Page {
 
     /// Whether `slot` leads to anything but a hole.
     fn has(&self, slot: usize) -> bool {
-        !self.pointers()[slot].is_null() || self.children.get(&slot).is_some_and(|it| it.dirty)
+        !self.pointers()[slot].is_null() || self.has_data(slot)
+    }
+
+    /// As [`has`](Self::has), but an unwritten block counts as a hole.
+    fn has_data(&self, slot: usize) -> bool {
+        self.pointers()[slot].is_written() || self.children.get(&slot).is_some_and(|it| it.dirty)
+    }
+
+    fn mark_dirty(&mut self, blocks: &mut Blocks) {
+        blocks.changed_pages += u64::from(!mem::replace(&mut self.dirty, true));
     }
 
     /// Sets a pointer, and gives up the block that it led to.
@@ -324,9 +423,10 @@ impl Page {
             if !self.has(slot) {
                 continue;
             }
-            self.dirty = true;
             if part != (0..span) {
-                self.child(blocks, slot)?.discard(blocks, level - 1, part, stored)?;
+                let child = self.child(blocks, slot)?;
+                child.mark_dirty(blocks);
+                child.discard(blocks, level - 1, part, stored)?;
                 continue;
             }
             // Going only where a block was still in use keeps the work within the store's size.

@@ -4,18 +4,17 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
 use super::Store;
+use super::operation::Operation;
+use super::room::Cost;
 use crate::abi::xattr::{NAME_MAX, Xattr};
 use crate::abi::{Errno, Result};
-use crate::protected::verify;
+use crate::protected::{BLOCK_SIZE, verify};
 
 /// For all of one file's together.
 const MAX_SIZE: usize = 256 << 10;
 
 impl Store {
     pub fn xattr(&mut self, number: u64, request: Xattr) -> Result<Vec<u8>> {
-        if request.is_change() {
-            self.make_room()?;
-        }
         self.trim();
         let (inode, blocks) = self.inode(number)?;
         let stored = inode.xattrs.read_all(blocks, MAX_SIZE)?;
@@ -39,9 +38,20 @@ impl Store {
             bytes.extend([&lengths, name, value].concat());
         }
         verify(bytes.len() <= MAX_SIZE).map_err(|_| Errno::NOSPC)?;
+        self.set_xattrs(number, &bytes).map(|()| Vec::new())
+    }
+
+    /// Replaces all of a file's with these stored `bytes`.
+    pub(super) fn set_xattrs(&mut self, number: u64, bytes: &[u8]) -> Result {
+        let count = bytes.len().div_ceil(BLOCK_SIZE);
+        let grows = count * BLOCK_SIZE > self.inode(number)?.0.xattrs.stored_bytes() as usize;
+        // They go to the journal, and then to the commit.
+        self.make_room(Cost::new(grows).plus(2 * count))?;
+        self.log(Operation::SetXattrs(number, bytes))?;
+        let now = self.now;
         let (inode, blocks) = self.change(number)?;
-        inode.metadata.changed = blocks.host.now();
-        inode.xattrs.replace(blocks, &bytes).map(|()| Vec::new())
+        inode.metadata.changed = now;
+        inode.xattrs.replace(blocks, bytes)
     }
 }
 

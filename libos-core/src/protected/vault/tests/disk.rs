@@ -15,7 +15,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
 use crate::protected::vault::{Host, Key, Store, blank};
-use crate::protected::{BLOCK, ReadAt};
+use crate::protected::{BLOCK, ReadAt, verify};
 
 pub const KEY: Key = Key([7; 32]);
 
@@ -26,6 +26,7 @@ pub fn seeded(seed: u8) -> TestRng {
 #[derive(Clone)]
 pub enum Event {
     Write(u64, Vec<u8>),
+    Lengthen(u64),
     Shorten(u64),
     Sync,
 }
@@ -38,6 +39,7 @@ impl Event {
                 bytes.resize(bytes.len().max(range.end), 0);
                 bytes[range].copy_from_slice(new);
             }
+            Self::Lengthen(length) => bytes.resize(bytes.len().max(*length as usize), 0),
             Self::Shorten(length) => bytes.truncate(*length as usize),
             Self::Sync => {}
         }
@@ -52,7 +54,11 @@ pub struct Platter {
     pub capacity: usize,
     /// How many writes and syncs succeed before one fails.
     pub fails_after: Option<usize>,
-    random: TestRng,
+    /// The addresses that cannot be read.
+    pub unreadable: BTreeSet<u64>,
+    /// Whether it can set storage aside.
+    pub reserves: bool,
+    pub random: TestRng,
 }
 
 impl Platter {
@@ -87,12 +93,30 @@ impl Disk {
     pub fn with(bytes: Vec<u8>) -> Self {
         let backed = (0..bytes.len() as u64 / BLOCK).collect();
         let (events, capacity, random) = (Vec::new(), usize::MAX, seeded(0));
-        let platter = Platter { bytes, events, backed, capacity, fails_after: None, random };
+        let (fails_after, unreadable, reserves) = (None, BTreeSet::new(), true);
+        let platter =
+            Platter { bytes, events, backed, capacity, fails_after, unreadable, reserves, random };
         Self(Arc::new(Mutex::new(platter)))
     }
 
     pub fn platter(&self) -> MutexGuard<'_, Platter> {
         self.0.lock().unwrap()
+    }
+
+    /// Lets something else take all the storage that is free.
+    pub fn fill(&self) {
+        let mut platter = self.platter();
+        platter.capacity = platter.backed.len();
+    }
+
+    /// Another disk in the same state, as a kill would leave this one.
+    pub fn copy(&self) -> Self {
+        let (platter, copy) = (self.platter(), Self::blank());
+        let mut new = copy.platter();
+        (new.bytes, new.backed) = (platter.bytes.clone(), platter.backed.clone());
+        (new.capacity, new.reserves, new.random) = (platter.capacity, platter.reserves, seeded(99));
+        drop(new);
+        copy
     }
 
     pub fn open(&self) -> Result<Store> {
@@ -102,7 +126,10 @@ impl Disk {
 
 impl ReadAt for Disk {
     fn read_exact_at(&self, into: &mut [u8], offset: u64) -> Result {
-        self.platter().bytes.read_exact_at(into, offset)
+        let platter = self.platter();
+        let mut addresses = offset / BLOCK..(offset + into.len() as u64).div_ceil(BLOCK);
+        verify(!addresses.any(|address| platter.unreadable.contains(&address)))?;
+        platter.bytes.read_exact_at(into, offset)
     }
 }
 
@@ -112,7 +139,7 @@ impl Host for Disk {
     }
 
     fn write_all_at(&mut self, bytes: &[u8], offset: u64) -> Result {
-        self.reserve(offset..offset + bytes.len() as u64)?;
+        self.platter().back(offset..offset + bytes.len() as u64)?;
         self.platter().record(Event::Write(offset, bytes.into()))
     }
 
@@ -121,7 +148,11 @@ impl Host for Disk {
     }
 
     fn reserve(&mut self, range: Range<u64>) -> Result {
-        self.platter().back(range)
+        let mut platter = self.platter();
+        if !platter.reserves {
+            return Err(Errno::OPNOTSUPP);
+        }
+        platter.back(range.clone()).and_then(|()| platter.record(Event::Lengthen(range.end)))
     }
 
     fn discard(&mut self, range: Range<u64>) -> Result {

@@ -1,18 +1,20 @@
 //! The store against a model, and against hosts that crash, fail, fill up and tamper.
 
 mod disk;
+mod full;
+mod journal;
 mod model;
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
-use alloc::vec;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use self::disk::{Disk, Event, seeded};
+use self::disk::{Disk, seeded};
 use self::model::{Model, Operation, operations};
 use super::{Edition, Key, Keyring, Place, ROOT, Store, WRONG_KEY, blank};
 use crate::abi::fs::{FileId, FileKind, Metadata};
@@ -22,6 +24,13 @@ use crate::protected::{BLOCK, BLOCK_SIZE, UNKNOWN_VERSION, sha256};
 fn make(store: &mut Store, place: Place<'_>, kind: FileKind) -> Result<u64> {
     let inode = store.create(&Metadata::new(FileId::default(), kind, 0o644), b"")?;
     store.link(place, inode).map(|()| inode).inspect_err(|_| _ = store.forget(inode))
+}
+
+fn allocate(store: &mut Store, inode: u64, mut range: Range<u64>) -> Result {
+    while !range.is_empty() {
+        range.start = store.allocate(inode, range.clone())?;
+    }
+    Ok(())
 }
 
 fn remove_all(store: &mut Store, directory: u64) -> Result {
@@ -47,7 +56,10 @@ fn script(seed: u8, length: usize) -> Vec<Operation> {
 fn used_store(seed: u8) -> (Vec<u8>, Model) {
     let (disk, mut model) = (Disk::blank(), Model::new());
     let mut store = disk.open().unwrap();
-    script(seed, 40).iter().for_each(|step| model.perform(&mut store, step).unwrap());
+    // Every block that is in use is to be one that gets read.
+    let mut script = script(seed, 40);
+    script.retain(|step| !matches!(step, Operation::Allocate(..)));
+    script.iter().for_each(|step| model.perform(&mut store, step).unwrap());
     (disk.platter().bytes.clone(), model)
 }
 
@@ -60,17 +72,12 @@ proptest! {
 
     #[test]
     fn a_store_agrees_with_the_model(sessions in prop::collection::vec(operations(0..60), 1..4)) {
-        let (disk, mut committed) = (Disk::blank(), Model::new());
+        let (disk, mut model) = (Disk::blank(), Model::new());
         for session in sessions {
-            let (mut store, mut model) = (disk.open().unwrap(), committed.clone());
+            let mut store = disk.open().unwrap();
             prop_assert_eq!(&Model::of(&mut store).unwrap(), &model);
-            for operation in &session {
-                model.perform(&mut store, operation).unwrap();
-                if matches!(operation, Operation::Commit) {
-                    committed = model.clone();
-                }
-            }
-            prop_assert_eq!(Model::of(&mut store).unwrap(), model);
+            session.iter().for_each(|operation| model.perform(&mut store, operation).unwrap());
+            prop_assert_eq!(&Model::of(&mut store).unwrap(), &model);
         }
 
         // No block has leaked, although each session ended as if by a kill.
@@ -78,68 +85,6 @@ proptest! {
         remove_all(&mut store, ROOT).and_then(|()| store.commit()).unwrap();
         store.table.resize(&mut store.blocks, 0).unwrap();
         prop_assert_eq!(store.blocks.space.live_blocks(), 2);
-    }
-}
-
-/// A host may stop in the middle of any write, and of the writes since its last sync it may have kept
-/// any. What is left is the last commit that had returned, or else the one that was under way.
-#[test]
-fn storage_cut_off_after_each_write_loses_nothing_synced() {
-    let (disk, mut model) = (Disk::blank(), Model::new());
-    let mut store = disk.open().unwrap();
-    // Each state, with how many events had happened when its commit returned.
-    let mut commits = vec![(0, model.clone())];
-    for operation in script(1, 90) {
-        model.perform(&mut store, &operation).unwrap();
-        if matches!(operation, Operation::Commit) {
-            commits.push((disk.platter().events.len(), model.clone()));
-        }
-    }
-    let events = disk.platter().events.clone();
-    assert!(commits.len() > 8 && events.len() > 100);
-
-    let (mut durable, mut unsynced, mut chance) = (blank(), Vec::new(), seeded(2));
-    for (index, event) in events.iter().enumerate() {
-        unsynced.push(event.clone());
-        let mut torn = unsynced.clone();
-        if let Some(Event::Write(_, bytes)) = torn.last_mut() {
-            bytes.truncate(chance.random_range(0..bytes.len().min(400)));
-        }
-        let scattered = unsynced.iter().filter(|_| chance.random()).cloned().collect();
-        let synced = commits.partition_point(|(events, _)| *events <= index + 1) - 1;
-        for kept in [unsynced.clone(), torn, scattered, vec![event.clone()]] {
-            let mut bytes = durable.clone();
-            kept.iter().for_each(|event| event.apply(&mut bytes));
-            let found = contents(bytes).unwrap_or_else(|error| panic!("event {index}: {error:?}"));
-            let mut allowed = commits[synced..].iter().take(2);
-            assert!(allowed.any(|(_, model)| *model == found), "event {index}");
-        }
-        if matches!(event, Event::Sync) {
-            unsynced.drain(..).for_each(|event| event.apply(&mut durable));
-        }
-    }
-}
-
-#[test]
-fn a_write_or_a_sync_that_fails_corrupts_nothing() {
-    let script = script(3, 30);
-    for count in 0.. {
-        let (disk, mut model) = (Disk::blank(), Model::new());
-        let (mut store, mut possible) = (disk.open().unwrap(), vec![model.clone()]);
-        disk.platter().fails_after = Some(count);
-        for operation in &script {
-            match (operation, model.perform(&mut store, operation)) {
-                (Operation::Commit, Ok(())) => possible = vec![model.clone()],
-                (Operation::Commit, Err(_)) => possible.push(model.clone()),
-                _ => {}
-            }
-        }
-        assert_eq!(Model::of(&mut store).unwrap(), model, "failure {count}");
-        let bytes = disk.platter().bytes.clone();
-        assert!(possible.contains(&contents(bytes).unwrap()), "failure {count}");
-        if disk.platter().fails_after.is_some() {
-            return assert!(count > 20);
-        }
     }
 }
 
@@ -167,7 +112,7 @@ fn a_changed_moved_or_stale_block_is_an_error_unless_it_is_unused() {
 #[test]
 fn a_cut_store_is_an_error() {
     let (bytes, _) = used_store(4);
-    let end = Disk::with(bytes.clone()).open().unwrap().blocks.space.end() as usize * BLOCK_SIZE;
+    let end = bytes.len();
     for length in (0..end).step_by(BLOCK_SIZE).chain([1, end - 1]) {
         assert_eq!(contents(bytes[..length].into()), Err(Errno::IO), "length {length}");
     }
@@ -193,7 +138,7 @@ fn another_key_is_the_wrong_key_even_for_an_empty_store() {
 }
 
 #[test]
-fn a_store_moves_on_to_the_latest_key_at_its_next_commit() {
+fn a_store_moves_on_to_the_latest_key_before_its_next_change() {
     struct UpTo(u8);
     impl Keyring for UpTo {
         fn edition(&self) -> Edition {
@@ -210,14 +155,13 @@ fn a_store_moves_on_to_the_latest_key_at_its_next_commit() {
     open(1).unwrap();
     let mut store = open(2).unwrap();
     make(&mut store, (ROOT, b"new"), FileKind::Regular).unwrap();
-    store.commit().unwrap();
     assert_eq!((open(1).err(), open(3).err()), (Some(WRONG_KEY), None));
 }
 
 #[test]
 fn a_later_version_is_refused_even_beside_a_head_that_could_be_read() {
     let (mut bytes, _) = used_store(4);
-    bytes[8] = 2;
+    bytes[8] = 3;
     let checksum = sha256(&[&bytes[..BLOCK_SIZE - 32]]);
     bytes[BLOCK_SIZE - 32..BLOCK_SIZE].copy_from_slice(&checksum);
     assert_eq!(contents(bytes), Err(UNKNOWN_VERSION));
@@ -232,7 +176,8 @@ fn equal_blocks_are_never_stored_alike_even_after_a_rollback() {
         let file = make(&mut store, (ROOT, b"file"), FileKind::Regular).unwrap();
         store.write_all(file, 0, &[0; 4 * BLOCK_SIZE]).and_then(|()| store.commit()).unwrap();
         let bytes = disk.platter().bytes.clone();
-        assert!(bytes.chunks(BLOCK_SIZE).skip(1).all(|block| seen.insert(block[44..76].to_vec())));
+        let mut written = bytes.chunks(BLOCK_SIZE).skip(1).filter(|it| **it != [0; BLOCK_SIZE]);
+        assert!(written.all(|block| seen.insert(block[44..76].to_vec())));
     }
 }
 
@@ -256,34 +201,13 @@ fn a_damaged_file_can_be_removed_and_spares_the_others() {
 }
 
 #[test]
-fn a_store_that_has_filled_its_host_can_be_emptied_and_gives_the_room_back() {
-    let disk = Disk::blank();
-    disk.platter().capacity = 1200;
-    let mut store = disk.open().unwrap();
-    for _ in 0..2 {
-        let file = make(&mut store, (ROOT, b"file"), FileKind::Regular).unwrap();
-        let mut writes = (0..).map(|count| store.write(file, count * BLOCK, &[1; BLOCK_SIZE]));
-        assert_eq!(writes.find_map(Result::err), Some(Errno::NOSPC));
-        assert!(store.metadata(file).unwrap().size > 500 * BLOCK);
-        // Something else takes what little is left.
-        let backed = disk.platter().backed.len();
-        disk.platter().capacity = backed;
-        store.commit().unwrap();
-        remove_all(&mut store, ROOT).and_then(|()| store.commit()).unwrap();
-        assert!(disk.platter().backed.len() < backed - 400);
-        disk.platter().capacity = 1200;
-    }
-}
-
-#[test]
 fn more_files_than_the_cache_holds_are_all_kept() {
-    let (disk, count) = (Disk::blank(), 2 * super::CACHE_LIMIT);
+    let (disk, count) = (Disk::blank(), 8 * super::CACHE_LIMIT);
     let mut store = disk.open().unwrap();
     for number in 0..count {
         make(&mut store, (ROOT, alloc::format!("{number}").as_bytes()), FileKind::Fifo).unwrap();
-        assert!(store.inodes.len() <= super::CACHE_LIMIT);
+        assert!(store.inodes.len() <= 5 * super::CACHE_LIMIT);
     }
-    store.commit().unwrap();
     let mut store = disk.open().unwrap();
     let names = store.list(ROOT).unwrap();
     assert_eq!(names.len(), count);

@@ -8,8 +8,8 @@ use core::ops::Range;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use super::make;
-use crate::abi::fs::{FileKind, RenameFlags};
+use super::{allocate, make};
+use crate::abi::fs::{FileKind, Metadata, RenameFlags};
 use crate::abi::xattr::Xattr;
 use crate::abi::{Errno, Result};
 use crate::protected::vault::{ROOT, Store};
@@ -28,9 +28,11 @@ pub enum Operation {
     Remove(Name, bool),
     Rename(Name, Name, RenameFlags),
     Write(Index, Range<u64>, u8),
+    Allocate(Index, Range<u64>),
     Punch(Index, Range<u64>),
     Resize(Index, u64),
     Annotate(Index, usize),
+    Chmod(Index, u32),
     EmptyCache,
     Commit,
 }
@@ -52,6 +54,8 @@ pub fn operations(count: Range<usize>) -> impl Strategy<Value = Vec<Operation>> 
         1 => (name.clone(), file()).prop_map(|(name, file)| Operation::Link(name, file)),
         3 => (name.clone(), any::<bool>()).prop_map(|(name, open)| Operation::Remove(name, open)),
         4 => (name.clone(), name, flags).prop_map(|(a, b, flags)| Operation::Rename(a, b, flags)),
+        2 => (file(), range.clone()).prop_map(|(file, range)| Operation::Allocate(file, range)),
+        1 => (file(), 0..0o7777u32).prop_map(|(file, mode)| Operation::Chmod(file, mode)),
         8 => (file(), range, 1..=u8::MAX).prop_map(|(a, b, byte)| Operation::Write(a, b, byte)),
         2 => (file(), wide).prop_map(|(file, range)| Operation::Punch(file, range)),
         2 => (file(), offset).prop_map(|(file, size)| Operation::Resize(file, size)),
@@ -67,6 +71,8 @@ struct File {
     /// Only a directory has any.
     entries: Option<BTreeMap<Vec<u8>, u64>>,
     size: u64,
+    /// The permissions that differ from a new file's.
+    mode: u32,
     /// By offset; none is all zeros.
     blocks: BTreeMap<u64, Vec<u8>>,
     note: Option<Vec<u8>>,
@@ -107,7 +113,7 @@ impl Model {
                     entries.insert(entry.name, entry.inode);
                 }
             } else {
-                file.size = metadata.size;
+                (file.size, file.mode) = (metadata.size, metadata.mode ^ 0o644);
                 file.blocks = read_blocks(store, inode, metadata.size, metadata.blocks)?;
             }
             file.note = match store.xattr(inode, Xattr::Get { name: ATTRIBUTE.into() }) {
@@ -155,15 +161,20 @@ impl Model {
             Operation::Rename(from, to, flags) => {
                 self.rename(store, self.place(from), self.place(to), *flags)?;
             }
+            // One step of a write is the most that is done at once.
             Operation::Write(file, range, byte) => self.edit(file, |inode, file| {
-                let mut offset = range.start;
-                while offset < range.end {
-                    let bytes = vec![*byte; (range.end - offset) as usize];
-                    let end = offset + store.write(inode, offset, &bytes)? as u64;
-                    file.fill(offset..end, *byte);
-                    (file.size, offset) = (file.size.max(end), end);
-                }
+                let bytes = vec![*byte; (range.end - range.start) as usize];
+                let end = range.start + store.write(inode, range.start, &bytes)? as u64;
+                file.fill(range.start..end, *byte);
+                file.size = file.size.max(end);
                 Ok(())
+            })?,
+            Operation::Allocate(file, range) => {
+                self.edit(file, |inode, _| allocate(store, inode, range.clone()))?
+            }
+            Operation::Chmod(file, mode) => self.edit(file, |inode, file| {
+                let like = Metadata { mode: *mode, ..store.metadata(inode)? };
+                store.set_attributes(inode, &like).map(|()| file.mode = mode ^ 0o644)
             })?,
             Operation::Punch(file, range) => self.edit(file, |inode, file| {
                 store.punch(inode, range.clone()).map(|()| file.fill(range.clone(), 0))
@@ -184,7 +195,7 @@ impl Model {
                 };
                 store.xattr(inode, set).map(|_| file.note = Some(value))
             })?,
-            Operation::EmptyCache => store.empty_cache()?,
+            Operation::EmptyCache => store.empty_cache(),
             Operation::Commit => store.commit()?,
         }
         Ok(())
@@ -306,6 +317,6 @@ fn read_blocks(
         blocks.extend(found.filter(|(_, block)| block[..] != [0; BLOCK_SIZE]));
         (offset, stored) = (data.end, stored + bytes.len() as u64);
     }
-    assert_eq!(sectors * 512, stored);
+    assert!(sectors * 512 >= stored);
     Ok(blocks)
 }
