@@ -34,7 +34,7 @@ use crate::sync::Mutex;
 pub const MAX_REGIONS: usize = 65_000;
 
 /// What `execve` recorded about the program.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Program {
     pub executable: Option<Arc<Dentry>>,
     /// The arguments and the environment as they were given, each string with its terminator.
@@ -52,6 +52,25 @@ pub struct Program {
     pub _running: Option<Arc<Busy>>,
     /// Whether it has registered for `membarrier`.
     pub uses_barriers: bool,
+}
+
+impl Default for Program {
+    /// The default `Arc` of a slice keeps its count in a `static`, of which each picoprocess has its
+    /// own copy. One that was made in one picoprocess and dropped in another would free that.
+    fn default() -> Self {
+        Self {
+            executable: None,
+            arguments: Vec::new().into(),
+            environment: Vec::new().into(),
+            argument_range: 0..0,
+            environment_range: 0..0,
+            auxiliary: Vec::new().into(),
+            stack_start: 0,
+            wasm: None,
+            _running: None,
+            uses_barriers: false,
+        }
+    }
 }
 
 pub struct AddressSpace {
@@ -129,5 +148,19 @@ impl AddressSpace {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_program_shares_no_count_with_another() {
+        let programs = [Program::default(), Program::default()];
+        for Program { arguments, environment, auxiliary, .. } in &programs {
+            assert_eq!([arguments, environment].map(Arc::strong_count), [1, 1]);
+            assert_eq!(Arc::strong_count(auxiliary), 1);
+        }
     }
 }
