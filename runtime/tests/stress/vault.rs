@@ -96,13 +96,14 @@ impl Trial {
 
     /// Kills a sandbox within `micros` of its first `count` bytes, and returns all that it wrote.
     fn kill(&mut self, arguments: &[&str], count: usize, micros: u64) -> Vec<u8> {
-        let mut child = self.sandbox(arguments).stdout(Stdio::piped()).spawn().unwrap();
-        let (mut stdout, mut said) = (child.stdout.take().unwrap(), vec![0; count]);
-        let started = stdout.read_exact(&mut said);
+        let mut command = self.sandbox(arguments);
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut first = vec![0; count];
+        let started = child.stdout.as_mut().unwrap().read_exact(&mut first);
         thread::sleep(Duration::from_micros(self.random.u64(..micros)));
-        child.kill().and_then(|()| child.wait()).unwrap();
-        started.and_then(|()| stdout.read_to_end(&mut said)).unwrap();
-        said
+        let rest = child.kill().and_then(|()| child.wait_with_output()).unwrap();
+        assert!(started.is_ok(), "{}", String::from_utf8_lossy(&rest.stderr));
+        [first, rest.stdout].concat()
     }
 
     /// Returns how many calls found the disk full.

@@ -172,7 +172,7 @@ impl Blocks {
         Ok(address)
     }
 
-    /// Takes the blocks that a record of the journal names. Returns `false` if one has not reached
+    /// Pins the blocks that a record of the journal names. Returns `false` if one has not reached
     /// the host, which a power cut can bring about.
     pub fn recover(&mut self, pointers: &[Pointer]) -> Result<bool> {
         if !pointers.iter().all(|pointer| self.contains(pointer.address.get())) {
@@ -186,7 +186,7 @@ impl Blocks {
                 return Ok(false);
             }
         }
-        verify(pointers.iter().all(|pointer| self.space.claim(pointer.address.get())))?;
+        pointers.iter().for_each(|pointer| self.space.pin(pointer.address.get()));
         Ok(true)
     }
 

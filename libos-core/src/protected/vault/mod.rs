@@ -135,6 +135,8 @@ pub struct Store {
     now: Timespec,
     changed: bool,
     changed_inodes: u64,
+    /// About how many pages have been written since the last commit, to free memory.
+    spilled: u64,
     /// The pages of the table and of directories that will change when those are saved.
     deferred: BTreeSet<(u64, u8, u64)>,
     /// Nothing more may be written: the store is only for reading, or a failure has left it
@@ -160,8 +162,9 @@ impl Store {
         let mut store = Self::load(host, keys)?;
         // Files can be read without it.
         let _ = store.load_map();
+        store.frozen = true;
         let recovered = store.recover();
-        (store.mode, store.frozen) = (Mode::Batch, true);
+        store.mode = Mode::Batch;
         verify(store.metadata(ROOT)?.kind == FileKind::Directory)?;
         Ok((store, recovered))
     }
@@ -173,7 +176,7 @@ impl Store {
         store.load_map()?;
         store.recover()?;
         verify(store.metadata(ROOT)?.kind == FileKind::Directory)?;
-        store.mode = mode;
+        (store.mode, store.frozen) = (mode, false);
         match store.commit() {
             // A copy of a store may lack the storage that was set aside. It can still be read.
             Err(Errno::NOSPC) if store.head.generation != 0 => return Ok(store),
@@ -207,6 +210,7 @@ impl Store {
             head,
             changed: false,
             changed_inodes: 0,
+            spilled: 0,
             deferred: BTreeSet::new(),
             frozen: false,
         })
@@ -220,8 +224,12 @@ impl Store {
         let list = self.orphan_list.read_all(&mut self.blocks, MAX_ORPHANS * size_of::<u64>())?;
         self.orphans.extend(list.as_chunks().0.iter().map(|number| u64::from_le_bytes(*number)));
         let Head { journal, length, .. } = self.head;
-        self.replay(&journal)?;
-        verify(self.blocks.length() >= length.get())
+        let mut count = 0;
+        let is_whole = verify(self.blocks.length() >= length.get());
+        let is_whole = self.scan_journal(&journal, &mut count).and(is_whole);
+        // Blocks that look unused may then belong to records that were not reached.
+        self.frozen |= is_whole.is_err();
+        self.replay(&journal, count).and(is_whole)
     }
 
     /// Whether a power cut could lose anything.
@@ -290,7 +298,8 @@ impl Store {
             self.blocks.give_back(surplus);
         }
         self.journal = is_journaling.then(|| Journal::at(&head.journal));
-        (self.frozen, self.changed, self.blocks.changed_pages) = (false, false, 0);
+        (self.frozen, self.changed) = (false, false);
+        (self.blocks.changed_pages, self.spilled) = (0, 0);
         Ok(())
     }
 

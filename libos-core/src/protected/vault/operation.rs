@@ -1,12 +1,14 @@
 //! The operations that change a store, as the journal records them, and their replay.
 //!
-//! A replay calls the very functions that made the records. It changes only memory.
+//! A replay calls the very functions that made the records. It writes only to blocks that neither
+//! the last commit nor its journal uses, so it can be interrupted and done again.
 
 use serde::{Deserialize, Serialize, Serializer};
 use zerocopy::FromBytes;
 
 use super::blocks::Pointer;
 use super::journal::{Anchor, Reader};
+use super::room::Cost;
 use super::{Mode, Place, Store};
 use crate::abi::fs::{FileId, FileKind, Metadata, RenameFlags};
 use crate::abi::time::Timespec;
@@ -77,17 +79,27 @@ impl Store {
         journal.append(&mut self.blocks, &record)
     }
 
-    /// Does again all that the journal holds, up to the first record that is not wholly stored.
-    pub(super) fn replay(&mut self, anchor: &Anchor) -> Result {
+    /// Pins the blocks of the records, and adds them to `count`, up to the first that is not wholly stored.
+    pub(super) fn scan_journal(&mut self, anchor: &Anchor, count: &mut u64) -> Result {
         let mut reader = Reader::new(anchor);
         while let Some(record) = reader.next(&mut self.blocks)? {
-            let (now, operation) = postcard::from_bytes(&record).map_err(|_| Errno::IO)?;
-            if let Operation::Attach(_, _, bytes) = operation
+            if let (_, Operation::Attach(_, _, bytes)) = decode(&record)?
                 && !self.blocks.recover(pointers(bytes)?)?
             {
                 break;
             }
-            self.now = now;
+            *count += 1;
+        }
+        Ok(())
+    }
+
+    /// Does again the `count` operations that a [scan](Self::scan_journal) has found.
+    pub(super) fn replay(&mut self, anchor: &Anchor, count: u64) -> Result {
+        let mut reader = Reader::new(anchor);
+        for _ in 0..count {
+            let record = reader.next(&mut self.blocks)?.ok_or(Errno::IO)?;
+            let operation;
+            (self.now, operation) = decode(&record)?;
             self.redo(operation).map_err(|_| Errno::IO)?;
         }
         Ok(())
@@ -112,12 +124,19 @@ impl Store {
             }
             Operation::Attach(inode, offset, bytes) => {
                 self.trim();
-                self.attach(inode, offset, pointers(bytes)?)
+                self.make_room(Cost::GROWING)?;
+                let (space, pointers) = (&mut self.blocks.space, pointers(bytes)?);
+                verify(pointers.iter().all(|pointer| space.claim(pointer.address.get())))?;
+                self.attach(inode, offset, pointers)
             }
             Operation::Resize(inode, size) => self.resize(inode, size),
             Operation::Punch(inode, start, end) => self.punch(inode, start..end),
         }
     }
+}
+
+fn decode(record: &[u8]) -> Result<(Timespec, Operation<'_>)> {
+    postcard::from_bytes(record).map_err(|_| Errno::IO)
 }
 
 fn pointers(bytes: &[u8]) -> Result<&[Pointer]> {

@@ -25,6 +25,9 @@ const MARGIN: u64 = OPERATION + MAX_RUN as u64 + 16;
 /// How many blocks may wait for a commit to free them, the journal's among them.
 const MAX_STALE: u64 = (256 << 20) / BLOCK;
 
+/// How many pages may change between commits. A reader must hold them all to replay the journal.
+const MAX_SPILLED: u64 = (64 << 20) / BLOCK;
+
 /// What an operation may take.
 #[derive(Clone, Copy)]
 pub struct Cost {
@@ -52,18 +55,17 @@ impl Store {
     /// Comes before an operation changes anything. It may commit, but leaves all that is in memory.
     pub(super) fn make_room(&mut self, cost: Cost) -> Result {
         if self.mode == Mode::Replaying {
+            // What cannot be written stays in memory.
+            self.frozen = self.frozen || self.spill().is_err();
             return Ok(());
         }
         verify(!self.frozen)?;
-        // A replay must hold in memory all that is changed here, so only a commit can relieve it.
-        let is_crowded = self.changed_pages() + self.changed_inodes / 4 >= CACHE_LIMIT as u64;
+        self.spill()?;
         if self.mode == Mode::Batch {
-            if is_crowded {
-                self.write_inodes()?;
-            }
             return self.reserve(cost);
         }
-        if self.journal.is_none() || is_crowded || self.blocks.space.stale() >= MAX_STALE {
+        let is_long = self.spilled >= MAX_SPILLED || self.blocks.space.stale() >= MAX_STALE;
+        if self.journal.is_none() || is_long {
             self.write_commit(self.working_spare())?;
         }
         match self.reserve(cost) {
@@ -97,6 +99,16 @@ impl Store {
     /// The most blocks that a commit would now take.
     pub(super) fn commit_cost(&self) -> u64 {
         self.changed_pages() + self.overhead()
+    }
+
+    /// Writes the changed pages to unused blocks, if they are many, so that they can leave memory.
+    fn spill(&mut self) -> Result {
+        let load = self.changed_pages() + self.changed_inodes / 4;
+        if load >= CACHE_LIMIT as u64 {
+            self.write_inodes()?;
+            self.spilled += load;
+        }
+        Ok(())
     }
 
     fn reserve(&mut self, cost: Cost) -> Result {

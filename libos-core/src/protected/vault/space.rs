@@ -124,9 +124,9 @@ impl Space {
         Some(address)
     }
 
-    /// Takes the block that a record of the journal names. Returns whether it was unused.
+    /// Takes a block that is pinned for a record of the journal. Returns whether it was one.
     pub fn claim(&mut self, address: u64) -> bool {
-        let is_unused = self.word(group(address)).taken() & bit(address) == 0;
+        let is_unused = self.word(group(address)).stale() & bit(address) != 0;
         if is_unused {
             self.change(address, |word, bit| word.live |= bit);
         }

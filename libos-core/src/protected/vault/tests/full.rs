@@ -32,7 +32,7 @@ fn a_commit_needs_no_storage_that_has_not_been_set_aside() {
             if is_commit && store.has_changed() {
                 let (counted, spare) = (store.commit_cost(), store.blocks.space.spare());
                 store.write_tree().unwrap();
-                assert!(counted <= spare && spare - store.blocks.space.spare() < counted);
+                assert!(counted <= spare && spare < store.blocks.space.spare() + counted);
             }
             model.perform(&mut store, &operation).unwrap();
         }

@@ -12,7 +12,7 @@ use super::model::{Model, Operation};
 use super::{contents, make, script};
 use crate::abi::Errno;
 use crate::abi::fs::FileKind;
-use crate::protected::vault::{ROOT, Store, blank};
+use crate::protected::vault::{CACHE_LIMIT, ROOT, Store, blank};
 use crate::protected::{BLOCK, BLOCK_SIZE};
 
 /// A disk whose store has never been committed since these operations, and each state on the way.
@@ -101,6 +101,32 @@ fn a_kill_during_a_replay_loses_nothing() {
     for event in events {
         event.apply(&mut bytes);
         assert_eq!(contents(bytes.clone()).ok().as_ref(), states.last());
+    }
+}
+
+#[test]
+fn a_replay_of_more_than_memory_holds_can_be_killed_and_needs_no_more_room() {
+    let (disk, count) = (Disk::blank(), 3 * CACHE_LIMIT);
+    let mut store = disk.open().unwrap();
+    let contents = |number: usize| [number as u8].repeat(BLOCK_SIZE + 1);
+    for number in 0..count {
+        let name = format!("{number}");
+        let file = make(&mut store, (ROOT, name.as_bytes()), FileKind::Regular).unwrap();
+        store.write_all(file, 0, &contents(number)[number % 2..]).unwrap();
+    }
+    disk.fill();
+    let (whole, killed) = (disk.copy(), disk.copy());
+    assert!(whole.open().unwrap().inodes.len() <= CACHE_LIMIT);
+    let events = &whole.platter().events;
+    events[..events.len() / 2].iter().for_each(|event| event.apply(&mut killed.platter().bytes));
+
+    let mut store = killed.open().unwrap();
+    assert!(!store.has_changed());
+    for number in 0..count {
+        let file = store.lookup((ROOT, format!("{number}").as_bytes())).unwrap();
+        let mut found = [0; 2 * BLOCK_SIZE];
+        let length = store.read(file, 0, &mut found).unwrap();
+        assert!(found[..length] == contents(number)[number % 2..]);
     }
 }
 

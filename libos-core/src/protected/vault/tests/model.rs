@@ -195,7 +195,8 @@ impl Model {
                 };
                 store.xattr(inode, set).map(|_| file.note = Some(value))
             })?,
-            Operation::EmptyCache => store.empty_cache(),
+            Operation::EmptyCache if store.frozen => store.empty_cache(),
+            Operation::EmptyCache => store.write_inodes().map(|()| store.empty_cache())?,
             Operation::Commit => store.commit()?,
         }
         Ok(())
