@@ -147,6 +147,45 @@ TEST(the_limit_on_descriptors) {
     CHECK_ERRNO(fcntl(0, F_DUPFD, 4), EINVAL);
 }
 
+TEST(an_open_with_no_descriptor_free_changes_nothing) {
+    write_file("old", "precious");
+    IN_CHILD(CHECK_OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, 3}));
+             CHECK_ERRNO(open("old", O_WRONLY | O_TRUNC), EMFILE);
+             CHECK_ERRNO(open("new", O_WRONLY | O_CREAT | O_EXCL, 0644), EMFILE));
+    CHECK_STR(read_file("old"), "precious");
+    CHECK_ERRNO(access("new", F_OK), ENOENT);
+}
+
+static void *open_the_fifo(void *id) {
+    *(volatile pid_t *)id = gettid();
+    return (void *)(long)open("fifo", O_RDONLY);
+}
+
+TEST(an_open_that_waits_has_its_number_already) {
+    CHECK_OK(mkfifo("fifo", 0600));
+    pthread_t thread;
+    volatile pid_t *id = shared_memory(sizeof *id);
+    // Looking in /proc takes a descriptor, so another process does it.
+    pid_t watcher = SPAWN(EVENTUALLY(*id != 0); wait_until_blocked(*id));
+    CHECK_EQ(pthread_create(&thread, NULL, open_the_fifo, (void *)id), 0);
+    CHECK_EXITS(watcher, 0);
+    CHECK_ERRNO(dup2(0, 3), EBUSY);
+    CHECK_EQ(dup(0), 4);
+    IN_CHILD(CHECK_EQ(dup(0), 3));
+    CHECK_OK(open("fifo", O_WRONLY));
+    void *fd;
+    CHECK_EQ(pthread_join(thread, &fd), 0);
+    CHECK_EQ(fd, 3);
+}
+
+TEST(access_mode_3_allows_no_transfer) {
+    write_file("a", "text");
+    int fd = CHECK_OK(open("a", O_ACCMODE));
+    CHECK_ERRNO(read(fd, (char[1]){0}, 1), EBADF);
+    CHECK_ERRNO(write(fd, "x", 1), EBADF);
+    CHECK_OK(open("new", O_ACCMODE | O_CREAT, 0644));
+}
+
 TEST(close_range_closes_or_marks) {
     for (int fd = 3; fd < 8; fd++)
         CHECK_EQ(dup(0), fd);

@@ -3,6 +3,7 @@
 
 #include <mqueue.h>
 #include <poll.h>
+#include <sys/resource.h>
 
 #include "clock.h"
 #include "signals.h"
@@ -34,6 +35,13 @@ static int ask_for_signal(mqd_t queue) {
         .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1, .sigev_value.sival_int = 42};
     hold(SIGUSR1);
     return mq_notify(queue, &event);
+}
+
+TEST(no_queue_is_made_with_no_descriptor_free) {
+    const char *name = unique_name();
+    IN_CHILD(CHECK_OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, 3}));
+             CHECK_ERRNO(mq_open(name, O_CREAT | O_RDWR, 0600, NULL), EMFILE));
+    CHECK_ERRNO(mq_unlink(name), ENOENT);
 }
 
 TEST(a_name_leads_to_one_queue_until_it_is_unlinked) {

@@ -123,6 +123,19 @@ TEST(copy_file_range_copies_up_to_the_end) {
     CHECK(strcmp(contents(output), text + 10) == 0);
 }
 
+// Linux may refuse at once. It never does once it has begun.
+CLATHRA_TEST(copy_file_range_between_mounts_ends_with_zero) {
+    int input = file_with("abcdef"), output = CHECK_OK(memfd_create("copy", 0));
+    CHECK_EQ(copy_file_range(input, NULL, output, NULL, SSIZE_MAX, 0), 6);
+    CHECK_EQ(copy_file_range(input, NULL, output, NULL, SSIZE_MAX, 0), 0);
+    CHECK_EQ(copy_file_range(file_with(""), NULL, output, NULL, SSIZE_MAX, 0), 0);
+}
+
+TEST(copy_file_range_does_not_take_a_file_in_proc_to_be_empty) {
+    int input = CHECK_OK(open("/proc/self/status", O_RDONLY));
+    CHECK_ERRNO(copy_file_range(input, NULL, file_with(""), NULL, SSIZE_MAX, 0), EXDEV);
+}
+
 TEST(copy_file_range_refuses_overlaps_and_other_kinds_of_file) {
     int file = file_with("abcdef");
     CHECK_ERRNO(copy_file_range(file, &(off_t){0}, file, &(off_t){2}, 3, 0), EINVAL);

@@ -16,7 +16,9 @@ use crate::event::lookout::Lookout;
 use crate::fs::dev::ReportInputs;
 use crate::fs::locks::Locks;
 use crate::fs::saved::Streams;
-use crate::fs::{Coherence, Dentry, DentryCache, Mount, Vaults, Watches, tmpfs};
+use crate::fs::{
+    Coherence, Dentry, DentryCache, FileMounts, HandleCache, Mount, Vaults, Watches, tmpfs,
+};
 use crate::futex::Futexes;
 use crate::ipc::mqueue;
 use crate::ipc::sysv::SystemV;
@@ -25,10 +27,13 @@ use crate::memory::Texts;
 use crate::net::Network;
 use crate::pal::{Handle, HostThread, Order, Report, pal};
 use crate::policy::{Config, Refusal, Usage, User};
-use crate::process::{CALLER, FIRST, Jobs, Process, ProcessTable};
+use crate::process::{CALLER, FIRST, Jobs, Process, ProcessTable, Shutdown};
 use crate::sync::Mutex;
 use crate::time::{Alarms, Instant};
 use crate::tty::Terminals;
+
+/// How many refusals are reported although the user has not asked for them.
+const UNASKED_REFUSALS: usize = 256;
 
 /// What the host hands over at the start.
 pub struct Setup {
@@ -73,6 +78,8 @@ pub struct Kernel {
     pub(crate) futexes: Futexes,
     pub(crate) texts: Texts,
     pub(crate) dentries: DentryCache,
+    pub(crate) handles: Arc<HandleCache>,
+    pub(crate) file_mounts: Arc<FileMounts>,
     /// The root of each mount, in the order of the policy.
     pub(crate) mounts: Mutex<Vec<Arc<Dentry>>>,
     pub(crate) terminals: Terminals,
@@ -90,8 +97,11 @@ pub struct Kernel {
     pub(crate) epoll_nesting: Mutex<()>,
     /// What the supervisor has been told that guests use.
     pub(crate) reported: Mutex<BTreeSet<Usage>>,
+    /// The refusals that it has been told of unasked.
+    explained: Mutex<BTreeSet<Refusal>>,
     /// The process that the sandbox ends with.
     pub(crate) first: AtomicI32,
+    pub(crate) shutdown: Arc<Shutdown>,
     /// The caller's standard streams.
     pub(crate) streams: Mutex<Streams>,
     pub(crate) interlude: Interlude,
@@ -102,7 +112,8 @@ impl Kernel {
     /// A kernel with no process yet. `keeper` is the thread that will call [`tick`](Self::tick).
     pub fn new(config: Config, keeper: Arc<dyn HostThread>) -> Arc<Self> {
         let watches = Arc::default();
-        let memory = pal().resources().memory.min(config.policy.limits.memory.unwrap_or(u64::MAX));
+        let resources = pal().resources();
+        let memory = resources.memory.min(config.policy.limits.memory.unwrap_or(u64::MAX));
         Arc::new(Self {
             config,
             machine: Machine::new(),
@@ -113,6 +124,8 @@ impl Kernel {
             futexes: Futexes::default(),
             texts: Texts::default(),
             dentries: DentryCache::default(),
+            handles: HandleCache::new(resources.handles),
+            file_mounts: Arc::default(),
             mounts: Mutex::default(),
             terminals: Terminals::default(),
             tmpfs: Arc::new(tmpfs::Store::new(memory)),
@@ -126,7 +139,9 @@ impl Kernel {
             watches,
             epoll_nesting: Mutex::default(),
             reported: Mutex::default(),
+            explained: Mutex::default(),
             first: FIRST.into(),
+            shutdown: Arc::default(),
             streams: Mutex::default(),
             interlude: Interlude::default(),
             last_inode: 0.into(),
@@ -150,6 +165,9 @@ impl Kernel {
 
     /// Carries out an order from the supervisor.
     pub fn obey(&self, order: Order) {
+        if let Order::Signal(signal) | Order::TerminalSignal(signal) = order {
+            self.shutdown.signal_from_caller(self, signal);
+        }
         match order {
             Order::TerminalSignal(signal) => self.signal_group(self.foreground_group(), signal),
             Order::Signal(signal) => {
@@ -182,10 +200,19 @@ impl Kernel {
         self.last_inode.store(last.min(i64::MAX as u64), Relaxed);
     }
 
-    /// Tells the user, if they asked, that the policy has refused something.
+    /// Tells the supervisor, if it has asked, that the policy has refused something.
     pub(crate) fn explain(&self, refusal: impl FnOnce() -> Refusal) {
         if self.config.explain {
             pal().report(Report::Refused(refusal()));
+        } else if self.config.explain_serious {
+            let (refusal, mut explained) = (refusal(), self.explained.lock());
+            if refusal.is_serious()
+                && explained.len() < UNASKED_REFUSALS
+                && explained.insert(refusal.clone())
+            {
+                drop(explained);
+                pal().report(Report::Refused(refusal));
+            }
         }
     }
 }

@@ -32,6 +32,7 @@ mod machine;
 mod memory;
 mod net;
 mod process;
+mod shrink;
 mod signal;
 mod syscall;
 mod time;

@@ -61,7 +61,7 @@ fn path_in_policy(dentry: &Arc<Dentry>, name: &[u8]) -> Option<Vec<u8>> {
     if !matches!(dentry.mount.file_system, "hostfs" | "rootfs") {
         return None;
     }
-    if dentry.mount.coherence == Coherence::Fixed {
+    if dentry.mount.coherence == Coherence::Cached {
         let mut line = successors(Some(dentry.clone()), |dentry| dentry.parent());
         return Some(line.find(|dentry| dentry.is_mount_point())?.path_to(b""));
     }

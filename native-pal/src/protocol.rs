@@ -148,7 +148,7 @@ pub struct Call {
     pub request: Request,
 }
 
-/// Something that the sandbox may not do for itself. Its subject travels as `SCM_RIGHTS`.
+/// Something that the sandbox may not do for itself. Its subjects travel as `SCM_RIGHTS`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Change the metadata of the file, which must be in a writable mount. IDs are as the
@@ -184,6 +184,22 @@ pub enum Request {
     /// Answer with [`Answer::Size`]: how much the host could swap out.
     SwapSpace,
     Split(SplitStep),
+    /// `truncate` the file, which must be in a writable mount.
+    Truncate(u64),
+    /// Reply with the file that now has the name of the host mount with this index, opened with
+    /// these `O_*` flags. The mount must be one regular file.
+    OpenMounted {
+        index: u32,
+        flags: u32,
+    },
+    /// Reply with a new `inotify` instance.
+    InotifyInit,
+    /// Have the instance watch the second descriptor's file, which must be in the view. Answer with
+    /// [`Answer::Watch`].
+    InotifyAddWatch {
+        mask: u32,
+    },
+    InotifyRmWatch(i32),
 }
 
 /// A step of [`split`](libos_core::pal::Migration::split). One is under way at a time.
@@ -215,7 +231,7 @@ pub enum SocketRequest {
     LocalAddress,
     SendTo { datagram: Vec<u8>, peer: SocketAddr },
     NoteSender,
-    ResetOnClose,
+    ResetOnClose(bool),
 }
 
 /// A directory entry too rare to deserve a host call of its own.
@@ -242,4 +258,5 @@ pub enum Answer {
     Address(SocketAddr),
     Resolved(Resolved),
     Size(u64),
+    Watch(i32),
 }

@@ -21,6 +21,35 @@ const MAX_REMEMBERED: usize = 1 << 16;
 
 const DNS_PORT: u16 = 53;
 
+/// What the C library, or a library that most programs load, looks for and does without.
+const PROBED: &[&str] = &[
+    "/dev/log",
+    "/etc/default/nss",
+    "/etc/gai.conf",
+    "/etc/gcrypt",
+    "/etc/gnutls",
+    "/etc/host.conf",
+    "/etc/ld.so.preload",
+    "/etc/locale.alias",
+    "/etc/selinux",
+    "/etc/suid-debug",
+    "/etc/system-fips",
+    "/etc/userdb",
+    "/run/host/userdb",
+    "/run/nscd",
+    "/run/systemd/userdb",
+    "/run/userdb",
+    "/sys/devices/system/cpu",
+    "/sys/devices/system/node",
+    "/sys/fs/selinux",
+    "/sys/kernel/mm/transparent_hugepage",
+    "/var/lib/sss",
+    "/var/run/nscd",
+];
+
+/// `getaddrinfo` connects to these, in glibc and in musl, only to learn whether there is a route.
+const PROBED_PORTS: [u16; 2] = [0, u16::MAX];
+
 pub struct Explainer<V> {
     view: V,
     /// Hashes of the lines so far.
@@ -35,6 +64,7 @@ impl<V: Borrow<View>> Explainer<V> {
     /// The line for `refusal`, unless it was said before or the policy made no difference.
     pub fn explain(&mut self, refusal: &Refusal) -> Option<String> {
         let (what, option) = match refusal {
+            _ if is_probe(refusal) => return None,
             Refusal::Hidden { path, write } => hidden(&normalize(as_path(path)), *write)?,
             Refusal::ReadOnly { path } => self.read_only(&normalize(as_path(path)))?,
             Refusal::Listen(address) => network("listen on", "--listen", *address),
@@ -79,6 +109,16 @@ impl<V: Borrow<View>> Explainer<V> {
             },
         };
         Some((format!("{path:?} is read-only"), option))
+    }
+}
+
+fn is_probe(refusal: &Refusal) -> bool {
+    match refusal {
+        Refusal::Hidden { path, .. } => PROBED.iter().any(|it| as_path(path).starts_with(it)),
+        // Python tries to cache each module that it compiles.
+        Refusal::ReadOnly { path } => as_path(path).iter().any(|name| name == "__pycache__"),
+        Refusal::Connect(address) => PROBED_PORTS.contains(&address.port()),
+        Refusal::Listen(_) | Refusal::LookUp(_) => false,
     }
 }
 
@@ -148,6 +188,14 @@ mod tests {
         assert_eq!(option("/s/a/b"), "--rw '/my site::/s'");
         assert_eq!(option("/usr/bin/no such file"), "--rw /usr/bin");
         assert_eq!(option("/no such file"), "--tmpfs /");
+    }
+
+    #[test]
+    fn what_libc_does_without_is_left_out() {
+        let hidden = |path: &str| Refusal::Hidden { path: path.into(), write: false };
+        assert!(is_probe(&hidden("/etc/locale.alias")) && !is_probe(&hidden("/etc/fstab")));
+        let probe = Refusal::Connect("192.0.2.1:0".parse().unwrap());
+        assert_eq!(option_for(&View::default(), probe), None);
     }
 
     #[test]

@@ -56,7 +56,10 @@ pub fn setback(Setback { what, error }: Setback) -> String {
 }
 
 pub fn unsaved(error: Errno) -> Error {
-    Error::new(format!("the last changes to an encrypted mount are lost: {}", errno_reason(error)))
+    Error::new(format!(
+        "cannot commit the last changes to an encrypted mount: {}",
+        errno_reason(error)
+    ))
 }
 
 pub fn exceeded(limit: Limit, limits: Limits) -> Error {

@@ -115,6 +115,8 @@ pub struct ProgramRequest {
     pub name: OsString,
     pub argv0: Option<OsString>,
     pub args: Vec<OsString>,
+    /// `RLIMIT_STACK`, in place of the caller's.
+    pub stack: Option<u64>,
     /// Where a manifest names it. Such a program must be in the view already, since a manifest
     /// grants only what it lists.
     pub location: Option<Location>,

@@ -11,6 +11,7 @@
 #![recursion_limit = "256"]
 
 pub mod activation;
+pub mod inotify;
 pub mod job;
 pub mod metadata;
 pub mod network;
@@ -21,4 +22,4 @@ pub mod xattr;
 
 pub use self::pal::{Host, Scope, checked, install};
 pub use self::process::{Error, Process, Statistics};
-pub use self::setup::{RootError, caller, open_roots, standard_streams, stream};
+pub use self::setup::{RootError, cache_directory, caller, open_roots, standard_streams, stream};

@@ -10,7 +10,9 @@ use rustix::fs::{
     UTIME_OMIT, Uid, chmod, chownat, flock, fstat, fstatfs, fstatvfs, mknodat, openat, utimensat,
 };
 use rustix::io::{Errno, Result};
+use rustix::path::Arg;
 
+use crate::checked;
 use crate::xattr::is_sealed;
 
 /// A path that leads to `file` itself, even if that is a symbolic link or has no name.
@@ -32,6 +34,14 @@ pub fn change(file: BorrowedFd<'_>, change: Change) -> Result<()> {
             utimensat(file, c"", &times, AtFlags::EMPTY_PATH)
         }
     }
+}
+
+/// `truncate`, for an `O_PATH` descriptor.
+pub fn truncate(file: BorrowedFd<'_>, length: u64) -> Result<()> {
+    let length = length.try_into().or(Err(Errno::INVAL))?;
+    // SAFETY: the path is a string.
+    proc_path(file)
+        .into_with_c_str(|path| checked(unsafe { libc::truncate(path.as_ptr(), length) }))
 }
 
 /// Makes a FIFO or a socket's name.

@@ -4,21 +4,20 @@
 //! short: one instruction for a call, and about one for a condition. It has only the instructions
 //! that the host's cache of verdicts can follow.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::mem::offset_of;
 
 use libc::{
-    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W, c_long,
-    seccomp_data,
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD,
+    BPF_RET, BPF_W, c_int, c_long, seccomp_data,
 };
 use libos_core::abi::net::OptionName;
 
 /// `AUDIT_ARCH_X86_64`
 const NATIVE: u32 = 0xc000_003e;
 
-/// A test of a call's arguments, by their index. All but `Null` see only the low 32 bits, which is
-/// all that the host reads of those that are tested.
+/// A test of a call's arguments, by their index. All but `Null` and `LongFlags` see only the low 32
+/// bits, which is all that the host reads of those that are tested.
 #[derive(Debug)]
 pub enum Condition {
     Is(u8, u64),
@@ -26,7 +25,13 @@ pub enum Condition {
     Above(u8, u64),
     /// The bits in the first number have the value of the second.
     Masked(u8, u64, u64),
+    /// No bit is set but these.
+    Flags(u8, c_int),
+    /// As `Flags`, for an `unsigned long`.
+    LongFlags(u8, c_int),
     Null(u8),
+    All(&'static [Condition]),
+    Any(&'static [Condition]),
     /// The call names one of these socket options.
     Options(&'static [OptionName]),
 }
@@ -48,14 +53,18 @@ struct Instruction {
 const TO_ALLOW: u8 = u8::MAX;
 
 impl Program {
-    /// A call is allowed if it is listed with no conditions, or with one that holds.
+    /// A call is allowed if it is listed with no conditions, or with one that holds. Those with
+    /// conditions are tested in the order given.
     pub fn allowing<'a>(calls: impl IntoIterator<Item = (c_long, &'a [Condition])>) -> Self {
         let (free, guarded): (Vec<_>, Vec<_>) = calls.into_iter().partition(|it| it.1.is_empty());
-        let mut conditions = BTreeMap::<_, Vec<_>>::new();
+        let mut conditions: Vec<(c_long, Vec<_>)> = Vec::new();
         for (number, list) in guarded {
-            conditions.entry(number).or_default().extend(list);
+            match conditions.iter_mut().find(|(other, _)| *other == number) {
+                Some((_, earlier)) => earlier.extend(list),
+                None => conditions.push((number, list.iter().collect())),
+            }
         }
-        conditions.retain(|number, _| free.iter().all(|(other, _)| other != number));
+        conditions.retain(|(number, _)| free.iter().all(|(other, _)| other != number));
 
         let mut program = vec![
             load(offset_of!(seccomp_data, arch)),
@@ -117,12 +126,17 @@ fn tests(conditions: &[&Condition]) -> Vec<Instruction> {
                 let mask = plain(BPF_ALU | BPF_AND, mask as u32);
                 code.extend([argument(index, 0), mask, allow_if(BPF_JEQ, value)]);
             }
-            Condition::Null(index) => code.extend([
-                argument(index, 4),
-                jump(BPF_JEQ, 0, [0, 2]),
-                argument(index, 0),
-                allow_if(BPF_JEQ, 0),
-            ]),
+            Condition::Flags(index, allowed) => {
+                let others = (!allowed as u32).into();
+                code.extend([argument(index, 0), jump(BPF_JSET, others, [0, TO_ALLOW])]);
+            }
+            Condition::LongFlags(index, allowed) => {
+                code.extend([argument(index, 4), jump(BPF_JEQ, 0, [0, 2])]);
+                code.extend(tests(&[&Condition::Flags(index, allowed)]));
+            }
+            Condition::Null(index) => code.extend(tests(&[&Condition::LongFlags(index, 0)])),
+            Condition::All(parts) => code.extend(parts.iter().rev().fold(Vec::new(), before)),
+            Condition::Any(parts) => code.extend(tests(&Vec::from_iter(parts))),
             Condition::Options(names) => {
                 for names in names.chunk_by(|one, next| one.level == next.level) {
                     let past = distance(names.len() + 1);
@@ -136,11 +150,28 @@ fn tests(conditions: &[&Condition]) -> Vec<Instruction> {
     code
 }
 
-/// Ends `tests` with a refusal, and after that with the verdict to which they jump.
-fn with_verdicts(mut tests: Vec<Instruction>) -> Vec<Instruction> {
+/// Instructions that go on to `rest` if `condition` holds, and otherwise skip it.
+fn before(rest: Vec<Instruction>, condition: &Condition) -> Vec<Instruction> {
+    let mut code = tests(&[condition]);
+    if !rest.is_empty() {
+        aim_past_next(&mut code);
+        // The host's cache of verdicts never gets this far, so any instruction will do.
+        code.push(plain(BPF_JMP | BPF_JA, rest.len() as u32));
+        code.extend(rest);
+    }
+    code
+}
+
+/// Makes the jumps of `tests` skip the instruction that will follow them.
+fn aim_past_next(tests: &mut [Instruction]) {
     for (left, test) in (1..).zip(tests.iter_mut().rev()) {
         test.skips = test.skips.map(|skip| if skip == TO_ALLOW { distance(left) } else { skip });
     }
+}
+
+/// Ends `tests` with a refusal, and after that with the verdict to which they jump.
+fn with_verdicts(mut tests: Vec<Instruction>) -> Vec<Instruction> {
+    aim_past_next(&mut tests);
     tests.push(plain(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32));
     tests.push(plain(BPF_RET, libc::SECCOMP_RET_ALLOW));
     tests
@@ -172,7 +203,7 @@ fn plain(code: u32, value: u32) -> Instruction {
 mod tests {
     use std::thread;
 
-    use super::Condition::{Above, Below, Is, Masked, Null, Options};
+    use super::Condition::{Above, All, Below, Flags, Is, LongFlags, Masked, Null, Options};
     use super::*;
 
     /// Which of these arguments get `getppid`, which ignores them, past the `lists` of conditions.
@@ -210,6 +241,20 @@ mod tests {
         let conditions = [Is(0, 1), Masked(0, 0xf0, 0x20), Is(0, 0x33)];
         let verdicts = allowed(&[&conditions], [0x12f, 0x33, 0x30].map(|it| [it, 0, 0]));
         assert_eq!(verdicts, [true, true, false]);
+    }
+
+    #[test]
+    fn flags_are_an_allow_list() {
+        let tries = [0, 1, 5, 2, 1 << 31, 1 << 32 | 4].map(|it| [it, 0, 0]);
+        assert_eq!(allowed(&[&[Flags(0, 5)]], tries), [true, true, true, false, false, true]);
+        assert_eq!(allowed(&[&[LongFlags(0, 5)]], tries), [true, true, true, false, false, false]);
+    }
+
+    #[test]
+    fn all_of_several_conditions_must_hold() {
+        let conditions = [All(&[Is(0, 1), Null(1), Flags(2, 4)]), Is(0, 9)];
+        let tries = [[1, 0, 4], [2, 0, 4], [1, 1, 4], [1, 0, 5], [9, 1, 5]];
+        assert_eq!(allowed(&[&conditions], tries), [true, false, false, false, true]);
     }
 
     #[test]

@@ -4,11 +4,13 @@
 //! The 32-bit entry kills the process. No rule tests the instruction pointer, which would cost the
 //! kernel its cache of verdicts.
 
-use libc::c_long;
+use libc::*;
 use libos_core::pal::{READABLE_OPTIONS, SETTABLE_OPTIONS};
 use native_pal::protocol::{CALLS, EVENTS, KICK, SLOW_CALLS};
 
-use crate::bpf::Condition::{self, Above, Below, Is, Masked, Null, Options};
+use crate::bpf::Condition::{
+    self, Above, All, Any, Below, Flags, Is, LongFlags, Masked, Null, Options,
+};
 use crate::bpf::Program;
 use crate::features::PR_SET_SYSCALL_USER_DISPATCH;
 
@@ -37,48 +39,58 @@ macro_rules! host_calls {
 }
 pub(crate) use host_calls;
 
-/// The whole list, for a picoprocess.
+/// The whole list, for a picoprocess. The busiest come first.
+///
+/// Flags are an allow-list too, since a later host may give any bit a meaning.
 pub const HOST_CALLS: &[HostCall] = host_calls! {
     SYS_pread64 => "read a file into one buffer",
-    SYS_preadv2 => "read a file, a stream or a channel",
-    SYS_pwritev2 => "write to one",
-    SYS_lseek => "move the position that a standard stream shares with the caller",
+    SYS_pwrite64 => "write one to a file",
+    SYS_newfstatat if [Flags(3, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)] => "describe a file",
+    SYS_futex if WAIT_OR_WAKE => "park and wake threads",
+    SYS_preadv2 if [Flags(5, 0)] => "read a file, a stream or a channel",
+    SYS_pwritev2 if [Flags(5, RWF_APPEND)] => "write to one",
+    SYS_recvmsg if [Flags(2, RECEIVING)] => "receive bytes from a socket, or the monitor's reply",
+    SYS_sendto if TO_THE_PEER => "send to a socket's peer, and to no other address",
+    SYS_openat if PLAIN_OPEN => "open or make a file, never a set-ID one",
     SYS_close if NOT_A_CHANNEL => "release a handle, but never a channel to the monitor",
+
+    SYS_mmap if PLAIN_MAPPING => "map memory",
+    SYS_munmap => "unmap it",
+    SYS_mprotect if [LongFlags(2, PROTECTION)] => "protect it",
+    SYS_mremap if [LongFlags(3, MREMAP_MAYMOVE | MREMAP_FIXED)] => "move or grow it",
+    SYS_madvise if PLAIN_ADVICE => "give it back",
+    SYS_msync if [Flags(2, MS_SYNC)] => "write it to its file",
+    SYS_mlock2 if [Flags(2, MLOCK_ONFAULT as c_int)] => "keep it out of swap",
+    SYS_munlock => "let it be swapped again",
+    SYS_mincore => "learn which of its pages are resident",
+    SYS_memfd_create if [Flags(1, 0)] => "make memory that can be mapped",
+
+    SYS_lseek => "move the position that a standard stream shares with the caller",
     SYS_ftruncate => "set a file's length",
-    SYS_fallocate => "reserve or free storage",
+    SYS_fallocate if [Flags(1, ALLOCATING)] => "reserve or free storage",
     SYS_fsync => "make a file durable",
+    SYS_syncfs => "make a file system durable",
+    SYS_sync => "make them all durable",
     SYS_ioctl if TERMINAL_REQUESTS => "a terminal's settings and size, and what a stream has queued",
     SYS_fcntl if LOCKS_AND_DUPLICATION => "lock a file, and grow the descriptor table",
-    SYS_memfd_create if [Is(1, 0)] => "make memory that can be mapped",
 
-    SYS_openat if NO_SET_ID_BITS => "open or make a file, never a set-ID one",
-    SYS_newfstatat => "describe a file",
-    SYS_faccessat2 => "ask what the host would allow",
+    SYS_faccessat2 if [Flags(3, AT_SYMLINK_NOFOLLOW | AT_EACCESS)] => "ask what the host would allow",
     SYS_getdents64 => "list a directory",
     SYS_readlinkat => "read a symbolic link",
     SYS_mkdirat => "make a directory",
-    SYS_linkat => "give a file another name",
-    SYS_unlinkat => "remove a name",
-    SYS_renameat2 => "move a name",
+    SYS_linkat if [Flags(4, 0)] => "give a file another name",
+    SYS_unlinkat if [Flags(2, AT_REMOVEDIR)] => "remove a name",
+    SYS_renameat2 if [Flags(4, (RENAME_NOREPLACE | RENAME_EXCHANGE) as c_int)] => "move a name",
 
     SYS_ppoll => "wait for a few handles",
-    SYS_epoll_create1 => "make a set of handles",
+    SYS_epoll_create1 if [Flags(0, 0)] => "make a set of handles",
     SYS_epoll_ctl => "change a set",
     SYS_epoll_pwait2 => "wait for a set",
-    SYS_futex if WAIT_OR_WAKE => "park and wake threads",
     SYS_sched_yield => "give way to another thread",
-
-    SYS_mmap if NO_HUGETLB => "map memory",
-    SYS_munmap => "unmap it",
-    SYS_mprotect => "protect it",
-    SYS_mremap => "move or grow it",
-    SYS_madvise if PLAIN_ADVICE => "give it back",
-    SYS_msync => "write it to its file",
-    SYS_mincore => "learn which of its pages are resident",
 
     SYS_clone if THREAD_OR_PICOPROCESS => "start a thread or a picoprocess",
     SYS_exit => "end a thread",
-    SYS_wait4 => "learn how a picoprocess ended",
+    SYS_wait4 if [Flags(2, WNOHANG)] => "learn how a picoprocess ended",
     SYS_tgkill if ONLY_KICK => "interrupt a thread, where no signal can leave the sandbox",
     SYS_rt_sigreturn => "return from a trap, a fault or an interrupt",
     SYS_sigaltstack => "give a new thread its stack for those",
@@ -86,65 +98,91 @@ pub const HOST_CALLS: &[HostCall] = host_calls! {
 
     SYS_clock_gettime => "read the clocks that the vDSO lacks",
     SYS_getrusage => "count processor time",
-    SYS_getrandom => "get randomness",
+    SYS_getrandom if [Flags(2, 0)] => "get randomness",
 
-    SYS_sendmsg if ONLY_TO_THE_MONITOR => "send the monitor a request, with a descriptor",
-    SYS_recvmsg => "receive its reply, or bytes from a socket",
-
-    SYS_accept4 => "take a connection from a listener that the monitor has made",
-    SYS_sendto if [Null(4)] => "send to a socket's peer, and to no other address",
+    SYS_sendmsg if ONLY_TO_THE_MONITOR => "send the monitor a request, with descriptors",
+    SYS_accept4 if [Flags(3, SOCK_NONBLOCK)] => "take a connection from a listener that the monitor has made",
     SYS_shutdown => "end one direction of a connection",
     SYS_getsockopt if [Options(READABLE_OPTIONS)] => "learn a socket's state and errors",
     SYS_setsockopt if [Options(SETTABLE_OPTIONS)] => "tune a socket, but not where its packets go",
 };
 
+const RECEIVING: c_int = MSG_DONTWAIT | MSG_OOB | MSG_PEEK | MSG_TRUNC;
+
+const TO_THE_PEER: [Condition; 1] = [All(&[Null(4), Flags(3, MSG_DONTWAIT | MSG_OOB | MSG_MORE)])];
+
+const ALLOCATING: c_int = FALLOC_FL_KEEP_SIZE
+    | FALLOC_FL_PUNCH_HOLE
+    | FALLOC_FL_COLLAPSE_RANGE
+    | FALLOC_FL_ZERO_RANGE
+    | FALLOC_FL_INSERT_RANGE
+    | FALLOC_FL_UNSHARE_RANGE;
+
 /// With the channels always open, no other socket can take their numbers and gain `sendmsg`.
 const NOT_A_CHANNEL: [Condition; 2] = [Below(0, EVENTS as u64), Above(0, SLOW_CALLS as u64)];
 
-const ONLY_TO_THE_MONITOR: [Condition; 2] = [Is(0, CALLS as u64), Is(0, SLOW_CALLS as u64)];
+const ONLY_TO_THE_MONITOR: [Condition; 2] =
+    [All(&[Is(0, CALLS as u64), Flags(2, 0)]), All(&[Is(0, SLOW_CALLS as u64), Flags(2, 0)])];
 
 const SIOCATMARK: u64 = 0x8905;
 
 const TERMINAL_REQUESTS: [Condition; 9] = [
-    Is(1, libc::TCGETS),
-    Is(1, libc::TCSETS),
-    Is(1, libc::TCSETSW),
-    Is(1, libc::TCSETSF),
-    Is(1, libc::TIOCGWINSZ),
-    Is(1, libc::TCFLSH),
-    Is(1, libc::FIONREAD),
-    Is(1, libc::TIOCOUTQ),
+    Is(1, TCGETS),
+    Is(1, TCSETS),
+    Is(1, TCSETSW),
+    Is(1, TCSETSF),
+    Is(1, TIOCGWINSZ),
+    Is(1, TCFLSH),
+    Is(1, FIONREAD),
+    Is(1, TIOCOUTQ),
     Is(1, SIOCATMARK),
 ];
 
 const LOCKS_AND_DUPLICATION: [Condition; 3] =
-    [Is(1, libc::F_OFD_GETLK as u64), Is(1, libc::F_OFD_SETLK as u64), Is(1, libc::F_DUPFD as u64)];
+    [Is(1, F_OFD_GETLK as u64), Is(1, F_OFD_SETLK as u64), Is(1, F_DUPFD as u64)];
 
-const NO_SET_ID_BITS: [Condition; 1] = [Masked(3, (libc::S_ISUID | libc::S_ISGID) as u64, 0)];
+pub(crate) const OPENING: c_int = O_ACCMODE
+    | O_CREAT
+    | O_EXCL
+    | O_TRUNC
+    | O_TMPFILE
+    | O_PATH
+    | O_NOFOLLOW
+    | O_NOCTTY
+    | O_NONBLOCK
+    | O_SYNC;
 
-const WAIT_OR_WAKE: [Condition; 2] =
-    [Is(1, libc::FUTEX_WAIT as u64), Is(1, libc::FUTEX_WAKE as u64)];
+/// Landlock does not judge an open with access mode 3, which is good for `ioctl`.
+pub(crate) const NOT_MODE_3: Condition =
+    Any(&[Masked(2, O_WRONLY as u64, 0), Masked(2, O_RDWR as u64, 0)]);
+pub(crate) const NO_SET_ID_BITS: Condition = Masked(3, (S_ISUID | S_ISGID) as u64, 0);
 
-/// The host's pool of such pages is outside every limit.
-const NO_HUGETLB: [Condition; 1] = [Masked(3, libc::MAP_HUGETLB as u64, 0)];
+const PLAIN_OPEN: [Condition; 1] = [All(&[Flags(2, OPENING), NOT_MODE_3, NO_SET_ID_BITS])];
+
+const WAIT_OR_WAKE: [Condition; 2] = [Is(1, FUTEX_WAIT as u64), Is(1, FUTEX_WAKE as u64)];
+
+pub(crate) const PROTECTION: c_int = PROT_READ | PROT_WRITE | PROT_EXEC;
+pub(crate) const MAPPING: c_int =
+    MAP_SHARED | MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS | MAP_NORESERVE;
+
+const PLAIN_MAPPING: [Condition; 1] = [All(&[LongFlags(2, PROTECTION), LongFlags(3, MAPPING)])];
 
 const PLAIN_ADVICE: [Condition; 6] = [
-    Is(2, libc::MADV_DONTNEED as u64),
-    Is(2, libc::MADV_REMOVE as u64),
-    Is(2, libc::MADV_POPULATE_READ as u64),
-    Is(2, libc::MADV_POPULATE_WRITE as u64),
-    Is(2, libc::MADV_HUGEPAGE as u64),
-    Is(2, libc::MADV_NOHUGEPAGE as u64),
+    Is(2, MADV_DONTNEED as u64),
+    Is(2, MADV_REMOVE as u64),
+    Is(2, MADV_POPULATE_READ as u64),
+    Is(2, MADV_POPULATE_WRITE as u64),
+    Is(2, MADV_HUGEPAGE as u64),
+    Is(2, MADV_NOHUGEPAGE as u64),
 ];
 
 const THREAD_OR_PICOPROCESS: [Condition; 3] = {
-    use libc::{CLONE_FILES, CLONE_FS, CLONE_PARENT, CLONE_SIGHAND, CLONE_THREAD, CLONE_VM};
     let thread = CLONE_VM | CLONE_FS | CLONE_SIGHAND | CLONE_THREAD;
-    let always = CLONE_FILES | libc::CLONE_PARENT_SETTID;
+    let always = CLONE_FILES | CLONE_PARENT_SETTID;
     [
-        Is(0, (always | thread | libc::CLONE_CHILD_CLEARTID) as u64),
-        Is(0, (always | CLONE_PARENT | libc::SIGCHLD) as u64),
-        Is(0, (always | libc::SIGCHLD) as u64),
+        Is(0, (always | thread | CLONE_CHILD_CLEARTID) as u64),
+        Is(0, (always | CLONE_PARENT | SIGCHLD) as u64),
+        Is(0, (always | SIGCHLD) as u64),
     ]
 };
 
@@ -161,6 +199,6 @@ impl HostCall {
 /// The filter that allows what any of `lists` does, as the bytes of its `struct sock_filter`s.
 pub fn program(lists: &[&[HostCall]], may_signal: bool) -> Vec<u8> {
     let calls = lists.iter().copied().flatten();
-    let calls = calls.filter(|call| may_signal || call.number != libc::SYS_tgkill);
+    let calls = calls.filter(|call| may_signal || call.number != SYS_tgkill);
     Program::allowing(calls.map(|call| (call.number, call.conditions))).to_bytes()
 }

@@ -32,13 +32,13 @@ use libos_core::pal::{Outcome, Report};
 use libos_core::policy::Config;
 pub use native_pal::protocol::Statistics;
 
-pub use crate::cache::{directory as cache_directory, precompile};
+pub use crate::cache::precompile;
 use crate::engine::Engine;
 pub use crate::error::Error;
 pub use crate::features::{HostFeatures, NAMESPACES_VARIABLE, Namespaces, probe};
 pub use crate::filter::{HOST_CALLS, HostCall};
 use crate::launch::{Launcher, Streams};
-pub use crate::limits::CGROUP_VARIABLE;
+pub use crate::limits::{CGROUP_VARIABLE, deadline};
 pub use crate::monitor::Quoter;
 use crate::monitor::{Caller, Lineage, Monitor};
 pub use crate::resident::Resident;

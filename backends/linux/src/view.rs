@@ -1,12 +1,14 @@
 //! The host's side of a policy: which host files a sandbox may reach, and how.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use libos_core::abi::fs::NAME_MAX;
-use libos_core::policy::{HostAccess, Mount, Policy, beneath};
+use libos_core::policy::{HostAccess, Mount, Policy, Source, beneath};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat, openat2};
 use rustix::io::Errno;
 use rustix::path::Arg;
@@ -14,8 +16,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::Error;
 
-/// A launch takes three descriptors for each, and a caller's soft limit is often 1,024.
-const MANY_MOUNTS: usize = 200;
+/// A launch takes up to four descriptors for each, and a caller's soft limit is often 1,024.
+const MANY_MOUNTS: usize = 150;
 
 /// The host mounts of a policy, in order.
 pub struct View {
@@ -28,6 +30,8 @@ pub struct HostMount {
     pub handle: OwnedFd,
     pub is_directory: bool,
     pub writable: bool,
+    /// For a file whose name the guest is to follow: the directory that holds it, as `O_PATH`.
+    pub holder: Option<Arc<OwnedFd>>,
     /// Relative paths in this mount that the guest cannot see, as other mounts lie over them.
     /// Only a mount namespace can keep a sandbox out of them.
     pub covered: Vec<PathBuf>,
@@ -38,16 +42,25 @@ impl View {
         if policy.mounts.len() > MANY_MOUNTS {
             allow_more_descriptors();
         }
-        let mut mounts = Vec::new();
+        let (mut mounts, mut holders) = (Vec::new(), HashMap::new());
         for (index, mount) in policy.mounts.iter().enumerate() {
             for (path, access) in mount.source.host_paths() {
                 let path = as_path(path);
                 let failed = |error| Error::Mount { path: path.into(), source: From::from(error) };
                 let handle = locate(path).map_err(failed)?;
                 let over = |later: &Mount| Some(as_path(beneath(&later.path, &mount.path)?).into());
+                let is_directory = is_directory(&handle).map_err(failed)?;
+                let is_followed = !is_directory && matches!(mount.source, Source::Host { .. });
+                let holder = path.parent().filter(|_| is_followed).and_then(|parent| {
+                    holders
+                        .entry(parent)
+                        .or_insert_with(|| locate(parent).ok().map(Arc::new))
+                        .clone()
+                });
                 mounts.push(HostMount {
                     path: path.into(),
-                    is_directory: is_directory(&handle).map_err(failed)?,
+                    is_directory,
+                    holder,
                     handle,
                     writable: access == HostAccess::ReadWrite,
                     covered: policy.mounts[index + 1..].iter().filter_map(over).collect(),

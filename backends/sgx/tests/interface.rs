@@ -88,6 +88,7 @@ fn description() -> String {
         parts::<Report>(),
         parts::<Outcome>(),
         parts::<StartError>(),
+        parts::<InotifyRequest>(),
     ];
     lines.join("\n") + "\n"
 }
@@ -102,7 +103,7 @@ fn the_interface_is_the_one_that_signed_enclaves_expect() {
 #[test]
 fn the_interface_only_adds_variants_to_the_first() {
     let (first, now) = (include_str!("interface-1.txt"), description());
-    let enums = ["Call:", "Report:"];
+    let enums = ["Call:", "Report:", "SocketRequest:"];
     for (old, new) in first.lines().zip(now.lines()).skip(1) {
         let may_grow = enums.iter().any(|name| old.starts_with(name));
         assert!(new == old || may_grow && new.starts_with(&format!("{old} ")), "{new}");

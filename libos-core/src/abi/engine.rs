@@ -63,6 +63,11 @@ pub struct Launch {
     pub explain: bool,
 }
 
+impl Launch {
+    /// The size of the largest wasm file that is read.
+    pub const MAX_FILE_SIZE: u64 = 1 << 30;
+}
+
 /// How to serve a `wasi:http` component.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Service {

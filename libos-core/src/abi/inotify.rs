@@ -1,7 +1,7 @@
 //! The masks and records of `inotify` and `F_NOTIFY`.
 
 use linux_raw_sys::general as linux;
-use zerocopy::{Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 bitflags::bitflags! {
     /// `IN_*`: what has happened to a file, or how to watch for it.
@@ -45,7 +45,7 @@ bitflags::bitflags! {
 }
 
 /// `struct inotify_event`, which `name_size` bytes of name and padding follow.
-#[derive(IntoBytes, Immutable)]
+#[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct RecordHeader {
     pub watch: i32,

@@ -101,10 +101,10 @@ impl File {
             let Some(file) = loader.file(file) else { continue };
             let (events, mode) =
                 (Events::from_bits_truncate(events), EpollMode::from_bits_truncate(mode));
-            let operation = Operation::Add(Wish { events, mode, data });
+            let operation = Operation::Reinstate(Wish { events, mode, data });
             match epoll::control(task, instance, operation, Fd(fd), &file) {
-                // A standard stream may now be a regular file, or the same as another.
-                Err(Errno::PERM | Errno::EXIST) => {}
+                // A standard stream may now be the same as another.
+                Err(Errno::EXIST) => {}
                 added => added?,
             }
         }

@@ -6,7 +6,7 @@ use super::Opened;
 use super::elf::{Elf, Piece};
 use crate::abi::Result;
 use crate::abi::memory::PAGE_SIZE;
-use crate::fs::{File, Pager};
+use crate::fs::{File, Mappable};
 use crate::guest::Ptr;
 use crate::memory::{AddressSpace, Contents, Mapping, Marks, Place};
 use crate::pal::ExecError;
@@ -15,8 +15,8 @@ use crate::process::Task;
 pub struct Binary {
     file: Arc<File>,
     pub elf: Elf,
-    /// Keeps the pages that have been checked.
-    _pager: Option<Arc<dyn Pager>>,
+    /// Keeps the file's handle, and the pages that have been checked.
+    _mappable: Mappable,
 }
 
 impl Binary {
@@ -24,13 +24,13 @@ impl Binary {
         let read_at = |into: &mut [u8], offset| file.read_at(task, into, offset);
         let elf = Elf::parse(&head, file.metadata()?.size, read_at)?;
         // Damage to a protected file is found now, while `execve` can still return an error.
-        let pager = file.ops.mappable(task, false)?.pager;
+        let mappable = file.ops.mappable(task, false)?;
         for Piece { offset, length, .. } in elf.pieces(0) {
-            if let Some((pager, offset)) = pager.as_ref().zip(offset) {
+            if let Some((pager, offset)) = mappable.pager.as_ref().zip(offset) {
                 pager.fill(offset..offset + length)?;
             }
         }
-        Ok(Self { file, elf, _pager: pager })
+        Ok(Self { file, elf, _mappable: mappable })
     }
 
     /// Maps the file with `bias` added to each address.

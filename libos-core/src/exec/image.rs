@@ -14,13 +14,16 @@ use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
 use crate::memory::{AddressSpace, Contents, Mapping, Marks, Place, Program};
 use crate::pal::pal;
-use crate::process::{Resource, Task};
+use crate::process::{Limit, Resource, Task};
 
 /// `ADDR_NO_RANDOMIZE`, a bit of the personality.
 const NO_RANDOMIZE: u32 = 0x0004_0000;
 /// The least distance between the top of the stack and the libraries, for the stack to grow in.
 const STACK_ROOM: u64 = 256 << 20;
-const MAX_STACK: u64 = 1 << 30;
+/// The size of a stack that has no limit.
+const UNLIMITED_STACK: u64 = 4 << 30;
+/// What the wasm engine needs, whatever its guest's limit.
+const ENGINE_STACK: u64 = 8 << 20;
 /// Interrupts enabled, and the bit that is always set.
 const INITIAL_FLAGS: u64 = 0x202;
 
@@ -52,7 +55,12 @@ impl Executable {
         let slide = |which: usize, span: u64| page_down(chance.slides[which] % span.min(top / 64));
 
         let stack_top = top - slide(0, 16 << 30);
-        let stack_size = task.process.limit(Resource::Stack).min(MAX_STACK).min(top / 16);
+        let stack_size = match task.process.limit(Resource::Stack) {
+            Limit::NONE => UNLIMITED_STACK,
+            limit if wasm.is_some() => limit.max(ENGINE_STACK),
+            limit => limit,
+        };
+        let stack_size = stack_size.min(top / 16);
         let room = STACK_ROOM.min(top / 32);
         let ceiling = page_down(stack_top - stack_size - room) - slide(1, 1 << 40);
         let memory = Arc::new(AddressSpace::new(stack_top, ceiling));

@@ -19,11 +19,6 @@ pub struct Wasm {
     pub launch: Vec<u8>,
 }
 
-impl Launch {
-    /// The size of the largest wasm file that is read.
-    pub const MAX_FILE_SIZE: u64 = 1 << 30;
-}
-
 /// A launch with no program: all that the engine needs in order to run domains.
 pub fn domains_launch(task: &Task) -> Launch {
     let config = &task.kernel.config;

@@ -10,22 +10,35 @@ use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicIsize;
 
+use super::file_mount::FileMount;
 use super::{Found, Inode, Watches};
+use crate::Kernel;
 use crate::abi::fs::{FileKind, Metadata, NAME_MAX};
 use crate::abi::inotify::Happened;
 use crate::abi::{Errno, Result};
+use crate::policy::NamePattern;
 use crate::process::Task;
 use crate::sync::{Mutex, MutexGuard};
+use crate::time::Freshness;
 
 /// How far a mount's names can be remembered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Coherence {
     /// They never change, so even the absence of one is remembered.
     Fixed,
+    /// They seldom change, so a name or its absence is believed while it is [fresh](Freshness).
+    Cached,
     /// They change only through dentries.
     Private,
     /// They may change at any moment, so each is looked up again at each use.
     Volatile,
+}
+
+impl Coherence {
+    /// Whether a name may change behind the kernel's back.
+    pub fn may_change(self) -> bool {
+        matches!(self, Self::Cached | Self::Volatile)
+    }
 }
 
 pub struct Mount {
@@ -35,6 +48,8 @@ pub struct Mount {
     pub coherence: Coherence,
     /// The sandbox's, since a host file may be in several mounts.
     pub(super) watches: Arc<Watches>,
+    /// Present if this is one host file, which the host may replace.
+    pub(super) file: Option<FileMount>,
 }
 
 impl Mount {
@@ -44,7 +59,7 @@ impl Mount {
         coherence: Coherence,
         watches: &Arc<Watches>,
     ) -> Arc<Self> {
-        Arc::new(Self { file_system, read_only, coherence, watches: watches.clone() })
+        Arc::new(Self { file_system, read_only, coherence, watches: watches.clone(), file: None })
     }
 }
 
@@ -54,6 +69,7 @@ pub struct Dentry {
     pub kind: FileKind,
     /// How many have it open for writing; or below zero, how many run it.
     pub(super) uses: AtomicIsize,
+    freshness: Freshness,
     place: Mutex<Place>,
     children: Mutex<Children>,
     /// Held from a change in the file system until `children` agrees with it.
@@ -88,6 +104,7 @@ struct Place {
 struct Children {
     names: BTreeMap<Box<[u8]>, Child>,
     absent: usize,
+    read_only: Vec<NamePattern>,
     /// Counts changes, so that a look-up that raced with one is not remembered.
     version: u64,
 }
@@ -96,7 +113,7 @@ enum Child {
     Mounted(Arc<Dentry>),
     Cached(Arc<Dentry>),
     InUse(Weak<Dentry>),
-    Absent,
+    Absent(Freshness),
 }
 
 impl Child {
@@ -104,7 +121,7 @@ impl Child {
         match self {
             Self::Mounted(dentry) | Self::Cached(dentry) => Some(dentry.clone()),
             Self::InUse(dentry) => dentry.upgrade(),
-            Self::Absent => None,
+            Self::Absent(_) => None,
         }
     }
 }
@@ -115,11 +132,14 @@ const MAX_ABSENT: usize = 256;
 impl Dentry {
     fn new(mount: Arc<Mount>, inode: Arc<dyn Inode>, place: Place) -> Arc<Self> {
         let (kind, place) = (inode.kind(), Mutex::new(place));
+        let is_cached = mount.coherence == Coherence::Cached;
+        let freshness = if is_cached { Freshness::now() } else { Freshness::default() };
         Arc::new(Self {
             inode,
             mount,
             kind,
             uses: 0.into(),
+            freshness,
             place,
             children: Mutex::default(),
             names: Mutex::new(()),
@@ -160,13 +180,23 @@ impl Dentry {
     /// may have been moved, and its file system knows best.
     pub fn check_alive(&self) -> Result {
         let is_unlinked = || self.inode.metadata().is_ok_and(|metadata| metadata.links == 0);
-        let is_dead =
-            self.is_removed() && (self.mount.coherence != Coherence::Volatile || is_unlinked());
+        let is_dead = self.is_removed() && (!self.mount.coherence.may_change() || is_unlinked());
         if is_dead { Err(Errno::NOENT) } else { Ok(()) }
     }
 
     pub fn is_mount_point(&self) -> bool {
         self.parent().is_some_and(|parent| !Arc::ptr_eq(&parent.mount, &self.mount))
+    }
+
+    /// Whether no change is allowed to `name` in this directory, or with an empty name to this file.
+    pub fn is_read_only(&self, name: &[u8]) -> bool {
+        let is_refused = || self.children.lock().read_only.iter().any(|it| it.matches(name));
+        self.mount.read_only || self.mount.coherence == Coherence::Private && is_refused()
+    }
+
+    /// For a directory that is a mount, or leads to one, and so keeps this dentry.
+    pub(super) fn make_read_only(&self, names: NamePattern) {
+        self.children.lock().read_only.push(names);
     }
 
     /// Whether this is `ancestor`, or is under it.
@@ -244,19 +274,38 @@ impl Dentry {
             return Err(Errno::NAMETOOLONG);
         }
         let coherence = self.mount.coherence;
-        let is_volatile = coherence == Coherence::Volatile;
+        let remembers_absence = matches!(coherence, Coherence::Fixed | Coherence::Cached);
+        let is_current = |freshness: &Freshness| match coherence {
+            Coherence::Fixed | Coherence::Private => true,
+            Coherence::Cached => freshness.is_fresh(),
+            Coherence::Volatile => false,
+        };
         loop {
             let children = self.children.lock();
             let version = children.version;
             let known = match children.names.get(name) {
-                Some(Child::Mounted(dentry)) => return Ok((dentry.clone(), None)),
-                Some(Child::Absent) => return Err(Errno::NOENT),
+                Some(Child::Mounted(root)) => {
+                    let root = root.clone();
+                    drop(children);
+                    return match root.mount.file.as_ref().filter(|_| !names_are_locked) {
+                        Some(file) => file.revalidate(&task.kernel),
+                        None => Ok((root, None)),
+                    };
+                }
+                Some(Child::Absent(freshness)) if is_current(freshness) => {
+                    return Err(Errno::NOENT);
+                }
                 child => child.and_then(Child::dentry),
             };
             drop(children);
-            let fresh = known.as_ref().filter(|_| is_volatile).and_then(|it| it.inode.revisit());
             let known = match known {
-                Some(known) if !is_volatile || fresh.is_some() => return Ok((known, fresh)),
+                Some(known) if is_current(&known.freshness) => return Ok((known, None)),
+                Some(known) if let Some(metadata) = known.inode.revisit() => {
+                    if coherence == Coherence::Cached {
+                        known.freshness.renew();
+                    }
+                    return Ok((known, Some(metadata)));
+                }
                 doubtful => doubtful,
             };
 
@@ -268,7 +317,7 @@ impl Dentry {
             }
 
             if let (None, Err(error)) = (&known, &found)
-                && coherence != Coherence::Fixed
+                && !remembers_absence
             {
                 return Err(*error);
             }
@@ -284,9 +333,9 @@ impl Dentry {
                     (Some(Child::Cached(dentry.clone())), Ok((dentry, metadata)))
                 }
                 Err(Errno::NOENT) => {
-                    let remember = coherence == Coherence::Fixed && children.absent < MAX_ABSENT;
-                    children.absent += usize::from(remember);
-                    (remember.then_some(Child::Absent), Err(Errno::NOENT))
+                    let was_absent = matches!(children.names.get(name), Some(Child::Absent(_)));
+                    let remember = was_absent || remembers_absence && children.absent < MAX_ABSENT;
+                    (remember.then(|| Child::Absent(Freshness::now())), Err(Errno::NOENT))
                 }
                 Err(error) => return Err(error),
             };
@@ -300,7 +349,7 @@ impl Dentry {
     /// Puts the root of `mount` at `name`, over whatever the file system has there.
     pub fn attach(
         self: &Arc<Self>,
-        task: &Task,
+        kernel: &Kernel,
         name: &[u8],
         mount: Arc<Mount>,
         root: Arc<dyn Inode>,
@@ -308,8 +357,16 @@ impl Dentry {
         let dentry = Self::new(mount, root, self.place_for(name));
         let covered = self.children.lock().replace(name, Some(Child::Mounted(dentry.clone())));
         drop(covered);
-        task.kernel.dentries.attached.lock().push(Arc::downgrade(&dentry));
+        let mut attached = kernel.dentries.attached.lock();
+        if attached.len() == attached.capacity() {
+            attached.retain(|root| root.strong_count() > 0);
+        }
+        attached.push(Arc::downgrade(&dentry));
         dentry
+    }
+
+    pub fn has_mount_at(&self, name: &[u8]) -> bool {
+        matches!(self.children.lock().names.get(name), Some(Child::Mounted(_)))
     }
 
     /// The mounts that are attached directly in this directory.
@@ -367,7 +424,7 @@ impl Dentry {
         let current = match children.names.get(name)? {
             Child::Cached(dentry) => Arc::as_ptr(dentry),
             Child::InUse(dentry) => dentry.as_ptr(),
-            Child::Mounted(_) | Child::Absent => return None,
+            Child::Mounted(_) | Child::Absent(_) => return None,
         };
         (current == child).then(|| children.replace(name, with))?
     }
@@ -376,10 +433,13 @@ impl Dentry {
 impl Children {
     /// Returns the old entry, for the caller to drop with the lock released.
     fn replace(&mut self, name: &[u8], child: Option<Child>) -> Option<Child> {
+        let absent = |child: &Option<Child>| usize::from(matches!(child, Some(Child::Absent(_))));
+        self.absent += absent(&child);
         let old = match child {
             Some(child) => self.names.insert(name.into(), child),
             None => self.names.remove(name),
         };
+        self.absent -= absent(&old);
         self.version += 1;
         old
     }
@@ -408,7 +468,7 @@ impl Drop for Dentry {
 pub struct DentryCache {
     /// Held while a name moves to another directory, so that two moves cannot make a cycle.
     pub(super) shape: Mutex<()>,
-    /// These have a smaller share, because each may hold a host handle.
+    /// These have a smaller share, because each may hold a listing or a host handle.
     directories: Mutex<VecDeque<Weak<Dentry>>>,
     others: Mutex<VecDeque<Weak<Dentry>>>,
     /// The roots of mounts.

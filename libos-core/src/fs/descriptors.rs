@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::mem::ManuallyDrop;
 use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -22,10 +23,40 @@ pub struct FdTable {
     pub locks: Holder,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Slots {
     list: Vec<Option<Descriptor>>,
+    /// Those in `list`, and those in `reserved`.
     numbers: Numbers,
+    reserved: Vec<usize>,
+}
+
+/// A number that is kept for a file which is still to be opened, as by Linux's `get_unused_fd_flags`.
+///
+/// A call takes one before it changes anything, so that `EMFILE` leaves no trace.
+pub struct ReservedFd<'t> {
+    task: &'t Task,
+    index: usize,
+}
+
+impl ReservedFd<'_> {
+    pub fn install(self, file: Arc<File>, close_on_exec: bool) -> Fd {
+        let Self { task, index } = *ManuallyDrop::new(self);
+        let resources = task.resources.borrow();
+        let mut slots = resources.files.slots.lock();
+        slots.reserved.retain(|&other| other != index);
+        slots.put(index, Descriptor::new(file, close_on_exec));
+        Fd(index as i32)
+    }
+}
+
+impl Drop for ReservedFd<'_> {
+    fn drop(&mut self) {
+        let resources = self.task.resources.borrow();
+        let mut slots = resources.files.slots.lock();
+        slots.reserved.retain(|&other| other != self.index);
+        slots.numbers.set(self.index, false);
+    }
 }
 
 /// One entry of a table.
@@ -58,6 +89,12 @@ impl Slots {
         self.list.get_mut(fd.0 as usize).and_then(Option::as_mut).ok_or(Errno::BADF)
     }
 
+    /// The lowest free number from `lowest` on, which must be below `limit`.
+    fn free(&self, lowest: usize, limit: usize) -> Result<usize> {
+        let index = self.numbers.free_from(lowest);
+        if index < limit { Ok(index) } else { Err(Errno::MFILE) }
+    }
+
     fn put(&mut self, index: usize, descriptor: Descriptor) -> Option<Descriptor> {
         if index >= self.list.len() {
             self.list.resize(index + 1, None);
@@ -80,7 +117,11 @@ impl Slots {
 impl FdTable {
     /// The table that a forked child starts with.
     pub fn copy(&self) -> Self {
-        Self { slots: Mutex::new(self.slots.lock().clone()), locks: Holder::default() }
+        let Slots { list, numbers, reserved } = &*self.slots.lock();
+        let mut numbers = numbers.clone();
+        reserved.iter().for_each(|&index| numbers.set(index, false));
+        let slots = Slots { list: list.clone(), numbers, reserved: Vec::new() };
+        Self { slots: Mutex::new(slots), locks: Holder::default() }
     }
 
     /// A number above every descriptor that has been open: `FDSize` in `/proc`.
@@ -114,18 +155,22 @@ impl FdTable {
         limit: usize,
     ) -> Result<Fd> {
         let mut slots = self.slots.lock();
-        let index = slots.numbers.free_from(lowest);
-        if index >= limit {
-            return Err(Errno::MFILE);
-        }
+        let index = slots.free(lowest, limit)?;
         slots.put(index, Descriptor::new(file, close_on_exec));
         Ok(Fd(index as i32))
     }
 
     /// Puts `file` at `fd`, which the caller has checked against the limit, closing what was there.
-    pub fn replace(&self, fd: Fd, file: Arc<File>, close_on_exec: bool) {
-        let old = self.slots.lock().put(fd.0 as usize, Descriptor::new(file, close_on_exec));
+    /// As on Linux, a number that another thread has reserved is `EBUSY`.
+    pub fn replace(&self, fd: Fd, file: Arc<File>, close_on_exec: bool) -> Result {
+        let mut slots = self.slots.lock();
+        if slots.reserved.contains(&(fd.0 as usize)) {
+            return Err(Errno::BUSY);
+        }
+        let old = slots.put(fd.0 as usize, Descriptor::new(file, close_on_exec));
+        drop(slots);
         self.closed(old);
+        Ok(())
     }
 
     pub fn close(&self, fd: Fd) -> Result {
@@ -193,11 +238,15 @@ impl Task {
         self.resources.borrow().files.insert(file, close_on_exec, 0, limit)
     }
 
-    /// `EMFILE` if [`install`](Self::install) would fail now.
-    pub fn check_descriptor_free(&self) -> Result {
+    /// Keeps the lowest free descriptor.
+    pub fn reserve_fd(&self) -> Result<ReservedFd<'_>> {
         let limit = self.process.limit(Resource::OpenFiles) as usize;
-        let free = self.resources.borrow().files.slots.lock().numbers.free_from(0);
-        if free < limit { Ok(()) } else { Err(Errno::MFILE) }
+        let resources = self.resources.borrow();
+        let mut slots = resources.files.slots.lock();
+        let index = slots.free(0, limit)?;
+        slots.numbers.set(index, true);
+        slots.reserved.push(index);
+        Ok(ReservedFd { task: self, index })
     }
 
     /// Opens `ops` for reading and writing, as a file that `/proc` shows as `anon_inode:NAME`.

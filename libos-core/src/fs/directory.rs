@@ -20,6 +20,7 @@ use crate::sync::Mutex;
 
 pub struct OpenDirectory {
     dentry: Arc<Dentry>,
+    held: Option<Arc<Handle>>,
     pub(super) cursor: Mutex<Cursor>,
 }
 
@@ -66,8 +67,8 @@ impl Layout {
 }
 
 impl OpenDirectory {
-    pub fn new(dentry: Arc<Dentry>) -> Self {
-        Self { dentry, cursor: Mutex::default() }
+    pub fn new(dentry: Arc<Dentry>) -> Result<Self> {
+        Ok(Self { held: dentry.inode.hold()?, dentry, cursor: Mutex::default() })
     }
 
     /// Stores as many whole records as fit.
@@ -141,8 +142,8 @@ impl FileOps for OpenDirectory {
 
     fn lock_carrier(&self) -> Result<Option<Arc<Handle>>> {
         // The handle that a host directory has only names it, and cannot be locked.
-        let reopen = |path: Arc<Handle>| pal().open(&path, b".", OpenFlags::DIRECTORY, 0);
-        Ok(self.dentry.inode.hold()?.map(reopen).transpose()?.map(Arc::new))
+        let reopen = |path| pal().open(path, b".", OpenFlags::DIRECTORY, 0);
+        Ok(self.held.as_deref().map(reopen).transpose()?.map(Arc::new))
     }
 
     fn sync(&self, _data_only: bool) -> Result {

@@ -117,11 +117,13 @@ pub trait Inode: Any + Send + Sync {
         Err(Errno::NXIO)
     }
 
-    /// Keeps the file within reach, whatever becomes of its name: a directory for good, and
-    /// anything else while the handle is held.
+    /// Keeps a host file within reach while the handle is held, whatever becomes of its name.
     fn hold(&self) -> Result<Option<Arc<Handle>>> {
         Ok(None)
     }
+
+    /// For the root of a mount: closes the handles that its file system only caches.
+    fn shrink(&self) {}
 
     fn read_link(&self, _task: &Task) -> Result<Link> {
         Err(Errno::INVAL)
@@ -149,6 +151,11 @@ pub trait Inode: Any + Send + Sync {
 
     /// Writes a directory's entries to storage, if it has any.
     fn sync_directory(&self) -> Result {
+        Ok(())
+    }
+
+    /// Writes all of the host file system that holds this open file to storage.
+    fn sync_file_system(&self) -> Result {
         Ok(())
     }
 

@@ -130,6 +130,7 @@ impl Task {
             return Err(if is_taken { Errno::EXIST } else { Errno::BUSY });
         }
         self.check_writable(&from.directory, from.name)?;
+        self.check_writable(&to.directory, to.name)?;
 
         // Only the holder of the first lock takes two directories' locks, so their order is free.
         let apart = !Arc::ptr_eq(&from.directory, &to.directory);

@@ -74,12 +74,8 @@ fn opened(
 }
 
 impl Task {
-    pub fn open(&self, at: Fd, path: &[u8], flags: OpenFlags, mode: u32) -> Result<Arc<File>> {
-        self.open_resolving(at, path, flags, mode, ResolveFlags::empty())
-    }
-
-    /// As [`open`](Self::open), with limits on where the path may lead.
-    pub fn open_resolving(
+    /// `openat2(2)`, but for the descriptor.
+    pub fn open(
         &self,
         at: Fd,
         path: &[u8],
@@ -160,10 +156,7 @@ impl Task {
         }
         let file = opened(dentry, flags, |dentry| match dentry.kind {
             FileKind::Symlink => Err(Errno::LOOP),
-            FileKind::Directory => {
-                dentry.inode.hold()?;
-                Ok(Box::new(OpenDirectory::new(dentry.clone())))
-            }
+            FileKind::Directory => Ok(Box::new(OpenDirectory::new(dentry.clone())?)),
             _ => dentry.inode.clone().open(self, flags),
         })?;
         if file.is_regular() && flags.contains(OpenFlags::TRUNC) {
@@ -213,6 +206,10 @@ impl Task {
     fn make_and_open(&self, last: &Last<'_>, flags: OpenFlags, mode: u32) -> Result<Arc<File>> {
         let Last { directory, name, .. } = last;
         self.check_writable(directory, name)?;
+        // The host has removed a file that is mounted alone.
+        if directory.has_mount_at(name) {
+            return Err(Errno::BUSY);
+        }
         self.may_create(directory)?;
         let owner = self.new_owner(directory, FileKind::Regular, mode)?;
         let _names = directory.lock_names();

@@ -18,9 +18,9 @@ impl Task {
         dentry.permit(&self.credentials(), access)
     }
 
-    /// Refuses a change to `dentry`, or to `name` in it, if its mount is read-only.
+    /// Refuses a change to `dentry`, or to `name` in it, if that is read-only.
     pub(super) fn check_writable(&self, dentry: &Arc<Dentry>, name: &[u8]) -> Result {
-        if !dentry.mount.read_only {
+        if !dentry.is_read_only(name) {
             return Ok(());
         }
         self.kernel.explain(|| Refusal::ReadOnly { path: dentry.path_to(name) });
@@ -81,7 +81,7 @@ impl Task {
 impl Dentry {
     /// Whether `who` may have `access`, by the permission bits, the host and the mount.
     pub fn permit(&self, who: &Credentials, access: Access) -> Result {
-        if access.contains(Access::WRITE) && self.mount.read_only {
+        if access.contains(Access::WRITE) && self.is_read_only(b"") {
             return Err(Errno::ROFS);
         }
         self.inode.permit(who, access)?;

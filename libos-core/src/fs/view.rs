@@ -5,13 +5,14 @@ use alloc::sync::Arc;
 use alloc::vec::{self, Vec};
 
 use super::encrypted::{SealedKeys, Waiting};
+use super::file_mount::FileMount;
 use super::host::Host;
 use super::supplied::Supplied;
 use super::{Coherence, Dentry, File, Inode, Mount, NewNode, Owner, Walk};
-use crate::abi::fs::{Fd, ResolveFlags};
-use crate::abi::{Errno, Result};
+use crate::abi::fs::{Fd, FileKind, ResolveFlags};
+use crate::abi::{Errno, Result, engine};
 use crate::pal::StartError;
-use crate::policy::{self, HostAccess, KeySource, Source, User};
+use crate::policy::{self, HostAccess, KeySource, ReadOnlyNames, Source, User};
 use crate::process::{Capability, Task};
 use crate::tty::console;
 use crate::{HostRoot, Kernel, Setup, Stdio};
@@ -32,13 +33,20 @@ pub fn build(
     let policy = &task.kernel.config.policy;
     let mut builder = Builder {
         task,
-        host: Host::new(policy.user, setup.caller, setup.overflow, host_capabilities),
+        host: Host::new(&task.kernel, policy.user, setup.caller, setup.overflow, host_capabilities),
+        root_count: setup.roots.len(),
         roots: setup.roots.into_iter(),
         bare: task.root().mount.clone(),
     };
     task.kernel.mounts.lock().push(task.root());
     for (index, mount) in policy.mounts.iter().enumerate() {
         builder.attach(mount).map_err(|error| StartError::Mount { index, error })?;
+    }
+    for ReadOnlyNames { directory, names } in &policy.read_only_names {
+        // A sandbox that has split off lacks those that led only to mounts which it has left behind.
+        if let Ok(directory) = task.find_again(directory) {
+            directory.make_read_only(names.clone());
+        }
     }
     let stdio = setup.stdio.map(|stdio| builder.host.standard_stream(task, stdio?).ok());
     let streams = console::attach(task, stdio);
@@ -52,7 +60,7 @@ pub fn streams_of_job(
     user: User,
     stdio: [Option<Stdio>; 3],
 ) -> [Option<Arc<File>>; 3] {
-    let host = Host::new(user, user, None, None);
+    let host = Host::new(&task.kernel, user, user, None, None);
     console::attach(task, stdio.map(|stdio| host.standard_stream(task, stdio?).ok()))
 }
 
@@ -60,6 +68,7 @@ struct Builder<'t> {
     task: &'t Task,
     host: Arc<Host>,
     roots: vec::IntoIter<HostRoot>,
+    root_count: usize,
     /// The mount of the empty root, and of whatever else is [`Supplied`].
     bare: Arc<Mount>,
 }
@@ -75,7 +84,9 @@ impl Builder<'_> {
                 if let Source::Encrypted { key: KeySource::Provisioned(key), .. } = source {
                     self.await_key(key, directory.clone(), last)?;
                 }
-                directory.attach(self.task, last, mount, inode)
+                let root = directory.attach(&self.task.kernel, last, mount, inode);
+                self.task.kernel.file_mounts.add(&root);
+                root
             }
             None => self.replace_root(Dentry::nameless(mount, Vec::new(), inode))?,
         };
@@ -100,13 +111,24 @@ impl Builder<'_> {
         let mount = |file_system, read_only, coherence| {
             Mount::new(file_system, read_only, coherence, &kernel.watches)
         };
+        let index = (self.root_count - self.roots.len()) as u32;
         let mut next_root = || self.roots.next().ok_or(Errno::BADF);
         Ok(match source {
             &Source::Host { access, .. } => {
-                let fixed = access == HostAccess::System;
-                let coherence = if fixed { Coherence::Fixed } else { Coherence::Volatile };
-                let root = self.host.root(next_root()?, fixed)?;
-                (mount("hostfs", access != HostAccess::ReadWrite, coherence), root)
+                let is_cached = access == HostAccess::System;
+                let coherence = if is_cached { Coherence::Cached } else { Coherence::Volatile };
+                let (root, source) = self.host.root(index, next_root()?, is_cached)?;
+                // The engine must stay the one that this kernel came with.
+                let follows = root.kind() == FileKind::Regular
+                    && policy::beneath(path, engine::TREE.as_bytes()).is_none();
+                let mount = Mount {
+                    file_system: "hostfs",
+                    read_only: access != HostAccess::ReadWrite,
+                    coherence,
+                    watches: kernel.watches.clone(),
+                    file: follows.then(|| FileMount::new(source)),
+                };
+                (Arc::new(mount), root)
             }
             Source::Trusted { pin, .. } => (
                 mount("trustedfs", true, Coherence::Fixed),
@@ -160,7 +182,7 @@ impl Builder<'_> {
                 Ok(at.created(self.task, name, inode))
             }
             Err(Errno::NOENT) => Ok(at.attach(
-                self.task,
+                &self.task.kernel,
                 name,
                 self.bare.clone(),
                 Supplied::directory(&self.task.kernel),
@@ -176,7 +198,8 @@ impl Builder<'_> {
         self.task.kernel.mounts.lock().clear();
         let directories = self.task.directories();
         let mut directories = directories.lock();
-        (directories.root, directories.cwd) = (root.clone(), root.clone());
+        directories.set_root(root.clone())?;
+        directories.set_cwd(root.clone())?;
         Ok(root)
     }
 

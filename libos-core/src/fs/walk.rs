@@ -12,7 +12,8 @@ use core::ops::ControlFlow::{self, Break, Continue};
 use super::{Coherence, Dentry, Link};
 use crate::abi::fs::{Access, AtFlags, Fd, FileKind, Metadata, ResolveFlags};
 use crate::abi::{Errno, Result};
-use crate::policy::{Act, Refusal};
+use crate::pal::Handle;
+use crate::policy::{Act, Config, Refusal};
 use crate::process::{Credentials, Task};
 
 /// `MAXSYMLINKS`
@@ -24,6 +25,26 @@ pub struct Directories {
     pub root: Arc<Dentry>,
     pub cwd: Arc<Dentry>,
     pub umask: u32,
+    /// What [holds](super::Inode::hold) each of the two.
+    held: [Option<Arc<Handle>>; 2],
+}
+
+impl Directories {
+    pub fn new(root: Arc<Dentry>, cwd: Arc<Dentry>, umask: u32) -> Self {
+        // One that cannot be held is still found by its name.
+        let held = [&root, &cwd].map(|directory| directory.inode.hold().ok().flatten());
+        Self { root, cwd, umask, held }
+    }
+
+    pub fn set_root(&mut self, root: Arc<Dentry>) -> Result {
+        (self.held[0], self.root) = (root.inode.hold()?, root);
+        Ok(())
+    }
+
+    pub fn set_cwd(&mut self, cwd: Arc<Dentry>) -> Result {
+        (self.held[1], self.cwd) = (cwd.inode.hold()?, cwd);
+        Ok(())
+    }
 }
 
 /// The last component of a path, which has not been looked up.
@@ -262,7 +283,8 @@ impl<'t> Walk<'t> {
             b".." => directory.clone(),
             _ => {
                 let (child, metadata) = directory.child(self.task, name).inspect_err(|&error| {
-                    if error == Errno::NOENT && self.task.kernel.config.explain {
+                    let Config { explain, explain_serious, .. } = self.task.kernel.config;
+                    if error == Errno::NOENT && (explain || explain_serious && self.writing) {
                         self.missing = Some((directory.clone(), name.to_vec()));
                     }
                 })?;
@@ -300,7 +322,7 @@ impl<'t> Walk<'t> {
     /// Follows a link in `directory` that leads straight to `target`.
     pub fn jump(&self, directory: &Dentry, target: Arc<Dentry>) -> Result<Arc<Dentry>> {
         // The host may have given its name to another file. A look-up would mark it as removed.
-        if target.mount.coherence == Coherence::Volatile
+        if target.mount.coherence.may_change()
             && let Some(parent) = target.parent()
         {
             let _ = parent.child(self.task, &target.name());

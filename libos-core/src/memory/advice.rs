@@ -154,6 +154,11 @@ impl AddressSpace {
             map.admit_lock(task, range.clone())?;
         }
         map.for_each(range, |map, part, region| {
+            // The host knows nothing of a guest's privilege to pass the limit.
+            let is_privileged = || task.credentials().has(Capability::IPC_LOCK);
+            pal()
+                .advise(part.clone(), Advice::Lock(locked))
+                .or_else(|error| if is_privileged() { Ok(()) } else { Err(error) })?;
             map.mark(part, Marks::LOCKED, locked)?;
             // Linux fails where it cannot bring the pages in.
             if locked && region.protection == Protection::empty() {
@@ -171,6 +176,10 @@ impl AddressSpace {
             map.admit_lock(task, 0..if current { u64::MAX } else { 0 })?;
         }
         map.lock_future = future;
+        if !current && !future {
+            let mut locked = map.regions.iter().filter(|(_, it)| it.marks.contains(Marks::LOCKED));
+            locked.try_for_each(|(start, it)| pal().advise(start..it.end, Advice::Lock(false)))?;
+        }
         if current || !future { map.mark(0..u64::MAX, Marks::LOCKED, current) } else { Ok(()) }
     }
 }

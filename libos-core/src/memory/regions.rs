@@ -23,9 +23,11 @@ pub struct Object {
 }
 
 impl Object {
-    /// Whether neither the guest nor the host may change it.
+    /// Whether the guest cannot change it, and the host is not expected to.
     pub(super) fn is_constant(&self) -> bool {
-        let is_fixed = |dentry: &Arc<Dentry>| dentry.mount.coherence == Coherence::Fixed;
+        let is_fixed = |dentry: &Arc<Dentry>| {
+            matches!(dentry.mount.coherence, Coherence::Fixed | Coherence::Cached)
+        };
         !self.may_write && self.dentry.as_ref().is_some_and(is_fixed)
     }
 }

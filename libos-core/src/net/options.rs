@@ -26,6 +26,8 @@ pub const DEFAULT_BUFFER: i32 = 212_992;
 pub const MAX_BUFFER: u32 = 4 << 20;
 /// The most that any option's value takes up.
 const MAX_VALUE: usize = 512;
+/// The `struct linger` with which closing a socket resets its connection.
+const RESETTING: [i32; 2] = [1, 0];
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -100,7 +102,7 @@ impl Options {
     }
 
     pub fn resets_on_close(&self) -> bool {
-        self.linger == [1, 0]
+        self.linger == RESETTING
     }
 
     /// Those that a new host socket must be given.
@@ -186,10 +188,7 @@ impl Socket {
         }
         let is_admin = || task.credentials().has(Capability::NET_ADMIN);
         match name {
-            SO_LINGER => {
-                let [on, seconds] = read::<[i32; 2]>(value)?;
-                self.options.lock().linger = [(on != 0).into(), seconds];
-            }
+            SO_LINGER => self.set_linger(read(value)?)?,
             SO_RCVTIMEO_OLD | SO_RCVTIMEO_NEW => {
                 self.options.lock().receive_timeout = timeout(read(value)?)?;
             }
@@ -201,6 +200,17 @@ impl Socket {
             SO_SNDBUFFORCE => self.set_number(SO_SNDBUF, value)?,
             _ => self.set_number(name, value)?,
         }
+        Ok(())
+    }
+
+    /// The host hears of it at once, since the sandbox may be killed before it closes the socket.
+    fn set_linger(&self, [on, seconds]: [i32; 2]) -> Result {
+        let linger = [(on != 0).into(), seconds];
+        let (resets, did_reset) = (linger == RESETTING, self.options.lock().resets_on_close());
+        if let Some(host) = self.protocol.host().filter(|_| resets != did_reset) {
+            pal().reset_on_close(&host, resets)?;
+        }
+        self.options.lock().linger = linger;
         Ok(())
     }
 

@@ -32,6 +32,8 @@ pub enum Advice {
     Populate { write: bool },
     /// Whether the host should prefer large pages.
     Huge(bool),
+    /// Whether the pages are to stay out of swap, once they are in.
+    Lock(bool),
 }
 
 /// Guest memory. The kernel decides where everything goes; ranges are whole pages.

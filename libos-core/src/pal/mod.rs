@@ -5,6 +5,7 @@
 
 mod attestation;
 mod guest;
+mod inotify;
 mod memory;
 mod migration;
 mod net;
@@ -14,6 +15,7 @@ mod threads;
 
 pub use attestation::*;
 pub use guest::*;
+pub use inotify::*;
 pub use installed::{install, pal};
 pub use memory::*;
 pub use migration::*;
@@ -24,7 +26,16 @@ pub use threads::*;
 
 /// A host.
 pub trait Pal:
-    Streams + Directories + Sockets + Memory + Threads + Processor + Machine + Supervisor + Sync
+    Streams
+    + Directories
+    + HostInotify
+    + Sockets
+    + Memory
+    + Threads
+    + Processor
+    + Machine
+    + Supervisor
+    + Sync
 {
     /// `None` unless the sandbox is protected from its host.
     fn attestation(&self) -> Option<&dyn Attestation> {

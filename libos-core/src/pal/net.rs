@@ -148,8 +148,8 @@ pub trait Sockets {
 
     fn shut_down(&self, socket: &Handle, how: Shutdown) -> Result;
 
-    /// Makes closing the socket reset its connection.
-    fn reset_on_close(&self, socket: &Handle) -> Result;
+    /// Chooses whether closing the socket `resets` its connection, as a zero `SO_LINGER` does.
+    fn reset_on_close(&self, socket: &Handle, resets: bool) -> Result;
 
     /// Looks up a host name that is in the rules. Interruptible.
     fn resolve(&self, name: &str) -> Result<Resolved>;

@@ -97,6 +97,8 @@ pub enum Locking<'a> {
 
 /// Open host objects.
 ///
+/// A call that makes a handle fails with `ENFILE`, and does nothing, if the host allows no more.
+///
 /// A call that can wait for the outside world returns `EINTR` if the thread is
 /// [interrupted](super::HostThread::interrupt) meanwhile, or was shortly before.
 pub trait Streams {
@@ -113,12 +115,16 @@ pub trait Streams {
     /// How many bytes could be read without waiting.
     fn unread(&self, handle: &Handle) -> Result<usize>;
 
+    /// The handle may be one that was opened with `OpenFlags::PATH`, as for `truncate`.
     fn set_length(&self, handle: &Handle, length: u64) -> Result;
 
     /// Reserves or frees storage. `mode` holds `FALLOC_FL_*` flags.
     fn allocate(&self, handle: &Handle, mode: u32, offset: u64, length: u64) -> Result;
 
     fn sync(&self, handle: &Handle, data_only: bool) -> Result;
+
+    /// `syncfs`; or with no handle, `sync`.
+    fn sync_file_system(&self, handle: Option<&Handle>) -> Result;
 
     /// Never waits: a lock that is in the way is `EAGAIN`.
     fn lock(&self, handle: &Handle, request: Locking<'_>) -> Result;
@@ -193,6 +199,15 @@ pub struct DirEntry {
     pub kind: FileKind,
 }
 
+/// A regular file that is mounted alone.
+#[derive(Clone, Copy)]
+pub struct MountedFile<'a> {
+    /// Its place among the [roots](crate::Setup::roots).
+    pub index: u32,
+    pub directory: &'a Handle,
+    pub name: &'a [u8],
+}
+
 /// Names in host directories.
 ///
 /// A `name` is one component, never `..`, and a symbolic link is never followed. So no race can
@@ -200,6 +215,10 @@ pub struct DirEntry {
 pub trait Directories {
     /// Opens, or with `OpenFlags::CREAT` makes, a file. `mode` is used as it stands.
     fn open(&self, directory: &Handle, name: &[u8], flags: OpenFlags, mode: u32) -> Result<Handle>;
+
+    /// Opens the file that has a mount's name on the host now, which may not be the one that
+    /// had it at the start. `EOPNOTSUPP` if the mount stays with its first file.
+    fn open_mounted(&self, file: MountedFile<'_>, flags: OpenFlags) -> Result<Handle>;
 
     /// Describes `name` in `handle`; or, if `name` is empty, `handle` itself, of whatever kind.
     fn metadata(&self, handle: &Handle, name: &[u8]) -> Result<Metadata>;

@@ -19,6 +19,7 @@ use core::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 use self::activation::Inherited;
+use self::container::ResourceLimit;
 use self::domain::Domains;
 pub use self::limits::{Limit, Limits};
 use self::network::Network;
@@ -37,6 +38,7 @@ pub const HOST_NAME: &str = "clathra";
 pub struct Policy {
     /// The guest's whole view, over an empty read-only root. A mount comes after any that it is in.
     pub mounts: Vec<Mount>,
+    pub read_only_names: Vec<ReadOnlyNames>,
     /// The directories that a WASI guest starts with, in order. One that cannot be opened is left out.
     pub preopens: Vec<Preopen>,
     /// The IDs that the first process has.
@@ -102,6 +104,37 @@ pub enum Source {
     },
 }
 
+/// Names that cannot be made in a directory of a tmpfs, because the user would take them for the
+/// host's, and lose what was written there.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ReadOnlyNames {
+    pub directory: Vec<u8>,
+    pub names: NamePattern,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum NamePattern {
+    /// Every name, and the directory itself.
+    All,
+    /// Those that do not start with a dot.
+    Undotted,
+    /// Those of the journals and backups of this file, such as `app.db-wal` for `app.db`.
+    DerivedFrom(Vec<u8>),
+}
+
+impl NamePattern {
+    /// An empty `name` stands for the directory.
+    pub fn matches(&self, name: &[u8]) -> bool {
+        match self {
+            Self::All => true,
+            Self::Undotted => name.first().is_some_and(|&first| first != b'.'),
+            Self::DerivedFrom(file) => {
+                matches!(name.strip_prefix(&file[..]), Some([b'-' | b'.' | b'_' | b'~', ..]))
+            }
+        }
+    }
+}
+
 /// What `stat` said of a host file when the sandbox started. Nothing leads to the file itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outline {
@@ -137,7 +170,7 @@ pub enum Seal {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HostAccess {
-    /// Read-only, and taken not to change while the sandbox runs, so that it can be cached.
+    /// Read-only, and seldom changed, so that what the host says of it is kept for a moment.
     System,
     ReadOnly,
     ReadWrite,
@@ -167,6 +200,10 @@ impl Source {
 }
 
 impl Policy {
+    pub fn has_vault(&self) -> bool {
+        self.mounts.iter().any(|mount| matches!(mount.source, Source::Encrypted { .. }))
+    }
+
     /// The innermost mount that holds the guest path `path`, and the rest of the path inside it.
     pub fn mount_of<'a>(&self, path: &'a [u8]) -> Option<(&Mount, &'a [u8])> {
         self.mounts.iter().rev().find_map(|mount| Some((mount, beneath(path, &mount.path)?)))
@@ -197,6 +234,13 @@ pub enum Refusal {
     LookUp(String),
 }
 
+impl Refusal {
+    /// Whether it is of a write or an address, which a program rarely does without.
+    pub fn is_serious(&self) -> bool {
+        !matches!(self, Self::Hidden { write: false, .. })
+    }
+}
+
 /// The first process.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Program {
@@ -220,8 +264,12 @@ pub struct Config {
     /// Without one, wasm files cannot be run.
     pub engine: Vec<Vec<u8>>,
     pub umask: u32,
+    /// Those of the first process that are not the kernel's defaults.
+    pub resource_limits: Vec<ResourceLimit>,
     pub trace: bool,
     pub explain: bool,
+    /// Without `explain`, still report the first [serious](Refusal::is_serious) refusals.
+    pub explain_serious: bool,
     /// Report each [`Usage`].
     pub learn: bool,
     /// The sandbox has these sockets whatever its rules. They grant nothing else at their addresses.

@@ -10,7 +10,7 @@ use super::{CALLER, Event, INIT, Pid, Process, ProcessTable, Status, Task, Threa
 use crate::Kernel;
 use crate::abi::signal::{ActionFlags, SigAction, SigInfo, SigSet, Signal};
 use crate::futex::{self, Futex};
-use crate::pal::{HostThread, Outcome, Report, Usage, pal};
+use crate::pal::{HostThread, Report, Usage, pal};
 
 impl Task {
     /// Ends the calling thread, once its system call has unwound.
@@ -98,9 +98,9 @@ impl Kernel {
     }
 
     fn end_process(&self, process: &Arc<Process>, status: Status) {
-        if process.pid == self.first.load(Relaxed) {
-            let outcome = self.vaults.sync(None).map_or_else(Outcome::Unsaved, |_| status.into());
-            return pal().report(Report::Ended(outcome));
+        let is_first = process.pid == self.first.load(Relaxed);
+        if self.shutdown.process_ended(self, is_first.then_some(status)) {
+            return;
         }
         process.timers.on_exit(self);
         self.system_v.sets.undo(process.pid);

@@ -3,8 +3,11 @@
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 
+use zerocopy::{IntoBytes, TryFromBytes};
+
 use super::{
-    CALLER, Capability, Credentials, Limits, Pid, Process, Resources, Task, Thread, Traits,
+    CALLER, Capability, Credentials, Limit, Limits, Pid, Process, Resource, Resources, Task,
+    Thread, Traits,
 };
 use crate::abi::fs::{Access, Fd};
 use crate::abi::signal::Signal;
@@ -13,6 +16,7 @@ use crate::exec::{Command, Executable};
 use crate::fs::{Dentry, Directories, File, view};
 use crate::memory::AddressSpace;
 use crate::pal::{Outcome, Report, Space, StartError, pal};
+use crate::policy::container::ResourceLimit;
 use crate::policy::{Config, Program};
 use crate::signal::ThreadSignals;
 use crate::sync::Mutex;
@@ -23,6 +27,7 @@ impl Kernel {
     /// goes to the supervisor as [`Report::Ended`].
     pub fn start(self: &Arc<Self>, setup: Setup) -> Result {
         self.start_first(|task| {
+            task.set_limits(&task.kernel.config.resource_limits)?;
             task.enter_view(setup, None)?;
             task.find_program(&task.kernel.config.program)
         })
@@ -63,7 +68,7 @@ impl Kernel {
 
     /// No memory and no descriptors, at `root`.
     fn blank(&self, root: Arc<Dentry>) -> Resources {
-        let directories = Directories { cwd: root.clone(), root, umask: self.config.umask };
+        let directories = Directories::new(root.clone(), root, self.config.umask);
         Resources {
             memory: Arc::new(AddressSpace::new(0, 0)),
             files: Arc::default(),
@@ -93,6 +98,16 @@ impl Kernel {
 }
 
 impl Task {
+    pub(super) fn set_limits(&self, limits: &[ResourceLimit]) -> Result<(), StartError> {
+        for &ResourceLimit { resource, soft, hard } in limits {
+            let resource = Resource::try_read_from_bytes(resource.as_bytes());
+            let resource = resource.map_err(|_| StartError::Program(Errno::INVAL.into()))?;
+            self.process.limits.set(resource, Limit { soft, hard });
+        }
+        self.process.watch_processor_limit(&self.kernel);
+        Ok(())
+    }
+
     /// Gives the first process its view, its standard streams and its directory.
     pub(super) fn enter_view(
         &self,
@@ -106,7 +121,7 @@ impl Task {
     pub(super) fn install_streams(&self, streams: [Option<Arc<File>>; 3]) {
         for (fd, file) in (0..).zip(streams) {
             if let Some(file) = file {
-                self.files().replace(Fd(fd), file, false);
+                self.files().replace(Fd(fd), file, false).expect("a new table reserves nothing");
             }
         }
     }
@@ -116,8 +131,7 @@ impl Task {
             true => self.permit(&cwd, Access::EXECUTE).map(|()| cwd),
             false => Err(Errno::NOTDIR),
         });
-        self.directories().lock().cwd = cwd.map_err(StartError::Directory)?;
-        Ok(())
+        cwd.and_then(|cwd| self.directories().lock().set_cwd(cwd)).map_err(StartError::Directory)
     }
 
     pub(super) fn enter_first_program(&self, executable: Box<Executable>) {

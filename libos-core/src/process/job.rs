@@ -9,11 +9,11 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 
-use zerocopy::{FromBytes, IntoBytes, TryFromBytes};
+use zerocopy::FromBytes;
 
 use super::bpf::{self, Encoded};
 use super::seccomp::Seccomp;
-use super::{CALLER, Capability, Credentials, Limit, Process, Resource, Status, Task};
+use super::{CALLER, Capability, Credentials, Process, Status, Task};
 use crate::abi::fs::{Access, Fd};
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
@@ -33,11 +33,16 @@ const DEFAULT_PATH: &[u8] = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:
 pub struct Jobs {
     /// By the numbers that the supervisor has given them.
     running: Mutex<BTreeMap<u64, Arc<Process>>>,
+    is_container: AtomicBool,
     begun: AtomicBool,
     beginning: WaitQueue,
 }
 
 impl Jobs {
+    pub fn is_container(&self) -> bool {
+        self.is_container.load(SeqCst)
+    }
+
     /// Lets the first process run.
     pub fn begin(&self) {
         self.begun.store(true, SeqCst);
@@ -70,6 +75,7 @@ impl Kernel {
         let Container { host_name, domain_name, role, host_capabilities } = container;
         *self.machine.host_name.lock() = host_name;
         *self.machine.domain_name.lock() = domain_name;
+        self.jobs.is_container.store(true, SeqCst);
         self.start_first(move |task| {
             task.assume(&role)?;
             task.enter_view(setup, host_capabilities.map(Capability::from_bits_truncate))?;
@@ -143,12 +149,7 @@ impl Task {
         let invalid = || StartError::Program(Errno::INVAL.into());
         self.set_credentials(role.credentials());
         self.directories().lock().umask = role.umask;
-        for limit in &role.limits {
-            let resource = Resource::try_read_from_bytes(limit.resource.as_bytes());
-            let limit = Limit { soft: limit.soft, hard: limit.hard };
-            self.process.limits.set(resource.map_err(|_| invalid())?, limit);
-        }
-        self.process.watch_processor_limit(&self.kernel);
+        self.set_limits(&role.limits)?;
         if let Some(bytes) = &role.filter {
             let code = bytes.chunks(size_of::<Encoded>()).flat_map(Encoded::read_from_bytes);
             let filter = bpf::Program::new(&code.collect::<Vec<_>>()).map_err(|_| invalid())?;

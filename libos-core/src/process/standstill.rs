@@ -46,6 +46,9 @@ impl Standstill {
         let mut standstill = Self { held: Vec::new(), processes: Vec::new() };
         let mut mine = BTreeSet::new();
         patiently(task, || {
+            if task.kernel.shutdown.has_begun() {
+                return Err(Setback::of("its first process has ended".into()));
+            }
             let table = task.kernel.processes.lock();
             // A sandbox that has no process is still being restored.
             let is_settled = table.retiring == 0 && !table.processes.is_empty();

@@ -8,19 +8,19 @@ use super::argument::only;
 use crate::abi::fs::{AtFlags, Fd, NewTime};
 use crate::abi::time::{Timespec, Timeval};
 use crate::abi::{Errno, Result};
-use crate::fs::{Dentry, File, HostFile};
+use crate::fs::Dentry;
 use crate::guest::{Ptr, Str};
+use crate::pal::pal;
 use crate::process::Task;
 
 const OWN_FILES_ONLY: &str = "A host file cannot be given to another user.";
-const OPEN_FILES_ONLY: &str =
-    "Flushes encrypted mounts, but of host files only those that the caller has open.";
+const NO_SET_ID: &str = "A host file cannot be made set-user-ID or set-group-ID.";
 
 calls! {
-    chmod: Full,
-    fchmod: Full,
-    fchmodat: Full,
-    fchmodat2: Full,
+    chmod: Partial(NO_SET_ID),
+    fchmod: Partial(NO_SET_ID),
+    fchmodat: Partial(NO_SET_ID),
+    fchmodat2: Partial(NO_SET_ID),
     chown: Partial(OWN_FILES_ONLY),
     lchown: Partial(OWN_FILES_ONLY),
     fchown: Partial(OWN_FILES_ONLY),
@@ -31,8 +31,8 @@ calls! {
     utimensat: Full,
     truncate: Full,
     ftruncate: Full,
-    sync: Partial(OPEN_FILES_ONLY),
-    syncfs: Partial(OPEN_FILES_ONLY),
+    sync: Full,
+    syncfs: Full,
 }
 
 fn subject(task: &Task, at: Fd, path: Str, flags: AtFlags) -> Result<Arc<Dentry>> {
@@ -143,21 +143,14 @@ fn ftruncate(task: &Task, fd: Fd, length: i64) -> Result {
     task.truncate_file(&*task.file(fd)?, length)
 }
 
-/// Flushes each of the caller's `chosen` host files, and gives the first error.
-fn flush(task: &Task, chosen: impl Fn(&File) -> bool) -> Result {
-    let files = task.files().list().into_iter().map(|(_, file)| file);
-    let written = files.filter(|file| file.flags().writable() && chosen(file));
-    let on_host = written.filter(|file| file.downcast::<HostFile>().is_some());
-    on_host.map(|file| file.ops.sync(false)).fold(Ok(()), Result::and)
-}
-
 fn sync(task: &Task) -> Result {
     // The call has no way to fail.
-    flush(task, |_| true).and(task.kernel.vaults.sync(None)).or(Ok(()))
+    let _ = task.kernel.vaults.sync(None);
+    pal().sync_file_system(None).or(Ok(()))
 }
 
 fn syncfs(task: &Task, fd: Fd) -> Result {
-    let dentry = task.file(fd)?.dentry.clone();
-    task.kernel.vaults.sync(Some(dentry.inode.id().device))?;
-    flush(task, |file| Arc::ptr_eq(&file.dentry.mount, &dentry.mount))
+    let inode = task.file(fd)?.dentry.inode.clone();
+    task.kernel.vaults.sync(Some(inode.id().device))?;
+    inode.sync_file_system()
 }

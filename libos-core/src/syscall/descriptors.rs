@@ -75,7 +75,7 @@ fn dup3(task: &Task, old: Fd, new: Fd, flags: OpenFlags) -> Result<Fd> {
         return Err(Errno::BADF);
     }
     let files = task.files();
-    files.replace(new, files.get_any(old)?, flags.contains(OpenFlags::CLOEXEC));
+    files.replace(new, files.get_any(old)?, flags.contains(OpenFlags::CLOEXEC))?;
     Ok(new)
 }
 

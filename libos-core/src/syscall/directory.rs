@@ -52,18 +52,17 @@ fn enterable(task: &Task, dentry: Arc<Dentry>) -> Result<Arc<Dentry>> {
         return Err(Errno::NOTDIR);
     }
     task.permit(&dentry, Access::EXECUTE)?;
-    dentry.inode.hold()?;
     Ok(dentry)
 }
 
 fn chdir(task: &Task, path: Str) -> Result {
-    task.directories().lock().cwd = enterable(task, task.lookup(Fd::CWD, &path.path()?, true)?)?;
-    Ok(())
+    let cwd = enterable(task, task.lookup(Fd::CWD, &path.path()?, true)?)?;
+    task.directories().lock().set_cwd(cwd)
 }
 
 fn fchdir(task: &Task, fd: Fd) -> Result {
-    task.directories().lock().cwd = enterable(task, task.files().get_any(fd)?.dentry.clone())?;
-    Ok(())
+    let cwd = enterable(task, task.files().get_any(fd)?.dentry.clone())?;
+    task.directories().lock().set_cwd(cwd)
 }
 
 fn chroot(task: &Task, path: Str) -> Result {
@@ -71,8 +70,7 @@ fn chroot(task: &Task, path: Str) -> Result {
     if !task.credentials().has(Capability::SYS_CHROOT) {
         return Err(Errno::PERM);
     }
-    task.directories().lock().root = root;
-    Ok(())
+    task.directories().lock().set_root(root)
 }
 
 fn umask(task: &Task, mask: u32) -> Result<u32> {

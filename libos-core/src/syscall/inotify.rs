@@ -13,7 +13,7 @@ use crate::process::Task;
 calls! {
     inotify_init: Full,
     inotify_init1: Full,
-    inotify_add_watch: Partial("Reports what the sandbox does to a file, and not what the host does."),
+    inotify_add_watch: Partial("Programs outside the sandbox are heard when they change a file, but not when they open or read it."),
     inotify_rm_watch: Full,
 }
 
@@ -44,7 +44,7 @@ fn inotify_add_watch(task: &Task, fd: Fd, path: Str, mask: Happened) -> Result<i
         return Err(Errno::NOTDIR);
     }
     task.permit(&dentry, Access::READ)?;
-    instance.watch(&dentry, mask)
+    instance.watch(&task.kernel, &dentry, mask)
 }
 
 fn inotify_rm_watch(task: &Task, fd: Fd, number: i32) -> Result {

@@ -21,10 +21,10 @@ calls! {
     msync: Full,
     mseal: Full,
     mincore: Full,
-    mlock: Partial("Locks are counted against the limit, but the host may still swap the pages."),
+    mlock: Partial("What root locks beyond the caller's `ulimit -l` may still be swapped."),
     mlock2: Partial("As `mlock`."),
     munlock: Full,
-    mlockall: Partial("As `mlock`, and the pages come in only as they are used."),
+    mlockall: Partial("Locks are counted against the limit, but the pages come in as they are used and may be swapped."),
     munlockall: Full,
 }
 
@@ -66,6 +66,10 @@ fn mmap(
     };
     let protection = protection & Protection::all();
     let start = task.memory().map(task, Mapping { place, length, protection, marks, contents })?;
+    if flags.contains(MapFlags::LOCKED) {
+        // As on Linux, the mapping stands even if its pages cannot be brought in.
+        let _ = task.memory().set_locked(task, start, length, true);
+    }
     if flags.intersects(MapFlags::POPULATE | MapFlags::LOCKED) {
         task.memory().populate(start, length);
     }

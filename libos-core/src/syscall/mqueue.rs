@@ -63,8 +63,8 @@ fn mq_open(
         message_size: given.message_size as usize,
     });
     let mode = mode & 0o7777 & !task.directories().lock().umask;
-    let file = task.kernel.message_queues.open(task, &read_name(name)?, flags, (mode, shape))?;
-    task.install(file, true)
+    let (name, fd) = (read_name(name)?, task.reserve_fd()?);
+    Ok(fd.install(task.kernel.message_queues.open(task, &name, flags, (mode, shape))?, true))
 }
 
 /// `mq_unlink(2)`

@@ -23,8 +23,7 @@ fn creat(task: &Task, path: Str, mode: u32) -> Result<Fd> {
 }
 
 fn openat(task: &Task, at: Fd, path: Str, flags: OpenFlags, mode: u32) -> Result<Fd> {
-    let file = task.open(at, &path.path()?, flags, mode)?;
-    task.install(file, flags.contains(OpenFlags::CLOEXEC))
+    open_descriptor(task, at, path, flags, mode, ResolveFlags::empty())
 }
 
 fn openat2(task: &Task, at: Fd, path: Str, how: Ptr<OpenHow>, size: usize) -> Result<Fd> {
@@ -42,6 +41,18 @@ fn openat2(task: &Task, at: Fd, path: Str, how: Ptr<OpenHow>, size: usize) -> Re
     if resolve.contains(ResolveFlags::CACHED) && flags.intersects(creating | OpenFlags::TRUNC) {
         return Err(Errno::AGAIN);
     }
-    let file = task.open_resolving(at, &path.path()?, flags, how.mode as u32, resolve)?;
-    task.install(file, flags.contains(OpenFlags::CLOEXEC))
+    open_descriptor(task, at, path, flags, how.mode as u32, resolve)
+}
+
+fn open_descriptor(
+    task: &Task,
+    at: Fd,
+    path: Str,
+    flags: OpenFlags,
+    mode: u32,
+    resolve: ResolveFlags,
+) -> Result<Fd> {
+    let (path, fd) = (path.path()?, task.reserve_fd()?);
+    let file = task.open(at, &path, flags, mode, resolve)?;
+    Ok(fd.install(file, flags.contains(OpenFlags::CLOEXEC)))
 }

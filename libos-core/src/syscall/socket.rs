@@ -118,16 +118,15 @@ fn accept4(
     let file = task.file(fd)?;
     only(flags, SOCKET_FLAGS)?;
     let listener = socket_of(&file)?;
-    let (socket, peer) = listener.wait(task, may_wait(&file), Events::IN, || {
-        // A server that is out of descriptors expects its callers to stay in the backlog.
-        task.check_descriptor_free()?;
-        listener.protocol.accept(listener)
-    })?;
+    // A server that is out of descriptors expects its callers to stay in the backlog.
+    let fd = task.reserve_fd()?;
+    let (socket, peer) =
+        listener.wait(task, may_wait(&file), Events::IN, || listener.protocol.accept(listener))?;
     let accepted = socket.into_file(task, flags);
     if !address.is_null() {
         write_address(listener, Some(&peer), address, length)?;
     }
-    task.install(accepted, flags.contains(OpenFlags::CLOEXEC))
+    Ok(fd.install(accepted, flags.contains(OpenFlags::CLOEXEC)))
 }
 
 fn connect(task: &Task, fd: Fd, address: Ptr<u8>, length: i32) -> Result {

@@ -191,7 +191,8 @@ fn copy_file_range(
     let (mut from, mut to) = (side(&input, input_offset)?, side(&output, output_offset)?);
     let (source, target) = (from.position()?, to.position()?);
     source.max(target).checked_add(length).ok_or(Errno::OVERFLOW)?;
-    let length = length.min(input.metadata()?.size.saturating_sub(source)).min(MAX_TRANSFER);
+    let size = input.metadata()?.size;
+    let length = length.min(size.saturating_sub(source)).min(MAX_TRANSFER);
     if target + length > i64::MAX as u64 {
         return Err(Errno::FBIG);
     }
@@ -199,7 +200,7 @@ fn copy_file_range(
         return Err(Errno::INVAL);
     }
     // The size of a file in `/proc` says nothing of its contents, so there the caller must read.
-    if length == 0 && !Arc::ptr_eq(&input.dentry.mount, &output.dentry.mount) {
+    if size == 0 && input.read_at(task, &mut [0], source)? > 0 && input.metadata()?.size == 0 {
         return Err(Errno::XDEV);
     }
     let count = from_seekable(task, &mut from, &mut to, length as usize)?;

@@ -98,15 +98,21 @@ pub fn support(number: u32) -> Option<Support> {
 /// Makes a system call for `task`.
 #[inline]
 pub fn dispatch(task: &Task, number: u32, raw: [u64; 6]) -> Result<u64> {
-    let run = || match find(number) {
-        _ if task.thread.filtered.load(Relaxed)
-            && let Some(stopped) = task.filter_call(number, raw) =>
-        {
-            stopped
-        }
+    let handle = || match find(number) {
         Some(call) => (call.run)(task, raw),
         None if number == engine::SYSCALL => super::exec::engine.run(task, raw),
         None => Err(Errno::NOSYS),
+    };
+    let run = || {
+        if task.thread.filtered.load(Relaxed)
+            && let Some(stopped) = task.filter_call(number, raw)
+        {
+            return stopped;
+        }
+        match handle() {
+            Err(Errno::NFILE) => task.kernel.retry_with_more_handles(handle),
+            outcome => outcome,
+        }
     };
     if task.kernel.config.trace { trace::traced(task, number, raw, run) } else { run() }
 }

@@ -2,6 +2,7 @@
 
 mod alarms;
 mod clock;
+mod freshness;
 pub mod saved;
 mod timer;
 mod timers;
@@ -11,6 +12,7 @@ use core::time::Duration;
 
 pub use alarms::{Alarm, AlarmKey, Alarms};
 pub use clock::{Clock, TICK, ThreadTime};
+pub use freshness::Freshness;
 pub use timer::{Expiry, Setting, Timer};
 pub use timers::Timers;
 

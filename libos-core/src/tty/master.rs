@@ -28,11 +28,11 @@ pub(super) struct Master(pub Arc<Pty>);
 impl Master {
     /// `TIOCGPTPEER`
     fn open_peer(&self, task: &Task, flags: OpenFlags) -> Result<u64> {
-        let Self(pty) = self;
+        let (Self(pty), fd) = (self, task.reserve_fd()?);
         let label = format!("/dev/pts/{}", pty.index).into();
         let dentry = Dentry::nameless(task.kernel.nowhere.clone(), label, pty.node());
         let file = File::new(dentry, pty.clone().open(task, flags)?, flags);
-        Ok(task.install(file, flags.contains(OpenFlags::CLOEXEC))?.0 as u64)
+        Ok(fd.install(file, flags.contains(OpenFlags::CLOEXEC)).0 as u64)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The whole interface between an enclave and its host: 5 [`Exit`]s and 25 [`Call`]s.
+//! The whole interface between an enclave and its host: 5 [`Exit`]s and 28 [`Call`]s.
 //!
 //! Each call says what its reply holds, and how the enclave checks it. For all of them: the reply is
 //! copied in before it is looked at, one that cannot be decoded or fails its check is `EIO`, and so
@@ -177,7 +177,7 @@ pub enum Call {
         report: Report,
         counts: [u64; 2],
     },
-    /// `Order`: a signal, which is one of those that `clathra run` passes on.
+    /// `Order`: a signal, which is one of those that `clathra run` passes on, or `SIGKILL` for all.
     NextOrder,
     /// Builds a satellite for this seat. It is believed once it has attested itself.
     Launch {
@@ -186,6 +186,34 @@ pub enum Call {
     /// With an empty payload, the quoting enclave's target information; with a report, its quote.
     /// That is for a remote party to check, but it must hold the report's own body.
     Quote,
+    /// `syncfs`, or with no handle `sync`.
+    SyncFileSystem(Option<Name>),
+    /// Opens the file that now has the name of the mount with this index.
+    OpenMounted {
+        index: u32,
+        flags: u32,
+        new: Name,
+    },
+    Inotify {
+        instance: Name,
+        request: InotifyRequest,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum InotifyRequest {
+    /// Makes the instance.
+    Init,
+    /// `i32`: the watch descriptor, which only the kernel sees.
+    AddWatch {
+        file: Name,
+        mask: u32,
+    },
+    RmWatch(i32),
+    /// No more than `room` bytes of events in the payload, each of which the kernel checks.
+    Read {
+        room: u32,
+    },
 }
 
 /// The most entries that a host directory may have.
@@ -265,6 +293,8 @@ pub enum SocketRequest {
     Measure(Measure),
     ShutDown(u32),
     ResetOnClose,
+    /// Undoes `ResetOnClose`.
+    FinishOnClose,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

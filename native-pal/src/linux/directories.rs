@@ -7,7 +7,7 @@ use libos_core::abi::fs::{
     Access, FileId, FileKind, Metadata, NAME_MAX, OpenFlags, PATH_MAX, RenameFlags, Stat,
 };
 use libos_core::abi::{Errno, Result};
-use libos_core::pal::{DirEntry, Directories, Handle, NewEntry};
+use libos_core::pal::{DirEntry, Directories, Handle, MountedFile, NewEntry};
 use linux_raw_sys::general as linux;
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
@@ -71,6 +71,10 @@ impl Directories for Linux {
                 false => host!(waiting: openat, directory, &name, bits, mode),
             }
         })
+    }
+
+    fn open_mounted(&self, file: MountedFile<'_>, flags: OpenFlags) -> Result<Handle> {
+        Monitor::open_mounted(file.index, flags)
     }
 
     fn metadata(&self, handle: &Handle, name: &[u8]) -> Result<Metadata> {

@@ -89,6 +89,8 @@ impl Memory for Linux {
                 }
                 Advice::Huge(true) => host!(madvise, start, length, linux::MADV_HUGEPAGE),
                 Advice::Huge(false) => host!(madvise, start, length, linux::MADV_NOHUGEPAGE),
+                Advice::Lock(true) => host!(mlock2, start, length, linux::MLOCK_ONFAULT),
+                Advice::Lock(false) => host!(munlock, start, length),
             }
         };
         done.map(drop)

@@ -29,7 +29,7 @@ impl Migration for Linux {
     }
 
     fn may_swap(&self) -> bool {
-        !matches!(Monitor::call(Request::SwapSpace, None), Ok((Answer::Size(0), _)))
+        !matches!(Monitor::call(Request::SwapSpace, &[]), Ok((Answer::Size(0), _)))
     }
 
     fn split(
@@ -39,8 +39,9 @@ impl Migration for Linux {
         passed: &[Option<Arc<Handle>>],
     ) -> Result<Offshoot> {
         let _alone = sandbox().channels.splitting.lock();
-        let take =
-            |step, subject| Monitor::call(Request::Split(step), subject).map(|reply| reply.1);
+        let take = |step, subject: Option<&Handle>| {
+            Monitor::call(Request::Split(step), subject.as_slice()).map(|reply| reply.1)
+        };
         take(SplitStep::Begin, None)?;
         let mut relays = Vec::new();
         for handle in passed {

@@ -37,14 +37,14 @@ struct Rights {
 }
 
 impl Rights {
-    /// One that holds just `descriptor`.
-    fn new(descriptor: u32) -> Self {
+    fn new(handles: &[&Handle]) -> Self {
         let header = cmsghdr {
-            cmsg_len: size_of::<cmsghdr>() + size_of::<u32>(),
+            cmsg_len: size_of::<cmsghdr>() + handles.len() * size_of::<u32>(),
             cmsg_level: net::SOL_SOCKET as i32,
             cmsg_type: net::SCM_RIGHTS as i32,
         };
-        Self { header, descriptors: [descriptor; _] }
+        let number = |index: usize| handles.get(index).map_or(0, |handle| handle.raw().0);
+        Self { header, descriptors: core::array::from_fn(number) }
     }
 }
 
@@ -72,7 +72,7 @@ fn receive<T: serde::de::DeserializeOwned>(
     wait: HostCall,
 ) -> Result<(T, Vec<Handle>, bool)> {
     let mut buffer = [MaybeUninit::<u8>::uninit(); MAX_MESSAGE];
-    let (mut room, mut rights) = (span(&raw mut buffer[..]), Rights::new(0));
+    let (mut room, mut rights) = (span(&raw mut buffer[..]), Rights::new(&[]));
     let mut message = header(&mut room, Some(&mut rights));
     // SAFETY: the header points to room that outlives the call, of which the host fills `length` bytes.
     let bytes = unsafe {
@@ -92,7 +92,7 @@ fn exchange(
     last_id: &Mutex<u64>,
     wait: HostCall,
     request: Request,
-    subject: Option<&Handle>,
+    subjects: &[&Handle],
 ) -> Answered {
     let mut id = last_id.lock();
     *id += 1;
@@ -101,7 +101,7 @@ fn exchange(
         return Err(Errno::MSGSIZE);
     }
     let (mut data, mut rights) =
-        (span(&raw const bytes[..]), subject.map(|handle| Rights::new(handle.raw().0)));
+        (span(&raw const bytes[..]), (!subjects.is_empty()).then(|| Rights::new(subjects)));
     let message = header(&mut data, rights.as_mut());
     // SAFETY: the header points to data that outlives the call.
     unsafe { host!(sendmsg, channel, &raw const message) }?;
@@ -120,12 +120,12 @@ fn exchange(
 pub struct Monitor;
 
 impl Client for Monitor {
-    fn call(request: Request, subject: Option<&Handle>) -> Answered {
-        exchange(CALLS, &sandbox().channels.calls, call::plain, request, subject)
+    fn call(request: Request, subjects: &[&Handle]) -> Answered {
+        exchange(CALLS, &sandbox().channels.calls, call::plain, request, subjects)
     }
 
-    fn slow_call(request: Request, subject: Option<&Handle>) -> Answered {
-        exchange(SLOW_CALLS, &sandbox().channels.slow_calls, call::interruptible, request, subject)
+    fn slow_call(request: Request, subjects: &[&Handle]) -> Answered {
+        exchange(SLOW_CALLS, &sandbox().channels.slow_calls, call::interruptible, request, subjects)
     }
 }
 

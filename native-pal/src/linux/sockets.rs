@@ -121,8 +121,8 @@ impl Sockets for Linux {
         unsafe { host!(shutdown, socket, how.bits().wrapping_sub(1)) }.map(drop)
     }
 
-    fn reset_on_close(&self, socket: &Handle) -> Result {
-        Monitor::use_socket(socket, SocketRequest::ResetOnClose).map(drop)
+    fn reset_on_close(&self, socket: &Handle, resets: bool) -> Result {
+        Monitor::use_socket(socket, SocketRequest::ResetOnClose(resets)).map(drop)
     }
 
     fn resolve(&self, name: &str) -> Result<Resolved> {

@@ -7,8 +7,8 @@ use libos_core::abi::fs::{Change, StatFs, Whence};
 use libos_core::abi::xattr::Xattr;
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::{
-    Handle, Input, Interest, Locking, Output, Position, RawHandle, SetUpdate, Span, Streams,
-    Terminal,
+    Handle, HostInotify, Input, Interest, Locking, Output, Position, RawHandle, SetUpdate, Span,
+    Streams, Terminal,
 };
 use linux_raw_sys::{general as linux, ioctl};
 
@@ -76,6 +76,10 @@ impl Streams for Linux {
         let count = with_input(from, |spans| unsafe {
             let (list, count) = (spans.as_ptr(), spans.len());
             match position {
+                // It has no flags for the filter to check.
+                Position::At(offset) if let &[Span { address, length }] = spans => {
+                    host!(pwrite64, handle, address, length, explicit(offset)?)
+                }
                 Position::At(offset) => host!(pwritev2, handle, list, count, explicit(offset)?),
                 Position::End => {
                     host!(pwritev2, handle, list, count, CURRENT, 0, linux::RWF_APPEND)
@@ -100,7 +104,10 @@ impl Streams for Linux {
 
     fn set_length(&self, handle: &Handle, length: u64) -> Result {
         // SAFETY: the call takes no pointer.
-        unsafe { host!(ftruncate, handle, length) }.map(drop)
+        match unsafe { host!(ftruncate, handle, length) } {
+            Err(Errno::BADF) => Monitor::truncate(handle, length),
+            outcome => outcome.map(drop),
+        }
     }
 
     fn allocate(&self, handle: &Handle, mode: u32, offset: u64, length: u64) -> Result {
@@ -111,6 +118,11 @@ impl Streams for Linux {
     fn sync(&self, handle: &Handle, _data_only: bool) -> Result {
         // SAFETY: the call takes no pointer.
         unsafe { host!(fsync, handle) }.map(drop)
+    }
+
+    fn sync_file_system(&self, handle: Option<&Handle>) -> Result {
+        // SAFETY: neither call takes a pointer.
+        unsafe { handle.map_or_else(|| host!(sync), |handle| host!(syncfs, handle)) }.map(drop)
     }
 
     fn lock(&self, handle: &Handle, request: Locking<'_>) -> Result {
@@ -181,5 +193,27 @@ impl Streams for Linux {
         };
         // SAFETY: the pointer is valid for the call.
         unsafe { host!(epoll_ctl, set, operation, handle, &raw const event) }.map(drop)
+    }
+}
+
+impl HostInotify for Linux {
+    fn inotify_init(&self) -> Result<Handle> {
+        Monitor::inotify_init()
+    }
+
+    fn inotify_add_watch(&self, instance: &Handle, file: &Handle, mask: u32) -> Result<i32> {
+        Monitor::inotify_add_watch(instance, file, mask)
+    }
+
+    fn inotify_rm_watch(&self, instance: &Handle, watch: i32) -> Result {
+        Monitor::inotify_rm_watch(instance, watch)
+    }
+
+    fn inotify_read(&self, instance: &Handle, into: &mut [u8]) -> Result<usize> {
+        // SAFETY: the span is room that the caller has lent.
+        let count = with_output(Output::Kernel(into), |spans| unsafe {
+            host!(preadv2, instance, spans.as_ptr(), spans.len(), CURRENT)
+        });
+        Ok(count? as usize)
     }
 }

@@ -257,7 +257,7 @@ impl HostThread for Thread {
     }
 
     fn space_resident(&self) -> u64 {
-        match monitor::Monitor::call(Request::Resident { pid: self.pid.load(Relaxed) }, None) {
+        match monitor::Monitor::call(Request::Resident { pid: self.pid.load(Relaxed) }, &[]) {
             Ok((Answer::Size(bytes), _)) => bytes,
             _ => 0,
         }

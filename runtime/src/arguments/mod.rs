@@ -13,6 +13,7 @@ mod serve;
 use std::ffi::{OsStr, OsString};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -99,6 +100,18 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a directory
     Manual { directory: PathBuf },
+}
+
+impl Command {
+    /// `--timeout`. It does not bound `learn`, which has a manifest to write afterwards.
+    pub fn timeout(&self) -> Option<Duration> {
+        let policy = match self {
+            Self::Run(run) | Self::Serve { run, .. } => &run.policy,
+            Self::Restore(restore) => &restore.policy,
+            _ => return None,
+        };
+        policy.timeout.map(|Period(time)| time)
+    }
 }
 
 #[derive(Debug, Args)]

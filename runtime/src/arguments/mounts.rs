@@ -41,7 +41,7 @@ const OPTIONS: [MountOption; 4] = [
         name: "tmpfs",
         value: "GUEST",
         help: "Add a private directory in memory",
-        parse: |text| Ok(request(GuestPath::try_from(text)?.0, MountKind::Tmpfs)),
+        parse: |text| Ok(request(guest_path(text)?, MountKind::Tmpfs)),
     },
 ];
 
@@ -83,7 +83,7 @@ impl FromArgMatches for Mounts {
 fn host_mount(text: &OsStr, kind: fn(PathBuf) -> MountKind) -> Parsed {
     let (host, guest) = split(text)?;
     let path = match guest {
-        Some(guest) => GuestPath::try_from(guest)?.0,
+        Some(guest) => guest_path(guest)?,
         None => absolute(host)?,
     };
     Ok(request(path, kind(host.into())))
@@ -92,8 +92,25 @@ fn host_mount(text: &OsStr, kind: fn(PathBuf) -> MountKind) -> Parsed {
 /// The name of a preopen may be relative, as it may for Wasmtime.
 fn preopened(text: &OsStr) -> Parsed {
     let (host, guest) = split(text)?;
-    let name = guest.unwrap_or(host);
+    let name = guest.map(without_options).transpose()?.unwrap_or(host);
     Ok(request(absolute(name)?, MountKind::Preopened { host: host.into(), name: name.into() }))
+}
+
+fn guest_path(text: &OsStr) -> Parsed<PathBuf> {
+    Ok(GuestPath::try_from(without_options(text)?)?.0)
+}
+
+/// Refuses what Docker would read as a path with mount options, such as `/x:size=1G` or `/x:ro`.
+fn without_options(guest: &OsStr) -> Parsed<&OsStr> {
+    const FLAGS: [&str; 10] =
+        ["ro", "rw", "z", "Z", "exec", "noexec", "suid", "nosuid", "dev", "nodev"];
+    let is_option = |word: &str| FLAGS.contains(&word) || word.contains('=') && !word.contains('/');
+    match guest.to_string_lossy().rsplit_once(':') {
+        Some((_, options)) if options.split(',').any(is_option) => Err(
+            "a mount takes no options; --memory bounds all of a sandbox's tmpfs mounts together",
+        ),
+        _ => Ok(guest),
+    }
 }
 
 fn request(path: PathBuf, kind: MountKind) -> MountRequest {

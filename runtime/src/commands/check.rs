@@ -18,7 +18,7 @@ use crate::plan::Plan;
 use crate::quantity::{Period, Size};
 use crate::request::{MountKind, Request};
 use crate::signing;
-use crate::text::{printable, say, shell_word};
+use crate::text::{abridged, say, shell_word};
 use crate::view::{as_path, to_bytes};
 
 pub fn check(file: &Path) -> Result<ExitCode> {
@@ -52,7 +52,7 @@ pub fn check(file: &Path) -> Result<ExitCode> {
 /// For a manifest that has just been written, and is worth having even if its files are yet to come.
 pub fn warn_if_unfit(file: &Path) {
     if let Err(error) = manifest::load(file).and_then(|request| Plan::new(&request)) {
-        say(format!("warning: it will not run yet: {}", printable(error.message())));
+        say(format!("warning: it will not run yet: {}", abridged(error.message())));
     }
 }
 

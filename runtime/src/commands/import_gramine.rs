@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::gramine::{self, Conversion};
 use crate::manifest::{self, Remarks};
 use crate::pinning::{locate_writable, replace};
-use crate::text::{printable, say};
+use crate::text::{abridged, say};
 
 pub fn import_gramine(options: ImportOptions) -> Result<ExitCode> {
     let ImportOptions { file, definitions, output } = options;
@@ -23,7 +23,7 @@ pub fn import_gramine(options: ImportOptions) -> Result<ExitCode> {
     let text = manifest::write(&request, &Remarks { heading, ..Remarks::default() })?;
     replace(&output, text.as_bytes())?;
 
-    notes.iter().for_each(|note| say(printable(note)));
+    notes.iter().for_each(|note| say(abridged(note)));
     warn_if_unfit(&output);
     Ok(ExitCode::SUCCESS)
 }

@@ -16,7 +16,7 @@ use crate::manifest::{self, Remarks};
 use crate::outcome;
 use crate::pinning::{locate_writable, replace};
 use crate::request::{MountKind, MountRequest, Request, normalize};
-use crate::text::{printable, say};
+use crate::text::{abridged, say};
 
 pub fn learn(LearnOptions { command, output, policy }: LearnOptions) -> Result<ExitCode> {
     let mut request = Request::default();
@@ -89,7 +89,7 @@ fn save(Lesson { request, mut remarks, warnings }: Lesson, output: &Path) -> Res
     let text = manifest::write(&request, &remarks)?;
     // The run may have been a long one, so its result is shown if it cannot be kept.
     replace(output, text.as_bytes()).inspect_err(|_| say(&text))?;
-    warnings.iter().for_each(|warning| say(format!("warning: {}", printable(warning))));
+    warnings.iter().for_each(|warning| say(format!("warning: {}", abridged(warning))));
     say(format!("clathra: wrote {output:?}"));
     warn_if_unfit(output);
     Ok(())

@@ -14,8 +14,10 @@ mod pack;
 mod restore;
 mod run;
 mod sign;
+mod time_limit;
 mod vault;
 mod verify;
+mod watch;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -40,7 +42,9 @@ use crate::text::{reason, say};
 
 /// Does what this process's arguments say.
 pub fn command() -> ExitCode {
-    let result = match Command::try_parse_from(crate::arguments::oci::words()) {
+    let command = Command::try_parse_from(crate::arguments::oci::words());
+    time_limit::set(command.as_ref().ok().and_then(Command::timeout), false);
+    let result = match command {
         Ok(Command::Run(options)) => run(*options, None),
         Ok(Command::Serve { run: options, serve }) => run(*options, Some(serve)),
         Ok(Command::Checkpoint(options)) => checkpoint::checkpoint(options),

@@ -1,28 +1,21 @@
 //! `clathra run` and `clathra serve`
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::io;
 use std::process::ExitCode;
 
 use clathra_hosted::activation;
+use clathra_linux::Sandbox;
 use clathra_linux::checkpoint::Name;
-use clathra_linux::{Finished, Sandbox, Statistics};
 use clathra_sgx::machine::Machine;
-use libos_core::pal::Report;
-use libos_core::policy::Config;
 
+pub use super::watch::Watch;
 use crate::arguments::{Backend, RunOptions, ServeOptions};
 use crate::checkpoint::Description;
 use crate::error::{Error, Result};
-use crate::explain::Explainer;
 use crate::plan::Plan;
 use crate::request::Request;
-use crate::text::{printable, reason, say};
-use crate::{enclave, manifest, outcome, vault};
-
-/// A sandbox's further warnings are dropped.
-const MAX_WARNINGS: u32 = 16;
+use crate::text::reason;
+use crate::{enclave, manifest, vault};
 
 pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode> {
     let inherited = activation::inherit().map_err(|error| Error::new(error.to_string()))?;
@@ -87,6 +80,7 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
     if sandbox_name.is_some() && !matches!(backend, Backend::Linux) {
         return Err(no_name());
     }
+    super::time_limit::set(request.limits.time, false);
     let plan = Plan::new(&request)?;
     vault::prepare(&plan.config.policy)?;
     let program = request.program.name.clone();
@@ -103,43 +97,6 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
     })
 }
 
-/// What the user wants to be told of a run.
-pub struct Watch {
-    pub trace: bool,
-    pub explain: bool,
-    pub stats: Option<PathBuf>,
-}
-
-impl Watch {
-    /// Has `backend` run the sandbox to its end. `program` is as the user typed it.
-    pub fn over(
-        self,
-        plan: &Plan,
-        program: &Path,
-        backend: impl FnOnce(Config, &mut (dyn FnMut(Report) + Send)) -> Result<Finished>,
-    ) -> Result<ExitCode> {
-        let Self { trace, explain, stats } = self;
-        let stats = stats.map(StatsFile::create).transpose()?;
-        let mut explainer = Explainer::new(&plan.view);
-        let mut warnings = 0..MAX_WARNINGS;
-        let mut show = |report| match report {
-            Report::Warning(line) if warnings.next().is_some() => {
-                say(format_args!("clathra: {}", printable(&line)))
-            }
-            Report::Trace(line) if trace => say(printable(&line)),
-            Report::Refused(refusal) if explain => {
-                explainer.explain(&refusal).into_iter().for_each(say)
-            }
-            _ => {}
-        };
-        let finished = backend(Config { trace, explain, ..plan.config.clone() }, &mut show)?;
-        if let Some(stats) = stats {
-            stats.write(finished.statistics)?;
-        }
-        outcome::status(finished.outcome, plan, program).map(ExitCode::from)
-    }
-}
-
 pub fn claim(name: &str, description: &Description) -> Result<Name> {
     Name::claim(name, &description.to_bytes()?).map_err(|error| match error.kind() {
         io::ErrorKind::AddrInUse => Error::new(format!("another sandbox is called {name:?}")),
@@ -154,29 +111,4 @@ fn no_name() -> Error {
 fn no_sockets() -> Error {
     Error::new("an enclave whose policy is signed cannot take inherited sockets")
         .help("let it listen for itself, and start it without socket activation")
-}
-
-/// Opened before the run, so that a bad path is found early and no guest can put a link there.
-struct StatsFile {
-    path: PathBuf,
-    file: File,
-}
-
-impl StatsFile {
-    fn create(path: PathBuf) -> Result<Self> {
-        let file = File::create(&path).map_err(|error| Self::failure(&path, &error))?;
-        Ok(Self { path, file })
-    }
-
-    fn write(mut self, statistics: Statistics) -> Result<()> {
-        let mut json = serde_json::json!(statistics);
-        if let Some(counts) = json.as_object_mut() {
-            counts.retain(|_, count| !count.is_null());
-        }
-        writeln!(self.file, "{json}").map_err(|error| Self::failure(&self.path, &error))
-    }
-
-    fn failure(path: &Path, error: &io::Error) -> Error {
-        Error::new(format!("cannot write statistics to {path:?}: {}", reason(error)))
-    }
 }

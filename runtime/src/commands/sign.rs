@@ -16,7 +16,7 @@ use crate::pinning::{cannot_write, locate, replace};
 use crate::plan::Plan;
 use crate::request::{EnclaveRequest, KeyRequest, MountKind, Request, Signature};
 use crate::signing::{Bundle, Pinned};
-use crate::text::{printable, say};
+use crate::text::{abridged, say};
 
 pub fn sign(options: SignOptions) -> Result<ExitCode> {
     let SignOptions { file, key: key_file, output, sgxs, sigstruct: sigstruct_file } = options;
@@ -58,7 +58,7 @@ pub fn sign(options: SignOptions) -> Result<ExitCode> {
     }
 
     for warning in pinned.warnings.into_iter().chain(weaknesses(&request)) {
-        say(format_args!("warning: {}", printable(&warning)));
+        say(format_args!("warning: {}", abridged(&warning)));
     }
     super::print(&[
         format!("mrenclave: {}", hex::encode(sigstruct.enclavehash)),

@@ -2,9 +2,7 @@
 //!
 //! The guest has this process's rights, with which it could read other programs' code, or change it.
 
-use std::env;
-use std::path::PathBuf;
-
+use clathra_hosted::cache_directory;
 use libos_core::policy::{Mount, Policy, Source};
 
 use crate::error::{Error, Result};
@@ -12,7 +10,9 @@ use crate::view::{as_path, join, to_bytes};
 
 /// Hides the cache, in every mount that it is inside.
 pub fn cover_cache(policy: &mut Policy) -> Result<()> {
-    let Some(cache) = directory().and_then(|it| it.canonicalize().ok()) else { return Ok(()) };
+    let Some(cache) = cache_directory().and_then(|it| it.canonicalize().ok()) else {
+        return Ok(());
+    };
     let mut covers = Vec::new();
     for Mount { path, source } in &policy.mounts {
         let Some(host) = source.shown_path().map(as_path) else { continue };
@@ -30,11 +30,4 @@ pub fn cover_cache(policy: &mut Policy) -> Result<()> {
     }
     policy.mounts.extend(covers);
     Ok(())
-}
-
-/// As the Linux backend finds it. The library is built without that backend.
-fn directory() -> Option<PathBuf> {
-    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let caches = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?;
-    Some(caches.join("clathra"))
 }

@@ -8,6 +8,7 @@ use std::path::Path;
 use super::Converter;
 use super::keys::{Item, Keys};
 use crate::error::{Error, Result};
+use crate::quantity::Size;
 use crate::request::{GuestPath, UserRequest, Variable, normalize};
 use crate::text::reason;
 use crate::view::as_path;
@@ -27,6 +28,10 @@ impl Converter {
         let (uid, gid) =
             (keys.number("loader.uid", u32::MAX - 1)?, keys.number("loader.gid", u32::MAX - 1)?);
         self.request.user = Some(UserRequest { uid, gid: Some(gid) });
+        if let Some(item) = keys.take("sys.stack.size") {
+            let Size(bytes) = item.string()?.parse().map_err(|why| item.error(why))?;
+            self.request.program.stack = Some(bytes);
+        }
         self.arguments(keys, entry.string()?)?;
         self.variables(keys)
     }

@@ -19,8 +19,8 @@ const REASONS: &[(&[&str], &str)] = &[
         "the system view has /etc/resolv.conf, and the host name is `clathra`",
     ),
     (
-        &["sys.stack.size", "sys.brk.max_size"],
-        "these grow as they do on Linux; `limits.memory` bounds all memory",
+        &["sys.brk.max_size"],
+        "the heap grows as it does on Linux; `limits.memory` bounds all memory",
     ),
     (&["sys.fds.limit"], "the guest sets its own limit, with setrlimit"),
     (

@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
-use libos_core::policy::Act;
+use libos_core::policy::{Act, NamePattern};
 
 use super::record::{History, Record, too_many};
 use super::{Lesson, python, variable};
@@ -28,6 +28,7 @@ pub fn grant(record: &Record<'_>, lesson: &mut Lesson) -> Result<()> {
         record,
         files: record.files.clone(),
         home: home.map(PathBuf::from).filter(|home| home.parent().is_some()),
+        needs_private_home: false,
         mounts: BTreeMap::new(),
         lesson,
     };
@@ -36,6 +37,7 @@ pub fn grant(record: &Record<'_>, lesson: &mut Lesson) -> Result<()> {
     survey.grant_changed_directories();
     survey.join_crossings();
     survey.grant_whole_directories();
+    survey.grant_private_home();
     survey.grant_files();
     survey.leave_out_unnameable();
     survey.grant_bare_directories();
@@ -46,6 +48,7 @@ struct Survey<'a> {
     record: &'a Record<'a>,
     files: BTreeMap<PathBuf, History>,
     home: Option<PathBuf>,
+    needs_private_home: bool,
     mounts: BTreeMap<PathBuf, MountKind>,
     lesson: &'a mut Lesson,
 }
@@ -67,7 +70,8 @@ impl Survey<'_> {
     }
 
     /// Leaves what was made in a scratch directory to the private one. In the home directory, a
-    /// name with no dot in front is a document of the user's, if it was there before or after.
+    /// name with no dot in front is a document of the user's, if it was there before or after. A
+    /// journal stays with its file.
     fn forget_scratch(&mut self) {
         let (mut private, mut lost) = (Vec::new(), Vec::new());
         for (path, history) in self.files.iter().filter(|(_, history)| history.was_renamed()) {
@@ -76,7 +80,9 @@ impl Survey<'_> {
             };
             let matters = path.exists() || history.existed && history.has(Act::Read);
             let is_plain = path.file_name().is_some_and(|name| !to_bytes(name).starts_with(b"."));
-            if !(matters && is_plain && self.home.as_deref() == Some(scratch)) {
+            let is_document = is_plain && self.home.as_deref() == Some(scratch);
+            if !(matters && is_document || self.is_journal(path)) {
+                self.needs_private_home |= is_document;
                 private.push(path.clone());
                 lost.extend(matters.then_some((path, scratch)));
             }
@@ -89,6 +95,31 @@ impl Survey<'_> {
         self.files.retain(|path, _| {
             !path.ancestors().any(|outer| private.binary_search_by(|it| (**it).cmp(outer)).is_ok())
         });
+    }
+
+    /// Whether `path` is named after a file of the host's beside it, which was written in place.
+    fn is_journal(&self, path: &Path) -> bool {
+        let name = to_bytes(path.file_name().unwrap_or_default());
+        (1..name.len()).any(|length| {
+            let file = &name[..length];
+            NamePattern::DerivedFrom(file.into()).matches(&name)
+                && self
+                    .files
+                    .get(&path.with_file_name(as_path(file)))
+                    .is_some_and(|history| history.has(Act::Written) && !history.was_renamed())
+        })
+    }
+
+    /// Without a mount of its own, the home directory takes only names that start with a dot.
+    fn grant_private_home(&mut self) {
+        let home = self.home.clone().filter(|_| self.needs_private_home);
+        if let Some(home) = home.filter(|home| self.holder_of(home).is_none()) {
+            self.mounts.insert(home.clone(), MountKind::Tmpfs);
+            self.lesson
+                .remarks
+                .mounts
+                .insert(home, "The program kept temporary files here.".into());
+        }
     }
 
     fn grant_changed_directories(&mut self) {

@@ -142,6 +142,7 @@ impl<'a> Reader<'a> {
                 name: program.path.into_inner().0,
                 argv0: program.argv0.map(|text| text.0),
                 args: program.args.into_iter().map(|text| text.0).collect(),
+                stack: program.stack.map(|size| size.0.0),
             },
             mounts: mounts.concat(),
             no_system: system == Some(false),

@@ -52,6 +52,7 @@ pub struct Program {
     #[serde(default)]
     pub clear_env: bool,
     pub user: Option<Parsed<UserRequest>>,
+    pub stack: Option<Parsed<Size>>,
     #[serde(default)]
     pub calls: Vec<Spanned<String>>,
     pub fault_isolation: Option<bool>,

@@ -115,6 +115,7 @@ impl Page {
             self.string("cwd", &cwd.0)?;
         }
         self.value("user", request.user);
+        self.value("stack", program.stack.map(Size));
         self.flag("clear_env", request.clear_env);
         let latest: BTreeMap<_, _> = env.iter().map(|it| (&it.name, it.value.as_ref())).collect();
         self.array("pass_env", latest.iter().filter(|it| it.1.is_none()).map(|it| it.0))?;

@@ -11,7 +11,7 @@ use chrono::{DateTime, SecondsFormat};
 use super::cannot;
 use crate::arguments::oci::LogFormat;
 use crate::error::{Error, Result};
-use crate::text::{printable, say};
+use crate::text::{abridged, say};
 
 #[derive(Default)]
 pub struct Log(Option<(File, LogFormat)>);
@@ -27,7 +27,7 @@ impl Log {
     pub fn warn(&self, message: &str) {
         match self.0 {
             Some(_) => self.add("warning", message),
-            None => say(format!("warning: {}", printable(message))),
+            None => say(format!("warning: {}", abridged(message))),
         }
     }
 

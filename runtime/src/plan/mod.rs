@@ -7,6 +7,8 @@ mod mounts;
 mod outline;
 mod preopens;
 mod program;
+mod read_only;
+mod resource_limits;
 mod service;
 mod signed;
 mod system;
@@ -98,6 +100,7 @@ impl Plan {
         let config = Config {
             policy: Policy {
                 mounts: view.mounts(),
+                read_only_names: read_only::names(request, &grants, &view, &home),
                 preopens: preopens::choose(&request.mounts, &view, &directory.path),
                 user,
                 network,
@@ -112,6 +115,7 @@ impl Plan {
             },
             service,
             umask,
+            resource_limits: resource_limits::choose(request),
             inherited,
             ..Config::default()
         };
@@ -137,7 +141,8 @@ impl Directory {
                 || grants.iter().any(|grant| grant.path.starts_with(current))
         };
         let current = env::current_dir().ok().filter(|_| request.follows_caller());
-        Ok(match current.filter(is_visible) {
+        let alias = |current: &Path| grants.iter().find_map(|grant| grant.alias_of(current));
+        Ok(match current.and_then(|it| if is_visible(&it) { Some(it) } else { alias(&it) }) {
             Some(path) => Self { path, is_stand_in: false },
             None => Self { path: "/".into(), is_stand_in: true },
         })

@@ -16,7 +16,7 @@ use crate::error::{Error, Location, Result};
 use crate::request::{KeyRequest, MountKind, MountRequest, Pin, Request, normalize};
 use crate::text::reason;
 use crate::vault::key;
-use crate::view::{View, to_bytes};
+use crate::view::{View, as_path, check_size, join, to_bytes};
 
 pub const SCRATCH: [(&str, u32); 3] = [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/run", 0o755)];
 
@@ -33,12 +33,29 @@ pub struct Grant {
     location: Option<Location>,
 }
 
+impl Grant {
+    /// The guest's name for the host's `directory`, if this mount is at its own host path, which
+    /// has links in it, and is in that directory or holds it.
+    pub fn alias_of(&self, directory: &Path) -> Option<PathBuf> {
+        let host = as_path(self.source.shown_path()?);
+        let is_at = |path: &Path, real: &Path| path.canonicalize().is_ok_and(|it| it == real);
+        if !is_at(&self.path, host) {
+            return None;
+        }
+        match directory.strip_prefix(host) {
+            Ok(rest) => Some(join(&self.path, rest)),
+            Err(_) => self.path.ancestors().find(|above| is_at(above, directory)).map(Into::into),
+        }
+    }
+}
+
 /// The requested mounts, outer before inner.
 pub fn grants(request: &Request) -> Result<Vec<Grant>> {
     let source = if request.is_to_be_signed() { source_to_sign } else { source };
     let grant = |mount: &MountRequest| {
         let location = mount.location.clone();
-        let source = source(mount).map_err(|error| error.at(location.clone()))?;
+        let source = check_size(&mount.path).and_then(|()| source(mount));
+        let source = source.map_err(|error| error.at(location.clone()))?;
         Ok(Grant { path: mount.path.clone(), source, location })
     };
     let mut grants = request.mounts.iter().map(grant).collect::<Result<Vec<_>>>()?;

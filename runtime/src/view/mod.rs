@@ -11,11 +11,15 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use libos_core::abi::engine;
+use libos_core::abi::fs::PATH_MAX;
 use libos_core::policy::{HostAccess, Mount, Source};
 
 pub use self::packed::Stored;
 pub use self::walk::{Entry, Resolved};
 use crate::error::{Error, Result};
+
+/// The most names in the path of a mount.
+const MAX_DEPTH: usize = 128;
 
 /// Mounts by guest path. Paths sort by component, so an outer mount comes before those inside it.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +29,7 @@ impl View {
     /// Adds a mount in place of any that is there, and returns where it went: links that lead to
     /// `path` are followed, as `mount(2)` follows them.
     pub fn add(&mut self, path: &Path, source: Source) -> Result<PathBuf> {
+        check_size(path)?;
         let place = self.place_for(path);
         if place.starts_with(engine::TREE) {
             let tree = engine::TREE;
@@ -58,8 +63,17 @@ impl View {
 
     /// The innermost mount that holds `path`.
     pub fn mount_of(&self, path: &Path) -> Option<(&Path, &Source)> {
-        let (path, source) = path.ancestors().find_map(|outer| self.0.get_key_value(outer))?;
-        Some((path, source))
+        let mut outer = path;
+        loop {
+            let mut earlier = self.0.range::<Path, _>((Bound::Unbounded, Bound::Included(outer)));
+            let (place, source) = earlier.next_back()?;
+            if outer.starts_with(place) {
+                return Some((place, source));
+            }
+            // A mount that holds the path sorts before this one, and so holds this one too.
+            let shared = outer.iter().zip(place).take_while(|(one, other)| one == other).count();
+            outer = outer.ancestors().nth(outer.iter().count() - shared)?;
+        }
     }
 
     /// A guest path of the host file `host`, which has no link in it.
@@ -82,6 +96,16 @@ impl View {
         let mut later = self.0.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
         later.next().is_some_and(|(next, _)| next.starts_with(path))
     }
+}
+
+/// Refuses a mount's path that is too long to be worth following.
+pub fn check_size(path: &Path) -> Result<()> {
+    if path.as_os_str().len() < PATH_MAX && path.iter().count() <= MAX_DEPTH + 1 {
+        return Ok(());
+    }
+    let start: PathBuf = path.iter().take(4).collect();
+    let (start, most) = (format!("{:.60}...", start.to_string_lossy()), PATH_MAX - 1);
+    Err(Error::new(format!("mount {start:?}: its path has over {MAX_DEPTH} names or {most} bytes")))
 }
 
 pub fn host_source(path: &Path, access: HostAccess) -> Source {

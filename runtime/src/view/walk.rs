@@ -5,7 +5,7 @@
 use std::fs::{self, Metadata};
 use std::path::{Component, Path, PathBuf};
 
-use libos_core::abi::fs::FileKind;
+use libos_core::abi::fs::{FileKind, PATH_MAX};
 use libos_core::policy::Source;
 use libos_core::protected::index;
 
@@ -89,6 +89,9 @@ impl View {
                     Component::ParentDir => _ = at.pop(),
                     Component::CurDir => {}
                     _ => at.push(component),
+                }
+                if at.as_os_str().len() >= PATH_MAX {
+                    return Resolved { path: at, entry: Entry::Missing, through_link };
                 }
                 note(&at);
                 match self.step(&at) {

@@ -239,10 +239,24 @@ fn stores_through_a_mapping_last() {
     vault(scene.compile("plain/map", MAPPER), "import", "plain", "vault").prints("");
     // The mapping ends with its process, ends with the sandbox, or is synced before a kill.
     shell(&scene, "echo abc >file; ./map").prints("");
-    shell(&scene, "cat file; echo def >file; (./map wait &) | head -n1").prints("Xbc\nready\n");
+    let ran = shell(&scene, "cat file; echo def >file; (trap '' TERM; ./map wait &) | head -n1");
+    assert_eq!(ran.exits(0).stdout, "Xbc\nready\n");
     shell(&scene, "cat file; echo ghi >file").prints("Xef\n");
     drop(Running::start(&scene, "./map sync"));
     shell(&scene, "cat file").prints("Xhi\n");
+}
+
+#[test]
+fn stores_through_a_mapping_outlast_a_limit() {
+    let scene = scene();
+    scene.file("plain/file", "abc").compile("plain/map", MAPPER);
+    let hog = "./map wait | { read ready; tail /dev/zero; }";
+    for (limit, script, status) in [("--timeout=3s", "./map wait", 124), ("--memory=96M", hog, 137)]
+    {
+        vault(&scene, "import", "plain", "vault").prints("");
+        scene.run(&[limit, "-m", "app.toml", "--", script]).exits(status);
+        shell(&scene, "cat file").prints("Xbc");
+    }
 }
 
 #[test]

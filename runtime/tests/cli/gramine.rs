@@ -37,6 +37,13 @@ impl Scene {
     }
 }
 
+#[test]
+fn the_size_of_the_stack_is_kept() {
+    let scene = Scene::new();
+    scene.import_shell("", "sys.stack.size = '64M'");
+    scene.imported("ulimit -s").prints("65536\n");
+}
+
 #[track_caller]
 fn assert_has(text: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in: {text}"));

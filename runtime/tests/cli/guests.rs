@@ -112,7 +112,7 @@ fn mounts_have_the_access_asked_for() {
 fn private_directories_are_writable_and_leave_no_trace() {
     let scene = Scene::new();
     scene.file("data/file", "");
-    let script = "touch data/new /tmp/a /var/tmp/a /run/a /dev/shm/a ~/a && ls data";
+    let script = "touch data/new /tmp/a /var/tmp/a /run/a /dev/shm/a ~/.a && ls data";
     scene.shell(&["--rw", ".", "--tmpfs", &scene.path("data")], script).prints("new\n");
     assert!(!Path::new(&scene.path("data/new")).exists());
 }

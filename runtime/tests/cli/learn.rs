@@ -122,6 +122,30 @@ fn a_dot_file_does_not_open_the_home_directory() {
 }
 
 #[test]
+fn a_temporary_file_in_the_home_directory_can_be_made_again() {
+    let scene = Scene::new();
+    scene.file("home/secret", "");
+    let script = format!("{OR_ARGUMENT} echo made >~/draft && cat ~/draft && rm ~/draft");
+    let mut command = scene.command(&["learn", "-o", "app.toml", "sh", "-c", &script, "sh"]);
+    Ran::from(command.env("HOME", scene.path("home"))).exits(0);
+    let mut again = scene.command(&["run", "-m", "app.toml"]);
+    Ran::from(again.env("HOME", scene.path("home"))).prints("made\n");
+    assert!(!scene.manifest().contains("\"rw\""));
+}
+
+#[test]
+fn a_journal_in_the_home_directory_stays_with_its_file() {
+    let scene = Scene::new();
+    scene.file("home/.db", "");
+    let script = "echo old >~/.db-journal && echo row >>~/.db && rm ~/.db-journal";
+    let mut command = scene.command(&["learn", "-o", "app.toml", "sh", "-c", script]);
+    Ran::from(command.env("HOME", scene.path("home"))).exits(0);
+    let mut again = scene.command(&["run", "-m", "app.toml"]);
+    Ran::from(again.env("HOME", scene.path("home"))).prints("");
+    assert_eq!(fs::read_to_string(scene.path("home/.db")).unwrap(), "row\nrow\n");
+}
+
+#[test]
 fn links_stay_links_and_programs_are_found_again() {
     let scene = Scene::new();
     scene.executable("v1/tool", "#!/bin/sh\nreadlink -f $0").link("bin/tool", "../current/tool");

@@ -1,6 +1,10 @@
 //! `--memory`, `--max-procs` and `--timeout`.
 
-use std::fs;
+use std::io::Read;
+use std::process::Stdio;
+use std::{fs, io};
+
+use rustix::process::Resource;
 
 use crate::scene::{Ran, Scene};
 
@@ -119,6 +123,60 @@ fn time_runs_out_for_any_guest() {
     scene.shell(&limit, "kill -STOP $$").refuses(124, &["time limit"]);
     scene.run(&["--timeout", "300ms", "./spin.wat"]).refuses(124, &["time limit"]);
     scene.shell(&["--timeout", "1h"], "exit 3").exits(3);
+}
+
+#[test]
+fn time_runs_out_although_standard_error_is_full() {
+    for option in ["--trace", "--explain"] {
+        let (scene, (_reader, writer)) = (Scene::new(), io::pipe().unwrap());
+        let mut command = scene.command(&["run", option, "--timeout", "1s", "sh", "-c", "yes >&2"]);
+        assert_eq!(command.stderr(writer).status().unwrap().code(), Some(124));
+    }
+}
+
+#[test]
+fn time_runs_out_before_the_sandbox_has_started() {
+    let (scene, (reader, _writer)) = (Scene::new(), io::pipe().unwrap());
+    let mut command = scene.command(&["run", "--timeout", "100ms", "-m", "/dev/stdin"]);
+    Ran::from(command.stdin(reader)).refuses(124, &["time limit of 100ms"]);
+}
+
+#[test]
+fn the_stack_is_the_callers_or_the_manifests() {
+    let scene = Scene::new();
+    let deep = "int main(void) { volatile char frame[400 << 20]; frame[0] = 0; return frame[0]; }";
+    scene.compile("deep", deep).run(&["./deep"]).exits(128 + libc::SIGSEGV);
+    let run = ["run", "--ro", ".", "sh", "-c", "./deep && ulimit -s"];
+    Ran::from(&mut scene.limited(Resource::Stack, 512 << 20, &run)).prints("524288\n");
+    scene.file("app.toml", "version = 1\n[program]\npath = './deep'\nstack = '512M'");
+    scene.run(&["--ro", ".", "-m", "app.toml"]).prints("");
+}
+
+#[test]
+fn the_host_locks_the_pages_that_a_guest_locks() {
+    fn locked_below(process: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+        let own = status.lines().find_map(|line| line.strip_prefix("VmLck:")?.strip_suffix("kB"));
+        let threads = fs::read_dir(format!("/proc/{process}/task")).unwrap();
+        let children = threads.map(|it| fs::read_to_string(it.unwrap().path().join("children")));
+        let children: String = children.map(Result::unwrap_or_default).collect();
+        own.map_or(0, |own| own.trim().parse().unwrap())
+            + children.split_whitespace().map(locked_below).sum::<u64>()
+    }
+    let source = r#"
+        #include <sys/mman.h>
+        #include <unistd.h>
+        static _Alignas(4096) char secret[3 * 4096];
+        int main(void) {
+            if (mlock(secret, sizeof secret) || munlock(secret, 1)) return 1;
+            return write(1, "", 1) != 1 || read(0, secret, 1);
+        }"#;
+    let scene = Scene::new();
+    let mut run = scene.compile("lock", source).command(&["run", "./lock"]);
+    let mut guest = run.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    guest.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    assert_eq!(locked_below(&guest.id().to_string()), 8);
+    assert!(guest.wait().unwrap().success());
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{BufRead, BufReader, Read, Write, pipe};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Stdio;
 use std::thread;
@@ -137,16 +138,67 @@ fn a_mount_inside_another_is_listed_and_stays_put() {
         ["--rw", "single::/tmp/made/file"],
     ];
     let script = "cd /m; echo covered/* covered/supplied/* /tmp/made/*
-                  echo more >>/tmp/made/file; : >/tmp/made/new
+                  echo more >>/tmp/made/file
                   rmdir covered 2>&1; rm /tmp/made/file 2>&1; ln covered/b b 2>&1; true";
     let output = scene.shell(options.as_flattened(), script).output();
     let mut lines = output.lines();
     let names = "covered/b covered/supplied covered/supplied/memory /tmp/made/file";
     assert_eq!(lines.next(), Some(names));
     let errors: Vec<_> = lines.filter_map(|line| line.rsplit(": ").next()).collect();
-    let busy = "Device or resource busy";
-    assert_eq!(errors, [busy, busy, "Invalid cross-device link"]);
+    let expected =
+        ["Device or resource busy", "Read-only file system", "Invalid cross-device link"];
+    assert_eq!(errors, expected);
     assert_eq!(scene.read("single"), b"textmore\n");
+}
+
+#[test]
+fn a_mapping_for_writing_clears_the_set_id_bits() {
+    const STORE: &str = r#"
+        #include <fcntl.h>
+        #include <sys/mman.h>
+        int main(int argc, char **argv) {
+            char *page = mmap(0, 1, PROT_READ, MAP_SHARED, argc > 1 ? open(argv[1], O_RDWR) : 0, 0);
+            if (mprotect(page, 1, PROT_READ | PROT_WRITE) == 0)
+                *page = 'X';
+        }
+    "#;
+    let scene = Scene::new();
+    scene.compile("store", STORE);
+    for (mode, script) in [(0o4755, "./store a"), (0o2755, "./store a"), (0o6755, "./store")] {
+        fs::set_permissions(scene.file("a", "text").path("a"), Permissions::from_mode(mode))
+            .unwrap();
+        let file = File::options().read(true).write(true).open(scene.path("a")).unwrap();
+        Ran::from(scene.command(&["run", "--rw", ".", "sh", "-c", script]).stdin(file)).prints("");
+        assert_eq!(scene.read("a"), b"Xext");
+        assert_eq!(fs::metadata(scene.path("a")).unwrap().mode() & 0o7777, 0o755);
+    }
+}
+
+#[test]
+fn a_set_id_bit_that_the_host_would_not_get_is_refused() {
+    let scene = Scene::new();
+    let ran = scene.file("a", "").shell(&["--rw", "."], "mkdir d; chmod g+s d && chmod u+s a");
+    assert!(ran.exits(1).stderr.contains("'a': Operation not permitted"));
+}
+
+/// A file system that delays allocation shows a file's blocks as such until they have been written.
+#[test]
+fn sync_writes_a_file_that_has_been_closed() {
+    const FS_IOC_FIEMAP: libc::Ioctl = 0xc020_660b;
+    const DELAYED: u64 = 4;
+    let (scene, disk) = (Scene::new(), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    let mount = format!("{}::/disk", disk.path().display());
+    for sync in ["sync", "sync -f /disk"] {
+        scene
+            .shell(&["--rw", &mount], &format!("rm -f /disk/a; seq 9999 >/disk/a; {sync}"))
+            .prints("");
+        // A `struct fiemap` for the whole file, with room for one extent.
+        let mut map = [0, u64::MAX, 0, 1, 0, 0, 0, 0, 0, 0, 0];
+        let file = File::open(disk.path().join("a")).unwrap();
+        // SAFETY: the host fills no more extents than there is room for.
+        unsafe { libc::ioctl(file.as_raw_fd(), FS_IOC_FIEMAP, map.as_mut_ptr()) };
+        assert_eq!(map[9] & DELAYED, 0, "{sync}");
+    }
 }
 
 #[test]

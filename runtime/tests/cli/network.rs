@@ -107,6 +107,20 @@ fn the_hosts_refusal_and_a_reset_come_through() {
 }
 
 #[test]
+fn a_zero_linger_holds_when_the_sandbox_is_killed() {
+    let (listener, address) = listener("127.0.0.1");
+    for (steps, end) in [("reset", Err(ErrorKind::ConnectionReset)), ("reset finish", Ok(0))] {
+        let steps = format!("tcp connect={address} {steps} name read");
+        let mut guest = Guest::start(&format!("--connect {address}"), &steps);
+        let (mut stream, _) = listener.accept().unwrap();
+        guest.line();
+        guest.process.kill().unwrap();
+        guest.process.wait().unwrap();
+        assert_eq!(stream.read(&mut [0]).map_err(|error| error.kind()), end);
+    }
+}
+
+#[test]
 fn a_wildcard_listener_is_reached_only_where_a_rule_says() {
     for wildcard in ["0.0.0.0", "::"] {
         let steps = format!("tcp bind={wildcard}:0 listen name accept name echo");

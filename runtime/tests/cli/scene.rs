@@ -2,9 +2,11 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use rustix::process::{Resource, Rlimit, setrlimit};
 use tempfile::TempDir;
 
 pub const HOME: &str = "/home/tester";
@@ -63,6 +65,15 @@ impl Scene {
         command.envs([("HOME", HOME), ("LANG", "C"), ("PATH", "/usr/bin"), ("SECRET", "hush")]);
         command.env("XDG_CACHE_HOME", self.path(".cache"));
         command.env("XDG_STATE_HOME", self.path(".state"));
+        command
+    }
+
+    /// As [`command`](Self::command), under a soft and hard `ulimit`.
+    pub fn limited(&self, resource: Resource, limit: u64, arguments: &[&str]) -> Command {
+        let mut command = self.command(arguments);
+        let limit = Rlimit { current: Some(limit), maximum: Some(limit) };
+        // SAFETY: the closure only makes a system call.
+        unsafe { command.pre_exec(move || Ok(setrlimit(resource, limit)?)) };
         command
     }
 

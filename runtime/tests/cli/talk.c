@@ -93,6 +93,8 @@ static void take_step(const char *step, char *value) {
         check(shutdown(fd, SHUT_WR));
     if (IS("reset"))
         check(setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger)));
+    if (IS("finish"))
+        check(setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){0, 0}, sizeof(struct linger)));
     if (IS("sigio"))
         await_sigio();
 }

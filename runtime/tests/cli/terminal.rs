@@ -88,6 +88,14 @@ impl User {
         self
     }
 
+    #[track_caller]
+    fn sees_next(&mut self, text: &str) {
+        assert_eq!(poll(&mut [PollFd::new(&self.master, PollFlags::IN)], Some(&PATIENCE)), Ok(1));
+        let mut screen = vec![0; text.len()];
+        self.master.read_exact(&mut screen).unwrap();
+        assert_eq!(String::from_utf8_lossy(&screen), text);
+    }
+
     fn status(&mut self) -> Option<i32> {
         self.clathra.wait().unwrap().code()
     }
@@ -105,6 +113,20 @@ fn the_terminal_has_a_name_and_is_dev_tty() {
     let mut user = User::runs(&["sh", "-c", "tty; head -n1 /dev/tty | tr a-z A-Z >/dev/tty"]);
     user.sees("/dev/console\r\n").types("typed\n").sees("TYPED\r\n");
     assert_eq!(user.status(), Some(0));
+}
+
+#[test]
+fn a_failure_after_a_refused_write_is_explained_unasked() {
+    let script = "cat /etc/fstab; touch /usr/a; echo done; exit $0";
+    let mut user = User::runs(&["sh", "-c", script, "1"]);
+    user.sees("done\r\n");
+    user.sees_next("clathra: \"/usr/a\" is read-only; allow it with --rw /usr\r\n");
+
+    let mut user = User::runs(&["sh", "-c", script, "0"]);
+    assert_eq!(user.sees("done\r\n").status(), Some(0));
+    rustix::io::write(&user.slave, b"end").unwrap();
+    user.sees_next("end");
+    assert!(!Scene::new().run(&["sh", "-c", script, "1"]).stderr.contains("clathra"));
 }
 
 #[test]

@@ -5,22 +5,18 @@
 
 use std::io;
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use hyper::body::Bytes;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, Interest};
-use tokio::time::timeout;
 use wasmtime_wasi::async_trait;
 use wasmtime_wasi::cli::{IsTerminal, StdinStream};
 use wasmtime_wasi::p2::{InputStream, Pollable, StreamError, StreamResult};
 
 /// The most bytes in one read.
 const CHUNK: usize = 64 << 10;
-/// A restore may put a file in the stream's place, for which `epoll` has no events.
-const RECHECK: Duration = Duration::from_secs(1);
 
 /// The stream is other processes' too, so it stays blocking, and is read only when it is ready.
 pub struct Stdin;
@@ -42,11 +38,8 @@ impl Pollable for Stdin {
             let watch =
                 || unsafe { AsyncFd::register_with_interest(io::stdin(), Interest::READABLE) };
             let Some(watched) = WATCHED.get_or_init(|| watch().ok()) else { return };
-            match timeout(RECHECK, watched.readable()).await {
-                Ok(Ok(mut readiness)) => readiness.clear_ready(),
-                Ok(Err(_)) => return,
-                Err(_) => {}
-            }
+            let Ok(mut readiness) = watched.readable().await else { return };
+            readiness.clear_ready();
         }
     }
 }

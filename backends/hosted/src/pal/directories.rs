@@ -6,7 +6,7 @@ use std::time::Duration;
 use libos_core::abi::Result;
 use libos_core::abi::fs::{Access, FileId, FileKind, Metadata, OpenFlags, RenameFlags};
 use libos_core::abi::time::Timespec;
-use libos_core::pal::{DirEntry, Directories, Handle, NewEntry};
+use libos_core::pal::{DirEntry, Directories, Handle, MountedFile, NewEntry};
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::{self, Errno};
 
@@ -92,6 +92,10 @@ impl Directories for Host {
             Ok(file)
         };
         host(open).map(own)
+    }
+
+    fn open_mounted(&self, file: MountedFile<'_>, flags: OpenFlags) -> Result<Handle> {
+        self.open(file.directory, file.name, flags, 0)
     }
 
     fn metadata(&self, handle: &Handle, name: &[u8]) -> Result<Metadata> {

@@ -4,6 +4,7 @@
 //! checked its pointers.
 
 mod directories;
+mod inotify;
 mod machine;
 mod memory;
 mod names;
@@ -51,7 +52,11 @@ fn length(result: isize) -> rustix::io::Result<usize> {
 /// Carries out one request of the kernel's, and counts it.
 fn host<T>(request: impl FnOnce() -> rustix::io::Result<T>) -> Result<T> {
     scope::count_request();
-    request().map_err(|error| Errno::from_raw(error.raw_os_error() as u16))
+    request().map_err(|error| match error {
+        // The host's table is the whole sandbox's, as Linux's file table is the whole system's.
+        rustix::io::Errno::MFILE => Errno::NFILE,
+        _ => Errno::from_raw(error.raw_os_error() as u16),
+    })
 }
 
 fn fd(handle: &Handle) -> BorrowedFd<'_> {

@@ -119,8 +119,8 @@ impl Sockets for Host {
         host(|| net::shutdown(fd(socket), how))
     }
 
-    fn reset_on_close(&self, socket: &Handle) -> Result {
-        host(|| sockopt::set_socket_linger(fd(socket), Some(Duration::ZERO)))
+    fn reset_on_close(&self, socket: &Handle, resets: bool) -> Result {
+        host(|| sockopt::set_socket_linger(fd(socket), resets.then_some(Duration::ZERO)))
     }
 
     fn resolve(&self, name: &str) -> Result<Resolved> {

@@ -46,7 +46,10 @@ impl Streams for Host {
     }
 
     fn set_length(&self, handle: &Handle, length: u64) -> Result {
-        host(|| fs::ftruncate(fd(handle), length))
+        host(|| match fs::ftruncate(fd(handle), length) {
+            Err(rustix::io::Errno::BADF) => metadata::truncate(fd(handle), length),
+            outcome => outcome,
+        })
     }
 
     fn allocate(&self, handle: &Handle, mode: u32, offset: u64, length: u64) -> Result {
@@ -55,6 +58,16 @@ impl Streams for Host {
 
     fn sync(&self, handle: &Handle, data_only: bool) -> Result {
         host(|| if data_only { fs::fdatasync(fd(handle)) } else { fs::fsync(fd(handle)) })
+    }
+
+    fn sync_file_system(&self, handle: Option<&Handle>) -> Result {
+        host(|| match handle {
+            Some(handle) => fs::syncfs(fd(handle)),
+            None => {
+                fs::sync();
+                Ok(())
+            }
+        })
     }
 
     fn lock(&self, handle: &Handle, request: Locking<'_>) -> Result {

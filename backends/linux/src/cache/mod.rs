@@ -16,10 +16,10 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use libos_core::pal::Outcome;
 use libos_core::policy::Limits;
@@ -44,13 +44,6 @@ const MOST_REQUESTS: usize = 64;
 const COMPILER: Limits =
     Limits { memory: Some(4 << 30), processes: Some(1024), time: Some(Duration::from_secs(600)) };
 
-/// Where the cache is, if the user has a place for one.
-pub fn directory() -> Option<PathBuf> {
-    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let caches = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?;
-    Some(caches.join("clathra"))
-}
-
 pub struct Cache {
     store: Store,
     engine: Engine,
@@ -64,7 +57,7 @@ pub struct Cache {
 impl Cache {
     /// `None` if the user has no place for a cache.
     pub fn open(engine: Engine, launcher: Launcher, guest: Limits) -> Option<Self> {
-        Self::at(&directory()?, engine, launcher, guest).ok()
+        Self::at(&clathra_hosted::cache_directory()?, engine, launcher, guest).ok()
     }
 
     /// The compiler gets no more memory or time than the `guest` that it works for.

@@ -8,6 +8,7 @@
 
 mod census;
 mod cgroup;
+pub mod deadline;
 mod meter;
 
 use std::io;
@@ -32,6 +33,9 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// A pause is at least this many times as long as the work of the sample before it.
 const REST_PER_WORK: u32 = 9;
 
+/// How long a kernel gets to commit its vaults, once its guests have been killed at a limit.
+const COMMIT_TIME: Duration = Duration::from_secs(10);
+
 /// A thread that kills a sandbox at its limits, whatever the monitor is busy with.
 pub struct Warden {
     pub deadline: Option<Instant>,
@@ -44,8 +48,14 @@ pub struct Warden {
 
 impl Warden {
     /// Watches the process group `sandbox`, whose leader must not be reaped until this is dismissed.
-    pub fn post(sandbox: Pid, limits: Limits) -> io::Result<Self> {
+    /// If the kernel has vaults to commit, `kill_guests` asks it to end the sandbox itself.
+    pub fn post(
+        sandbox: Pid,
+        limits: Limits,
+        kill_guests: Option<Box<dyn FnOnce() + Send>>,
+    ) -> io::Result<Self> {
         let deadline = limits.time.and_then(|time| Instant::now().checked_add(time));
+        let deadline = deadline.map(|own| deadline::of_command().map_or(own, |it| it.min(own)));
         let lent_memory = Arc::<AtomicU64>::default();
         let meter = limits
             .memory
@@ -57,6 +67,12 @@ impl Warden {
             let (on_duty, dismissal) = mpsc::channel();
             let work = move || {
                 let limit = watch(deadline, meter, &dismissal)?;
+                if let Some(kill_guests) = kill_guests {
+                    kill_guests();
+                    if dismissal.recv_timeout(COMMIT_TIME) != Err(RecvTimeoutError::Timeout) {
+                        return Some(limit);
+                    }
+                }
                 kill_process_group(sandbox, Signal::KILL).ok().map(|()| limit)
             };
             warden.thread = Some((on_duty, thread::Builder::new().spawn(work)?));

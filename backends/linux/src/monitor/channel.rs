@@ -113,6 +113,13 @@ impl Responder {
         self.pass(Answer::Done, descriptor);
     }
 
+    pub fn answer_opened(&self, result: io::Result<OwnedFd>) {
+        match result {
+            Ok(descriptor) => self.answer_with(descriptor.as_fd()),
+            Err(error) => self.answer(Err(error)),
+        }
+    }
+
     pub fn pass(&self, answer: Answer, descriptor: BorrowedFd<'_>) {
         self.channel.send(&Reply { id: self.id, result: Ok(answer) }, Some(descriptor));
     }

@@ -7,28 +7,61 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use clathra_hosted::metadata::{self, make_node};
-use clathra_hosted::xattr;
-use libos_core::abi::fs::Change;
+use clathra_hosted::{inotify, xattr};
+use libos_core::abi::fs::{Change, OpenFlags};
 use libos_core::abi::xattr::Xattr;
 use native_pal::protocol::{Answer, Special};
-use rustix::fs::{FileType, symlinkat};
+use rustix::fs::{FileType, OFlags, fcntl_getfl, symlinkat};
 use rustix::io::{Errno, Result};
 use rustix::thread::CapabilitySet;
 
-use super::writable::Writable;
+use super::in_view::{Access, InView};
+use super::mounted_files::MountedFiles;
 use crate::launch::{Identity, Process};
 use crate::privilege::with_only;
-use crate::view::View;
+use crate::view::{View, is_directory};
 
 pub struct Files {
-    writable: Writable,
+    in_view: InView,
+    mounted_files: MountedFiles,
     identity: Option<Identity>,
     capabilities: CapabilitySet,
 }
 
 impl Files {
-    pub fn new(view: View, identity: Option<Identity>, capabilities: CapabilitySet) -> Self {
-        Self { writable: Writable::new(view, identity.is_some()), identity, capabilities }
+    pub fn new(
+        view: View,
+        mounted_files: MountedFiles,
+        identity: Option<Identity>,
+        capabilities: CapabilitySet,
+    ) -> Self {
+        let in_view = InView::new(view, identity.is_some());
+        Self { in_view, mounted_files, identity, capabilities }
+    }
+
+    pub fn open_mounted(&self, index: u32, flags: u32) -> Result<OwnedFd> {
+        let flags = OpenFlags::from_bits_truncate(flags);
+        with_only(self.capabilities, || self.mounted_files.open(index as usize, flags))
+    }
+
+    pub fn add_watch(
+        &self,
+        sandbox: &Process,
+        instance: &OwnedFd,
+        file: &OwnedFd,
+        mask: u32,
+    ) -> Result<Answer> {
+        // Such as a standard stream. A watch on a directory would tell of other files too.
+        let is_open = !fcntl_getfl(file)?.contains(OFlags::PATH) && !is_directory(file)?;
+        if !is_open && !self.allows(sandbox, file, Access::Read) {
+            return Err(Errno::ACCESS);
+        }
+        with_only(self.capabilities, || inotify::add_watch(instance.as_fd(), file.as_fd(), mask))
+            .map(Answer::Watch)
+    }
+
+    pub fn truncate(&self, sandbox: &Process, file: &OwnedFd, length: u64) -> Result<Answer> {
+        self.modify(sandbox, file, || metadata::truncate(file.as_fd(), length))
     }
 
     pub fn change(&self, sandbox: &Process, file: &OwnedFd, change: Change) -> Result<Answer> {
@@ -53,10 +86,14 @@ impl Files {
     }
 
     pub fn xattr(&self, sandbox: &Process, file: &OwnedFd, request: &Xattr) -> Result<Answer> {
-        if request.is_change() && !self.writable.includes(sandbox, file) {
+        if request.is_change() && !self.allows(sandbox, file, Access::Write) {
             return Err(Errno::PERM);
         }
         with_only(self.capabilities, || xattr::serve(file, request)).map(Answer::Bytes)
+    }
+
+    fn allows(&self, sandbox: &Process, file: &OwnedFd, wanted: Access) -> bool {
+        self.in_view.allows(sandbox, file, wanted) || self.mounted_files.allows(file, wanted)
     }
 
     fn modify(
@@ -65,7 +102,7 @@ impl Files {
         file: &OwnedFd,
         act: impl FnOnce() -> Result<()>,
     ) -> Result<Answer> {
-        if !self.writable.includes(sandbox, file) {
+        if !self.allows(sandbox, file, Access::Write) {
             return Err(Errno::PERM);
         }
         with_only(self.capabilities, act).map(|()| Answer::Done)

@@ -41,7 +41,8 @@ const SERVING: &[c_long] = &[
     SYS_rmdir, SYS_sysinfo,
     // Files.
     SYS_capget, SYS_capset, SYS_fchmodat, SYS_fchownat, SYS_utimensat, SYS_mknodat, SYS_symlinkat,
-    SYS_fstatfs, SYS_flock,
+    SYS_fstatfs, SYS_flock, SYS_truncate,
+    SYS_inotify_init1, SYS_inotify_add_watch, SYS_inotify_rm_watch,
     SYS_fgetxattr, SYS_flistxattr, SYS_listxattr, SYS_setxattr, SYS_removexattr,
     // Sockets.
     SYS_socket, SYS_bind, SYS_listen, SYS_connect, SYS_getsockname, SYS_getsockopt, SYS_setsockopt,

@@ -11,17 +11,18 @@ mod control;
 mod enclaves;
 mod files;
 mod filter;
+mod in_view;
 mod keyboard;
+mod mounted_files;
 mod network;
 mod offshoots;
-mod writable;
 
 use std::convert::Infallible;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use clathra_hosted::metadata;
+use clathra_hosted::{inotify, metadata};
 use libos_core::abi::signal::Signal;
 use libos_core::pal::{Order, Outcome, Report};
 use libos_core::policy::{Config, Limit};
@@ -41,6 +42,7 @@ pub use self::enclaves::Quoter;
 use self::files::Files;
 use self::filter::Duties;
 pub use self::keyboard::{reads_keyboard, without_input};
+use self::mounted_files::MountedFiles;
 use self::network::Sockets;
 pub use self::offshoots::Lineage;
 use self::offshoots::Offshoots;
@@ -60,7 +62,7 @@ pub struct Monitor {
     process: Process,
     cgroup: Option<Cgroup>,
     _lifeline: Lifeline,
-    events: Channel,
+    events: Arc<Channel>,
     /// The prompt calls, and the slow ones. The difference matters only to the sandbox.
     calls: [Arc<Channel>; 2],
     buffer: Vec<u8>,
@@ -190,19 +192,33 @@ impl Monitor {
             rights.assume(capabilities).map_err(Error::host("become the container's user"))?;
         }
         let [events, calls, slow_calls] = channels;
+        let events = Arc::new(Channel::new(events));
+        let kill_guests = config.policy.has_vault().then(|| {
+            let events = events.clone();
+            Box::new(move || events.send(&Order::SignalAll(Signal::KILL), None)) as _
+        });
+        let mounted_files = match occupant {
+            // An engine's bind mounts stay with their first files.
+            Occupant::Container(_) => MountedFiles::default(),
+            _ => MountedFiles::new(&view),
+        };
         let cache = cache.filter(|_| embargo.is_none());
         let resolves_names = config.policy.network.names().next().is_some();
         Ok(Self {
-            warden: Warden::post(process.pid(), occupant.host_limits(config.policy.limits))
-                .map_err(Error::host("watch the sandbox's limits"))?,
+            warden: Warden::post(
+                process.pid(),
+                occupant.host_limits(config.policy.limits),
+                kill_guests,
+            )
+            .map_err(Error::host("watch the sandbox's limits"))?,
             census: Census::new(process.pid()),
             process,
             cgroup,
             _lifeline: lifeline,
-            events: Channel::new(events),
+            events,
             calls: [calls, slow_calls].map(|socket| Arc::new(Channel::new(socket))),
             buffer: vec![0; MAX_CALL],
-            files: Files::new(view, identity, capabilities),
+            files: Files::new(view, mounted_files, identity, capabilities),
             sockets: Sockets::new(&config.policy.network, &config.inherited),
             duties: Duties { launches: cache.is_some(), resolves_names, takes_orders: false },
             cache: cache.map(Arc::new),
@@ -264,8 +280,10 @@ impl Monitor {
         while self.outcome.is_none() && self.take_notice(None, report) {}
         let starved = self.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory);
         let outcome = match killed_for.or(starved.then_some(Limit::Memory)) {
-            Some(limit) => Outcome::Exceeded(limit),
-            None => self.outcome.unwrap_or_else(|| unannounced(status)),
+            Some(limit) if !matches!(self.outcome, Some(Outcome::Unsaved(_))) => {
+                Outcome::Exceeded(limit)
+            }
+            _ => self.outcome.unwrap_or_else(|| unannounced(status)),
         };
         if let Some(caller) = caller {
             caller.tidy_after(&outcome);
@@ -362,7 +380,7 @@ impl Monitor {
             Received::Malformed => self.give_up(),
             Received::Message(Call { id, request }, descriptors) => {
                 let responder = Responder::new(&self.calls[index], id);
-                self.dispatch(request, descriptors.into_iter().next(), caller, responder);
+                self.dispatch(request, descriptors, caller, responder);
             }
         }
     }
@@ -370,11 +388,27 @@ impl Monitor {
     fn dispatch(
         &mut self,
         request: Request,
-        subject: Option<OwnedFd>,
+        subjects: Vec<OwnedFd>,
         caller: Option<&Caller>,
         responder: Responder,
     ) {
-        match (request, subject) {
+        let mut subjects = subjects.into_iter();
+        match (request, subjects.next()) {
+            (Request::Truncate(length), Some(file)) => {
+                responder.answer(self.files.truncate(&self.process, &file, length));
+            }
+            (Request::OpenMounted { index, flags }, _) => {
+                responder.answer_opened(self.files.open_mounted(index, flags));
+            }
+            (Request::InotifyInit, _) => responder.answer_opened(inotify::init()),
+            (Request::InotifyAddWatch { mask }, Some(instance)) => {
+                let add = |file| self.files.add_watch(&self.process, &instance, &file, mask);
+                responder.answer(subjects.next().ok_or(Errno::BADF).and_then(add));
+            }
+            (Request::InotifyRmWatch(watch), Some(instance)) => {
+                let removed = rustix::fs::inotify::remove_watch(instance, watch);
+                responder.answer(removed.map(|()| Answer::Done));
+            }
             (Request::Change(change), Some(file)) => {
                 responder.answer(self.files.change(&self.process, &file, change));
             }

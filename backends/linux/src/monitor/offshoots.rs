@@ -138,8 +138,11 @@ impl Offshoots {
         let lineage = Lineage { tether: Some(tether.clone()), depth, ..self.lineage.clone() };
         let news = tether.clone();
         let run = move || {
-            let mut tell =
-                |report| _ = matches!(report, Report::Ready).then(|| news.send(&report, None));
+            let mut tell = |report| {
+                if matches!(report, Report::Ready | Report::Warning(_)) {
+                    news.send(&report, None);
+                }
+            };
             let monitor = Monitor::start_movable(lineage, &config, streams, Some(image), None);
             let outcome = match monitor.and_then(|monitor| monitor.serve(None, &mut tell)) {
                 Ok(finished) => finished.outcome,

@@ -123,12 +123,15 @@ pub fn describe_write(descriptor: u32, bytes: &[u8]) -> Vec<u8> {
     describe(libc::SYS_pwritev2, &arguments)
 }
 
-/// A `msghdr`, an `iovec` at 56, and a `cmsghdr` with its descriptor at 72. The bytes follow at 96.
-fn message_header(length: usize, descriptor: Option<i32>) -> Vec<u8> {
+/// A `msghdr`, an `iovec` at 56, and a `cmsghdr` with up to two descriptors at 72. The bytes follow
+/// at 96.
+fn message_header(length: usize, descriptors: &[i32]) -> Vec<u8> {
     const RIGHTS: i64 = (libc::SCM_RIGHTS as i64) << 32 | libc::SOL_SOCKET as i64;
-    let control = if descriptor.is_some() { 24 } else { 0 };
+    let control = if descriptors.is_empty() { 0 } else { 24 };
     let header = [0, 0, DATA + 56, 1, DATA + 72, control, 0, DATA + 96, length as i64];
-    [words(&header), words(&[20, RIGHTS, descriptor.unwrap_or(-1).into()])].concat()
+    let rights = words(&[16 + size_of_val(descriptors) as i64, RIGHTS]);
+    let numbers = descriptors.iter().chain(&[-1; 2]).take(2).flat_map(|it| it.to_ne_bytes());
+    words(&header).into_iter().chain(rights).chain(numbers).collect()
 }
 
 /// A number that a fuzzer's own calls will not have.
@@ -310,17 +313,29 @@ impl Puppet {
         if channel == EVENTS {
             return self.write(channel, bytes);
         }
-        let sent = [&message_header(bytes.len(), subject), bytes].concat();
+        self.send_about(channel, bytes, subject.as_slice())
+    }
+
+    fn send_about(&mut self, channel: u32, bytes: &[u8], subjects: &[i32]) -> Result<i32> {
+        let sent = [&message_header(bytes.len(), subjects), bytes].concat();
         host!(self, SYS_sendmsg(channel as i32, &sent[..], 0))
     }
 
     /// Returns the answer, and the descriptor that came with it.
     pub fn ask(&mut self, request: Request, subject: i32) -> Result<(Answer, Option<i32>)> {
+        self.ask_about(request, &[subject])
+    }
+
+    pub fn ask_about(
+        &mut self,
+        request: Request,
+        subjects: &[i32],
+    ) -> Result<(Answer, Option<i32>)> {
         self.calls += 1;
         let id = self.calls;
-        self.send(CALLS, &postcard::to_allocvec(&Call { id, request }).unwrap(), Some(subject))?;
+        self.send_about(CALLS, &postcard::to_allocvec(&Call { id, request }).unwrap(), subjects)?;
         loop {
-            let room = message_header(8000, Some(-1));
+            let room = message_header(8000, &[-1]);
             let length = host!(self, SYS_recvmsg(CALLS as i32, &room[..], 0))?;
             let descriptor = i32::from_ne_bytes(self.data[88..92].try_into().unwrap());
             // Any other reply is to a call that was only sent.

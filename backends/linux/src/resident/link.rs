@@ -13,7 +13,7 @@ use libos_core::abi::{Errno, Result};
 use libos_core::pal::{Handle, Outcome, RawHandle, Report};
 use native_pal::client::{Answered, Client};
 use native_pal::protocol::{
-    CALLS, Call, EVENTS, MAX_CALL, MAX_MESSAGE, Notice, Reply, Request, SLOW_CALLS,
+    CALLS, Call, EVENTS, MAX_CALL, MAX_DESCRIPTORS, MAX_MESSAGE, Notice, Reply, Request, SLOW_CALLS,
 };
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::net::{
@@ -29,14 +29,14 @@ use super::errno;
 pub struct Link;
 
 impl Client for Link {
-    fn call(request: Request, subject: Option<&Handle>) -> Answered {
+    fn call(request: Request, subjects: &[&Handle]) -> Answered {
         static LINE: Line = Line::new(CALLS);
-        LINE.exchange(request, subject)
+        LINE.exchange(request, subjects)
     }
 
-    fn slow_call(request: Request, subject: Option<&Handle>) -> Answered {
+    fn slow_call(request: Request, subjects: &[&Handle]) -> Answered {
         static LINE: Line = Line::new(SLOW_CALLS);
-        LINE.exchange(request, subject)
+        LINE.exchange(request, subjects)
     }
 }
 
@@ -56,14 +56,14 @@ impl Line {
         Self { channel, busy: AtomicU32::new(0), calls: AtomicU32::new(0) }
     }
 
-    fn exchange(&self, request: Request, subject: Option<&Handle>) -> Answered {
+    fn exchange(&self, request: Request, subjects: &[&Handle]) -> Answered {
         let id = u64::from(process::id()) << 32 | u64::from(self.calls.fetch_add(1, Relaxed));
         let bytes = postcard::to_allocvec(&Call { id, request }).or(Err(Errno::NOMEM))?;
         if bytes.len() > MAX_CALL {
             return Err(Errno::MSGSIZE);
         }
         let _turn = self.take_turn()?;
-        self.wait(|| send(self.channel, &bytes, subject))?;
+        self.wait(|| send(self.channel, &bytes, subjects))?;
         loop {
             // Any other reply is to a call that was abandoned.
             let (reply, handle) = self.wait(|| receive::<Reply>(self.channel))?;
@@ -127,12 +127,12 @@ pub fn own(file: OwnedFd) -> Handle {
     Handle::own(RawHandle(file.into_raw_fd() as u32))
 }
 
-fn send(channel: u32, bytes: &[u8], subject: Option<&Handle>) -> Result {
-    let subject = subject.map(fd);
-    let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
+fn send(channel: u32, bytes: &[u8], subjects: &[&Handle]) -> Result {
+    let subjects: Vec<_> = subjects.iter().copied().map(fd).collect();
+    let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = SendAncillaryBuffer::new(&mut space);
-    if subject.is_some() {
-        control.push(SendAncillaryMessage::ScmRights(subject.as_slice()));
+    if !subjects.is_empty() {
+        control.push(SendAncillaryMessage::ScmRights(&subjects));
     }
     let sent = sendmsg(borrow(channel), &[IoSlice::new(bytes)], &mut control, SendFlags::empty());
     sent.map(drop).map_err(errno)

@@ -17,8 +17,9 @@ use std::{mem, process};
 
 use clathra_hosted::checked;
 use libos_core::Setup;
+use libos_core::abi::fs::OpenFlags;
 use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Order, Resources};
+use libos_core::pal::{Handle, Order, Resources};
 use native_pal::client::{self, Client};
 use native_pal::protocol::{EVENTS, Notice, Request, Statistics};
 
@@ -46,16 +47,21 @@ pub fn send_statistics(statistics: Statistics) {
 
 /// Opens `/dev/sgx_enclave`, for one enclave.
 pub fn open_enclave_device() -> Result<OwnedFd> {
-    let device = Link::call(Request::EnclaveDevice, None)?.1.ok_or(Errno::IO)?;
+    let device = Link::call(Request::EnclaveDevice, &[])?.1.ok_or(Errno::IO)?;
     let descriptor = device.raw().0 as i32;
     mem::forget(device);
     // SAFETY: the handle that owned it is gone.
     Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
 }
 
+/// As [`Directories::open_mounted`](libos_core::pal::Directories::open_mounted).
+pub fn open_mounted(index: u32, flags: OpenFlags) -> Result<Handle> {
+    Link::open_mounted(index, flags)
+}
+
 /// Waits for what the monitor's [`Quoter`](crate::Quoter) makes of `report`. `ENODEV` if it has none.
 pub fn quote(report: &[u8]) -> Result<Vec<u8>> {
-    client::bytes(Link::slow_call(Request::Quote(report.into()), None))
+    client::bytes(Link::slow_call(Request::Quote(report.into()), &[]))
 }
 
 /// Sends a signal to a thread of this process. Where the host could not keep a signal inside the

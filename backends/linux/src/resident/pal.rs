@@ -59,9 +59,9 @@ impl Streams for Confined {
         fn close(handle: RawHandle);
         fn seek(handle: &Handle, offset: i64, whence: Whence) -> Result<u64>;
         fn unread(handle: &Handle) -> Result<usize>;
-        fn set_length(handle: &Handle, length: u64) -> Result;
         fn allocate(handle: &Handle, mode: u32, offset: u64, length: u64) -> Result;
         fn sync(handle: &Handle, data_only: bool) -> Result;
+        fn sync_file_system(handle: Option<&Handle>) -> Result;
         fn terminal(handle: &Handle, request: Terminal<'_>) -> Result;
         fn create_memory() -> Result<Handle>;
         fn create_set() -> Result<Handle>;
@@ -80,6 +80,13 @@ impl Streams for Confined {
         match (bytes(from)?, position) {
             (bytes, Position::Current) => rustix::io::write(fd(handle), bytes).map_err(errno),
             _ => Host.write(handle, from, position),
+        }
+    }
+
+    fn set_length(&self, handle: &Handle, length: u64) -> Result {
+        match rustix::fs::ftruncate(fd(handle), length).map_err(errno) {
+            Err(Errno::BADF) => Link::truncate(handle, length),
+            outcome => outcome,
         }
     }
 
@@ -124,6 +131,10 @@ impl Directories for Confined {
         }
     }
 
+    fn open_mounted(&self, file: MountedFile<'_>, flags: OpenFlags) -> Result<Handle> {
+        Link::open_mounted(file.index, flags)
+    }
+
     fn create(&self, directory: &Handle, name: &[u8], entry: NewEntry<'_>) -> Result {
         let special = match entry {
             NewEntry::Fifo { mode } => Special::Fifo { mode },
@@ -134,6 +145,24 @@ impl Directories for Confined {
             }
         };
         Link::create(directory, name, special)
+    }
+}
+
+impl HostInotify for Confined {
+    as_hosted! {
+        fn inotify_read(instance: &Handle, into: &mut [u8]) -> Result<usize>;
+    }
+
+    fn inotify_init(&self) -> Result<Handle> {
+        Link::inotify_init()
+    }
+
+    fn inotify_add_watch(&self, instance: &Handle, file: &Handle, mask: u32) -> Result<i32> {
+        Link::inotify_add_watch(instance, file, mask)
+    }
+
+    fn inotify_rm_watch(&self, instance: &Handle, watch: i32) -> Result {
+        Link::inotify_rm_watch(instance, watch)
     }
 }
 
@@ -168,8 +197,8 @@ impl Sockets for Confined {
         Link::use_socket(socket, SocketRequest::NoteSender).map(drop)
     }
 
-    fn reset_on_close(&self, socket: &Handle) -> Result {
-        Link::use_socket(socket, SocketRequest::ResetOnClose).map(drop)
+    fn reset_on_close(&self, socket: &Handle, resets: bool) -> Result {
+        Link::use_socket(socket, SocketRequest::ResetOnClose(resets)).map(drop)
     }
 
     fn resolve(&self, name: &str) -> Result<Resolved> {

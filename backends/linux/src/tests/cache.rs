@@ -122,17 +122,16 @@ fn code_cannot_be_changed_through_its_descriptor() {
         let ordinary = puppet.open(writable, "file", O_RDONLY).unwrap();
 
         for (file, allowed) in [(code, false), (ordinary, true)] {
-            let (proc, link) = (puppet.root(PROC), format!("self/fd/{file}"));
             let results = [
                 puppet.reopen(file, O_RDWR),
                 puppet.reopen(file, O_RDONLY | O_TRUNC),
                 puppet.ask(Request::Change(Change::Mode(0o666)), file).map(|_| 0),
-                host!(
-                    puppet,
-                    SYS_linkat(proc, &link[..], writable, "new", libc::AT_SYMLINK_FOLLOW)
-                ),
             ];
             assert_eq!(results.map(|result| result.is_ok()), [allowed; _]);
+        }
+        let (proc, link) = (puppet.root(PROC), format!("self/fd/{code}"));
+        for flags in [0, libc::AT_SYMLINK_FOLLOW] {
+            assert!(host!(puppet, SYS_linkat(proc, &link[..], writable, "new", flags)).is_err());
         }
         assert_eq!(puppet.write(code as u32, b"x"), Err(Errno::BADF));
         assert!(puppet.open(libc::AT_FDCWD, format!("/proc/self/fd/{code}"), O_WRONLY).is_err());

@@ -126,7 +126,7 @@ fn the_image_starts_with_nothing_of_the_callers() {
 
 #[test]
 fn the_list_of_host_calls_is_short_and_is_the_one_in_the_manual() {
-    assert!(HOST_CALLS.len() <= 50);
+    assert!(HOST_CALLS.len() <= 64);
     let rows = HOST_CALLS.iter().map(|call| format!("| `{}` | {} |\n", call.name(), call.reason));
     let table = format!("| Call | To |\n|---|---|\n{}\n", rows.collect::<String>());
     let manual = include_str!("../../../../docs/security.md");

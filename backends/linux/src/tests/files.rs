@@ -15,7 +15,7 @@ use super::{RO, RW, Tree};
 
 /// Tries every way to change the directory `path` from `at`, and the `file` in it. Returns which
 /// succeeded.
-pub fn try_changes(puppet: &mut Puppet, at: i32, path: PathBuf) -> [bool; 17] {
+pub fn try_changes(puppet: &mut Puppet, at: i32, path: PathBuf) -> [bool; 18] {
     let [file, new, made] = ["file", "new", "made"].map(|name| path.join(name));
     let inside = puppet.root(RW);
     let mut ask = |path: &PathBuf, request| {
@@ -34,6 +34,7 @@ pub fn try_changes(puppet: &mut Puppet, at: i32, path: PathBuf) -> [bool; 17] {
             &file,
             Request::Xattr(Xattr::Set { name, value, must_be_new: false, must_exist: false }),
         ),
+        ask(&file, Request::Truncate(1)),
         ask(&path, Request::Change(Change::Mode(0o777))),
         ask(&path, Request::Create { name: "fifo".into(), entry: Special::Fifo { mode: 0o600 } }),
     ];

@@ -4,7 +4,9 @@
 mod cache;
 mod confinement;
 mod files;
+mod flags;
 mod monitor;
+mod mounted_files;
 mod network;
 mod processes;
 mod resident;

@@ -51,6 +51,28 @@ fn metadata_changes_only_in_a_writable_mount() {
 }
 
 #[test]
+fn only_what_is_in_the_view_is_watched() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        let mut puppet = Puppet::start(launcher, &tree.mounts());
+        let instance = puppet.ask(Request::InotifyInit, 0).unwrap().1.unwrap();
+        let outside =
+            ["hidden", "hidden/file"].map(|it| puppet.open(AT_FDCWD, tree.path(it), O_PATH));
+        let inside = puppet.root(RO);
+        let mut watch = |file| {
+            let request = Request::InotifyAddWatch { mask: libc::IN_ALL_EVENTS };
+            puppet.ask_about(request, &[instance, file]).map(drop)
+        };
+        for file in outside.into_iter().flatten() {
+            assert_eq!(watch(file), Err(Errno::ACCES));
+        }
+        assert_eq!(watch(inside), Ok(()));
+        fs::write(tree.path("ro/new"), "").unwrap();
+        assert_eq!(puppet.read_stream(instance).unwrap()[16..20], *b"new\0");
+    }
+}
+
+#[test]
 fn a_file_mount_and_an_unlinked_file_can_be_changed() {
     for launcher in launchers() {
         let tree = Tree::new();

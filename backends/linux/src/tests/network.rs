@@ -302,7 +302,7 @@ fn no_unix_socket_of_the_host_is_reached() {
         assert_eq!(open(&mut puppet, by_unix), Err(Errno::AFNOSUPPORT));
         let node = puppet.open(puppet.root(RW), "mailbox", O_PATH).unwrap();
         for subject in [node, STANDARD_OUTPUT] {
-            assert!(act_on(&mut puppet, subject, SocketRequest::ResetOnClose).is_err());
+            assert!(act_on(&mut puppet, subject, SocketRequest::ResetOnClose(true)).is_err());
             assert!(act_on(&mut puppet, subject, SocketRequest::NoteSender).is_err());
         }
         mailbox.set_nonblocking(true).unwrap();

@@ -25,7 +25,7 @@ use native_pal::protocol::Request;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::puppet::{Puppet, launchers};
-use super::{PATIENCE, RO, RW, Tree};
+use super::{PATIENCE, RO, RW, Tree, flags};
 use crate::launch::{Launcher, Streams};
 use crate::resident::{self, RESIDENT_CALLS};
 use crate::{Finished, HOST_CALLS, Quoter, Resident, Statistics, start_resident};
@@ -215,6 +215,19 @@ fn its_filter_refuses_other_calls_and_other_arguments() {
                 raw(libc::SYS_sched_getaffinity, [1]),
             ];
             assert_eq!(refused, [Err(Errno::NOSYS); _]);
+        });
+    });
+}
+
+#[test]
+fn only_the_flags_that_it_uses_get_past() {
+    alone(|launcher| {
+        Trial::default().passes(launcher, |_| {
+            flags::check_each_bit(flags::OF_A_RESIDENT, |number, given| {
+                raw(number, given).map(drop)
+            });
+            let mode_3 = [-1, 0, libc::O_ACCMODE.into()];
+            assert_eq!(raw(libc::SYS_openat, mode_3), Err(Errno::NOSYS));
         });
     });
 }

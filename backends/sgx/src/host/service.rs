@@ -18,8 +18,8 @@ use libos_core::pal::{
     Report, SetUpdate, Terminal, pal,
 };
 use native_pal::enclave::{
-    Awaited, Call, Destination, Entry, Listed, Lock, MAX_PAYLOAD, Name, Origin, Question, Resize,
-    SocketRequest, TerminalRequest, Waiting, Watch, Watched,
+    Awaited, Call, Destination, Entry, InotifyRequest, Listed, Lock, MAX_PAYLOAD, Name, Origin,
+    Question, Resize, SocketRequest, TerminalRequest, Waiting, Watch, Watched,
 };
 use serde::Serialize;
 use zerocopy::{FromBytes, IntoBytes};
@@ -70,7 +70,7 @@ pub fn is_slow(call: &Call) -> bool {
         Call::Wait { timeout, .. } => *timeout != Some(Duration::ZERO),
         Call::Open { flags, .. } => *flags & (OpenFlags::NONBLOCK | OpenFlags::PATH).bits() == 0,
         Call::Resize { .. } | Call::Sync { .. } | Call::Terminal { .. } | Call::Resolve(_) => true,
-        Call::Report { .. } | Call::NextOrder | Call::Quote => true,
+        Call::Report { .. } | Call::NextOrder | Call::Quote | Call::SyncFileSystem(_) => true,
         _ => false,
     }
 }
@@ -129,6 +129,7 @@ impl Service {
             Call::Resolve(ref name) => return pal().resolve(name).map(Reply::of),
             Call::NextOrder => return resident::next_order().map(Reply::of),
             Call::Quote => return resident::quote(payload).map(Reply::bytes),
+            Call::Inotify { instance, request } => return self.inotify(instance, request),
 
             Call::Close(name) => self.get(name).map(|_| self.set(name, None)),
             Call::Resize { handle, how: Resize::Length(length) } => {
@@ -138,6 +139,13 @@ impl Service {
                 pal().allocate(&*self.get(handle)?, mode, offset, length)
             }
             Call::Sync { handle, data_only } => pal().sync(&*self.get(handle)?, data_only),
+            Call::SyncFileSystem(handle) => {
+                pal().sync_file_system(handle.map(|it| self.get(it)).transpose()?.as_deref())
+            }
+            Call::OpenMounted { index, flags, new } => {
+                let file = resident::open_mounted(index, OpenFlags::from_bits_truncate(flags));
+                file.map(|file| self.set(new, Some(file)))
+            }
             Call::Change { handle, change } => pal().change(&*self.get(handle)?, change),
             Call::Watch { set, update } => self.watch(set, update),
             Call::Open { directory, ref name, flags, mode, new } => {
@@ -194,6 +202,28 @@ impl Service {
                 pal().create(&*self.get(directory)?, name, entry)
             }
         }
+    }
+
+    fn inotify(&self, instance: Name, request: InotifyRequest) -> Result<Reply> {
+        Ok(match request {
+            InotifyRequest::Init => {
+                self.set(instance, Some(pal().inotify_init()?));
+                Reply::of(())
+            }
+            InotifyRequest::AddWatch { file, mask } => Reply::of(pal().inotify_add_watch(
+                &*self.get(instance)?,
+                &*self.get(file)?,
+                mask,
+            )?),
+            InotifyRequest::RmWatch(watch) => {
+                pal().inotify_rm_watch(&*self.get(instance)?, watch).map(Reply::of)?
+            }
+            InotifyRequest::Read { room } => {
+                let mut events = vec![0; MAX_PAYLOAD.min(room as usize)];
+                let length = pal().inotify_read(&*self.get(instance)?, &mut events)?;
+                Reply::bytes(&events[..length])
+            }
+        })
     }
 
     fn watch(&self, set: Name, update: Watch) -> Result {
@@ -328,7 +358,8 @@ fn socket(socket: &Handle, request: SocketRequest) -> Result<Reply> {
         SocketRequest::ShutDown(how) => {
             pal().shut_down(socket, Shutdown::from_bits_truncate(how)).map(Reply::of)
         }
-        SocketRequest::ResetOnClose => pal().reset_on_close(socket).map(Reply::of),
+        SocketRequest::ResetOnClose => pal().reset_on_close(socket, true).map(Reply::of),
+        SocketRequest::FinishOnClose => pal().reset_on_close(socket, false).map(Reply::of),
     }
 }
 

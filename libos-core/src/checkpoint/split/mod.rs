@@ -116,7 +116,8 @@ fn take_back_output(child: &Task) {
     if let Some((_, output)) =
         output.filter(|_| files.get_any(Fd(1)).is_ok_and(|it| is_portal(&it)))
     {
-        files.replace(Fd(1), output, false);
+        // A descriptor that is open is not reserved, so this cannot fail.
+        let _ = files.replace(Fd(1), output, false);
     }
     files.close_where(|_, it| is_portal(&it.file));
 }

@@ -94,6 +94,10 @@ impl StandIn {
         while !task.thread.is_doomed() {
             status = status.or_else(|| match self.report() {
                 Err(Errno::AGAIN) => None,
+                Ok(warning @ Report::Warning(_)) => {
+                    pal().report(warning);
+                    None
+                }
                 Ok(Report::Ended(Outcome::Exited(code))) => Some(Status::Exited(code)),
                 Ok(Report::Ended(Outcome::Signaled(signal))) => Some(Status::Killed(signal)),
                 _ => Some(Status::Killed(Signal::KILL)),

@@ -66,6 +66,9 @@ impl From<EpollEvent> for Wish {
 #[derive(Clone, Copy)]
 pub enum Operation {
     Add(Wish),
+    /// Adds an entry from a checkpoint. A standard stream may now be a regular file, which is always
+    /// ready.
+    Reinstate(Wish),
     Change(Wish),
     Remove,
 }
@@ -84,6 +87,10 @@ impl Memberships {
                 epoll.sweep();
             }
         }
+    }
+
+    fn exist(&self) -> bool {
+        !self.0.lock().is_empty()
     }
 
     fn leave(&self, instance: &Weak<File>, fd: Fd) {
@@ -115,7 +122,9 @@ pub fn control(
     fd: Fd,
     file: &Arc<File>,
 ) -> Result {
-    let sources = file.ops.sources(task).ok_or(Errno::PERM)?;
+    let is_reinstated = || matches!(operation, Operation::Reinstate(_)) || file.epolls.exist();
+    let sources = file.ops.sources(task).or_else(|| is_reinstated().then(Sources::default));
+    let sources = sources.ok_or(Errno::PERM)?;
     let epoll = instance.downcast::<Epoll>();
     let epoll = epoll.filter(|_| !Arc::ptr_eq(instance, file)).ok_or(Errno::INVAL)?;
     let nested = file.downcast::<Epoll>().is_some();
@@ -123,6 +132,7 @@ pub fn control(
     let key = Key::new(fd, file);
     match operation {
         Operation::Add(Wish { events, mode, .. })
+        | Operation::Reinstate(Wish { events, mode, .. })
             if mode.contains(EpollMode::EXCLUSIVE)
                 && (nested
                     || mode.contains(EpollMode::ONESHOT)
@@ -130,7 +140,7 @@ pub fn control(
         {
             Err(Errno::INVAL)
         }
-        Operation::Add(wish) => {
+        Operation::Add(wish) | Operation::Reinstate(wish) => {
             let _nesting = nested.then(|| nesting::permit(task, instance, file)).transpose()?;
             epoll.with_table(|table| table.add(task, instance, key, file, wish, sources))
         }

@@ -90,7 +90,7 @@ impl Provisions {
         }
         while let Some(Waiting { store, mount, directory, name }) = provision.waiting.last() {
             let top = task.kernel.vaults.mount(task, store, &key)?;
-            let attached = directory.attach(task, name, mount.clone(), top);
+            let attached = directory.attach(&task.kernel, name, mount.clone(), top);
             task.kernel.mounts.lock().push(attached);
             provision.waiting.pop();
             provision.secret = secret.into();

@@ -3,6 +3,7 @@
 use alloc::sync::Arc;
 
 use super::node::Node;
+use super::set_id;
 use super::spares::Version;
 use crate::abi::Result;
 use crate::abi::fs::{Metadata, OpenFlags, Whence};
@@ -60,10 +61,13 @@ impl FileOps for HostFile {
     }
 
     fn metadata(&self) -> Option<Result<Metadata>> {
-        self.node.facts.is_none().then(|| self.node.host.metadata(&self.handle, b""))
+        Some(self.node.host.metadata(&self.handle, b"").inspect(|it| self.node.confirm(it)))
     }
 
-    fn mappable(&self, _: &Task, _shared_write: bool) -> Result<Mappable> {
+    fn mappable(&self, _: &Task, shared_write: bool) -> Result<Mappable> {
+        if shared_write {
+            set_id::remove_privileges(&self.handle)?;
+        }
         Ok(Mappable { handle: Some(self.handle.clone()), ..Mappable::default() })
     }
 

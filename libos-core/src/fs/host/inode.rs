@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::Any;
 
-use super::node::{Node, Place};
+use super::node::{Location, Node, Place};
 use super::{HostFile, stream};
 use crate::abi::fs::{Access, Change, FileId, FileKind, Metadata, OpenFlags, RenameFlags, StatFs};
 use crate::abi::xattr::{Namespace, Xattr};
@@ -19,14 +19,21 @@ use crate::process::{Credentials, Task};
 const PASSED: OpenFlags =
     OpenFlags::ACCESS_MODE.union(OpenFlags::TRUNC).union(OpenFlags::DSYNC).union(OpenFlags::SYNC);
 
-fn node_of(inode: &Arc<dyn Inode>) -> Result<&Node> {
-    (&**inode as &dyn Any).downcast_ref().ok_or(Errno::XDEV)
+/// What the host's `open` is told of `flags`. It is never asked for access mode 3, which Landlock
+/// does not judge; that mode takes the same permissions as `O_RDWR`.
+fn for_host(flags: OpenFlags) -> OpenFlags {
+    let passed = flags & PASSED;
+    if passed.contains(OpenFlags::ACCESS_MODE) { passed - OpenFlags::WRONLY } else { passed }
+}
+
+fn node_of(inode: &Arc<dyn Inode>) -> Result<Arc<Node>> {
+    (inode.clone() as Arc<dyn Any + Send + Sync>).downcast().or(Err(Errno::XDEV))
 }
 
 impl Node {
     fn open_regular(&self, flags: OpenFlags) -> Result<Arc<Handle>> {
         // If a FIFO has taken the file's place meanwhile, the open must not wait.
-        let by_name = || self.open_by_name(flags & PASSED | OpenFlags::NONBLOCK);
+        let by_name = || self.open_by_name(for_host(flags) | OpenFlags::NONBLOCK);
         if self.facts.is_some() {
             return match self.opened(flags) {
                 Some((shared, _)) => Ok(shared),
@@ -48,13 +55,15 @@ impl Node {
     /// Opens a regular file that may change, only to read it.
     fn open_or_reuse(self: Arc<Self>, task: &Task, flags: OpenFlags) -> Result<HostFile> {
         let (spare, version) = self.spare.lock().take();
-        let note = |handle: &Arc<Handle>| self.host.spares.note(&task.kernel, &self, handle);
+        let note =
+            |handle: &Arc<Handle>| task.kernel.handles.spares.note(&task.kernel, &self, handle);
         let handle = spare.map_or_else(|| self.open_regular(flags).inspect(note), Ok)?;
         Ok(HostFile::new(self, handle).reusable(version))
     }
 
     fn open_stream(&self, task: &Task, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
-        let passed = flags & (OpenFlags::ACCESS_MODE | OpenFlags::NONBLOCK) | OpenFlags::NOCTTY;
+        let access = for_host(flags) & OpenFlags::ACCESS_MODE;
+        let passed = access | flags & OpenFlags::NONBLOCK | OpenFlags::NOCTTY;
         let (handle, flags) = match task.block_on_host(|| self.open_by_name(passed)) {
             Err(Errno::STALE) => self.opened(flags).ok_or(Errno::STALE)?,
             outcome => (outcome?, passed),
@@ -66,15 +75,15 @@ impl Node {
         pal().open(&*self.directory()?, b".", OpenFlags::DIRECTORY, 0)
     }
 
-    /// The regular file that the host has just made, at `place`.
+    /// The regular file that the host has just made, at `location`.
     fn made(
         &self,
         handle: Handle,
-        place: Option<Place>,
+        location: Option<Location>,
         owner: Owner,
         flags: OpenFlags,
     ) -> Result<Opened> {
-        let node = Self::new(&self.host, &self.host.metadata(&handle, b"")?, place, false);
+        let node = Self::new(&self.host, &self.host.metadata(&handle, b"")?, location, false);
         let ops = Box::new(HostFile::new(node.clone(), node.adopt(handle, flags)));
         node.hand_to(owner);
         Ok(Opened { inode: node, ops })
@@ -88,11 +97,11 @@ impl Node {
         }
     }
 
-    fn make_file(&self, name: &[u8], owner: Owner, flags: OpenFlags) -> Result<Opened> {
-        let directory = self.directory()?;
-        let passed = flags & PASSED | OpenFlags::CREAT | OpenFlags::EXCL;
-        let handle = pal().open(&directory, name, passed, owner.mode)?;
-        self.made(handle, Some(Place { directory, name: name.into() }), owner, flags)
+    fn make_file(self: Arc<Self>, name: &[u8], owner: Owner, flags: OpenFlags) -> Result<Opened> {
+        self.host.check_mode(FileKind::Regular, owner.mode)?;
+        let passed = for_host(flags) | OpenFlags::CREAT | OpenFlags::EXCL;
+        let handle = pal().open(&*self.directory()?, name, passed, owner.mode)?;
+        self.made(handle, Some(Location::Entry(self.clone(), name.into())), owner, flags)
     }
 }
 
@@ -106,12 +115,9 @@ impl Inode for Node {
     }
 
     fn metadata(&self) -> Result<Metadata> {
-        if let Some(facts) = &self.facts {
-            return Ok(facts.metadata);
-        }
-        match self.opened(OpenFlags::PATH) {
-            Some((handle, _)) => self.host.metadata(&handle, b""),
-            None => self.place().and_then(|at| self.host.metadata(&at.directory, &at.name)),
+        match self.facts.as_ref().filter(|facts| facts.freshness.is_fresh()) {
+            Some(facts) => Ok(facts.known.lock().metadata),
+            None => self.fetch_metadata(),
         }
     }
 
@@ -124,8 +130,8 @@ impl Inode for Node {
     }
 
     fn ask_host(&self, access: Access) -> Result {
-        let granted = self.facts.as_ref().map(|facts| &facts.granted);
-        if granted.is_some_and(|granted| granted.lock().contains(access)) {
+        let known = self.fresh_facts();
+        if known.is_some_and(|known| known.lock().granted.contains(access)) {
             return Ok(());
         }
         match self.place() {
@@ -139,18 +145,28 @@ impl Inode for Node {
             }
             error => Err(error),
         })?;
-        if let Some(granted) = granted {
-            granted.lock().insert(access);
+        if let Some(known) = known {
+            known.lock().granted.insert(access);
         }
         Ok(())
     }
 
     fn change(&self, change: Change) -> Result {
+        if let Change::Mode(mode) = change {
+            self.host.check_mode(self.kind, mode)?;
+        }
         pal().change(&*self.handle(OpenFlags::PATH)?, self.host.translate(change)?)
     }
 
     fn truncate(&self, length: u64) -> Result {
-        pal().set_length(&*self.handle(OpenFlags::WRONLY | OpenFlags::NONBLOCK)?, length)
+        // A watcher would hear the file being closed, if it were opened for this.
+        let is_watched = self.host.kernel.upgrade().is_some_and(|kernel| kernel.watches.any());
+        let handle = match self.opened(OpenFlags::WRONLY) {
+            Some((handle, _)) => handle,
+            None if is_watched => self.open_by_name(OpenFlags::PATH)?,
+            None => self.open_by_name(OpenFlags::WRONLY | OpenFlags::NONBLOCK)?,
+        };
+        pal().set_length(&handle, length)
     }
 
     fn xattr(&self, request: Xattr) -> Result<Vec<u8>> {
@@ -191,9 +207,6 @@ impl Inode for Node {
     }
 
     fn hold(&self) -> Result<Option<Arc<Handle>>> {
-        if self.facts.is_some() {
-            return Ok(None);
-        }
         if self.kind == FileKind::Directory {
             return self.directory().map(Some);
         }
@@ -206,7 +219,7 @@ impl Inode for Node {
 
     fn read_link(&self, _: &Task) -> Result<Link> {
         let ask = || self.place().and_then(|at| pal().read_link(&at.directory, &at.name));
-        self.remember(|facts| &facts.target, ask).map(Link::Path)
+        self.remember(|known| &mut known.target, ask).map(Link::Path)
     }
 
     fn lookup(self: Arc<Self>, _: &Task, name: &[u8]) -> Result<Found> {
@@ -217,9 +230,10 @@ impl Inode for Node {
     fn revisit(&self) -> Option<Metadata> {
         let Place { directory, name } = self.place().ok()?;
         let found = self.host.metadata(&directory, &name).ok();
-        found
-            .filter(|it| (it.id, it.kind) == (self.id, self.kind))
-            .inspect(|it| self.spare.lock().confirm(it))
+        let found = found.filter(|it| (it.id, it.kind) == (self.id, self.kind))?;
+        self.spare.lock().confirm(&found);
+        self.confirm(&found);
+        Some(found)
     }
 
     fn is_at(&self, from: &Arc<dyn Inode>, path: &[u8]) -> bool {
@@ -229,11 +243,21 @@ impl Inode for Node {
     }
 
     fn list(&self, _: &Task) -> Result<Vec<DirEntry>> {
-        self.remember(|facts| &facts.listing, || pal().list(&*self.directory()?))
+        self.remember(|known| &mut known.listing, || pal().list(&*self.directory()?))
     }
 
     fn sync_directory(&self) -> Result {
         pal().sync(&self.readable_directory()?, false)
+    }
+
+    fn sync_file_system(&self) -> Result {
+        let open =
+            || [OpenFlags::RDONLY, OpenFlags::WRONLY].into_iter().find_map(|it| self.opened(it));
+        let handle = match self.kind {
+            FileKind::Directory => Arc::new(self.readable_directory()?),
+            _ => open().ok_or(Errno::BADF)?.0,
+        };
+        pal().sync_file_system(Some(&handle))
     }
 
     fn create(
@@ -251,7 +275,10 @@ impl Inode for Node {
             NewNode::Symlink(target) => NewEntry::Symlink { target },
             NewNode::Device(..) => return Err(Errno::PERM),
         };
-        pal().create(&*self.directory()?, name, entry)?;
+        self.host.check_mode(node.kind(), mode)?;
+        // It stays open, so that nothing after the change needs a handle.
+        let directory = self.directory()?;
+        pal().create(&directory, name, entry)?;
         let (made, _) = self.child(name)?;
         made.hand_to(owner);
         Ok(made)
@@ -277,17 +304,22 @@ impl Inode for Node {
         if !flags.contains(OpenFlags::EXCL) {
             return Err(Errno::OPNOTSUPP);
         }
-        let passed = flags & PASSED | OpenFlags::TMPFILE | OpenFlags::DIRECTORY | OpenFlags::EXCL;
+        let passed = for_host(flags) | OpenFlags::TMPFILE | OpenFlags::DIRECTORY | OpenFlags::EXCL;
         self.made(pal().open(&*self.directory()?, b".", passed, owner.mode)?, None, owner, flags)
     }
 
     fn link(&self, name: &[u8], target: &Arc<dyn Inode>) -> Result {
-        let from = node_of(target)?.place().map_err(|_| Errno::NOENT)?;
+        let from = match node_of(target)?.place() {
+            Err(Errno::STALE) => return Err(Errno::NOENT),
+            place => place?,
+        };
         let entry = NewEntry::Link { directory: &from.directory, name: &from.name };
         pal().create(&*self.directory()?, name, entry)
     }
 
     fn remove(&self, name: &[u8], child: &Arc<dyn Inode>) -> Result {
+        // Otherwise the host would count the file as still in use.
+        node_of(child)?.close_idle_handles();
         pal().remove(&*self.directory()?, name, child.kind() == FileKind::Directory)
     }
 
@@ -303,8 +335,8 @@ impl Inode for Node {
     }
 
     fn moved(&self, to: &Arc<dyn Inode>, name: &[u8]) {
-        match node_of(to).and_then(Node::directory) {
-            Ok(directory) => self.move_to(Place { directory, name: name.into() }),
+        match node_of(to) {
+            Ok(directory) => self.move_to(Location::Entry(directory, name.into())),
             Err(_) => self.lose_name(),
         }
     }

@@ -1,70 +1,104 @@
 //! Host files: the mounts of the policy, and the caller's standard streams.
 //!
 //! The host is asked about one name in one directory at a time. What it says of the system view is
-//! remembered; any other mount is asked again at each use.
+//! remembered for a moment; any other mount is asked again at each use.
 
+mod cache;
+mod facts;
 mod file;
 mod inode;
 mod node;
+mod set_id;
 mod spares;
 mod stream;
 
 use alloc::boxed::Box;
-use alloc::collections::VecDeque;
 use alloc::format;
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 
+pub use self::cache::HandleCache;
+pub use self::facts::is_settled;
 pub use self::file::HostFile;
-use self::node::{Node, Place};
-use self::spares::Spares;
+use self::node::{Location, Node};
 pub use self::stream::HostStream;
 use super::{Dentry, File, Inode};
-use crate::abi::fs::{Change, FileKind, Metadata};
+use crate::abi::fs::{Change, FileKind, Metadata, OpenFlags};
 use crate::abi::{Errno, Result};
-use crate::pal::{Handle, pal};
+use crate::pal::{Handle, MountedFile, pal};
 use crate::policy::User;
 use crate::process::{Capability, Credentials, Task};
-use crate::sync::Mutex;
-use crate::{HostRoot, Stdio, net};
-
-/// How many files of the system view stay open although nothing uses them.
-const MAX_KEPT: usize = 256;
+use crate::{HostRoot, Kernel, Stdio, net};
 
 /// What all of a sandbox's host files have in common.
 pub struct Host {
+    kernel: Weak<Kernel>,
     /// Who the guest is told that the caller is.
     user: User,
     caller: User,
     overflow: Option<User>,
     /// See [`Container::host_capabilities`](crate::policy::container::Container).
     capabilities: Option<Capability>,
-    kept: Mutex<VecDeque<Arc<Handle>>>,
-    spares: Arc<Spares>,
+}
+
+/// The host's side of a mount.
+pub struct MountSource {
+    host: Arc<Host>,
+    /// Its place among the [roots](crate::Setup::roots).
+    index: u32,
+    directory: Arc<Handle>,
+    /// `.`, unless the mount is one file.
+    name: Arc<[u8]>,
+    is_cached: bool,
+    /// What the host said of the root at the start.
+    pub first: Metadata,
+}
+
+impl MountSource {
+    /// For a mount of one file: the file that has its name now.
+    pub fn find(self: &Arc<Self>) -> Result<(Arc<dyn Inode>, Metadata)> {
+        let held = Arc::new(self.open(OpenFlags::PATH)?);
+        let metadata = self.host.metadata(&held, b"")?;
+        if metadata.kind != FileKind::Regular {
+            return Err(Errno::NOENT);
+        }
+        let location = Location::Successor(self.clone(), held);
+        Ok((Node::new(&self.host, &metadata, Some(location), self.is_cached), metadata))
+    }
+
+    fn open(&self, flags: OpenFlags) -> Result<Handle> {
+        let file = MountedFile { index: self.index, directory: &self.directory, name: &self.name };
+        // The host may act before it finds that the handle has no room.
+        let handle = pal().open_mounted(file, flags - OpenFlags::TRUNC)?;
+        if flags.contains(OpenFlags::TRUNC) {
+            pal().set_length(&handle, 0)?;
+        }
+        Ok(handle)
+    }
 }
 
 impl Host {
     pub fn new(
+        kernel: &Arc<Kernel>,
         user: User,
         caller: User,
         overflow: Option<User>,
         capabilities: Option<Capability>,
     ) -> Arc<Self> {
-        Arc::new(Self {
-            user,
-            caller,
-            overflow,
-            capabilities,
-            kept: Mutex::default(),
-            spares: Arc::default(),
-        })
+        Arc::new(Self { kernel: Arc::downgrade(kernel), user, caller, overflow, capabilities })
     }
 
-    /// The root of a mount. A `fixed` one is taken never to change.
-    pub fn root(self: &Arc<Self>, root: HostRoot, fixed: bool) -> Result<Arc<dyn Inode>> {
-        let directory = Arc::new(root.directory);
-        let metadata = self.metadata(&directory, root.file.as_deref().unwrap_or_default())?;
-        let place = Place { directory, name: root.file.as_deref().unwrap_or(b".").into() };
-        Ok(Node::new(self, &metadata, Some(place), fixed))
+    /// The root of the mount whose host side has this `index`.
+    pub fn root(
+        self: &Arc<Self>,
+        index: u32,
+        HostRoot { directory, file }: HostRoot,
+        is_cached: bool,
+    ) -> Result<(Arc<dyn Inode>, Arc<MountSource>)> {
+        let first = self.metadata(&directory, file.as_deref().unwrap_or_default())?;
+        let (directory, name) = (Arc::new(directory), file.as_deref().unwrap_or(b".").into());
+        let source =
+            Arc::new(MountSource { host: self.clone(), index, directory, name, is_cached, first });
+        Ok((Node::new(self, &first, Some(Location::Root(source.clone())), is_cached), source))
     }
 
     /// One of the caller's streams. Its position and its flags stay the caller's.
@@ -138,12 +172,15 @@ impl Host {
         Ok(Change::Owner { uid, gid })
     }
 
-    /// Keeps `handle` open for a while, in place of the one that has been kept longest.
     fn keep(&self, handle: Arc<Handle>) {
-        let mut kept = self.kept.lock();
-        kept.push_back(handle);
-        let oldest = if kept.len() > MAX_KEPT { kept.pop_front() } else { None };
-        drop(kept);
-        drop(oldest);
+        if let Some(kernel) = self.kernel.upgrade() {
+            kernel.handles.keep(&kernel, handle);
+        }
+    }
+
+    fn forget(&self, handle: &Weak<Handle>) {
+        if let Some(kernel) = self.kernel.upgrade() {
+            kernel.handles.forget(handle);
+        }
     }
 }

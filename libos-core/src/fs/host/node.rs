@@ -3,11 +3,12 @@
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 
-use super::Host;
+use super::facts::{Facts, Known};
 use super::spares::Spare;
-use crate::abi::fs::{Access, FileId, FileKind, Metadata, OpenFlags};
+use super::{Host, MountSource};
+use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags};
 use crate::abi::{Errno, Result};
-use crate::pal::{DirEntry, Handle, pal};
+use crate::pal::{Handle, pal};
 use crate::sync::Mutex;
 
 pub struct Node {
@@ -20,29 +21,29 @@ pub struct Node {
     reach: Mutex<Reach>,
 }
 
-/// A name in a host directory.
+/// Where a file was last seen.
 #[derive(Clone)]
+pub enum Location {
+    /// Under this name in this directory.
+    Entry(Arc<Node>, Arc<[u8]>),
+    /// It is the root that a mount began with.
+    Root(Arc<MountSource>),
+    /// It has taken the place of that root, and is held by this handle.
+    Successor(Arc<MountSource>, Arc<Handle>),
+}
+
+/// A name in a host directory.
 pub struct Place {
     pub directory: Arc<Handle>,
     pub name: Arc<[u8]>,
 }
 
-/// What is known of a file that never changes.
-pub struct Facts {
-    pub metadata: Metadata,
-    /// What the host has said that it allows.
-    pub granted: Mutex<Access>,
-    pub target: Mutex<Option<Vec<u8>>>,
-    pub listing: Mutex<Option<Vec<DirEntry>>>,
-}
-
 struct Reach {
-    /// Where it was last seen.
-    place: Option<Place>,
+    location: Option<Location>,
     /// Whether it is thought to be there still.
     named: bool,
-    /// A directory's handle, which is kept from its first use on.
-    directory: Option<Arc<Handle>>,
+    /// A directory's handle, while the cache or a user holds it.
+    directory: Weak<Handle>,
     /// The handles of the files that have it open.
     open: Vec<(Weak<Handle>, OpenFlags)>,
 }
@@ -51,23 +52,26 @@ impl Node {
     pub fn new(
         host: &Arc<Host>,
         metadata: &Metadata,
-        place: Option<Place>,
-        fixed: bool,
+        location: Option<Location>,
+        is_cached: bool,
     ) -> Arc<Self> {
-        let itself = place.as_ref().filter(|place| &*place.name == b".");
-        let directory = itself.map(|place| place.directory.clone());
+        let (mut directory, mut open) = (Weak::new(), Vec::new());
+        match &location {
+            Some(Location::Root(source)) if &*source.name == b"." => {
+                directory = Arc::downgrade(&source.directory);
+            }
+            Some(Location::Successor(_, held)) => {
+                open.push((Arc::downgrade(held), OpenFlags::PATH))
+            }
+            _ => {}
+        }
         Arc::new(Self {
             host: host.clone(),
             id: metadata.id,
             kind: metadata.kind,
-            facts: fixed.then(|| Facts {
-                metadata: *metadata,
-                granted: Mutex::new(Access::empty()),
-                target: Mutex::default(),
-                listing: Mutex::default(),
-            }),
+            facts: is_cached.then(|| Facts::new(metadata)),
             spare: Mutex::new(Spare::new(metadata)),
-            reach: Mutex::new(Reach { named: place.is_some(), place, directory, open: Vec::new() }),
+            reach: Mutex::new(Reach { named: location.is_some(), location, directory, open }),
         })
     }
 
@@ -75,38 +79,85 @@ impl Node {
     ///
     /// If it is not open either, only a call in progress can know of it, and that may as well have
     /// come a moment later and found whatever has the name now.
-    pub fn place(&self) -> Result<Place> {
+    fn location(&self) -> Result<Location> {
         let reach = self.reach.lock();
         let is_open = || reach.open.iter().any(|(handle, _)| handle.strong_count() > 0);
-        reach.place.clone().filter(|_| reach.named || !is_open()).ok_or(Errno::STALE)
+        reach.location.clone().filter(|_| reach.named || !is_open()).ok_or(Errno::STALE)
     }
 
-    pub fn move_to(&self, place: Place) {
+    /// As [`location`](Self::location), in a directory that is open.
+    pub fn place(&self) -> Result<Place> {
+        self.location()?.open()
+    }
+
+    pub fn move_to(&self, location: Location) {
         let mut reach = self.reach.lock();
-        reach.place = Some(place);
+        let former = reach.location.replace(location);
         reach.named = true;
+        drop((reach, former));
     }
 
     pub fn lose_name(&self) {
-        self.spare.lock().give_up();
         self.reach.lock().named = false;
+        self.close_idle_handles();
     }
 
-    /// A directory's handle.
-    pub fn directory(&self) -> Result<Arc<Handle>> {
-        if let Some(handle) = &self.reach.lock().directory {
-            return Ok(handle.clone());
+    pub fn close_idle_handles(&self) {
+        self.spare.lock().give_up();
+        let reach = self.reach.lock();
+        let of_file = reach.open.first().filter(|_| self.facts.is_some()).map(|(handle, _)| handle);
+        let kept = of_file.unwrap_or(&reach.directory).clone();
+        drop(reach);
+        if kept.strong_count() > 0 {
+            self.host.forget(&kept);
         }
-        let Place { directory, name } = self.place()?;
-        let handle = pal().open(&directory, &name, OpenFlags::PATH | OpenFlags::DIRECTORY, 0)?;
-        Ok(self.reach.lock().directory.get_or_insert(Arc::new(handle)).clone())
+    }
+
+    /// A directory's handle. It is opened, with those above it, if the cache has let go of it.
+    pub fn directory(&self) -> Result<Arc<Handle>> {
+        let open = |node: &Self| node.reach.lock().directory.upgrade();
+        if let Some(handle) = open(self) {
+            return Ok(handle);
+        }
+        // A loop, since recursion through a very deep tree would overflow the kernel's stack.
+        let (mut closed, mut location) = (Vec::new(), self.location()?);
+        let mut place = loop {
+            match location {
+                Location::Entry(above, name) if open(&above).is_none() => {
+                    location = above.location()?;
+                    closed.push((above, name));
+                }
+                reachable => break reachable.open()?,
+            }
+        };
+        for (above, name) in closed.into_iter().rev() {
+            place = Place { directory: above.open_directory(&place)?, name };
+        }
+        self.open_directory(&place)
+    }
+
+    fn open_directory(&self, Place { directory, name }: &Place) -> Result<Arc<Handle>> {
+        let handle =
+            Arc::new(pal().open(directory, name, OpenFlags::PATH | OpenFlags::DIRECTORY, 0)?);
+        // Another directory that has just taken the name serves this call, but no later one.
+        if pal().metadata(&handle, b"")?.id != self.id {
+            return Ok(handle);
+        }
+        let mut reach = self.reach.lock();
+        if let Some(earlier) = reach.directory.upgrade() {
+            return Ok(earlier);
+        }
+        reach.directory = Arc::downgrade(&handle);
+        drop(reach);
+        self.host.keep(handle.clone());
+        Ok(handle)
     }
 
     /// A handle that is open already, and that allows the transfers which `flags` ask for.
     pub fn opened(&self, flags: OpenFlags) -> Option<(Arc<Handle>, OpenFlags)> {
         let reach = self.reach.lock();
-        if let Some(directory) = &reach.directory {
-            return Some((directory.clone(), OpenFlags::PATH));
+        if let Some(directory) = reach.directory.upgrade() {
+            return Some((directory, OpenFlags::PATH));
         }
         let allows = |has: OpenFlags| {
             has.readable() >= flags.readable() && has.writable() >= flags.writable()
@@ -129,8 +180,14 @@ impl Node {
 
     /// Opens the file anew, by its name.
     pub fn open_by_name(&self, flags: OpenFlags) -> Result<Arc<Handle>> {
-        let Place { directory, name } = self.place()?;
-        Ok(self.adopt(pal().open(&directory, &name, flags, 0)?, flags))
+        let handle = match self.location()? {
+            Location::Successor(source, _) => source.open(flags)?,
+            location => {
+                let Place { directory, name } = location.open()?;
+                pal().open(&directory, &name, flags, 0)?
+            }
+        };
+        Ok(self.adopt(handle, flags))
     }
 
     /// Any handle that allows what `flags` ask for.
@@ -143,23 +200,68 @@ impl Node {
     }
 
     /// The file that is `name` in this directory, and its metadata.
-    pub fn child(&self, name: &[u8]) -> Result<(Arc<Self>, Metadata)> {
-        let directory = self.directory()?;
-        let metadata = self.host.metadata(&directory, name)?;
-        let place = Place { directory, name: name.into() };
-        Ok((Self::new(&self.host, &metadata, Some(place), self.facts.is_some()), metadata))
+    pub fn child(self: &Arc<Self>, name: &[u8]) -> Result<(Arc<Self>, Metadata)> {
+        let metadata = self.host.metadata(&*self.directory()?, name)?;
+        let location = Location::Entry(self.clone(), name.into());
+        Ok((Self::new(&self.host, &metadata, Some(location), self.facts.is_some()), metadata))
     }
 
-    /// Gives `ask`'s answer, and for a file that never changes remembers it in `slot`.
+    /// Asks the host for the metadata.
+    pub fn fetch_metadata(&self) -> Result<Metadata> {
+        let metadata = match self.opened(OpenFlags::PATH) {
+            Some((handle, _)) => self.host.metadata(&handle, b""),
+            None => self.place().and_then(|at| self.host.metadata(&at.directory, &at.name)),
+        };
+        metadata.inspect(|metadata| self.confirm(metadata))
+    }
+
+    /// Notes what the host has just said, unless that was of another file.
+    pub fn confirm(&self, metadata: &Metadata) {
+        if let Some(facts) = self.facts.as_ref().filter(|_| metadata.id == self.id) {
+            facts.refresh(metadata);
+        }
+    }
+
+    /// For a file of the system view: what is known of it, checked if that is due.
+    pub fn fresh_facts(&self) -> Option<&Mutex<Known>> {
+        let facts = self.facts.as_ref()?;
+        let is_confirmed = || self.fetch_metadata().is_ok_and(|file| file.id == self.id);
+        (facts.freshness.is_fresh() || is_confirmed()).then_some(&facts.known)
+    }
+
+    /// Gives `ask`'s answer, and for a file of the system view remembers it in `slot`.
     pub fn remember<T: Clone>(
         &self,
-        slot: fn(&Facts) -> &Mutex<Option<T>>,
+        slot: fn(&mut Known) -> &mut Option<T>,
         ask: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let Some(facts) = &self.facts else { return ask() };
-        match &mut *slot(facts).lock() {
+        let Some(known) = self.fresh_facts() else { return ask() };
+        match slot(&mut known.lock()) {
             Some(known) => Ok(known.clone()),
             unknown => Ok(unknown.insert(ask()?).clone()),
+        }
+    }
+}
+
+impl Location {
+    fn open(self) -> Result<Place> {
+        match self {
+            Self::Entry(above, name) => Ok(Place { directory: above.directory()?, name }),
+            Self::Root(source) => {
+                Ok(Place { directory: source.directory.clone(), name: source.name.clone() })
+            }
+            // Its directory is outside the view.
+            Self::Successor(..) => Err(Errno::STALE),
+        }
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        // A loop, for the same reason as in `directory`.
+        let mut location = self.reach.get_mut().location.take();
+        while let Some(Location::Entry(above, _)) = location {
+            location = Arc::into_inner(above).and_then(|mut it| it.reach.get_mut().location.take());
         }
     }
 }

@@ -109,6 +109,11 @@ impl Spares {
         }
     }
 
+    pub fn clear(&self) {
+        let files = mem::take(&mut *self.files.lock());
+        files.iter().filter_map(Weak::upgrade).for_each(|node| node.spare.lock().give_up());
+    }
+
     fn is_local(&self, device: u64, handle: &Handle) -> bool {
         let ask = || pal().file_system(handle).is_ok_and(|it| LOCAL.contains(&(it.magic as u32)));
         *self.is_local.lock().entry(device).or_insert_with(ask)
@@ -117,7 +122,6 @@ impl Spares {
 
 impl Alarm for Spares {
     fn ring(self: Arc<Self>, _: &Kernel, _: AlarmKey) {
-        let files = mem::take(&mut *self.files.lock());
-        files.iter().filter_map(Weak::upgrade).for_each(|node| node.spare.lock().give_up());
+        self.clear();
     }
 }

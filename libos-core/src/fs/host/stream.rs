@@ -105,8 +105,11 @@ impl FileOps for HostStream {
         Ptr::new(argument).write(&(pal().unread(&self.handle)? as i32)).map(|()| 0)
     }
 
-    fn mappable(&self, _: &Task, _shared_write: bool) -> Result<Mappable> {
+    fn mappable(&self, _: &Task, shared_write: bool) -> Result<Mappable> {
         let handle = self.is_storage().then(|| self.handle.clone()).ok_or(Errno::NODEV)?;
+        if shared_write {
+            super::set_id::remove_privileges(&handle)?;
+        }
         Ok(Mappable { handle: Some(handle), ..Mappable::default() })
     }
 

@@ -81,9 +81,9 @@ impl<'a> Contents<'a> {
         self.source.is::<HostFile>()
     }
 
-    /// Whether the host has put another file in its place, which the system view does not notice.
+    /// Whether it is of the system view, and the host has put another file in its place.
     pub fn is_replaced(&self, dentry: &Dentry) -> bool {
-        self.metadata.links == 0 && dentry.mount.coherence == Coherence::Fixed
+        self.metadata.links == 0 && dentry.mount.coherence == Coherence::Cached
     }
 
     /// Fills `buffer`, with zeros past the end of the file.

@@ -75,7 +75,13 @@ pub struct Made {
 impl Made {
     /// Gives `task` the view of the policy.
     pub fn with_view(task: &Task, setup: Setup, passed: Vec<Handle>) -> Result<Self, StartError> {
-        let host = Host::new(task.kernel.config.policy.user, setup.caller, setup.overflow, None);
+        let host = Host::new(
+            &task.kernel,
+            task.kernel.config.policy.user,
+            setup.caller,
+            setup.overflow,
+            None,
+        );
         let streams = view::build(task, setup, None)?;
         let passed = Mutex::new(passed.into_iter().map(Some).collect());
         Ok(Self { host, streams, passed, places: Vec::new(), files: Vec::new() })

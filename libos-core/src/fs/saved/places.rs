@@ -108,7 +108,7 @@ impl Saver<'_> {
 
     fn describe(&mut self, dentry: &Arc<Dentry>) -> Attempt<Place> {
         let is_replaced = || {
-            dentry.mount.coherence == Coherence::Fixed
+            dentry.mount.coherence == Coherence::Cached
                 && Contents::of(self.task, &dentry.inode).is_some_and(|it| it.is_replaced(dentry))
         };
         if let Some(path) = self.path_of(dentry).filter(|_| !is_replaced()) {

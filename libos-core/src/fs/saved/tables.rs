@@ -52,7 +52,7 @@ pub struct Directories {
 
 impl Directories {
     pub fn save(saver: &mut Saver<'_>, directories: &Mutex<fs::Directories>) -> Attempt<Self> {
-        let fs::Directories { root, cwd, umask } = directories.lock().clone();
+        let fs::Directories { root, cwd, umask, .. } = directories.lock().clone();
         Ok(Self { root: saver.place(&root)?, cwd: saver.place(&cwd)?, umask })
     }
 
@@ -66,7 +66,7 @@ impl Directories {
             Err(_) if loader.is_split => root.clone(),
             cwd => cwd?,
         };
-        Ok(fs::Directories { root, cwd, umask: self.umask & 0o777 })
+        Ok(fs::Directories::new(root, cwd, self.umask & 0o777))
     }
 }
 
@@ -83,7 +83,7 @@ pub fn link(loader: &Loader<'_>, people: &People) -> Attempt {
         for descriptor in descriptors {
             require((0..Limits::MOST_FILES as i32).contains(&descriptor.fd))?;
             let Some(file) = loader.file(descriptor.file) else { continue };
-            task.files().replace(Fd(descriptor.fd), file.clone(), descriptor.close_on_exec);
+            task.files().replace(Fd(descriptor.fd), file.clone(), descriptor.close_on_exec)?;
             owners[descriptor.file] = task;
             held.push((task, descriptor, file));
         }

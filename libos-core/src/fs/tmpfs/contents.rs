@@ -1,28 +1,35 @@
 //! The bytes of a regular file.
 //!
 //! A small file lives on the kernel's heap, and costs no host call. One that is mapped, or grows
-//! large, moves for good to a host memory object, which can be shared and can have holes.
+//! large, moves to a host memory object, which can be shared and can have holes. If the sandbox runs
+//! out of handles, it is [stashed](Stash) until it is next changed or mapped.
 
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 
 use linux_raw_sys::general as linux;
 
 use super::Store;
+use super::regular::Regular;
+use super::stash::Stash;
 use crate::abi::fs::Whence;
 use crate::abi::memory::{PAGE_SIZE, page_down};
 use crate::abi::{Errno, Result};
 use crate::guest::{Sink, Source};
-use crate::pal::{Handle, Input, Position, pal};
+use crate::pal::{Handle, Position, pal};
+use crate::sync::Mutex;
 
 /// The most that a file keeps on the heap.
 const HEAP_LIMIT: u64 = 256 << 10;
+/// The most data that is stashed for one file.
+const STASH_LIMIT: u64 = 64 << 20;
 /// `MAX_LFS_FILESIZE`
 const MAX_SIZE: u64 = i64::MAX as u64;
 
 pub struct Contents {
     place: Place,
     store: Arc<Store>,
+    owner: Weak<Mutex<Regular>>,
     /// What the store counts for this file, in whole pages.
     charge: u64,
 }
@@ -30,17 +37,19 @@ pub struct Contents {
 enum Place {
     Heap(Vec<u8>),
     Host { object: Arc<Handle>, size: u64 },
+    Stashed(Stash),
 }
 
 impl Contents {
-    pub fn new(store: Arc<Store>) -> Self {
-        Self { place: Place::Heap(Vec::new()), store, charge: 0 }
+    pub fn new(store: Arc<Store>, owner: Weak<Mutex<Regular>>) -> Self {
+        Self { place: Place::Heap(Vec::new()), store, owner, charge: 0 }
     }
 
     pub fn size(&self) -> u64 {
         match &self.place {
             Place::Heap(bytes) => bytes.len() as u64,
             Place::Host { size, .. } => *size,
+            Place::Stashed(stash) => stash.size,
         }
     }
 
@@ -49,6 +58,7 @@ impl Contents {
         self.set_charge(match &self.place {
             Place::Heap(bytes) => whole_pages(bytes.len() as u64),
             Place::Host { object, .. } => pal().metadata(object, b"")?.blocks.saturating_mul(512),
+            Place::Stashed(_) => self.charge,
         });
         Ok(self.charge)
     }
@@ -58,6 +68,7 @@ impl Contents {
             _ if offset >= self.size() => Ok(0),
             Place::Heap(bytes) => into.write(&bytes[offset as usize..]),
             Place::Host { object, .. } => into.lend(|room| pal().read(object, room, Some(offset))),
+            Place::Stashed(stash) => stash.read(offset, into),
         }
     }
 
@@ -75,24 +86,23 @@ impl Contents {
                 *size = (offset + count as u64).max(*size);
                 count
             }
+            Place::Stashed(_) => unreachable!("`prepare` has given it an object"),
         };
         self.set_charge(self.charge_with(offset, offset + count as u64));
         Ok(count)
     }
 
     pub fn resize(&mut self, length: u64) -> Result {
-        if length > HEAP_LIMIT {
-            self.object()?;
-        }
         match &mut self.place {
-            Place::Heap(bytes) => {
+            Place::Heap(bytes) if length <= HEAP_LIMIT => {
                 grow(bytes, length as usize)?;
                 bytes.truncate(length as usize);
                 bytes.shrink_to_fit();
             }
-            Place::Host { object, size } => {
-                pal().set_length(object, length)?;
-                *size = length;
+            _ => {
+                let object = self.object()?;
+                pal().set_length(&object, length)?;
+                self.place = Place::Host { object, size: length };
             }
         }
         self.measure().map(drop)
@@ -120,29 +130,42 @@ impl Contents {
             Place::Heap(_) if whence == Whence::Data => Ok(offset as u64),
             Place::Heap(_) => Ok(self.size()),
             Place::Host { object, .. } => pal().seek(object, offset, whence),
+            Place::Stashed(stash) => stash.find(offset as u64, whence),
         }
     }
 
     /// The host object that holds the file, to which it moves if it has none.
     pub fn object(&mut self) -> Result<Arc<Handle>> {
-        let bytes = match &self.place {
-            Place::Host { object, .. } => return Ok(object.clone()),
-            Place::Heap(bytes) => bytes,
-        };
-        let object = Arc::new(pal().create_memory().map_err(|_| Errno::NOSPC)?);
-        if !bytes.is_empty()
-            && pal().write(&object, Input::Kernel(bytes), Position::At(0))? < bytes.len()
-        {
-            return Err(Errno::NOSPC);
+        if let Place::Host { object, .. } = &self.place {
+            return Ok(object.clone());
+        }
+        let object = Arc::new(pal().create_memory()?);
+        match &self.place {
+            Place::Heap(bytes) => object.write_all_at(bytes, 0)?,
+            Place::Stashed(stash) => stash.copy_to(&object)?,
+            Place::Host { .. } => {}
         }
         self.place = Place::Host { object: object.clone(), size: self.size() };
+        self.store.note_on_host(self.owner.clone());
         Ok(object)
+    }
+
+    /// Closes the host object, unless it is mapped or holds too much.
+    pub fn stash(&mut self) -> Result {
+        let occupied = self.measure()?;
+        let Place::Host { object, size } = &self.place else { return Ok(()) };
+        if Arc::strong_count(object) > 1 || occupied > STASH_LIMIT {
+            return Err(Errno::BUSY);
+        }
+        self.place = Place::Stashed(Stash::of(object, *size)?);
+        Ok(())
     }
 
     /// Makes ready for a write from `start` to `end`.
     fn prepare(&mut self, start: u64, end: u64) -> Result {
         // A write that would leave a page untouched makes a hole, which the heap cannot have.
-        if end > HEAP_LIMIT || page_down(start) > whole_pages(self.size()) {
+        let fits_heap = end <= HEAP_LIMIT && page_down(start) <= whole_pages(self.size());
+        if !fits_heap || matches!(self.place, Place::Stashed(_)) {
             self.object()?;
         }
         let room =

@@ -8,6 +8,7 @@ mod directory;
 mod node;
 mod regular;
 pub mod saved;
+mod stash;
 mod store;
 mod xattr;
 

@@ -45,8 +45,10 @@ pub struct Regular {
 
 impl Regular {
     pub fn new(store: Arc<Store>) -> Arc<Mutex<Self>> {
-        let contents = Contents::new(store);
-        Arc::new(Mutex::new(Self { contents, seals: Seals::SEAL, writers: Arc::new(()) }))
+        Arc::new_cyclic(|this| {
+            let contents = Contents::new(store, this.clone());
+            Mutex::new(Self { contents, seals: Seals::SEAL, writers: Arc::new(()) })
+        })
     }
 
     pub fn resize(&mut self, length: u64) -> Result {
@@ -141,8 +143,10 @@ impl FileOps for OpenRegular {
     fn mappable(&self, _: &Task, shared_write: bool) -> Result<Mappable> {
         let mut file = self.file.lock();
         let sealed = file.seals.intersects(Seals::ANY_WRITE);
-        let guard = (shared_write && !sealed).then(|| file.writers.clone() as _);
-        Ok(Mappable { handle: Some(file.contents.object()?), sealed, guard, pager: None })
+        let object = file.contents.object()?;
+        let writer = (shared_write && !sealed).then(|| file.writers.clone());
+        let guard = Some(Arc::new((object.clone(), writer)) as _);
+        Ok(Mappable { handle: Some(object), sealed, guard, pager: None })
     }
 
     fn fcntl(&self, _: &Task, command: u32, argument: u64) -> Option<Result<u64>> {

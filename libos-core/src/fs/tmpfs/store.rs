@@ -1,13 +1,21 @@
 //! The count of what all the memory file systems of a sandbox hold.
 
+use alloc::sync::Weak;
+use alloc::vec::Vec;
+use core::mem;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general as linux;
 
+use super::regular::Regular;
 use crate::abi::fs::StatFs;
 use crate::abi::memory::PAGE_SIZE;
 use crate::abi::{Errno, Result};
+use crate::sync::Mutex;
+
+/// How many files give up their handles at a time.
+const SHRINK_BATCH: usize = 128;
 
 pub struct Store {
     /// In bytes. There is also room for as many files as this has pages.
@@ -16,6 +24,8 @@ pub struct Store {
     files: AtomicU64,
     devices: AtomicU64,
     inodes: AtomicU64,
+    /// The files that have a host object, oldest first.
+    on_host: Mutex<Vec<Weak<Mutex<Regular>>>>,
 }
 
 impl Store {
@@ -31,6 +41,7 @@ impl Store {
             files: 0.into(),
             devices: 0.into(),
             inodes: 0.into(),
+            on_host: Mutex::default(),
         }
     }
 
@@ -43,6 +54,27 @@ impl Store {
     pub fn new_device(&self) -> u64 {
         let minor = self.devices.fetch_add(1, Relaxed) + 1;
         Self::NAMELESS_DEVICE | minor & 0xff | (minor & !0xff) << 12
+    }
+
+    /// Has some files close their host objects.
+    pub fn shrink(&self) {
+        let (mut files, mut wanted) = (mem::take(&mut *self.on_host.lock()), SHRINK_BATCH);
+        files.retain(|file| {
+            let Some(file) = file.upgrade() else { return false };
+            let is_stashed = wanted > 0 && file.lock().contents.stash().is_ok();
+            wanted -= usize::from(is_stashed);
+            !is_stashed
+        });
+        self.on_host.lock().splice(..0, files);
+    }
+
+    pub(super) fn note_on_host(&self, file: Weak<Mutex<Regular>>) {
+        let mut files = self.on_host.lock();
+        // Sweeping only when the list would grow keeps the cost flat.
+        if files.len() == files.capacity() {
+            files.retain(|file| file.strong_count() > 0);
+        }
+        files.push(file);
     }
 
     fn free_bytes(&self) -> u64 {

@@ -180,6 +180,11 @@ impl Inode for Node {
         Ok(Box::new(OpenFile::new(contents)))
     }
 
+    fn shrink(&self) {
+        let kept = core::mem::take(&mut *self.volume.kept.lock());
+        drop(kept);
+    }
+
     fn read_link(&self, _: &Task) -> Result<Link> {
         self.entry.text(&*self.volume.index).map(Link::Path)
     }

@@ -10,13 +10,16 @@ use linux_raw_sys::ioctl::FIONREAD;
 use zerocopy::IntoBytes;
 
 use super::Watches;
+use super::host::HostInstance;
 use super::table::News;
+use crate::Kernel;
 use crate::abi::fs::{FileId, Whence};
 use crate::abi::inotify::{Happened, RecordHeader};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::fs::{Dentry, FileOps, Io};
 use crate::guest::{Ptr, Sink};
+use crate::pal::Handle;
 use crate::process::Task;
 use crate::sync::Mutex;
 use crate::wait::{Sources, WaitQueue};
@@ -28,8 +31,9 @@ pub struct Inotify {
 
 #[derive(Default)]
 pub struct Inbox {
+    pub(super) host: Mutex<HostInstance>,
     pub(super) state: Mutex<State>,
-    readers: WaitQueue,
+    pub(super) readers: WaitQueue,
 }
 
 #[derive(Default)]
@@ -39,6 +43,8 @@ pub(super) struct State {
     pub(super) overflowed: bool,
     pub(super) files: BTreeMap<i32, FileId>,
     pub(super) last_number: i32,
+    /// The host's instance, from the first watch on a host file.
+    pub(super) host_handle: Option<Arc<Handle>>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -71,6 +77,10 @@ impl Record {
 }
 
 impl Inbox {
+    pub(super) fn host_handle(&self) -> Option<Arc<Handle>> {
+        self.state.lock().host_handle.clone()
+    }
+
     /// Gives a new watch its number.
     pub fn enroll(&self, file: FileId) -> Result<i32> {
         let mut state = self.state.lock();
@@ -97,6 +107,7 @@ impl Inbox {
         } else if state.records.back() == Some(&record) {
             return;
         }
+        state.overflowed |= record.what == Happened::Q_OVERFLOW;
         state.records.push_back(record);
         drop(state);
         self.readers.notify(Events::READABLE);
@@ -115,19 +126,34 @@ impl Inotify {
         Ok(Self { watches: watches.clone(), inbox: Arc::default() })
     }
 
-    pub fn watch(&self, dentry: &Arc<Dentry>, mask: Happened) -> Result<i32> {
-        self.watches.add(&self.inbox, dentry, mask)
+    pub fn watch(&self, kernel: &Kernel, dentry: &Arc<Dentry>, mask: Happened) -> Result<i32> {
+        let on_host = dentry.inode.hold()?;
+        let mut host = self.inbox.host.lock();
+        // The file may have the number of one whose end is still to be heard of.
+        host.relay(&self.inbox, &self.watches)?;
+        let watch = |file| host.watch(&self.inbox, (dentry.inode.id(), file), mask);
+        let host_watch = on_host.as_deref().map(watch).transpose()?.flatten();
+        let number = self.watches.add(&self.inbox, dentry, mask, host_watch)?;
+        drop(host);
+        if on_host.is_some() {
+            kernel.handles.expire_soon(kernel);
+        }
+        kernel.file_mounts.watched(kernel, dentry);
+        Ok(number)
     }
 
     pub fn unwatch(&self, number: i32) -> Result {
+        let mut host = self.inbox.host.lock();
+        host.relay(&self.inbox, &self.watches)?;
         let file = *self.inbox.state.lock().files.get(&number).ok_or(Errno::INVAL)?;
         self.watches.remove(&self.inbox, file);
-        Ok(())
+        host.relay(&self.inbox, &self.watches)
     }
 }
 
 impl FileOps for Inotify {
     fn read(&self, _: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
+        self.inbox.host.lock().relay(&self.inbox, &self.watches)?;
         let mut state = self.inbox.state.lock();
         if state.records.front().ok_or(Errno::AGAIN)?.size() > into.remaining() {
             return Err(Errno::INVAL);
@@ -151,18 +177,22 @@ impl FileOps for Inotify {
     }
 
     fn sources(&self, _: &Task) -> Option<Sources> {
-        Some((&self.inbox.readers).into())
+        Some(Sources { host: self.inbox.host_handle(), ..(&self.inbox.readers).into() })
     }
 
     fn ioctl(&self, _: &Task, request: u32, argument: u64) -> Result<u64> {
         if request != FIONREAD {
             return Err(Errno::NOTTY);
         }
+        self.inbox.relay(&self.watches);
         let unread: usize = self.inbox.state.lock().records.iter().map(Record::size).sum();
         Ptr::new(argument).write(&(unread as i32)).map(|()| 0)
     }
 
     fn release(&self) {
+        // Closing the host's instance ends all its watches at once.
+        let host = self.inbox.state.lock().host_handle.take();
+        drop(host);
         let files = core::mem::take(&mut self.inbox.state.lock().files);
         for file in files.into_values() {
             self.watches.remove(&self.inbox, file);

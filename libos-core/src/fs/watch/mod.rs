@@ -1,9 +1,10 @@
-//! `inotify` and `F_NOTIFY`: news of what the sandbox's own processes do to files. What the host
-//! does is not seen.
+//! `inotify` and `F_NOTIFY`: news of what is done to files. The kernel announces what the sandbox's
+//! processes do, and [`host`] passes on the changes to host files.
 //!
 //! While nothing is watched, an announcement costs one load. The table's lock may be taken under
 //! any lock of a file or a directory, and no such lock is taken under it.
 
+mod host;
 mod instance;
 mod notices;
 pub mod saved;
@@ -43,6 +44,11 @@ impl Dentry {
     pub(super) fn announce_entry(&self, what: Happened, name: &[u8], is_directory: bool) {
         let what = if is_directory { what | Happened::ISDIR } else { what };
         self.mount.watches.deliver(self, News { name, ..News::of(what) });
+    }
+
+    /// Tells those who watch this file of a change that the host has made, and will not report.
+    pub(super) fn announce_outside_change(&self, what: Happened, name: &[u8]) {
+        self.mount.watches.deliver(self, News { name, is_outside: true, ..News::of(what) });
     }
 
     /// Tells both directories of a rename of this file, in two records that share a cookie.

@@ -30,6 +30,7 @@ struct Watch {
 
 impl Inotify {
     pub fn save(saver: &Saver<'_>, inotify: &super::Inotify) -> Self {
+        inotify.inbox.relay(&inotify.watches);
         let state = inotify.inbox.state.lock();
         let record = |it: &Record| (it.watch, it.what.bits(), it.cookie, it.name.to_vec());
         let records = state.records.iter().map(record).collect();
@@ -71,7 +72,7 @@ impl Inotify {
             inotify.inbox.state.lock().last_number = number - 1;
             let mask = Happened::from_bits_retain(mask) - Happened::MASK_CREATE;
             match path.as_ref().and_then(|path| task.find_again(path).ok()) {
-                Some(dentry) => inotify.watch(&dentry, mask).map(drop)?,
+                Some(dentry) => inotify.watch(&task.kernel, &dentry, mask).map(drop)?,
                 None => inotify.inbox.withdraw(number),
             }
         }

@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
+use super::host::{HostWatch, USES};
 use super::instance::Inbox;
 use super::notices::Request;
 use crate::abi::fs::FileId;
@@ -25,14 +26,14 @@ pub struct Watches {
 
 pub(super) struct Watch {
     pub(super) listener: Listener,
-    /// Keeps the file's ID from passing to another.
+    /// Keeps the file's ID from passing to another, unless the host will report its end.
     _file: (Arc<dyn Inode>, Option<Arc<Handle>>),
     /// How a checkpoint finds the file: by its name while that is cached, or else where it was.
     pub(super) trail: (Weak<Dentry>, Vec<u8>),
 }
 
 pub(super) enum Listener {
-    Inotify { inbox: Arc<Inbox>, number: i32, mask: Happened },
+    Inotify { inbox: Arc<Inbox>, number: i32, mask: Happened, host: Option<HostWatch> },
     Signal(Request),
 }
 
@@ -47,11 +48,13 @@ pub struct News<'a> {
     pub unlinked: bool,
     /// It begins a move that stays in one directory.
     pub renamed: bool,
+    /// It is not the kernel's own account of a guest's call.
+    pub is_outside: bool,
 }
 
 impl News<'_> {
     pub fn of(what: Happened) -> Self {
-        Self { what, name: b"", cookie: 0, unlinked: false, renamed: false }
+        Self { what, name: b"", cookie: 0, unlinked: false, renamed: false, is_outside: false }
     }
 }
 
@@ -59,8 +62,14 @@ impl Watch {
     /// Passes `news` on if it is wanted, and returns whether the watch ends with it.
     fn hear(&self, news: News<'_>) -> bool {
         let is_last = match &self.listener {
-            Listener::Inotify { inbox, number, mask } => {
-                let is_wanted = mask.intersects(news.what - Happened::ISDIR)
+            Listener::Inotify { host: Some(_), .. }
+                if !news.is_outside && !news.what.intersects(USES) =>
+            {
+                return false;
+            }
+            Listener::Inotify { inbox, number, mask, .. } => {
+                let kind = news.what - Happened::ISDIR - Happened::IGNORED;
+                let is_wanted = (*mask | Happened::UNMOUNT).intersects(kind)
                     && !(news.unlinked && mask.contains(Happened::EXCL_UNLINK));
                 if is_wanted {
                     inbox.post(*number, news);
@@ -69,7 +78,7 @@ impl Watch {
             }
             Listener::Signal(request) => request.hear(news),
         };
-        is_last || news.what == Happened::DELETE_SELF
+        is_last || news.what.intersects(Happened::DELETE_SELF | Happened::IGNORED)
     }
 }
 
@@ -96,9 +105,10 @@ impl Watches {
         inbox: &Arc<Inbox>,
         dentry: &Arc<Dentry>,
         mask: Happened,
+        host: Option<HostWatch>,
     ) -> Result<i32> {
         let change = |listener: &mut Listener| match listener {
-            Listener::Inotify { inbox: own, number, mask: old } if Arc::ptr_eq(own, inbox) => {
+            Listener::Inotify { inbox: own, number, mask: old, .. } if Arc::ptr_eq(own, inbox) => {
                 if mask.contains(Happened::MASK_CREATE) {
                     return Some(Err(Errno::EXIST));
                 }
@@ -107,9 +117,9 @@ impl Watches {
             }
             _ => None,
         };
-        self.change_or_start(dentry, change, || {
+        self.change_or_start(dentry, None, change, || {
             let number = inbox.enroll(dentry.inode.id())?;
-            Ok((Listener::Inotify { inbox: inbox.clone(), number, mask }, number))
+            Ok((Listener::Inotify { inbox: inbox.clone(), number, mask, host }, number))
         })
     }
 
@@ -129,7 +139,8 @@ impl Watches {
             }
             _ => None,
         };
-        self.change_or_start(dentry, widen, || Ok((Listener::Signal(request.clone()), ())))
+        let held = dentry.inode.hold()?;
+        self.change_or_start(dentry, held, widen, || Ok((Listener::Signal(request.clone()), ())))
     }
 
     pub(super) fn withdraw(&self, dentry: &Dentry, request: &Request) {
@@ -143,10 +154,11 @@ impl Watches {
     fn change_or_start<T>(
         &self,
         dentry: &Arc<Dentry>,
+        held: Option<Arc<Handle>>,
         mut change: impl FnMut(&mut Listener) -> Option<Result<T>>,
         start: impl FnOnce() -> Result<(Listener, T)>,
     ) -> Result<T> {
-        let (id, held) = (dentry.inode.id(), dentry.inode.hold()?);
+        let id = dentry.inode.id();
         let trail = (Arc::downgrade(dentry), dentry.path_to(b""));
         let mut by_file = self.by_file.lock();
         let mut watches = by_file.get_mut(&id).into_iter().flatten();
@@ -167,9 +179,40 @@ impl Watches {
     }
 
     pub(super) fn deliver(&self, dentry: &Dentry, news: News<'_>) {
-        if self.any() {
-            self.end_where(dentry.inode.id(), |watch| watch.hear(news));
+        if !self.any() {
+            return;
         }
+        let id = dentry.inode.id();
+        if news.is_outside || news.what.intersects(USES) {
+            // What the host has seen came first.
+            self.with_host_watches(id).iter().for_each(|inbox| inbox.relay(self));
+        }
+        self.end_where(id, |watch| watch.hear(news));
+    }
+
+    /// Tells `inbox` what the host has reported for the watch `descriptor`, which is on the file `id`.
+    pub(super) fn deliver_from_host(
+        &self,
+        id: FileId,
+        inbox: &Arc<Inbox>,
+        descriptor: i32,
+        news: News<'_>,
+    ) {
+        self.end_where(id, |watch| match &watch.listener {
+            Listener::Inotify { inbox: own, host: Some(host), .. } => {
+                Arc::ptr_eq(own, inbox) && host.descriptor == descriptor && watch.hear(news)
+            }
+            _ => false,
+        });
+    }
+
+    fn with_host_watches(&self, id: FileId) -> Vec<Arc<Inbox>> {
+        let by_file = self.by_file.lock();
+        let inbox = |watch: &Watch| match &watch.listener {
+            Listener::Inotify { inbox, host: Some(_), .. } => Some(inbox.clone()),
+            _ => None,
+        };
+        by_file.get(&id).into_iter().flatten().filter_map(inbox).collect()
     }
 
     /// Shows each watch on a file to `ends`, and ends those that it picks.

@@ -32,7 +32,7 @@ pub fn hand_over(task: &Task, environment: &mut Vec<Vec<u8>>) -> Result {
             socket.protocol.listen(task, &socket, MAX_BACKLOG as usize)?;
         }
         let flags = if *nonblocking { OpenFlags::NONBLOCK } else { OpenFlags::empty() };
-        task.files().replace(Fd(FIRST_FD + index as i32), socket.into_file(task, flags), false);
+        task.files().replace(Fd(FIRST_FD + index as i32), socket.into_file(task, flags), false)?;
     }
     let names: Vec<_> = sockets.iter().map(|socket| &*socket.name).collect();
     environment.retain(|entry| !is_variable(entry));

@@ -128,6 +128,8 @@ impl Socket {
 
     fn open_host(&self, local: Option<SocketAddr>, purpose: Purpose) -> Result<HostSocket> {
         let (transport, options) = (self.transport(), self.options.lock().for_host());
+        // The host may act before it finds that the socket has no room, so that is tried first.
+        drop(pal().create_set()?);
         let plan = SocketPlan { family: self.family, transport, options, local, purpose };
         pal().open_socket(plan).map(|(handle, local)| (Arc::new(handle), local))
     }

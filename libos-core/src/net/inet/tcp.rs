@@ -150,7 +150,7 @@ impl State {
             }
             Stage::Private(end) => end.close(abrupt),
             // If the host will not, the connection ends in the ordinary way.
-            Stage::Host(host) if abrupt => pal().reset_on_close(&host).unwrap_or(()),
+            Stage::Host(host) if abrupt => pal().reset_on_close(&host, true).unwrap_or(()),
             Stage::Idle | Stage::Host(_) => {}
         }
         if mem::take(&mut self.is_implicit) {

@@ -6,7 +6,7 @@ use libos_core::abi::fs::{
     Access, FileKind, Metadata, NAME_MAX, OpenFlags, PATH_MAX, RenameFlags, Stat,
 };
 use libos_core::abi::{Errno, Result};
-use libos_core::pal::{DirEntry, Directories, Handle, NewEntry};
+use libos_core::pal::{DirEntry, Directories, Handle, MountedFile, NewEntry};
 use zerocopy::FromBytes;
 
 use super::{Request, call, check};
@@ -50,6 +50,11 @@ impl Directories for Sgx {
             Request::new(call).interruptible(!flags.intersects(at_once)).send::<()>()
         };
         Ok(handles::open(open)?.0)
+    }
+
+    fn open_mounted(&self, file: MountedFile<'_>, flags: OpenFlags) -> Result<Handle> {
+        let (index, flags) = (file.index, flags.bits());
+        Ok(handles::open(|new| call::<()>(Call::OpenMounted { index, flags, new }))?.0)
     }
 
     fn metadata(&self, handle: &Handle, name: &[u8]) -> Result<Metadata> {

@@ -5,6 +5,7 @@
 //! only in here, so one that is invented or replayed ends the enclave.
 
 mod directories;
+mod inotify;
 mod sockets;
 mod streams;
 mod supervisor;

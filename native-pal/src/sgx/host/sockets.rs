@@ -114,8 +114,10 @@ impl Sockets for Sgx {
         call(about(socket, SocketRequest::ShutDown(how.bits()))?)
     }
 
-    fn reset_on_close(&self, socket: &Handle) -> Result {
-        call(about(socket, SocketRequest::ResetOnClose)?)
+    fn reset_on_close(&self, socket: &Handle, resets: bool) -> Result {
+        let request =
+            if resets { SocketRequest::ResetOnClose } else { SocketRequest::FinishOnClose };
+        call(about(socket, request)?)
     }
 
     fn resolve(&self, name: &str) -> Result<Resolved> {

@@ -109,6 +109,10 @@ impl Streams for Sgx {
         object.sync(data_only)
     }
 
+    fn sync_file_system(&self, handle: Option<&Handle>) -> Result {
+        call(Call::SyncFileSystem(handle.map(name_of).transpose()?))
+    }
+
     fn lock(&self, handle: &Handle, request: Locking<'_>) -> Result {
         let handle = name_of(handle)?;
         let lock = |request| Request::new(Call::Lock { handle, request });

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
+use libos_core::abi::signal::Signal;
 use libos_core::abi::{Errno, Result};
 use libos_core::pal::{Handle, Order, Outcome, Report, Supervisor};
 
@@ -19,6 +20,7 @@ pub fn next_order() -> Order {
         {
             order
         }
+        Ok(order @ Order::SignalAll(Signal::KILL)) => order,
         _ => abort(format_args!("the host has sent an order that it may not")),
     }
 }

@@ -343,7 +343,8 @@ impl Memory for Sgx {
                 map.merge(pages, Merge::Thorough)
             }
             // Every page is in memory already, and none can be large.
-            Advice::Populate { .. } | Advice::Huge(_) => Ok(()),
+            // A page leaves an enclave only encrypted, so it needs no lock.
+            Advice::Populate { .. } | Advice::Huge(_) | Advice::Lock(_) => Ok(()),
         }
     }
 

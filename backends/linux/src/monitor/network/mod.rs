@@ -86,7 +86,9 @@ impl Sockets {
         let local = local_address(socket)?;
         match request {
             SocketRequest::LocalAddress => return Ok(Answer::Address(local)),
-            SocketRequest::ResetOnClose => sockopt::set_socket_linger(socket, Some(Duration::ZERO)),
+            SocketRequest::ResetOnClose(resets) => {
+                sockopt::set_socket_linger(socket, resets.then_some(Duration::ZERO))
+            }
             // Given an address, any other kind of socket might connect to it, or ignore it.
             _ if sockopt::socket_protocol(socket)? != Some(ipproto::UDP) => Err(Errno::PROTOTYPE),
             SocketRequest::NoteSender => self.note_sender(socket, local),

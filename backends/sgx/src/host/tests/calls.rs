@@ -60,6 +60,10 @@ const USES: &[(&str, &str, &str)] = &[
     ("NextOrder", "pause", ABORT),
     ("Launch", "fork", "EAGAIN"),
     ("Quote", "quote", "EIO"),
+    ("SyncFileSystem", "syncfs", "EIO"),
+    ("OpenMounted", "stat_mounted", "EIO"),
+    ("Inotify AddWatch", "add_watch", "EIO"),
+    ("Inotify Read", "read_events", "EIO"),
 ];
 
 const ABORT: &str = "the host has sent an order that it may not";
@@ -135,7 +139,7 @@ fn an_honest_host_causes_none_of_the_errors() {
         let acts: Vec<_> = uses().map(|(_, act, _)| *act).collect();
         let lines = stage.play(&acts, Honest).completed();
         let expected = acts.iter().map(|&act| match act {
-            "read_fifo" | "recv" | "recvfrom" | "accept" => "EAGAIN",
+            "read_fifo" | "recv" | "recvfrom" | "accept" | "read_events" => "EAGAIN",
             "refusal" => "ENOENT",
             _ => "ok",
         });
@@ -261,6 +265,16 @@ fn an_impossible_value_is_an_error() {
     let mut listings: Vec<_> =
         ["", "..", "a/b", "a\0b", &long].map(|name| listing(false, [name])).into();
     listings.extend([listing(true, [""; 0]), Change::to(false, [9, b'x'])]);
+    let event = |mask: u32, name_size: u32, name: &[u8]| {
+        Change::to((), [[1, mask, 0, name_size].as_bytes(), name].concat())
+    };
+    let events = vec![
+        event(libc::IN_CREATE, 16, b"cut"),
+        event(libc::IN_CREATE, 4, b"a/b\0"),
+        event(libc::IN_CREATE, 4, b"..\0\0"),
+        event(libc::IN_CREATE, 256, long.as_bytes()),
+        event(1 << 20, 0, b""),
+    ];
     let errors = [512, 4096, -1_i32].map(|error| Change::to((), error.as_bytes())).into();
     let all_events = |subject| Change::to((), Awaited { subject, events: u16::MAX }.as_bytes());
     let every_event = Change::new("every event", |_, slot| {
@@ -283,6 +297,7 @@ fn an_impossible_value_is_an_error() {
         ("Wait Set", "epoll_wait", "ok", vec![all_events(0), all_events(u64::MAX)]),
         ("Wait Set", "epoll_ready", "ok", vec![every_event]),
         ("List", "list", "EIO", listings),
+        ("Inotify Read", "read_events", "EIO", events),
         ("OpenSocket", "listen", "EIO", vec![Change::to(address("127.0.0.1:1"), [])]),
         ("OpenSocket", "connect", "EIO", vec![Change::to(in_ipv6, [])]),
         ("Accept", "accept", "EIO", vec![Change::to(in_ipv6, [])]),

@@ -98,6 +98,7 @@ impl Stage {
         let pin = index.root(top);
         fs::write(path("trusted/file"), contents).unwrap();
         fs::write(path("index"), index.finish()).unwrap();
+        fs::write(path("mounted"), "").unwrap();
         fs::write(path("store"), vault::blank()).unwrap();
 
         let mounts = [
@@ -108,6 +109,7 @@ impl Stage {
                 "/vault",
                 Source::Encrypted { store: bytes("store"), key: KeySource::Given(Key([7; 32])) },
             ),
+            ("/mounted", Source::Host { path: bytes("mounted"), access: HostAccess::ReadWrite }),
             ("/tmp", Source::Tmpfs { mode: 0o777 }),
             ("/proc", Source::Proc),
             ("/dev", Source::Dev),

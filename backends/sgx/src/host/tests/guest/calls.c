@@ -79,6 +79,7 @@ ACT_ON(sendto, new_socket(SOCK_DGRAM), moved, sendto(it, buffer, ROOM, 0, peer("
 ACT_ON(seek_data, file(), done, lseek(it, 4, SEEK_DATA))
 ACT_ON(ftruncate, file(), done, ftruncate(it, 4))
 ACT_ON(fsync, file(), done, fsync(it))
+ACT_ON(syncfs, file(), done, syncfs(it))
 ACT_ON(flock, file(), done, flock(it, LOCK_EX | LOCK_NB))
 ACT_ON(getlk, file(), done, fcntl(it, F_GETLK, &(struct flock){.l_type = F_WRLCK}))
 ACT_ON(fchmod, file(), done, fchmod(it, 0600))
@@ -105,6 +106,27 @@ static int fifo(void) {
 
 ACT_ON(read_fifo, fifo(), moved, read(it, buffer, ROOM))
 ACT_ON(unread, fifo(), done, ioctl(it, FIONREAD, &(int){0}))
+
+/* The host is asked for its name again, since it has just changed. */
+static const char *mounted_file(void) {
+    close(file_called("/mounted", 0));
+    return "/mounted";
+}
+
+ACT_ON(stat_mounted, mounted_file(), done, stat(it, &(struct stat){0}))
+
+/* The host keeps an instance that it has only said it failed to make, and allows a user few. */
+static int watcher(void) {
+    static int kept = -1;
+    if (kept < 0) {
+        kept = fcntl(inotify_init1(IN_NONBLOCK), F_DUPFD, KEPT);
+        inotify_add_watch(kept, ".", IN_MOVE_SELF);
+    }
+    return kept;
+}
+
+ACT_ON(add_watch, watcher(), done, inotify_add_watch(it, ".", IN_MOVE_SELF))
+ACT_ON(read_events, watcher(), done, read(it, buffer, LONG))
 
 ACT(recvfrom) {
     int end = new_socket(SOCK_DGRAM);

@@ -1,0 +1,25 @@
+//! Watching host files.
+
+use libos_core::abi::Result;
+use libos_core::pal::{Handle, HostInotify};
+
+use super::{Host, fd, host, own};
+use crate::inotify;
+
+impl HostInotify for Host {
+    fn inotify_init(&self) -> Result<Handle> {
+        host(inotify::init).map(own)
+    }
+
+    fn inotify_add_watch(&self, instance: &Handle, file: &Handle, mask: u32) -> Result<i32> {
+        host(|| inotify::add_watch(fd(instance), fd(file), mask))
+    }
+
+    fn inotify_rm_watch(&self, instance: &Handle, watch: i32) -> Result {
+        host(|| rustix::fs::inotify::remove_watch(fd(instance), watch))
+    }
+
+    fn inotify_read(&self, instance: &Handle, into: &mut [u8]) -> Result<usize> {
+        host(|| rustix::io::read(fd(instance), into))
+    }
+}

@@ -1,0 +1,124 @@
+//! The host's side of an `inotify` instance.
+//!
+//! An instance that watches a host file has one of the host's behind it. All changes to that file are
+//! heard from there, whoever has made them, so none is told twice. Opens and reads are announced by
+//! the kernel, since the host does not see them as a guest makes them.
+//!
+//! [`Inbox::host`] is locked before the table of watches.
+
+use alloc::collections::BTreeMap;
+use alloc::sync::{Arc, Weak};
+
+use zerocopy::FromBytes;
+
+use super::Watches;
+use super::instance::{Inbox, Inotify};
+use super::table::News;
+use crate::abi::fs::{FileId, NAME_MAX};
+use crate::abi::inotify::{Happened, RecordHeader};
+use crate::abi::{Errno, Result};
+use crate::pal::{Handle, pal};
+use crate::wait::SOURCES_CHANGED;
+
+/// What the kernel announces to every watcher.
+pub const USES: Happened = Happened::OPEN.union(Happened::ACCESS).union(Happened::CLOSE_NOWRITE);
+
+/// Sets the host's cookies apart from the kernel's.
+const HOST_COOKIE: u32 = 1 << 31;
+
+/// Holds several events, and the longest.
+const BUFFER: usize = 4096;
+
+#[derive(Default)]
+pub struct HostInstance {
+    /// By the host's watch descriptors.
+    files: BTreeMap<i32, FileId>,
+}
+
+/// A watch of the host's, which ends when this is dropped.
+pub struct HostWatch {
+    instance: Weak<Handle>,
+    pub descriptor: i32,
+}
+
+impl Drop for HostWatch {
+    fn drop(&mut self) {
+        if let Some(instance) = self.instance.upgrade() {
+            // The host may have ended it already.
+            let _ = pal().inotify_rm_watch(&instance, self.descriptor);
+        }
+    }
+}
+
+impl HostInstance {
+    /// Starts or changes the host's watch on `file`, which has this `id`. Returns it if it is new.
+    pub fn watch(
+        &mut self,
+        inbox: &Inbox,
+        (id, file): (FileId, &Handle),
+        mask: Happened,
+    ) -> Result<Option<HostWatch>> {
+        let instance = match inbox.host_handle() {
+            Some(instance) => instance,
+            None => {
+                let instance = Arc::new(pal().inotify_init()?);
+                inbox.state.lock().host_handle = Some(instance.clone());
+                inbox.readers.notify(SOURCES_CHANGED);
+                instance
+            }
+        };
+        let for_kernel = USES | Happened::ONESHOT | Happened::ONLYDIR | Happened::DONT_FOLLOW;
+        // The host takes no mask that is empty.
+        let mask = (mask - for_kernel) | Happened::DELETE_SELF;
+        let descriptor = pal().inotify_add_watch(&instance, file, mask.bits())?;
+        let is_new = self.files.insert(descriptor, id).is_none();
+        Ok(is_new.then(|| HostWatch { instance: Arc::downgrade(&instance), descriptor }))
+    }
+
+    /// Takes the events that the host has for `inbox`.
+    pub fn relay(&mut self, inbox: &Arc<Inbox>, watches: &Watches) -> Result {
+        let Some(instance) = inbox.host_handle() else { return Ok(()) };
+        let mut buffer = [0; BUFFER];
+        // A host that never stops has overflowed the inbox by then.
+        for _ in 0..Inotify::RECORDS * size_of::<RecordHeader>() / BUFFER {
+            let length = match pal().inotify_read(&instance, &mut buffer) {
+                Err(Errno::AGAIN) => break,
+                length => length?,
+            };
+            let mut events = &buffer[..length];
+            while !events.is_empty() {
+                let (descriptor, news) = next_event(&mut events).ok_or(Errno::IO)?;
+                match self.files.get(&descriptor) {
+                    _ if news.what == Happened::Q_OVERFLOW => inbox.post(-1, news),
+                    Some(&id) => watches.deliver_from_host(id, inbox, descriptor, news),
+                    None => {}
+                }
+                if news.what == Happened::IGNORED {
+                    self.files.remove(&descriptor);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Splits the first `struct inotify_event` off `events`, if it is well formed.
+fn next_event<'a>(events: &mut &'a [u8]) -> Option<(i32, News<'a>)> {
+    let (header, rest) = RecordHeader::read_from_prefix(events).ok()?;
+    let (padded, rest) = rest.split_at_checked(header.name_size as usize)?;
+    *events = rest;
+    let name = padded.split(|&byte| byte == 0).next()?;
+    if name.len() > NAME_MAX || name.contains(&b'/') || matches!(name, b"." | b"..") {
+        return None;
+    }
+    let cookie = if header.cookie == 0 { 0 } else { header.cookie | HOST_COOKIE };
+    let news = News::of(Happened::from_bits(header.mask)?);
+    Some((header.watch, News { name, cookie, is_outside: true, ..news }))
+}
+
+impl Inbox {
+    /// As [`HostInstance::relay`]. An error comes again when the guest reads.
+    pub(super) fn relay(self: &Arc<Self>, watches: &Watches) {
+        let _ = self.host.lock().relay(self, watches);
+    }
+}

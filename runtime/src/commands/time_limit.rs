@@ -1,0 +1,21 @@
+//! `--timeout`, which counts from the start of the command.
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use libos_core::policy::{Limit, Limits};
+
+use crate::error::Status;
+use crate::outcome;
+
+static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+/// Comes at the start, and again whenever more is known of the policy.
+pub fn set(time: Option<Duration>, has_vault: bool) {
+    let started = *STARTED;
+    if let Some(deadline) = time.and_then(|time| started.checked_add(time)) {
+        let error = outcome::exceeded(Limit::Time, Limits { time, ..Limits::default() });
+        let status = Status::TimedOut as u8;
+        clathra_linux::deadline::set(deadline, has_vault, status, &format!("{error}\n"));
+    }
+}

@@ -1,0 +1,105 @@
+//! What the user is told of a run.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clathra_linux::{Finished, Statistics};
+use libos_core::abi::signal::Signal;
+use libos_core::pal::{Order, Outcome, Report};
+use libos_core::policy::Config;
+
+use super::time_limit;
+use crate::error::{Error, Result};
+use crate::explain::Explainer;
+use crate::outcome;
+use crate::plan::Plan;
+use crate::text::{printable, reason, say};
+
+/// A sandbox's further warnings are dropped.
+const MAX_WARNINGS: u32 = 16;
+/// How many refusals are explained unasked, after a failure.
+const MAX_HINTS: usize = 4;
+
+pub struct Watch {
+    pub trace: bool,
+    pub explain: bool,
+    pub stats: Option<PathBuf>,
+}
+
+impl Watch {
+    /// Has `backend` run the sandbox to its end. `program` is as the user typed it.
+    pub fn over(
+        self,
+        plan: &Plan,
+        program: &Path,
+        backend: impl FnOnce(Config, &mut (dyn FnMut(Report) + Send)) -> Result<Finished>,
+    ) -> Result<ExitCode> {
+        let Self { trace, explain, stats } = self;
+        time_limit::set(plan.config.policy.limits.time, plan.config.policy.has_vault());
+        let stats = stats.map(StatsFile::create).transpose()?;
+        let explain_serious = io::stderr().is_terminal();
+        let mut explainer = Explainer::new(&plan.view);
+        let (mut warnings, mut hints) = (0..MAX_WARNINGS, Vec::new());
+        let mut show = |report| match report {
+            Report::Warning(line) if warnings.next().is_some() => {
+                say(format_args!("clathra: {}", printable(&line)))
+            }
+            Report::Trace(line) if trace => say(printable(&line)),
+            Report::Refused(refusal) if explain => {
+                explainer.explain(&refusal).into_iter().for_each(say)
+            }
+            Report::Refused(refusal) if explain_serious && hints.len() <= MAX_HINTS => {
+                hints.extend(explainer.explain(&refusal))
+            }
+            _ => {}
+        };
+        let config = Config { trace, explain, explain_serious, ..plan.config.clone() };
+        let finished = backend(config, &mut show)?;
+        if has_failed(&finished.outcome) {
+            hints.iter().take(MAX_HINTS).for_each(say);
+            if hints.len() > MAX_HINTS {
+                say("clathra: --explain lists the other refusals");
+            }
+        }
+        if let Some(stats) = stats {
+            stats.write(finished.statistics)?;
+        }
+        outcome::status(finished.outcome, plan, program).map(ExitCode::from)
+    }
+}
+
+/// Whether the first process has failed, and was not just told to end.
+fn has_failed(outcome: &Outcome) -> bool {
+    match *outcome {
+        Outcome::Exited(status) => status != 0,
+        Outcome::Signaled(signal) => !Order::PASSED_ON.contains(&signal) && signal != Signal::PIPE,
+        _ => false,
+    }
+}
+
+/// Opened before the run, so that a bad path is found early and no guest can put a link there.
+struct StatsFile {
+    path: PathBuf,
+    file: File,
+}
+
+impl StatsFile {
+    fn create(path: PathBuf) -> Result<Self> {
+        let file = File::create(&path).map_err(|error| Self::failure(&path, &error))?;
+        Ok(Self { path, file })
+    }
+
+    fn write(mut self, statistics: Statistics) -> Result<()> {
+        let mut json = serde_json::json!(statistics);
+        if let Some(counts) = json.as_object_mut() {
+            counts.retain(|_, count| !count.is_null());
+        }
+        writeln!(self.file, "{json}").map_err(|error| Self::failure(&self.path, &error))
+    }
+
+    fn failure(path: &Path, error: &io::Error) -> Error {
+        Error::new(format!("cannot write statistics to {path:?}: {}", reason(error)))
+    }
+}
