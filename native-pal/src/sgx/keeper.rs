@@ -41,7 +41,7 @@ pub fn run(charter: Charter, welcome: Welcome) {
     // The heap is the scarcer memory, and all that is in tmpfs is there.
     let heap = enclave().layout.heap();
     let memory = config.policy.limits.memory.unwrap_or(u64::MAX).min(heap.end - heap.start);
-    let handles = resources.handles.clamp(1 << 10, 1 << 20);
+    let handles = resources.handles.clamp(16, 1 << 20);
     let resources =
         Resources { memory, free_memory: memory.saturating_sub(super::heap::in_use()), handles };
     FACTS.set(Facts { resources, workers: workers.clamp(1, WORKERS as u32) });

@@ -107,8 +107,13 @@ fn a_watch_takes_no_descriptor() {
 
 #[test]
 fn the_limit_to_raise_is_named() {
-    let ran = run(tree().compile("use", USE_FILES), &["./use", "hold"]).exits(0);
-    // The rest are the mounts, the channels and the streams.
-    assert!(ran.stdout.trim().parse::<u64>().unwrap() > LIMIT / 2, "{}", ran.stdout);
-    assert_eq!(ran.stderr.matches("ulimit -Hn").count(), 1, "{}", ran.stderr);
+    let scene = tree();
+    scene.compile("use", USE_FILES);
+    for backend in ["--backend=linux", "--backend=sgx-sim"] {
+        let ran = run(&scene, &[backend, "./use", "hold"]).exits(0);
+        // The rest are the mounts, the channels and the streams.
+        assert!(ran.stdout.trim().parse::<u64>().unwrap() > LIMIT / 2, "{ran:?}");
+        assert!(ran.stderr.contains(&format!("its {LIMIT} host descriptors")), "{ran:?}");
+        assert_eq!(ran.stderr.matches("ulimit -Hn").count(), 1, "{ran:?}");
+    }
 }
