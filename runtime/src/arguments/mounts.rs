@@ -7,6 +7,7 @@ use std::path::{self, PathBuf};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 use super::bytes;
+use crate::quantity::Size;
 use crate::request::{GuestPath, MountKind, MountRequest, normalize};
 
 type Parsed<T = MountRequest> = Result<T, &'static str>;
@@ -104,13 +105,17 @@ fn guest_path(text: &OsStr) -> Parsed<PathBuf> {
 fn without_options(guest: &OsStr) -> Parsed<&OsStr> {
     const FLAGS: [&str; 10] =
         ["ro", "rw", "z", "Z", "exec", "noexec", "suid", "nosuid", "dev", "nodev"];
-    let is_option = |word: &str| FLAGS.contains(&word) || word.contains('=') && !word.contains('/');
-    match guest.to_string_lossy().rsplit_once(':') {
-        Some((_, options)) if options.split(',').any(is_option) => Err(
+    let is_size = |word: &str| word.ends_with(char::is_alphabetic) && word.parse::<Size>().is_ok();
+    let is_option = |word: &str| FLAGS.contains(&word) || word.contains('=') || is_size(word);
+    let text = guest.to_string_lossy();
+    let name = text.rsplit_once('/').map_or(&*text, |(_, name)| name);
+    let after_colon = name.rsplit_once(':').map_or("", |(_, options)| options);
+    if after_colon.split(',').any(is_option) || name.contains(",size=") {
+        return Err(
             "a mount takes no options; --memory bounds all of a sandbox's tmpfs mounts together",
-        ),
-        _ => Ok(guest),
+        );
     }
+    Ok(guest)
 }
 
 fn request(path: PathBuf, kind: MountKind) -> MountRequest {

@@ -72,6 +72,9 @@ fn dockers_mount_options_are_not_taken_for_a_name() {
     for mount in [["--tmpfs", "/x:size=1G"], ["--tmpfs", "/x:rw,noexec"], ["--rw", ".::/x:ro"]] {
         scene.shell(&mount, "true").refuses(125, &["takes no options"]);
     }
+    for tmpfs in ["/x:1G", "/x,size=1G"] {
+        scene.shell(&["--tmpfs", tmpfs], "true").refuses(125, &["takes no options"]);
+    }
     scene.shell(&["--tmpfs", "/12:30"], "cd /12:30").prints("");
 }
 
