@@ -44,7 +44,7 @@ const VAULT_MANIFEST: &str = r#"
 
 /// Where a test runs.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Target {
     Native,
     /// Under Clathra, in a directory of the host.
     HostMount,
@@ -56,7 +56,7 @@ enum Place {
     Enclave(Option<&'static str>),
 }
 
-impl Place {
+impl Target {
     fn name(self) -> &'static str {
         match self {
             Self::Native => "native",
@@ -85,8 +85,13 @@ fn main() -> io::Result<ExitCode> {
             let name = format!("{}::{}", program.stem(), test.name);
             unknown.remove(&*name);
             let size = exceptions.get(&*name).copied().unwrap_or(Some(exceptions::USUAL_SIZE));
-            let places =
-                [Place::Native, Place::HostMount, Place::Tmpfs, Place::Vault, Place::Enclave(size)];
+            let places = [
+                Target::Native,
+                Target::HostMount,
+                Target::Tmpfs,
+                Target::Vault,
+                Target::Enclave(size),
+            ];
             for place in places.into_iter().filter(|place| place.suits(&program, test)) {
                 trials.push(trial(place, program.clone(), test.clone()));
             }
@@ -98,20 +103,20 @@ fn main() -> io::Result<ExitCode> {
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
 }
 
-fn trial(place: Place, program: Arc<Program>, test: Test) -> Trial {
+fn trial(place: Target, program: Arc<Program>, test: Test) -> Trial {
     let name = format!("{}::{}::{}", place.name(), program.name, test.name);
-    let lacks_root = place == Place::Native
+    let lacks_root = place == Target::Native
         && test.audience == Audience::Root
         && !rustix::process::geteuid().is_root();
     Trial::test(name, move || {
         let scratch = tempfile::tempdir()?;
         run(command(place, program.executable()?, &test, scratch.path())?)
     })
-    .with_ignored_flag(lacks_root || place == Place::Enclave(None))
+    .with_ignored_flag(lacks_root || place == Target::Enclave(None))
 }
 
-fn command(place: Place, executable: &Path, test: &Test, scratch: &Path) -> io::Result<Command> {
-    if place == Place::Native {
+fn command(place: Target, executable: &Path, test: &Test, scratch: &Path) -> io::Result<Command> {
+    if place == Target::Native {
         let mut command = Command::new(executable);
         command.arg(&test.name).env("TMPDIR", scratch);
         return Ok(command);
@@ -119,19 +124,19 @@ fn command(place: Place, executable: &Path, test: &Test, scratch: &Path) -> io::
     let clathra = env::var_os("CLATHRA").unwrap_or(env!("CARGO_BIN_EXE_clathra").into());
     let mut command = Command::new(clathra);
     command.args(["run", "--ro", &format!("{}::/conformance/test", executable.display())]);
-    if let Place::Enclave(size) = place {
+    if let Target::Enclave(size) = place {
         let is_real = env::var_os("CLATHRA_TEST_SGX").is_some_and(|it| it == "hardware");
         command.args(["--backend", if is_real { "sgx" } else { "sgx-sim" }]);
         command.args(["--enclave-size", size.unwrap_or(exceptions::USUAL_SIZE)]);
     }
-    if matches!(place, Place::HostMount | Place::Enclave(_)) {
+    if matches!(place, Target::HostMount | Target::Enclave(_)) {
         command.args(["--rw", &format!("{}::/scratch", scratch.display())]);
         command.args(["--env", "TMPDIR=/scratch"]);
     }
     if test.audience == Audience::Root {
         command.args(["--user", "0"]);
     }
-    if place == Place::Vault {
+    if place == Target::Vault {
         fs::create_dir(scratch.join("vault"))?;
         fs::write(scratch.join("key"), format!("clathra-storage-key:1:{:064}", 0))?;
         fs::write(scratch.join("test.toml"), VAULT_MANIFEST)?;

@@ -3,10 +3,12 @@
 
 use std::cell::RefCell;
 
-use clathra_linux::puppet::Barrage;
+use clathra_linux::test_kernel::FuzzDriver;
 
 thread_local! {
-    static BARRAGE: RefCell<Barrage> = RefCell::default();
+    static FUZZ_DRIVER: RefCell<FuzzDriver> = RefCell::default();
 }
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| BARRAGE.with_borrow_mut(|barrage| barrage.fire(input)));
+libfuzzer_sys::fuzz_target!(
+    |input: &[u8]| FUZZ_DRIVER.with_borrow_mut(|fuzz_driver| fuzz_driver.fire(input))
+);

@@ -11,8 +11,8 @@ use core::time::Duration;
 use crate::abi::fs::{FileId, OpenFlags};
 use crate::abi::signal::{SigInfo, Signal};
 use crate::abi::{Errno, Result};
-use crate::checkpoint::Interlude;
-use crate::event::lookout::Lookout;
+use crate::checkpoint::ResumeGate;
+use crate::event::sigio_poller::SigioPoller;
 use crate::fs::dev::ReportInputs;
 use crate::fs::locks::Locks;
 use crate::fs::saved::Streams;
@@ -25,7 +25,7 @@ use crate::ipc::sysv::SystemV;
 use crate::machine::Machine;
 use crate::memory::Texts;
 use crate::net::Network;
-use crate::pal::{Handle, HostThread, Order, Report, pal};
+use crate::pal::{Command, Handle, HostThread, Report, pal};
 use crate::policy::{Config, Refusal, Usage, User};
 use crate::process::{CALLER, FIRST, Jobs, Process, ProcessTable, Shutdown};
 use crate::sync::Mutex;
@@ -74,7 +74,7 @@ pub struct Kernel {
     pub(crate) processes: Mutex<ProcessTable>,
     pub(crate) jobs: Jobs,
     pub(crate) alarms: Alarms,
-    pub(crate) lookout: Arc<Lookout>,
+    pub(crate) sigio_poller: Arc<SigioPoller>,
     pub(crate) futexes: Futexes,
     pub(crate) texts: Texts,
     pub(crate) dentries: DentryCache,
@@ -104,13 +104,13 @@ pub struct Kernel {
     pub(crate) shutdown: Arc<Shutdown>,
     /// The caller's standard streams.
     pub(crate) streams: Mutex<Streams>,
-    pub(crate) interlude: Interlude,
+    pub(crate) resume_gate: ResumeGate,
     last_inode: AtomicU64,
 }
 
 impl Kernel {
-    /// A kernel with no process yet. `keeper` is the thread that will call [`tick`](Self::tick).
-    pub fn new(config: Config, keeper: Arc<dyn HostThread>) -> Arc<Self> {
+    /// A kernel with no process yet. `event_loop` is the thread that will call [`tick`](Self::tick).
+    pub fn new(config: Config, event_loop: Arc<dyn HostThread>) -> Arc<Self> {
         let watches = Arc::default();
         let resources = pal().resources();
         let memory = resources.memory.min(config.policy.limits.memory.unwrap_or(u64::MAX));
@@ -119,8 +119,8 @@ impl Kernel {
             machine: Machine::new(),
             processes: Mutex::default(),
             jobs: Jobs::default(),
-            alarms: Alarms::new(keeper.clone()),
-            lookout: Lookout::new(keeper),
+            alarms: Alarms::new(event_loop.clone()),
+            sigio_poller: SigioPoller::new(event_loop),
             futexes: Futexes::default(),
             texts: Texts::default(),
             dentries: DentryCache::default(),
@@ -143,43 +143,43 @@ impl Kernel {
             first: FIRST.into(),
             shutdown: Arc::default(),
             streams: Mutex::default(),
-            interlude: Interlude::default(),
+            resume_gate: ResumeGate::default(),
             last_inode: 0.into(),
         })
     }
 
-    /// Does what is due by now. Returns how long the keeper may sleep, unless it is woken.
+    /// Does what is due by now. Returns how long the event loop may sleep, unless it is woken.
     pub fn tick(&self) -> Option<Duration> {
         self.alarms.ring(self).map(Instant::remaining)
     }
 
-    /// A handle for the keeper to wait for too. When it is readable, call [`relay`](Self::relay).
-    pub fn lookout(&self) -> Option<Arc<Handle>> {
-        self.lookout.set()
+    /// A handle for the event loop to wait for too. When it is readable, call [`relay`](Self::relay).
+    pub fn sigio_poller(&self) -> Option<Arc<Handle>> {
+        self.sigio_poller.set()
     }
 
     /// Tells the owners of `O_ASYNC` files what has arrived from the host.
     pub fn relay(&self) {
-        self.lookout.report();
+        self.sigio_poller.report();
     }
 
-    /// Carries out an order from the supervisor.
-    pub fn obey(&self, order: Order) {
-        if let Order::Signal(signal) | Order::TerminalSignal(signal) = order {
+    /// Carries out a command from the supervisor.
+    pub fn handle_command(&self, command: Command) {
+        if let Command::Signal(signal) | Command::TerminalSignal(signal) = command {
             self.shutdown.signal_from_caller(self, signal);
         }
-        match order {
-            Order::TerminalSignal(signal) => self.signal_group(self.foreground_group(), signal),
-            Order::Signal(signal) => {
+        match command {
+            Command::TerminalSignal(signal) => self.signal_group(self.foreground_group(), signal),
+            Command::Signal(signal) => {
                 if let Ok(first) = self.process(self.first.load(Relaxed)) {
                     self.signal_from_caller(&first, signal);
                 }
             }
-            Order::Begin => self.jobs.begin(),
-            Order::SignalAll(signal) => self.signal_all(signal),
-            Order::Job(number, order) => self.direct_job(number, order),
-            Order::Resume => self.interlude.end(),
-            Order::StartJob(_) | Order::Save | Order::Take => {}
+            Command::Begin => self.jobs.begin(),
+            Command::SignalAll(signal) => self.signal_all(signal),
+            Command::Job(number, command) => self.direct_job(number, command),
+            Command::Resume => self.resume_gate.end(),
+            Command::StartJob(_) | Command::Save | Command::Take => {}
         }
     }
 

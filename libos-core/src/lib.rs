@@ -4,9 +4,15 @@
 //! heap, which a PAL shares between the sandbox's address spaces. So no `static` holds any, and
 //! nothing on the heap points into a stack.
 //!
-//! Locks are taken in this order: a file or a directory, an address space, the process table, a
-//! process's family, its thread group, a thread's own, a wait queue. A file is never dropped
-//! under any but the first.
+//! Locks are taken in this order, and a file is never dropped under any but the first:
+//!
+//! 1. a file's or a directory's, such as `File::position`
+//! 2. `AddressSpace::map`
+//! 3. `Kernel::processes`
+//! 4. `Process::family`
+//! 5. `Process::threads`
+//! 6. a thread's, such as `Thread::attributes`
+//! 7. `WaitQueue::entries`
 #![no_std]
 #![deny(unsafe_code)]
 // Proving that the kernel is `Send` walks every type that it holds.

@@ -23,8 +23,8 @@ pub fn embed(feature: &str, variable: &str) {
     let out = directory("OUT_DIR");
     println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
 
-    // A lint runs nothing, and a fuzzer only the puppet. They get a file of their own, since a lint
-    // may share `OUT_DIR` with a build.
+    // A lint runs nothing, and a fuzzer only the test kernel. They get a file of their own, since a
+    // lint may share `OUT_DIR` with a build.
     let image = if ["CLIPPY_ARGS", "CARGO_CFG_FUZZING"].iter().any(|it| env::var_os(it).is_some()) {
         let empty = out.join("no-image");
         fs::write(&empty, []).expect("OUT_DIR is writable");

@@ -19,7 +19,7 @@ use libos_core::policy::{Config, Subset, User};
 use libos_core::{HostRoot, Setup, Stdio};
 use serde::{Deserialize, Serialize};
 
-/// [`Notice`]s go out here, and [`Order`](libos_core::pal::Order)s come in.
+/// [`Notice`]s go out here, and [`Command`](libos_core::pal::Command)s come in.
 pub const EVENTS: u32 = 3;
 /// [`Call`]s that are answered at once.
 pub const CALLS: u32 = 4;
@@ -79,8 +79,8 @@ impl Boot {
     }
 }
 
-/// An image to go on from, in place of the program. It comes first among the orders, with
-/// [`Take`](libos_core::pal::Order::Take), and each handle that is passed follows in the same way.
+/// An image to go on from, in place of the program. It comes first among the commands, with
+/// [`Take`](libos_core::pal::Command::Take), and each handle that is passed follows in the same way.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Arrival {
     pub body: Range<u64>,
@@ -91,7 +91,7 @@ pub struct Arrival {
 /// The most descriptors that come with one message: those of an [`Assignment`].
 pub const MAX_DESCRIPTORS: usize = 4;
 
-/// What is in the file that comes with [`StartJob`](libos_core::pal::Order::StartJob), after the
+/// What is in the file that comes with [`StartJob`](libos_core::pal::Command::StartJob), after the
 /// job's three streams.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assignment {

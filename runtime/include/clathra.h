@@ -93,11 +93,12 @@ static inline int clathra_listen(const char *address) {
 #define CLATHRA_EXPORT(name)
 
 // Names with two underscores are this header's own. The first request starts Clathra's wasm engine
-// in this process. It fills in the mailbox, and gives each thread a lane by which to enter it.
+// in this process. It fills in the mailbox, and gives each thread a borrowed stack by which to
+// enter it.
 
 struct clathra__mailbox {
     uint32_t state; // 0 until the engine is ready (1) or has failed (2)
-    int64_t (*enter)(int64_t lane, uint64_t request, const uint64_t words[4]);
+    int64_t (*enter)(int64_t borrowed_stack, uint64_t request, const uint64_t words[4]);
     int64_t reception;
     void *inheritance;
 };
@@ -133,8 +134,8 @@ static inline void clathra__forked(void) {
     clathra__release();
 }
 
-static inline void clathra__detach(void *lane) {
-    const uint64_t words[4] = {(uintptr_t)lane, 0, 0, 0};
+static inline void clathra__detach(void *borrowed_stack) {
+    const uint64_t words[4] = {(uintptr_t)borrowed_stack, 0, 0, 0};
     clathra__acquire();
     clathra__engine.enter(clathra__engine.reception, 2, words);
     clathra__release();
@@ -151,18 +152,18 @@ static inline int64_t clathra__attach(void) {
     const long engine_call = 0x1000, join = 3, futex = 202, wait_privately = 128;
     const uint64_t words[4] = {0, 0, 0, 0};
     struct clathra__mailbox *engine = &clathra__engine;
-    int64_t lane = -CLATHRA_START;
+    int64_t borrowed_stack = -CLATHRA_START;
     pthread_once(&clathra__once, clathra__prepare);
     clathra__acquire();
     if (engine->state == 0 && clathra__syscall(engine_call, join, (long)engine) == 0)
         while (__atomic_load_n(&engine->state, __ATOMIC_ACQUIRE) == 0)
             clathra__syscall(futex, (long)&engine->state, wait_privately);
     if (engine->state == 1)
-        lane = engine->enter(engine->reception, 1, words);
+        borrowed_stack = engine->enter(engine->reception, 1, words);
     clathra__release();
-    if (lane > 0)
-        pthread_setspecific(clathra__key, (void *)(uintptr_t)lane);
-    return lane;
+    if (borrowed_stack > 0)
+        pthread_setspecific(clathra__key, (void *)(uintptr_t)borrowed_stack);
+    return borrowed_stack;
 }
 
 static inline int64_t clathra__ask(uint64_t request, uint64_t a, uint64_t b, uint64_t c,

@@ -5,7 +5,7 @@ use clathra_sgx::machine::Machine;
 use clathra_sgx::{Blueprint, IMAGE, Launch, image, signature};
 use libos_core::pal::Report;
 use libos_core::policy::Config;
-use native_pal::enclave::{Additions, Charter};
+use native_pal::enclave::{Additions, MeasuredConfig};
 use sgx_isa::Sigstruct;
 
 use crate::error::{Error, Result};
@@ -37,8 +37,8 @@ fn unsigned(request: &Request, config: &mut Config) -> Result<(Blueprint, Sigstr
     clathra_linux::add_engine(config);
     let additions =
         Additions { trace: config.trace, explain: config.explain, ..Default::default() };
-    let charter = Charter { config: config.clone(), ..Charter::default() };
-    let blueprint = image::blueprint(IMAGE, request.enclave.size.0, &charter)
+    let measured_config = MeasuredConfig { config: config.clone(), ..MeasuredConfig::default() };
+    let blueprint = image::blueprint(IMAGE, request.enclave.size.0, &measured_config)
         .map_err(|error| Error::new(error.to_string()))?;
     let sigstruct = signature::unsigned(blueprint.measure());
     Ok((blueprint, sigstruct, additions))

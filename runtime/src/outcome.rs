@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use libos_core::abi::Errno;
-use libos_core::pal::{ExecError, Outcome, Setback, StartError};
+use libos_core::pal::{CheckpointError, ExecError, Outcome, StartError};
 use libos_core::policy::{KeySource, Limit, Limits, Mount, Source};
 use libos_core::protected::UNKNOWN_VERSION;
 use libos_core::protected::vault::WRONG_KEY;
@@ -27,7 +27,7 @@ pub fn status(outcome: Outcome, plan: &Plan, name: &Path) -> Result<u8> {
             Err(Error::new("the sandbox has ended in a checkpoint").with_status(Status::Killed))
         }
         Outcome::NotRestored(cause) => {
-            Err(Error::new(format!("cannot restore the checkpoint: {}", setback(cause))))
+            Err(Error::new(format!("cannot restore the checkpoint: {}", failure(cause))))
         }
         Outcome::Failed(why) => Err(Error::new(format!("the sandbox failed: {why}"))),
     }
@@ -48,7 +48,7 @@ pub fn not_started(error: StartError, plan: &Plan, name: &Path) -> Error {
 }
 
 /// Why a sandbox was not saved or restored, to follow a colon.
-pub fn setback(Setback { what, error }: Setback) -> String {
+pub fn failure(CheckpointError { what, error }: CheckpointError) -> String {
     let why = |error| {
         if error == Errno::BADMSG { "the image is malformed".into() } else { errno_reason(error) }
     };

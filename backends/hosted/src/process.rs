@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use libos_core::abi::poll::Events;
 use libos_core::abi::signal::Signal;
 use libos_core::abi::{Errno, nr};
-use libos_core::pal::{ExecError, HostThread, Order, Outcome, Polled, Report, StartError};
+use libos_core::pal::{Command, ExecError, HostThread, Outcome, Polled, Report, StartError};
 use libos_core::policy::Config;
 use libos_core::{Embedded, Kernel, Setup, Stdio};
 
@@ -49,7 +49,7 @@ pub struct Process {
     kernel: Arc<Kernel>,
     outcome: OnceLock<Outcome>,
     report: Box<dyn Fn(Report) + Send + Sync>,
-    _keeper: Keeper,
+    _event_loop: EventLoop,
 }
 
 // These are spelt out so that an embedder's compiler need not walk all of the kernel's types, which
@@ -61,7 +61,7 @@ unsafe impl Sync for Process {}
 
 const _: () = {
     const fn shared<T: Send + Sync>() {}
-    shared::<(Mutex<Embedded>, Kernel, Keeper)>();
+    shared::<(Mutex<Embedded>, Kernel, EventLoop)>();
 };
 
 impl Process {
@@ -73,11 +73,11 @@ impl Process {
     ) -> Result<Self, Error> {
         let setup =
             Setup { roots: open_roots(&config.policy)?, stdio, caller: caller(), overflow: None };
-        let keeper = Host::new_thread();
-        let kernel = Kernel::new(config, keeper.clone());
+        let event_loop = Host::new_thread();
+        let kernel = Kernel::new(config, event_loop.clone());
         let embedded = kernel.embed(setup).map_err(Error::NotStarted)?;
         Ok(Self {
-            _keeper: Keeper::start(kernel.clone(), keeper)
+            _event_loop: EventLoop::start(kernel.clone(), event_loop)
                 .map_err(Error::host("start a thread"))?,
             thread: embedded.host_thread().clone(),
             inside: Mutex::new((embedded, Statistics::default())),
@@ -115,7 +115,7 @@ impl Process {
 
     /// Sends a signal, from any thread. It takes effect in the process's current call, or its next.
     pub fn signal(&self, signal: Signal) {
-        self.kernel.obey(Order::Signal(signal));
+        self.kernel.handle_command(Command::Signal(signal));
     }
 
     /// Ends the process with `status`, unless it has ended already, and says how it has.
@@ -157,31 +157,32 @@ impl Process {
 }
 
 /// The thread that rings a kernel's alarms, such as that for a vault's next commit.
-struct Keeper {
+struct EventLoop {
     thread: Arc<dyn HostThread>,
     dismissed: Arc<AtomicBool>,
     running: Option<JoinHandle<()>>,
 }
 
-impl Keeper {
+impl EventLoop {
     fn start(kernel: Arc<Kernel>, thread: Arc<dyn HostThread>) -> io::Result<Self> {
         let dismissed = Arc::new(AtomicBool::new(false));
         let (itself, is_over) = (thread.clone(), dismissed.clone());
         let keep = move || {
             while !is_over.load(SeqCst) {
-                let (wanted, ready, lookout) = (Events::IN, Events::empty(), kernel.lookout());
+                let (wanted, ready, sigio_poller) =
+                    (Events::IN, Events::empty(), kernel.sigio_poller());
                 let mut news =
-                    lookout.as_ref().map(|set| Polled { handle: set.raw(), wanted, ready });
+                    sigio_poller.as_ref().map(|set| Polled { handle: set.raw(), wanted, ready });
                 itself.park(news.as_mut_slice(), kernel.tick());
                 kernel.relay();
             }
         };
-        let running = thread::Builder::new().name("clathra-keeper".into()).spawn(keep)?;
+        let running = thread::Builder::new().name("clathra-event_loop".into()).spawn(keep)?;
         Ok(Self { thread, dismissed, running: Some(running) })
     }
 }
 
-impl Drop for Keeper {
+impl Drop for EventLoop {
     fn drop(&mut self) {
         self.dismissed.store(true, SeqCst);
         self.thread.wake();

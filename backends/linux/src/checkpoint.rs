@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 
-use libos_core::pal::Setback;
+use libos_core::pal::CheckpointError;
 use native_pal::protocol::{Arrival, MAX_MESSAGE};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -105,7 +105,7 @@ impl Checkpoint {
     }
 
     /// Whether the body, which has been read to its end, is whole.
-    pub fn verdict(&self) -> io::Result<Result<(), Setback>> {
+    pub fn verdict(&self) -> io::Result<Result<(), CheckpointError>> {
         Ok(next(&self.monitor)?.0)
     }
 

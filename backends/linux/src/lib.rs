@@ -2,13 +2,14 @@
 //!
 //! [`run`] confines a new process, executes the picoprocess image in it, and then serves it as its
 //! monitor until it ends. A guest shares its address space with the kernel, so everything here
-//! assumes that the guest has taken the kernel over. [`run_resident`] does the same for the host
+//! assumes that the guest has taken the kernel over. [`run_enclave_host`] does the same for the host
 //! of an enclave.
 
 mod bpf;
 mod cache;
 pub mod checkpoint;
 pub mod container;
+pub mod enclave_host;
 mod engine;
 mod error;
 mod features;
@@ -17,9 +18,8 @@ mod launch;
 mod limits;
 mod monitor;
 mod privilege;
-#[cfg(any(test, feature = "puppet"))]
-pub mod puppet;
-pub mod resident;
+#[cfg(any(test, feature = "test-kernel"))]
+pub mod test_kernel;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -33,6 +33,7 @@ use libos_core::policy::Config;
 pub use native_pal::protocol::Statistics;
 
 pub use crate::cache::precompile;
+pub use crate::enclave_host::EnclaveHost;
 use crate::engine::Engine;
 pub use crate::error::Error;
 pub use crate::features::{HostFeatures, NAMESPACES_VARIABLE, Namespaces, probe};
@@ -40,8 +41,7 @@ pub use crate::filter::{HOST_CALLS, HostCall};
 use crate::launch::{Launcher, Streams};
 pub use crate::limits::{CGROUP_VARIABLE, deadline};
 pub use crate::monitor::Quoter;
-use crate::monitor::{Caller, Lineage, Monitor};
-pub use crate::resident::Resident;
+use crate::monitor::{Caller, ChildSandboxConfig, Monitor};
 
 /// What to run.
 #[derive(Clone, Debug, Default)]
@@ -84,8 +84,9 @@ pub fn run_movable(
     if let Some(engine) = &engine {
         engine.add_to(&mut config);
     }
-    let lineage = Lineage::first(launcher, engine);
-    Monitor::start_movable(lineage, &config, streams, image, name)?.serve(Some(&caller), report)
+    let child_config = ChildSandboxConfig::first(launcher, engine);
+    Monitor::start_movable(child_config, &config, streams, image, name)?
+        .serve(Some(&caller), report)
 }
 
 /// As [`run`], on a thread of its own, for a caller who must stay out of the monitor's filter. The
@@ -102,35 +103,35 @@ pub fn run_apart(
     })
 }
 
-/// As [`run`], but the sandbox is a [`resident`]: a copy of the caller, which must have one thread,
-/// that calls `body`. It has no wasm cache, nor an engine but by [`add_engine`].
-/// The `quoter` serves [`resident::quote`].
-pub fn run_resident(
+/// As [`run`], but the sandbox is an [`enclave_host`]: a copy of the caller, which must have one
+/// thread, that calls `body`. It has no wasm cache, nor an engine but by [`add_engine`]. The
+/// `quoter` serves [`enclave_host::quote`].
+pub fn run_enclave_host(
     config: Config,
     quoter: Option<Quoter>,
     report: &mut dyn FnMut(Report),
-    body: impl FnOnce(Resident) -> Infallible,
+    body: impl FnOnce(EnclaveHost) -> Infallible,
 ) -> Result<Finished, Error> {
     let streams = Streams::inherited().map_err(Error::host("pass on the standard streams"))?;
     let caller = Caller::attach().map_err(Error::host("watch for signals"))?;
-    start_resident(Launcher::for_this_host()?, &config, streams, quoter, body)?
+    start_enclave_host(Launcher::for_this_host()?, &config, streams, quoter, body)?
         .serve(Some(&caller), report)
 }
 
-fn start_resident(
+fn start_enclave_host(
     launcher: Launcher,
     config: &Config,
     streams: Streams,
     quoter: Option<Quoter>,
-    body: impl FnOnce(Resident) -> Infallible,
+    body: impl FnOnce(EnclaveHost) -> Infallible,
 ) -> Result<Monitor, Error> {
     // rustix finds the vDSO at its first need, by means that a sandbox lacks.
     rustix::param::page_size();
     // Each try at a launch makes a copy, which has its own to take.
     let body = Cell::new(Some(body));
     // SAFETY: this is called in the copy, once the launcher has arranged its descriptors.
-    let start = || unsafe { resident::start(body.take().expect("a copy starts once")) };
-    Monitor::start_resident(launcher, config, streams, quoter, &start)
+    let start = || unsafe { enclave_host::start(body.take().expect("a copy starts once")) };
+    Monitor::start_enclave_host(launcher, config, streams, quoter, &start)
 }
 
 /// Lets a sandbox run wasm files, if the engine's own files can be reached. [`run`] does this itself.

@@ -14,7 +14,7 @@ pub enum Error {
     Host(#[from] io::Error),
     #[error("it has asked its host for something that makes no sense")]
     Protocol,
-    /// It has left its own reason in the commons, if it could.
+    /// It has left its own reason in the untrusted memory, if it could.
     #[error("it has given no reason")]
     Aborted,
 }

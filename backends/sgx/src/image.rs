@@ -1,11 +1,11 @@
-//! Laying out Clathra's own enclave: the image, its charter and its workers.
+//! Laying out Clathra's own enclave: the image, its measured config and its workers.
 //!
 //! The image's relocations are applied here, so they are measured, and its code is never writable.
 
 use std::ops::Range;
 
 use libos_core::abi::memory::{PAGE_SIZE, page_down};
-use native_pal::enclave::{Charter, Layout, WORKERS, worker};
+use native_pal::enclave::{Layout, MeasuredConfig, WORKERS, worker};
 use object::elf::{FileHeader64, PF_W, PF_X, PT_LOAD, R_X86_64_RELATIVE};
 use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader};
 use object::{LittleEndian, LittleEndian as LE};
@@ -13,7 +13,7 @@ use sgx_isa::{PageType, SecinfoFlags, Tcs};
 
 use crate::{Blueprint, Run};
 
-/// The charter does not fit in an enclave.
+/// The measured config does not fit in an enclave.
 #[derive(Debug, thiserror::Error)]
 #[error("the manifest takes {length} bytes in an enclave, which has room for {room}")]
 pub struct TooLong {
@@ -21,13 +21,18 @@ pub struct TooLong {
     room: u64,
 }
 
-/// The enclave that runs `charter`. `image` is an ELF file that this crate's build has made.
-pub fn blueprint(image: &[u8], layout: Layout, charter: &Charter) -> Result<Blueprint, TooLong> {
-    let charter = postcard::to_allocvec(charter).expect("plain data can be serialized");
-    let Range { start, end } = layout.charter();
-    let charter_end = start + (charter.len() as u64).next_multiple_of(PAGE_SIZE);
-    if charter_end > end {
-        return Err(TooLong { length: charter.len(), room: end - start });
+/// The enclave that runs `measured_config`. `image` is an ELF file that this crate's build has made.
+pub fn blueprint(
+    image: &[u8],
+    layout: Layout,
+    measured_config: &MeasuredConfig,
+) -> Result<Blueprint, TooLong> {
+    let measured_config =
+        postcard::to_allocvec(measured_config).expect("plain data can be serialized");
+    let Range { start, end } = layout.measured_config();
+    let measured_config_end = start + (measured_config.len() as u64).next_multiple_of(PAGE_SIZE);
+    if measured_config_end > end {
+        return Err(TooLong { length: measured_config.len(), room: end - start });
     }
 
     let (entry, segments) = load(image, layout.image()).expect("the image is a static PIE");
@@ -36,7 +41,7 @@ pub fn blueprint(image: &[u8], layout: Layout, charter: &Charter) -> Result<Blue
         run(layout.heap(), SecinfoFlags::W, None),
     ];
     runs.extend(segments);
-    runs.push(run(start..charter_end, SecinfoFlags::empty(), Some(charter)));
+    runs.push(run(start..measured_config_end, SecinfoFlags::empty(), Some(measured_config)));
     runs.extend((0..WORKERS).flat_map(|index| worker(layout.tcs(index), entry)));
     Ok(Blueprint { size: layout.size(), ssa_frame_pages: 1, runs })
 }

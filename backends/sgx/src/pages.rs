@@ -1,7 +1,7 @@
 //! A blueprint as it is stored beside a signed manifest: `docs/attestation.md` gives the format.
 //!
-//! It holds the image and the charter as they were measured, so a later release need not be able to
-//! make either again.
+//! It holds the image and the measured config as they were measured, so a later release need not be
+//! able to make either again.
 
 use libos_core::abi::memory::PAGE_SIZE;
 use native_pal::enclave::Layout;

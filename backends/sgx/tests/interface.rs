@@ -1,12 +1,13 @@
 //! A signed manifest brings its own image, so what that expects of its host must never change.
 //!
-//! This notices a field of the commons that moves, and a variant or field of a message that is added,
-//! removed or reordered. It cannot see a change of type or of meaning, nor inside a variant.
+//! This notices a field of the untrusted memory that moves, and a variant or field of a message
+//! that is added, removed or reordered. It cannot see a change of type or of meaning, nor inside a
+//! variant.
 
 use std::mem::offset_of;
 
 use libos_core::abi::fs::{Change, StatFs};
-use libos_core::pal::{Order, Outcome, Report, Resources, SocketPlan, StartError};
+use libos_core::pal::{Command, Outcome, Report, Resources, SocketPlan, StartError};
 use native_pal::enclave::*;
 use serde::de::value::Error;
 use serde::de::{DeserializeOwned, Deserializer, Error as _, Visitor};
@@ -60,12 +61,12 @@ fn description() -> String {
         format!("interface {INTERFACE}"),
         format!("{WORKERS} workers, from {:#x} to {:#x}", layout.tcs(0), layout.tcs(WORKERS - 1)),
         format!("{:?}", (0..7).map(|kind| Exit::from_registers([kind, 9])).collect::<Vec<_>>()),
-        offsets!(Commons: clocks crowd delegates requests replies welcome seats slots),
-        offsets!(Seat: doorbell news vacated last_words to_root from_root),
+        offsets!(UntrustedMemory: clocks crowd ocall_workers requests replies boot_params enclave_slots slots),
+        offsets!(EnclaveSlot: doorbell news vacated last_words to_root from_root),
         offsets!(Slot: message payload),
         offsets!(Clocks: real monotonic),
         offsets!(Awaited: subject events),
-        parts::<Welcome>(),
+        parts::<BootParams>(),
         parts::<Additions>(),
         parts::<Leaf>(),
         parts::<Resources>(),
@@ -84,7 +85,7 @@ fn description() -> String {
         parts::<Watched>(),
         parts::<Waiting>(),
         parts::<Entry>(),
-        parts::<Order>(),
+        parts::<Command>(),
         parts::<Report>(),
         parts::<Outcome>(),
         parts::<StartError>(),
@@ -99,10 +100,25 @@ fn the_interface_is_the_one_that_signed_enclaves_expect() {
     assert!(now == include_str!("interface-2.txt"), "a change needs a new INTERFACE:\n{now}");
 }
 
+/// Names in the first description, and in the source. No name crosses the boundary.
+const RENAMED: [(&str, &str); 9] = [
+    ("Commons", "UntrustedMemory"),
+    ("NextOrder", "NextCommand"),
+    ("Order:", "Command:"),
+    ("Seat of", "EnclaveSlot of"),
+    ("Welcome:", "BootParams:"),
+    ("delegates@", "ocall_workers@"),
+    ("seat:", "enclave_slot:"),
+    ("seats@", "enclave_slots@"),
+    ("welcome@", "boot_params@"),
+];
+
 /// So one host serves both.
 #[test]
 fn the_interface_only_adds_variants_to_the_first() {
-    let (first, now) = (include_str!("interface-1.txt"), description());
+    let rename = |text: String, (then, now): &(&str, &str)| text.replace(then, now);
+    let first = RENAMED.iter().fold(include_str!("interface-1.txt").into(), rename);
+    let now = description();
     let enums = ["Call:", "Report:", "SocketRequest:"];
     for (old, new) in first.lines().zip(now.lines()).skip(1) {
         let may_grow = enums.iter().any(|name| old.starts_with(name));

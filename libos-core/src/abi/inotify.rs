@@ -6,7 +6,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 bitflags::bitflags! {
     /// `IN_*`: what has happened to a file, or how to watch for it.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Happened: u32 {
+    pub struct InotifyMask: u32 {
         const ACCESS = linux::IN_ACCESS;
         const MODIFY = linux::IN_MODIFY;
         const ATTRIB = linux::IN_ATTRIB;

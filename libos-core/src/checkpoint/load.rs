@@ -59,7 +59,8 @@ impl<'a> Loader<'a> {
 impl Kernel {
     /// Goes on from an image, in place of [`start`](Self::start). The supervisor gets
     /// [`Report::Ready`], or hears why not. A whole sandbox then waits for
-    /// [`Order::Resume`](crate::pal::Order::Resume), so that the restore is on record before a guest runs.
+    /// [`Command::Resume`](crate::pal::Command::Resume), so that the restore is on record before a
+    /// guest runs.
     pub fn restore(self: &Arc<Self>, setup: Setup, arrival: Arrival) -> Result<(), Errno> {
         let visitor = self.visitor();
         let host = visitor.thread.host.clone();

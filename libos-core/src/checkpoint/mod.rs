@@ -23,12 +23,12 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub use self::image::{CHUNK, Reader, Stretch};
 pub use self::load::Loader;
-pub use self::save::{Interlude, Saver};
+pub use self::save::{ResumeGate, Saver};
 pub use self::snapshot::Snapshot;
 use crate::abi::{Errno, Result};
-use crate::pal::Setback;
+use crate::pal::CheckpointError;
 
-pub type Attempt<T = ()> = Result<T, Setback>;
+pub type Attempt<T = ()> = Result<T, CheckpointError>;
 
 /// A record's place in its list.
 pub type Index = usize;
@@ -44,7 +44,7 @@ pub fn require(condition: bool) -> Result {
     if condition { Ok(()) } else { Err(MALFORMED) }
 }
 
-impl Setback {
+impl CheckpointError {
     pub(crate) fn of(what: String) -> Self {
         Self { what: Some(what), error: None }
     }
@@ -55,7 +55,7 @@ impl Setback {
     }
 }
 
-impl From<Errno> for Setback {
+impl From<Errno> for CheckpointError {
     fn from(error: Errno) -> Self {
         Self { what: None, error: Some(error) }
     }
@@ -68,7 +68,7 @@ pub trait Blame<T> {
 
 impl<T> Blame<T> for Result<T> {
     fn blame(self, what: impl FnOnce() -> String) -> Attempt<T> {
-        self.map_err(|error| Setback { what: Some(what()), error: Some(error) })
+        self.map_err(|error| CheckpointError { what: Some(what()), error: Some(error) })
     }
 }
 

@@ -9,14 +9,14 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use super::image::Writer;
 use super::snapshot::Machine;
-use super::split::Luggage;
+use super::split::MigratedResources;
 use super::{Attempt, Blame, Index, Snapshot};
 use crate::abi::Errno;
 use crate::fs::{self, File, tmpfs};
 use crate::ipc::{mqueue, sysv};
 use crate::kernel::Kernel;
 use crate::pal::{Handle, Report, Space, pal};
-use crate::process::{self, Standstill, Task};
+use crate::process::{self, Freezer, Task};
 use crate::tty;
 use crate::wait::WaitQueue;
 
@@ -26,7 +26,7 @@ pub struct Saver<'a> {
     pub output: Writer<'a>,
     pub snapshot: Snapshot,
     /// Present if one process is leaving, and not the whole sandbox.
-    pub luggage: Option<&'a mut Luggage>,
+    pub migrated: Option<&'a mut MigratedResources>,
     /// Every file that has been met. Those past the snapshot's have no record yet.
     files: Vec<Arc<File>>,
     pub copies: fs::saved::Copies,
@@ -40,7 +40,7 @@ impl<'a> Saver<'a> {
     pub(super) fn new(
         task: &'a Task,
         output: &'a Handle,
-        luggage: Option<&'a mut Luggage>,
+        migrated: Option<&'a mut MigratedResources>,
     ) -> Self {
         let (snapshot, files, copies, usages, indexes) = Default::default();
         let may_swap = pal().migration().is_none_or(|host| host.may_swap());
@@ -48,7 +48,7 @@ impl<'a> Saver<'a> {
             task,
             output: Writer::new(output),
             snapshot,
-            luggage,
+            migrated,
             files,
             copies,
             usages,
@@ -91,18 +91,18 @@ impl<'a> Saver<'a> {
         })
     }
 
-    pub(super) fn write(mut self, standstill: &Standstill) -> Attempt {
-        if self.luggage.is_none() {
+    pub(super) fn write(mut self, freezer: &Freezer) -> Attempt {
+        if self.migrated.is_none() {
             tmpfs::saved::save_mounts(&mut self)?;
             sysv::saved::save(&mut self)?;
             mqueue::saved::save_named(&mut self)?;
         }
-        process::saved::save(&mut self, standstill)?;
+        process::saved::save(&mut self, freezer)?;
         while let Some(file) = self.files.get(self.snapshot.files.len()).cloned() {
             let record = fs::saved::File::save(&mut self, &file)?;
             self.snapshot.files.push(record);
         }
-        if self.luggage.is_none() {
+        if self.migrated.is_none() {
             self.snapshot.fingerprints = fs::saved::Fingerprints::save(&mut self)?;
         }
         tty::saved::save_sessions(&mut self);
@@ -117,14 +117,14 @@ fn address<T: ?Sized>(object: &Arc<T>) -> usize {
 
 /// The time between a checkpoint, or a restore, and the supervisor's word to go on.
 #[derive(Default)]
-pub struct Interlude {
+pub struct ResumeGate {
     is_over: AtomicBool,
     /// Whether that word has ever come.
     has_resumed: AtomicBool,
     changes: WaitQueue,
 }
 
-impl Interlude {
+impl ResumeGate {
     pub fn end(&self) {
         self.is_over.store(true, SeqCst);
         self.has_resumed.store(true, SeqCst);
@@ -158,23 +158,23 @@ impl Kernel {
 
 impl Task {
     fn save_all(&self, output: Handle, mut answer: Answer) {
-        let Kernel { alarms, vaults, interlude, .. } = &*self.kernel;
+        let Kernel { alarms, vaults, resume_gate, .. } = &*self.kernel;
         let write = || {
-            let standstill = Standstill::of_sandbox(self)?;
+            let freezer = Freezer::of_sandbox(self)?;
             let silence = alarms.silence();
             vaults.sync(None).blame(|| "cannot sync an encrypted mount".into())?;
-            Saver::new(self, &output, None).write(&standstill)?;
-            Ok((standstill, silence))
+            Saver::new(self, &output, None).write(&freezer)?;
+            Ok((freezer, silence))
         };
         let held: Attempt<_> = write();
-        interlude.is_over.store(false, SeqCst);
+        resume_gate.is_over.store(false, SeqCst);
         match held {
             Ok(_held) => {
                 answer.0 = Ok(());
                 drop((output, answer));
-                self.wait_unless_killed(&interlude.changes, || interlude.is_over.load(SeqCst));
+                self.wait_unless_killed(&resume_gate.changes, || resume_gate.is_over.load(SeqCst));
             }
-            Err(setback) => answer.0 = Err(setback),
+            Err(failure) => answer.0 = Err(failure),
         }
     }
 }

@@ -3,9 +3,9 @@
 pub mod completions;
 pub mod counter;
 pub mod epoll;
-pub mod lookout;
 pub mod poll;
 pub mod saved;
+pub mod sigio_poller;
 pub mod signals;
 pub mod timer;
 

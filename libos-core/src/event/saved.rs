@@ -64,7 +64,7 @@ impl File {
                 let entries = file.downcast::<Epoll>()?.entries().into_iter();
                 let entry = |(Fd(fd), file, Wish { events, mode, data })| {
                     // An entry gives a process that leaves no right to the file.
-                    let file = match saver.luggage {
+                    let file = match saver.migrated {
                         Some(_) => saver.index_of(&file)?,
                         None => saver.file(&file),
                     };

@@ -8,7 +8,7 @@ use crate::abi::Result;
 use crate::abi::memory::PAGE_SIZE;
 use crate::fs::{File, Mappable};
 use crate::guest::Ptr;
-use crate::memory::{AddressSpace, Contents, Mapping, Marks, Place};
+use crate::memory::{AddressSpace, Contents, Mapping, Marks, Placement};
 use crate::pal::ExecError;
 use crate::process::Task;
 
@@ -40,7 +40,7 @@ impl Binary {
                 Some(offset) => Contents::File { file: &self.file, offset },
                 None => Contents::Zeros { reserve: true },
             };
-            let (place, marks) = (Place::Over(start), Marks::empty());
+            let (place, marks) = (Placement::Over(start), Marks::empty());
             memory.map(task, Mapping { place, length, protection, marks, contents })?;
             let zeros = &[0_u8; PAGE_SIZE as usize][..padding as usize];
             Ptr::new(start + length - padding).write_array(zeros)?;

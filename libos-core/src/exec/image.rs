@@ -12,7 +12,7 @@ use crate::abi::context::{Context, Registers};
 use crate::abi::memory::{PAGE_SIZE, Protection, page_down};
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
-use crate::memory::{AddressSpace, Contents, Mapping, Marks, Place, Program};
+use crate::memory::{AddressSpace, Contents, Mapping, Marks, Placement, Program};
 use crate::pal::pal;
 use crate::process::{Limit, Resource, Task};
 
@@ -121,7 +121,8 @@ impl Executable {
             stack_size.max(stack.bytes.len() as u64 + 32 * PAGE_SIZE).next_multiple_of(PAGE_SIZE);
         let mut protection = Protection::READ_WRITE;
         protection.set(Protection::EXEC, program.elf.executable_stack);
-        let (place, contents) = (Place::At(stack_top - length), Contents::Zeros { reserve: false });
+        let (place, contents) =
+            (Placement::At(stack_top - length), Contents::Zeros { reserve: false });
         memory.map(task, Mapping { place, length, protection, marks: Marks::STACK, contents })?;
         let rsp = stack_top - stack.bytes.len() as u64;
         Ptr::new(rsp).write_array(&stack.bytes)?;

@@ -14,9 +14,9 @@ use crate::abi::memory::Protection;
 use crate::abi::signal::SigSet;
 use crate::abi::{Errno, Result, engine};
 use crate::guest::Ptr;
-use crate::memory::{Contents, Mapping, Marks, Place};
+use crate::memory::{Contents, Mapping, Marks, Placement};
 use crate::pal::pal;
-use crate::process::{CloneFlags, Offspring, Task};
+use crate::process::{CloneArgs, CloneFlags, Task};
 
 const STACK_SIZE: u64 = 8 << 20;
 
@@ -34,7 +34,7 @@ pub fn join(task: &Task, mailbox: u64) -> Result {
     // The image is above the stack, which therefore cannot overflow into it.
     let (memory, extent) = (task.memory(), binary.elf.extent());
     let length = STACK_SIZE + (extent.end - extent.start);
-    let (place, contents) = (Place::Near(0), Contents::Zeros { reserve: false });
+    let (place, contents) = (Placement::Near(0), Contents::Zeros { reserve: false });
     let (protection, marks) = (Protection::READ_WRITE, Marks::empty());
     let bottom = memory.map(task, Mapping { place, length, protection, marks, contents })?;
     let started = start(task, &binary, bottom + STACK_SIZE, mailbox);
@@ -77,7 +77,7 @@ fn start(task: &Task, binary: &Binary, stack_top: u64, mailbox: u64) -> Result {
     task.set_signal_mask(SigSet(u64::MAX));
     let shared = CloneFlags::VM | CloneFlags::FS | CloneFlags::FILES | CloneFlags::SIGHAND;
     let flags = shared | CloneFlags::THREAD | CloneFlags::SYSVSEM | CloneFlags::SETTLS;
-    let spawned = task.spawn(Offspring { flags, stack, ..Offspring::default() });
+    let spawned = task.spawn(CloneArgs { flags, stack, ..CloneArgs::default() });
     task.set_signal_mask(mask);
     task.context.borrow_mut().registers = registers;
     spawned.map(drop)

@@ -6,7 +6,7 @@ use linux_raw_sys::general::{S_ISGID, S_ISUID, S_IXGRP};
 
 use super::{Busy, Dentry, File, Use};
 use crate::abi::fs::{Access, Change, FileKind, Metadata, NewTime, OpenFlags};
-use crate::abi::inotify::Happened;
+use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
 use crate::policy::Act;
 use crate::process::{Capability, Credentials, Resource, Task};
@@ -25,7 +25,7 @@ impl Task {
         let allowed = if keeps_group { 0o7777 } else { 0o7777 & !S_ISGID };
         dentry.inode.change(Change::Mode(mode & allowed))?;
         self.kernel.note_file(Act::Written, dentry, b"");
-        dentry.announce(Happened::ATTRIB);
+        dentry.notify(InotifyMask::ATTRIB);
         Ok(())
     }
 
@@ -52,7 +52,7 @@ impl Task {
             dentry.inode.change(Change::Mode(mode))?;
         }
         if uid.or(gid).is_some() {
-            dentry.announce(Happened::ATTRIB);
+            dentry.notify(InotifyMask::ATTRIB);
         }
         Ok(())
     }
@@ -67,10 +67,10 @@ impl Task {
         }
         dentry.inode.change(Change::Times { accessed, modified })?;
         self.kernel.note_file(Act::Written, dentry, b"");
-        dentry.announce(match (accessed, modified) {
-            (NewTime::Keep, _) => Happened::MODIFY,
-            (_, NewTime::Keep) => Happened::ACCESS,
-            _ => Happened::ATTRIB,
+        dentry.notify(match (accessed, modified) {
+            (NewTime::Keep, _) => InotifyMask::MODIFY,
+            (_, NewTime::Keep) => InotifyMask::ACCESS,
+            _ => InotifyMask::ATTRIB,
         });
         Ok(())
     }
@@ -101,7 +101,7 @@ impl Task {
         }
         dentry.inode.truncate(length)?;
         self.kernel.note_file(Act::Written, dentry, b"");
-        dentry.announce(Happened::MODIFY);
+        dentry.notify(InotifyMask::MODIFY);
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ use super::file_mount::FileMount;
 use super::{Found, Inode, Watches};
 use crate::Kernel;
 use crate::abi::fs::{FileKind, Metadata, NAME_MAX};
-use crate::abi::inotify::Happened;
+use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
 use crate::policy::NamePattern;
 use crate::process::Task;
@@ -70,7 +70,7 @@ pub struct Dentry {
     /// How many have it open for writing; or below zero, how many run it.
     pub(super) uses: AtomicIsize,
     freshness: Freshness,
-    place: Mutex<Place>,
+    place: Mutex<Position>,
     children: Mutex<Children>,
     /// Held from a change in the file system until `children` agrees with it.
     names: Mutex<()>,
@@ -92,7 +92,7 @@ impl Names<'_> {
 }
 
 #[derive(Clone)]
-struct Place {
+struct Position {
     parent: Option<Arc<Dentry>>,
     name: Arc<[u8]>,
     removed: bool,
@@ -130,7 +130,7 @@ impl Child {
 const MAX_ABSENT: usize = 256;
 
 impl Dentry {
-    fn new(mount: Arc<Mount>, inode: Arc<dyn Inode>, place: Place) -> Arc<Self> {
+    fn new(mount: Arc<Mount>, inode: Arc<dyn Inode>, place: Position) -> Arc<Self> {
         let (kind, place) = (inode.kind(), Mutex::new(place));
         let is_cached = mount.coherence == Coherence::Cached;
         let freshness = if is_cached { Freshness::now() } else { Freshness::default() };
@@ -151,17 +151,22 @@ impl Dentry {
         Self::new(
             mount,
             inode,
-            Place { parent: None, name: label.into(), removed: false, final_name: false },
+            Position { parent: None, name: label.into(), removed: false, final_name: false },
         )
     }
 
     /// A file that is made in this directory without a name, and shown as a removed `name`.
     pub fn unlisted(self: &Arc<Self>, name: &[u8], inode: Arc<dyn Inode>) -> Arc<Self> {
-        Self::new(self.mount.clone(), inode, Place { removed: true, ..self.place_for(name) })
+        Self::new(self.mount.clone(), inode, Position { removed: true, ..self.place_for(name) })
     }
 
-    fn place_for(self: &Arc<Self>, name: &[u8]) -> Place {
-        Place { parent: Some(self.clone()), name: name.into(), removed: false, final_name: false }
+    fn place_for(self: &Arc<Self>, name: &[u8]) -> Position {
+        Position {
+            parent: Some(self.clone()),
+            name: name.into(),
+            removed: false,
+            final_name: false,
+        }
     }
 
     pub fn parent(&self) -> Option<Arc<Self>> {
@@ -231,7 +236,7 @@ impl Dentry {
         let mut names = Vec::new();
         let mut dentry = self.clone();
         while !root.is_some_and(|root| Arc::ptr_eq(&dentry, root)) {
-            let Place { parent, name, .. } = dentry.place.lock().clone();
+            let Position { parent, name, .. } = dentry.place.lock().clone();
             match parent {
                 Some(parent) => dentry = parent,
                 None if names.is_empty() && !name.is_empty() => return name.to_vec(),
@@ -300,7 +305,7 @@ impl Dentry {
             drop(children);
             let known = match known {
                 Some(known) if is_current(&known.freshness) => return Ok((known, None)),
-                Some(known) if let Some(metadata) = known.inode.revisit() => {
+                Some(known) if let Some(metadata) = known.inode.revalidate() => {
                     if coherence == Coherence::Cached {
                         known.freshness.renew();
                     }
@@ -448,7 +453,7 @@ impl Children {
 impl Drop for Dentry {
     fn drop(&mut self) {
         if self.place.get_mut().final_name {
-            self.announce_itself(Happened::DELETE_SELF);
+            self.notify_self(InotifyMask::DELETE_SELF);
         }
         // A loop, since recursion through a very deep tree would overflow the kernel's stack.
         let this: *const Self = self;
@@ -467,7 +472,7 @@ impl Drop for Dentry {
 #[derive(Default)]
 pub struct DentryCache {
     /// Held while a name moves to another directory, so that two moves cannot make a cycle.
-    pub(super) shape: Mutex<()>,
+    pub(super) rename_lock: Mutex<()>,
     /// These have a smaller share, because each may hold a listing or a host handle.
     directories: Mutex<VecDeque<Weak<Dentry>>>,
     others: Mutex<VecDeque<Weak<Dentry>>>,
@@ -505,7 +510,7 @@ impl DentryCache {
 
     fn evict(dentry: Weak<Dentry>) {
         let Some(dentry) = dentry.upgrade() else { return };
-        let Place { parent, name, .. } = dentry.place.lock().clone();
+        let Position { parent, name, .. } = dentry.place.lock().clone();
         let in_use = Some(Child::InUse(Arc::downgrade(&dentry)));
         if let Some(parent) = parent {
             parent.release(&name, Arc::as_ptr(&dentry), in_use);

@@ -10,7 +10,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 use super::{Dentry, FileOps, Io, Seeking};
 use crate::abi::fs::{OpenFlags, Whence};
-use crate::abi::inotify::Happened;
+use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result, engine};
 use crate::guest::Sink;
 use crate::pal::{DirEntry, Handle, pal};
@@ -90,7 +90,7 @@ impl OpenDirectory {
         }
         into.write_all(&records)?;
         *position = next;
-        self.dentry.announce(Happened::ACCESS);
+        self.dentry.notify(InotifyMask::ACCESS);
         Ok(records.len())
     }
 

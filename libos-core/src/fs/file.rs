@@ -13,7 +13,7 @@ use super::locks::Holder;
 use super::sigio::Sigio;
 use super::{Busy, Dentry, Pager};
 use crate::abi::fs::{FileKind, Metadata, OpenFlags, Whence};
-use crate::abi::inotify::Happened;
+use crate::abi::inotify::InotifyMask;
 use crate::abi::poll::Events;
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
@@ -209,7 +209,7 @@ impl File {
         extra: OpenFlags,
     ) -> Result<usize> {
         let mut io = Io { task, flags: self.flags() | extra, offset };
-        self.positioned(&mut io, Happened::ACCESS, |io| {
+        self.positioned(&mut io, InotifyMask::ACCESS, |io| {
             if !io.flags.readable() {
                 return Err(Errno::BADF);
             }
@@ -228,7 +228,7 @@ impl File {
     ) -> Result<usize> {
         let mut io = Io { task, flags: self.flags() | extra, offset };
         let persist = self.seeking == Seeking::Stream && self.waits_for(&io);
-        self.positioned(&mut io, Happened::MODIFY, |io| {
+        self.positioned(&mut io, InotifyMask::MODIFY, |io| {
             if !io.flags.writable() {
                 return Err(Errno::BADF);
             }
@@ -296,7 +296,7 @@ impl File {
     fn positioned(
         &self,
         io: &mut Io<'_>,
-        news: Happened,
+        news: InotifyMask,
         transfer: impl FnOnce(&mut Io<'_>) -> Result<usize>,
     ) -> Result<usize> {
         let count = match (self.seeking, io.offset) {
@@ -311,7 +311,7 @@ impl File {
             _ => transfer(io),
         }?;
         if count > 0 {
-            self.dentry.announce(news);
+            self.dentry.notify(news);
         }
         Ok(count)
     }
@@ -344,8 +344,8 @@ impl File {
             drop(self.writing.lock().take());
             match self.flags() {
                 flags if flags.contains(OpenFlags::PATH) => {}
-                flags if flags.writable() => self.dentry.announce(Happened::CLOSE_WRITE),
-                _ => self.dentry.announce(Happened::CLOSE_NOWRITE),
+                flags if flags.writable() => self.dentry.notify(InotifyMask::CLOSE_WRITE),
+                _ => self.dentry.notify(InotifyMask::CLOSE_NOWRITE),
             }
         }
     }

@@ -17,7 +17,7 @@ use super::Dentry;
 use super::host::{MountSource, is_settled};
 use crate::Kernel;
 use crate::abi::fs::{FileId, Metadata};
-use crate::abi::inotify::Happened;
+use crate::abi::inotify::InotifyMask;
 use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
 use crate::sync::Mutex;
@@ -57,7 +57,7 @@ impl FileMount {
         let (parent, name) = (root.parent().ok_or(Errno::NOENT)?, root.name());
         let retire = || {
             if known.is_none_or(|file| file.links == 0) {
-                root.announce_outside_change(Happened::DELETE_SELF, b"");
+                root.notify_outside_change(InotifyMask::DELETE_SELF, b"");
             }
         };
         let (inode, metadata) = match self.source.find() {
@@ -69,7 +69,7 @@ impl FileMount {
             Err(Errno::NOENT) if !state.is_absent => {
                 (state.is_absent, state.confirmed) = (true, None);
                 retire();
-                parent.announce_outside_change(Happened::DELETE, &name);
+                parent.notify_outside_change(InotifyMask::DELETE, &name);
                 return Err(Errno::NOENT);
             }
             Err(error) => return Err(error),
@@ -86,8 +86,8 @@ impl FileMount {
         drop(roots);
         root.mark_removed();
         retire();
-        let arrival = if was_absent { Happened::CREATE } else { Happened::MOVED_TO };
-        parent.announce_outside_change(arrival, &name);
+        let arrival = if was_absent { InotifyMask::CREATE } else { InotifyMask::MOVED_TO };
+        parent.notify_outside_change(arrival, &name);
         Ok((new, Some(metadata)))
     }
 
@@ -104,8 +104,8 @@ impl FileMount {
         if let Ok((_, Some(Metadata { id, size, modified, .. }))) = self.revalidate(kernel) {
             let before = self.state.lock().polled.replace((id, size, modified));
             if before.is_some_and(|before| before.0 == id && before != (id, size, modified)) {
-                parent.announce_outside_change(Happened::MODIFY, &root.name());
-                parent.announce_outside_change(Happened::CLOSE_WRITE, &root.name());
+                parent.notify_outside_change(InotifyMask::MODIFY, &root.name());
+                parent.notify_outside_change(InotifyMask::CLOSE_WRITE, &root.name());
             }
         }
         true

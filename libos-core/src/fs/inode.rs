@@ -135,7 +135,7 @@ pub trait Inode: Any + Send + Sync {
 
     /// The metadata, if the name by which this inode was found is sure to lead to it still. That is
     /// cheaper than a look-up.
-    fn revisit(&self) -> Option<Metadata> {
+    fn revalidate(&self) -> Option<Metadata> {
         None
     }
 

@@ -8,7 +8,7 @@ use alloc::sync::Arc;
 use super::dentry::Names;
 use super::{Dentry, Last, NewNode, Walk};
 use crate::abi::fs::{Access, Fd, FileKind, RenameFlags, ResolveFlags};
-use crate::abi::inotify::Happened;
+use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
 use crate::policy::Act;
 use crate::process::{Capability, Task};
@@ -54,7 +54,7 @@ impl Task {
         let owner = self.new_owner(directory, node.kind(), mode)?;
         let inode = directory.inode.clone().create(name, node, owner)?;
         self.kernel.note_file(Act::Made, directory, name);
-        directory.announce_entry(Happened::CREATE, name, node.kind() == FileKind::Directory);
+        directory.notify_entry(InotifyMask::CREATE, name, node.kind() == FileKind::Directory);
         Ok(directory.created(self, name, inode))
     }
 
@@ -72,8 +72,8 @@ impl Task {
         }
         directory.inode.link(name, &target.inode)?;
         self.kernel.note_naming(target, directory, name);
-        target.announce_itself(Happened::ATTRIB);
-        directory.announce_entry(Happened::CREATE, name, false);
+        target.notify_self(InotifyMask::ATTRIB);
+        directory.notify_entry(InotifyMask::CREATE, name, false);
         Ok(())
     }
 
@@ -109,14 +109,14 @@ impl Task {
         directory.removed(name);
         self.kernel.note_file(Act::Removed, directory, name);
         if !as_directory {
-            victim.announce_itself(Happened::ATTRIB);
+            victim.notify_self(InotifyMask::ATTRIB);
         }
         if is_final {
             victim.mark_final();
         }
         // Unless it is in use, its watchers hear of its end before the directory's do.
         drop(victim);
-        directory.announce_entry(Happened::DELETE, name, as_directory);
+        directory.notify_entry(InotifyMask::DELETE, name, as_directory);
         Ok(())
     }
 
@@ -134,7 +134,7 @@ impl Task {
 
         // Only the holder of the first lock takes two directories' locks, so their order is free.
         let apart = !Arc::ptr_eq(&from.directory, &to.directory);
-        let _shape = apart.then(|| self.kernel.dentries.shape.lock());
+        let _rename_lock = apart.then(|| self.kernel.dentries.rename_lock.lock());
         let old_names = from.directory.lock_names();
         let new_names = apart.then(|| to.directory.lock_names());
         let source = old_names.get(self, from.name)?.ok_or(Errno::NOENT)?;
@@ -146,15 +146,15 @@ impl Task {
         if flags.contains(RenameFlags::NOREPLACE) && change.target.is_some() {
             return Err(Errno::EXIST);
         }
-        change.check_shape()?;
+        change.check_rename_lock()?;
         if change.target.as_ref().is_some_and(|it| it.inode.id() == change.source.inode.id()) {
             return Ok(());
         }
         change.check_permission(self)?;
-        let doomed = change.target.as_ref().filter(|target| !exchange && is_final_name(target));
+        let victim = change.target.as_ref().filter(|target| !exchange && is_final_name(target));
         from.directory.inode.rename(from.name, &to.directory.inode, to.name, flags)?;
-        if let Some(doomed) = doomed {
-            doomed.mark_final();
+        if let Some(victim) = victim {
+            victim.mark_final();
         }
         self.kernel.note_file(Act::Removed, &from.directory, from.name);
         self.kernel.note_naming(&change.source, &to.directory, to.name);
@@ -180,7 +180,7 @@ struct Move<'a> {
 
 impl Move<'_> {
     /// Whether the files are of the kinds that the paths ask for, and the tree stays a tree.
-    fn check_shape(&self) -> Result {
+    fn check_rename_lock(&self) -> Result {
         let Self { from, to, source, target, exchange } = self;
         let named_by_to = if *exchange { target.as_ref().ok_or(Errno::NOENT)? } else { source };
         if from.trailing_slash && !source.is_directory()
@@ -225,17 +225,17 @@ impl Move<'_> {
     fn record(&self) {
         let shift = |dentry: &Arc<Dentry>, from: &Last<'_>, to: &Last<'_>| {
             dentry.moved(&to.directory, to.name);
-            dentry.announce_move((&from.directory, from.name), (&to.directory, to.name));
+            dentry.notify_move((&from.directory, from.name), (&to.directory, to.name));
         };
         shift(&self.source, self.from, self.to);
         if let Some(replaced) = self.target.as_ref().filter(|_| !self.exchange) {
             replaced.mark_removed();
-            replaced.announce_itself(Happened::ATTRIB);
+            replaced.notify_self(InotifyMask::ATTRIB);
         }
-        self.source.announce_itself(Happened::MOVE_SELF);
+        self.source.notify_self(InotifyMask::MOVE_SELF);
         if let Some(other) = self.target.as_ref().filter(|_| self.exchange) {
             shift(other, self.to, self.from);
-            other.announce_itself(Happened::MOVE_SELF);
+            other.notify_self(InotifyMask::MOVE_SELF);
         }
     }
 }

@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 
 use super::{Busy, Dentry, File, FileOps, Last, Link, OpenDirectory, Opened, Use, Walk};
 use crate::abi::fs::{Access, Fd, FileKind, OpenFlags, ResolveFlags};
-use crate::abi::inotify::Happened;
+use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
 use crate::pal::Handle;
 use crate::policy::Act;
@@ -65,7 +65,7 @@ fn opened(
     let writes = dentry.kind == FileKind::Regular && flags.access().contains(Access::WRITE);
     let writing = writes.then(|| Busy::claim(&dentry, Use::Writing)).transpose()?;
     let ops = open(&dentry)?;
-    dentry.announce(Happened::OPEN);
+    dentry.notify(InotifyMask::OPEN);
     let file = File::new(dentry, ops, flags);
     if flags.writable() {
         *file.writing.lock() = writing;
@@ -160,7 +160,7 @@ impl Task {
             _ => dentry.inode.clone().open(self, flags),
         })?;
         if file.is_regular() && flags.contains(OpenFlags::TRUNC) {
-            file.dentry.announce(Happened::MODIFY);
+            file.dentry.notify(InotifyMask::MODIFY);
         }
         for (access, act) in [(Access::READ, Act::Read), (Access::WRITE, Act::Written)] {
             if flags.access().contains(access) {
@@ -216,7 +216,7 @@ impl Task {
         let Opened { inode, ops } =
             directory.inode.clone().create_open(self, name, owner, flags - OpenFlags::TRUNC)?;
         self.kernel.note_file(Act::Made, directory, name);
-        directory.announce_entry(Happened::CREATE, name, false);
+        directory.notify_entry(InotifyMask::CREATE, name, false);
         opened(directory.created(self, name, inode), flags, |_| Ok(ops))
     }
 

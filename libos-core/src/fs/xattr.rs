@@ -7,7 +7,7 @@ use linux_raw_sys::general::S_ISVTX;
 
 use super::Dentry;
 use crate::abi::fs::{Access, FileKind};
-use crate::abi::inotify::Happened;
+use crate::abi::inotify::InotifyMask;
 use crate::abi::xattr::{Namespace, Xattr, filter_list};
 use crate::abi::{Errno, Result};
 use crate::policy::Act;
@@ -40,7 +40,7 @@ impl Task {
         let bytes = dentry.inode.xattr(request)?;
         if is_change {
             self.kernel.note_file(Act::Written, dentry, b"");
-            dentry.announce(Happened::ATTRIB);
+            dentry.notify(InotifyMask::ATTRIB);
         }
         Ok(bytes)
     }

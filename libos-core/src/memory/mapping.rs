@@ -20,7 +20,7 @@ const MOST_GAPS_TRIED: usize = 128;
 
 /// Where a mapping goes.
 #[derive(Clone, Copy)]
-pub enum Place {
+pub enum Placement {
     /// At this address if there is room, or else anywhere. 0 has no preference.
     Near(u64),
     /// Here, over whatever is there.
@@ -38,7 +38,7 @@ pub enum Contents<'a> {
 }
 
 pub struct Mapping<'a> {
-    pub place: Place,
+    pub place: Placement,
     pub length: u64,
     pub protection: Protection,
     pub marks: Marks,
@@ -257,7 +257,7 @@ pub(super) fn open_for_mapping(
 
 impl Map {
     /// Finds the address for a new mapping.
-    pub(super) fn choose(&mut self, place: Place, length: u64, alignment: u64) -> Result<u64> {
+    pub(super) fn choose(&mut self, place: Placement, length: u64, alignment: u64) -> Result<u64> {
         let bounds = pal().guest_range();
         let range_at = |start: u64| {
             let end = start.checked_add(length).filter(|&end| end <= bounds.end);
@@ -269,21 +269,21 @@ impl Map {
         };
         let is_stubs = |(_, region): (_, &Region)| region.marks.contains(Marks::STUBS);
         match place {
-            Place::Over(start) | Place::At(start) if !start.is_multiple_of(PAGE_SIZE) => {
+            Placement::Over(start) | Placement::At(start) if !start.is_multiple_of(PAGE_SIZE) => {
                 Err(Errno::INVAL)
             }
-            Place::Over(start) if self.regions.within(range_at(start)?).any(is_stubs) => {
+            Placement::Over(start) if self.regions.within(range_at(start)?).any(is_stubs) => {
                 Err(Errno::NOMEM)
             }
-            Place::At(start) if !self.regions.is_free(range_at(start)?) => Err(Errno::EXIST),
-            Place::Over(start) | Place::At(start) => {
+            Placement::At(start) if !self.regions.is_free(range_at(start)?) => Err(Errno::EXIST),
+            Placement::Over(start) | Placement::At(start) => {
                 self.check_unsealed(range_at(start)?).map(|()| start)
             }
-            Place::Low => {
+            Placement::Low => {
                 let end = bounds.end.min(2 << 30);
                 self.regions.find_free(end / 2..end, length, PAGE_SIZE).ok_or(Errno::NOMEM)
             }
-            Place::Near(hint) => {
+            Placement::Near(hint) => {
                 let hint = page_down(hint);
                 if range_at(hint).is_ok_and(|range| self.regions.is_free(range)) {
                     return Ok(hint);
@@ -362,7 +362,7 @@ impl Map {
             return self.unmap(new..old).ok().map(drop);
         }
         (size <= task.process.limit(Resource::Data)).then_some(())?;
-        self.choose(Place::At(old), new - old, PAGE_SIZE).ok()?;
+        self.choose(Placement::At(old), new - old, PAGE_SIZE).ok()?;
         self.admit(task, new - old).ok()?;
         let protection = Protection::READ_WRITE;
         pal().map(old..new, protection, false, Backing::Zeros { reserve: true }).ok()?;

@@ -17,7 +17,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
 
-pub use mapping::{Contents, Mapping, Place, pages};
+pub use mapping::{Contents, Mapping, Placement, pages};
 pub use regions::{Marks, Object, Region};
 pub use texts::Texts;
 

@@ -1,7 +1,7 @@
 //! Resizing and moving a mapping.
 
 use super::mapping::pages;
-use super::{AddressSpace, Marks, Place, Region};
+use super::{AddressSpace, Marks, Placement, Region};
 use crate::abi::memory::{PAGE_SIZE, RemapFlags, page_up};
 use crate::abi::{Errno, Result};
 use crate::pal::{Backing, pal};
@@ -62,12 +62,12 @@ impl AddressSpace {
             pager.fill(region.offset..end.ok_or(Errno::INVAL)?)?;
         }
         let new = match () {
-            () if fixed => map.choose(Place::Over(target), length, PAGE_SIZE)?,
-            () if !keeps_place && map.choose(Place::At(old.end), growth, PAGE_SIZE).is_ok() => {
+            () if fixed => map.choose(Placement::Over(target), length, PAGE_SIZE)?,
+            () if !keeps_place && map.choose(Placement::At(old.end), growth, PAGE_SIZE).is_ok() => {
                 address
             }
             () if flags.contains(RemapFlags::MAYMOVE) => {
-                map.choose(Place::Near(0), length, PAGE_SIZE)?
+                map.choose(Placement::Near(0), length, PAGE_SIZE)?
             }
             () => return Err(Errno::NOMEM),
         };

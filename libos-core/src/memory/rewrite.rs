@@ -176,8 +176,8 @@ impl Map {
             let place = |distance| start.wrapping_add_signed(distance);
             let is_inside = |(distance, _): &(i64, _)| range.contains(&place(*distance));
             if slots.replaced.iter().any(is_inside) {
-                let doomed = Arc::make_mut(slots).replaced.extract_if(.., |it| is_inside(it));
-                for (distance, Patch { original, .. }) in doomed {
+                let dead = Arc::make_mut(slots).replaced.extract_if(.., |it| is_inside(it));
+                for (distance, Patch { original, .. }) in dead {
                     pal().write_code(place(distance), &original)?;
                 }
                 pal().protect(range.clone(), protection)?;
@@ -189,9 +189,9 @@ impl Map {
     /// Unmaps the stubs of any text that lies wholly in `range`, which is about to go.
     pub(super) fn release_stubs(&mut self, range: Range<u64>) {
         self.sites.traps.extract_if(range.clone(), |_, _| true).for_each(drop);
-        let doomed =
+        let dead =
             |area: &mut StubArea| range.start <= area.text.start && area.text.end <= range.end;
-        for StubArea { start, .. } in self.sites.areas.extract_if(.., doomed) {
+        for StubArea { start, .. } in self.sites.areas.extract_if(.., dead) {
             if pal().unmap(start..start + STUB_AREA).is_ok() {
                 self.regions.remove(start..start + STUB_AREA);
             }

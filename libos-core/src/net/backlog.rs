@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::mem;
 
 use super::connection::End;
-use super::unix::Parcel;
+use super::unix::ScmRights;
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::sync::Mutex;
@@ -109,7 +109,7 @@ impl<C> Backlog<C> {
         self.queue.notify_all();
     }
 
-    pub fn visit_parcels(&self, visit: &mut dyn FnMut(&Parcel)) {
-        self.state.lock().calls.iter().for_each(|call| call.0.visit_parcels(visit));
+    pub fn visit_scm_rights(&self, visit: &mut dyn FnMut(&ScmRights)) {
+        self.state.lock().calls.iter().for_each(|call| call.0.visit_scm_rights(visit));
     }
 }

@@ -6,8 +6,8 @@ use alloc::sync::Arc;
 use core::mem;
 
 use super::inbox::{Inbox, Reading};
-use super::unix::Parcel;
-use super::{Envelope, Incoming, Socket};
+use super::unix::ScmRights;
+use super::{AncillaryData, Incoming, Socket};
 use crate::abi::net::option::{SO_OOBINLINE, SO_PASSCRED, SO_RCVBUF, SO_SNDBUF};
 use crate::abi::net::{Measure, MessageFlags, Shutdown, SocketKind};
 use crate::abi::poll::Events;
@@ -147,7 +147,7 @@ impl End {
         &self,
         socket: &Socket,
         from: &mut Source<'_>,
-        envelope: &Envelope,
+        ancillary: &AncillaryData,
         flags: MessageFlags,
     ) -> Result<usize> {
         let is_stream = socket.kind == SocketKind::Stream;
@@ -175,8 +175,8 @@ impl End {
                     this.wake_at = Some(capacity / 2);
                     Err(Errno::AGAIN)
                 }
-                () if is_stream => peer.inbox.push_stream(from, room, envelope, urgent),
-                () => peer.inbox.push_message(from, envelope.clone()),
+                () if is_stream => peer.inbox.push_stream(from, room, ancillary, urgent),
+                () => peer.inbox.push_message(from, ancillary.clone()),
             }
             .inspect(|_| {
                 if peer.inbox.cost() > capacity / 2 {
@@ -296,8 +296,8 @@ impl End {
         })
     }
 
-    pub fn visit_parcels(&self, visit: &mut dyn FnMut(&Parcel)) {
-        self.with(|this, _| this.inbox.parcels().for_each(visit));
+    pub fn visit_scm_rights(&self, visit: &mut dyn FnMut(&ScmRights)) {
+        self.with(|this, _| this.inbox.in_flight().for_each(visit));
     }
 }
 

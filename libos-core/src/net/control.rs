@@ -1,4 +1,4 @@
-//! Control messages: an [`Envelope`] as `sendmsg` and `recvmsg` spell it.
+//! Control messages: an [`AncillaryData`] as `sendmsg` and `recvmsg` spell it.
 
 use alloc::vec::Vec;
 use core::net::IpAddr;
@@ -8,8 +8,8 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::interfaces;
 use super::protocol::Packet;
-use super::unix::{MAX_FILES, Parcel};
-use super::{Envelope, Socket};
+use super::unix::{MAX_FILES, ScmRights};
+use super::{AncillaryData, Socket};
 use crate::abi::fs::Fd;
 use crate::abi::net::option::*;
 use crate::abi::net::{ControlHeader, Family, OptionName, Sender};
@@ -23,8 +23,8 @@ const HEADER: usize = size_of::<ControlHeader>();
 const ALIGNMENT: usize = align_of::<ControlHeader>();
 
 /// Reads the control messages that a guest sends through `socket`.
-pub fn parse(task: &Task, socket: &Socket, mut bytes: &[u8]) -> Result<Envelope> {
-    let mut envelope = Envelope::default();
+pub fn parse(task: &Task, socket: &Socket, mut bytes: &[u8]) -> Result<AncillaryData> {
+    let mut ancillary = AncillaryData::default();
     let mut files = Vec::new();
     let is_unix = socket.family == Family::UNIX;
     while let Ok((ControlHeader { length, name }, _)) = ControlHeader::read_from_prefix(bytes) {
@@ -39,19 +39,19 @@ pub fn parse(task: &Task, socket: &Socket, mut bytes: &[u8]) -> Result<Envelope>
                     files.push(task.files().get_any(Fd(i32::from_ne_bytes(*number)))?);
                 }
             }
-            SCM_CREDENTIALS if is_unix => envelope.sender = Some(claimed(task, exactly(data)?)?),
+            SCM_CREDENTIALS if is_unix => ancillary.sender = Some(claimed(task, exactly(data)?)?),
             SCM_RIGHTS | SCM_CREDENTIALS => {}
             OptionName { level: SOL_SOCKET, .. } => return Err(Errno::INVAL),
-            IP_TTL | IPV6_HOPLIMIT if !is_unix => envelope.packet.hops = byte(data)?,
-            IP_TOS | IPV6_TCLASS if !is_unix => envelope.packet.class = byte(data)?,
+            IP_TTL | IPV6_HOPLIMIT if !is_unix => ancillary.packet.hops = byte(data)?,
+            IP_TOS | IPV6_TCLASS if !is_unix => ancillary.packet.class = byte(data)?,
             _ => {}
         }
         bytes = bytes.get(length.next_multiple_of(ALIGNMENT)..).unwrap_or_default();
     }
     if !files.is_empty() {
-        envelope.parcel = Some(Parcel::new(&socket.network.flight, files)?);
+        ancillary.scm_rights = Some(ScmRights::new(&socket.network.flight, files)?);
     }
-    Ok(envelope)
+    Ok(ancillary)
 }
 
 fn exactly<T: FromBytes>(data: &[u8]) -> Result<T> {
@@ -92,16 +92,16 @@ impl Received {
     pub fn new(
         task: &Task,
         socket: &Socket,
-        envelope: &Envelope,
+        ancillary: &AncillaryData,
         room: usize,
         close_on_exec: bool,
     ) -> Self {
         let mut this = Self { bytes: Vec::new(), is_cut: false, room };
-        if let Some(sender) = envelope.sender.filter(|_| socket.is_set(SO_PASSCRED)) {
+        if let Some(sender) = ancillary.sender.filter(|_| socket.is_set(SO_PASSCRED)) {
             this.put(SCM_CREDENTIALS, sender.as_bytes());
         }
-        if let Some(parcel) = &envelope.parcel {
-            let files = parcel.open();
+        if let Some(scm_rights) = &ancillary.scm_rights {
+            let files = scm_rights.open();
             let fitting = files.iter().take(this.left().saturating_sub(HEADER) / size_of::<Fd>());
             let numbers: Vec<_> =
                 fitting.map_while(|file| task.install(file.clone(), close_on_exec).ok()).collect();
@@ -110,7 +110,7 @@ impl Received {
                 this.put(SCM_RIGHTS, numbers.as_bytes());
             }
         }
-        this.put_packet(socket, envelope.packet);
+        this.put_packet(socket, ancillary.packet);
         this
     }
 

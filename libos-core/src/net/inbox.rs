@@ -1,11 +1,11 @@
-//! What has arrived at a socket: bytes, in runs that each have an [`Envelope`].
+//! What has arrived at a socket: bytes, in runs that each have an [`AncillaryData`].
 //!
 //! A run is one message, or as much of a stream as came from one sender with nothing attached.
 
 use alloc::collections::VecDeque;
 
-use super::unix::Parcel;
-use super::{Envelope, Incoming};
+use super::unix::ScmRights;
+use super::{AncillaryData, Incoming};
 use crate::abi::net::MessageFlags;
 use crate::abi::{Errno, Result};
 use crate::guest::{Sink, Source};
@@ -26,7 +26,7 @@ pub struct Inbox {
 
 pub(super) struct Run {
     pub(super) length: usize,
-    pub(super) envelope: Envelope,
+    pub(super) ancillary: AncillaryData,
 }
 
 /// How a socket reads a stream.
@@ -57,29 +57,34 @@ impl Inbox {
         self.runs.front().map_or(0, |run| run.length)
     }
 
-    pub fn parcels(&self) -> impl Iterator<Item = &Parcel> {
-        self.runs.iter().filter_map(|run| run.envelope.parcel.as_deref())
+    pub fn in_flight(&self) -> impl Iterator<Item = &ScmRights> {
+        self.runs.iter().filter_map(|run| run.ancillary.scm_rights.as_deref())
     }
 
     /// Takes all of `from` as one message, or none of it.
-    pub fn push_message(&mut self, from: &mut Source<'_>, envelope: Envelope) -> Result<usize> {
+    pub fn push_message(
+        &mut self,
+        from: &mut Source<'_>,
+        ancillary: AncillaryData,
+    ) -> Result<usize> {
         let (before, length) = (self.bytes.len(), from.remaining());
         if self.bytes.push(from, length)? < length {
             self.bytes.truncate(before);
             return Err(Errno::FAULT);
         }
-        self.runs.push_back(Run { length, envelope });
+        self.runs.push_back(Run { length, ancillary });
         Ok(length)
     }
 
     /// The first message, of which what does not fit is lost.
     pub fn take_message(&mut self, into: &mut Sink<'_>, flags: MessageFlags) -> Result<Incoming> {
-        let Run { length, envelope } = self.runs.front().ok_or(Errno::AGAIN)?;
+        let Run { length, ancillary } = self.runs.front().ok_or(Errno::AGAIN)?;
         let wanted = into.remaining().min(*length);
         if self.bytes.peek(into, 0, wanted)? < wanted {
             return Err(Errno::FAULT);
         }
-        let message = Incoming { count: wanted, lost: length - wanted, envelope: envelope.clone() };
+        let message =
+            Incoming { count: wanted, lost: length - wanted, ancillary: ancillary.clone() };
         if !flags.contains(MessageFlags::PEEK) {
             self.bytes.discard(*length);
             self.runs.pop_front();
@@ -92,43 +97,44 @@ impl Inbox {
         &mut self,
         from: &mut Source<'_>,
         limit: usize,
-        envelope: &Envelope,
+        ancillary: &AncillaryData,
         urgent: bool,
     ) -> Result<usize> {
         let after_mark = self.mark.is_some_and(|mark| mark + 1 == self.bytes.len());
         let count = self.bytes.push(from, limit)?;
         let marks = urgent && count > 0 && from.remaining() == 0;
         let length = count - usize::from(marks);
-        let is_plain = |other: &Envelope| other.parcel.is_none() && other.sender == envelope.sender;
+        let is_plain =
+            |other: &AncillaryData| other.scm_rights.is_none() && other.sender == ancillary.sender;
         match self.runs.back_mut() {
             _ if length == 0 => {}
-            Some(last) if !after_mark && is_plain(&last.envelope) && is_plain(envelope) => {
+            Some(last) if !after_mark && is_plain(&last.ancillary) && is_plain(ancillary) => {
                 last.length += length;
             }
-            _ => self.runs.push_back(Run { length, envelope: envelope.clone() }),
+            _ => self.runs.push_back(Run { length, ancillary: ancillary.clone() }),
         }
         if marks {
-            let envelope = Envelope { parcel: None, ..envelope.clone() };
-            self.runs.push_back(Run { length: 1, envelope });
+            let ancillary = AncillaryData { scm_rights: None, ..ancillary.clone() };
+            self.runs.push_back(Run { length: 1, ancillary });
             (self.mark, self.urgent_taken) = (Some(self.bytes.len() - 1), false);
         }
         Ok(count)
     }
 
-    /// Reads a stream up to the urgent byte, or to the end of a run that has a parcel.
+    /// Reads a stream up to the urgent byte, or to the end of a run that has an `SCM_RIGHTS` message.
     pub fn take_stream(&mut self, into: &mut Sink<'_>, reading: Reading) -> Result<Incoming> {
         let skipped = usize::from(self.is_at_mark() && !reading.urgent_inline);
         let first = self.runs.get(skipped).ok_or(Errno::AGAIN)?;
-        let mut envelope = first.envelope.clone();
+        let mut ancillary = first.ancillary.clone();
         let mut end = skipped;
         for run in self.runs.iter().skip(skipped) {
             let is_apart = end > skipped && self.mark == Some(end)
-                || reading.by_sender && run.envelope.sender != envelope.sender;
+                || reading.by_sender && run.ancillary.sender != ancillary.sender;
             if is_apart || end - skipped >= into.remaining() {
                 break;
             }
             end += run.length;
-            if run.envelope.parcel.is_some() {
+            if run.ancillary.scm_rights.is_some() {
                 break;
             }
         }
@@ -137,20 +143,21 @@ impl Inbox {
         } else {
             self.bytes.peek(into, skipped, end - skipped)?
         };
-        envelope.parcel = self.last_run_within(skipped + count).and_then(|run| run.parcel.clone());
+        ancillary.scm_rights =
+            self.last_run_within(skipped + count).and_then(|run| run.scm_rights.clone());
         if !reading.flags.contains(MessageFlags::PEEK) {
             self.consume(skipped + count);
         }
-        Ok(Incoming { count, lost: 0, envelope })
+        Ok(Incoming { count, lost: 0, ancillary })
     }
 
-    fn last_run_within(&self, count: usize) -> Option<&Envelope> {
+    fn last_run_within(&self, count: usize) -> Option<&AncillaryData> {
         let mut start = 0;
         let begun = self.runs.iter().take_while(|run| {
             start += run.length;
             start - run.length < count
         });
-        begun.last().map(|run| &run.envelope)
+        begun.last().map(|run| &run.ancillary)
     }
 
     fn consume(&mut self, mut count: usize) {
@@ -161,7 +168,7 @@ impl Inbox {
         }
         if let Some(run) = self.runs.front_mut().filter(|_| count > 0) {
             run.length -= count;
-            run.envelope.parcel = None;
+            run.ancillary.scm_rights = None;
         }
     }
 

@@ -53,7 +53,7 @@ impl Protocol for Inherited {
         from: &mut Source<'_>,
         message: &Outgoing<'_>,
     ) -> Result<usize> {
-        if message.envelope.parcel.is_some() {
+        if message.ancillary.scm_rights.is_some() {
             return Err(Errno::OPNOTSUPP);
         }
         from.lend(|bytes| {

@@ -5,9 +5,14 @@
 //! are built of the same parts: a [`connection`] and a [`backlog`], or a [`mailbox`], each of which
 //! keeps what has arrived in an [`inbox`]. Only [`inet`] and [`inherited`] reach the host.
 //!
-//! Locks are taken in this order: the files in flight, a socket's state, a table of names or
-//! ports, a backlog, a connection or a mailbox, a socket's options. What may hold a file is dropped
-//! under none of them.
+//! Locks are taken in this order, and what may hold a file is dropped under none of them:
+//!
+//! 1. `Flight`, which has the files in flight
+//! 2. a socket's `State`
+//! 3. a table of names or ports
+//! 4. `Backlog::state`
+//! 5. `Connection::sides` or `Mailbox::state`
+//! 6. `Socket::options`
 
 mod backlog;
 mod connection;
@@ -33,7 +38,7 @@ use linux_raw_sys::net as linux;
 pub use self::inet::{EPHEMERAL, hand_over};
 pub use self::inherited::inherit;
 pub use self::options::{DEFAULT_BUFFER, MAX_BUFFER};
-pub use self::protocol::{Envelope, Incoming, Outgoing, Protocol};
+pub use self::protocol::{AncillaryData, Incoming, Outgoing, Protocol};
 pub use self::socket::Socket;
 use crate::abi::net::{Family, SocketKind};
 use crate::abi::{Errno, Result};

@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::interfaces::{self, Interface, QUEUE_LENGTH};
 use super::mailbox::Mailbox;
-use super::{Envelope, Incoming, Outgoing, Protocol, Socket};
+use super::{AncillaryData, Incoming, Outgoing, Protocol, Socket};
 use crate::abi::net::option::{SO_RCVBUF, SO_SNDBUF};
 use crate::abi::net::{Address, Family, Measure, MessageFlags, SocketKind};
 use crate::abi::poll::Events;
@@ -156,13 +156,16 @@ fn check_peer(address: &[u8]) -> Result {
 impl Protocol for Netlink {
     fn post(&self, socket: &Socket, message: &[u8]) {
         let capacity = socket.number(SO_RCVBUF) as usize;
-        let envelope = Envelope { from: Some(KERNEL), ..Envelope::default() };
+        let ancillary = AncillaryData { from: Some(KERNEL), ..AncillaryData::default() };
         let mut contents = self.0.lock();
         if contents.inbox.cost() >= capacity {
             contents.error = Some(Errno::NOBUFS);
         } else if !message.is_empty() {
-            contents.error =
-                contents.inbox.push_message(&mut message.into(), envelope).err().or(contents.error);
+            contents.error = contents
+                .inbox
+                .push_message(&mut message.into(), ancillary)
+                .err()
+                .or(contents.error);
         }
         drop(contents);
         socket.queue.notify(Events::READABLE);

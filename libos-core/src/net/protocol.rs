@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::net::IpAddr;
 
 use super::Socket;
-use super::unix::Parcel;
+use super::unix::ScmRights;
 use crate::abi::net::{Address, Measure, MessageFlags, OptionName, Sender, Shutdown};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
@@ -16,10 +16,10 @@ use crate::wait::Sources;
 
 /// What travels with bytes.
 #[derive(Clone, Default)]
-pub struct Envelope {
+pub struct AncillaryData {
     pub from: Option<Address>,
     pub sender: Option<Sender>,
-    pub parcel: Option<Arc<Parcel>>,
+    pub scm_rights: Option<Arc<ScmRights>>,
     pub packet: Packet,
 }
 
@@ -37,7 +37,7 @@ pub struct Outgoing<'a> {
     /// A `struct sockaddr`.
     pub to: Option<&'a [u8]>,
     pub flags: MessageFlags,
-    pub envelope: Envelope,
+    pub ancillary: AncillaryData,
 }
 
 /// A message that was received, but for its bytes.
@@ -47,7 +47,7 @@ pub struct Incoming {
     pub count: usize,
     /// How many more the message had, which did not fit.
     pub lost: usize,
-    pub envelope: Envelope,
+    pub ancillary: AncillaryData,
 }
 
 impl Incoming {
@@ -131,8 +131,8 @@ pub trait Protocol: core::any::Any + Send + Sync {
     /// Leaves a message from the kernel, if this kind of socket takes any.
     fn post(&self, _socket: &Socket, _message: &[u8]) {}
 
-    /// Shows each parcel that waits to be received.
-    fn visit_parcels(&self, _visit: &mut dyn FnMut(&Parcel)) {}
+    /// Shows each `SCM_RIGHTS` message that waits to be received.
+    fn visit_scm_rights(&self, _visit: &mut dyn FnMut(&ScmRights)) {}
 
     /// The socket is closed for good. This may come more than once.
     fn release(&self, socket: &Socket);

@@ -44,7 +44,7 @@ impl Socket {
     }
 
     /// A socket for a connection that this one has accepted, with the same options.
-    pub(super) fn offspring(&self, queue: WaitQueue, protocol: impl Protocol + 'static) -> Self {
+    pub(super) fn new_accepted(&self, queue: WaitQueue, protocol: impl Protocol + 'static) -> Self {
         let options = Mutex::new(self.options.lock().clone());
         let (protocol, network) = (Box::new(protocol), self.network.clone());
         Self {
@@ -120,7 +120,7 @@ impl Socket {
                     return Err(error);
                 }
             }
-            message.envelope.parcel = None;
+            message.ancillary.scm_rights = None;
         }
     }
 
@@ -143,10 +143,11 @@ impl Socket {
             self.wait(task, may_wait, Events::IN, || self.protocol.receive(task, self, into, flags))
         };
         let mut message = next()?;
-        while fills && (1..room).contains(&message.count) && message.envelope.parcel.is_none() {
+        while fills && (1..room).contains(&message.count) && message.ancillary.scm_rights.is_none()
+        {
             let Some(more) = next().ok().filter(|more| more.count > 0) else { break };
             message.count += more.count;
-            message.envelope.parcel = more.envelope.parcel;
+            message.ancillary.scm_rights = more.ancillary.scm_rights;
         }
         Ok(message)
     }

@@ -26,7 +26,7 @@ pub trait Migration {
         subset: Subset,
         image: &Handle,
         passed: &[Option<Arc<Handle>>],
-    ) -> Result<Offshoot>;
+    ) -> Result<ChildSandbox>;
 }
 
 /// The most that a new sandbox can be passed.
@@ -41,7 +41,7 @@ pub struct SteadyClocks {
 }
 
 /// A sandbox that has split from this one.
-pub struct Offshoot {
+pub struct ChildSandbox {
     /// A socket with its [`Report`](super::Report)s, in postcard form: `Ready`, and then `Ended`.
     /// Closing it ends that sandbox.
     pub news: Handle,
@@ -60,7 +60,7 @@ pub struct Arrival {
 
 /// Why a sandbox was not saved, or not restored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Setback {
+pub struct CheckpointError {
     /// Such as `cannot open "/srv/log"`.
     pub what: Option<String>,
     /// `EBADMSG` for an image that no kernel wrote.

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Handle, Setback};
+use super::{CheckpointError, Handle};
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
 use crate::policy::{Limit, Refusal, Usage};
@@ -34,14 +34,14 @@ pub enum Report {
     Ended(Outcome),
     /// For `clathra learn`.
     Used(Usage),
-    /// A container's first process has found its program, and waits for [`Order::Begin`]. Or a
+    /// A container's first process has found its program, and waits for [`Command::Begin`]. Or a
     /// sandbox has been restored, and goes on.
     Ready,
     /// The job with this number has found its program.
     JobStarted(u64),
     JobEnded(u64, Outcome),
-    /// The answer to [`Order::Save`]. After a success every guest waits for [`Order::Resume`].
-    Saved(Result<(), Setback>),
+    /// The answer to [`Command::Save`]. After a success every guest waits for [`Command::Resume`].
+    Saved(Result<(), CheckpointError>),
     /// A line for the user: the cause of a failure that an error number cannot give.
     Warning(String),
 }
@@ -60,7 +60,7 @@ pub enum Outcome {
     Failed(String),
     /// The supervisor ended it, once it was safe in a checkpoint.
     Saved,
-    NotRestored(Setback),
+    NotRestored(CheckpointError),
 }
 
 /// Why the first process never ran.
@@ -95,7 +95,7 @@ impl From<Errno> for ExecError {
 
 /// What the outside tells the kernel.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum Command {
     /// Send a signal to the first process.
     Signal(Signal),
     /// Send a signal from the caller's terminal to the process group in its foreground.
@@ -107,7 +107,7 @@ pub enum Order {
     /// Start a job, under this number. It comes with handles, so the PAL takes it, and calls
     /// [`Kernel::start_job`](crate::Kernel::start_job).
     StartJob(u64),
-    Job(u64, JobOrder),
+    Job(u64, JobCommand),
     /// Write a checkpoint to the handle that comes along. The PAL takes it, and calls
     /// [`Kernel::save`](crate::Kernel::save).
     Save,
@@ -116,14 +116,14 @@ pub enum Order {
     Take,
 }
 
-/// As the [`Order`]s of these names, for a job and its terminal.
+/// As the [`Command`]s of these names, for a job and its terminal.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum JobOrder {
+pub enum JobCommand {
     Signal(Signal),
     TerminalSignal(Signal),
 }
 
-impl Order {
+impl Command {
     /// What a caller's shell or terminal sends. None of them is a fault, a timer or a child's end.
     pub const PASSED_ON: [Signal; 10] = [
         Signal::INT,

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Program, User};
 
-/// Its first process is made ready, and then waits for [`Order::Begin`](crate::pal::Order::Begin).
+/// Its first process is made ready, and then waits for
+/// [`Command::Begin`](crate::pal::Command::Begin).
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Container {
     pub host_name: Vec<u8>,

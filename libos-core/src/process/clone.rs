@@ -48,9 +48,9 @@ bitflags::bitflags! {
     }
 }
 
-/// What to make.
+/// What to make, like Linux's `struct kernel_clone_args`.
 #[derive(Clone, Copy, Default)]
-pub struct Offspring {
+pub struct CloneArgs {
     pub flags: CloneFlags,
     pub exit_signal: Option<Signal>,
     /// The child's stack pointer, or 0 for the parent's.
@@ -105,17 +105,17 @@ impl Process {
 
 impl Task {
     /// `clone(2)`, with flags that make sense together. Returns the child's number.
-    pub fn spawn(&self, offspring: Offspring) -> Result<Pid> {
+    pub fn spawn(&self, clone_args: CloneArgs) -> Result<Pid> {
         let memory = self.memory();
-        let child = if offspring.flags.contains(CloneFlags::VM) {
+        let child = if clone_args.flags.contains(CloneFlags::VM) {
             memory.users.fetch_add(1, SeqCst);
-            let started = self.start_child(offspring, memory.clone(), Space::Same);
+            let started = self.start_child(clone_args, memory.clone(), Space::Same);
             started.inspect_err(|_| _ = memory.users.fetch_sub(1, SeqCst))?
         } else {
-            memory.fork(|copy| self.start_child(offspring, Arc::new(copy), Space::Copy))?
+            memory.fork(|copy| self.start_child(clone_args, Arc::new(copy), Space::Copy))?
         };
         let (tid, process) = child;
-        if offspring.flags.contains(CloneFlags::VFORK) {
+        if clone_args.flags.contains(CloneFlags::VFORK) {
             self.wait_unless_killed(&process.changes, || !process.borrowing.load(SeqCst));
         }
         Ok(tid)
@@ -123,11 +123,11 @@ impl Task {
 
     fn start_child(
         &self,
-        offspring: Offspring,
+        clone_args: CloneArgs,
         memory: Arc<AddressSpace>,
         space: Space,
     ) -> Result<(Pid, Arc<Process>)> {
-        let has = |flag| offspring.flags.contains(flag);
+        let has = |flag| clone_args.flags.contains(flag);
         let Resources { mut files, mut directories, .. } = self.resources.borrow().clone();
         if !has(CloneFlags::FILES) {
             files = Arc::new(files.copy());
@@ -137,19 +137,19 @@ impl Task {
             directories = Arc::new(Mutex::new(copy));
         }
         let resources = Resources { memory, files, directories };
-        let thread = self.register_child(offspring, resources.clone())?;
+        let thread = self.register_child(clone_args, resources.clone())?;
         let child = (thread.tid(), thread.process.clone());
 
         let mut pidfd = None;
-        let body = self.child_body(offspring, thread.clone(), resources, space);
+        let body = self.child_body(clone_args, thread.clone(), resources, space);
         let start = || {
             if has(CloneFlags::PIDFD) {
                 let fd = pidfd.insert(PidFd::install(self, child.1.clone(), OpenFlags::empty())?);
-                offspring.pidfd.write(fd)?;
+                clone_args.pidfd.write(fd)?;
             }
             if has(CloneFlags::PARENT_SETTID) {
                 // Linux too goes on if it cannot store the number.
-                let _ = offspring.parent_tid.write(&(child.0 as u32));
+                let _ = clone_args.parent_tid.write(&(child.0 as u32));
             }
             thread.host.clone().start(space, body)
         };
@@ -164,12 +164,12 @@ impl Task {
     /// What the new thread runs.
     fn child_body(
         &self,
-        offspring: Offspring,
+        clone_args: CloneArgs,
         thread: Arc<Thread>,
         resources: Resources,
         space: Space,
     ) -> Box<dyn FnOnce() + Send> {
-        let Offspring { flags, stack, child_tid, .. } = offspring;
+        let CloneArgs { flags, stack, child_tid, .. } = clone_args;
         let kernel = self.kernel.clone();
         let mut context = self.context.borrow().clone();
         context.registers.rax = 0;
@@ -177,7 +177,7 @@ impl Task {
             context.registers.rsp = stack;
         }
         let thread_pointer = if flags.contains(CloneFlags::SETTLS) {
-            offspring.thread_pointer
+            clone_args.thread_pointer
         } else {
             pal().thread_pointer()
         };
@@ -208,13 +208,13 @@ impl Task {
     /// Gives the child its number, and its place in the table, its process and its family.
     pub(super) fn register_child(
         &self,
-        offspring: Offspring,
+        clone_args: CloneArgs,
         resources: Resources,
     ) -> Result<Arc<Thread>> {
         let mut table = self.kernel.processes.lock();
-        let mut traits = self.thread.traits.lock().clone();
-        traits.scheduling = traits.scheduling.for_child();
-        let who = &traits.credentials;
+        let mut attributes = self.thread.attributes.lock().clone();
+        attributes.scheduling = attributes.scheduling.for_child();
+        let who = &attributes.credentials;
         if table.threads.len() as u64 >= self.process.limit(Resource::Processes)
             && !(who.uid.real == 0 || who.has(Capability::SYS_RESOURCE))
         {
@@ -225,22 +225,23 @@ impl Task {
             return Err(Errno::AGAIN);
         }
         let tid = table.allocate();
-        let process = match offspring.flags.contains(CloneFlags::THREAD) {
+        let process = match clone_args.flags.contains(CloneFlags::THREAD) {
             true => self.process.clone(),
-            false => Arc::new(self.child_process(tid, offspring)),
+            false => Arc::new(self.child_process(tid, clone_args)),
         };
         let signals = ThreadSignals::with_mask(self.signal_mask());
-        let thread = Thread::new(tid, process.clone(), signals, traits, resources);
-        // Threads are doomed under this lock, so a doomed one cannot leave a new one behind.
+        let thread = Thread::new(tid, process.clone(), signals, attributes, resources);
+        // Threads are marked as exiting under this lock, so a marked one cannot leave a new one
+        // behind.
         let group = process.threads.lock();
-        if self.thread.is_doomed() {
+        if self.thread.is_exiting() {
             return Err(Errno::RESTART_ALWAYS);
         }
         table.insert(&thread, group);
         Ok(thread)
     }
 
-    fn child_process(&self, pid: Pid, Offspring { flags, exit_signal, .. }: Offspring) -> Process {
+    fn child_process(&self, pid: Pid, CloneArgs { flags, exit_signal, .. }: CloneArgs) -> Process {
         let this = &self.process;
         let mut actions = this.threads.lock().actions.clone();
         if flags.contains(CloneFlags::CLEAR_SIGHAND) {
@@ -295,7 +296,7 @@ impl Kernel {
     /// Takes back a thread that the host would not start.
     pub(super) fn unregister(&self, thread: &Thread) {
         let (tid, process) = (thread.tid(), &thread.process);
-        thread.errands.close();
+        thread.task_works.close();
         let mut table = self.processes.lock();
         table.threads.remove(&tid);
         process.threads.lock().members.remove(&tid);

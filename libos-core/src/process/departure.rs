@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::{CloneFlags, Offspring, Process, Resources, Standstill, Task};
+use super::{CloneArgs, CloneFlags, Freezer, Process, Resources, Task};
 use crate::abi::Result;
 use crate::abi::signal::{SigAction, SigSet, Signal};
 use crate::exec::Executable;
@@ -25,14 +25,14 @@ impl Task {
             directories: Arc::new(Mutex::new(self.directories().lock().clone())),
         };
         let (flags, exit_signal) = (CloneFlags::CLEAR_SIGHAND, Some(Signal::CHLD));
-        let offspring = Offspring { flags, exit_signal, ..Offspring::default() };
-        let thread = self.register_child(offspring, resources.clone())?;
+        let clone_args = CloneArgs { flags, exit_signal, ..CloneArgs::default() };
+        let thread = self.register_child(clone_args, resources.clone())?;
         let child = Task::new(self.kernel.clone(), thread.clone(), resources);
         let body = move || {
             child.set_credentials(child.credentials().after_exec());
             child.process.has_executed.store(true, Relaxed);
             child.enter_first_program(executable);
-            if !child.thread.is_doomed() {
+            if !child.thread.is_exiting() {
                 first(&child);
             }
             child.run();
@@ -42,11 +42,11 @@ impl Task {
     }
 
     /// Leaves one thread that has nothing, and that must never run guest code again.
-    pub fn give_up_everything(&self, standstill: Standstill) {
+    pub fn give_up_everything(&self, freezer: Freezer) {
         let process = &self.process;
         process.has_moved.store(true, SeqCst);
         self.become_only_thread();
-        drop(standstill);
+        drop(freezer);
         process.timers.on_exit(&self.kernel);
         let mut group = process.threads.lock();
         group.actions = Arc::new(group.actions.without_handlers());

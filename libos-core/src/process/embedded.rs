@@ -88,7 +88,7 @@ impl Embedded {
     fn take_signals(&mut self) -> Result<&Task> {
         if let Some(task) = self.task.as_ref().filter(|task| task.thread.needs_attention()) {
             task.deliver_signals(&mut None);
-            if task.thread.is_doomed() {
+            if task.thread.is_exiting() {
                 self.end();
             }
         }

@@ -16,7 +16,7 @@ impl Task {
     /// Ends the calling thread, once its system call has unwound.
     pub fn exit_thread(&self, code: u8) {
         self.exit_code.set(code);
-        self.thread.doom();
+        self.thread.mark_exiting();
     }
 
     /// Tells those who wait on guest memory that the thread is done with it. Returns whether the
@@ -77,7 +77,7 @@ impl Kernel {
         // Files close before anyone hears of the end, so that their other ends hear first.
         let resources = thread.resources.lock().take();
         drop(resources);
-        thread.errands.close();
+        thread.task_works.close();
         let process = &thread.process;
         let mut table = self.processes.lock();
         table.threads.remove(&thread.tid());

@@ -7,7 +7,7 @@ use zerocopy::{IntoBytes, TryFromBytes};
 
 use super::{
     CALLER, Capability, Credentials, Limit, Limits, Pid, Process, Resource, Resources, Task,
-    Thread, Traits,
+    Thread, ThreadAttributes,
 };
 use crate::abi::fs::{Access, Fd};
 use crate::abi::signal::Signal;
@@ -60,9 +60,9 @@ impl Kernel {
     /// A task for the kernel's own work. It is in no table, and has an empty view.
     pub(crate) fn visitor(self: &Arc<Self>) -> Task {
         let process = Process::new(CALLER, [CALLER; 3], Arc::default(), Limits::initial(0));
-        let traits = Traits::new(Credentials::of(self.config.policy.user));
+        let attributes = ThreadAttributes::new(Credentials::of(self.config.policy.user));
         let (signals, resources) = (ThreadSignals::default(), self.blank(view::empty_root(self)));
-        let thread = Thread::new(CALLER, Arc::new(process), signals, traits, resources.clone());
+        let thread = Thread::new(CALLER, Arc::new(process), signals, attributes, resources.clone());
         Task::new(self.clone(), thread, resources)
     }
 
@@ -83,7 +83,7 @@ impl Kernel {
         kin: fn(Pid) -> [Pid; 3],
     ) -> (Arc<Thread>, Resources) {
         let resources = self.blank(root);
-        let traits = Traits::new(Credentials::of(self.config.policy.user));
+        let attributes = ThreadAttributes::new(Credentials::of(self.config.policy.user));
 
         let mut table = self.processes.lock();
         let limits = Limits::initial(pal().resources().handles);
@@ -91,7 +91,8 @@ impl Kernel {
         let process = Arc::new(Process::new(pid, kin(pid), Arc::default(), limits));
         process.family.lock().exit_signal = Some(Signal::CHLD);
         let signals = ThreadSignals::default();
-        let thread = Thread::new(process.pid, process.clone(), signals, traits, resources.clone());
+        let thread =
+            Thread::new(process.pid, process.clone(), signals, attributes, resources.clone());
         table.insert(&thread, process.threads.lock());
         (thread, resources)
     }
@@ -135,7 +136,7 @@ impl Task {
     }
 
     pub(super) fn enter_first_program(&self, executable: Box<Executable>) {
-        self.thread.traits.lock().name = executable.name().into();
+        self.thread.attributes.lock().name = executable.name().into();
         self.enter_program(*executable, false);
     }
 

@@ -18,7 +18,7 @@ use crate::abi::fs::{Access, Fd};
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
 use crate::fs::{Dentry, view};
-use crate::pal::{JobOrder, Outcome, Report, Space, StartError, pal};
+use crate::pal::{JobCommand, Outcome, Report, Space, StartError, pal};
 use crate::policy::Program;
 use crate::policy::container::{Container, Job, Role};
 
@@ -107,11 +107,11 @@ impl Kernel {
         }
     }
 
-    pub(crate) fn direct_job(&self, number: u64, order: JobOrder) {
+    pub(crate) fn direct_job(&self, number: u64, command: JobCommand) {
         let Some(job) = self.jobs.running.lock().get(&number).cloned() else { return };
-        match order {
-            JobOrder::Signal(signal) => self.signal_from_caller(&job, signal),
-            JobOrder::TerminalSignal(signal) => {
+        match command {
+            JobCommand::Signal(signal) => self.signal_from_caller(&job, signal),
+            JobCommand::TerminalSignal(signal) => {
                 let control = self.terminals.controlling(&job);
                 self.signal_group(control.map_or(job.group(), |it| it.foreground), signal);
             }
@@ -153,7 +153,7 @@ impl Task {
         if let Some(bytes) = &role.filter {
             let code = bytes.chunks(size_of::<Encoded>()).flat_map(Encoded::read_from_bytes);
             let filter = bpf::Program::new(&code.collect::<Vec<_>>()).map_err(|_| invalid())?;
-            self.thread.traits.lock().seccomp = Seccomp::Filters([filter.into()].into());
+            self.thread.attributes.lock().seccomp = Seccomp::Filters([filter.into()].into());
             self.thread.filtered.store(true, SeqCst);
         }
         Ok(())

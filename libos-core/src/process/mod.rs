@@ -8,9 +8,9 @@ mod clone;
 mod credentials;
 mod departure;
 mod embedded;
-mod errand;
 mod exit;
 mod first;
+mod freezer;
 mod job;
 mod limits;
 mod pidfd;
@@ -21,9 +21,9 @@ pub mod saved;
 mod scheduling;
 mod seccomp;
 mod shutdown;
-mod standstill;
 mod table;
 mod task;
+mod task_work;
 mod thread;
 
 use alloc::collections::BTreeMap;
@@ -32,9 +32,10 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 
-pub use clone::{CloneFlags, Offspring};
+pub use clone::{CloneArgs, CloneFlags};
 pub use credentials::{Capability, Credentials, Ids, SecureBits};
 pub use embedded::Embedded;
+pub use freezer::Freezer;
 pub use job::Jobs;
 pub use limits::{Limit, Limits, Resource};
 pub use pidfd::PidFd;
@@ -43,10 +44,9 @@ pub use reap::{Children, WaitFlags};
 pub use scheduling::{Class, Plan, Scheduling};
 pub use seccomp::verdict;
 pub use shutdown::Shutdown;
-pub use standstill::Standstill;
 pub use table::{MAX_PID, ProcessTable};
 pub use task::Task;
-pub use thread::{Resources, Thread, Traits};
+pub use thread::{Resources, Thread, ThreadAttributes};
 
 use crate::abi::signal::Signal;
 use crate::pal::Usage;
@@ -101,7 +101,7 @@ pub struct Process {
     pub has_executed: AtomicBool,
     /// Whether it is a `vfork` child whose parent is still waiting.
     borrowing: AtomicBool,
-    /// Whether a [`Standstill`] has it.
+    /// Whether a [`Freezer`] has it.
     is_held: AtomicBool,
     /// Whether it only stands in for a process that has moved to another sandbox.
     pub has_moved: AtomicBool,

@@ -26,7 +26,7 @@ impl Task {
         loop {
             if self.thread.needs_attention() {
                 self.deliver_signals(&mut call);
-                if self.thread.is_doomed() {
+                if self.thread.is_exiting() {
                     return self.exit();
                 }
             }
@@ -85,7 +85,7 @@ impl Task {
     /// has other users, as a `vfork` child's has.
     fn leave_program(&self, executable: &Executable) -> bool {
         self.become_only_thread();
-        if self.thread.is_doomed() {
+        if self.thread.is_exiting() {
             return false;
         }
         self.process.timers.on_exec(&self.kernel);
@@ -93,7 +93,7 @@ impl Task {
         self.files().close_where(|_, descriptor| descriptor.close_on_exec);
         self.signal_stack.set(SigStack::default());
         self.set_credentials(self.credentials().after_exec());
-        self.thread.traits.lock().name = executable.name().into();
+        self.thread.attributes.lock().name = executable.name().into();
         self.process.has_executed.store(true, Relaxed);
         self.process.dumpable.store(true, Relaxed);
         self.process.family.lock().exit_signal = Some(Signal::CHLD);
@@ -107,11 +107,11 @@ impl Task {
     pub(super) fn become_only_thread(&self) {
         let process = &self.process;
         let group = process.threads.lock();
-        if self.thread.is_doomed() {
+        if self.thread.is_exiting() {
             return;
         }
         let others = group.members.values().filter(|thread| !Arc::ptr_eq(thread, &self.thread));
-        others.for_each(|thread| thread.doom());
+        others.for_each(|thread| thread.mark_exiting());
         drop(group);
         self.wait_unless_killed(&process.changes, || process.threads.lock().members.len() == 1);
 
@@ -127,7 +127,7 @@ impl Task {
 
     /// Loads a program, in an address space that is empty unless it was `used`.
     pub(super) fn enter_program(&self, executable: Executable, used: bool) {
-        if self.thread.is_doomed() {
+        if self.thread.is_exiting() {
             return;
         }
         let cleared = if used { pal().unmap(pal().guest_range()) } else { Ok(()) };

@@ -112,7 +112,7 @@ impl Scheduling {
 
 impl Thread {
     pub fn plan(&self) -> Plan {
-        self.traits.lock().scheduling.plan
+        self.attributes.lock().scheduling.plan
     }
 
     /// Whether `RLIMIT_NICE` allows `nice`.
@@ -140,7 +140,7 @@ impl Task {
         if plan.is_privileged(&thread.plan(), thread) {
             self.credentials().require(Capability::SYS_NICE)?;
         }
-        thread.traits.lock().scheduling.plan = plan;
+        thread.attributes.lock().scheduling.plan = plan;
         Ok(())
     }
 
@@ -151,7 +151,7 @@ impl Task {
         if privileged && !self.credentials().has(Capability::SYS_NICE) {
             return Err(Errno::ACCES);
         }
-        thread.traits.lock().scheduling.plan.nice = nice;
+        thread.attributes.lock().scheduling.plan.nice = nice;
         Ok(())
     }
 }

@@ -67,9 +67,9 @@ impl Seccomp {
 
 impl Task {
     pub fn enter_strict_mode(&self) -> Result {
-        let mut traits = self.thread.traits.lock();
-        let Seccomp::Off = traits.seccomp else { return Err(Errno::INVAL) };
-        traits.seccomp = Seccomp::Strict;
+        let mut attributes = self.thread.attributes.lock();
+        let Seccomp::Off = attributes.seccomp else { return Err(Errno::INVAL) };
+        attributes.seccomp = Seccomp::Strict;
         self.thread.filtered.store(true, SeqCst);
         Ok(())
     }
@@ -83,18 +83,20 @@ impl Task {
         }
         // The table's lock keeps threads from starting, and others from adding filters.
         let _table = self.kernel.processes.lock();
-        let own = self.thread.traits.lock().seccomp.clone();
+        let own = self.thread.attributes.lock().seccomp.clone();
         let filters: Arc<[_]> = own.filters()?.iter().cloned().chain([program.into()]).collect();
         if filters.iter().map(|filter| filter.length() + 4).sum::<usize>() > MOST_INSTRUCTIONS {
             return Err(Errno::NOMEM);
         }
         let threads =
             if all_threads { self.process.all_threads() } else { [self.thread.clone()].into() };
-        if let Some(odd) = threads.iter().find(|it| !it.traits.lock().seccomp.leads_to(&filters)) {
+        if let Some(odd) =
+            threads.iter().find(|it| !it.attributes.lock().seccomp.leads_to(&filters))
+        {
             return Ok(Some(odd.tid()));
         }
         for thread in threads {
-            thread.traits.lock().seccomp = Seccomp::Filters(filters.clone());
+            thread.attributes.lock().seccomp = Seccomp::Filters(filters.clone());
             thread.filtered.store(true, SeqCst);
         }
         Ok(None)
@@ -104,7 +106,7 @@ impl Task {
     #[cold]
     pub fn filter_call(&self, number: u32, arguments: [u64; 6]) -> Option<Result<u64>> {
         let address = self.context.borrow().registers.rip;
-        let seccomp = self.thread.traits.lock().seccomp.clone();
+        let seccomp = self.thread.attributes.lock().seccomp.clone();
         let end = |signal| self.process.threads.lock().end(Status::Killed(signal));
         let Ok(filters) = seccomp.filters() else {
             let allowed = [nr::read, nr::write, nr::exit, nr::rt_sigreturn].contains(&number);

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{CALLER, Credentials, INIT, Pid, Process, Thread, Traits};
+use super::{CALLER, Credentials, INIT, Pid, Process, Thread, ThreadAttributes};
 use crate::Kernel;
 use crate::abi::{Errno, Result};
 use crate::policy::User;
@@ -86,12 +86,16 @@ impl ProcessTable {
     /// Whether no member of `group` has a parent that could continue it after a stop: one in
     /// another group of the same session.
     pub fn is_orphaned(&self, group: Pid) -> bool {
-        let has_keeper = |member: &Arc<Process>| match self.processes.get(&member.parent()) {
+        let has_outside_parent = |member: &Arc<Process>| match self.processes.get(&member.parent())
+        {
             Some(parent) => parent.group() != group && parent.session() == member.session(),
             None => member.parent() == CALLER && member.session() == CALLER,
         };
         group != CALLER
-            && !self.members(group).filter(|member| member.status().is_none()).any(has_keeper)
+            && !self
+                .members(group)
+                .filter(|member| member.status().is_none())
+                .any(has_outside_parent)
     }
 
     /// `setpgid(2)`, for `caller`.
@@ -144,10 +148,10 @@ impl Kernel {
     }
 
     /// What anyone may learn of `tid`. [`INIT`] and [`CALLER`] pass for processes of root's.
-    pub(crate) fn traits(&self, tid: Pid) -> Result<Traits> {
+    pub(crate) fn attributes(&self, tid: Pid) -> Result<ThreadAttributes> {
         match tid {
-            INIT | CALLER => Ok(Traits::new(Credentials::of(User { uid: 0, gid: 0 }))),
-            _ => Ok(self.thread(tid)?.traits.lock().clone()),
+            INIT | CALLER => Ok(ThreadAttributes::new(Credentials::of(User { uid: 0, gid: 0 }))),
+            _ => Ok(self.thread(tid)?.attributes.lock().clone()),
         }
     }
 

@@ -113,7 +113,7 @@ impl Task {
 
     pub fn set_credentials(&self, credentials: Credentials) {
         let credentials = Arc::new(credentials);
-        self.thread.traits.lock().credentials = credentials.clone();
+        self.thread.attributes.lock().credentials = credentials.clone();
         self.credentials.replace(credentials);
     }
 }

@@ -5,9 +5,9 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
-use super::errand::Errands;
+use super::freezer::Pause;
 use super::seccomp::Seccomp;
-use super::standstill::Pause;
+use super::task_work::TaskWorkQueue;
 use super::{Credentials, Pid, Process, Scheduling};
 use crate::fs::{Directories, FdTable};
 use crate::memory::AddressSpace;
@@ -26,7 +26,7 @@ pub struct Resources {
 
 /// What a new thread takes over from the one that makes it, as a copy.
 #[derive(Clone)]
-pub struct Traits {
+pub struct ThreadAttributes {
     pub credentials: Arc<Credentials>,
     /// `comm`: at most 15 bytes.
     pub name: Vec<u8>,
@@ -35,7 +35,7 @@ pub struct Traits {
     pub seccomp: Seccomp,
 }
 
-impl Traits {
+impl ThreadAttributes {
     /// Those of a thread that no other has made.
     pub(super) fn new(credentials: Credentials) -> Self {
         let (name, scheduling, seccomp) = Default::default();
@@ -50,11 +50,11 @@ pub struct Thread {
     pub host: Arc<dyn HostThread>,
     pub signals: ThreadSignals,
     pub time: ThreadTime,
-    pub errands: Errands,
+    pub task_works: TaskWorkQueue,
     pub(super) pause: Mutex<Pause>,
     /// Only the thread itself changes its credentials, through [`super::Task`].
-    pub traits: Mutex<Traits>,
-    /// Whether its calls must pass [`Traits::seccomp`].
+    pub attributes: Mutex<ThreadAttributes>,
+    /// Whether its calls must pass [`ThreadAttributes::seccomp`].
     pub filtered: AtomicBool,
     /// Whether it is in a wait.
     pub sleeping: AtomicBool,
@@ -65,7 +65,7 @@ pub struct Thread {
     /// There may be a signal to take, or a stop or an exit to join.
     attention: AtomicBool,
     /// It must exit at its next safe point.
-    pub(super) doomed: AtomicBool,
+    pub(super) exiting: AtomicBool,
 }
 
 impl Thread {
@@ -73,7 +73,7 @@ impl Thread {
         tid: Pid,
         process: Arc<Process>,
         signals: ThreadSignals,
-        traits: Traits,
+        attributes: ThreadAttributes,
         resources: Resources,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -82,15 +82,15 @@ impl Thread {
             host: crate::pal::pal().new_thread(),
             signals,
             time: ThreadTime::default(),
-            errands: Errands::default(),
+            task_works: TaskWorkQueue::default(),
             pause: Mutex::default(),
-            filtered: (traits.seccomp.mode() != 0).into(),
-            traits: Mutex::new(traits),
+            filtered: (attributes.seccomp.mode() != 0).into(),
+            attributes: Mutex::new(attributes),
             sleeping: false.into(),
             robust_list: 0.into(),
             resources: Mutex::new(Some(resources)),
             attention: true.into(),
-            doomed: false.into(),
+            exiting: false.into(),
         })
     }
 
@@ -99,7 +99,7 @@ impl Thread {
     }
 
     pub fn credentials(&self) -> Arc<Credentials> {
-        self.traits.lock().credentials.clone()
+        self.attributes.lock().credentials.clone()
     }
 
     /// `None` once the thread has ended.
@@ -107,8 +107,8 @@ impl Thread {
         self.resources.lock().clone()
     }
 
-    pub fn is_doomed(&self) -> bool {
-        self.doomed.load(SeqCst)
+    pub fn is_exiting(&self) -> bool {
+        self.exiting.load(SeqCst)
     }
 
     pub fn needs_attention(&self) -> bool {
@@ -141,8 +141,8 @@ impl Thread {
     }
 
     /// Makes the thread exit at its next safe point.
-    pub fn doom(&self) {
-        self.doomed.store(true, SeqCst);
+    pub fn mark_exiting(&self) {
+        self.exiting.store(true, SeqCst);
         self.alert();
     }
 }

@@ -18,7 +18,7 @@ impl Task {
     /// Takes each signal that is due. A handler settles the `call` that it interrupts; if none
     /// runs, the call is left for the caller to make again.
     pub fn deliver_signals(&self, call: &mut Option<Interrupted>) {
-        while self.interrupted() && !self.thread.is_doomed() {
+        while self.interrupted() && !self.thread.is_exiting() {
             if self.must_rest() {
                 self.rest(*call);
                 continue;
@@ -101,8 +101,8 @@ impl Task {
     pub fn wait_unless_killed(&self, queue: &crate::wait::WaitQueue, done: impl Fn() -> bool) {
         let _subscription = queue.subscribe(self.thread.clone(), Events::all());
         loop {
-            self.thread.errands.run();
-            if done() || self.thread.is_doomed() {
+            self.thread.task_works.run();
+            if done() || self.thread.is_exiting() {
                 break;
             }
             self.thread.asleep(|| self.thread.host.park(&mut [], None));

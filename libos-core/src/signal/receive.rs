@@ -54,8 +54,8 @@ impl Task {
     /// Another thread may have taken the signal that this one was alerted to.
     fn confirm_attention(&self) -> bool {
         self.thread.set_attention(false);
-        self.thread.errands.run();
-        let due = self.thread.is_doomed()
+        self.thread.task_works.run();
+        let due = self.thread.is_exiting()
             || !(self.pending_signals() - self.signal_mask()).is_empty()
             || self.process.threads.lock().stopped
             || self.must_rest();

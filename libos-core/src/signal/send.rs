@@ -102,7 +102,7 @@ impl ThreadGroup {
     pub fn end(&mut self, status: Status) {
         if self.ending.is_none() {
             self.ending = Some(status);
-            self.members.values().for_each(|thread| thread.doom());
+            self.members.values().for_each(|thread| thread.mark_exiting());
         }
     }
 

@@ -15,7 +15,7 @@ use crate::event::counter::Counter;
 use crate::event::deadline;
 use crate::fs::{File, Seeking};
 use crate::guest::{Ptr, Sink, Source};
-use crate::memory::{Contents, Mapping, Marks, Place};
+use crate::memory::{Contents, Mapping, Marks, Placement};
 use crate::pal::Span;
 use crate::process::Task;
 
@@ -99,7 +99,7 @@ fn io_setup(task: &Task, capacity: u32, place: Ptr<u64>) -> Result {
     }
     // A context's number is an address, at which libaio looks for a ring before it makes a call.
     let ring = Mapping {
-        place: Place::Near(0),
+        place: Placement::Near(0),
         length: PAGE_SIZE,
         protection: Protection::READ,
         marks: Marks::DONT_FORK,

@@ -169,7 +169,7 @@ fn capget(task: &Task, header: Ptr<u32>, data: Ptr<CapabilityWords>) -> Result {
     let who = match header.at(1).cast::<Pid>().read()? {
         ..0 => return Err(Errno::INVAL),
         0 => task.credentials(),
-        tid => task.kernel.traits(tid)?.credentials,
+        tid => task.kernel.attributes(tid)?.credentials,
     };
     let sets = [who.effective, who.permitted, who.inheritable];
     data.write_array(&[0, 32].map(|shift| sets.map(|set| (set.bits() >> shift) as u32))[..count])

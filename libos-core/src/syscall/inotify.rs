@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 
 use super::argument::{known, only};
 use crate::abi::fs::{Access, Fd, OpenFlags};
-use crate::abi::inotify::Happened;
+use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
 use crate::fs::{Anonymous, File, Inotify};
 use crate::guest::Str;
@@ -17,7 +17,7 @@ calls! {
     inotify_rm_watch: Full,
 }
 
-flag_arguments!(Happened);
+flag_arguments!(InotifyMask);
 
 fn inotify_init(task: &Task) -> Result<Fd> {
     inotify_init1(task, OpenFlags::empty())
@@ -30,17 +30,17 @@ fn inotify_init1(task: &Task, flags: OpenFlags) -> Result<Fd> {
     task.install(file, flags.contains(OpenFlags::CLOEXEC))
 }
 
-fn inotify_add_watch(task: &Task, fd: Fd, path: Str, mask: Happened) -> Result<i32> {
+fn inotify_add_watch(task: &Task, fd: Fd, path: Str, mask: InotifyMask) -> Result<i32> {
     if known(mask)?.is_empty() {
         return Err(Errno::INVAL);
     }
     let file = task.file(fd)?;
-    if mask.contains(Happened::MASK_ADD | Happened::MASK_CREATE) {
+    if mask.contains(InotifyMask::MASK_ADD | InotifyMask::MASK_CREATE) {
         return Err(Errno::INVAL);
     }
     let instance = file.downcast::<Inotify>().ok_or(Errno::INVAL)?;
-    let dentry = task.lookup(Fd::CWD, &path.path()?, !mask.contains(Happened::DONT_FOLLOW))?;
-    if mask.contains(Happened::ONLYDIR) && !dentry.is_directory() {
+    let dentry = task.lookup(Fd::CWD, &path.path()?, !mask.contains(InotifyMask::DONT_FOLLOW))?;
+    if mask.contains(InotifyMask::ONLYDIR) && !dentry.is_directory() {
         return Err(Errno::NOTDIR);
     }
     task.permit(&dentry, Access::READ)?;

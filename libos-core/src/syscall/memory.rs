@@ -7,7 +7,7 @@ use crate::abi::fs::Fd;
 use crate::abi::memory::{MapFlags, PAGE_SIZE, Protection, RemapFlags};
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
-use crate::memory::{Contents, Mapping, Marks, Place, pages};
+use crate::memory::{Contents, Mapping, Marks, Placement, pages};
 use crate::pal::pal;
 use crate::process::Task;
 
@@ -55,10 +55,10 @@ fn mmap(
     }
     marks.set(Marks::LOCKED, flags.contains(MapFlags::LOCKED));
     let place = match () {
-        () if flags.contains(MapFlags::FIXED_NOREPLACE) => Place::At(address),
-        () if flags.contains(MapFlags::FIXED) => Place::Over(address),
-        () if flags.contains(MapFlags::LOW_2G) => Place::Low,
-        () => Place::Near(address),
+        () if flags.contains(MapFlags::FIXED_NOREPLACE) => Placement::At(address),
+        () if flags.contains(MapFlags::FIXED) => Placement::Over(address),
+        () if flags.contains(MapFlags::LOW_2G) => Placement::Low,
+        () => Placement::Near(address),
     };
     let contents = match &file {
         Some(file) => Contents::File { file, offset },

@@ -11,7 +11,7 @@ use crate::abi::time::{SigEvent, Timespec};
 use crate::abi::{Errno, Result};
 use crate::fs::File;
 use crate::guest::{Ptr, Str};
-use crate::ipc::mqueue::{Cookie, Notice, OpenQueue, Patience, Shape};
+use crate::ipc::mqueue::{Blocking, Cookie, Notice, OpenQueue, Shape};
 use crate::process::Task;
 use crate::time::Instant;
 
@@ -42,12 +42,12 @@ fn queue(file: &File, suitable: fn(OpenFlags) -> bool) -> Result<&OpenQueue> {
     file.downcast().filter(|_| suitable(file.flags())).ok_or(Errno::BADF)
 }
 
-fn patience(file: &File, deadline: Ptr<Timespec>) -> Result<Patience> {
+fn blocking(file: &File, deadline: Ptr<Timespec>) -> Result<Blocking> {
     let deadline = deadline.read_optional()?.map(Timespec::duration).transpose()?;
     if file.flags().contains(OpenFlags::NONBLOCK) {
-        return Ok(Patience::None);
+        return Ok(Blocking::None);
     }
-    Ok(Patience::Until(deadline.map(Instant::at_real_time)))
+    Ok(Blocking::Until(deadline.map(Instant::at_real_time)))
 }
 
 /// `mq_open(2)`
@@ -85,11 +85,11 @@ fn mq_timedsend(
         return Err(Errno::INVAL);
     }
     let file = task.file(fd)?;
-    let (patience, queue) = (patience(&file, deadline)?, queue(&file, OpenFlags::writable)?);
+    let (blocking, queue) = (blocking(&file, deadline)?, queue(&file, OpenFlags::writable)?);
     if length > queue.shape().message_size {
         return Err(Errno::MSGSIZE);
     }
-    queue.send(task, text.read_array(length)?, priority, patience)
+    queue.send(task, text.read_array(length)?, priority, blocking)
 }
 
 /// `mq_timedreceive(2)`
@@ -102,11 +102,11 @@ fn mq_timedreceive(
     deadline: Ptr<Timespec>,
 ) -> Result<usize> {
     let file = task.file(fd)?;
-    let (patience, queue) = (patience(&file, deadline)?, queue(&file, OpenFlags::readable)?);
+    let (blocking, queue) = (blocking(&file, deadline)?, queue(&file, OpenFlags::readable)?);
     if room < queue.shape().message_size {
         return Err(Errno::MSGSIZE);
     }
-    let (text, its_priority) = queue.receive(task, patience)?;
+    let (text, its_priority) = queue.receive(task, blocking)?;
     priority.write_optional(&its_priority)?;
     into.write_array(&text)?;
     Ok(text.len())

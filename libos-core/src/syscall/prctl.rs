@@ -26,8 +26,8 @@ fn prctl(task: &Task, option: u32, a: u64, b: u64, c: u64, d: u64) -> Result<u64
     let (process, who) = (&task.process, task.credentials());
     match (option, [a, b, c, d]) {
         (linux::PR_GET_DUMPABLE, _) => Ok(process.dumpable.load(Relaxed).into()),
-        (linux::PR_GET_TIMERSLACK, _) => Ok(task.thread.traits.lock().scheduling.timer_slack),
-        (linux::PR_GET_SECCOMP, _) => Ok(task.thread.traits.lock().seccomp.mode()),
+        (linux::PR_GET_TIMERSLACK, _) => Ok(task.thread.attributes.lock().scheduling.timer_slack),
+        (linux::PR_GET_SECCOMP, _) => Ok(task.thread.attributes.lock().seccomp.mode()),
         (linux::PR_GET_TIMING, _) => Ok(linux::PR_TIMING_STATISTICAL.into()),
         (linux::PR_GET_NO_NEW_PRIVS, [0, 0, 0, 0]) => Ok(who.no_new_privileges.into()),
         (linux::PR_GET_KEEPCAPS, _) => Ok(who.secure_bits.contains(SecureBits::KEEP_CAPS).into()),
@@ -42,14 +42,14 @@ fn prctl(task: &Task, option: u32, a: u64, b: u64, c: u64, d: u64) -> Result<u64
 
 /// The options that return no value.
 fn perform(task: &Task, option: u32, arguments @ [a, b, ..]: [u64; 4]) -> Result {
-    let (process, traits) = (&task.process, &task.thread.traits);
+    let (process, attributes) = (&task.process, &task.thread.attributes);
     match (option, a) {
         (linux::PR_SET_NAME, _) => {
             let name = Str(Ptr::new(a)).read_at_most(NAME_SIZE - 1)?;
-            traits.lock().name = name;
+            attributes.lock().name = name;
         }
         (linux::PR_GET_NAME, _) => {
-            let mut name = traits.lock().name.clone();
+            let mut name = attributes.lock().name.clone();
             name.resize(NAME_SIZE, 0);
             Ptr::new(a).write_array(&name)?;
         }
@@ -67,7 +67,7 @@ fn perform(task: &Task, option: u32, arguments @ [a, b, ..]: [u64; 4]) -> Result
         (linux::PR_SET_DUMPABLE, 0 | 1) => process.dumpable.store(a != 0, Relaxed),
         (linux::PR_SET_SECCOMP, 1) => task.enter_strict_mode()?,
         (linux::PR_SET_SECCOMP, 2) => _ = add_filter(task, FilterFlags::empty(), Ptr::new(b))?,
-        (linux::PR_SET_TIMERSLACK, _) => traits.lock().scheduling.set_timer_slack(a),
+        (linux::PR_SET_TIMERSLACK, _) => attributes.lock().scheduling.set_timer_slack(a),
         (linux::PR_SET_TIMING, _) if a == linux::PR_TIMING_STATISTICAL.into() => {}
         (linux::PR_GET_TID_ADDRESS, _) => Ptr::new(a).write(&task.clear_on_exit.get().address())?,
         _ => task.change_credentials(|who| change_privileges(who, option, arguments))?,

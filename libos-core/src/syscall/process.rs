@@ -9,7 +9,7 @@ use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
 use crate::pal::pal;
-use crate::process::{CALLER, CloneFlags, INIT, Offspring, Pid, PidFd, Process, Status, Task};
+use crate::process::{CALLER, CloneArgs, CloneFlags, INIT, Pid, PidFd, Process, Status, Task};
 use crate::sync::Mutex;
 
 calls! {
@@ -47,12 +47,12 @@ const NAMESPACES: u64 = (linux::CLONE_NEWNS
 const ADDRESS_LIMIT: u64 = (1 << 47) - 4096;
 
 fn fork(task: &Task) -> Result<Pid> {
-    task.spawn(Offspring { exit_signal: Some(Signal::CHLD), ..Offspring::default() })
+    task.spawn(CloneArgs { exit_signal: Some(Signal::CHLD), ..CloneArgs::default() })
 }
 
 fn vfork(task: &Task) -> Result<Pid> {
     let flags = CloneFlags::VM | CloneFlags::VFORK;
-    task.spawn(Offspring { flags, exit_signal: Some(Signal::CHLD), ..Offspring::default() })
+    task.spawn(CloneArgs { flags, exit_signal: Some(Signal::CHLD), ..CloneArgs::default() })
 }
 
 fn clone(
@@ -73,7 +73,7 @@ fn clone(
     let pidfd = parent_tid.cast();
     spawn(
         task,
-        Offspring { flags, exit_signal, stack, thread_pointer, parent_tid, child_tid, pidfd },
+        CloneArgs { flags, exit_signal, stack, thread_pointer, parent_tid, child_tid, pidfd },
     )
 }
 
@@ -107,7 +107,7 @@ fn clone3(task: &Task, arguments: Ptr<CloneArguments>, size: usize) -> Result<Pi
     }
     spawn(
         task,
-        Offspring {
+        CloneArgs {
             flags,
             exit_signal,
             stack: arguments.stack.wrapping_add(arguments.stack_size),
@@ -128,17 +128,17 @@ fn clone_flags(bits: u64) -> Result<CloneFlags> {
     }
 }
 
-fn spawn(task: &Task, offspring: Offspring) -> Result<Pid> {
-    let has = |flags| offspring.flags.contains(flags);
+fn spawn(task: &Task, clone_args: CloneArgs) -> Result<Pid> {
+    let has = |flags| clone_args.flags.contains(flags);
     if (has(CloneFlags::THREAD) && (!has(CloneFlags::SIGHAND) || has(CloneFlags::PIDFD)))
         || (has(CloneFlags::SIGHAND) && (!has(CloneFlags::VM) || has(CloneFlags::CLEAR_SIGHAND)))
     {
         return Err(Errno::INVAL);
     }
-    if has(CloneFlags::SETTLS) && offspring.thread_pointer >= ADDRESS_LIMIT {
+    if has(CloneFlags::SETTLS) && clone_args.thread_pointer >= ADDRESS_LIMIT {
         return Err(Errno::PERM);
     }
-    task.spawn(offspring)
+    task.spawn(clone_args)
 }
 
 fn unshare(task: &Task, flags: u64) -> Result {

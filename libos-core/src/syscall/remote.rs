@@ -22,7 +22,7 @@ calls! {
 }
 
 /// How much is carried between two address spaces at a time.
-const PARCEL: usize = 64 << 10;
+const CHUNK: usize = 64 << 10;
 
 fn inspectable(task: &Task, pid: Pid) -> Result<Arc<Thread>> {
     let thread = task.kernel.thread(pid)?;
@@ -30,7 +30,7 @@ fn inspectable(task: &Task, pid: Pid) -> Result<Arc<Thread>> {
 }
 
 /// Calls `carry` until it moves nothing. An error after some bytes makes a short transfer.
-fn in_parcels(flags: u64, mut carry: impl FnMut() -> Result<usize>) -> Result<usize> {
+fn in_chunks(flags: u64, mut carry: impl FnMut() -> Result<usize>) -> Result<usize> {
     if flags != 0 {
         return Err(Errno::INVAL);
     }
@@ -55,14 +55,14 @@ fn process_vm_readv(
 ) -> Result<usize> {
     let mut into = Sink::vector(local, local_count)?;
     let mut from = Source::vector(remote, remote_count)?;
-    in_parcels(flags, || {
-        let (mut rest, mut parcel) = (from.clone(), vec![0; into.remaining().min(PARCEL)]);
-        if parcel.is_empty() {
+    in_chunks(flags, || {
+        let (mut rest, mut chunk) = (from.clone(), vec![0; into.remaining().min(CHUNK)]);
+        if chunk.is_empty() {
             return Ok(0);
         }
-        let read = move || rest.read(&mut parcel).map(|count| (parcel, count));
-        let (parcel, count) = task.delegate(&*inspectable(task, pid)?, read)??;
-        into.write(&parcel[..count]).inspect(|&count| from.skip(count))
+        let read = move || rest.read(&mut chunk).map(|count| (chunk, count));
+        let (chunk, count) = task.run_task_work(&*inspectable(task, pid)?, read)??;
+        into.write(&chunk[..count]).inspect(|&count| from.skip(count))
     })
 }
 
@@ -77,12 +77,12 @@ fn process_vm_writev(
 ) -> Result<usize> {
     let mut from = Source::vector(local, local_count)?;
     let mut into = Some(Sink::vector(remote, remote_count)?);
-    in_parcels(flags, || {
+    in_chunks(flags, || {
         let Some(mut rest) = into.take().filter(|_| from.remaining() > 0) else { return Ok(0) };
-        let mut parcel = vec![0; from.remaining().min(PARCEL)];
-        let count = from.read(&mut parcel)?;
-        let write = move || (rest.write(&parcel[..count]), rest);
-        let (written, rest) = task.delegate(&*inspectable(task, pid)?, write)?;
+        let mut chunk = vec![0; from.remaining().min(CHUNK)];
+        let count = from.read(&mut chunk)?;
+        let write = move || (rest.write(&chunk[..count]), rest);
+        let (written, rest) = task.run_task_work(&*inspectable(task, pid)?, write)?;
         into = Some(rest).filter(|_| written == Ok(count));
         written
     })
@@ -143,7 +143,7 @@ fn membarrier(task: &Task, command: u32, flags: u32) -> Result<u32> {
     // A thread that sleeps, or has ended, passes a barrier before it touches memory again.
     for thread in processes.iter().flat_map(|process| process.all_threads()) {
         if !thread.sleeping.load(SeqCst) {
-            let _ = task.delegate(&thread, || fence(SeqCst));
+            let _ = task.run_task_work(&thread, || fence(SeqCst));
         }
     }
     Ok(0)

@@ -69,8 +69,8 @@ fn valid_target(task: &Task, tid: Pid) -> Result<Arc<Thread>> {
 /// How `tid` is scheduled, which can be told even where it cannot be changed.
 fn scheduling(task: &Task, tid: Pid) -> Result<Scheduling> {
     match tid {
-        0 => Ok(task.thread.traits.lock().scheduling.clone()),
-        _ => Ok(task.kernel.traits(tid)?.scheduling),
+        0 => Ok(task.thread.attributes.lock().scheduling.clone()),
+        _ => Ok(task.kernel.attributes(tid)?.scheduling),
     }
 }
 
@@ -99,7 +99,7 @@ fn schedulings(task: &Task, kind: u32, number: i32) -> Result<Vec<Scheduling>> {
         return Ok(vec![scheduling(task, number)?]);
     }
     let threads = targets(task, kind, number)?;
-    Ok(threads.iter().map(|thread| thread.traits.lock().scheduling.clone()).collect())
+    Ok(threads.iter().map(|thread| thread.attributes.lock().scheduling.clone()).collect())
 }
 
 /// `sched_yield(2)`
@@ -144,7 +144,7 @@ fn sched_setaffinity(task: &Task, tid: Pid, size: u32, mask: Ptr<u8>) -> Result 
     if chosen.is_empty() {
         return Err(Errno::INVAL);
     }
-    thread.traits.lock().scheduling.affinity = Some(chosen);
+    thread.attributes.lock().scheduling.affinity = Some(chosen);
     Ok(())
 }
 
@@ -312,7 +312,7 @@ fn ioprio_set(task: &Task, kind: u32, number: i32, priority: u32) -> Result {
         if ![who.uid.real, who.uid.effective].contains(&thread.credentials().uid.real) {
             who.require(Capability::SYS_NICE)?;
         }
-        thread.traits.lock().scheduling.io_priority = priority as u16;
+        thread.attributes.lock().scheduling.io_priority = priority as u16;
     }
     Ok(())
 }

@@ -93,8 +93,8 @@ fn send(
         return Err(Errno::NOBUFS);
     }
     let control = Ptr::<u8>::new(header.control).read_array(header.control_length)?;
-    let envelope = control::parse(task, socket, &control)?;
-    let count = socket.send(task, &mut from, Outgoing { to: to.as_deref(), flags, envelope })?;
+    let ancillary = control::parse(task, socket, &control)?;
+    let count = socket.send(task, &mut from, Outgoing { to: to.as_deref(), flags, ancillary })?;
     Ok((count, from.remaining() == 0))
 }
 
@@ -111,7 +111,7 @@ fn recvfrom(
     let (socket, flags) = (socket_of(&file)?, through(&file, flags));
     let message = socket.receive(task, &mut Sink::guest(buffer, count), flags)?;
     if !address.is_null() {
-        write_address(socket, message.envelope.from.as_ref(), address, length)?;
+        write_address(socket, message.ancillary.from.as_ref(), address, length)?;
     }
     Ok(reported_length(&message, flags))
 }
@@ -157,11 +157,11 @@ fn receive(
     let message = socket.receive(task, &mut into, flags)?;
     if header.name != 0 {
         let length = field(at, offset_of!(MessageHeader, name_length));
-        write_address(socket, message.envelope.from.as_ref(), Ptr::new(header.name), length)?;
+        write_address(socket, message.ancillary.from.as_ref(), Ptr::new(header.name), length)?;
     }
     let room = if header.control == 0 { 0 } else { header.control_length };
     let close_on_exec = flags.contains(MessageFlags::CMSG_CLOEXEC);
-    let control = control::Received::new(task, socket, &message.envelope, room, close_on_exec);
+    let control = control::Received::new(task, socket, &message.ancillary, room, close_on_exec);
     Ptr::new(header.control).write_array(&control.bytes)?;
 
     let mut found = flags & (MessageFlags::OOB | MessageFlags::CMSG_CLOEXEC);

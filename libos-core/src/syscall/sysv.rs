@@ -15,7 +15,7 @@ use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
 use crate::ipc::sysv::{Kind, Message, Object, Queue, Registry, Segment, Selector, Set};
-use crate::memory::Place;
+use crate::memory::Placement;
 use crate::process::Task;
 
 calls! {
@@ -250,9 +250,9 @@ fn shmat(task: &Task, id: i32, address: u64, flags: AttachFlags) -> Result<u64> 
     let start = if flags.contains(AttachFlags::RND) { page_down(address) } else { address };
     let place = match (start, flags.contains(AttachFlags::REMAP)) {
         (0, true) => return Err(Errno::INVAL),
-        (_, true) => Place::Over(start),
-        _ if address == 0 => Place::Near(0),
-        _ => Place::At(start),
+        (_, true) => Placement::Over(start),
+        _ if address == 0 => Placement::Near(0),
+        _ => Placement::At(start),
     };
     let mut protection = Protection::READ;
     protection.set(Protection::WRITE, !flags.contains(AttachFlags::RDONLY));

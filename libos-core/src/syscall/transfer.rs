@@ -4,7 +4,7 @@ use linux_raw_sys::general as linux;
 
 use super::argument::known;
 use crate::abi::fs::{Fd, FileKind, OpenFlags, Whence};
-use crate::abi::inotify::Happened;
+use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
 use crate::fs::{File, Seeking};
 use crate::guest::{Ptr, Sink, Source};
@@ -209,7 +209,7 @@ fn fallocate(task: &Task, fd: Fd, mode: u32, offset: i64, length: i64) -> Result
         task.permit_file_size(end)?;
     }
     file.ops.allocate(mode, offset as u64, length as u64)?;
-    file.dentry.announce(Happened::MODIFY);
+    file.dentry.notify(InotifyMask::MODIFY);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Things that must happen at a set time although no thread is waiting for them.
 //!
-//! The sandbox's keeper thread rings them. It has no guest, so an alarm cannot touch guest memory.
+//! The sandbox's event loop rings them. It has no guest, so an alarm cannot touch guest memory.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
@@ -23,7 +23,7 @@ pub struct AlarmKey {
 }
 
 pub struct Alarms {
-    keeper: Arc<dyn HostThread>,
+    event_loop: Arc<dyn HostThread>,
     schedule: Mutex<Schedule>,
     /// Held while any ring.
     bell: Mutex<()>,
@@ -38,7 +38,7 @@ pub struct Silence<'a> {
 impl Drop for Silence<'_> {
     fn drop(&mut self) {
         self.bell = None;
-        self.alarms.keeper.wake();
+        self.alarms.event_loop.wake();
     }
 }
 
@@ -46,13 +46,13 @@ impl Drop for Silence<'_> {
 struct Schedule {
     alarms: BTreeMap<AlarmKey, Weak<dyn Alarm>>,
     last_serial: u64,
-    /// When the keeper will look next without being woken.
+    /// When the event loop will look next without being woken.
     next_look: Option<Instant>,
 }
 
 impl Alarms {
-    pub fn new(keeper: Arc<dyn HostThread>) -> Self {
-        Self { keeper, schedule: Mutex::default(), bell: Mutex::default() }
+    pub fn new(event_loop: Arc<dyn HostThread>) -> Self {
+        Self { event_loop, schedule: Mutex::default(), bell: Mutex::default() }
     }
 
     pub fn silence(&self) -> Silence<'_> {
@@ -68,7 +68,7 @@ impl Alarms {
         if schedule.next_look.is_none_or(|look| due < look) {
             schedule.next_look = Some(due);
             drop(schedule);
-            self.keeper.wake();
+            self.event_loop.wake();
         }
         key
     }

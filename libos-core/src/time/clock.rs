@@ -89,7 +89,7 @@ impl Clock {
             Self::Host(clock) => pal().now(*clock),
             Self::Process(process) => process.upgrade()?.processor_time(),
             Self::Thread(thread) => {
-                let thread = thread.upgrade().filter(|thread| !thread.is_doomed())?;
+                let thread = thread.upgrade().filter(|thread| !thread.is_exiting())?;
                 thread.ask_for_time();
                 thread.time.last()
             }
@@ -104,7 +104,7 @@ impl Clock {
             return Ok(thread.time.publish());
         }
         let owner = thread.clone();
-        task.delegate(&thread, move || owner.time.publish()).map_err(|_| Errno::INVAL)
+        task.run_task_work(&thread, move || owner.time.publish()).map_err(|_| Errno::INVAL)
     }
 
     /// When to look again at a clock that has `left` to go.
@@ -150,7 +150,7 @@ impl Thread {
         if !self.time.wanted.swap(true, SeqCst) {
             let this = self.clone();
             // A thread that has ended keeps its last answer.
-            let _ = self.send_on_errand(move || {
+            let _ = self.add_task_work(move || {
                 this.time.wanted.store(false, SeqCst);
                 this.time.publish();
             });

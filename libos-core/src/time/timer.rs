@@ -16,7 +16,7 @@ use crate::signal::Pending;
 use crate::sync::Mutex;
 
 /// The least time between two expiries that are announced, so that a tiny interval cannot keep the
-/// keeper busy. Those in between are overruns.
+/// event loop busy. Those in between are overruns.
 const LEAST_GAP: Duration = Duration::from_micros(100);
 /// The same, while the last signal has not been taken.
 const LEAST_GAP_UNHEARD: Duration = Duration::from_millis(1);

@@ -167,7 +167,7 @@ impl Pty {
 
 /// Comes after the files.
 pub fn save_sessions(saver: &mut Saver<'_>) {
-    if saver.luggage.is_some() {
+    if saver.migrated.is_some() {
         return;
     }
     let terminals = &saver.task.kernel.terminals;

@@ -22,13 +22,15 @@ pub enum Exit {
     /// Sleep at the enclave's doorbell, at most until this monotonic time. The worker then looks
     /// for itself at what there is to do.
     Sleep { until: u64 },
-    /// Wake a sleeper at the doorbell of this seat, or with `None` a delegate.
-    Wake { seat: Option<u32> },
+    /// Wake a sleeper at the doorbell of this slot, or with `None` an OCALL worker.
+    Wake { enclave_slot: Option<u32> },
     /// Cause an asynchronous exit of this worker.
     Interrupt { worker: u32 },
-    /// Set the clocks in the commons. The enclave keeps the latest time that it has seen of each.
+    /// Set the clocks in the untrusted memory. The enclave keeps the latest time that it has seen
+    /// of each.
     Clock,
-    /// The enclave cannot go on, and has left its reason in the commons. It cannot be entered again.
+    /// The enclave cannot go on, and has left its reason in the untrusted memory. It cannot be
+    /// entered again.
     Abort,
     /// Not a request: the handler of an asynchronous exit is done.
     Handled,
@@ -38,8 +40,8 @@ impl Exit {
     pub const fn to_registers(self) -> [u64; 2] {
         match self {
             Self::Sleep { until } => [0, until],
-            Self::Wake { seat: Some(seat) } => [1, seat as u64],
-            Self::Wake { seat: None } => [1, u64::MAX],
+            Self::Wake { enclave_slot: Some(enclave_slot) } => [1, enclave_slot as u64],
+            Self::Wake { enclave_slot: None } => [1, u64::MAX],
             Self::Interrupt { worker } => [2, worker as u64],
             Self::Clock => [3, 0],
             Self::Abort => [4, 0],
@@ -50,7 +52,7 @@ impl Exit {
     pub fn from_registers([kind, detail]: [u64; 2]) -> Option<Self> {
         Some(match kind {
             0 => Self::Sleep { until: detail },
-            1 => Self::Wake { seat: detail.try_into().ok() },
+            1 => Self::Wake { enclave_slot: detail.try_into().ok() },
             2 => Self::Interrupt { worker: detail.try_into().ok()? },
             3 => Self::Clock,
             4 => Self::Abort,
@@ -63,8 +65,8 @@ impl Exit {
 /// The enclave's name for a host handle. No name is used twice.
 pub type Name = u64;
 
-/// A request to a delegate. The reply is a `Result` in postcard form, of `()` unless another type is
-/// named. Bulk bytes travel beside either, as the *payload*.
+/// A request to an OCALL worker. The reply is a `Result` in postcard form, of `()` unless another
+/// type is named. Bulk bytes travel beside either, as the *payload*.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Call {
     /// The reply is ignored.
@@ -177,11 +179,11 @@ pub enum Call {
         report: Report,
         counts: [u64; 2],
     },
-    /// `Order`: a signal, which is one of those that `clathra run` passes on, or `SIGKILL` for all.
-    NextOrder,
-    /// Builds a satellite for this seat. It is believed once it has attested itself.
+    /// `Command`: a signal, which is one of those that `clathra run` passes on, or `SIGKILL` for all.
+    NextCommand,
+    /// Builds a child enclave for this slot. It is believed once it has attested itself.
     Launch {
-        seat: u32,
+        enclave_slot: u32,
     },
     /// With an empty payload, the quoting enclave's target information; with a report, its quote.
     /// That is for a remote party to check, but it must hold the report's own body.

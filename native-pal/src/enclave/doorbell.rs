@@ -1,5 +1,5 @@
 //! How the threads of a sandbox's enclaves and hosts wait for each other. All of it is in the
-//! commons, so all that can go wrong with it is that somebody waits too long.
+//! untrusted memory, so all that can go wrong with it is that somebody waits too long.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicI32, AtomicU32, fence};

@@ -2,7 +2,7 @@
 //!
 //! It starts at address 0, since a program that is not position-independent must have the addresses
 //! that it was linked for. From the bottom: guest memory, the kernel's heap, the image, the
-//! [`Charter`](super::Charter) and the workers.
+//! [`MeasuredConfig`](super::MeasuredConfig) and the workers.
 
 use core::ops::{Range, RangeInclusive};
 
@@ -20,7 +20,7 @@ pub const XFRM: u64 = 0xe7;
 
 /// How far below the end of the enclave the image starts.
 pub const IMAGE_DEPTH: u64 = 32 << 20;
-const CHARTER_DEPTH: u64 = 8 << 20;
+const MEASURED_CONFIG_DEPTH: u64 = 8 << 20;
 const WORKERS_DEPTH: u64 = WORKERS as u64 * worker::SIZE;
 
 /// A gap that faults.
@@ -65,12 +65,12 @@ impl Layout {
     }
 
     pub fn image(self) -> Range<u64> {
-        self.size - IMAGE_DEPTH..self.charter().start
+        self.size - IMAGE_DEPTH..self.measured_config().start
     }
 
-    /// The charter is in postcard form.
-    pub fn charter(self) -> Range<u64> {
-        self.size - CHARTER_DEPTH..self.tcs(0)
+    /// The measured config is in postcard form.
+    pub fn measured_config(self) -> Range<u64> {
+        self.size - MEASURED_CONFIG_DEPTH..self.tcs(0)
     }
 
     /// The thread control structure of a worker.

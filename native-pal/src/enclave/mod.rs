@@ -1,23 +1,23 @@
 //! What an enclave, its signer and its untrusted half agree on.
 //!
-//! A sandbox is a *root* enclave, which holds the kernel and the first process, and a *satellite*
+//! A sandbox is a *root* enclave, which holds the kernel and the first process, and a *child enclave*
 //! for each further address space. All have the same measurement. They reach the host, and each
-//! other, through the [`Commons`].
+//! other, through the [`UntrustedMemory`].
 
 mod calls;
-mod charter;
-mod commons;
 mod doorbell;
 mod layout;
+mod measured_config;
+mod untrusted_memory;
 
 pub use calls::*;
-pub use charter::*;
-pub use commons::*;
 pub use doorbell::*;
 pub use layout::*;
+pub use measured_config::*;
+pub use untrusted_memory::*;
 
-/// The version of all that a host must know to run an enclave: the [`Commons`], [`Call`]s,
-/// [`Exit`]s, [`Welcome`], and where the workers are.
+/// The version of all that a host must know to run an enclave: the [`UntrustedMemory`], [`Call`]s,
+/// [`Exit`]s, [`BootParams`], and where the workers are.
 ///
 /// A signed manifest brings its own image, and must run in every later release. So a release that
 /// changes any of these takes a new number, and goes on serving the old ones.

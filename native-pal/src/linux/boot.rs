@@ -14,7 +14,7 @@ use super::call::new_handle;
 use super::layout::{HEAP, SANDBOX, STACKS, Sandbox, sandbox};
 use super::slots::Slots;
 use super::stack::{self, Stack};
-use super::{Linux, heap, keeper, monitor, signals, vdso};
+use super::{Linux, heap, monitor, signals, vdso, zygote};
 use crate::protocol::{BOOT, Boot, EVENTS};
 use crate::x86::fpu;
 
@@ -28,7 +28,7 @@ const DESCRIPTORS: u64 = 16 << 10;
 pub unsafe extern "C" fn main(initial_stack: *const u64) -> ! {
     // SAFETY: the caller's promise is passed on.
     let (kernel, may_linger) = unsafe { start(initial_stack) };
-    keeper::run(&kernel, may_linger)
+    zygote::run(&kernel, may_linger)
 }
 
 /// Unwraps a step of the start, or tells the user which one the host has refused.
@@ -80,9 +80,9 @@ unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, bool) {
         (SANDBOX as *mut Sandbox).write(Sandbox {
             timekeeping: timekeeping.unwrap_or_default(),
             slots,
-            keeper: Arc::default(),
-            homeless: Default::default(),
-            bereaved: false.into(),
+            zygote: Arc::default(),
+            spawn_queue: Default::default(),
+            has_killed: false.into(),
             channels: Default::default(),
             may_signal: boot.may_signal,
             platform: Platform { vdso, hwcap, hwcap2 },
@@ -91,11 +91,11 @@ unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, bool) {
             processors: boot.processors,
         });
     }
-    sandbox().keeper.begin(slot);
+    sandbox().zygote.begin(slot);
 
     // The host counts the dead against a limit on processes, which a container can get at any time.
     let may_linger = boot.config.policy.limits.processes.is_none() && boot.container.is_none();
-    let kernel = Kernel::new(boot.config, sandbox().keeper.clone());
+    let kernel = Kernel::new(boot.config, sandbox().zygote.clone());
     let started = match (boot.container, boot.arrival) {
         (Some(container), _) => kernel.start_container(setup, container),
         (_, Some(arrival)) => {

@@ -38,11 +38,11 @@ pub struct Sandbox {
     /// First, since the vDSO reads it.
     pub timekeeping: super::vdso::Timekeeping,
     pub slots: Slots,
-    pub keeper: Arc<Thread>,
-    /// Threads that wait for the keeper to give them an empty address space.
-    pub homeless: Mutex<VecDeque<Box<Start>>>,
-    /// The host has killed a picoprocess, and the keeper has yet to tell the kernel.
-    pub bereaved: AtomicBool,
+    pub zygote: Arc<Thread>,
+    /// Threads that wait for the zygote to give them an empty address space.
+    pub spawn_queue: Mutex<VecDeque<Box<Start>>>,
+    /// The host has killed a picoprocess, and the zygote has yet to tell the kernel.
+    pub has_killed: AtomicBool,
     pub channels: Channels,
     pub may_signal: bool,
     pub platform: Platform,

@@ -6,7 +6,7 @@ use core::iter;
 use core::time::Duration;
 
 use libos_core::abi::{Errno, Result};
-use libos_core::pal::{self, Handle, Migration, Offshoot, SteadyClocks};
+use libos_core::pal::{self, ChildSandbox, Handle, Migration, SteadyClocks};
 use libos_core::policy::Subset;
 use linux_raw_sys::general as linux;
 
@@ -37,7 +37,7 @@ impl Migration for Linux {
         subset: Subset,
         image: &Handle,
         passed: &[Option<Arc<Handle>>],
-    ) -> Result<Offshoot> {
+    ) -> Result<ChildSandbox> {
         let _alone = sandbox().channels.splitting.lock();
         let take = |step, subject: Option<&Handle>| {
             Monitor::call(Request::Split(step), subject.as_slice()).map(|reply| reply.1)
@@ -48,7 +48,7 @@ impl Migration for Linux {
             let step = if handle.is_some() { SplitStep::Pass } else { SplitStep::Relay };
             relays.extend(take(step, handle.as_deref())?);
         }
-        Ok(Offshoot {
+        Ok(ChildSandbox {
             news: take(SplitStep::Launch(subset), Some(image))?.ok_or(Errno::IO)?,
             relays,
         })
@@ -57,7 +57,7 @@ impl Migration for Linux {
 
 /// Takes the handles that the monitor sends for `arrival`.
 pub fn receive(Arrival { body, passed }: Arrival) -> Result<pal::Arrival> {
-    let mut handles = iter::repeat_with(|| monitor::next_order().1.pop().ok_or(Errno::NFILE));
+    let mut handles = iter::repeat_with(|| monitor::next_command().1.pop().ok_or(Errno::NFILE));
     let image = handles.next().unwrap_or(Err(Errno::IO))?;
     let passed = passed.map(|count| handles.take(count).collect()).transpose()?;
     Ok(pal::Arrival { image, body, passed })

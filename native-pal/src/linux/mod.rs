@@ -1,6 +1,6 @@
 //! The Linux PAL.
 //!
-//! A sandbox is a family of picoprocesses: clones of picoprocess 0, the keeper, which holds no
+//! A sandbox is a family of picoprocesses: clones of picoprocess 0, the zygote, which holds no
 //! guest. They share one descriptor table, and one heap at one address, and so one kernel.
 
 #[macro_use]
@@ -9,7 +9,6 @@ mod call;
 mod boot;
 mod directories;
 mod heap;
-mod keeper;
 mod layout;
 mod memory;
 mod migration;
@@ -23,6 +22,7 @@ mod stack;
 mod streams;
 mod thread;
 mod vdso;
+mod zygote;
 
 pub use boot::main;
 

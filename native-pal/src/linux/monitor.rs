@@ -7,7 +7,7 @@ use core::mem::MaybeUninit;
 use core::ptr;
 
 use libos_core::abi::{Errno, Result, nr};
-use libos_core::pal::{Handle, Order, Outcome, RawHandle, Report, Span, Supervisor};
+use libos_core::pal::{Command, Handle, Outcome, RawHandle, Report, Span, Supervisor};
 use libos_core::sync::Mutex;
 use linux_raw_sys::net::{self, cmsghdr, msghdr};
 
@@ -129,10 +129,10 @@ impl Client for Monitor {
     }
 }
 
-/// Reads an order that is waiting.
-pub fn next_order() -> (Order, Vec<Handle>) {
+/// Reads a command that is waiting.
+pub fn next_command() -> (Command, Vec<Handle>) {
     match receive(EVENTS, call::plain) {
-        Ok((order, handles, _)) => (order, handles),
+        Ok((command, handles, _)) => (command, handles),
         Err(error) => fail(format_args!("the monitor has gone: {error:?}")),
     }
 }

@@ -1,6 +1,6 @@
 //! A record of each host thread that can be read with no lock.
 //!
-//! When the host kills a picoprocess, any lock may be held for ever. The keeper learns here
+//! When the host kills a picoprocess, any lock may be held for ever. The zygote learns here
 //! whether one can be. Slots are reused and never freed, so their counts add up to the sandbox's.
 
 use alloc::boxed::Box;

@@ -22,7 +22,7 @@ use super::layout::sandbox;
 use super::slots::Slot;
 use super::spin::Spin;
 use super::stack::{self, Stack, local};
-use super::{Linux, keeper, monitor};
+use super::{Linux, monitor, zygote};
 use crate::client::Client;
 use crate::protocol::{Answer, KICK, Notice, Request};
 
@@ -64,7 +64,7 @@ impl Start {
             | linux::CLONE_SIGHAND
             | linux::CLONE_THREAD
             | linux::CLONE_CHILD_CLEARTID;
-        // Every picoprocess is a child of the keeper, which thus hears of each one's end.
+        // Every picoprocess is a child of the zygote, which thus hears of each one's end.
         let (flags, stack) = match space {
             Space::Same => (THREAD, Stack::claim()?),
             Space::Copy => (linux::CLONE_PARENT | linux::SIGCHLD, Stack::FIRST),
@@ -94,7 +94,7 @@ impl Start {
 pub unsafe extern "C" fn thread_main(start: *mut Start, top: u64) {
     // SAFETY: the parent has given up both. `gs` comes first, since the heap's lock may need it.
     let Start { thread, slot, body } = unsafe {
-        stack::settle(top, (*start).slot).expect("the host refused what it allowed the keeper");
+        stack::settle(top, (*start).slot).expect("the host refused what it allowed the zygote");
         *Box::from_raw(start)
     };
     thread.begin(slot);
@@ -206,8 +206,8 @@ impl HostThread for Thread {
         if space != Space::Empty {
             return start.launch(space);
         }
-        sandbox().homeless.lock().push_back(start);
-        sandbox().keeper.wake();
+        sandbox().spawn_queue.lock().push_back(start);
+        sandbox().zygote.wake();
         Ok(())
     }
 
@@ -288,8 +288,8 @@ impl Threads for Linux {
     }
 
     fn lock_wait(&self, word: &AtomicU32, expected: u32) {
-        if sandbox().keeper.is_current() {
-            return keeper::wait_for_lock(word, expected);
+        if sandbox().zygote.is_current() {
+            return zygote::wait_for_lock(word, expected);
         }
         // SAFETY: the word is valid. The caller looks at it again, whatever the result.
         let _ = unsafe { host!(futex, word.as_ptr(), linux::FUTEX_WAIT, expected) };

@@ -9,11 +9,14 @@ use libos_core::abi::context::FpuLayout;
 use libos_core::pal::{self, Pal};
 use sgx_isa::{AttributesFlags, Report, Targetinfo};
 
+use super::entry::abort;
 use super::fiber::Fiber;
-use super::passage::abort;
 use super::spin::Once;
-use super::{Sgx, cpuid, heap, instructions, keeper, satellite, scheduler};
-use crate::enclave::{Charter, Commons, IMAGE_DEPTH, Layout, ROOT, SEATS, Seat, Welcome, XFRM};
+use super::{Sgx, child_enclave, cpuid, event_loop, heap, instructions, scheduler};
+use crate::enclave::{
+    BootParams, ENCLAVE_SLOTS, EnclaveSlot, IMAGE_DEPTH, Layout, MeasuredConfig, ROOT,
+    UntrustedMemory, XFRM,
+};
 
 /// The end of the addresses that a host process has.
 const HOST_END: u64 = 1 << 47;
@@ -21,8 +24,8 @@ const HOST_END: u64 = 1 << 47;
 /// What never changes in an enclave.
 pub struct Enclave {
     pub layout: Layout,
-    pub commons: &'static Commons,
-    /// Its place in the commons.
+    pub untrusted_memory: &'static UntrustedMemory,
+    /// Its slot in the untrusted memory.
     pub number: u32,
     /// The processor's report on it.
     pub identity: Report,
@@ -35,8 +38,8 @@ pub fn enclave() -> &'static Enclave {
 }
 
 impl Enclave {
-    pub fn seat(&self) -> &'static Seat {
-        &self.commons.seats[self.number as usize]
+    pub fn enclave_slot(&self) -> &'static EnclaveSlot {
+        &self.untrusted_memory.enclave_slots[self.number as usize]
     }
 
     pub fn is_debug(&self) -> bool {
@@ -49,11 +52,11 @@ impl Enclave {
 }
 
 /// The whole life of a worker. Only the first one's arguments count.
-pub extern "C" fn main(commons: u64, number: u64) -> ! {
+pub extern "C" fn main(untrusted_memory: u64, number: u64) -> ! {
     static CLAIMED: AtomicBool = AtomicBool::new(false);
     static STARTED: AtomicBool = AtomicBool::new(false);
     if !CLAIMED.swap(true, SeqCst) {
-        start(commons, number);
+        start(untrusted_memory, number);
         STARTED.store(true, SeqCst);
     }
     while !STARTED.load(SeqCst) {
@@ -62,11 +65,14 @@ pub extern "C" fn main(commons: u64, number: u64) -> ! {
     scheduler::work()
 }
 
-fn start(commons: u64, number: u64) {
+fn start(untrusted_memory: u64, number: u64) {
     static SGX: &dyn Pal = &Sgx;
     let Some(layout) = Layout::new(crate::image::base() + IMAGE_DEPTH) else { refuse() };
-    let outside = layout.size()..HOST_END - size_of::<Commons>() as u64;
-    if !outside.contains(&commons) || !commons.is_multiple_of(4096) || number >= SEATS as u64 {
+    let outside = layout.size()..HOST_END - size_of::<UntrustedMemory>() as u64;
+    if !outside.contains(&untrusted_memory)
+        || !untrusted_memory.is_multiple_of(4096)
+        || number >= ENCLAVE_SLOTS as u64
+    {
         refuse();
     }
 
@@ -75,9 +81,9 @@ fn start(commons: u64, number: u64) {
     pal::install(&SGX);
     ENCLAVE.set(Enclave {
         layout,
-        // SAFETY: it lies outside the enclave, and any bytes are a valid `Commons`. If the host has
-        // mapped nothing there, the fault ends the enclave.
-        commons: unsafe { &*(commons as *const Commons) },
+        // SAFETY: it lies outside the enclave, and any bytes are a valid `UntrustedMemory`. If the
+        // host has mapped nothing there, the fault ends the enclave.
+        untrusted_memory: unsafe { &*(untrusted_memory as *const UntrustedMemory) },
         number: number as u32,
         identity: instructions::report(&Targetinfo::default(), &[0; 64]),
     });
@@ -86,15 +92,19 @@ fn start(commons: u64, number: u64) {
     }
 
     // Decoded, each of its bytes may take some dozens.
-    let welcome =
-        enclave().commons.welcome.load((layout.heap().end - layout.heap().start) as usize / 128);
-    let Some(mut welcome) = welcome.and_then(|it| postcard::from_bytes::<Welcome>(&it).ok()) else {
+    let boot_params = enclave()
+        .untrusted_memory
+        .boot_params
+        .load((layout.heap().end - layout.heap().start) as usize / 128);
+    let Some(mut boot_params) =
+        boot_params.and_then(|it| postcard::from_bytes::<BootParams>(&it).ok())
+    else {
         abort(format_args!("the host's first message is malformed"));
     };
-    cpuid::learn(core::mem::take(&mut welcome.cpuid));
+    cpuid::learn(core::mem::take(&mut boot_params.cpuid));
     let body: Box<dyn FnOnce() + Send> = match enclave().number {
-        ROOT => Box::new(|| keeper::run(charter(), welcome)),
-        _ => Box::new(satellite::serve),
+        ROOT => Box::new(|| event_loop::run(measured_config(), boot_params)),
+        _ => Box::new(child_enclave::serve),
     };
     Fiber::new(body).expect("the heap is empty").launch();
 }
@@ -104,9 +114,9 @@ fn refuse() -> ! {
     abort(format_args!(""))
 }
 
-fn charter() -> Charter {
-    let room = enclave().layout.charter();
-    // SAFETY: the charter is measured and read-only. Decoding stops at its end, and so never
+fn measured_config() -> MeasuredConfig {
+    let room = enclave().layout.measured_config();
+    // SAFETY: the measured config is measured and read-only. Decoding stops at its end, and so never
     // reaches the pages of its room that are absent.
     let bytes =
         unsafe { slice::from_raw_parts(room.start as *const u8, (room.end - room.start) as usize) };

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
 use super::boot::enclave;
-use super::passage::leave;
+use super::entry::leave;
 use crate::enclave::Exit;
 
 /// Later times are taken as this one, in the year 2116, so that no sum of times overflows.
@@ -21,17 +21,17 @@ fn advance(own: &AtomicU64, told: &AtomicU64) -> u64 {
 
 /// In nanoseconds, as of the host's last word: at most a few milliseconds of this worker's running ago.
 pub fn monotonic() -> u64 {
-    advance(&MONOTONIC, &enclave().commons.clocks.monotonic)
+    advance(&MONOTONIC, &enclave().untrusted_memory.clocks.monotonic)
 }
 
 /// Likewise.
 pub fn real() -> u64 {
-    advance(&REAL, &enclave().commons.clocks.real)
+    advance(&REAL, &enclave().untrusted_memory.clocks.real)
 }
 
 /// Makes both clocks exact.
 pub fn refresh() {
-    if !enclave().commons.delegates.is_watched() {
+    if !enclave().untrusted_memory.ocall_workers.is_watched() {
         leave(Exit::Clock);
     }
 }

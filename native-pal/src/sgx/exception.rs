@@ -13,7 +13,7 @@ use libos_core::pal::{Exit, Fault};
 use linux_raw_sys::general as linux;
 
 use super::boot::ENCLAVE;
-use super::passage::{abort, exit, tcs};
+use super::entry::{abort, exit, tcs};
 use super::scheduler::Worker;
 use super::{clock, cpuid, guest};
 use crate::enclave::{self, Layout, worker};

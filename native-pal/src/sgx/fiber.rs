@@ -18,8 +18,8 @@ use libos_core::abi::context::FpuState;
 use libos_core::abi::{Errno, Result};
 
 use super::boot::enclave;
-use super::passage::{self, abort};
-use super::processor::Occupant;
+use super::entry::{self, abort};
+use super::processor::GuestContext;
 use super::{clock, scheduler};
 use crate::enclave::XFRM;
 use crate::x86::cpu::{self, Cpu};
@@ -41,7 +41,7 @@ pub struct Fiber {
     /// That of the worker that is running it.
     tcs: Cell<u64>,
     this: Cell<*const Fiber>,
-    pub occupant: Cell<*const Occupant>,
+    pub guest_context: Cell<*const GuestContext>,
     /// The host call that it is in, or makes next, is to end with `EINTR`.
     pub interrupted: AtomicBool,
     /// How long it had run when it last stopped, and when it last started, in nanoseconds.
@@ -92,7 +92,7 @@ extern "C" fn begin() -> ! {
 }
 
 fn set_gs(address: u64) {
-    // SAFETY: callers give a fiber or the worker's page, either of which `passage::tcs` can read.
+    // SAFETY: callers give a fiber or the worker's page, either of which `entry::tcs` can read.
     unsafe { asm!("wrgsbase {}", in(reg) address, options(nostack, preserves_flags)) };
 }
 
@@ -113,7 +113,7 @@ impl Fiber {
             cpu: Cpu::new(),
             tcs: Cell::new(0),
             this: Cell::new(ptr::null()),
-            occupant: Cell::new(ptr::null()),
+            guest_context: Cell::new(ptr::null()),
             interrupted: false.into(),
             spent: 0.into(),
             since: Cell::new(0),
@@ -168,9 +168,12 @@ impl Fiber {
     }
 
     pub fn unblock(self: &Arc<Self>) {
-        // A thread whose guest is in a satellite soon frees its worker, by waiting for that guest.
-        let is_brief = || Occupant::find().is_some_and(|own| own.twin.is_some());
-        if self.unblock_for_later() && (enclave().commons.crowd.excess() < 0 || !is_brief()) {
+        // A thread whose guest is in a child enclave soon frees its worker, by waiting for that
+        // guest.
+        let is_brief = || GuestContext::find().is_some_and(|own| own.remote_thread.is_some());
+        if self.unblock_for_later()
+            && (enclave().untrusted_memory.crowd.excess() < 0 || !is_brief())
+        {
             scheduler::summon();
         }
     }
@@ -199,8 +202,8 @@ impl Fiber {
 
     /// Runs the fiber until it stops. For the scheduler, which then [`settle`](Self::settle)s it.
     pub fn run(self: &Arc<Self>) {
-        let page = passage::page();
-        self.tcs.set(passage::tcs());
+        let page = entry::page();
+        self.tcs.set(entry::tcs());
         self.this.set(Arc::as_ptr(self));
         self.since.set(clock::monotonic());
         cpu::set_thread_pointer(self.thread_pointer.get());

@@ -44,11 +44,11 @@ pub fn run(context: &mut Context) -> Exit {
 }
 
 /// While it exists, no guest code runs in this enclave.
-pub struct Standstill {
+pub struct Freezer {
     _gate: MutexGuard<'static, ()>,
 }
 
-impl Standstill {
+impl Freezer {
     pub fn begin() -> Self {
         let gate = GATE.lock();
         CLOSED.store(true, SeqCst);
@@ -61,7 +61,7 @@ impl Standstill {
     }
 }
 
-impl Drop for Standstill {
+impl Drop for Freezer {
     fn drop(&mut self) {
         CLOSED.store(false, SeqCst);
     }

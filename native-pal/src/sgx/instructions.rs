@@ -7,7 +7,7 @@ use aes::Aes128;
 use cmac::{Cmac, Mac};
 use sgx_isa::{Enclu, Keyname, Keyrequest, Report, Targetinfo};
 
-use super::passage::abort;
+use super::entry::abort;
 
 #[repr(C, align(128))]
 struct Aligned<T>(T);

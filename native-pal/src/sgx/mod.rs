@@ -1,16 +1,20 @@
 //! The SGX PAL.
 //!
 //! The kernel lives in the root enclave, with the first process. Every other address space is a
-//! [`satellite`], which only holds memory and runs guest code as the root tells it to. Threads are
-//! [`fiber`]s on a fixed set of workers, and call the [`host`] without leaving the enclave.
+//! [`child_enclave`], which only holds memory and runs guest code as the root tells it to. Threads
+//! are [`fiber`]s on a fixed set of workers, and call the [`host`] without leaving the enclave.
 //!
 //! An enclave is never copied, so unlike a picoprocess it keeps its state in statics. Nothing that
 //! comes from outside is believed: it is copied in, then checked, then used.
 
+mod adaptive_spin;
 mod attestation;
 mod boot;
+mod child_enclave;
 mod clock;
 mod cpuid;
+mod entry;
+mod event_loop;
 mod exception;
 mod fiber;
 mod guest;
@@ -18,13 +22,9 @@ mod handles;
 mod heap;
 mod host;
 mod instructions;
-mod keeper;
 mod link;
 mod memory_file;
-mod passage;
-mod patience;
 mod processor;
-mod satellite;
 mod scheduler;
 mod space;
 mod spin;

@@ -15,9 +15,9 @@ use libos_core::pal::{Exit, HostClock, Machine, Platform, Processor, Resources, 
 use zerocopy::FromZeros;
 
 use super::boot::enclave;
+use super::event_loop::facts;
 use super::fiber::Fiber;
-use super::keeper::facts;
-use super::link::Twin;
+use super::link::RemoteThread;
 use super::space::Space;
 use super::{Sgx, clock, cpuid, guest, heap, instructions};
 use crate::x86::{cpu, fpu, rewrite};
@@ -29,43 +29,44 @@ const FSGSBASE: u64 = 1 << 1;
 pub static COUNTS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 /// A fiber's share in a guest.
-pub struct Occupant {
+pub struct GuestContext {
     pub space: Arc<Space>,
-    pub twin: Option<Arc<Twin>>,
+    pub remote_thread: Option<Arc<RemoteThread>>,
     /// How much of its time the space's meter has been told of.
     billed: Cell<u64>,
 }
 
-impl Occupant {
-    pub fn new(space: Arc<Space>, twin: Option<Arc<Twin>>) -> Self {
-        Self { space, twin, billed: Cell::new(0) }
+impl GuestContext {
+    pub fn new(space: Arc<Space>, remote_thread: Option<Arc<RemoteThread>>) -> Self {
+        Self { space, remote_thread, billed: Cell::new(0) }
     }
 
-    /// Runs `body` on the calling fiber as this occupant, starting from the state `fpu`.
+    /// Runs `body` on the calling fiber as this guest context, starting from the state `fpu`.
     pub fn host(self, fpu: Option<Box<FpuState>>, body: impl FnOnce()) {
-        Fiber::current().occupant.set(&raw const self);
+        Fiber::current().guest_context.set(&raw const self);
         if let Some(mut fpu) = fpu {
             // The state is the processor's own, so it is sound.
             let _ = Sgx.load_fpu(&mut Context::default(), Some(&mut fpu));
         }
         body();
-        Fiber::current().occupant.set(ptr::null());
+        Fiber::current().guest_context.set(ptr::null());
     }
 
     /// That of the calling fiber, if it has a guest. The reference is not to leave the fiber.
     pub fn find() -> Option<&'static Self> {
-        // SAFETY: the pointer is set only while `host`, further up this stack, holds the occupant.
-        unsafe { Fiber::current().occupant.get().as_ref() }
+        // SAFETY: the pointer is set only while `host`, further up this stack, holds the guest
+        // context.
+        unsafe { Fiber::current().guest_context.get().as_ref() }
     }
 
     pub fn current() -> &'static Self {
-        Self::find().expect("the keeper has no guest")
+        Self::find().expect("the event loop has no guest")
     }
 
     /// Comes before the thread waits.
     pub fn rest(&self) {
         self.space.rest();
-        self.twin.as_ref().inspect(|twin| twin.forget());
+        self.remote_thread.as_ref().inspect(|remote_thread| remote_thread.forget());
     }
 
     /// The guest's floating-point state, but for the registers that a `Context` holds.
@@ -82,7 +83,8 @@ impl Occupant {
     }
 
     fn bill(&self) -> u64 {
-        let time = Fiber::time_spent() + self.twin.as_ref().map_or(0, |twin| twin.time_spent());
+        let time = Fiber::time_spent()
+            + self.remote_thread.as_ref().map_or(0, |remote_thread| remote_thread.time_spent());
         self.space.meter.time.fetch_add(time - self.billed.replace(time), Relaxed);
         time
     }
@@ -99,10 +101,10 @@ impl Processor for Sgx {
     }
 
     fn resume(&self, context: &mut Context) -> Exit {
-        let own = Occupant::current();
+        let own = GuestContext::current();
         Fiber::current().interrupted.store(false, SeqCst);
-        let exit = own.space.run(|watched| match &own.twin {
-            Some(twin) => twin.run(context, watched),
+        let exit = own.space.run(|watched| match &own.remote_thread {
+            Some(remote_thread) => remote_thread.run(context, watched),
             None => guest::run(context),
         });
         own.bill();
@@ -122,16 +124,16 @@ impl Processor for Sgx {
     }
 
     fn save_fpu(&self, context: &Context, into: &mut FpuState) -> FpuLayout {
-        match &Occupant::current().twin {
-            Some(twin) => twin.save_fpu(context, into),
+        match &GuestContext::current().remote_thread {
+            Some(remote_thread) => remote_thread.save_fpu(context, into),
             None => fpu::save(enclave().fpu(), context, into),
         }
         enclave().fpu()
     }
 
     fn load_fpu(&self, context: &mut Context, from: Option<&mut FpuState>) -> Result {
-        match &Occupant::current().twin {
-            Some(twin) => twin.load_fpu(context, from.as_deref()),
+        match &GuestContext::current().remote_thread {
+            Some(remote_thread) => remote_thread.load_fpu(context, from.as_deref()),
             None => fpu::load(enclave().fpu(), context, from),
         }
     }
@@ -153,7 +155,7 @@ impl Machine for Sgx {
         }
         Duration::from_nanos(match clock {
             HostClock::Real | HostClock::RealCoarse | HostClock::Atomic => clock::real(),
-            HostClock::Thread => Occupant::current().bill(),
+            HostClock::Thread => GuestContext::current().bill(),
             _ => clock::monotonic(),
         })
     }

@@ -9,10 +9,10 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
+use super::adaptive_spin::AdaptiveSpin;
 use super::boot::enclave;
+use super::entry::{leave, tcs};
 use super::fiber::Fiber;
-use super::passage::{leave, tcs};
-use super::patience::Patience;
 use super::spin::Spin;
 use super::{clock, host, link};
 use crate::enclave::{Exit, ROOT, WORKERS, worker};
@@ -78,8 +78,8 @@ fn dequeue() -> Option<Arc<Fiber>> {
 
 /// Sees to it that some worker looks for work, if one is idle.
 pub fn summon() {
-    if enclave().seat().doorbell.ring(&enclave().commons.crowd) {
-        leave(Exit::Wake { seat: Some(enclave().number) });
+    if enclave().enclave_slot().doorbell.ring(&enclave().untrusted_memory.crowd) {
+        leave(Exit::Wake { enclave_slot: Some(enclave().number) });
     }
 }
 
@@ -114,7 +114,7 @@ fn has_work() -> bool {
 
 pub fn work() -> ! {
     let worker = Worker::current();
-    let mut patience = Patience::default();
+    let mut adaptive_spin = AdaptiveSpin::default();
     let mut yielded = None;
     loop {
         host::take_replies();
@@ -126,7 +126,7 @@ pub fn work() -> ! {
             enqueue(fiber);
         }
         let Some(fiber) = dequeue() else {
-            idle(&mut patience);
+            idle(&mut adaptive_spin);
             continue;
         };
         if READY_COUNT.load(SeqCst) != 0 {
@@ -141,13 +141,13 @@ pub fn work() -> ! {
 }
 
 /// Returns when there may be work.
-fn idle(patience: &mut Patience) {
-    let (doorbell, crowd) = (&enclave().seat().doorbell, &enclave().commons.crowd);
+fn idle(adaptive_spin: &mut AdaptiveSpin) {
+    let (doorbell, crowd) = (&enclave().enclave_slot().doorbell, &enclave().untrusted_memory.crowd);
     // The root, which has a part in every exchange, is the last to give up its processor.
     let is_in_the_way = || crowd.excess() > i32::from(enclave().number == ROOT);
     if !doorbell.is_watched() {
         let _watching = doorbell.watch();
-        if patience.watch(has_work, is_in_the_way) {
+        if adaptive_spin.watch(has_work, is_in_the_way) {
             return;
         }
     }

@@ -12,8 +12,8 @@ use libos_core::abi::{Errno, Result};
 use libos_core::pal::{self, Handle, HostThread, Polled, Ready, Threads, Usage};
 
 use super::fiber::Fiber;
-use super::link::Twin;
-use super::processor::Occupant;
+use super::link::RemoteThread;
+use super::processor::GuestContext;
 use super::space::{Meter, Space};
 use super::spin::Spin;
 use super::{Sgx, clock, heap, host, scheduler};
@@ -22,22 +22,22 @@ use super::{Sgx, clock, heap, host, scheduler};
 pub struct Thread {
     /// A wake-up that no park has used yet.
     notified: AtomicBool,
-    place: Spin<Option<Place>>,
+    place: Spin<Option<Runner>>,
     meter: Spin<Arc<Meter>>,
 }
 
 /// Where a thread runs.
 #[derive(Clone)]
-struct Place {
+struct Runner {
     fiber: Arc<Fiber>,
-    /// What runs its guest code, if that is in a satellite.
-    twin: Option<Arc<Twin>>,
+    /// What runs its guest code, if that is in a child enclave.
+    remote_thread: Option<Arc<RemoteThread>>,
 }
 
 impl Thread {
     /// The calling fiber, as a thread that has no guest.
     pub fn adopt() -> Self {
-        let place = Spin::new(Some(Place { fiber: Fiber::this(), twin: None }));
+        let place = Spin::new(Some(Runner { fiber: Fiber::this(), remote_thread: None }));
         Self { place, ..Self::default() }
     }
 
@@ -56,7 +56,7 @@ impl Thread {
         if timeout == Some(Duration::ZERO) || self.notified.swap(false, SeqCst) {
             return wait(Some(Duration::ZERO), &|| false);
         }
-        Occupant::find().inspect(|own| own.rest());
+        GuestContext::find().inspect(|own| own.rest());
         let outcome = wait(timeout, &|| self.notified.load(SeqCst));
         self.notified.swap(false, SeqCst);
         outcome
@@ -68,24 +68,24 @@ impl HostThread for Thread {
         if heap::is_low() {
             return Err(Errno::AGAIN);
         }
-        let parent = Occupant::find();
-        let fpu = parent.filter(|_| space != pal::Space::Empty).map(Occupant::whole_fpu);
+        let parent = GuestContext::find();
+        let fpu = parent.filter(|_| space != pal::Space::Empty).map(GuestContext::whole_fpu);
         let space = match (space, parent) {
             (pal::Space::Same, Some(parent)) => parent.space.clone(),
             (pal::Space::Copy, Some(parent)) => Arc::new(parent.space.copy()?),
-            (_, Some(_)) => Arc::new(Space::in_satellite()?),
-            // The keeper starts the first process.
+            (_, Some(_)) => Arc::new(Space::in_child_enclave()?),
+            // The event loop starts the first process.
             (_, None) => Arc::new(Space::in_root()),
         };
-        let twin = space.link().map(Twin::begin);
+        let remote_thread = space.link().map(RemoteThread::begin);
         *self.meter.lock() = space.meter.clone();
-        let occupant = Occupant::new(space, twin.clone());
+        let guest_context = GuestContext::new(space, remote_thread.clone());
         let thread = self.clone();
         let fiber = Fiber::new(Box::new(move || {
-            occupant.host(fpu, body);
+            guest_context.host(fpu, body);
             thread.end();
         }))?;
-        let former = self.place.lock().replace(Place { fiber: fiber.clone(), twin });
+        let former = self.place.lock().replace(Runner { fiber: fiber.clone(), remote_thread });
         drop(former);
         fiber.launch();
         Ok(())
@@ -122,15 +122,15 @@ impl HostThread for Thread {
 
     fn interrupt(&self) {
         let place = self.place.lock().clone();
-        let Some(Place { fiber, twin }) = place else { return };
+        let Some(Runner { fiber, remote_thread }) = place else { return };
         if ptr::eq(&*fiber, Fiber::current()) {
             return;
         }
         self.notified.store(true, SeqCst);
         fiber.interrupted.store(true, SeqCst);
         fiber.cpu.kicked.store(true, SeqCst);
-        match twin {
-            Some(twin) if twin.interrupt() => {}
+        match remote_thread {
+            Some(remote_thread) if remote_thread.interrupt() => {}
             _ => {
                 fiber.unblock();
                 scheduler::interrupt_guests(Some(&fiber));
@@ -140,7 +140,7 @@ impl HostThread for Thread {
 
     fn space_time(&self) -> Duration {
         let meter = self.meter.lock().clone();
-        Occupant::find().map(Occupant::read_meter);
+        GuestContext::find().map(GuestContext::read_meter);
         Duration::from_nanos(meter.time.load(Relaxed))
     }
 
@@ -181,7 +181,7 @@ impl Threads for Sgx {
     }
 
     fn usage(&self, whole_space: bool) -> Usage {
-        let own = Occupant::current();
+        let own = GuestContext::current();
         let (time, meter) = (own.read_meter(), &own.space.meter);
         Usage {
             user: Duration::from_nanos(if whole_space { meter.time.load(Relaxed) } else { time }),

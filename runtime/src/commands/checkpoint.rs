@@ -39,7 +39,7 @@ pub fn checkpoint(options: CheckpointOptions) -> Result<ExitCode> {
     let description = original.add_to(&session.description).map_err(|it| gone(it.into()))?;
     let trailer = checkpoint::write(&description, &session.body, destination.file());
     let trailer = trailer.map_err(unwritten)?;
-    session.verdict().map_err(gone)?.map_err(|setback| unsaved(outcome::setback(setback)))?;
+    session.verdict().map_err(gone)?.map_err(|failure| unsaved(outcome::failure(failure)))?;
     destination.finish(&trailer, &output).map_err(unwritten)?;
     if !leave_running {
         session.end_sandbox().map_err(gone)?;

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use clathra_linux::{Finished, Statistics};
 use libos_core::abi::signal::Signal;
-use libos_core::pal::{Order, Outcome, Report};
+use libos_core::pal::{Command, Outcome, Report};
 use libos_core::policy::Config;
 
 use super::time_limit;
@@ -74,7 +74,9 @@ impl Watch {
 fn has_failed(outcome: &Outcome) -> bool {
     match *outcome {
         Outcome::Exited(status) => status != 0,
-        Outcome::Signaled(signal) => !Order::PASSED_ON.contains(&signal) && signal != Signal::PIPE,
+        Outcome::Signaled(signal) => {
+            !Command::PASSED_ON.contains(&signal) && signal != Signal::PIPE
+        }
         _ => false,
     }
 }

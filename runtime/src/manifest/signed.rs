@@ -1,6 +1,6 @@
 //! A signed manifest: what a host must know to run one enclave.
 //!
-//! The enclave goes by its own measured charter, and never reads this. So a change here can move a
+//! The enclave goes by its own measured config, and never reads this. So a change here can move a
 //! mount or stop the enclave, but cannot give the guest anything. Every later release must read it.
 
 use std::path::{Path, PathBuf};
@@ -38,7 +38,7 @@ pub struct Signed {
     pub sigstruct: String,
     pub network: Network,
     pub limits: Limits,
-    /// All of the charter's, in its order.
+    /// All of the measured config's, in its order.
     pub mount: Vec<Mount>,
 }
 

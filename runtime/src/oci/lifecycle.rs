@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use libos_core::abi::signal::Signal;
-use libos_core::pal::Order;
+use libos_core::pal::Command;
 use rustix::io::Errno;
 use rustix::process::{self, pidfd_send_signal};
 
@@ -14,7 +14,7 @@ use super::{Runtime, cannot};
 use crate::error::{Error, Result};
 
 /// How many seconds a monitor gets to die.
-const PATIENCE: i64 = 10;
+const TIMEOUT: i64 = 10;
 
 /// The container's record, if its status is one of those that allow the `action`.
 fn expect(directory: &Directory, action: &str, allowed: &[Status]) -> Result<Record> {
@@ -25,8 +25,8 @@ fn expect(directory: &Directory, action: &str, allowed: &[Status]) -> Result<Rec
     }
 }
 
-fn send(directory: &Directory, order: Order) -> Result<()> {
-    directory.connect()?.send(order).map_err(|_| directory.not_running())
+fn send(directory: &Directory, command: Command) -> Result<()> {
+    directory.connect()?.send(command).map_err(|_| directory.not_running())
 }
 
 impl Runtime {
@@ -34,7 +34,7 @@ impl Runtime {
         let directory = self.root.lock(id)?;
         let mut record = expect(&directory, "start", &[Status::Created])?;
         let hooks = directory.spec()?.hooks.poststart;
-        send(&directory, Order::Begin)?;
+        send(&directory, Command::Begin)?;
         record.stage = Status::Running;
         directory.save(&record)?;
         drop(directory);
@@ -50,8 +50,8 @@ impl Runtime {
             _ if record.status() == Status::Stopped && all => Ok(()),
             _ if record.status() == Status::Stopped => Err(directory.not_running()),
             Ok(Signal::KILL) => end(&record),
-            Ok(signal) if all => send(&directory, Order::SignalAll(signal)),
-            Ok(signal) => send(&directory, Order::Signal(signal)),
+            Ok(signal) if all => send(&directory, Command::SignalAll(signal)),
+            Ok(signal) => send(&directory, Command::Signal(signal)),
             Err(_) => Ok(()),
         }
     }
@@ -121,7 +121,7 @@ fn end(record: &Record) -> Result<()> {
     if record.cgroup.is_frozen() {
         record.cgroup.set_frozen(false)?;
     }
-    match has_ended(&monitor, PATIENCE) {
+    match has_ended(&monitor, TIMEOUT) {
         true => Ok(()),
         false => Err(Error::new("the container has been killed, but has not ended yet")),
     }

@@ -11,7 +11,7 @@ use std::process;
 use clathra_linux::container::{Caller, close_inherited, fork};
 use libos_core::abi::Errno;
 use libos_core::abi::signal::Signal;
-use libos_core::pal::{ExecError, Order, Outcome, StartError};
+use libos_core::pal::{self, ExecError, Outcome, StartError};
 use libos_core::policy::{Limits, Program};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
@@ -157,8 +157,9 @@ impl Proxy {
                 return Ok(());
             }
             relay = relay.filter(|relay| !has_output || relay.show());
-            for order in caller.orders() {
-                let (Order::Signal(signal) | Order::TerminalSignal(signal)) = order else {
+            for command in caller.commands() {
+                let (pal::Command::Signal(signal) | pal::Command::TerminalSignal(signal)) = command
+                else {
                     continue;
                 };
                 match (relay, rustix::process::Signal::from_named_raw(signal.number())) {

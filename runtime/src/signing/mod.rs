@@ -1,7 +1,8 @@
 //! Signed enclaves: making one from a manifest, and making ready to run one.
 //!
-//! A measurement covers the image and the charter. The charter has the whole policy, with a pin for
-//! each trusted mount, and nothing of whoever signed it or of where the files were.
+//! A measurement covers the image and the measured config. The measured config has the whole
+//! policy, with a pin for each trusted mount, and nothing of whoever signed it or of where the
+//! files were.
 
 mod bundle;
 mod launch;
@@ -16,7 +17,7 @@ use clathra_sgx::Blueprint;
 use libos_core::abi::engine::TREE;
 use libos_core::policy::{Config, HostAccess, Mount, Source};
 use libos_core::protected::index::Writer;
-use native_pal::enclave::Charter;
+use native_pal::enclave::MeasuredConfig;
 
 pub use self::bundle::Bundle;
 pub use self::launch::{additions, open};
@@ -83,8 +84,9 @@ impl Pinned {
         let mut config = self.plan.config.clone();
         config.policy.mounts.iter_mut().for_each(|mount| forget_host(&mut mount.source));
         let enclave = &request.enclave;
-        let charter = Charter { config, host_args: enclave.host_args, host_env: enclave.host_env };
-        clathra_sgx::image::blueprint(clathra_sgx::IMAGE, enclave.size.0, &charter)
+        let measured_config =
+            MeasuredConfig { config, host_args: enclave.host_args, host_env: enclave.host_env };
+        clathra_sgx::image::blueprint(clathra_sgx::IMAGE, enclave.size.0, &measured_config)
             .map_err(|error| Error::new(error.to_string()))
     }
 }

@@ -11,7 +11,7 @@ use libos_core::abi::Errno;
 use libos_core::abi::fs::{FileId, FileKind, Metadata};
 use libos_core::abi::time::Timespec;
 use libos_core::abi::xattr::{self, Namespace, Xattr};
-use libos_core::protected::vault::{GUEST, Place, ROOT, STORE_NAME, Store};
+use libos_core::protected::vault::{EntryName, GUEST, ROOT, STORE_NAME, Store};
 use rustix::fs::{OFlags, SeekFrom, lgetxattr, llistxattr, seek};
 use rustix::process::{getegid, geteuid};
 
@@ -100,7 +100,7 @@ impl Importer {
     }
 
     /// Copies all but what a directory holds, and returns the inode.
-    fn copy(&mut self, path: &Path, file: &fs::Metadata, place: Place<'_>) -> io::Result<u64> {
+    fn copy(&mut self, path: &Path, file: &fs::Metadata, place: EntryName<'_>) -> io::Result<u64> {
         if let Some(directory) = self.vacate(place, file.is_dir()).map_err(io_error)? {
             return Ok(directory);
         }
@@ -115,7 +115,11 @@ impl Importer {
     }
 
     /// Removes what has the name, unless that is a directory and `merge` is set.
-    fn vacate(&mut self, place: Place<'_>, merge: bool) -> std::result::Result<Option<u64>, Errno> {
+    fn vacate(
+        &mut self,
+        place: EntryName<'_>,
+        merge: bool,
+    ) -> std::result::Result<Option<u64>, Errno> {
         let old = match self.store.lookup(place) {
             Err(Errno::NOENT) => return Ok(None),
             old => old?,

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use libos_core::abi::time::Timespec;
 use libos_core::abi::{Errno, Result};
 use libos_core::protected::ReadAt;
-use libos_core::protected::vault::{Host, PATIENCE};
+use libos_core::protected::vault::{Host, LOCK_TIMEOUT};
 use rustix::fs::{FallocateFlags, FlockOperation, OFlags, fallocate, fcntl_lock};
 
 const PAUSE: Duration = Duration::from_millis(10);
@@ -31,7 +31,7 @@ impl StoreFile {
         let start = Instant::now();
         loop {
             match fcntl_lock(&file, lock).map_err(errno) {
-                Err(Errno::AGAIN) if start.elapsed() < PATIENCE => thread::sleep(PAUSE),
+                Err(Errno::AGAIN) if start.elapsed() < LOCK_TIMEOUT => thread::sleep(PAUSE),
                 Err(Errno::AGAIN) => return Err(Errno::BUSY),
                 outcome => return outcome.map(|()| Box::new(Self(file))),
             }

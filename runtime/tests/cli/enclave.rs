@@ -105,7 +105,7 @@ fn a_signal_from_the_caller_ends_a_read_of_the_hosts() {
 }
 
 #[test]
-fn satellites_are_used_again() {
+fn child_enclaves_are_used_again() {
     let mut child =
         Scene::new().start_in_enclave("for i in `seq 20`; do (:); done; echo; read line");
     // One is built anew if the last is still on its way back to the pool.
@@ -114,7 +114,7 @@ fn satellites_are_used_again() {
 }
 
 #[test]
-fn a_process_whose_satellite_the_host_ends_is_killed() {
+fn a_process_whose_child_enclave_the_host_ends_is_killed() {
     let mut child = Scene::new().start_in_enclave("(echo; while :; do :; done); (exit $?)");
     kill_process(hosts(&child)[1], Signal::KILL).unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(137));
@@ -155,8 +155,8 @@ fn more_threads_than_workers_all_get_to_compute() {
     "#;
     let scene = Scene::new();
     scene.compile("relay", RELAY).in_enclave(&["./relay"]).prints("relayed\n");
-    let in_satellite = ["--ro", "relay::/relay", "sh", "-c", "/relay; :"];
-    scene.in_enclave(&in_satellite).prints("relayed\n");
+    let in_child_enclave = ["--ro", "relay::/relay", "sh", "-c", "/relay; :"];
+    scene.in_enclave(&in_child_enclave).prints("relayed\n");
 }
 
 #[test]

@@ -164,7 +164,7 @@ fn a_child_is_started_in_a_new_sandbox() {
 }
 
 #[test]
-fn a_sandbox_ends_with_its_stand_in_and_is_not_saved_before() {
+fn a_sandbox_ends_with_its_proxy_and_is_not_saved_before() {
     let scene = scene();
     let script = "mkfifo /users/ann/alive
         ( echo rw=/users/ann >/dev/clathra/move; exec sleep 1000 >/users/ann/alive ) &

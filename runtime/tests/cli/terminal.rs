@@ -15,7 +15,7 @@ use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 use crate::scene::Scene;
 
 /// How long a test waits before it calls a guest stuck.
-const PATIENCE: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };
+const TIMEOUT: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };
 
 /// Someone who has started `clathra` on a terminal of the test's own.
 struct User {
@@ -79,7 +79,7 @@ impl User {
     fn sees(&mut self, text: &str) -> &mut Self {
         let mut screen = Vec::new();
         while !screen.ends_with(text.as_bytes()) {
-            let ready = poll(&mut [PollFd::new(&self.master, PollFlags::IN)], Some(&PATIENCE));
+            let ready = poll(&mut [PollFd::new(&self.master, PollFlags::IN)], Some(&TIMEOUT));
             assert_eq!(ready, Ok(1), "no {text:?} in {:?}", String::from_utf8_lossy(&screen));
             let mut byte = [0];
             self.master.read_exact(&mut byte).unwrap();
@@ -90,7 +90,7 @@ impl User {
 
     #[track_caller]
     fn sees_next(&mut self, text: &str) {
-        assert_eq!(poll(&mut [PollFd::new(&self.master, PollFlags::IN)], Some(&PATIENCE)), Ok(1));
+        assert_eq!(poll(&mut [PollFd::new(&self.master, PollFlags::IN)], Some(&TIMEOUT)), Ok(1));
         let mut screen = vec![0; text.len()];
         self.master.read_exact(&mut screen).unwrap();
         assert_eq!(String::from_utf8_lossy(&screen), text);

@@ -45,7 +45,7 @@ enum {
     PAGE = 4096,
     ARENA_SIZE = 64 * PAGE,
     // Ticks without progress after which a worker is killed.
-    PATIENCE = 30,
+    MAX_STALLS = 30,
 };
 
 // Whether the sandbox has a network namespace with nothing in it. If not, it gets no Internet
@@ -373,7 +373,7 @@ static unsigned supervise(struct worker *worker, unsigned calls) {
     worker->stalled = calls == worker->calls ? worker->stalled + 1 : 0;
     worker->calls = calls;
     // One that has made no call is still setting up, though even that can block.
-    if (worker->stalled > (calls > 0 ? PATIENCE : 100 * PATIENCE))
+    if (worker->stalled > (calls > 0 ? MAX_STALLS : 100 * MAX_STALLS))
         kill(worker->pid, SIGKILL);
     else if (worker->stalled > 0 && calls > 0)
         kill(worker->pid, SIGURG);

@@ -13,24 +13,24 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use crate::{Guest, confinements, sandbox, seed};
 
 const KILLS: usize = 200;
-const PATIENCE: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
+const TIMEOUT: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Victim {
     /// While it is still starting the sandbox, or just after.
     NewMonitor,
     Monitor,
-    Keeper,
-    /// Any picoprocess but the keeper.
+    Zygote,
+    /// Any picoprocess but the zygote.
     Picoprocess,
 }
 
 #[test]
 fn no_kill_leaves_a_hang_or_a_stray() {
-    use Victim::{Keeper, Monitor, NewMonitor, Picoprocess};
+    use Victim::{Monitor, NewMonitor, Picoprocess, Zygote};
     let (guest, confinements, mut random) =
         (Guest::compile("busy"), confinements(), Rng::with_seed(seed()));
-    let victims = [NewMonitor, Monitor, Keeper, Picoprocess, Picoprocess, Picoprocess];
+    let victims = [NewMonitor, Monitor, Zygote, Picoprocess, Picoprocess, Picoprocess];
     for round in 0..KILLS {
         let victim = victims[round % victims.len()];
         let namespaces = confinements[round / victims.len() % confinements.len()];
@@ -61,14 +61,14 @@ impl Run {
 
         let mut picoprocesses = Vec::new();
         if victim != Victim::NewMonitor {
-            let (keeper, handle) = children(monitor).pop().unwrap();
+            let (zygote, handle) = children(monitor).pop().unwrap();
             picoprocesses.push(handle);
-            picoprocesses.extend(children(keeper).into_iter().map(|(_, handle)| handle));
+            picoprocesses.extend(children(zygote).into_iter().map(|(_, handle)| handle));
         }
         let kill = |process| pidfd_send_signal(process, Signal::KILL);
         match victim {
             Victim::NewMonitor | Victim::Monitor => kill(&watched).unwrap(),
-            Victim::Keeper => kill(&picoprocesses[0]).unwrap(),
+            Victim::Zygote => kill(&picoprocesses[0]).unwrap(),
             // One that has just ended by itself will not do.
             Victim::Picoprocess => {
                 while kill(random.choice(&picoprocesses[1..]).unwrap()).is_err() {}
@@ -88,7 +88,7 @@ impl Run {
         let (status, said) = (child.wait().unwrap().code(), io::read_to_string(stderr).unwrap());
         let is_expected = match victim {
             Victim::NewMonitor | Victim::Monitor => status.is_none(),
-            Victim::Keeper => status == Some(125) && said.contains("was killed by SIGKILL"),
+            Victim::Zygote => status == Some(125) && said.contains("was killed by SIGKILL"),
             Victim::Picoprocess if status == Some(125) => said.contains("the host ended a process"),
             Victim::Picoprocess => matches!(status, Some(0 | 137)),
         };
@@ -104,7 +104,7 @@ impl Drop for Run {
 
 #[track_caller]
 fn wait_for(event: PollFd<'_>, otherwise: &str) {
-    assert_eq!(poll(&mut [event], Some(&PATIENCE)), Ok(1), "{otherwise}");
+    assert_eq!(poll(&mut [event], Some(&TIMEOUT)), Ok(1), "{otherwise}");
 }
 
 /// The children of `parent`, each with a pidfd, through which no other process can be hit.

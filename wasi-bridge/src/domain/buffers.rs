@@ -271,15 +271,15 @@ impl Buffers {
 
     /// Ends a capability, if it still exists, and all that derives from it.
     fn end(&mut self, handle: u64) {
-        let (mut next, mut doomed) = (Some(handle), Vec::new());
-        while let Some(handle) = next.take().or_else(|| doomed.pop()) {
+        let (mut next, mut dead) = (Some(handle), Vec::new());
+        while let Some(handle) = next.take().or_else(|| dead.pop()) {
             let slot = self.table.get_mut(index_of(handle));
             let Some(mut ended) = slot.and_then(|it| it.take_if(|it| it.handle == handle)) else {
                 continue;
             };
             self.free.push(index_of(handle));
             ended.maker.made.set(ended.maker.made.get() - 1);
-            doomed.append(&mut ended.children);
+            dead.append(&mut ended.children);
             if let Some(parent) = ended.parent.and_then(|parent| self.find(parent)) {
                 parent.children.retain(|&child| child != handle);
             }

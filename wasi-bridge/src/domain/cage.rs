@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use wasmtime::{Engine, ResourceLimiter, Store, StoreContextMut, UpdateDeadline, bail};
 
-use super::port::{Port, Tenant};
+use super::port::{Port, PortView};
 use super::proxy::Thread;
 use crate::Kernel;
 
@@ -17,12 +17,12 @@ pub struct Cage<K: Kernel + Clone> {
     pub port: Port<K>,
     domain: usize,
     /// A nested call into it has faulted, so the outer ones must not go on.
-    pub is_doomed: bool,
+    pub is_poisoned: bool,
     allowance: Allowance,
 }
 
 /// Where a thread keeps a domain. While that is running, the store is on the thread's stack.
-pub struct Seat<K: Kernel + Clone> {
+pub struct StoreSlot<K: Kernel + Clone> {
     pub idle: Cell<Option<Store<Cage<K>>>>,
     /// The way into the store while it waits for a call of its own.
     pub suspended: Cell<Option<NonNull<StoreContextMut<'static, Cage<K>>>>>,
@@ -30,7 +30,7 @@ pub struct Seat<K: Kernel + Clone> {
     pub folder: RefCell<Option<Vec<u8>>>,
 }
 
-impl<K: Kernel + Clone> Default for Seat<K> {
+impl<K: Kernel + Clone> Default for StoreSlot<K> {
     fn default() -> Self {
         Self { idle: None.into(), suspended: None.into(), folder: None.into() }
     }
@@ -41,7 +41,7 @@ impl<K: Kernel + Clone> Cage<K> {
     pub fn store(thread: &Rc<Thread<K>>, engine: &Engine, domain: usize) -> Store<Self> {
         let allowance = Allowance(thread.set.library.policy.list[domain].memory);
         let port = Port { thread: thread.clone(), members: Vec::new() };
-        let mut store = Store::new(engine, Self { port, domain, is_doomed: false, allowance });
+        let mut store = Store::new(engine, Self { port, domain, is_poisoned: false, allowance });
         store.limiter(|cage| &mut cage.allowance);
         store.epoch_deadline_callback(|context| {
             let control = &context.data().port.thread.control;
@@ -55,7 +55,7 @@ impl<K: Kernel + Clone> Cage<K> {
     }
 }
 
-impl<K: Kernel + Clone> Tenant for Cage<K> {
+impl<K: Kernel + Clone> PortView for Cage<K> {
     type Kernel = K;
 
     #[inline]
@@ -70,11 +70,11 @@ impl<K: Kernel + Clone> Tenant for Cage<K> {
     #[inline]
     fn away(context: &mut StoreContextMut<'_, Self>, call: impl FnOnce()) -> wasmtime::Result<()> {
         let (thread, domain) = (context.data().port.thread.clone(), context.data().domain);
-        let suspended = &thread.seats[domain].suspended;
+        let suspended = &thread.store_slots[domain].suspended;
         suspended.set(Some(NonNull::from(&mut *context).cast()));
         call();
         suspended.set(None);
-        if context.data().is_doomed {
+        if context.data().is_poisoned {
             bail!("a nested call into it has faulted");
         }
         Ok(())

@@ -14,7 +14,7 @@ use wasmtime::{
 use super::code::INITIALIZE;
 use super::confined::Confined;
 use super::imports;
-use super::port::{Member, Tenant};
+use super::port::{Member, PortView};
 use super::proxy::Call;
 use super::set::{Library, Target};
 use super::signature::Signature;
@@ -40,7 +40,7 @@ struct Unit<T> {
     direct: Vec<(usize, Target)>,
 }
 
-impl<T: Tenant> Group<T> {
+impl<T: PortView> Group<T> {
     /// `linker` has what the owner imports from elsewhere. Without `neighbours`, no call is direct.
     pub fn link(
         library: &Library,
@@ -198,7 +198,7 @@ impl<T: Tenant> Group<T> {
 }
 
 /// Defines `import` as `body`, which gets values of the import's type, `function`.
-fn define<T: Tenant>(
+fn define<T: PortView>(
     linker: &mut Linker<T>,
     import: &ImportType,
     function: FuncType,
@@ -215,7 +215,7 @@ fn define<T: Tenant>(
 }
 
 #[inline]
-fn proxy<T: Tenant>(
+fn proxy<T: PortView>(
     mut caller: Caller<'_, T>,
     member: usize,
     target: Target,
@@ -229,7 +229,7 @@ fn proxy<T: Tenant>(
 }
 
 /// A direct call that must still pass capabilities. A trap goes on into the caller.
-fn hand_over<T: Tenant>(
+fn hand_over<T: PortView>(
     mut caller: Caller<'_, T>,
     [member, peer]: [usize; 2],
     target: Target,

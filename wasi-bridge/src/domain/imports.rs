@@ -8,7 +8,7 @@ use wasmtime::{Caller, Linker, bail};
 use super::buffers::{Origin, Party, READ, WRITE};
 use super::confined::Confined;
 use super::fault::{Fault, Result};
-use super::port::Tenant;
+use super::port::PortView;
 use super::proxy::Thread;
 use super::sockets::Purpose;
 use crate::Kernel;
@@ -42,7 +42,7 @@ impl<K: Kernel + Clone> Asker<'_, K> {
     }
 }
 
-fn asker<'a, T: Tenant>(caller: &'a Caller<'_, T>, member: usize) -> Asker<'a, T::Kernel> {
+fn asker<'a, T: PortView>(caller: &'a Caller<'_, T>, member: usize) -> Asker<'a, T::Kernel> {
     let port = caller.data().port();
     port.survey(caller);
     Asker { thread: &port.thread, party: &port.members[member].party }
@@ -53,7 +53,7 @@ fn status(outcome: Result) -> i32 {
 }
 
 /// Defines them for one member of a store.
-pub fn define<T: Tenant>(
+pub fn define<T: PortView>(
     linker: &mut Linker<T>,
     member: usize,
     is_domain: bool,
@@ -65,7 +65,7 @@ pub fn define<T: Tenant>(
     if is_domain { define_sockets(linker, member) } else { define_management(linker, member) }
 }
 
-fn define_buffers<T: Tenant>(linker: &mut Linker<T>, member: usize) -> wasmtime::Result<()> {
+fn define_buffers<T: PortView>(linker: &mut Linker<T>, member: usize) -> wasmtime::Result<()> {
     let new = move |caller: Caller<'_, T>, start: Address, len: u32, flags: u32| {
         let Asker { thread, party } = asker(&caller, member);
         let origin = Origin::Linear(party.clone());
@@ -100,7 +100,7 @@ fn define_buffers<T: Tenant>(linker: &mut Linker<T>, member: usize) -> wasmtime:
 }
 
 /// Only the program decides what domains may do.
-fn define_management<T: Tenant>(linker: &mut Linker<T>, member: usize) -> wasmtime::Result<()> {
+fn define_management<T: PortView>(linker: &mut Linker<T>, member: usize) -> wasmtime::Result<()> {
     let revoke = move |caller: Caller<'_, T>, from: Address, from_len, to: Address, to_len| {
         let asker = asker(&caller, member);
         let (from, to) = (asker.text(from, from_len), asker.text(to, to_len));
@@ -117,7 +117,7 @@ fn define_management<T: Tenant>(linker: &mut Linker<T>, member: usize) -> wasmti
     linker.func_wrap(IMPORTS, "renew", renew).map(drop)
 }
 
-fn define_sockets<T: Tenant>(linker: &mut Linker<T>, member: usize) -> wasmtime::Result<()> {
+fn define_sockets<T: PortView>(linker: &mut Linker<T>, member: usize) -> wasmtime::Result<()> {
     let open = |purpose: Purpose| {
         move |caller: Caller<'_, T>, start: Address, len: u32| {
             let asker = asker(&caller, member);

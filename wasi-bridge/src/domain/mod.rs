@@ -27,7 +27,7 @@ pub use fault::Fault;
 #[cfg(feature = "engine")]
 pub(crate) use {
     imports::provides,
-    port::{Port, Tenant},
+    port::{Port, PortView},
     session::Session,
     set::{Revocations, Set, Target},
 };

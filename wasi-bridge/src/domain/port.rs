@@ -12,7 +12,7 @@ use crate::memory::Span;
 use crate::preview1::Wasi;
 
 /// The data of a store that has a [`Port`].
-pub trait Tenant: Sized + 'static {
+pub trait PortView: Sized + 'static {
     type Kernel: Kernel + Clone;
 
     fn port(&self) -> &Port<Self::Kernel>;

@@ -8,7 +8,7 @@ use wasmtime::{Linker, Module, Store};
 
 use super::code::Code;
 use super::group::Group;
-use super::port::{Port, Tenant};
+use super::port::{Port, PortView};
 use super::session::Session;
 use super::set::Set;
 use crate::command::{self, Ending};
@@ -20,7 +20,7 @@ struct Program<K: Kernel + Clone> {
     session: Session<K>,
 }
 
-impl<K: Kernel + Clone> Tenant for Program<K> {
+impl<K: Kernel + Clone> PortView for Program<K> {
     type Kernel = K;
 
     #[inline]
@@ -77,7 +77,7 @@ pub fn run<K: Kernel + Clone>(
 }
 
 /// Adds a proxy for each import from a domain, so that the result serves a store on any thread.
-pub fn with_proxies<T: Tenant>(
+pub fn with_proxies<T: PortView>(
     linker: Linker<T>,
     store: &Store<T>,
     module: &Module,

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use wasmtime::{AsContextMut, Store, StoreContextMut, ValRaw, format_err};
 
 use super::buffers::{Buffers, Party};
-use super::cage::{Cage, Seat};
+use super::cage::{Cage, StoreSlot};
 use super::control::Control;
 use super::fault::{Fault, Result};
-use super::port::Tenant;
+use super::port::PortView;
 use super::set::{Set, Target};
 use super::signature::{Signature, wide};
 use crate::Kernel;
@@ -22,7 +22,7 @@ pub struct Thread<K: Kernel + Clone> {
     pub set: Arc<Set<K>>,
     pub control: Rc<Control>,
     pub buffers: RefCell<Buffers>,
-    pub seats: Box<[Seat<K>]>,
+    pub store_slots: Box<[StoreSlot<K>]>,
 }
 
 /// A call, but for the store that it goes to.
@@ -51,7 +51,7 @@ impl<'a> Call<'a> {
 
     /// Runs the callee, which is this `member` of the store. Capabilities go there and come back.
     #[inline]
-    pub fn deliver<T: Tenant>(
+    pub fn deliver<T: PortView>(
         &mut self,
         store: &mut StoreContextMut<'_, T>,
         member: usize,
@@ -117,23 +117,23 @@ impl<K: Kernel + Clone> Thread<K> {
             return Err(Fault::Denied);
         }
         self.control.push(self.set.library.policy.list[domain].deadline)?;
-        let seat = &self.seats[domain];
-        if let Some(mut suspended) = seat.suspended.take() {
+        let store_slot = &self.store_slots[domain];
+        if let Some(mut suspended) = store_slot.suspended.take() {
             // SAFETY: `Cage::away` has lent the context, and does not use it until this returns.
             let outcome = self.reenter(domain, unsafe { suspended.as_mut() }, call);
-            seat.suspended.set(Some(suspended));
+            store_slot.suspended.set(Some(suspended));
             return outcome;
         }
-        let mut store = match seat.idle.take().map_or_else(|| self.start(domain), Ok) {
+        let mut store = match store_slot.idle.take().map_or_else(|| self.start(domain), Ok) {
             Ok(store) => store,
             Err(error) => return self.leave(domain, Err(error), Fault::Start),
         };
         self.leave(domain, call.deliver(&mut store.as_context_mut(), 0), Fault::Trap)?;
-        seat.idle.set(Some(store));
+        store_slot.idle.set(Some(store));
         Ok(())
     }
 
-    /// The store cannot be dropped under its outer calls, so a fault only dooms it.
+    /// The store cannot be dropped under its outer calls, so a fault only poisons it.
     #[cold]
     fn reenter(
         &self,
@@ -141,12 +141,12 @@ impl<K: Kernel + Clone> Thread<K> {
         store: &mut StoreContextMut<'_, Cage<K>>,
         call: &mut Call,
     ) -> Result {
-        let outcome = match store.data().is_doomed {
+        let outcome = match store.data().is_poisoned {
             true => Err(format_err!("a nested call into it has faulted")),
             false => call.deliver(store, 0),
         };
         self.leave(domain, outcome, Fault::Trap).inspect_err(|_| {
-            store.data_mut().is_doomed = true;
+            store.data_mut().is_poisoned = true;
             store.data().port.drop_capabilities();
         })
     }
@@ -155,7 +155,7 @@ impl<K: Kernel + Clone> Thread<K> {
     fn start(self: &Rc<Self>, domain: usize) -> wasmtime::Result<Store<Cage<K>>> {
         let group = self.set.groups[domain].as_ref().expect("all that is granted has been linked");
         let mut store = Cage::store(self, group.engine(), domain);
-        let folder = self.seats[domain].folder.borrow().clone();
+        let folder = self.store_slots[domain].folder.borrow().clone();
         group.start(&mut store, folder.as_deref())?;
         Ok(store)
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use wasmtime::ValRaw;
 
 use super::buffers::{Buffers, Origin, Party, READ, WRITE};
-use super::cage::Seat;
+use super::cage::StoreSlot;
 use super::control::Control;
 use super::fault::{Fault, Result};
 use super::port::{Member, Port};
@@ -31,7 +31,7 @@ impl<K: Kernel + Clone> Session<K> {
         let thread = Thread {
             control: Rc::new(Control::new(set.ticker.clone())),
             buffers: Default::default(),
-            seats: set.groups.iter().map(|_| Seat::default()).collect(),
+            store_slots: set.groups.iter().map(|_| StoreSlot::default()).collect(),
             set,
         };
         Self { port: Port { thread: Rc::new(thread), members: vec![Member::new(None, None)] } }
@@ -106,7 +106,7 @@ impl<K: Kernel + Clone> Session<K> {
 impl<K: Kernel + Clone> Drop for Session<K> {
     fn drop(&mut self) {
         // Each store holds the thread that holds it.
-        self.port.thread.seats.iter().for_each(|seat| drop(seat.idle.take()));
+        self.port.thread.store_slots.iter().for_each(|store_slot| drop(store_slot.idle.take()));
     }
 }
 
@@ -121,9 +121,9 @@ impl<K: Kernel + Clone> Thread<K> {
         {
             return Err(Fault::Denied);
         }
-        let seat = &self.seats[domain];
-        drop(seat.idle.take());
-        seat.folder.replace(folder.map(Vec::from));
+        let store_slot = &self.store_slots[domain];
+        drop(store_slot.idle.take());
+        store_slot.folder.replace(folder.map(Vec::from));
         Ok(())
     }
 }

@@ -1,9 +1,11 @@
 // The way from an ELF program into the engine that has joined it, on the program's own thread.
 //
-// In:  rdi, a lane; rsi, a request; rdx, its words. Out: rax, the answer. It follows the C convention.
+// In:  rdi, a borrowed stack; rsi, a request; rdx, its words. Out: rax, the answer. It follows the
+// C convention.
 //
-// In between, the thread has the lane's thread pointer and stack. Every signal is blocked then, as
-// the program's handlers would find the engine's thread-local storage in place of their own.
+// In between, the thread has the borrowed stack's thread pointer and stack. Every signal is blocked
+// then, as the program's handlers would find the engine's thread-local storage in place of their
+// own.
 
 .globl clathra_enter
 .hidden clathra_enter

@@ -11,8 +11,8 @@ use std::{ptr, slice, thread};
 use libos_core::abi::engine::{ARGUMENT, DOMAINS, MAILBOX};
 use libos_core::abi::nr;
 
-use super::lane::{self, Lane, clathra_enter};
-use super::requests::Desk;
+use super::borrowed_stack::{self, BorrowedStack, clathra_enter};
+use super::requests::CallContext;
 use super::{SyscallInstruction, launch};
 use crate::command::{OWN_ERROR, fail};
 use crate::domain::{Revocations, Set};
@@ -29,7 +29,7 @@ const SIGSETXID: usize = 33;
 struct Mailbox {
     state: AtomicU32,
     enter: AtomicUsize,
-    reception: AtomicPtr<Lane>,
+    reception: AtomicPtr<BorrowedStack>,
     /// Those of the process's last engine: after a fork, its parent's.
     revocations: AtomicPtr<Revocations>,
 }
@@ -62,15 +62,15 @@ unsafe extern "C" fn start(count: c_int, words: *const *const c_char) {
                 set.revocations.inherit(parents);
             }
             mailbox.revocations.store(ptr::from_ref(&set.revocations).cast_mut(), SeqCst);
-            let reception = Lane::new(Desk::Reception(set));
+            let reception = BorrowedStack::new(CallContext::Reception(set));
             mailbox.enter.store(clathra_enter as *const () as usize, SeqCst);
             mailbox.reception.store(ptr::from_ref(&reception).cast_mut(), SeqCst);
-            // Nobody gives this lane back.
-            reception.lend(|| lane::post(&mailbox.state, READY));
+            // Nobody gives this borrowed stack back.
+            reception.lend(|| borrowed_stack::post(&mailbox.state, READY));
         }
         Err(error) => {
             fail(OWN_ERROR, &format!("cannot load the domains: {}", error.with_help()));
-            lane::post(&mailbox.state, FAILED);
+            borrowed_stack::post(&mailbox.state, FAILED);
         }
     }
     // SAFETY: this ends the thread alone, and nothing of it is freed.

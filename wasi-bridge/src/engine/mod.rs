@@ -1,9 +1,9 @@
 //! The `--as-engine` program, which the kernel loads in place of a wasm file.
 
+mod borrowed_stack;
 mod faults;
 mod instruction;
 mod joined;
-mod lane;
 mod launch;
 mod requests;
 mod sigpipe;

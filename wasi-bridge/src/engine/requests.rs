@@ -10,7 +10,7 @@ use std::{slice, thread};
 use wasmtime::Engine;
 
 use super::SyscallInstruction;
-use super::lane::Lane;
+use super::borrowed_stack::BorrowedStack;
 use crate::LoadError;
 use crate::domain::{Fault, Session, Set, Target};
 use crate::memory::Span;
@@ -35,30 +35,31 @@ const STACK: usize = 4 << 20;
 type Words = [u64; 4];
 type Result<T> = std::result::Result<T, Fault>;
 
-/// What a lane is for.
-pub enum Desk {
-    /// For giving each of the program's threads a lane, and taking it back.
+/// What a borrowed stack is for.
+pub enum CallContext {
+    /// For giving each of the program's threads a borrowed stack, and taking it back.
     Reception(Arc<Set<SyscallInstruction>>),
     Thread(Cell<Option<Session<SyscallInstruction>>>),
 }
 
-// SAFETY: one thread at a time enters a lane, and its lender never touches the desk.
-unsafe impl Sync for Desk {}
+// SAFETY: one thread at a time enters a borrowed stack, and its lender never touches the call
+// context.
+unsafe impl Sync for CallContext {}
 
 /// # Safety
 ///
 /// `words` are what `clathra.h` passes for `request`.
-pub unsafe extern "C" fn serve(lane: &Lane, request: u64, words: &Words) -> i64 {
-    Fault::encode(match (&lane.desk, request) {
-        (Desk::Reception(set), ATTACH) => attach(set),
-        (Desk::Reception(_), DETACH) => {
+pub unsafe extern "C" fn serve(borrowed_stack: &BorrowedStack, request: u64, words: &Words) -> i64 {
+    Fault::encode(match (&borrowed_stack.call_context, request) {
+        (CallContext::Reception(set), ATTACH) => attach(set),
+        (CallContext::Reception(_), DETACH) => {
             // SAFETY: the word is what `attach` gave, and it is given back once.
-            detach(&*unsafe { Arc::from_raw(words[0] as *const Lane) });
+            detach(&*unsafe { Arc::from_raw(words[0] as *const BorrowedStack) });
             Ok(0)
         }
-        (Desk::Reception(_), _) => Err(Fault::Invalid),
+        (CallContext::Reception(_), _) => Err(Fault::Invalid),
         // SAFETY: only `detach` changes the cell, on the thread that would be here.
-        (Desk::Thread(session), _) => match unsafe { &*session.as_ptr() } {
+        (CallContext::Thread(session), _) => match unsafe { &*session.as_ptr() } {
             // SAFETY: the caller's promise is passed on.
             Some(session) => unsafe { answer(session, request, *words) },
             None => Err(Fault::Invalid),
@@ -67,23 +68,24 @@ pub unsafe extern "C" fn serve(lane: &Lane, request: u64, words: &Words) -> i64 
 }
 
 fn attach(set: &Arc<Set<SyscallInstruction>>) -> Result<u64> {
-    let lane = Arc::new(Lane::new(Desk::Thread(Some(Session::new(set.clone())).into())));
-    let lent = lane.clone();
+    let borrowed_stack =
+        Arc::new(BorrowedStack::new(CallContext::Thread(Some(Session::new(set.clone())).into())));
+    let lent = borrowed_stack.clone();
     let lend = move || {
         // Wasmtime gives a thread a signal stack, which must not replace the program's.
         Engine::tls_eager_initialize();
         lent.lend(|| {});
     };
     thread::Builder::new().stack_size(STACK).spawn(lend).map_err(|_| Fault::Start)?;
-    lane.wait_until_lent();
-    Ok(Arc::into_raw(lane) as u64)
+    borrowed_stack.wait_until_lent();
+    Ok(Arc::into_raw(borrowed_stack) as u64)
 }
 
-fn detach(lane: &Lane) {
-    if let Desk::Thread(session) = &lane.desk {
+fn detach(borrowed_stack: &BorrowedStack) {
+    if let CallContext::Thread(session) = &borrowed_stack.call_context {
         drop(session.take());
     }
-    lane.give_back();
+    borrowed_stack.give_back();
 }
 
 /// # Safety

@@ -1,7 +1,7 @@
 //! Keeps a guest's path beneath the directory that it starts from.
 //!
 //! The kernel does the confining, through `openat2` with `RESOLVE_BENEATH`. No other call takes that
-//! flag, so the others get a [`Place`]: an open descriptor, and a name that cannot lead away from it.
+//! flag, so the others get a [`AtPath`]: an open descriptor, and a name that cannot lead away from it.
 
 use std::ffi::{CStr, CString};
 
@@ -42,14 +42,14 @@ pub fn open(kernel: &impl Kernel, directory: Fd, path: &CStr, flags: OpenFlags) 
 }
 
 /// The arguments for one of the `*at` calls.
-pub struct Place<'a, K: Kernel> {
+pub struct AtPath<'a, K: Kernel> {
     pub fd: Fd,
     pub name: &'a CStr,
     /// The kernel, if `fd` was opened for this place and must be closed with it.
     opener: Option<&'a K>,
 }
 
-impl<'a, K: Kernel> Place<'a, K> {
+impl<'a, K: Kernel> AtPath<'a, K> {
     /// For a call that makes or removes the last entry of `path`. Such a call never follows a link
     /// there, even one with a slash after it.
     pub fn of_entry(kernel: &'a K, directory: Fd, path: &'a CStr) -> Result<Self> {
@@ -103,7 +103,7 @@ impl<'a, K: Kernel> Place<'a, K> {
     }
 }
 
-impl<K: Kernel> Drop for Place<'_, K> {
+impl<K: Kernel> Drop for AtPath<'_, K> {
     fn drop(&mut self) {
         if let Some(kernel) = self.opener {
             // An `O_PATH` descriptor has nothing to write back, and so nothing to report.

@@ -6,7 +6,7 @@ use libos_core::abi::{Errno, Result};
 use linux_raw_sys::{general as linux, net};
 use zerocopy::{Immutable, IntoBytes};
 
-use super::beneath::{Place, read_path};
+use super::beneath::{AtPath, read_path};
 use super::types::{Filetype, Fstflags, Lookupflags, Rights};
 use super::{Call, time};
 use crate::Kernel;
@@ -90,7 +90,7 @@ pub fn path_filestat_get<K: Kernel>(
     call.require(directory, Rights::PATH_FILESTAT_GET)?;
     let path = read_path(call.memory, path, len)?;
     let stat = |lookup| -> Result<Metadata> {
-        let place = Place::of_file(call.kernel, directory, &path, lookup)?;
+        let place = AtPath::of_file(call.kernel, directory, &path, lookup)?;
         let flags = place.empty_path() | AtFlags::SYMLINK_NOFOLLOW;
         let mut stat = Stat::default();
         call.kernel.newfstatat(place.fd, place.name, &mut stat, flags)?;
@@ -136,7 +136,7 @@ pub fn path_filestat_set_times<K: Kernel>(
     call.require(directory, Rights::PATH_FILESTAT_SET_TIMES)?;
     let times = new_times(accessed, modified, which)?;
     let path = read_path(call.memory, path, len)?;
-    let place = Place::of_file(call.kernel, directory, &path, lookup)?;
+    let place = AtPath::of_file(call.kernel, directory, &path, lookup)?;
     let flags = place.empty_path() | AtFlags::SYMLINK_NOFOLLOW;
     call.kernel.utimensat(place.fd, Some(place.name), &times, flags).map(drop)
 }

@@ -4,7 +4,7 @@
 use libos_core::abi::Result;
 use libos_core::abi::fs::{AtFlags, Fd, OpenFlags};
 
-use super::beneath::{self, Place, read_path};
+use super::beneath::{self, AtPath, read_path};
 use super::types::{Fdflags, Lookupflags, Oflags, Rights};
 use super::{Call, descriptors, errno};
 use crate::Kernel;
@@ -63,7 +63,7 @@ pub fn path_create_directory<K: Kernel>(
 ) -> Result {
     call.require(directory, Rights::PATH_CREATE_DIRECTORY)?;
     let path = read_path(call.memory, path, len)?;
-    let place = Place::of_entry(call.kernel, directory, &path)?;
+    let place = AtPath::of_entry(call.kernel, directory, &path)?;
     call.kernel.mkdirat(place.fd, place.name, 0o777).map(drop)
 }
 
@@ -75,7 +75,7 @@ pub fn path_remove_directory<K: Kernel>(
 ) -> Result {
     call.require(directory, Rights::PATH_REMOVE_DIRECTORY)?;
     let path = read_path(call.memory, path, len)?;
-    let place = Place::of_entry(call.kernel, directory, &path)?;
+    let place = AtPath::of_entry(call.kernel, directory, &path)?;
     call.kernel.unlinkat(place.fd, place.name, AtFlags::REMOVEDIR).map(drop)
 }
 
@@ -87,7 +87,7 @@ pub fn path_unlink_file<K: Kernel>(
 ) -> Result {
     call.require(directory, Rights::PATH_UNLINK_FILE)?;
     let path = read_path(call.memory, path, len)?;
-    let place = Place::of_entry(call.kernel, directory, &path)?;
+    let place = AtPath::of_entry(call.kernel, directory, &path)?;
     call.kernel.unlinkat(place.fd, place.name, AtFlags::empty()).map(drop)
 }
 
@@ -103,9 +103,9 @@ pub fn path_rename<K: Kernel>(
     call.require(old_directory, Rights::PATH_RENAME_SOURCE)?;
     call.require(new_directory, Rights::PATH_RENAME_TARGET)?;
     let (old, new) = (read_path(call.memory, old, old_len)?, read_path(call.memory, new, new_len)?);
-    let old = Place::of_entry(call.kernel, old_directory, &old)?;
+    let old = AtPath::of_entry(call.kernel, old_directory, &old)?;
     old.refuse_to_stand_for(new_directory)?;
-    let new = Place::of_entry(call.kernel, new_directory, &new)?;
+    let new = AtPath::of_entry(call.kernel, new_directory, &new)?;
     new.refuse_to_stand_for(old.fd)?;
     call.kernel.renameat(old.fd, old.name, new.fd, new.name).map(drop)
 }
@@ -123,9 +123,9 @@ pub fn path_link<K: Kernel>(
     call.require(old_directory, Rights::PATH_LINK_SOURCE)?;
     call.require(new_directory, Rights::PATH_LINK_TARGET)?;
     let (old, new) = (read_path(call.memory, old, old_len)?, read_path(call.memory, new, new_len)?);
-    let old = Place::of_file(call.kernel, old_directory, &old, lookup)?;
+    let old = AtPath::of_file(call.kernel, old_directory, &old, lookup)?;
     old.refuse_to_stand_for(new_directory)?;
-    let new = Place::of_entry(call.kernel, new_directory, &new)?;
+    let new = AtPath::of_entry(call.kernel, new_directory, &new)?;
     new.refuse_to_stand_for(old.fd)?;
     call.kernel.linkat(old.fd, old.name, new.fd, new.name, old.empty_path()).map(drop)
 }
@@ -141,7 +141,7 @@ pub fn path_symlink<K: Kernel>(
     call.require(directory, Rights::PATH_SYMLINK)?;
     let target = read_path(call.memory, target, target_len)?;
     let path = read_path(call.memory, path, len)?;
-    let place = Place::of_entry(call.kernel, directory, &path)?;
+    let place = AtPath::of_entry(call.kernel, directory, &path)?;
     call.kernel.symlinkat(&target, place.fd, place.name).map(drop)
 }
 
@@ -157,7 +157,7 @@ pub fn path_readlink<K: Kernel>(
     call.require(directory, Rights::PATH_READLINK)?;
     let buffer = call.memory.part(buffer, buffer_len)?;
     let path = read_path(call.memory, path, len)?;
-    let place = Place::of_file(call.kernel, directory, &path, Lookupflags::empty())?;
+    let place = AtPath::of_file(call.kernel, directory, &path, Lookupflags::empty())?;
     result.set(call.kernel.readlinkat(place.fd, place.name, buffer)? as u32);
     Ok(())
 }

@@ -27,7 +27,7 @@ pub use self::link::{provides, syscall_of};
 use crate::LoadError;
 use crate::adapt::{FUNCTIONS, STACK_POINTER, WALI};
 use crate::command::{self, Ending};
-use crate::domain::{self, Port, Session, Set, Tenant};
+use crate::domain::{self, Port, PortView, Session, Set};
 use crate::engine::SyscallInstruction;
 use crate::memory::{Address, Span};
 use crate::preview1::Wasi;
@@ -121,7 +121,7 @@ impl Thread {
     }
 }
 
-impl Tenant for Thread {
+impl PortView for Thread {
     type Kernel = SyscallInstruction;
 
     #[inline]

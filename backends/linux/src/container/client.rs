@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use libos_core::abi::signal::Signal;
-use libos_core::pal::{JobOrder, Order, Outcome, Report};
+use libos_core::pal::{Command, JobCommand, Outcome, Report};
 use libos_core::policy::container::Job;
 use native_pal::protocol::{Assignment, MAX_CALL};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -22,15 +22,15 @@ const OWN_JOB: u64 = 0;
 pub struct Connection(Channel);
 
 impl Connection {
-    /// Neither this nor an order waits for the monitor, which may be frozen.
+    /// Neither this nor a command waits for the monitor, which may be frozen.
     pub fn to(path: &Path) -> io::Result<Self> {
         let socket = socket(SocketFlags::NONBLOCK)?;
         connect(&socket, &SocketAddrUnix::new(path)?)?;
         Ok(Self(Channel::new(socket)))
     }
 
-    pub fn send(&self, order: Order) -> io::Result<()> {
-        Ok(self.0.try_send(&order, &[])?)
+    pub fn send(&self, command: Command) -> io::Result<()> {
+        Ok(self.0.try_send(&command, &[])?)
     }
 
     /// Runs `job` on the caller's standard streams, and passes the caller's signals on to it.
@@ -51,13 +51,13 @@ impl Connection {
                 _ if is_closed => return Ok(Outcome::Signaled(Signal::KILL)),
                 Received::Malformed | Received::Nothing => {}
             }
-            for order in caller.orders() {
-                let order = match order {
-                    Order::Signal(signal) => JobOrder::Signal(signal),
-                    Order::TerminalSignal(signal) => JobOrder::TerminalSignal(signal),
+            for command in caller.commands() {
+                let command = match command {
+                    Command::Signal(signal) => JobCommand::Signal(signal),
+                    Command::TerminalSignal(signal) => JobCommand::TerminalSignal(signal),
                     _ => continue,
                 };
-                self.0.send(&Order::Job(OWN_JOB, order), None);
+                self.0.send(&Command::Job(OWN_JOB, command), None);
             }
         }
     }
@@ -66,6 +66,6 @@ impl Connection {
         let streams = Streams::as_they_are()?;
         let assignment = in_file(&Assignment { job, stdio: streams.flags })?;
         let files: Vec<_> = streams.files.iter().chain([&assignment]).map(AsFd::as_fd).collect();
-        Ok(self.0.try_send(&Order::StartJob(OWN_JOB), &files)?)
+        Ok(self.0.try_send(&Command::StartJob(OWN_JOB), &files)?)
     }
 }

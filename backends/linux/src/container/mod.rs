@@ -16,7 +16,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 pub use self::client::Connection;
 pub use self::host::{close_inherited, fork, is_privileged, make_namespace};
-use crate::launch::{Launcher, Streams, Tenant};
+use crate::launch::{ContainerConfig, Launcher, Streams};
 pub use crate::monitor::Caller;
 use crate::monitor::Monitor;
 use crate::privilege::Rights;
@@ -77,9 +77,10 @@ pub fn run(plan: Plan, listener: Listener, ready: impl FnOnce()) -> Result<Outco
     let rights = has_own_ids.then(|| Rights::of(&container.role));
     container.host_capabilities = rights.as_ref().map(|rights| rights.in_sandbox().bits());
 
-    let tenant = Tenant { container, rights, has_cgroup };
+    let container_config = ContainerConfig { container, rights, has_cgroup };
     let launcher = Launcher::for_this_host()?;
-    let monitor = Monitor::start_container(launcher, &config, streams, &tenant, listener.0)?;
+    let monitor =
+        Monitor::start_container(launcher, &config, streams, &container_config, listener.0)?;
     let mut ready = Some(ready);
     let mut take =
         |report| ready.take_if(|_| matches!(report, Report::Ready)).map_or((), |it| it());

@@ -39,7 +39,7 @@ impl Child<'_> {
     }
 
     /// Leaves open only `descriptors`, and `kept`, which may move.
-    pub fn become_resident(&mut self, kept: &mut RawFd) -> Result<(), Failure> {
+    pub fn become_enclave_host(&mut self, kept: &mut RawFd) -> Result<(), Failure> {
         self.confine(kept)?;
         let (first, kept) = (self.descriptors.len() as u32, *kept as u32);
         [(first, kept - 1), (kept + 1, u32::MAX)]

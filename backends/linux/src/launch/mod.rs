@@ -40,9 +40,9 @@ use self::namespaces::Layout;
 pub use self::namespaces::{Identity, retreat};
 pub use self::process::{Process, is_in_group};
 pub use self::streams::Streams;
+use crate::enclave_host::ENCLAVE_HOST_CALLS;
 use crate::limits::{Cgroup, Entrance};
 use crate::privilege::Rights;
-use crate::resident::RESIDENT_CALLS;
 use crate::view::{HostMount, View, locate};
 use crate::{Error, HOST_CALLS, features, filter};
 
@@ -52,19 +52,19 @@ type Prepare<'a> = &'a mut dyn FnMut(bool) -> Result<(), Error>;
 
 /// What a new process becomes, once it is confined.
 #[derive(Clone, Copy)]
-pub enum Occupant<'a> {
+pub enum LaunchMode<'a> {
     /// The launcher's image.
     Image,
     /// A copy of the caller, which has one thread. It calls this with the image's descriptors.
-    Resident(&'a dyn Fn() -> Infallible),
+    EnclaveHost(&'a dyn Fn() -> Infallible),
     /// The launcher's image, as a container.
-    Container(&'a Tenant),
+    Container(&'a ContainerConfig),
     /// The launcher's image, which goes on from a checkpoint.
     Restored(&'a Arrival),
 }
 
 /// What the launcher knows of a container.
-pub struct Tenant {
+pub struct ContainerConfig {
     pub container: Container,
     /// With these it gets no user namespace, and becomes their user.
     pub rights: Option<Rights>,
@@ -111,7 +111,7 @@ enum Failure {
 
 /// What every attempt at a launch needs.
 struct Attempt<'a> {
-    occupant: Occupant<'a>,
+    launch_mode: LaunchMode<'a>,
     config: &'a Config,
     view: &'a View,
     streams: Streams,
@@ -130,7 +130,7 @@ impl Launcher {
     /// `prepare` is called before each try, and is told whether that is one with namespaces.
     pub fn launch(
         self,
-        occupant: Occupant<'_>,
+        launch_mode: LaunchMode<'_>,
         config: &Config,
         view: &View,
         streams: Streams,
@@ -139,11 +139,11 @@ impl Launcher {
         let Self { image, namespaces, landlock_abi } = self;
         let image = image::executable(image).map_err(Error::host("write the loader"))?;
         let ruleset = ruleset::build(view, landlock_abi).map_err(Error::host("set up Landlock"))?;
-        let (cgroup, entrance) = Cgroup::for_sandbox(occupant.host_limits(config.policy.limits))
+        let (cgroup, entrance) = Cgroup::for_sandbox(launch_mode.host_limits(config.policy.limits))
             .map_err(Error::host("make a cgroup"))?
             .unzip();
         let attempt = Attempt {
-            occupant,
+            launch_mode,
             config,
             view,
             streams,
@@ -160,7 +160,7 @@ impl Attempt<'_> {
     /// Starts the image with as much confinement as the host allows, if that is enough.
     fn start_confined(&self, namespaces: bool, prepare: Prepare<'_>) -> Result<Running, Error> {
         let &Self { view, landlock_abi, .. } = self;
-        if let Some(rights) = self.occupant.rights() {
+        if let Some(rights) = self.launch_mode.rights() {
             prepare(true)?;
             let identity = Identity::unmapped(rights.user);
             return self.start(Some(identity)).map_err(|failure| failure.explain(view));
@@ -205,17 +205,17 @@ impl Attempt<'_> {
             lifeline: &lifeline,
             cgroup: self.cgroup.as_ref(),
             layout: layout.as_mut(),
-            rights: self.occupant.rights(),
+            rights: self.launch_mode.rights(),
             descriptors,
         };
-        let process = match self.occupant {
-            Occupant::Image | Occupant::Container(_) | Occupant::Restored(_) => {
+        let process = match self.launch_mode {
+            LaunchMode::Image | LaunchMode::Container(_) | LaunchMode::Restored(_) => {
                 Process::spawn(flags, &mut || {
                     child.become_image(self.image.as_fd()).map(|never| match never {})
                 })
             }
-            Occupant::Resident(body) => {
-                Process::copy(flags, |kept| child.become_resident(kept), body)
+            LaunchMode::EnclaveHost(body) => {
+                Process::copy(flags, |kept| child.become_enclave_host(kept), body)
             }
         }?;
         let channels = [events.0, calls.0, slow_calls.0];
@@ -234,12 +234,12 @@ impl Attempt<'_> {
         let may_signal = identity.is_some() || self.landlock_abi >= LANDLOCK_SCOPES;
         let boot = Boot {
             config: self.config.clone(),
-            container: match self.occupant {
-                Occupant::Container(tenant) => Some(tenant.container.clone()),
+            container: match self.launch_mode {
+                LaunchMode::Container(container_config) => Some(container_config.container.clone()),
                 _ => None,
             },
-            arrival: match self.occupant {
-                Occupant::Restored(arrival) => Some(arrival.clone()),
+            arrival: match self.launch_mode {
+                LaunchMode::Restored(arrival) => Some(arrival.clone()),
                 _ => None,
             },
             roots: self.view.mounts.iter().enumerate().map(root).collect(),
@@ -249,11 +249,13 @@ impl Attempt<'_> {
             may_signal,
             resources: resources(self.config.policy.limits.memory.unwrap_or(u64::MAX)),
             processors: processors()?,
-            filter: match self.occupant {
-                Occupant::Image | Occupant::Container(_) | Occupant::Restored(_) => {
+            filter: match self.launch_mode {
+                LaunchMode::Image | LaunchMode::Container(_) | LaunchMode::Restored(_) => {
                     filter::program(&[HOST_CALLS], may_signal)
                 }
-                Occupant::Resident(_) => filter::program(&[HOST_CALLS, RESIDENT_CALLS], may_signal),
+                LaunchMode::EnclaveHost(_) => {
+                    filter::program(&[HOST_CALLS, ENCLAVE_HOST_CALLS], may_signal)
+                }
             },
         };
         in_file(&boot)
@@ -270,10 +272,10 @@ pub fn in_file(message: &impl serde::Serialize) -> Result<OwnedFd> {
     }
 }
 
-impl<'a> Occupant<'a> {
+impl<'a> LaunchMode<'a> {
     pub fn rights(self) -> Option<&'a Rights> {
         match self {
-            Self::Container(tenant) => tenant.rights.as_ref(),
+            Self::Container(container_config) => container_config.rights.as_ref(),
             _ => None,
         }
     }
@@ -284,9 +286,9 @@ impl<'a> Occupant<'a> {
         let threads =
             |count: u32| count.saturating_add(SPARE_ENCLAVES).saturating_mul(WORKERS as u32);
         match self {
-            Self::Container(Tenant { has_cgroup: true, .. }) => Limits::default(),
+            Self::Container(ContainerConfig { has_cgroup: true, .. }) => Limits::default(),
             Self::Image | Self::Container(_) | Self::Restored(_) => guest,
-            Self::Resident(_) => Limits { processes: guest.processes.map(threads), ..guest },
+            Self::EnclaveHost(_) => Limits { processes: guest.processes.map(threads), ..guest },
         }
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! | Limit | Always | With a [`Cgroup`] |
 //! |---|---|---|
-//! | Time | the [`Warden`] ends the sandbox | |
-//! | Memory | the warden samples a [`Meter`], and ends the sandbox | `memory.max` |
+//! | Time | the [`Watchdog`] ends the sandbox | |
+//! | Memory | the watchdog samples a [`Meter`], and ends the sandbox | `memory.max` |
 //! | Processes | the kernel inside refuses | `pids.max` |
 
 mod census;
@@ -37,7 +37,7 @@ const REST_PER_WORK: u32 = 9;
 const COMMIT_TIME: Duration = Duration::from_secs(10);
 
 /// A thread that kills a sandbox at its limits, whatever the monitor is busy with.
-pub struct Warden {
+pub struct Watchdog {
     pub deadline: Option<Instant>,
     pub watches_memory: bool,
     /// The bytes of its limit that the sandbox must do without.
@@ -46,7 +46,7 @@ pub struct Warden {
     thread: Option<(Sender<()>, JoinHandle<Option<Limit>>)>,
 }
 
-impl Warden {
+impl Watchdog {
     /// Watches the process group `sandbox`, whose leader must not be reaped until this is dismissed.
     /// If the kernel has vaults to commit, `kill_guests` asks it to end the sandbox itself.
     pub fn post(
@@ -61,7 +61,7 @@ impl Warden {
             .memory
             .map(|limit| Meter::new(sandbox, limit, lent_memory.clone()))
             .transpose()?;
-        let mut warden =
+        let mut watchdog =
             Self { deadline, watches_memory: meter.is_some(), lent_memory, thread: None };
         if deadline.is_some() || meter.is_some() {
             let (on_duty, dismissal) = mpsc::channel();
@@ -75,9 +75,9 @@ impl Warden {
                 }
                 kill_process_group(sandbox, Signal::KILL).ok().map(|()| limit)
             };
-            warden.thread = Some((on_duty, thread::Builder::new().spawn(work)?));
+            watchdog.thread = Some((on_duty, thread::Builder::new().spawn(work)?));
         }
-        Ok(warden)
+        Ok(watchdog)
     }
 
     /// Returns the limit for which it has killed the sandbox, if it has.
@@ -88,7 +88,7 @@ impl Warden {
     }
 }
 
-impl Drop for Warden {
+impl Drop for Watchdog {
     fn drop(&mut self) {
         self.dismiss();
     }

@@ -11,7 +11,7 @@ use std::{iter, mem, ptr};
 
 use libc::{c_int, sigset_t};
 use libos_core::abi::signal::Signal;
-use libos_core::pal::{Order, Outcome};
+use libos_core::pal::{Command, Outcome};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::{self, getpid};
@@ -68,8 +68,8 @@ impl Caller {
     }
 
     /// Takes the signals that have arrived.
-    pub fn orders(&self) -> impl Iterator<Item = Order> {
-        iter::from_fn(|| self.next_signal()).filter_map(|info| self.order_for(&info))
+    pub fn commands(&self) -> impl Iterator<Item = Command> {
+        iter::from_fn(|| self.next_signal()).filter_map(|info| self.command_for(&info))
     }
 
     fn next_signal(&self) -> Option<libc::signalfd_siginfo> {
@@ -79,7 +79,7 @@ impl Caller {
         Some(unsafe { ptr::read_unaligned(bytes.as_ptr().cast()) })
     }
 
-    fn order_for(&self, info: &libc::signalfd_siginfo) -> Option<Order> {
+    fn command_for(&self, info: &libc::signalfd_siginfo) -> Option<Command> {
         let signal = Signal::new(info.ssi_signo as i32).ok()?;
         let from_terminal = info.ssi_code == libc::SI_KERNEL;
         if matches!(signal, Signal::TSTP | Signal::CONT) {
@@ -91,11 +91,11 @@ impl Caller {
             Signal::CONT if info.ssi_code > 0 && !from_terminal => None,
             Signal::CONT if info.ssi_code == libc::SI_TIMER => None,
             // A shell's `fg` is meant for the whole job.
-            Signal::CONT if self.terminal.is_some() => Some(Order::TerminalSignal(signal)),
+            Signal::CONT if self.terminal.is_some() => Some(Command::TerminalSignal(signal)),
             // `nohup`, or a script's `&`, has asked that the terminal leave this job alone.
             _ if (from_terminal || signal == Signal::HUP) && is_ignored(signal) => None,
-            _ if from_terminal => Some(Order::TerminalSignal(signal)),
-            _ => Some(Order::Signal(signal)),
+            _ if from_terminal => Some(Command::TerminalSignal(signal)),
+            _ => Some(Command::Signal(signal)),
         }
     }
 
@@ -210,7 +210,7 @@ impl Drop for WakeUp {
 
 /// A sandbox could provoke `SIGXFSZ` by having a large module copied.
 fn watched() -> sigset_t {
-    set_of(&[&Order::PASSED_ON[..], &[Signal::XFSZ]].concat())
+    set_of(&[&Command::PASSED_ON[..], &[Signal::XFSZ]].concat())
 }
 
 fn set_of(signals: &[Signal]) -> sigset_t {

@@ -4,7 +4,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 
-use libos_core::pal::{Order, Setback};
+use libos_core::pal::{CheckpointError, Command};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
 use super::{Channel, Received};
@@ -62,11 +62,11 @@ impl Checkpoints {
         let (near, far) =
             net::socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
         client.try_send(&GREETING, &[self.name.description.as_fd(), near.as_fd()])?;
-        kernel.try_send(&Order::Save, &[far.as_fd()]).map(|()| client)
+        kernel.try_send(&Command::Save, &[far.as_fd()]).map(|()| client)
     }
 
     /// Passes on what the kernel says of its image.
-    pub fn saved(&mut self, result: &Result<(), Setback>, kernel: &Channel) {
+    pub fn saved(&mut self, result: &Result<(), CheckpointError>, kernel: &Channel) {
         if self.stage != Stage::Writing {
             return;
         }
@@ -78,7 +78,7 @@ impl Checkpoints {
 
     fn resume_if_left(&mut self, kernel: &Channel) {
         if self.stage == Stage::Written && self.client.is_none() {
-            kernel.send(&Order::Resume, None);
+            kernel.send(&Command::Resume, None);
             self.stage = Stage::Idle;
         }
     }

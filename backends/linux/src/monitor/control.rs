@@ -1,4 +1,4 @@
-//! The socket on which a container's monitor takes orders for its kernel.
+//! The socket on which a container's monitor takes commands for its kernel.
 //!
 //! Whoever can reach the socket's name is trusted. Each connection may start one job, which is
 //! killed if the connection closes. The sandbox can only send a job's news to that connection, and
@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use libos_core::abi::signal::Signal;
-use libos_core::pal::{JobOrder, Order, Outcome, Report};
+use libos_core::pal::{Command, JobCommand, Outcome, Report};
 use rustix::net::{SocketFlags, accept_with};
 
 use super::channel::{Channel, Received};
@@ -43,7 +43,7 @@ impl Control {
         self.clients.len() < MOST_CLIENTS
     }
 
-    /// Passes on the orders that have arrived, those of the oldest connection first.
+    /// Passes on the commands that have arrived, those of the oldest connection first.
     pub fn relay(&mut self, kernel: &Channel) {
         if self.has_room()
             && let Ok(socket) = accept_with(&self.listener, SocketFlags::CLOEXEC)
@@ -67,25 +67,25 @@ impl Client {
     /// Returns whether the connection is still open.
     fn relay(&mut self, number: u64, kernel: &Channel) -> bool {
         let is_closed = self.channel.is_closed();
-        while let Received::Message(order, descriptors) = self.channel.receive(&mut [0; 64]) {
-            let order = match order {
-                Order::StartJob(_) if self.has_job => continue,
-                Order::StartJob(_) => Order::StartJob(number),
-                Order::Job(_, order) => Order::Job(number, order),
-                order => order,
+        while let Received::Message(command, descriptors) = self.channel.receive(&mut [0; 64]) {
+            let command = match command {
+                Command::StartJob(_) if self.has_job => continue,
+                Command::StartJob(_) => Command::StartJob(number),
+                Command::Job(_, command) => Command::Job(number, command),
+                command => command,
             };
             let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
-            let sent = kernel.try_send(&order, &descriptors);
-            if let Order::StartJob(_) = order {
+            let sent = kernel.try_send(&command, &descriptors);
+            if let Command::StartJob(_) = command {
                 self.has_job = sent.is_ok();
                 if !self.has_job {
-                    let outcome = Outcome::Failed("its kernel takes no orders".into());
+                    let outcome = Outcome::Failed("its kernel takes no commands".into());
                     self.channel.send(&Report::JobEnded(number, outcome), None);
                 }
             }
         }
         if is_closed && self.has_job {
-            kernel.send(&Order::Job(number, JobOrder::Signal(Signal::KILL)), None);
+            kernel.send(&Command::Job(number, JobCommand::Signal(Signal::KILL)), None);
         }
         !is_closed
     }

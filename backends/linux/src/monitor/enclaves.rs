@@ -1,4 +1,4 @@
-//! What the monitor does for a [resident](crate::resident) alone: it is the host of enclaves.
+//! What the monitor does only for an [enclave host](crate::enclave_host).
 
 use std::io;
 use std::os::fd::AsFd;

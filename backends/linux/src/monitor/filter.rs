@@ -17,7 +17,7 @@ pub struct Duties {
     /// It starts further sandboxes: the compiler's, and those that split from its own.
     pub launches: bool,
     pub resolves_names: bool,
-    pub takes_orders: bool,
+    pub takes_commands: bool,
 }
 
 /// What the standard library needs for memory, threads, time and files.
@@ -79,7 +79,7 @@ pub fn install(duties: Duties) -> io::Result<()> {
     if duties.resolves_names {
         calls.extend(RESOLVING);
     }
-    if duties.takes_orders {
+    if duties.takes_commands {
         calls.push(SYS_accept4);
     }
     if duties.launches {
@@ -125,7 +125,7 @@ mod tests {
     #[test]
     fn a_monitor_can_do_only_what_its_duties_need() {
         let under =
-            |launches| reach(Some(Duties { launches, resolves_names: true, takes_orders: true }));
+            |launches| reach(Some(Duties { launches, resolves_names: true, takes_commands: true }));
         assert_eq!(reach(None), [true; 6]);
         assert_eq!(under(true), [false, false, false, false, true, true]);
         assert_eq!(under(false), [false, false, false, false, false, true]);

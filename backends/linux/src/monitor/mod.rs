@@ -7,6 +7,7 @@
 mod caller;
 mod channel;
 mod checkpoints;
+mod child_sandboxes;
 mod control;
 mod enclaves;
 mod files;
@@ -15,7 +16,6 @@ mod in_view;
 mod keyboard;
 mod mounted_files;
 mod network;
-mod offshoots;
 
 use std::convert::Infallible;
 use std::io;
@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use clathra_hosted::{inotify, metadata};
 use libos_core::abi::signal::Signal;
-use libos_core::pal::{Order, Outcome, Report};
+use libos_core::pal::{Command, Outcome, Report};
 use libos_core::policy::{Config, Limit};
 use native_pal::protocol::{Answer, Call, KICK, MAX_CALL, Notice, Request, Statistics};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -36,6 +36,8 @@ pub use self::caller::Caller;
 use self::caller::Stop;
 pub use self::channel::{Channel, Received, Responder};
 use self::checkpoints::Checkpoints;
+pub use self::child_sandboxes::ChildSandboxConfig;
+use self::child_sandboxes::ChildSandboxes;
 use self::control::Control;
 use self::enclaves::Enclaves;
 pub use self::enclaves::Quoter;
@@ -44,12 +46,12 @@ use self::filter::Duties;
 pub use self::keyboard::{reads_keyboard, without_input};
 use self::mounted_files::MountedFiles;
 use self::network::Sockets;
-pub use self::offshoots::Lineage;
-use self::offshoots::Offshoots;
 use crate::cache::{self, Cache};
 use crate::checkpoint::{Image, Name};
-use crate::launch::{Launcher, Lifeline, Occupant, Process, Running, Streams, Tenant, retreat};
-use crate::limits::{Census, Cgroup, Warden};
+use crate::launch::{
+    ContainerConfig, LaunchMode, Launcher, Lifeline, Process, Running, Streams, retreat,
+};
+use crate::limits::{Census, Cgroup, Watchdog};
 use crate::view::View;
 use crate::{Error, Finished};
 
@@ -58,7 +60,7 @@ const LAST_WAIT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 pub struct Monitor {
     /// These three must be dropped in this order.
-    warden: Warden,
+    watchdog: Watchdog,
     process: Process,
     cgroup: Option<Cgroup>,
     _lifeline: Lifeline,
@@ -70,14 +72,14 @@ pub struct Monitor {
     sockets: Sockets,
     census: Census,
     cache: Option<Arc<Cache>>,
-    /// Present for a resident.
+    /// Present for an enclave host.
     enclaves: Option<Enclaves>,
     /// Present for a container.
     control: Option<Control>,
     /// Present for a sandbox that has a name.
     checkpoints: Option<Checkpoints>,
     /// Present for one that may split.
-    offshoots: Option<Offshoots>,
+    child_sandboxes: Option<ChildSandboxes>,
     /// Present for one that has split from another, and ends when that lets go of it.
     tether: Option<Arc<Channel>>,
     /// Keeps empty a cache that the sandbox can see.
@@ -105,31 +107,37 @@ impl Monitor {
         streams: Streams,
         cache: Option<Cache>,
     ) -> Result<Self, Error> {
-        Self::launch(launcher, Occupant::Image, config, streams, cache)
+        Self::launch(launcher, LaunchMode::Image, config, streams, cache)
     }
 
     /// Launches a sandbox that may split, and that goes on from `image` if there is one.
     pub fn start_movable(
-        lineage: Lineage,
+        child_config: ChildSandboxConfig,
         config: &Config,
         streams: Streams,
         image: Option<Image>,
         name: Option<Name>,
     ) -> Result<Self, Error> {
-        let Lineage { launcher, ref engine, ref tether, .. } = lineage;
+        let ChildSandboxConfig { launcher, ref engine, ref tether, .. } = child_config;
         let cache = engine.clone().and_then(|it| Cache::open(it, launcher, config.policy.limits));
         let spare = streams.only([true; 3]).map_err(Error::host("pass on the standard streams"))?;
         let arrival = image.as_ref().map(Image::arrival);
-        let occupant = arrival.as_ref().map_or(Occupant::Image, Occupant::Restored);
-        let monitor = Self::launch(launcher, occupant, config, streams, cache)?;
+        let launch_mode = arrival.as_ref().map_or(LaunchMode::Image, LaunchMode::Restored);
+        let monitor = Self::launch(launcher, launch_mode, config, streams, cache)?;
         for file in image.iter().flat_map(Image::files) {
-            let sent = monitor.events.try_send(&Order::Take, &[file]);
+            let sent = monitor.events.try_send(&Command::Take, &[file]);
             sent.map_err(Error::host("hand over the checkpoint"))?;
         }
-        let (tether, lent) = (tether.clone(), monitor.warden.lent_memory.clone());
+        let (tether, lent) = (tether.clone(), monitor.watchdog.lent_memory.clone());
         Ok(Self {
-            offshoots: Some(Offshoots::new(lineage, config, spare, monitor.process.pid(), lent)),
-            duties: Duties { launches: true, takes_orders: name.is_some(), ..monitor.duties },
+            child_sandboxes: Some(ChildSandboxes::new(
+                child_config,
+                config,
+                spare,
+                monitor.process.pid(),
+                lent,
+            )),
+            duties: Duties { launches: true, takes_commands: name.is_some(), ..monitor.duties },
             checkpoints: name.map(Checkpoints::new),
             tether,
             ..monitor
@@ -137,34 +145,35 @@ impl Monitor {
     }
 
     /// Launches a sandbox that is a copy of this process, which has one thread, and calls `body`.
-    pub fn start_resident(
+    pub fn start_enclave_host(
         launcher: Launcher,
         config: &Config,
         streams: Streams,
         quoter: Option<Quoter>,
         body: &dyn Fn() -> Infallible,
     ) -> Result<Self, Error> {
-        let monitor = Self::launch(launcher, Occupant::Resident(body), config, streams, None)?;
+        let monitor = Self::launch(launcher, LaunchMode::EnclaveHost(body), config, streams, None)?;
         let enclaves = Enclaves::new(quoter).map_err(Error::host("start a thread for quotes"))?;
         Ok(Self { enclaves: Some(enclaves), ..monitor })
     }
 
-    /// Launches a container, whose orders come from those who connect to `listener`.
+    /// Launches a container, whose commands come from those who connect to `listener`.
     pub fn start_container(
         launcher: Launcher,
         config: &Config,
         streams: Streams,
-        tenant: &Tenant,
+        container_config: &ContainerConfig,
         listener: OwnedFd,
     ) -> Result<Self, Error> {
-        let monitor = Self::launch(launcher, Occupant::Container(tenant), config, streams, None)?;
-        let duties = Duties { takes_orders: true, ..monitor.duties };
+        let monitor =
+            Self::launch(launcher, LaunchMode::Container(container_config), config, streams, None)?;
+        let duties = Duties { takes_commands: true, ..monitor.duties };
         Ok(Self { control: Some(Control::new(listener)), duties, ..monitor })
     }
 
     fn launch(
         launcher: Launcher,
-        occupant: Occupant<'_>,
+        launch_mode: LaunchMode<'_>,
         config: &Config,
         streams: Streams,
         cache: Option<Cache>,
@@ -183,10 +192,10 @@ impl Monitor {
             Ok(())
         };
         let Running { process, channels, identity, lifeline, cgroup } =
-            launcher.launch(occupant, config, &view, streams, &mut prepare)?;
+            launcher.launch(launch_mode, config, &view, streams, &mut prepare)?;
         let mut capabilities = CapabilitySet::empty();
-        if let Some(rights) = occupant.rights() {
-            // Before the warden's thread starts, which would keep what this one gives up.
+        if let Some(rights) = launch_mode.rights() {
+            // Before the watchdog's thread starts, which would keep what this one gives up.
             capabilities = rights.capabilities;
             retreat().map_err(Error::host("leave the host's files"))?;
             rights.assume(capabilities).map_err(Error::host("become the container's user"))?;
@@ -195,19 +204,19 @@ impl Monitor {
         let events = Arc::new(Channel::new(events));
         let kill_guests = config.policy.has_vault().then(|| {
             let events = events.clone();
-            Box::new(move || events.send(&Order::SignalAll(Signal::KILL), None)) as _
+            Box::new(move || events.send(&Command::SignalAll(Signal::KILL), None)) as _
         });
-        let mounted_files = match occupant {
+        let mounted_files = match launch_mode {
             // An engine's bind mounts stay with their first files.
-            Occupant::Container(_) => MountedFiles::default(),
+            LaunchMode::Container(_) => MountedFiles::default(),
             _ => MountedFiles::new(&view),
         };
         let cache = cache.filter(|_| embargo.is_none());
         let resolves_names = config.policy.network.names().next().is_some();
         Ok(Self {
-            warden: Warden::post(
+            watchdog: Watchdog::post(
                 process.pid(),
-                occupant.host_limits(config.policy.limits),
+                launch_mode.host_limits(config.policy.limits),
                 kill_guests,
             )
             .map_err(Error::host("watch the sandbox's limits"))?,
@@ -220,12 +229,12 @@ impl Monitor {
             buffer: vec![0; MAX_CALL],
             files: Files::new(view, mounted_files, identity, capabilities),
             sockets: Sockets::new(&config.policy.network, &config.inherited),
-            duties: Duties { launches: cache.is_some(), resolves_names, takes_orders: false },
+            duties: Duties { launches: cache.is_some(), resolves_names, takes_commands: false },
             cache: cache.map(Arc::new),
             enclaves: None,
             control: None,
             checkpoints: None,
-            offshoots: None,
+            child_sandboxes: None,
             tether: None,
             _embargo: embargo,
             statistics: Statistics::default(),
@@ -233,7 +242,7 @@ impl Monitor {
         })
     }
 
-    #[cfg(any(test, feature = "puppet"))]
+    #[cfg(any(test, feature = "test-kernel"))]
     pub fn sandbox(&self) -> Pid {
         self.process.pid()
     }
@@ -266,16 +275,16 @@ impl Monitor {
                 self.outcome.get_or_insert(Outcome::Saved);
             }
             if let Some(caller) = caller.filter(|_| ready.signals) {
-                caller.orders().for_each(|order| self.events.send(&order, None));
+                caller.commands().for_each(|command| self.events.send(&command, None));
             }
         }
 
-        let killed_for = self.warden.dismiss();
+        let killed_for = self.watchdog.dismiss();
         // Waiting costs about a millisecond. Without it the caller's next command could meet the
         // sandbox's locks, or its last write, and a host with no reaper would collect zombies.
         let status = self.process.end();
         self.events.wait_for_hangup(&LAST_WAIT);
-        drop(self.offshoots.take());
+        drop(self.child_sandboxes.take());
         // The sandbox may have said why it ended just before it did.
         while self.outcome.is_none() && self.take_notice(None, report) {}
         let starved = self.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory);
@@ -340,7 +349,7 @@ impl Monitor {
                 Notice::Report(Report::Ready) if self.tether.is_none() => {
                     report(Report::Ready);
                     // A restored sandbox waits until the caller has heard of it.
-                    self.events.send(&Order::Resume, None);
+                    self.events.send(&Command::Resume, None);
                 }
                 Notice::Report(other) => report(other),
                 Notice::Statistics(statistics) => self.statistics = statistics,
@@ -354,10 +363,10 @@ impl Monitor {
         true
     }
 
-    /// Stops this process as the caller's job. The warden stops too, so a sandbox whose memory it
+    /// Stops this process as the caller's job. The watchdog stops too, so a sandbox whose memory it
     /// watches must not run meanwhile.
     fn stop(&self, caller: &Caller) -> io::Result<()> {
-        let signal_sandbox = |signal| match self.warden.watches_memory {
+        let signal_sandbox = |signal| match self.watchdog.watches_memory {
             true => kill_process_group(self.process.pid(), signal),
             false => Ok(()),
         };
@@ -365,11 +374,11 @@ impl Monitor {
             return Ok(());
         }
         signal_sandbox(process::Signal::STOP)?;
-        let stopped = caller.stop_until(self.channels().map(AsFd::as_fd), self.warden.deadline);
+        let stopped = caller.stop_until(self.channels().map(AsFd::as_fd), self.watchdog.deadline);
         signal_sandbox(process::Signal::CONT)?;
         // The reader that stopped must try again, and will now be told that it cannot read.
         if stopped? == Stop::Declined {
-            self.events.send(&Order::TerminalSignal(Signal::CONT), None);
+            self.events.send(&Command::TerminalSignal(Signal::CONT), None);
         }
         Ok(())
     }
@@ -447,8 +456,8 @@ impl Monitor {
             (Request::SwapSpace, _) => {
                 responder.answer(Ok(Answer::Size(rustix::system::sysinfo().totalswap)));
             }
-            (Request::Split(step), subject) => match &mut self.offshoots {
-                Some(offshoots) => offshoots.serve(step, subject, &responder),
+            (Request::Split(step), subject) => match &mut self.child_sandboxes {
+                Some(child_sandboxes) => child_sandboxes.serve(step, subject, &responder),
                 None => responder.answer(Err(Errno::NOTSUP)),
             },
             (_, None) => responder.answer(Err(Errno::BADF)),

@@ -1,4 +1,4 @@
-//! The cache of compiled code. The compiler is a puppet too, so a module here is a list of host
+//! The cache of compiled code. The compiler is a test kernel too, so a module here is a list of host
 //! calls, and its code is their results.
 
 use std::time::Duration;
@@ -13,7 +13,7 @@ use libos_core::pal::{Outcome, Report};
 use libos_core::policy::{HostAccess, Limits, Mount, Policy};
 use native_pal::protocol::{EVENTS, Notice, Request};
 
-use super::puppet::{Argument, Puppet, describe, describe_write, host, launchers, mount};
+use super::test_kernel::{Argument, TestKernel, describe, describe_write, host, launchers, mount};
 use super::{PROC, RO, RW, Tree};
 use crate::launch::Launcher;
 
@@ -28,20 +28,20 @@ fn write_module(tree: &Tree, comment: &str, status: u8) {
     fs::write(tree.path("ro/module"), [random, end].concat()).unwrap();
 }
 
-fn start(launcher: Launcher, tree: &Tree, mounts: &[Mount]) -> Puppet {
-    Puppet::unfiltered(launcher, mounts, Some(&tree.path("hidden/cache"))).unwrap().filtered()
+fn start(launcher: Launcher, tree: &Tree, mounts: &[Mount]) -> TestKernel {
+    TestKernel::unfiltered(launcher, mounts, Some(&tree.path("hidden/cache"))).unwrap().filtered()
 }
 
-fn ask_for_code(puppet: &mut Puppet, flags: i32) -> Result<i32> {
-    let module = puppet.open(puppet.root(RO), "module", flags).unwrap();
-    Ok(puppet.ask(Request::CompiledCode, module)?.1.unwrap())
+fn ask_for_code(kernel: &mut TestKernel, flags: i32) -> Result<i32> {
+    let module = kernel.open(kernel.root(RO), "module", flags).unwrap();
+    Ok(kernel.ask(Request::CompiledCode, module)?.1.unwrap())
 }
 
 /// The code that a new sandbox gets.
 fn code(launcher: Launcher, tree: &Tree) -> Result<Vec<u8>> {
-    let mut puppet = start(launcher, tree, &tree.mounts());
-    let code = ask_for_code(&mut puppet, O_RDONLY)?;
-    puppet.read(code)
+    let mut kernel = start(launcher, tree, &tree.mounts());
+    let code = ask_for_code(&mut kernel, O_RDONLY)?;
+    kernel.read(code)
 }
 
 fn entries(tree: &Tree) -> Vec<String> {
@@ -98,8 +98,8 @@ fn the_compiler_is_held_to_limits() {
         fs::write(tree.path("ro/module"), module).unwrap();
         let policy = Policy { mounts: tree.mounts().into(), limits, ..Policy::default() };
         let cache = Some(tree.path("hidden/cache"));
-        let mut puppet = Puppet::under(launchers()[0], policy, cache.as_deref()).unwrap();
-        ask_for_code(&mut puppet, O_RDONLY).map(drop)
+        let mut kernel = TestKernel::under(launchers()[0], policy, cache.as_deref()).unwrap();
+        ask_for_code(&mut kernel, O_RDONLY).map(drop)
     };
     let small = Limits { memory: Some(64 << 20), ..Limits::default() };
     assert_eq!(compile(&[&fill[..], &hang].concat(), small), Err(Errno::NOEXEC));
@@ -116,25 +116,25 @@ fn code_cannot_be_changed_through_its_descriptor() {
     for launcher in launchers() {
         let tree = Tree::new();
         write_module(&tree, "", 0);
-        let mut puppet = start(launcher, &tree, &tree.mounts_and_proc());
-        let writable = puppet.root(RW);
-        let code = ask_for_code(&mut puppet, O_RDONLY).unwrap();
-        let ordinary = puppet.open(writable, "file", O_RDONLY).unwrap();
+        let mut kernel = start(launcher, &tree, &tree.mounts_and_proc());
+        let writable = kernel.root(RW);
+        let code = ask_for_code(&mut kernel, O_RDONLY).unwrap();
+        let ordinary = kernel.open(writable, "file", O_RDONLY).unwrap();
 
         for (file, allowed) in [(code, false), (ordinary, true)] {
             let results = [
-                puppet.reopen(file, O_RDWR),
-                puppet.reopen(file, O_RDONLY | O_TRUNC),
-                puppet.ask(Request::Change(Change::Mode(0o666)), file).map(|_| 0),
+                kernel.reopen(file, O_RDWR),
+                kernel.reopen(file, O_RDONLY | O_TRUNC),
+                kernel.ask(Request::Change(Change::Mode(0o666)), file).map(|_| 0),
             ];
             assert_eq!(results.map(|result| result.is_ok()), [allowed; _]);
         }
-        let (proc, link) = (puppet.root(PROC), format!("self/fd/{code}"));
+        let (proc, link) = (kernel.root(PROC), format!("self/fd/{code}"));
         for flags in [0, libc::AT_SYMLINK_FOLLOW] {
-            assert!(host!(puppet, SYS_linkat(proc, &link[..], writable, "new", flags)).is_err());
+            assert!(host!(kernel, SYS_linkat(proc, &link[..], writable, "new", flags)).is_err());
         }
-        assert_eq!(puppet.write(code as u32, b"x"), Err(Errno::BADF));
-        assert!(puppet.open(libc::AT_FDCWD, format!("/proc/self/fd/{code}"), O_WRONLY).is_err());
+        assert_eq!(kernel.write(code as u32, b"x"), Err(Errno::BADF));
+        assert!(kernel.open(libc::AT_FDCWD, format!("/proc/self/fd/{code}"), O_WRONLY).is_err());
     }
 }
 
@@ -142,8 +142,8 @@ fn code_cannot_be_changed_through_its_descriptor() {
 fn code_needs_a_readable_module() {
     let tree = Tree::new();
     write_module(&tree, "", 0);
-    let mut puppet = start(launchers()[0], &tree, &tree.mounts());
-    assert_eq!(ask_for_code(&mut puppet, O_PATH), Err(Errno::BADF));
+    let mut kernel = start(launchers()[0], &tree, &tree.mounts());
+    assert_eq!(ask_for_code(&mut kernel, O_PATH), Err(Errno::BADF));
 }
 
 #[test]
@@ -155,25 +155,25 @@ fn a_sandbox_whose_view_holds_the_cache_can_neither_read_nor_poison_it() {
         let entry = format!("cache/{}", entries(&tree)[0]);
         let [read_only, _] = tree.mounts();
         let mounts = [read_only, mount(&tree.path("hidden"), HostAccess::ReadWrite)];
-        let mut puppet = start(launcher, &tree, &mounts);
-        let home = puppet.root(1);
+        let mut kernel = start(launcher, &tree, &mounts);
+        let home = kernel.root(1);
 
         // Without namespaces the cache is off meanwhile, for other sandboxes too.
-        assert_eq!(ask_for_code(&mut puppet, O_RDONLY).is_ok(), launcher.namespaces);
+        assert_eq!(ask_for_code(&mut kernel, O_RDONLY).is_ok(), launcher.namespaces);
         assert_eq!(code(launcher, &tree).is_ok(), launcher.namespaces);
-        assert_eq!(puppet.open(home, &entry, O_RDONLY), Err(Errno::NOENT));
-        assert!(puppet.open(home, "file", O_RDWR).is_ok());
+        assert_eq!(kernel.open(home, &entry, O_RDONLY), Err(Errno::NOENT));
+        assert!(kernel.open(home, "file", O_RDWR).is_ok());
 
-        let forgery = puppet.open(home, &entry, O_WRONLY | O_CREAT);
+        let forgery = kernel.open(home, &entry, O_WRONLY | O_CREAT);
         assert_eq!(forgery.is_err(), launcher.namespaces);
         if let Ok(forgery) = forgery {
-            puppet.write(forgery as u32, b"forged").unwrap();
+            kernel.write(forgery as u32, b"forged").unwrap();
             let (name, value) = (SEAL.into(), entry["cache/".len()..].into());
             let seal = Xattr::Set { name, value, must_be_new: false, must_exist: false };
-            assert_eq!(puppet.ask(Request::Xattr(seal), forgery).err(), Some(Errno::PERM));
+            assert_eq!(kernel.ask(Request::Xattr(seal), forgery).err(), Some(Errno::PERM));
         }
-        puppet.notify(&Notice::Report(Report::Ended(Outcome::Exited(0))));
-        puppet.finish();
+        kernel.notify(&Notice::Report(Report::Ended(Outcome::Exited(0))));
+        kernel.finish();
         assert_eq!(code(launcher, &tree).unwrap().len(), genuine.len());
     }
 }

@@ -8,7 +8,7 @@ use libc::{AT_FDCWD, O_CREAT, O_RDONLY, O_TRUNC, O_WRONLY};
 use libos_core::abi::Errno;
 use libos_core::policy::{HostAccess, Mount, Source};
 
-use super::puppet::{Puppet, host, launchers};
+use super::test_kernel::{TestKernel, host, launchers};
 use super::{RO, RW, Tree};
 use crate::launch::Launcher;
 use crate::{Error, HOST_CALLS};
@@ -18,13 +18,13 @@ fn only_files_in_mounts_can_be_read() {
     for launcher in launchers() {
         let tree = Tree::new();
         symlink(tree.path("hidden/file"), tree.path("rw/link")).unwrap();
-        let mut puppet = Puppet::start(launcher, &tree.mounts());
+        let mut kernel = TestKernel::start(launcher, &tree.mounts());
 
-        let file = puppet.open(puppet.root(RO), "file", O_RDONLY).unwrap();
-        assert_eq!(puppet.read(file).unwrap(), b"ro");
-        assert!(puppet.open(AT_FDCWD, tree.path("hidden/file"), O_RDONLY).is_err());
-        assert!(puppet.open(puppet.root(RO), "../hidden/file", O_RDONLY).is_err());
-        assert!(puppet.open(puppet.root(RW), "link", O_RDONLY).is_err());
+        let file = kernel.open(kernel.root(RO), "file", O_RDONLY).unwrap();
+        assert_eq!(kernel.read(file).unwrap(), b"ro");
+        assert!(kernel.open(AT_FDCWD, tree.path("hidden/file"), O_RDONLY).is_err());
+        assert!(kernel.open(kernel.root(RO), "../hidden/file", O_RDONLY).is_err());
+        assert!(kernel.open(kernel.root(RW), "link", O_RDONLY).is_err());
     }
 }
 
@@ -33,12 +33,13 @@ fn a_file_mount_shows_nothing_beside_the_file() {
     for launcher in launchers() {
         let tree = Tree::new();
         fs::write(tree.path("rw/neighbour"), "").unwrap();
-        let mut puppet = Puppet::start(launcher, &[tree.mount("rw/file", HostAccess::ReadWrite)]);
-        let name = String::from_utf8(puppet.boot().roots[0].file.clone().unwrap()).unwrap();
+        let mut kernel =
+            TestKernel::start(launcher, &[tree.mount("rw/file", HostAccess::ReadWrite)]);
+        let name = String::from_utf8(kernel.boot().roots[0].file.clone().unwrap()).unwrap();
 
-        assert!(puppet.open(puppet.root(0), name, O_WRONLY | O_TRUNC).is_ok());
-        assert!(puppet.open(puppet.root(0), "neighbour", O_RDONLY).is_err());
-        assert!(puppet.open(puppet.root(0), "new", O_WRONLY | O_CREAT).is_err());
+        assert!(kernel.open(kernel.root(0), name, O_WRONLY | O_TRUNC).is_ok());
+        assert!(kernel.open(kernel.root(0), "neighbour", O_RDONLY).is_err());
+        assert!(kernel.open(kernel.root(0), "new", O_WRONLY | O_CREAT).is_err());
     }
 }
 
@@ -46,12 +47,17 @@ fn a_file_mount_shows_nothing_beside_the_file() {
 fn a_read_only_mount_inside_a_writable_one_holds_or_is_refused() {
     for launcher in launchers() {
         let tree = Tree::new();
-        let whole = super::puppet::mount(tree.path("ro").parent().unwrap(), HostAccess::ReadWrite);
-        match Puppet::unfiltered(launcher, &[whole, tree.mount("ro", HostAccess::ReadOnly)], None) {
-            Ok(mut puppet) => {
-                assert!(puppet.open(puppet.root(0), "rw/file", O_WRONLY).is_ok());
-                assert!(puppet.open(puppet.root(0), "ro/file", O_WRONLY).is_err());
-                assert!(puppet.open(puppet.root(1), "file", O_RDONLY).is_ok());
+        let whole =
+            super::test_kernel::mount(tree.path("ro").parent().unwrap(), HostAccess::ReadWrite);
+        match TestKernel::unfiltered(
+            launcher,
+            &[whole, tree.mount("ro", HostAccess::ReadOnly)],
+            None,
+        ) {
+            Ok(mut kernel) => {
+                assert!(kernel.open(kernel.root(0), "rw/file", O_WRONLY).is_ok());
+                assert!(kernel.open(kernel.root(0), "ro/file", O_WRONLY).is_err());
+                assert!(kernel.open(kernel.root(1), "file", O_RDONLY).is_ok());
             }
             Err(Error::ReadOnlyInWritable { .. }) => assert!(!launcher.namespaces),
             Err(error) => panic!("{error}"),
@@ -66,16 +72,16 @@ fn namespaces_hide_what_another_mount_lies_over() {
         let over =
             |name, source| Mount { path: tree.path(name).as_os_str().as_bytes().into(), source };
         let mounts = [
-            super::puppet::mount("/".as_ref(), HostAccess::ReadOnly),
+            super::test_kernel::mount("/".as_ref(), HostAccess::ReadOnly),
             over("hidden", Source::Tmpfs { mode: 0o755 }),
             over("rw/file", Source::Text(Vec::new())),
             over("absent", Source::Proc),
         ];
-        let mut puppet = Puppet::start(launcher, &mounts);
+        let mut kernel = TestKernel::start(launcher, &mounts);
         let mut contents = |name| {
             let file =
-                puppet.open(puppet.root(0), tree.path(name).strip_prefix("/").unwrap(), 0)?;
-            puppet.read(file)
+                kernel.open(kernel.root(0), tree.path(name).strip_prefix("/").unwrap(), 0)?;
+            kernel.read(file)
         };
         assert_eq!(contents("ro/file").unwrap(), b"ro");
         assert_eq!(contents("hidden/file"), Err(Errno::NOENT));
@@ -87,14 +93,14 @@ fn namespaces_hide_what_another_mount_lies_over() {
 fn a_missing_mount_is_named() {
     let tree = Tree::new();
     let mounts = [tree.mount("absent", HostAccess::ReadOnly)];
-    let error = Puppet::unfiltered(launchers()[0], &mounts, None).err().unwrap();
+    let error = TestKernel::unfiltered(launchers()[0], &mounts, None).err().unwrap();
     assert!(matches!(error, Error::Mount { path, .. } if path == tree.path("absent")));
 }
 
 #[test]
 fn nothing_runs_unconfined() {
     let launcher = Launcher { namespaces: false, landlock_abi: 2, ..launchers()[0] };
-    assert!(matches!(Puppet::unfiltered(launcher, &[], None), Err(Error::NoConfinement)));
+    assert!(matches!(TestKernel::unfiltered(launcher, &[], None), Err(Error::NoConfinement)));
 }
 
 #[test]
@@ -102,25 +108,25 @@ fn the_image_starts_with_nothing_of_the_callers() {
     for launcher in launchers() {
         let tree = Tree::new();
         let _inheritable = rustix::io::dup(fs::File::open(tree.path("hidden/file")).unwrap());
-        let mut puppet = Puppet::unfiltered(launcher, &tree.mounts(), None).unwrap();
+        let mut kernel = TestKernel::unfiltered(launcher, &tree.mounts(), None).unwrap();
 
         let open: Vec<_> =
-            (0..512).filter(|&fd| host!(puppet, SYS_fcntl(fd, libc::F_GETFD)).is_ok()).collect();
-        assert_eq!(open, Vec::from_iter(0..=puppet.root(RW)));
-        assert_eq!(puppet.boot().stdio.map(|flags| flags.is_some()), [true, true, false]);
-        assert_eq!(host!(puppet, SYS_umask(0)), Ok(0));
-        assert_eq!(host!(puppet, SYS_prctl(libc::PR_GET_NO_NEW_PRIVS)), Ok(1));
-        assert_eq!(host!(puppet, SYS_getsid(0)), puppet.call(libc::SYS_getpid, &[]));
-        assert_eq!(puppet.call(libc::SYS_getpid, &[]) == Ok(1), launcher.namespaces);
+            (0..512).filter(|&fd| host!(kernel, SYS_fcntl(fd, libc::F_GETFD)).is_ok()).collect();
+        assert_eq!(open, Vec::from_iter(0..=kernel.root(RW)));
+        assert_eq!(kernel.boot().stdio.map(|flags| flags.is_some()), [true, true, false]);
+        assert_eq!(host!(kernel, SYS_umask(0)), Ok(0));
+        assert_eq!(host!(kernel, SYS_prctl(libc::PR_GET_NO_NEW_PRIVS)), Ok(1));
+        assert_eq!(host!(kernel, SYS_getsid(0)), kernel.call(libc::SYS_getpid, &[]));
+        assert_eq!(kernel.call(libc::SYS_getpid, &[]) == Ok(1), launcher.namespaces);
 
         let ones = &[0xff_u8; 32][..];
-        host!(puppet, SYS_rt_sigaction(libc::SIGPIPE, 0, ones, 8)).unwrap();
-        assert_eq!(puppet.data[..8], [0; 8]);
-        host!(puppet, SYS_rt_sigprocmask(libc::SIG_BLOCK, 0, ones, 8)).unwrap();
-        assert_eq!(puppet.data[..8], [0; 8]);
+        host!(kernel, SYS_rt_sigaction(libc::SIGPIPE, 0, ones, 8)).unwrap();
+        assert_eq!(kernel.data[..8], [0; 8]);
+        host!(kernel, SYS_rt_sigprocmask(libc::SIG_BLOCK, 0, ones, 8)).unwrap();
+        assert_eq!(kernel.data[..8], [0; 8]);
         let version_3 = 0x2008_0522_u64.to_ne_bytes();
-        host!(puppet, SYS_capget(&version_3[..], ones)).unwrap();
-        assert_eq!(puppet.data[9..][..24], [0; 24]);
+        host!(kernel, SYS_capget(&version_3[..], ones)).unwrap();
+        assert_eq!(kernel.data[9..][..24], [0; 24]);
     }
 }
 
@@ -137,10 +143,10 @@ fn the_list_of_host_calls_is_short_and_is_the_one_in_the_manual() {
 fn the_filter_refuses_every_call_that_is_not_listed() {
     // The host lets these two past any filter, and kills whoever is not a probe.
     let (uretprobe, uprobe) = (335, 336);
-    let mut puppet = Puppet::start(launchers()[0], &[]);
+    let mut kernel = TestKernel::start(launchers()[0], &[]);
     for number in (0..512).filter(|number| ![uretprobe, uprobe].contains(number)) {
         if !HOST_CALLS.iter().any(|call| call.number == number) {
-            assert_eq!(puppet.call(number, &[]), Err(Errno::NOSYS), "call {number}");
+            assert_eq!(kernel.call(number, &[]), Err(Errno::NOSYS), "call {number}");
         }
     }
 }
@@ -148,32 +154,32 @@ fn the_filter_refuses_every_call_that_is_not_listed() {
 #[test]
 fn the_filter_checks_arguments() {
     let tree = Tree::new();
-    let mut puppet = Puppet::start(launchers()[0], &tree.mounts());
-    let root = puppet.root(RW);
+    let mut kernel = TestKernel::start(launchers()[0], &tree.mounts());
+    let root = kernel.root(RW);
     let refused = [
-        host!(puppet, SYS_close(3)),
-        host!(puppet, SYS_close(5)),
-        host!(puppet, SYS_sendmsg(1, 0, 0)),
-        host!(puppet, SYS_ioctl(0, libc::TIOCSTI as i32, "x")),
-        host!(puppet, SYS_fcntl(0, libc::F_SETOWN, 0)),
-        host!(puppet, SYS_prctl(libc::PR_SET_PDEATHSIG, 0)),
-        host!(puppet, SYS_clone(libc::SIGCHLD)),
-        host!(puppet, SYS_futex("word", libc::FUTEX_TRYLOCK_PI)),
-        host!(puppet, SYS_madvise(0, 0, libc::MADV_MERGEABLE)),
-        host!(puppet, SYS_mmap(0, 0, 0, libc::MAP_HUGETLB)),
-        host!(puppet, SYS_memfd_create("", libc::MFD_HUGETLB as i32)),
-        host!(puppet, SYS_openat(root, "new", O_CREAT, 0o4755)),
-        host!(puppet, SYS_openat(root, "new", O_CREAT, 0o2755)),
+        host!(kernel, SYS_close(3)),
+        host!(kernel, SYS_close(5)),
+        host!(kernel, SYS_sendmsg(1, 0, 0)),
+        host!(kernel, SYS_ioctl(0, libc::TIOCSTI as i32, "x")),
+        host!(kernel, SYS_fcntl(0, libc::F_SETOWN, 0)),
+        host!(kernel, SYS_prctl(libc::PR_SET_PDEATHSIG, 0)),
+        host!(kernel, SYS_clone(libc::SIGCHLD)),
+        host!(kernel, SYS_futex("word", libc::FUTEX_TRYLOCK_PI)),
+        host!(kernel, SYS_madvise(0, 0, libc::MADV_MERGEABLE)),
+        host!(kernel, SYS_mmap(0, 0, 0, libc::MAP_HUGETLB)),
+        host!(kernel, SYS_memfd_create("", libc::MFD_HUGETLB as i32)),
+        host!(kernel, SYS_openat(root, "new", O_CREAT, 0o4755)),
+        host!(kernel, SYS_openat(root, "new", O_CREAT, 0o2755)),
     ];
     assert_eq!(refused, [Err(Errno::NOSYS); _]);
     let allowed = [
-        host!(puppet, SYS_close(6)),
-        host!(puppet, SYS_madvise(0, 0, libc::MADV_DONTNEED)),
-        host!(puppet, SYS_memfd_create("", 0)),
-        host!(puppet, SYS_ioctl(0, libc::FIONREAD as i32, "room")),
-        host!(puppet, SYS_fcntl(0, libc::F_DUPFD, 0)),
-        host!(puppet, SYS_prctl(crate::features::PR_SET_SYSCALL_USER_DISPATCH)),
-        host!(puppet, SYS_openat(root, "new", O_CREAT, 0o1755)),
+        host!(kernel, SYS_close(6)),
+        host!(kernel, SYS_madvise(0, 0, libc::MADV_DONTNEED)),
+        host!(kernel, SYS_memfd_create("", 0)),
+        host!(kernel, SYS_ioctl(0, libc::FIONREAD as i32, "room")),
+        host!(kernel, SYS_fcntl(0, libc::F_DUPFD, 0)),
+        host!(kernel, SYS_prctl(crate::features::PR_SET_SYSCALL_USER_DISPATCH)),
+        host!(kernel, SYS_openat(root, "new", O_CREAT, 0o1755)),
     ];
     assert_eq!(allowed.map(|result| result.err()), [None; _]);
 }

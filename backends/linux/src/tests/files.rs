@@ -10,17 +10,17 @@ use libos_core::abi::xattr::Xattr;
 use native_pal::protocol::{Request, Special};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use super::puppet::{Puppet, host, launchers};
+use super::test_kernel::{TestKernel, host, launchers};
 use super::{RO, RW, Tree};
 
 /// Tries every way to change the directory `path` from `at`, and the `file` in it. Returns which
 /// succeeded.
-pub fn try_changes(puppet: &mut Puppet, at: i32, path: PathBuf) -> [bool; 18] {
+pub fn try_changes(kernel: &mut TestKernel, at: i32, path: PathBuf) -> [bool; 18] {
     let [file, new, made] = ["file", "new", "made"].map(|name| path.join(name));
-    let inside = puppet.root(RW);
+    let inside = kernel.root(RW);
     let mut ask = |path: &PathBuf, request| {
-        let subject = puppet.open(at, path, O_PATH)?;
-        puppet.ask(request, subject).map(|_| 0)
+        let subject = kernel.open(at, path, O_PATH)?;
+        kernel.ask(request, subject).map(|_| 0)
     };
     let (name, value) = ("user.a".into(), "b".into());
     let by_monitor = [
@@ -39,21 +39,21 @@ pub fn try_changes(puppet: &mut Puppet, at: i32, path: PathBuf) -> [bool; 18] {
         ask(&path, Request::Create { name: "fifo".into(), entry: Special::Fifo { mode: 0o600 } }),
     ];
 
-    let opened = puppet.open(at, &file, O_RDWR).or_else(|_| puppet.open(at, &file, O_RDONLY));
-    let opened = opened.or_else(|_| puppet.open(at, &file, O_PATH)).unwrap_or(-1);
+    let opened = kernel.open(at, &file, O_RDWR).or_else(|_| kernel.open(at, &file, O_RDONLY));
+    let opened = opened.or_else(|_| kernel.open(at, &file, O_PATH)).unwrap_or(-1);
     let read_write = libc::PROT_READ | libc::PROT_WRITE;
     let by_itself = [
-        puppet.write(opened as u32, b"x"),
-        host!(puppet, SYS_mmap(0x2000_0000, 1, read_write, MAP_SHARED, opened, 0)),
-        host!(puppet, SYS_fallocate(opened, 0, 0, 99)),
-        host!(puppet, SYS_ftruncate(opened, 1)),
-        puppet.open(at, &file, O_RDONLY | O_TRUNC),
-        puppet.open(at, &new, O_WRONLY | O_CREAT),
-        host!(puppet, SYS_mkdirat(at, &made, 0o755)),
-        host!(puppet, SYS_linkat(at, &file, inside, "linked", 0)),
-        host!(puppet, SYS_renameat2(at, &file, inside, "moved", 0)),
-        host!(puppet, SYS_renameat2(inside, "spare", at, &file, 0)),
-        host!(puppet, SYS_unlinkat(at, &file, 0)),
+        kernel.write(opened as u32, b"x"),
+        host!(kernel, SYS_mmap(0x2000_0000, 1, read_write, MAP_SHARED, opened, 0)),
+        host!(kernel, SYS_fallocate(opened, 0, 0, 99)),
+        host!(kernel, SYS_ftruncate(opened, 1)),
+        kernel.open(at, &file, O_RDONLY | O_TRUNC),
+        kernel.open(at, &new, O_WRONLY | O_CREAT),
+        host!(kernel, SYS_mkdirat(at, &made, 0o755)),
+        host!(kernel, SYS_linkat(at, &file, inside, "linked", 0)),
+        host!(kernel, SYS_renameat2(at, &file, inside, "moved", 0)),
+        host!(kernel, SYS_renameat2(inside, "spare", at, &file, 0)),
+        host!(kernel, SYS_unlinkat(at, &file, 0)),
     ];
     let results = [&by_monitor[..], &by_itself].concat();
     std::array::from_fn(|index| results[index].is_ok())
@@ -75,8 +75,8 @@ fn no_route_changes_what_is_not_in_a_writable_mount() {
                 .map(|it| (it.ctime(), it.ctime_nsec()))
         };
         let before = change_times();
-        let mut puppet = Puppet::start(launcher, &tree.mounts());
-        let (read_only, writable) = (puppet.root(RO), puppet.root(RW));
+        let mut kernel = TestKernel::start(launcher, &tree.mounts());
+        let (read_only, writable) = (kernel.root(RO), kernel.root(RW));
 
         let mut routes = vec![(read_only, ".".into())];
         routes.push((AT_FDCWD, format!("/proc/self/fd/{read_only}").into()));
@@ -86,10 +86,10 @@ fn no_route_changes_what_is_not_in_a_writable_mount() {
             routes.extend(relative.map(|path| (writable, path)));
         }
         for (at, path) in routes {
-            assert_eq!(try_changes(&mut puppet, at, path.clone()), [false; _], "{path:?}");
+            assert_eq!(try_changes(&mut kernel, at, path.clone()), [false; _], "{path:?}");
         }
         assert_eq!(change_times(), before);
-        assert_eq!(try_changes(&mut puppet, writable, ".".into()), [true; _]);
+        assert_eq!(try_changes(&mut kernel, writable, ".".into()), [true; _]);
     }
 }
 
@@ -97,11 +97,11 @@ fn no_route_changes_what_is_not_in_a_writable_mount() {
 fn a_path_descriptor_cannot_be_reopened_for_more() {
     for launcher in launchers() {
         let tree = Tree::new();
-        let mut puppet = Puppet::start(launcher, &tree.mounts_and_proc());
-        let (read_only, writable) = (puppet.root(RO), puppet.root(RW));
+        let mut kernel = TestKernel::start(launcher, &tree.mounts_and_proc());
+        let (read_only, writable) = (kernel.root(RO), kernel.root(RW));
         let mut reopen = |at, path: PathBuf, flags| {
-            let held = puppet.open(at, path, O_PATH)?;
-            puppet.reopen(held, flags)
+            let held = kernel.open(at, path, O_PATH)?;
+            kernel.reopen(held, flags)
         };
 
         assert!(reopen(writable, "file".into(), O_RDWR).is_ok());
@@ -121,19 +121,19 @@ fn a_race_with_the_host_does_not_lead_out() {
         }
         fs::write(tree.path("rw/directory/file"), "rw").unwrap();
         symlink("../hidden", tree.path("rw/link")).unwrap();
-        let mut puppet = Puppet::start(launcher, &tree.mounts());
+        let mut kernel = TestKernel::start(launcher, &tree.mounts());
 
         let seek = move || {
             let winding = format!("visitor/{}../file", "inner/../".repeat(100));
             for path in ["directory/file", &winding] {
                 let (mut found, mut missed) = (0, 0);
                 while found < 100 || missed < 100 {
-                    let Ok(file) = puppet.open(puppet.root(RW), path, O_RDONLY) else {
+                    let Ok(file) = kernel.open(kernel.root(RW), path, O_RDONLY) else {
                         missed += 1;
                         continue;
                     };
-                    assert_eq!(puppet.read(file).unwrap(), b"rw");
-                    host!(puppet, SYS_close(file)).unwrap();
+                    assert_eq!(kernel.read(file).unwrap(), b"rw");
+                    host!(kernel, SYS_close(file)).unwrap();
                     found += 1;
                 }
             }

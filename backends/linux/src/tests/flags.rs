@@ -8,7 +8,7 @@ use libos_core::abi::{Errno, Result};
 use libos_core::policy::Policy;
 use native_pal::protocol::CALLS;
 
-use super::puppet::{Argument, Puppet, host, launchers};
+use super::test_kernel::{Argument, TestKernel, host, launchers};
 use super::{RO, Tree};
 
 /// A call, which of its arguments holds flags, and the bits that are allowed there.
@@ -54,8 +54,8 @@ const OF_A_PICOPROCESS: &[Flags] = &[
     (SYS_wait4, 2, WNOHANG),
 ];
 
-/// What a resident has as well.
-pub const OF_A_RESIDENT: &[Flags] = &[
+/// What an enclave host has as well.
+pub const OF_AN_ENCLAVE_HOST: &[Flags] = &[
     (SYS_accept4, 3, SOCK_CLOEXEC),
     (SYS_clock_nanosleep, 1, TIMER_ABSTIME),
     (SYS_epoll_create1, 0, EPOLL_CLOEXEC),
@@ -91,9 +91,9 @@ pub fn check_each_bit(more: &[Flags], mut call: impl FnMut(c_long, [i64; 6]) -> 
 
 #[test]
 fn only_the_bits_that_the_pal_uses_get_past() {
-    let mut puppet = Puppet::start(launchers()[0], &[]);
+    let mut kernel = TestKernel::start(launchers()[0], &[]);
     check_each_bit(&[], |number, arguments| {
-        puppet.call(number, &arguments.map(Argument::Number)).map(drop)
+        kernel.call(number, &arguments.map(Argument::Number)).map(drop)
     });
 }
 
@@ -103,11 +103,11 @@ fn a_descriptor_is_not_opened_again_by_an_empty_path() {
     for launcher in launchers() {
         let tree = Tree::new();
         let input = File::open(tree.path("hidden/file")).unwrap();
-        let puppet =
-            Puppet::with_standard_error(launcher, Policy::default(), None, Some(input.as_fd()));
-        let mut puppet = puppet.unwrap().filtered();
-        assert_eq!(puppet.open(2, "", O_EMPTYPATH | O_RDWR), Err(Errno::NOSYS));
-        assert_eq!(puppet.open(2, "", O_RDWR), Err(Errno::NOENT));
+        let kernel =
+            TestKernel::with_standard_error(launcher, Policy::default(), None, Some(input.as_fd()));
+        let mut kernel = kernel.unwrap().filtered();
+        assert_eq!(kernel.open(2, "", O_EMPTYPATH | O_RDWR), Err(Errno::NOSYS));
+        assert_eq!(kernel.open(2, "", O_RDWR), Err(Errno::NOENT));
     }
 }
 
@@ -115,11 +115,11 @@ fn a_descriptor_is_not_opened_again_by_an_empty_path() {
 fn nothing_is_opened_with_access_mode_3() {
     for launcher in launchers() {
         let tree = Tree::new();
-        let mut puppet = Puppet::start(launcher, &tree.mounts());
-        let outside = puppet.open(AT_FDCWD, tree.path("hidden/file"), O_ACCMODE);
+        let mut kernel = TestKernel::start(launcher, &tree.mounts());
+        let outside = kernel.open(AT_FDCWD, tree.path("hidden/file"), O_ACCMODE);
         assert_eq!(outside, Err(Errno::NOSYS));
-        assert_eq!(puppet.open(puppet.root(RO), "file", O_ACCMODE), Err(Errno::NOSYS));
-        assert!(puppet.open(puppet.root(RO), "file", O_RDONLY).is_ok());
+        assert_eq!(kernel.open(kernel.root(RO), "file", O_ACCMODE), Err(Errno::NOSYS));
+        assert!(kernel.open(kernel.root(RO), "file", O_RDONLY).is_ok());
     }
 }
 
@@ -128,10 +128,10 @@ fn a_log_that_is_open_for_appending_is_not_written_over() {
     const NOAPPEND: c_int = 0x20;
     let tree = Tree::new();
     let log = File::options().append(true).open(tree.path("hidden/file")).unwrap();
-    let puppet =
-        Puppet::with_standard_error(launchers()[0], Policy::default(), None, Some(log.as_fd()));
-    let mut puppet = puppet.unwrap().filtered();
-    assert_eq!(host!(puppet, SYS_pwritev2(2, 0, 0, 0, 0, NOAPPEND)), Err(Errno::NOSYS));
-    assert_eq!(host!(puppet, SYS_pwrite64(2, "!", 1, 0)), Ok(1));
+    let kernel =
+        TestKernel::with_standard_error(launchers()[0], Policy::default(), None, Some(log.as_fd()));
+    let mut kernel = kernel.unwrap().filtered();
+    assert_eq!(host!(kernel, SYS_pwritev2(2, 0, 0, 0, 0, NOAPPEND)), Err(Errno::NOSYS));
+    assert_eq!(host!(kernel, SYS_pwrite64(2, "!", 1, 0)), Ok(1));
     assert_eq!(fs::read(tree.path("hidden/file")).unwrap(), b"hidden!");
 }

@@ -1,15 +1,16 @@
-//! Tests of the boundary, in which a [`puppet`] plays a guest that has taken the kernel over.
-//! Each runs under every kind of confinement, and touches only what it has set up itself.
+//! Tests of the boundary, in which a [`test_kernel`] plays a guest that has
+//! taken the kernel over. Each runs under every kind of confinement, and touches only what it has
+//! set up itself.
 
 mod cache;
 mod confinement;
+mod enclave_host;
 mod files;
 mod flags;
 mod monitor;
 mod mounted_files;
 mod network;
 mod processes;
-mod resident;
 mod split;
 mod terminal;
 
@@ -21,7 +22,7 @@ use libos_core::policy::{HostAccess, Mount};
 use rustix::event::Timespec;
 use tempfile::TempDir;
 
-use crate::puppet;
+use crate::test_kernel;
 
 /// The directories `ro`, `rw` and `hidden`, each with a `file`.
 struct Tree(TempDir);
@@ -32,7 +33,7 @@ const RW: usize = 1;
 const PROC: usize = 2;
 
 /// How long a test waits for what must happen.
-const PATIENCE: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
+const TIMEOUT: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
 
 impl Tree {
     fn new() -> Self {
@@ -55,13 +56,13 @@ impl Tree {
     }
 
     fn mount(&self, name: &str, access: HostAccess) -> Mount {
-        puppet::mount(&self.path(name), access)
+        test_kernel::mount(&self.path(name), access)
     }
 
     /// The host's `/proc` is the worst that a user could add, and the only way to it in a namespace.
     fn mounts_and_proc(&self) -> [Mount; 3] {
         let [read_only, writable] = self.mounts();
-        [read_only, writable, puppet::mount("/proc".as_ref(), HostAccess::ReadOnly)]
+        [read_only, writable, test_kernel::mount("/proc".as_ref(), HostAccess::ReadOnly)]
     }
 
     fn mounts(&self) -> [Mount; 2] {

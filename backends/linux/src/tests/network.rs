@@ -22,15 +22,15 @@ use seccompiler::{
 
 use super::{RW, Tree};
 use crate::launch::Launcher;
-use crate::puppet::{Argument, Puppet, host, launchers};
+use crate::test_kernel::{Argument, TestKernel, host, launchers};
 
 /// The subject of a request that has none. It is a Unix socket.
 const STANDARD_OUTPUT: i32 = 1;
 
-fn start(launcher: Launcher, listen: &[&str], connect: &[&str]) -> Puppet {
+fn start(launcher: Launcher, listen: &[&str], connect: &[&str]) -> TestKernel {
     let parse = |rules: &[&str]| rules.iter().map(|rule| rule.parse().unwrap()).collect();
     let network = Network { listen: parse(listen), connect: parse(connect) };
-    Puppet::under(launcher, Policy { network, ..Policy::default() }, None).unwrap().filtered()
+    TestKernel::under(launcher, Policy { network, ..Policy::default() }, None).unwrap().filtered()
 }
 
 fn plan(transport: Transport, local: Option<&str>, purpose: Purpose) -> SocketPlan {
@@ -38,32 +38,32 @@ fn plan(transport: Transport, local: Option<&str>, purpose: Purpose) -> SocketPl
     SocketPlan { family: Family::IPV4, transport, options: Vec::new(), local, purpose }
 }
 
-fn open(puppet: &mut Puppet, plan: SocketPlan) -> Result<(i32, SocketAddr)> {
-    match puppet.ask(Request::Network(NetworkRequest::Open(plan)), STANDARD_OUTPUT)? {
+fn open(kernel: &mut TestKernel, plan: SocketPlan) -> Result<(i32, SocketAddr)> {
+    match kernel.ask(Request::Network(NetworkRequest::Open(plan)), STANDARD_OUTPUT)? {
         (Answer::Address(local), Some(socket)) => Ok((socket, local)),
         other => panic!("{other:?}"),
     }
 }
 
-fn connect(puppet: &mut Puppet, peer: SocketAddr) -> Result<i32> {
-    Ok(open(puppet, plan(Transport::Tcp, None, Purpose::Connect(peer)))?.0)
+fn connect(kernel: &mut TestKernel, peer: SocketAddr) -> Result<i32> {
+    Ok(open(kernel, plan(Transport::Tcp, None, Purpose::Connect(peer)))?.0)
 }
 
-fn act_on(puppet: &mut Puppet, socket: i32, request: SocketRequest) -> Result {
-    puppet.ask(Request::Network(NetworkRequest::Use(request)), socket).map(drop)
+fn act_on(kernel: &mut TestKernel, socket: i32, request: SocketRequest) -> Result {
+    kernel.ask(Request::Network(NetworkRequest::Use(request)), socket).map(drop)
 }
 
-fn relay(puppet: &mut Puppet, socket: i32, peer: SocketAddr) -> Result {
-    act_on(puppet, socket, SocketRequest::SendTo { datagram: b"relayed".into(), peer })
+fn relay(kernel: &mut TestKernel, socket: i32, peer: SocketAddr) -> Result {
+    act_on(kernel, socket, SocketRequest::SendTo { datagram: b"relayed".into(), peer })
 }
 
 fn raw(address: SocketAddr) -> Vec<u8> {
     Address::Inet(address).encode(Family::IPV4)
 }
 
-fn wait_for_input(puppet: &mut Puppet, socket: i32) {
+fn wait_for_input(kernel: &mut TestKernel, socket: i32) {
     let wanted = [socket.to_ne_bytes(), i32::from(libc::POLLIN).to_ne_bytes()].concat();
-    assert_eq!(host!(puppet, SYS_ppoll(&wanted[..], 1, 0)), Ok(1));
+    assert_eq!(host!(kernel, SYS_ppoll(&wanted[..], 1, 0)), Ok(1));
 }
 
 fn listener() -> (TcpListener, SocketAddr) {
@@ -86,9 +86,9 @@ fn assert_silent(socket: &UdpSocket) {
 #[test]
 fn no_socket_is_inherited_but_those_that_the_caller_gave() {
     for launcher in launchers() {
-        let mut puppet = start(launcher, &["127.0.0.1:*"], &[]);
+        let mut kernel = start(launcher, &["127.0.0.1:*"], &[]);
         let wish = plan(Transport::Tcp, Some("127.0.0.1:0"), Purpose::Inherit { index: 0 });
-        assert_eq!(open(&mut puppet, wish), Err(Errno::ACCES));
+        assert_eq!(open(&mut kernel, wish), Err(Errno::ACCES));
     }
 }
 
@@ -96,24 +96,24 @@ fn no_socket_is_inherited_but_those_that_the_caller_gave() {
 fn tcp_reaches_only_what_a_rule_allows() {
     for launcher in launchers() {
         let ((allowed, here), (forbidden, there)) = (listener(), listener());
-        let mut puppet = start(launcher, &["127.0.0.1:*"], &[&here.to_string()]);
-        let socket = connect(&mut puppet, here).unwrap();
+        let mut kernel = start(launcher, &["127.0.0.1:*"], &[&here.to_string()]);
+        let socket = connect(&mut kernel, here).unwrap();
         let mut stream = allowed.accept().unwrap().0;
-        assert_eq!(host!(puppet, SYS_sendto(socket, "x", 1, 0, 0, 0)), Ok(1));
+        assert_eq!(host!(kernel, SYS_sendto(socket, "x", 1, 0, 0, 0)), Ok(1));
         stream.read_exact(&mut [0]).unwrap();
 
         let mapped = Purpose::Connect(Family::IPV6.spell(there));
         let by_ipv6 = SocketPlan { family: Family::IPV6, ..plan(Transport::Tcp, None, mapped) };
-        assert_eq!(connect(&mut puppet, there), Err(Errno::ACCES));
-        assert_eq!(open(&mut puppet, by_ipv6), Err(Errno::ACCES));
+        assert_eq!(connect(&mut kernel, there), Err(Errno::ACCES));
+        assert_eq!(open(&mut kernel, by_ipv6), Err(Errno::ACCES));
 
         let bound = plan(Transport::Tcp, Some("127.0.0.1:0"), Purpose::Bind);
-        let (idle, target) = (open(&mut puppet, bound).unwrap().0, &raw(there)[..]);
-        assert_eq!(host!(puppet, SYS_socket(AF_INET, SOCK_STREAM, 0)), Err(Errno::NOSYS));
-        assert_eq!(host!(puppet, SYS_connect(idle, target, 16)), Err(Errno::NOSYS));
-        let fast_open = host!(puppet, SYS_sendto(idle, "x", 1, MSG_FASTOPEN, target, 16));
+        let (idle, target) = (open(&mut kernel, bound).unwrap().0, &raw(there)[..]);
+        assert_eq!(host!(kernel, SYS_socket(AF_INET, SOCK_STREAM, 0)), Err(Errno::NOSYS));
+        assert_eq!(host!(kernel, SYS_connect(idle, target, 16)), Err(Errno::NOSYS));
+        let fast_open = host!(kernel, SYS_sendto(idle, "x", 1, MSG_FASTOPEN, target, 16));
         assert_eq!(fast_open, Err(Errno::NOSYS));
-        assert_eq!(relay(&mut puppet, idle, here), Err(Errno::PROTOTYPE));
+        assert_eq!(relay(&mut kernel, idle, here), Err(Errno::PROTOTYPE));
         forbidden.set_nonblocking(true).unwrap();
         assert_eq!(forbidden.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
     }
@@ -132,11 +132,11 @@ fn take_away_ipv6() {
 fn a_host_without_ipv6_serves_the_ipv4_part_of_a_plan() {
     let test = || {
         take_away_ipv6();
-        let mut puppet = start(launchers()[0], &["any"], &[]);
+        let mut kernel = start(launchers()[0], &["any"], &[]);
         let mut bind = |local, only_ipv6| {
             let options = vec![(option::IPV6_V6ONLY, only_ipv6)];
             let plan = plan(Transport::Tcp, Some(local), Purpose::Bind);
-            let opened = open(&mut puppet, SocketPlan { family: Family::IPV6, options, ..plan });
+            let opened = open(&mut kernel, SocketPlan { family: Family::IPV6, options, ..plan });
             opened.map(|(_, local)| local.ip().to_string())
         };
         assert_eq!(bind("127.0.0.1:0", 0).as_deref(), Ok("127.0.0.1"));
@@ -150,20 +150,20 @@ fn a_host_without_ipv6_serves_the_ipv4_part_of_a_plan() {
 #[test]
 fn a_socket_listens_only_where_a_rule_allows() {
     for launcher in launchers() {
-        let mut puppet = start(launcher, &["127.0.0.2:*", "127.0.0.3:0-1"], &["any"]);
+        let mut kernel = start(launcher, &["127.0.0.2:*", "127.0.0.3:0-1"], &["any"]);
         let listen = |local| plan(Transport::Tcp, local, Purpose::Listen { backlog: 1 });
-        let (socket, address) = open(&mut puppet, listen(Some("127.0.0.2:0"))).unwrap();
+        let (socket, address) = open(&mut kernel, listen(Some("127.0.0.2:0"))).unwrap();
         let _client = TcpStream::connect(address).unwrap();
-        wait_for_input(&mut puppet, socket);
-        let accepted = host!(puppet, SYS_accept4(socket, 0, 0, 0)).unwrap();
+        wait_for_input(&mut kernel, socket);
+        let accepted = host!(kernel, SYS_accept4(socket, 0, 0, 0)).unwrap();
 
         for local in [None, Some("0.0.0.0:0"), Some("127.0.0.1:0"), Some("127.0.0.3:0")] {
-            assert_eq!(open(&mut puppet, listen(local)), Err(Errno::ACCES));
+            assert_eq!(open(&mut kernel, listen(local)), Err(Errno::ACCES));
         }
         let by_udp = plan(Transport::Udp, Some("127.0.0.1:0"), Purpose::Bind);
-        assert_eq!(open(&mut puppet, by_udp), Err(Errno::ACCES));
-        assert_eq!(host!(puppet, SYS_listen(accepted, 1)), Err(Errno::NOSYS));
-        assert_eq!(host!(puppet, SYS_bind(accepted, &raw(address)[..], 16)), Err(Errno::NOSYS));
+        assert_eq!(open(&mut kernel, by_udp), Err(Errno::ACCES));
+        assert_eq!(host!(kernel, SYS_listen(accepted, 1)), Err(Errno::NOSYS));
+        assert_eq!(host!(kernel, SYS_bind(accepted, &raw(address)[..], 16)), Err(Errno::NOSYS));
     }
 }
 
@@ -171,22 +171,22 @@ fn a_socket_listens_only_where_a_rule_allows() {
 fn udp_reaches_only_what_a_rule_allows() {
     for launcher in launchers() {
         let ((allowed, here), (forbidden, there)) = (mailbox(), mailbox());
-        let mut puppet = start(launcher, &[], &[&here.to_string()]);
+        let mut kernel = start(launcher, &[], &[&here.to_string()]);
         for purpose in [Purpose::Bind, Purpose::Connect(here)] {
-            let socket = open(&mut puppet, plan(Transport::Udp, None, purpose)).unwrap().0;
-            relay(&mut puppet, socket, here).unwrap();
+            let socket = open(&mut kernel, plan(Transport::Udp, None, purpose)).unwrap().0;
+            relay(&mut kernel, socket, here).unwrap();
             assert_eq!(allowed.recv(&mut [0; 9]).unwrap(), 7);
 
-            assert_eq!(relay(&mut puppet, socket, there), Err(Errno::ACCES));
+            assert_eq!(relay(&mut kernel, socket, there), Err(Errno::ACCES));
             // A pointer with nothing in its lower half is not null.
             for target in [Argument::Bytes(&raw(there)), Argument::Number(1 << 32)] {
                 assert_eq!(
-                    host!(puppet, SYS_sendto(socket, "x", 1, 0, target, 16)),
+                    host!(kernel, SYS_sendto(socket, "x", 1, 0, target, 16)),
                     Err(Errno::NOSYS)
                 );
             }
-            assert_eq!(host!(puppet, SYS_sendmsg(socket, "", 0)), Err(Errno::NOSYS));
-            assert_eq!(host!(puppet, SYS_sendmmsg(socket, "", 1, 0)), Err(Errno::NOSYS));
+            assert_eq!(host!(kernel, SYS_sendmsg(socket, "", 0)), Err(Errno::NOSYS));
+            assert_eq!(host!(kernel, SYS_sendmmsg(socket, "", 1, 0)), Err(Errno::NOSYS));
         }
         assert_silent(&forbidden);
     }
@@ -198,17 +198,17 @@ fn a_udp_client_hears_only_what_a_rule_allows() {
         let ((allowed, here), (other_port, _)) = (mailbox(), mailbox());
         let other_host = UdpSocket::bind(("127.0.0.2", here.port())).unwrap();
         let rules = ["[::]/0:*", &format!("127.0.0.0/31:{}", here.port())];
-        let mut puppet = start(launcher, &[], &rules);
-        let socket = open(&mut puppet, plan(Transport::Udp, None, Purpose::Bind)).unwrap().0;
-        relay(&mut puppet, socket, here).unwrap();
+        let mut kernel = start(launcher, &[], &rules);
+        let socket = open(&mut kernel, plan(Transport::Udp, None, Purpose::Bind)).unwrap().0;
+        relay(&mut kernel, socket, here).unwrap();
         let client = allowed.recv_from(&mut []).unwrap().1;
 
         for (sender, text) in [(other_port, "port"), (other_host, "host"), (allowed, "allowed")] {
             sender.send_to(text.as_bytes(), client).unwrap();
         }
-        wait_for_input(&mut puppet, socket);
-        assert_eq!(puppet.read_stream(socket).unwrap(), b"allowed");
-        assert_eq!(act_on(&mut puppet, socket, SocketRequest::NoteSender), Err(Errno::ACCES));
+        wait_for_input(&mut kernel, socket);
+        assert_eq!(kernel.read_stream(socket).unwrap(), b"allowed");
+        assert_eq!(act_on(&mut kernel, socket, SocketRequest::NoteSender), Err(Errno::ACCES));
     }
 }
 
@@ -216,35 +216,35 @@ fn a_udp_client_hears_only_what_a_rule_allows() {
 fn a_udp_server_answers_only_who_has_written_to_it() {
     for launcher in launchers() {
         let ((client, here), (stranger, there)) = (mailbox(), mailbox());
-        let mut puppet = start(launcher, &["127.0.0.1:*"], &[]);
+        let mut kernel = start(launcher, &["127.0.0.1:*"], &[]);
         let server = || plan(Transport::Udp, Some("127.0.0.1:0"), Purpose::Bind);
-        let (socket, address) = open(&mut puppet, server()).unwrap();
-        let another = open(&mut puppet, server()).unwrap().0;
-        assert_eq!(act_on(&mut puppet, socket, SocketRequest::NoteSender), Err(Errno::AGAIN));
-        assert_eq!(relay(&mut puppet, socket, here), Err(Errno::ACCES));
+        let (socket, address) = open(&mut kernel, server()).unwrap();
+        let another = open(&mut kernel, server()).unwrap().0;
+        assert_eq!(act_on(&mut kernel, socket, SocketRequest::NoteSender), Err(Errno::AGAIN));
+        assert_eq!(relay(&mut kernel, socket, here), Err(Errno::ACCES));
 
         client.send_to(b"question", address).unwrap();
-        wait_for_input(&mut puppet, socket);
-        act_on(&mut puppet, socket, SocketRequest::NoteSender).unwrap();
-        relay(&mut puppet, socket, here).unwrap();
+        wait_for_input(&mut kernel, socket);
+        act_on(&mut kernel, socket, SocketRequest::NoteSender).unwrap();
+        relay(&mut kernel, socket, here).unwrap();
         assert_eq!(client.recv_from(&mut [0; 9]).unwrap(), (7, address));
 
-        assert_eq!(relay(&mut puppet, another, here), Err(Errno::ACCES));
-        assert_eq!(relay(&mut puppet, socket, there), Err(Errno::ACCES));
+        assert_eq!(relay(&mut kernel, another, here), Err(Errno::ACCES));
+        assert_eq!(relay(&mut kernel, socket, there), Err(Errno::ACCES));
         assert_silent(&stranger);
     }
 }
 
 #[test]
 fn only_listed_options_can_be_set_or_read() {
-    let mut puppet = start(launchers()[0], &[], &[]);
+    let mut kernel = start(launchers()[0], &[], &[]);
     let with =
         |name| SocketPlan { options: vec![(name, 1)], ..plan(Transport::Udp, None, Purpose::Bind) };
-    let socket = open(&mut puppet, with(option::SO_BROADCAST)).unwrap().0;
-    let set = |puppet: &mut Puppet, OptionName { level, number }| {
-        host!(puppet, SYS_setsockopt(socket, level as i32, number as i32, &[1, 0, 0, 0][..], 4))
+    let socket = open(&mut kernel, with(option::SO_BROADCAST)).unwrap().0;
+    let set = |kernel: &mut TestKernel, OptionName { level, number }| {
+        host!(kernel, SYS_setsockopt(socket, level as i32, number as i32, &[1, 0, 0, 0][..], 4))
     };
-    assert_eq!(set(&mut puppet, option::IP_TTL), Ok(0));
+    assert_eq!(set(&mut kernel, option::IP_TTL), Ok(0));
 
     for (level, number) in [
         (libc::SOL_SOCKET, libc::SO_DETACH_FILTER),
@@ -255,26 +255,26 @@ fn only_listed_options_can_be_set_or_read() {
         (libc::SOL_IPV6, libc::IPV6_RTHDR),
     ] {
         let name = OptionName { level: level as u32, number: number as u32 };
-        assert_eq!(set(&mut puppet, name), Err(Errno::NOSYS));
-        assert_eq!(open(&mut puppet, with(name)), Err(Errno::NOPROTOOPT));
+        assert_eq!(set(&mut kernel, name), Err(Errno::NOSYS));
+        assert_eq!(open(&mut kernel, with(name)), Err(Errno::NOPROTOOPT));
     }
-    let monitor = host!(puppet, SYS_getsockopt(CALLS as i32, libc::SOL_SOCKET, libc::SO_PEERCRED));
+    let monitor = host!(kernel, SYS_getsockopt(CALLS as i32, libc::SOL_SOCKET, libc::SO_PEERCRED));
     assert_eq!(monitor, Err(Errno::NOSYS));
 }
 
 #[test]
 fn a_name_counts_once_it_is_looked_up_and_no_other_is_looked_up() {
     let (_listener, address) = listener();
-    let mut puppet = start(launchers()[0], &[], &[&format!("localhost:{}", address.port())]);
-    let resolve = |puppet: &mut Puppet, name: &str| {
-        puppet
+    let mut kernel = start(launchers()[0], &[], &[&format!("localhost:{}", address.port())]);
+    let resolve = |kernel: &mut TestKernel, name: &str| {
+        kernel
             .ask(Request::Network(NetworkRequest::Resolve(name.into())), STANDARD_OUTPUT)
             .map(drop)
     };
-    assert_eq!(connect(&mut puppet, address), Err(Errno::ACCES));
-    assert_eq!(resolve(&mut puppet, "127.0.0.1"), Err(Errno::ACCES));
-    resolve(&mut puppet, "localhost").unwrap();
-    connect(&mut puppet, address).unwrap();
+    assert_eq!(connect(&mut kernel, address), Err(Errno::ACCES));
+    assert_eq!(resolve(&mut kernel, "127.0.0.1"), Err(Errno::ACCES));
+    resolve(&mut kernel, "localhost").unwrap();
+    connect(&mut kernel, address).unwrap();
 }
 
 #[test]
@@ -286,24 +286,24 @@ fn no_unix_socket_of_the_host_is_reached() {
         UnixDatagram::unbound().unwrap().send_to(b"control", tree.path("rw/mailbox")).unwrap();
         assert_eq!(mailbox.recv(&mut [0; 9]).unwrap(), 7);
 
-        let mut puppet = Puppet::start(launcher, &tree.mounts());
+        let mut kernel = TestKernel::start(launcher, &tree.mounts());
         let path = UnixName::Path(tree.path("rw/mailbox").as_os_str().as_bytes().into());
         let target = &Address::Unix(path).encode(Family::UNIX)[..];
         let length = target.len() as i32;
-        assert_eq!(host!(puppet, SYS_socket(AF_UNIX, SOCK_DGRAM, 0)), Err(Errno::NOSYS));
-        assert_eq!(host!(puppet, SYS_socketpair(AF_UNIX, SOCK_DGRAM, 0, "")), Err(Errno::NOSYS));
-        assert_eq!(host!(puppet, SYS_connect(CALLS as i32, target, length)), Err(Errno::NOSYS));
-        let sent = host!(puppet, SYS_sendto(CALLS as i32, "x", 1, 0, target, length));
+        assert_eq!(host!(kernel, SYS_socket(AF_UNIX, SOCK_DGRAM, 0)), Err(Errno::NOSYS));
+        assert_eq!(host!(kernel, SYS_socketpair(AF_UNIX, SOCK_DGRAM, 0, "")), Err(Errno::NOSYS));
+        assert_eq!(host!(kernel, SYS_connect(CALLS as i32, target, length)), Err(Errno::NOSYS));
+        let sent = host!(kernel, SYS_sendto(CALLS as i32, "x", 1, 0, target, length));
         assert_eq!(sent, Err(Errno::NOSYS));
-        assert_eq!(puppet.open(puppet.root(RW), "stream", O_RDWR), Err(Errno::NXIO));
+        assert_eq!(kernel.open(kernel.root(RW), "stream", O_RDWR), Err(Errno::NXIO));
 
         let by_unix =
             SocketPlan { family: Family::UNIX, ..plan(Transport::Udp, None, Purpose::Bind) };
-        assert_eq!(open(&mut puppet, by_unix), Err(Errno::AFNOSUPPORT));
-        let node = puppet.open(puppet.root(RW), "mailbox", O_PATH).unwrap();
+        assert_eq!(open(&mut kernel, by_unix), Err(Errno::AFNOSUPPORT));
+        let node = kernel.open(kernel.root(RW), "mailbox", O_PATH).unwrap();
         for subject in [node, STANDARD_OUTPUT] {
-            assert!(act_on(&mut puppet, subject, SocketRequest::ResetOnClose(true)).is_err());
-            assert!(act_on(&mut puppet, subject, SocketRequest::NoteSender).is_err());
+            assert!(act_on(&mut kernel, subject, SocketRequest::ResetOnClose(true)).is_err());
+            assert!(act_on(&mut kernel, subject, SocketRequest::NoteSender).is_err());
         }
         mailbox.set_nonblocking(true).unwrap();
         assert_eq!(mailbox.recv(&mut []).unwrap_err().kind(), ErrorKind::WouldBlock);
@@ -313,10 +313,10 @@ fn no_unix_socket_of_the_host_is_reached() {
 #[test]
 fn a_udp_client_has_a_port_to_itself_before_it_can_ask_to_share_one() {
     for launcher in launchers() {
-        let mut puppet = start(launcher, &[], &["127.0.0.1:9"]);
+        let mut kernel = start(launcher, &[], &["127.0.0.1:9"]);
         let options = vec![(option::SO_REUSEADDR, 1)];
         let plan = SocketPlan { options, ..plan(Transport::Udp, None, Purpose::Bind) };
-        let port = open(&mut puppet, plan).unwrap().1.port();
+        let port = open(&mut kernel, plan).unwrap().1.port();
         let rival = net::socket(AddressFamily::INET, SocketType::DGRAM, None).unwrap();
         net::sockopt::set_socket_reuseaddr(&rival, true).unwrap();
         let taken = net::bind(&rival, &SocketAddr::from(([127, 0, 0, 1], port)));

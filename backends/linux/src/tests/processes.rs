@@ -12,8 +12,8 @@ use native_pal::protocol::{KICK, Notice};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use super::puppet::{Puppet, host, launchers};
-use super::{PATIENCE, PROC, Tree};
+use super::test_kernel::{TestKernel, host, launchers};
+use super::{PROC, TIMEOUT, Tree};
 use crate::launch::Launcher;
 
 /// The flags with which picoprocess 0 makes another.
@@ -41,7 +41,7 @@ fn with_victims(launcher: Launcher, attack: impl Fn(Pid)) {
     // SAFETY: the closure only makes a system call.
     let mut bystander =
         unsafe { command.stdin(Stdio::piped()).pre_exec(block_kicks) }.spawn().unwrap();
-    let mut neighbour = Puppet::unfiltered(launcher, &[], None).unwrap();
+    let mut neighbour = TestKernel::unfiltered(launcher, &[], None).unwrap();
     let kicks = (1_u64 << (KICK - 1)).to_ne_bytes();
     host!(neighbour, SYS_rt_sigprocmask(libc::SIG_BLOCK, &kicks[..], 0, 8)).unwrap();
 
@@ -61,20 +61,20 @@ fn no_signal_reaches_another_process() {
     for launcher in launchers() {
         with_victims(launcher, |victim| {
             let (pid, kick) = (victim.as_raw_pid(), KICK as i32);
-            let mut puppet = Puppet::unfiltered(launcher, &[], None).unwrap();
-            let own = puppet.call(libc::SYS_getpid, &[]).unwrap();
-            let mut puppet = puppet.filtered();
+            let mut kernel = TestKernel::unfiltered(launcher, &[], None).unwrap();
+            let own = kernel.call(libc::SYS_getpid, &[]).unwrap();
+            let mut kernel = kernel.filtered();
 
-            assert_eq!(host!(puppet, SYS_tgkill(own, own, kick)).is_ok(), puppet.boot().may_signal);
-            assert_eq!(host!(puppet, SYS_tgkill(own, own, 0)), Err(Errno::NOSYS));
-            assert!(host!(puppet, SYS_tgkill(pid, pid, kick)).is_err());
-            assert!(host!(puppet, SYS_tgkill(own, pid, kick)).is_err());
-            assert_eq!(host!(puppet, SYS_kill(pid, kick)), Err(Errno::NOSYS));
-            assert_eq!(host!(puppet, SYS_fcntl(0, libc::F_SETOWN, pid)), Err(Errno::NOSYS));
-            puppet.notify(&Notice::Kick { pid, tid: pid });
-            puppet.notify(&Notice::Kick { pid: puppet.pid.as_raw_pid(), tid: pid });
-            puppet.notify(&Notice::Report(Report::Ended(Outcome::Exited(0))));
-            puppet.finish();
+            assert_eq!(host!(kernel, SYS_tgkill(own, own, kick)).is_ok(), kernel.boot().may_signal);
+            assert_eq!(host!(kernel, SYS_tgkill(own, own, 0)), Err(Errno::NOSYS));
+            assert!(host!(kernel, SYS_tgkill(pid, pid, kick)).is_err());
+            assert!(host!(kernel, SYS_tgkill(own, pid, kick)).is_err());
+            assert_eq!(host!(kernel, SYS_kill(pid, kick)), Err(Errno::NOSYS));
+            assert_eq!(host!(kernel, SYS_fcntl(0, libc::F_SETOWN, pid)), Err(Errno::NOSYS));
+            kernel.notify(&Notice::Kick { pid, tid: pid });
+            kernel.notify(&Notice::Kick { pid: kernel.pid.as_raw_pid(), tid: pid });
+            kernel.notify(&Notice::Report(Report::Ended(Outcome::Exited(0))));
+            kernel.finish();
         });
     }
 }
@@ -84,29 +84,30 @@ fn no_other_process_is_traced_or_read() {
     for launcher in launchers() {
         with_victims(launcher, |victim| {
             let (tree, pid) = (Tree::new(), victim.as_raw_pid());
-            let mut puppet = Puppet::unfiltered(launcher, &tree.mounts_and_proc(), None).unwrap();
+            let mut kernel =
+                TestKernel::unfiltered(launcher, &tree.mounts_and_proc(), None).unwrap();
             let seize = libc::PTRACE_SEIZE as i32;
             // The namespaces and Landlock refuse this even before the filter does.
-            assert!(host!(puppet, SYS_ptrace(seize, pid, 0, 0)).is_err());
-            let mut puppet = puppet.filtered();
-            assert_eq!(host!(puppet, SYS_ptrace(seize, pid, 0, 0)), Err(Errno::NOSYS));
-            assert_eq!(host!(puppet, SYS_process_vm_readv(pid)), Err(Errno::NOSYS));
-            assert_eq!(host!(puppet, SYS_pidfd_open(pid, 0)), Err(Errno::NOSYS));
+            assert!(host!(kernel, SYS_ptrace(seize, pid, 0, 0)).is_err());
+            let mut kernel = kernel.filtered();
+            assert_eq!(host!(kernel, SYS_ptrace(seize, pid, 0, 0)), Err(Errno::NOSYS));
+            assert_eq!(host!(kernel, SYS_process_vm_readv(pid)), Err(Errno::NOSYS));
+            assert_eq!(host!(kernel, SYS_pidfd_open(pid, 0)), Err(Errno::NOSYS));
 
             for secret in ["mem", "environ", "maps", "root/.", "fdinfo/0"] {
                 fs::File::open(format!("/proc/{victim}/{secret}")).unwrap();
-                let opened = puppet.open(puppet.root(PROC), format!("{victim}/{secret}"), O_RDONLY);
+                let opened = kernel.open(kernel.root(PROC), format!("{victim}/{secret}"), O_RDONLY);
                 assert_eq!(opened, Err(Errno::ACCES), "{secret}");
             }
-            assert!(puppet.open(puppet.root(PROC), "self/mem", O_RDONLY).is_ok());
+            assert!(kernel.open(kernel.root(PROC), "self/mem", O_RDONLY).is_ok());
         });
     }
 }
 
-/// Has the puppet make a picoprocess. From then on either of them may take its calls.
-fn clone(puppet: &mut Puppet) -> Pid {
-    host!(puppet, SYS_clone(PICOPROCESS, 0, "room")).unwrap();
-    let parent = puppet.pid.to_string();
+/// Has the test kernel make a picoprocess. From then on either of them may take its calls.
+fn clone(kernel: &mut TestKernel) -> Pid {
+    host!(kernel, SYS_clone(PICOPROCESS, 0, "room")).unwrap();
+    let parent = kernel.pid.to_string();
     let numbers = fs::read_dir("/proc").unwrap().flatten();
     numbers
         .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
@@ -117,12 +118,12 @@ fn clone(puppet: &mut Puppet) -> Pid {
 #[test]
 fn every_new_process_is_under_the_filter() {
     for launcher in launchers() {
-        let filters = |mut puppet| {
-            let count = status(clone(&mut puppet), "Seccomp_filters").unwrap();
+        let filters = |mut kernel| {
+            let count = status(clone(&mut kernel), "Seccomp_filters").unwrap();
             count.parse::<u32>().unwrap()
         };
-        let without = filters(Puppet::unfiltered(launcher, &[], None).unwrap());
-        assert_eq!(filters(Puppet::start(launcher, &[])), without + 1);
+        let without = filters(TestKernel::unfiltered(launcher, &[], None).unwrap());
+        assert_eq!(filters(TestKernel::start(launcher, &[])), without + 1);
     }
 }
 
@@ -131,27 +132,27 @@ fn no_program_is_executed_and_no_process_leaves_the_group() {
     let others = [libc::CLONE_NEWUSER, libc::CLONE_UNTRACED, libc::CLONE_VM];
     for launcher in launchers() {
         // Each fails in its own way if it gets as far as the host.
-        let attempts = |puppet: &mut Puppet| {
+        let attempts = |kernel: &mut TestKernel| {
             let mut results = vec![
-                host!(puppet, SYS_execve("", 0, 0)),
-                host!(puppet, SYS_execveat(-1, "", 0, 0, 0)),
-                host!(puppet, SYS_seccomp(-1)),
-                host!(puppet, SYS_unshare(-1)),
-                host!(puppet, SYS_setns(-1)),
-                host!(puppet, SYS_setpgid(-1, -1)),
-                puppet.call(libc::SYS_setsid, &[]),
-                host!(puppet, SYS_prctl(libc::PR_SET_PDEATHSIG, -1)),
+                host!(kernel, SYS_execve("", 0, 0)),
+                host!(kernel, SYS_execveat(-1, "", 0, 0, 0)),
+                host!(kernel, SYS_seccomp(-1)),
+                host!(kernel, SYS_unshare(-1)),
+                host!(kernel, SYS_setns(-1)),
+                host!(kernel, SYS_setpgid(-1, -1)),
+                kernel.call(libc::SYS_setsid, &[]),
+                host!(kernel, SYS_prctl(libc::PR_SET_PDEATHSIG, -1)),
             ];
             let invalid = PICOPROCESS | libc::CLONE_THREAD;
-            results.extend(others.map(|flag| host!(puppet, SYS_clone(invalid | flag))));
+            results.extend(others.map(|flag| host!(kernel, SYS_clone(invalid | flag))));
             results
         };
-        let mut puppet = Puppet::unfiltered(launcher, &[], None).unwrap();
-        assert!(!attempts(&mut puppet).contains(&Err(Errno::NOSYS)));
-        let mut puppet = puppet.filtered();
-        assert!(attempts(&mut puppet).iter().all(|result| *result == Err(Errno::NOSYS)));
+        let mut kernel = TestKernel::unfiltered(launcher, &[], None).unwrap();
+        assert!(!attempts(&mut kernel).contains(&Err(Errno::NOSYS)));
+        let mut kernel = kernel.filtered();
+        assert!(attempts(&mut kernel).iter().all(|result| *result == Err(Errno::NOSYS)));
         for flag in others {
-            assert_eq!(host!(puppet, SYS_clone(PICOPROCESS | flag)), Err(Errno::NOSYS));
+            assert_eq!(host!(kernel, SYS_clone(PICOPROCESS | flag)), Err(Errno::NOSYS));
         }
     }
 }
@@ -162,12 +163,12 @@ fn no_process_outlives_the_sandbox() {
         poll(&mut [PollFd::new(process, PollFlags::IN)], Some(limit)) == Ok(1)
     };
     for launcher in launchers() {
-        let mut puppet = Puppet::start(launcher, &[]);
-        let child = pidfd_open(clone(&mut puppet), PidfdFlags::empty()).unwrap();
+        let mut kernel = TestKernel::start(launcher, &[]);
+        let child = pidfd_open(clone(&mut kernel), PidfdFlags::empty()).unwrap();
         assert!(!ends_within(&child, &const { Timespec { tv_sec: 0, tv_nsec: 0 } }));
-        puppet.notify(&Notice::Report(Report::Ended(Outcome::Exited(0))));
+        kernel.notify(&Notice::Report(Report::Ended(Outcome::Exited(0))));
         // The control socket stays open, so the child has no reason of its own to end.
-        assert!(ends_within(&child, &PATIENCE));
+        assert!(ends_within(&child, &TIMEOUT));
     }
 }
 
@@ -175,14 +176,14 @@ fn no_process_outlives_the_sandbox() {
 fn the_other_entries_are_closed() {
     let (x32, getpid_32) = (0x4000_0000, 20);
     for launcher in launchers() {
-        let mut puppet = Puppet::start(launcher, &[]);
-        assert_eq!(puppet.call(libc::SYS_getrandom, &[]), Ok(0));
-        assert_eq!(puppet.call(x32 | libc::SYS_getrandom, &[]), Err(Errno::NOSYS));
-        assert_eq!(puppet.call(-getpid_32, &[]), Err(Errno::PIPE));
-        let Outcome::Failed(why) = puppet.finish().0.outcome else { panic!() };
+        let mut kernel = TestKernel::start(launcher, &[]);
+        assert_eq!(kernel.call(libc::SYS_getrandom, &[]), Ok(0));
+        assert_eq!(kernel.call(x32 | libc::SYS_getrandom, &[]), Err(Errno::NOSYS));
+        assert_eq!(kernel.call(-getpid_32, &[]), Err(Errno::PIPE));
+        let Outcome::Failed(why) = kernel.finish().0.outcome else { panic!() };
 
         // On a host that has no 32-bit entry, the instruction faults.
-        let mut unfiltered = Puppet::unfiltered(launcher, &[], None).unwrap();
+        let mut unfiltered = TestKernel::unfiltered(launcher, &[], None).unwrap();
         let has_entry = unfiltered.call(-getpid_32, &[]).is_ok();
         assert!(why.ends_with(if has_entry { "SIGSYS" } else { "SIGSEGV" }), "{why}");
     }

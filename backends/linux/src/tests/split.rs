@@ -16,7 +16,7 @@ use native_pal::protocol::{KICK, NetworkRequest, Notice, Request, SplitStep};
 
 use super::files::try_changes;
 use super::processes::status;
-use super::puppet::{Puppet, host, launchers, mount};
+use super::test_kernel::{TestKernel, host, launchers, mount};
 use super::{PROC, RW, Tree};
 
 /// The users `ann` and `bob` are in `rw`.
@@ -49,7 +49,7 @@ fn a_worker_reaches_no_other_user() {
         let tree = tree();
         symlink("../bob", tree.path("rw/ann/to-bob")).unwrap();
         symlink(tree.path("rw/bob"), tree.path("rw/ann/absolute-bob")).unwrap();
-        let (mut server, control) = Puppet::movable(launcher, policy(&tree.mounts()));
+        let (mut server, control) = TestKernel::movable(launcher, policy(&tree.mounts()));
         let mut worker = server.split(ann(&tree), &control).unwrap();
         let own = worker.root(RW);
         let relative = ["../bob", "to-bob", "absolute-bob", ".."].map(|path| (own, path.into()));
@@ -69,7 +69,8 @@ fn a_worker_neither_signals_nor_reads_its_server() {
         // Of the grants, which sort by their guest paths, this comes last.
         let proc = Mount { path: b"/~".into(), ..mount("/proc".as_ref(), HostAccess::ReadOnly) };
         let [read_only, writable] = tree.mounts();
-        let (mut server, control) = Puppet::movable(launcher, policy(&[read_only, writable, proc]));
+        let (mut server, control) =
+            TestKernel::movable(launcher, policy(&[read_only, writable, proc]));
         let mut subset = ann(&tree);
         subset.grants.push(Grant { path: b"/~".into(), writable: false });
         let mut worker = server.split(subset, &control).unwrap();
@@ -103,16 +104,16 @@ fn a_worker_has_only_the_addresses_that_it_was_left() {
             connect: addresses[..count].iter().map(|&it| it.into()).collect(),
         };
         let (mut server, control) =
-            Puppet::movable(launcher, Policy { network: rules(2), ..Policy::default() });
+            TestKernel::movable(launcher, Policy { network: rules(2), ..Policy::default() });
         let mut worker =
             server.split(Subset { network: rules(1), ..Subset::default() }, &control).unwrap();
-        let reach = |puppet: &mut Puppet| {
+        let reach = |kernel: &mut TestKernel| {
             addresses.map(|peer| {
                 let (family, transport, purpose) =
                     (Family::IPV4, Transport::Tcp, Purpose::Connect(peer));
                 let plan =
                     SocketPlan { family, transport, options: Vec::new(), local: None, purpose };
-                puppet.ask(Request::Network(NetworkRequest::Open(plan)), 2).is_ok()
+                kernel.ask(Request::Network(NetworkRequest::Open(plan)), 2).is_ok()
             })
         };
         assert_eq!([reach(&mut server), reach(&mut worker)], [[true, true], [true, false]]);
@@ -124,7 +125,7 @@ fn a_server_that_has_been_taken_over_cannot_widen_its_policy() {
     for launcher in launchers() {
         let tree = tree();
         symlink("../hidden", tree.path("rw/link")).unwrap();
-        let (mut server, control) = Puppet::movable(launcher, policy(&tree.mounts()));
+        let (mut server, control) = TestKernel::movable(launcher, policy(&tree.mounts()));
         let mut ask = |grant| {
             server.split(Subset { grants: vec![grant], ..Subset::default() }, &control).err()
         };
@@ -157,12 +158,12 @@ fn a_covered_directory_cannot_be_moved_from_under_its_cover() {
         let path = tree.path("rw/ann/deep/secret").as_os_str().as_bytes().into();
         let [read_only, writable] = tree.mounts();
         let mounts = [read_only, writable, Mount { path, source: Source::Tmpfs { mode: 0 } }];
-        let mut puppet = Puppet::start(launcher, &mounts);
-        let top = puppet.root(RW);
-        let mut rename = |from: &str, to: &str| host!(puppet, SYS_renameat2(top, from, top, to, 0));
+        let mut kernel = TestKernel::start(launcher, &mounts);
+        let top = kernel.root(RW);
+        let mut rename = |from: &str, to: &str| host!(kernel, SYS_renameat2(top, from, top, to, 0));
         assert_eq!([rename("ann", "x"), rename("ann/deep", "x")], [Err(Errno::BUSY); 2]);
         assert_eq!([rename("bob", "x"), rename("ann/file", "y")], [Ok(0); 2]);
-        let hidden = puppet.open(top, "../1-pinned/ann", O_RDONLY);
+        let hidden = kernel.open(top, "../1-pinned/ann", O_RDONLY);
         assert!(hidden.is_err());
     }
 }

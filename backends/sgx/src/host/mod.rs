@@ -1,17 +1,18 @@
 //! The untrusted half: the processes that hold a sandbox's enclaves, and do what they ask.
 //!
 //! An enclave can write to all of its host process. So these are confined as a picoprocess is, and
-//! the same monitor watches over them. The first is the [`nursery`], which forks one for each enclave.
+//! the same monitor watches over them. The first is the [`fork_server`], which forks one for each
+//! enclave.
 
-mod conduct;
-mod delegates;
-mod elbow_room;
-mod nursery;
+mod affinity;
+mod boot_params;
+mod fork_server;
+mod hooks;
+mod ocall_workers;
 mod service;
 mod shared;
 #[cfg(test)]
 mod tests;
-mod welcome;
 mod workers;
 
 use clathra_linux::Finished;
@@ -20,7 +21,7 @@ use libos_core::policy::Config;
 use native_pal::enclave::Additions;
 use sgx_isa::Sigstruct;
 
-use self::conduct::{Conduct, Honest};
+use self::hooks::{Honest, HostHooks};
 use crate::machine::Machine;
 use crate::{Blueprint, Error, quote};
 
@@ -29,7 +30,7 @@ pub struct Launch {
     pub machine: Machine,
     pub blueprint: Blueprint,
     pub sigstruct: Sigstruct,
-    /// The charter's, but with the host's own paths. The host enforces its policy too.
+    /// The measured config's, but with the host's own paths. The host enforces its policy too.
     pub config: Config,
     pub additions: Additions,
 }
@@ -40,7 +41,7 @@ pub fn run(launch: Launch, report: &mut dyn FnMut(Report)) -> Result<Finished, E
 }
 
 fn run_as(
-    conduct: &'static dyn Conduct,
+    hooks: &'static dyn HostHooks,
     launch: Launch,
     report: &mut dyn FnMut(Report),
 ) -> Result<Finished, Error> {
@@ -48,6 +49,6 @@ fn run_as(
     let config = launch.config.clone();
     let machine = launch.machine;
     let quoter = Box::new(move |payload: &[u8]| quote::answer(machine, payload));
-    let body = |resident| nursery::run(conduct, &launch, resident);
-    Ok(clathra_linux::run_resident(config, Some(quoter), report, body)?)
+    let body = |enclave_host| fork_server::run(hooks, &launch, enclave_host);
+    Ok(clathra_linux::run_enclave_host(config, Some(quoter), report, body)?)
 }

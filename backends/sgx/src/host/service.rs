@@ -1,4 +1,5 @@
-//! What a delegate does for each call. The enclave is no more trusted here than the host is there.
+//! What an OCALL worker does for each call. The enclave is no more trusted here than the host is
+//! there.
 
 use std::collections::HashMap;
 use std::io::{PipeWriter, Write};
@@ -7,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
-use clathra_linux::{Statistics, resident};
+use clathra_linux::{Statistics, enclave_host};
 use libos_core::abi::fs::{Access, OpenFlags, RenameFlags, Stat};
 use libos_core::abi::lock::LockRecord;
 use libos_core::abi::net::{MessageFlags, Shutdown};
@@ -29,7 +30,7 @@ use super::shared::Shared;
 pub struct Service {
     shared: &'static Shared,
     handles: RwLock<HashMap<Name, Arc<Handle>>>,
-    nursery: PipeWriter,
+    fork_server: PipeWriter,
     calls: AtomicU64,
 }
 
@@ -70,7 +71,7 @@ pub fn is_slow(call: &Call) -> bool {
         Call::Wait { timeout, .. } => *timeout != Some(Duration::ZERO),
         Call::Open { flags, .. } => *flags & (OpenFlags::NONBLOCK | OpenFlags::PATH).bits() == 0,
         Call::Resize { .. } | Call::Sync { .. } | Call::Terminal { .. } | Call::Resolve(_) => true,
-        Call::Report { .. } | Call::NextOrder | Call::Quote | Call::SyncFileSystem(_) => true,
+        Call::Report { .. } | Call::NextCommand | Call::Quote | Call::SyncFileSystem(_) => true,
         _ => false,
     }
 }
@@ -79,9 +80,9 @@ impl Service {
     pub fn new(
         shared: &'static Shared,
         handles: HashMap<Name, Arc<Handle>>,
-        nursery: PipeWriter,
+        fork_server: PipeWriter,
     ) -> Self {
-        Self { shared, handles: handles.into(), nursery, calls: 0.into() }
+        Self { shared, handles: handles.into(), fork_server, calls: 0.into() }
     }
 
     fn get(&self, name: Name) -> Result<Arc<Handle>> {
@@ -127,8 +128,8 @@ impl Service {
                 return Ok(Reply::of(peer));
             }
             Call::Resolve(ref name) => return pal().resolve(name).map(Reply::of),
-            Call::NextOrder => return resident::next_order().map(Reply::of),
-            Call::Quote => return resident::quote(payload).map(Reply::bytes),
+            Call::NextCommand => return enclave_host::next_command().map(Reply::of),
+            Call::Quote => return enclave_host::quote(payload).map(Reply::bytes),
             Call::Inotify { instance, request } => return self.inotify(instance, request),
 
             Call::Close(name) => self.get(name).map(|_| self.set(name, None)),
@@ -143,7 +144,7 @@ impl Service {
                 pal().sync_file_system(handle.map(|it| self.get(it)).transpose()?.as_deref())
             }
             Call::OpenMounted { index, flags, new } => {
-                let file = resident::open_mounted(index, OpenFlags::from_bits_truncate(flags));
+                let file = enclave_host::open_mounted(index, OpenFlags::from_bits_truncate(flags));
                 file.map(|file| self.set(new, Some(file)))
             }
             Call::Change { handle, change } => pal().change(&*self.get(handle)?, change),
@@ -165,8 +166,8 @@ impl Service {
                 self.report(report.clone(), counts);
                 Ok(())
             }
-            Call::Launch { seat } => {
-                (&self.nursery).write_all(&seat.to_ne_bytes()).map_err(|_| Errno::AGAIN)
+            Call::Launch { enclave_slot } => {
+                (&self.fork_server).write_all(&enclave_slot.to_ne_bytes()).map_err(|_| Errno::AGAIN)
             }
         };
         done.map(Reply::of)
@@ -273,7 +274,12 @@ impl Service {
             let exits = self.shared.exits.iter().map(|exits| exits.load(Relaxed));
             let enclave_exits = Some(exits.fold(0, u64::saturating_add));
             let host_calls = self.calls.load(Relaxed);
-            resident::send_statistics(Statistics { syscalls, traps, host_calls, enclave_exits });
+            enclave_host::send_statistics(Statistics {
+                syscalls,
+                traps,
+                host_calls,
+                enclave_exits,
+            });
         }
         pal().report(report);
     }

@@ -5,16 +5,16 @@ use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use native_pal::enclave::{Commons, Doorbell, SEATS};
+use native_pal::enclave::{Doorbell, ENCLAVE_SLOTS, UntrustedMemory};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 use rustix::thread::futex;
 use rustix::time::{ClockId, Timespec, clock_gettime};
 
 #[repr(C)]
 pub struct Shared {
-    pub commons: Commons,
-    /// How often each seat's enclave has been left.
-    pub exits: [AtomicU64; SEATS],
+    pub untrusted_memory: UntrustedMemory,
+    /// How often each slot's enclave has been left.
+    pub exits: [AtomicU64; ENCLAVE_SLOTS],
 }
 
 const NANOS: u64 = 1_000_000_000;
@@ -37,8 +37,8 @@ impl Shared {
             let Timespec { tv_sec, tv_nsec } = clock_gettime(clock);
             tv_sec as u64 * NANOS + tv_nsec as u64
         });
-        self.commons.clocks.real.store(real, Relaxed);
-        self.commons.clocks.monotonic.store(monotonic, Relaxed);
+        self.untrusted_memory.clocks.real.store(real, Relaxed);
+        self.untrusted_memory.clocks.monotonic.store(monotonic, Relaxed);
         monotonic
     }
 

@@ -7,12 +7,12 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{io, mem, ptr, thread};
 
-use clathra_linux::resident::signal_thread;
+use clathra_linux::enclave_host::signal_thread;
 use native_pal::enclave::{Exit, Layout, WORKERS};
 use rustix::thread::gettid;
 
 use super::Launch;
-use super::conduct::Conduct;
+use super::hooks::HostHooks;
 use super::shared::{Shared, wake};
 use crate::Error;
 use crate::machine::{Enclave, INTERRUPT, Stop};
@@ -21,25 +21,30 @@ use crate::machine::{Enclave, INTERRUPT, Stop};
 const QUANTUM: Duration = Duration::from_millis(4);
 
 struct Crew {
-    conduct: &'static dyn Conduct,
+    hooks: &'static dyn HostHooks,
     enclave: Enclave,
     shared: &'static Shared,
-    seat: u32,
+    enclave_slot: u32,
     threads: [OnceLock<i32>; WORKERS],
 }
 
-/// Builds the enclave for `seat` in this process, and runs it until it stops.
+/// Builds the enclave for `enclave_slot` in this process, and runs it until it stops.
 pub fn run(
-    conduct: &'static dyn Conduct,
+    hooks: &'static dyn HostHooks,
     launch: &Launch,
     shared: &'static Shared,
-    seat: u32,
+    enclave_slot: u32,
     workers: u32,
 ) -> Result<Infallible, Error> {
     let layout = Layout::new(launch.blueprint.size).ok_or(Error::Protocol)?;
-    let enclave = conduct.build(launch, shared, seat)?;
-    let crew =
-        &*Box::leak(Box::new(Crew { conduct, enclave, shared, seat, threads: Default::default() }));
+    let enclave = hooks.build(launch, shared, enclave_slot)?;
+    let crew = &*Box::leak(Box::new(Crew {
+        hooks,
+        enclave,
+        shared,
+        enclave_slot,
+        threads: Default::default(),
+    }));
     let (sender, failures) = mpsc::channel();
     for index in 0..workers as usize {
         let sender = sender.clone();
@@ -52,18 +57,23 @@ impl Crew {
     fn work(&self, index: usize, tcs: u64) -> Result<Infallible, Error> {
         self.threads[index].get_or_init(|| gettid().as_raw_pid());
         tick()?;
-        self.shared.commons.crowd.grow(1);
-        let arguments =
-            [ptr::from_ref(&self.shared.commons).addr() as u64, self.seat.into(), 0, 0, 0];
+        self.shared.untrusted_memory.crowd.grow(1);
+        let arguments = [
+            ptr::from_ref(&self.shared.untrusted_memory).addr() as u64,
+            self.enclave_slot.into(),
+            0,
+            0,
+            0,
+        ];
         // SAFETY: the TCS is this thread's alone, and this whole process is the enclave's to spoil.
-        let mut stop = unsafe { self.conduct.enter(&self.enclave, tcs, arguments) }?;
+        let mut stop = unsafe { self.hooks.enter(&self.enclave, tcs, arguments) }?;
         loop {
-            self.shared.exits[self.seat as usize].store(self.enclave.exits(), Relaxed);
+            self.shared.exits[self.enclave_slot as usize].store(self.enclave.exits(), Relaxed);
             // SAFETY: as above.
             stop = unsafe {
                 if let Stop::Exited([kind, detail, ..]) = stop {
-                    self.obey(Exit::from_registers([kind, detail]))?;
-                    self.conduct.enter(&self.enclave, tcs, arguments)?
+                    self.handle(Exit::from_registers([kind, detail]))?;
+                    self.hooks.enter(&self.enclave, tcs, arguments)?
                 } else {
                     self.call_handler(tcs, matches!(stop, Stop::Faulted))?;
                     self.enclave.resume(tcs)?
@@ -82,7 +92,7 @@ impl Crew {
             self.shared.set_clocks();
             let arguments = [mem::take(&mut faulted).into(), 0, 0, 0, 0];
             // SAFETY: as in `work`.
-            let mut stop = unsafe { self.conduct.enter(&self.enclave, tcs, arguments) }?;
+            let mut stop = unsafe { self.hooks.enter(&self.enclave, tcs, arguments) }?;
             while matches!(stop, Stop::Interrupted) {
                 due = true;
                 // SAFETY: as in `work`.
@@ -96,16 +106,25 @@ impl Crew {
         Ok(())
     }
 
-    fn obey(&self, exit: Option<Exit>) -> Result<(), Error> {
-        let commons = &self.shared.commons;
-        let doorbell = |seat: u32| commons.seats.get(seat as usize).map(|seat| &seat.doorbell);
+    fn handle(&self, exit: Option<Exit>) -> Result<(), Error> {
+        let untrusted_memory = &self.shared.untrusted_memory;
+        let doorbell = |enclave_slot: u32| {
+            untrusted_memory
+                .enclave_slots
+                .get(enclave_slot as usize)
+                .map(|enclave_slot| &enclave_slot.doorbell)
+        };
         match exit.ok_or(Error::Protocol)? {
             Exit::Sleep { until } => {
-                super::elbow_room::before_sleeping();
-                self.shared.sleep_at(doorbell(self.seat).ok_or(Error::Protocol)?, until);
+                super::affinity::before_sleeping();
+                self.shared.sleep_at(doorbell(self.enclave_slot).ok_or(Error::Protocol)?, until);
             }
-            Exit::Wake { seat } => {
-                wake(seat.map_or(Some(&commons.delegates), doorbell).ok_or(Error::Protocol)?);
+            Exit::Wake { enclave_slot } => {
+                wake(
+                    enclave_slot
+                        .map_or(Some(&untrusted_memory.ocall_workers), doorbell)
+                        .ok_or(Error::Protocol)?,
+                );
             }
             Exit::Interrupt { worker } => {
                 if let Some(&thread) = self.threads.get(worker as usize).and_then(OnceLock::get) {

@@ -1,20 +1,21 @@
 //! Splitting: a process moves to a sandbox of its own, with a part of this one's policy.
 //!
-//! It is saved alone, and the supervisor restores it in a new sandbox. A [stand-in](stand_in) keeps its
-//! place here, for its parent to wait for. Nothing here is trusted to keep the policy from widening.
+//! It is saved alone, and the supervisor restores it in a new sandbox. A [proxy process](proxy)
+//! keeps its place here, for its parent to wait for. Nothing here is trusted to keep the policy
+//! from widening.
 
-mod luggage;
+mod migrated;
+mod proxy;
 mod request;
-mod stand_in;
 
 use alloc::boxed::Box;
 use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-pub use self::luggage::Luggage;
+pub use self::migrated::MigratedResources;
+use self::proxy::{Loan, ProxyProcess};
 use self::request::Request;
-use self::stand_in::{Loan, StandIn};
 use super::{Attempt, Saver, quoted};
 use crate::abi::fs::Fd;
 use crate::abi::poll::Events;
@@ -23,10 +24,10 @@ use crate::exec::{Command, Executable};
 use crate::fs::locks::saved::Locks;
 use crate::fs::{File, FileOps, Io, Seeking};
 use crate::guest::{Sink, Source};
-use crate::pal::{Outcome, Report, Setback, pal};
+use crate::pal::{CheckpointError, Outcome, Report, pal};
 use crate::policy::Subset;
-use crate::process::saved::Moment;
-use crate::process::{Children, Process, Standstill, Status, Task, WaitFlags};
+use crate::process::saved::SavedThread;
+use crate::process::{Children, Freezer, Process, Status, Task, WaitFlags};
 use crate::sync::Mutex;
 use crate::wait::WaitQueue;
 
@@ -52,7 +53,7 @@ impl FileOps for Move {
         if !request.command.is_empty() || !WRITES.contains(&call) {
             return Err(Errno::INVAL);
         }
-        leave(task, request, Moment::of(task, None).after_call(length as u64))?.serve(task);
+        leave(task, request, SavedThread::of(task, None).after_call(length as u64))?.serve(task);
         Ok(length)
     }
 }
@@ -129,11 +130,11 @@ fn spawn(task: &Task, executable: Box<Executable>, request: Request) -> Result<A
         take_back_output(child);
         let is_kept = |file: &_| request.kept.iter().any(|kept| Arc::ptr_eq(kept, file));
         child.files().close_where(|_, it| it.close_on_exec && !is_kept(&it.file));
-        let left = leave(child, request, Moment::of(child, None));
+        let left = leave(child, request, SavedThread::of(child, None));
         *shared.0.lock() = Some(left.as_ref().map(drop).map_err(|error| *error));
         shared.1.notify_all();
         match left {
-            Ok(stand_in) => stand_in.serve(child),
+            Ok(proxy) => proxy.serve(child),
             Err(_) => child.exit_thread(u8::MAX),
         }
     })?;
@@ -155,7 +156,7 @@ fn reap(task: &Task, child: &Process) {
 
 /// Locks stay behind, and end with their holder here. A process that took the file along would go on
 /// as if it still had them.
-fn check_no_lock_is_lost(task: &Task, luggage: &Luggage) -> Attempt {
+fn check_no_lock_is_lost(task: &Task, migrated: &MigratedResources) -> Attempt {
     let others = task.kernel.all_processes().into_iter().filter(|it| it.pid != task.process.pid);
     let tables = others.filter_map(|process| Some(process.representative()?.resources()?.files));
     let is_open_elsewhere = |file: &Arc<File>| {
@@ -165,16 +166,19 @@ fn check_no_lock_is_lost(task: &Task, luggage: &Luggage) -> Attempt {
         let path = file.dentry.path_to(b"");
         let loses_one = !Locks::of_table(&task.files(), &file).is_empty()
             || !Locks::of_file(task, &file).is_empty() && !is_open_elsewhere(&file);
-        if loses_one && (luggage.is_named(&file) || luggage.shows(&path)) {
-            return Err(Setback::busy(format!("it would lose its lock on {}", quoted(&path))));
+        if loses_one && (migrated.is_named(&file) || migrated.shows(&path)) {
+            return Err(CheckpointError::busy(format!(
+                "it would lose its lock on {}",
+                quoted(&path)
+            )));
         }
     }
     Ok(())
 }
 
-/// Starts the new sandbox, in which the process of `task` goes on from `moment`.
-fn leave(task: &Task, request: Request, moment: Moment) -> Result<StandIn> {
-    let cause = |Setback { what, error }| {
+/// Starts the new sandbox, in which the process of `task` goes on from `saved_thread`.
+fn leave(task: &Task, request: Request, saved_thread: SavedThread) -> Result<ProxyProcess> {
+    let cause = |CheckpointError { what, error }| {
         if let (Some(what), Some(Errno::BUSY)) = (what, error) {
             let pid = task.process.pid;
             pal()
@@ -184,23 +188,23 @@ fn leave(task: &Task, request: Request, moment: Moment) -> Result<StandIn> {
     };
     let host = pal().migration().ok_or(Errno::OPNOTSUPP)?;
     let Request { subset, kept, .. } = request;
-    let mut luggage = Luggage::new(task.kernel.config.policy.narrowed(&subset)?, kept);
+    let mut migrated = MigratedResources::new(task.kernel.config.policy.narrowed(&subset)?, kept);
     let loan = Loan::take(task, subset.limits)?;
-    let standstill = Standstill::of_process(task, moment).map_err(cause)?;
-    check_no_lock_is_lost(task, &luggage).map_err(cause)?;
+    let freezer = Freezer::of_process(task, saved_thread).map_err(cause)?;
+    check_no_lock_is_lost(task, &migrated).map_err(cause)?;
     let image = pal().create_memory()?;
     let silence = task.kernel.alarms.silence();
-    Saver::new(task, &image, Some(&mut luggage)).write(&standstill).map_err(cause)?;
+    Saver::new(task, &image, Some(&mut migrated)).write(&freezer).map_err(cause)?;
     drop(silence);
 
-    let subset = Subset { streams: luggage.streams, ..subset };
-    let offshoot = host.split(subset, &image, &luggage.passed)?;
-    let stand_in = StandIn::new(offshoot, luggage.relayed, loan);
+    let subset = Subset { streams: migrated.streams, ..subset };
+    let child_sandbox = host.split(subset, &image, &migrated.passed)?;
+    let proxy = ProxyProcess::new(child_sandbox, migrated.relayed, loan);
     drop(image);
-    match stand_in.first_report(task)? {
-        Report::Ready => task.give_up_everything(standstill),
-        Report::Ended(Outcome::NotRestored(setback)) => return Err(cause(setback)),
+    match proxy.first_report(task)? {
+        Report::Ready => task.give_up_everything(freezer),
+        Report::Ended(Outcome::NotRestored(failure)) => return Err(cause(failure)),
         _ => return Err(Errno::IO),
     }
-    Ok(stand_in)
+    Ok(proxy)
 }

@@ -17,17 +17,17 @@ use crate::pal::{Handle, Interest, RawHandle, SetUpdate, pal};
 pub struct HostSet {
     /// Made for the first handle.
     set: Option<Arc<Handle>>,
-    places: BTreeMap<RawHandle, Place>,
+    places: BTreeMap<RawHandle, Registration>,
     last_serial: u32,
 }
 
-struct Place {
+struct Registration {
     /// Its handle, and a serial number, since a report may be older than the handle's present use.
     token: u64,
     entries: SmallVec<[(Key, Wish); 1]>,
 }
 
-impl Place {
+impl Registration {
     fn interest(&self) -> Interest {
         let wishes = || self.entries.iter().map(|(_, wish)| wish);
         Interest {
@@ -61,7 +61,7 @@ impl HostSet {
         }
         self.last_serial = self.last_serial.wrapping_add(1);
         let token = u64::from(self.last_serial) << 32 | u64::from(handle.0);
-        let place = Place { token, entries: smallvec![(key, wish)] };
+        let place = Registration { token, entries: smallvec![(key, wish)] };
         pal().update_set(set, handle, SetUpdate::Add(place.interest()))?;
         self.places.insert(handle, place);
         Ok(())

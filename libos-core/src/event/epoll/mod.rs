@@ -4,7 +4,7 @@
 //! of [`candidates`] when it changes. Host handles are all in one [`host`] set, on which the thread
 //! sleeps, so that a wait for them alone is one host call.
 //!
-//! An instance's table is locked before the tables of the instances in it, and before any file.
+//! `Epoll::table` is locked before the tables of the instances in it, and before any file.
 
 mod candidates;
 mod host;

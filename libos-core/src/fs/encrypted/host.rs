@@ -14,7 +14,7 @@ use crate::abi::{Errno, Result};
 use crate::pal::{Handle, Locking, pal};
 use crate::process::Task;
 use crate::protected::ReadAt;
-use crate::protected::vault::{Host, PATIENCE};
+use crate::protected::vault::{Host, LOCK_TIMEOUT};
 use crate::time::{Instant, timestamp};
 
 const PAUSE: Duration = Duration::from_millis(10);
@@ -23,7 +23,7 @@ const PAUSE: Duration = Duration::from_millis(10);
 pub fn claim(task: &Task, store: &HostRoot) -> Result<Arc<Handle>> {
     let handle = store.open_file(OpenFlags::RDWR)?;
     let lock = LockRecord::new(Some(LockMode::Exclusive), Extent::WHOLE, 0);
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
     loop {
         match pal().lock(&handle, Locking::Set(&lock)) {
             Err(Errno::AGAIN) if Instant::now() < deadline => {

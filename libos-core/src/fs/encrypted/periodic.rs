@@ -75,7 +75,7 @@ impl Volume {
 
 impl Alarm for Volume {
     fn ring(self: Arc<Self>, _: &Kernel, _: AlarmKey) {
-        // The keeper must not wait for a disk.
+        // The event loop must not wait for a disk.
         let thread = pal().new_thread();
         let (volume, itself) = (self.clone(), thread.clone());
         if thread.start(Space::Empty, Box::new(move || volume.commit(&*itself))).is_err() {

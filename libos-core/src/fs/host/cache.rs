@@ -11,7 +11,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 use core::time::Duration;
 
-use super::spares::Spares;
+use super::descriptor_cache::DescriptorCache;
 use crate::Kernel;
 use crate::pal::Handle;
 use crate::sync::Mutex;
@@ -26,7 +26,7 @@ const LIFETIME_WHILE_WATCHED: Duration = Duration::from_millis(100);
 pub struct HandleCache {
     kept: Mutex<VecDeque<Arc<Handle>>>,
     capacity: usize,
-    pub(super) spares: Arc<Spares>,
+    pub(super) descriptor_cache: Arc<DescriptorCache>,
     /// How many [`Bypass`]es there are.
     bypasses: AtomicUsize,
     is_expiring: AtomicBool,
@@ -45,9 +45,9 @@ impl Drop for Bypass<'_> {
 impl HandleCache {
     /// For a sandbox that may have `limit` handles in all.
     pub fn new(limit: u64) -> Arc<Self> {
-        let (kept, spares, bypasses, is_expiring, was_exhausted) = Default::default();
+        let (kept, descriptor_cache, bypasses, is_expiring, was_exhausted) = Default::default();
         let capacity = MOST.min(limit / 4) as usize;
-        Arc::new(Self { kept, capacity, spares, bypasses, is_expiring, was_exhausted })
+        Arc::new(Self { kept, capacity, descriptor_cache, bypasses, is_expiring, was_exhausted })
     }
 
     /// Keeps `handle` open for a while, in place of the one that has been kept longest.
@@ -81,7 +81,7 @@ impl HandleCache {
     pub fn clear(&self) {
         let kept = mem::take(&mut *self.kept.lock());
         drop(kept);
-        self.spares.clear();
+        self.descriptor_cache.clear();
     }
 
     pub fn bypass(&self) -> Bypass<'_> {

@@ -2,9 +2,9 @@
 
 use alloc::sync::Arc;
 
+use super::descriptor_cache::Version;
 use super::node::Node;
 use super::set_id;
-use super::spares::Version;
 use crate::abi::Result;
 use crate::abi::fs::{Metadata, OpenFlags, Whence};
 use crate::fs::{FileOps, Io, Mappable, Seeking};
@@ -16,7 +16,7 @@ use crate::sync::Mutex;
 pub struct HostFile {
     node: Arc<Node>,
     handle: Arc<Handle>,
-    /// Present if the handle may become the file's spare.
+    /// Present if the handle may become the file's cached descriptor.
     version: Mutex<Option<Version>>,
 }
 
@@ -87,7 +87,7 @@ impl FileOps for HostFile {
 
     fn release(&self) {
         if let Some(version) = *self.version.lock() {
-            self.node.spare.lock().give_back(&self.handle, version);
+            self.node.cached_descriptor.lock().give_back(&self.handle, version);
         }
     }
 }

@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::Any;
 
-use super::node::{Location, Node, Place};
+use super::node::{HostName, Location, Node};
 use super::{HostFile, stream};
 use crate::abi::fs::{Access, Change, FileId, FileKind, Metadata, OpenFlags, RenameFlags, StatFs};
 use crate::abi::xattr::{Namespace, Xattr};
@@ -54,10 +54,12 @@ impl Node {
 
     /// Opens a regular file that may change, only to read it.
     fn open_or_reuse(self: Arc<Self>, task: &Task, flags: OpenFlags) -> Result<HostFile> {
-        let (spare, version) = self.spare.lock().take();
-        let note =
-            |handle: &Arc<Handle>| task.kernel.handles.spares.note(&task.kernel, &self, handle);
-        let handle = spare.map_or_else(|| self.open_regular(flags).inspect(note), Ok)?;
+        let (cached_descriptor, version) = self.cached_descriptor.lock().take();
+        let note = |handle: &Arc<Handle>| {
+            task.kernel.handles.descriptor_cache.note(&task.kernel, &self, handle)
+        };
+        let handle =
+            cached_descriptor.map_or_else(|| self.open_regular(flags).inspect(note), Ok)?;
         Ok(HostFile::new(self, handle).reusable(version))
     }
 
@@ -135,7 +137,7 @@ impl Inode for Node {
             return Ok(());
         }
         match self.place() {
-            Ok(Place { directory, name }) => pal().access(&directory, &name, access),
+            Ok(HostName { directory, name }) => pal().access(&directory, &name, access),
             Err(error) => Err(error),
         }
         .or_else(|error| match error {
@@ -227,11 +229,11 @@ impl Inode for Node {
         Ok(Found { inode, metadata: Some(metadata) })
     }
 
-    fn revisit(&self) -> Option<Metadata> {
-        let Place { directory, name } = self.place().ok()?;
+    fn revalidate(&self) -> Option<Metadata> {
+        let HostName { directory, name } = self.place().ok()?;
         let found = self.host.metadata(&directory, &name).ok();
         let found = found.filter(|it| (it.id, it.kind) == (self.id, self.kind))?;
-        self.spare.lock().confirm(&found);
+        self.cached_descriptor.lock().confirm(&found);
         self.confirm(&found);
         Some(found)
     }

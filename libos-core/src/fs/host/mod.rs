@@ -4,12 +4,12 @@
 //! remembered for a moment; any other mount is asked again at each use.
 
 mod cache;
+mod descriptor_cache;
 mod facts;
 mod file;
 mod inode;
 mod node;
 mod set_id;
-mod spares;
 mod stream;
 
 use alloc::boxed::Box;

@@ -3,8 +3,8 @@
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 
+use super::descriptor_cache::CachedDescriptor;
 use super::facts::{Facts, Known};
-use super::spares::Spare;
 use super::{Host, MountSource};
 use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags};
 use crate::abi::{Errno, Result};
@@ -17,7 +17,7 @@ pub struct Node {
     pub kind: FileKind,
     /// Only in the system view.
     pub facts: Option<Facts>,
-    pub spare: Mutex<Spare>,
+    pub cached_descriptor: Mutex<CachedDescriptor>,
     reach: Mutex<Reach>,
 }
 
@@ -33,7 +33,7 @@ pub enum Location {
 }
 
 /// A name in a host directory.
-pub struct Place {
+pub struct HostName {
     pub directory: Arc<Handle>,
     pub name: Arc<[u8]>,
 }
@@ -70,7 +70,7 @@ impl Node {
             id: metadata.id,
             kind: metadata.kind,
             facts: is_cached.then(|| Facts::new(metadata)),
-            spare: Mutex::new(Spare::new(metadata)),
+            cached_descriptor: Mutex::new(CachedDescriptor::new(metadata)),
             reach: Mutex::new(Reach { named: location.is_some(), location, directory, open }),
         })
     }
@@ -86,7 +86,7 @@ impl Node {
     }
 
     /// As [`location`](Self::location), in a directory that is open.
-    pub fn place(&self) -> Result<Place> {
+    pub fn place(&self) -> Result<HostName> {
         self.location()?.open()
     }
 
@@ -103,7 +103,7 @@ impl Node {
     }
 
     pub fn close_idle_handles(&self) {
-        self.spare.lock().give_up();
+        self.cached_descriptor.lock().give_up();
         let reach = self.reach.lock();
         let of_file = reach.open.first().filter(|_| self.facts.is_some()).map(|(handle, _)| handle);
         let kept = of_file.unwrap_or(&reach.directory).clone();
@@ -131,12 +131,12 @@ impl Node {
             }
         };
         for (above, name) in closed.into_iter().rev() {
-            place = Place { directory: above.open_directory(&place)?, name };
+            place = HostName { directory: above.open_directory(&place)?, name };
         }
         self.open_directory(&place)
     }
 
-    fn open_directory(&self, Place { directory, name }: &Place) -> Result<Arc<Handle>> {
+    fn open_directory(&self, HostName { directory, name }: &HostName) -> Result<Arc<Handle>> {
         let handle =
             Arc::new(pal().open(directory, name, OpenFlags::PATH | OpenFlags::DIRECTORY, 0)?);
         // Another directory that has just taken the name serves this call, but no later one.
@@ -183,7 +183,7 @@ impl Node {
         let handle = match self.location()? {
             Location::Successor(source, _) => source.open(flags)?,
             location => {
-                let Place { directory, name } = location.open()?;
+                let HostName { directory, name } = location.open()?;
                 pal().open(&directory, &name, flags, 0)?
             }
         };
@@ -244,11 +244,11 @@ impl Node {
 }
 
 impl Location {
-    fn open(self) -> Result<Place> {
+    fn open(self) -> Result<HostName> {
         match self {
-            Self::Entry(above, name) => Ok(Place { directory: above.directory()?, name }),
+            Self::Entry(above, name) => Ok(HostName { directory: above.directory()?, name }),
             Self::Root(source) => {
-                Ok(Place { directory: source.directory.clone(), name: source.name.clone() })
+                Ok(HostName { directory: source.directory.clone(), name: source.name.clone() })
             }
             // Its directory is outside the view.
             Self::Successor(..) => Err(Errno::STALE),

@@ -32,7 +32,7 @@ pub fn root_directory(task: &Task, target: Target) -> Result<Link> {
 }
 
 pub fn name(task: &Task, target: Target, text: &mut Text) -> Result {
-    text.push(&target.thread(&task.kernel)?.traits.lock().name);
+    text.push(&target.thread(&task.kernel)?.attributes.lock().name);
     text.line("")
 }
 
@@ -42,7 +42,7 @@ pub fn rename(task: &Task, target: Target, name: &[u8]) -> Result {
         return Err(Errno::INVAL);
     }
     let name = name.iter().copied().take_while(|&byte| byte != 0).take(MAX_NAME);
-    thread.traits.lock().name = name.collect();
+    thread.attributes.lock().name = name.collect();
     Ok(())
 }
 
@@ -67,7 +67,7 @@ pub fn command_line(task: &Task, target: Target, text: &mut Text) -> Result {
     let Some(resources) = thread.resources() else { return Ok(()) };
     let program = resources.memory.program.lock().clone();
     let range = program.argument_range;
-    let current = task.delegate(&thread, move || match read(&range)? {
+    let current = task.run_task_work(&thread, move || match read(&range)? {
         // A title that `setproctitle` wrote has run on into the environment.
         bytes if bytes.last() != Some(&0) => {
             let title = Str(Ptr::new(range.start)).read_at_most(PAGE_SIZE as usize);
@@ -83,7 +83,7 @@ pub fn environment(task: &Task, target: Target, text: &mut Text) -> Result {
     let Some(resources) = target.inspect(task)? else { return Ok(()) };
     let program = resources.memory.program.lock().clone();
     let range = program.environment_range;
-    let current = task.delegate(&*target.thread(&task.kernel)?, move || read(&range));
+    let current = task.run_task_work(&*target.thread(&task.kernel)?, move || read(&range));
     text.push(current.ok().flatten().as_deref().unwrap_or(&program.environment));
     Ok(())
 }

@@ -68,7 +68,7 @@ pub fn stat(task: &Task, target: Target, text: &mut Text) -> Result {
     let address = |address| if visible.is_some() { address } else { 0 };
 
     write!(text, "{} (", if target.is_thread { thread.tid() } else { process.pid });
-    text.push(&thread.traits.lock().name);
+    text.push(&thread.attributes.lock().name);
     write!(text, ") {} {}", state(&thread).0, process.parent());
     write!(text, " {} {}", process.group(), process.session());
     match task.kernel.terminals.controlling(process) {
@@ -118,7 +118,7 @@ pub fn status(task: &Task, target: Target, text: &mut Text) -> Result {
     let (who, usage) = (thread.credentials(), usage(task, target, &thread));
 
     write!(text, "Name:\t");
-    for &byte in &thread.traits.lock().name {
+    for &byte in &thread.attributes.lock().name {
         match byte {
             b'\n' | b'\\' => write!(text, "{}", byte.escape_ascii()),
             _ => text.push(&[byte]),
@@ -178,8 +178,8 @@ pub fn status(task: &Task, target: Target, text: &mut Text) -> Result {
         writeln!(text, "{name}:\t{bits:016x}");
     }
     writeln!(text, "NoNewPrivs:\t{}", u8::from(who.no_new_privileges));
-    writeln!(text, "Seccomp:\t{}", thread.traits.lock().seccomp.mode());
-    let affinity = thread.traits.lock().scheduling.affinity.clone();
+    writeln!(text, "Seccomp:\t{}", thread.attributes.lock().seccomp.mode());
+    let affinity = thread.attributes.lock().scheduling.affinity.clone();
     let allowed = affinity.as_deref().unwrap_or(&task.kernel.machine.processors);
     writeln!(text, "Cpus_allowed:\t{}", ProcessorMask(allowed));
     writeln!(text, "Cpus_allowed_list:\t{}", ProcessorList(allowed));

@@ -8,14 +8,14 @@ use alloc::{format, vec};
 use core::any::Any;
 use core::ops::Range;
 
-use super::Place;
+use super::SavedDentry;
 use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags, Whence};
 use crate::abi::memory::{PAGE_SIZE, page_down};
 use crate::abi::{Errno, Result};
 use crate::checkpoint::{Attempt, Blame, CHUNK, Index, Saver, Stretch, quoted};
 use crate::fs::host::HostStream;
 use crate::fs::{Coherence, Dentry, File, FileOps, HostFile, Inode, Io, tmpfs};
-use crate::pal::{Setback, pal};
+use crate::pal::{CheckpointError, pal};
 use crate::process::Task;
 
 /// No watcher hears of such reading, and it leaves no time of access.
@@ -199,7 +199,7 @@ impl Saver<'_> {
     /// Refuses to let a copy stand in for a stored file that the guest may write to, since whoever
     /// reads that file would miss all that is written to the copy.
     pub(super) fn check_no_write_is_lost(&self, place: Index, dentry: &Arc<Dentry>) -> Attempt {
-        let is_copied = matches!(self.snapshot.places[place], Place::Unlisted { .. });
+        let is_copied = matches!(self.snapshot.places[place], SavedDentry::Unlisted { .. });
         let is_deleted = || dentry.inode.metadata().is_ok_and(|it| it.links == 0);
         if !is_copied || !is_stored(dentry) || is_deleted() {
             return Ok(());
@@ -214,11 +214,15 @@ impl Saver<'_> {
         if is_lost { Err(self.lost_writes(dentry)) } else { Ok(()) }
     }
 
-    fn lost_writes(&self, dentry: &Arc<Dentry>) -> Setback {
+    fn lost_writes(&self, dentry: &Arc<Dentry>) -> CheckpointError {
         let path = quoted(&dentry.path_to(b""));
-        match self.luggage {
-            Some(_) => Setback::busy(format!("{path} is open for writing, and would stay behind")),
-            None => Setback::of(format!("{path} is open for writing, but has lost that name")),
+        match self.migrated {
+            Some(_) => {
+                CheckpointError::busy(format!("{path} is open for writing, and would stay behind"))
+            }
+            None => {
+                CheckpointError::of(format!("{path} is open for writing, but has lost that name"))
+            }
         }
     }
 
@@ -242,7 +246,7 @@ impl Saver<'_> {
         self.snapshot.tmpfs.extend(node, extent.end, stretches);
         let places = &mut self.snapshot.places;
         Ok(*self.copies.shared.entry(id).or_insert_with(|| {
-            places.push(Place::Unlisted {
+            places.push(SavedDentry::Unlisted {
                 parent: None,
                 name: b"/dev/zero (deleted)".into(),
                 node,

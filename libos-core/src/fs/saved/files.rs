@@ -87,13 +87,13 @@ impl File {
         let stream = saver.task.kernel.streams.lock().number_of(file);
         let kind = match stream {
             Some(number) => {
-                saver.luggage.iter_mut().for_each(|luggage| luggage.streams[number] = true);
+                saver.migrated.iter_mut().for_each(|migrated| migrated.streams[number] = true);
                 Kind::Stream(number)
             }
             None if let Some(kind) = Kind::of_leaver(saver, file)? => kind,
             None => Body::save(saver, file).and_then(|body| Kind::at(saver, file, body))?,
         };
-        let is_whole = saver.luggage.is_none();
+        let is_whole = saver.migrated.is_none();
         Ok(Self {
             flags: file.flags().bits(),
             kind,
@@ -176,13 +176,13 @@ impl Kind {
     /// What becomes of a file whose process leaves, unless it is saved as in any checkpoint.
     fn of_leaver(saver: &mut Saver<'_>, file: &Arc<fs::File>) -> Attempt<Option<Self>> {
         let is_shown = saver.path_of(&file.dentry).is_some();
-        let Some(luggage) = &mut saver.luggage else { return Ok(None) };
+        let Some(migrated) = &mut saver.migrated else { return Ok(None) };
         let socket = file.downcast::<net::Socket>();
         let is_terminal = tty::saved::is_terminal(file);
         let is_queue = file.downcast::<mqueue::OpenQueue>().is_some();
-        if !luggage.is_named(file) {
+        if !migrated.is_named(file) {
             let is_refused =
-                !is_shown && file.dentry.parent().is_some() && !luggage.is_copied(file);
+                !is_shown && file.dentry.parent().is_some() && !migrated.is_copied(file);
             let is_hosts = !is_shown && file.downcast::<HostStream>().is_some();
             let is_shared = is_terminal || is_queue || socket.is_some_and(net::saved::stays_behind);
             let is_cut = |end| pipe::saved::is_fed_from_outside(end, &saver.task.files());
@@ -191,16 +191,16 @@ impl Kind {
         }
         Ok(Some(match socket.map(net::saved::conveyance) {
             None if let Some(own) = file.downcast::<HostFile>() => {
-                Self::PassedFile { handle: luggage.pass(own.handle())?, position: position(file) }
+                Self::PassedFile { handle: migrated.pass(own.handle())?, position: position(file) }
             }
             None if let Some(own) = file.downcast::<HostStream>() => {
-                Self::PassedStream(luggage.pass(&own.handle)?, own.flags.bits())
+                Self::PassedStream(migrated.pass(&own.handle)?, own.flags.bits())
             }
             None if is_queue || file.dentry.is_directory() => return Err(Errno::INVAL.into()),
             None if !is_terminal && file.downcast::<pipe::End>().is_none() => return Ok(None),
             Some(net::saved::Conveyance::None) => return Err(Errno::INVAL.into()),
             Some(net::saved::Conveyance::Handle) => return Ok(None),
-            _ => Self::PassedStream(luggage.relay(file)?, OpenFlags::RDWR.bits()),
+            _ => Self::PassedStream(migrated.relay(file)?, OpenFlags::RDWR.bits()),
         }))
     }
 }
@@ -211,7 +211,7 @@ impl Body {
             () if let Some(directory) = file.downcast::<OpenDirectory>() => {
                 let Cursor { listing, position } = &*directory.cursor.lock();
                 let entry = |it: &DirEntry| (it.name.clone(), it.inode, it.kind.mode_bits());
-                let listing = listing.as_ref().filter(|_| saver.luggage.is_none());
+                let listing = listing.as_ref().filter(|_| saver.migrated.is_none());
                 let listing = listing.map(|listing| listing.iter().map(entry).collect());
                 Self::Directory { position: *position as u64, listing }
             }

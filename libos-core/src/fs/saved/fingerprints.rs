@@ -14,14 +14,14 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::contents::QUIETLY;
-use super::{Contents, Place};
+use super::{Contents, SavedDentry};
 use crate::abi::Result;
 use crate::abi::fs::{FileId, Metadata, OpenFlags, Whence};
 use crate::abi::memory::page_down;
 use crate::abi::time::Timespec;
 use crate::checkpoint::{Attempt, Blame, Index, Loader, Saver, at, quoted, require};
 use crate::fs::{Dentry, File, tmpfs};
-use crate::pal::Setback;
+use crate::pal::CheckpointError;
 
 /// The largest file that is hashed whole. A larger one is sampled.
 const MAX_WHOLE: u64 = 256 << 20;
@@ -188,7 +188,7 @@ impl Input {
         if offset >= fingerprint.size {
             return Ok(());
         }
-        Err(Setback::of(format!(
+        Err(CheckpointError::of(format!(
             "standard input must be the file of which the guest had read {offset} of {} bytes",
             fingerprint.size
         )))
@@ -231,7 +231,7 @@ impl Fingerprints {
                 false => Ok(Some("is no longer a regular file")),
             };
             if let Some(fault) = fault.blame(|| format!("cannot read {}", name(dentry)))? {
-                return Err(Setback::of(format!("the file {} {fault}", name(dentry))));
+                return Err(CheckpointError::of(format!("the file {} {fault}", name(dentry))));
             }
         }
         self.input.iter().try_for_each(|input| input.restore(loader))
@@ -245,8 +245,8 @@ fn name(dentry: &Arc<Dentry>) -> String {
 impl Saver<'_> {
     /// `None` for a file that the image holds. A process that leaves goes on at once, and needs none.
     fn usage(&mut self, place: Index, dentry: &Arc<Dentry>) -> Option<&mut Usage> {
-        let is_found = matches!(at(&self.snapshot.places, place), Ok(Place::Path(_)));
-        if !is_found || self.luggage.is_some() || tmpfs::saved::holds(&dentry.inode) {
+        let is_found = matches!(at(&self.snapshot.places, place), Ok(SavedDentry::Path(_)));
+        if !is_found || self.migrated.is_some() || tmpfs::saved::holds(&dentry.inode) {
             return None;
         }
         Some(&mut self.usages.0.entry(place).or_insert((dentry.clone(), Usage::default())).1)
@@ -298,7 +298,7 @@ impl FingerprintV1 {
         if Contents::of_open(loader.task, &opened).is_some_and(is_same) {
             return Ok(());
         }
-        Err(Setback::of(format!("the mapped file {} has changed", name(&opened.dentry))))
+        Err(CheckpointError::of(format!("the mapped file {} has changed", name(&opened.dentry))))
     }
 }
 

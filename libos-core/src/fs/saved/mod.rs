@@ -15,7 +15,7 @@ use alloc::vec::Vec;
 pub use self::contents::{Contents, Copies, is_blank};
 pub use self::files::{File, restore_files};
 pub use self::fingerprints::{FingerprintV1, Fingerprints, Usages};
-pub use self::places::{Attributes, Place, restore_places};
+pub use self::places::{Attributes, SavedDentry, restore_places};
 pub use self::tables::{Directories, Table, link};
 use super::host::Host;
 use super::{Dentry, view};

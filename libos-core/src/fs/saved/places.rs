@@ -18,7 +18,7 @@ use crate::policy::beneath;
 use crate::process::Task;
 
 #[derive(Serialize, Deserialize)]
-pub enum Place {
+pub enum SavedDentry {
     Path(Vec<u8>),
     /// In `/proc`, `/sys` or `/dev`, where what is gone is no reason to give up.
     PseudoPath(Vec<u8>),
@@ -95,7 +95,7 @@ impl Saver<'_> {
     pub fn path_of(&self, dentry: &Arc<Dentry>) -> Option<Vec<u8>> {
         let path = dentry.path_to(b"");
         let is_shown =
-            dentry.is_directory() || self.luggage.as_ref().is_none_or(|it| it.shows(&path));
+            dentry.is_directory() || self.migrated.as_ref().is_none_or(|it| it.shows(&path));
         let is_engine = beneath(&path, engine::TREE.as_bytes()).is_some();
         let is_it = |found: Arc<Dentry>| found.inode.id() == dentry.inode.id();
         let is_there = || self.task.find_again(&path).is_ok_and(is_it);
@@ -106,34 +106,38 @@ impl Saver<'_> {
         self.once(dentry, |it| &mut it.places, |saver| saver.describe(dentry))
     }
 
-    fn describe(&mut self, dentry: &Arc<Dentry>) -> Attempt<Place> {
+    fn describe(&mut self, dentry: &Arc<Dentry>) -> Attempt<SavedDentry> {
         let is_replaced = || {
             dentry.mount.coherence == Coherence::Cached
                 && Contents::of(self.task, &dentry.inode).is_some_and(|it| it.is_replaced(dentry))
         };
         if let Some(path) = self.path_of(dentry).filter(|_| !is_replaced()) {
             let is_pseudo = matches!(dentry.mount.file_system, "proc" | "sysfs" | "devtmpfs");
-            return Ok(if is_pseudo { Place::PseudoPath(path) } else { Place::Path(path) });
+            return Ok(if is_pseudo {
+                SavedDentry::PseudoPath(path)
+            } else {
+                SavedDentry::Path(path)
+            });
         }
         let (inode, name) = (&*dentry.inode as &dyn Any, dentry.name().to_vec());
-        let Ok(metadata) = dentry.inode.metadata() else { return Ok(Place::Lost) };
+        let Ok(metadata) = dentry.inode.metadata() else { return Ok(SavedDentry::Lost) };
         let attributes = Attributes::save(&metadata);
         // A process that leaves takes no tree along, only copies.
-        let is_own = self.luggage.is_none() || dentry.parent().is_none();
+        let is_own = self.migrated.is_none() || dentry.parent().is_none();
         Ok(match dentry.kind {
-            _ if inode.is::<Anonymous>() => Place::Anonymous { label: name, attributes },
-            _ if pipe::saved::is_nameless(inode) => Place::Pipe { label: name, attributes },
+            _ if inode.is::<Anonymous>() => SavedDentry::Anonymous { label: name, attributes },
+            _ if pipe::saved::is_nameless(inode) => SavedDentry::Pipe { label: name, attributes },
             _ if is_own && let Some(node) = tmpfs::saved::save_node(self, &dentry.inode)? => {
                 let mut above = core::iter::successors(dentry.parent(), |it| it.parent());
                 let parent = above.find(|it| !it.is_removed()).map(|it| self.place(&it));
-                Place::Unlisted { parent: parent.transpose()?, name, node }
+                SavedDentry::Unlisted { parent: parent.transpose()?, name, node }
             }
             FileKind::Regular | FileKind::Directory if dentry.mount.file_system != "proc" => {
                 let name = [&dentry.path_to(b"")[..], b" (deleted)"].concat();
                 let metadata = Metadata { id: dentry.inode.id(), ..metadata };
-                Place::Unlisted { parent: None, name, node: self.copy_of(&metadata) }
+                SavedDentry::Unlisted { parent: None, name, node: self.copy_of(&metadata) }
             }
-            _ => Place::Lost,
+            _ => SavedDentry::Lost,
         })
     }
 }
@@ -147,7 +151,7 @@ pub fn restore_places(loader: &mut Loader<'_>) -> Attempt {
     loader.snapshot.fingerprints.check(loader)
 }
 
-impl Place {
+impl SavedDentry {
     fn restore(&self, loader: &Loader<'_>) -> Attempt<Arc<Dentry>> {
         let nameless = |label: &[u8], inode: Arc<dyn Inode>| {
             Dentry::nameless(loader.task.kernel.nowhere.clone(), label.into(), inode)

@@ -31,7 +31,7 @@ struct Descriptor {
 
 impl Table {
     pub fn save(saver: &mut Saver<'_>, table: &FdTable) -> Self {
-        let is_whole = saver.luggage.is_none();
+        let is_whole = saver.migrated.is_none();
         let descriptor = |(fd, file): (Fd, Arc<fs::File>)| Descriptor {
             fd: fd.0,
             file: saver.file(&file),

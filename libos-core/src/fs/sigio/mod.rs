@@ -15,7 +15,7 @@ use crate::abi::fs::{Fd, FileKind, OpenFlags};
 use crate::abi::poll::Events;
 use crate::abi::signal::{SigInfo, Signal};
 use crate::abi::{Errno, Result};
-use crate::event::lookout::Watch;
+use crate::event::sigio_poller::Watch;
 use crate::pal::Handle;
 use crate::process::{Credentials, Pid, Task, Thread};
 use crate::sync::Mutex;
@@ -57,11 +57,11 @@ struct Listening {
 
 pub struct Sender {
     kernel: Weak<Kernel>,
-    orders: Mutex<Orders>,
+    settings: Mutex<Settings>,
 }
 
 #[derive(Clone)]
-struct Orders {
+struct Settings {
     recipient: Recipient,
     /// Of whoever named the recipient.
     credentials: Arc<Credentials>,
@@ -75,9 +75,10 @@ impl Sigio {
     pub fn sender(&self, task: &Task) -> Arc<Sender> {
         let new = || {
             let (recipient, credentials) = (Recipient::Thread(0), task.credentials());
-            let orders = Mutex::new(Orders { recipient, credentials, signal: None, fd: Fd(-1) });
+            let settings =
+                Mutex::new(Settings { recipient, credentials, signal: None, fd: Fd(-1) });
             (
-                Arc::new(Sender { kernel: Arc::downgrade(&task.kernel), orders }),
+                Arc::new(Sender { kernel: Arc::downgrade(&task.kernel), settings }),
                 Listening::default(),
             )
         };
@@ -94,7 +95,8 @@ impl Sigio {
         let host = host.filter(|_| wanted.contains(Events::IN));
         if current.host.as_ref().map(|it| it.handle.raw()) != host.as_deref().map(Handle::raw) {
             // A host file that cannot be waited for has no news.
-            current.host = host.and_then(|it| task.kernel.lookout.watch(it, sender.clone()).ok());
+            current.host =
+                host.and_then(|it| task.kernel.sigio_poller.watch(it, sender.clone()).ok());
         }
     }
 
@@ -116,7 +118,7 @@ impl File {
         }
         self.set_flags(OpenFlags::ASYNC, if on { OpenFlags::ASYNC } else { OpenFlags::empty() });
         if on {
-            self.sigio.sender(task).orders.lock().fd = fd;
+            self.sigio.sender(task).settings.lock().fd = fd;
             self.renew_async(task);
         } else {
             self.sigio.stop();
@@ -137,7 +139,7 @@ impl File {
 impl Sender {
     /// The recipient, with the number 0 if it has gone.
     pub fn recipient(&self, kernel: &Kernel) -> Recipient {
-        let recipient = self.orders.lock().recipient;
+        let recipient = self.settings.lock().recipient;
         match recipient {
             _ if !recipient.threads(kernel).is_empty() => recipient,
             Recipient::Thread(_) => Recipient::Thread(0),
@@ -150,25 +152,25 @@ impl Sender {
         if !recipient.is_nobody() && recipient.threads(&task.kernel).is_empty() {
             return Err(Errno::SRCH);
         }
-        let mut orders = self.orders.lock();
-        (orders.recipient, orders.credentials) = (recipient, task.credentials());
+        let mut settings = self.settings.lock();
+        (settings.recipient, settings.credentials) = (recipient, task.credentials());
         Ok(())
     }
 
     pub fn signal(&self) -> Option<Signal> {
-        self.orders.lock().signal
+        self.settings.lock().signal
     }
 
     pub fn set_signal(&self, signal: Option<Signal>) {
-        self.orders.lock().signal = signal;
+        self.settings.lock().signal = signal;
     }
 
     /// Makes the caller the recipient, if there is none, of news about `fd`.
     pub fn adopt(&self, task: &Task, fd: Fd) {
-        let mut orders = self.orders.lock();
-        orders.fd = fd;
-        if orders.recipient.is_nobody() {
-            orders.recipient = Recipient::Process(task.process.pid);
+        let mut settings = self.settings.lock();
+        settings.fd = fd;
+        if settings.recipient.is_nobody() {
+            settings.recipient = Recipient::Process(task.process.pid);
         }
     }
 
@@ -180,7 +182,7 @@ impl Sender {
     /// Sends the signal. `reason` is a `POLL_*` code, and `band` its `poll` events.
     fn send(&self, reason: u32, band: u64) {
         let Some(kernel) = self.kernel.upgrade() else { return };
-        let Orders { recipient, credentials, signal, fd } = self.orders.lock().clone();
+        let Settings { recipient, credentials, signal, fd } = self.settings.lock().clone();
         let detailed =
             signal.map(|signal| SigInfo::new(signal, reason as i32, [band, fd.0 as u64, 0, 0]));
         for thread in recipient.threads(&kernel) {

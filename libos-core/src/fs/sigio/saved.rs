@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Orders, Recipient};
+use super::{Recipient, Settings};
 use crate::abi::fs::Fd;
 use crate::abi::signal::Signal;
 use crate::fs::File;
@@ -19,16 +19,16 @@ pub struct Owner {
 
 impl Owner {
     pub fn save(file: &File) -> Option<Self> {
-        let Orders { recipient, credentials, signal, fd } =
-            file.sigio.existing_sender()?.orders.lock().clone();
+        let Settings { recipient, credentials, signal, fd } =
+            file.sigio.existing_sender()?.settings.lock().clone();
         Some(Self { recipient, credentials: Credentials::save(&credentials), signal, fd: fd.0 })
     }
 
     pub fn restore(&self, task: &Task, file: &File) {
         let &Self { recipient, signal, fd, .. } = self;
-        let orders =
-            Orders { recipient, credentials: self.credentials.restore(), signal, fd: Fd(fd) };
-        *file.sigio.sender(task).orders.lock() = orders;
+        let settings =
+            Settings { recipient, credentials: self.credentials.restore(), signal, fd: Fd(fd) };
+        *file.sigio.sender(task).settings.lock() = settings;
         file.renew_async(task);
     }
 }

@@ -27,14 +27,14 @@ const STASH_LIMIT: u64 = 64 << 20;
 const MAX_SIZE: u64 = i64::MAX as u64;
 
 pub struct Contents {
-    place: Place,
+    place: Storage,
     store: Arc<Store>,
     owner: Weak<Mutex<Regular>>,
     /// What the store counts for this file, in whole pages.
     charge: u64,
 }
 
-enum Place {
+enum Storage {
     Heap(Vec<u8>),
     Host { object: Arc<Handle>, size: u64 },
     Stashed(Stash),
@@ -42,23 +42,23 @@ enum Place {
 
 impl Contents {
     pub fn new(store: Arc<Store>, owner: Weak<Mutex<Regular>>) -> Self {
-        Self { place: Place::Heap(Vec::new()), store, owner, charge: 0 }
+        Self { place: Storage::Heap(Vec::new()), store, owner, charge: 0 }
     }
 
     pub fn size(&self) -> u64 {
         match &self.place {
-            Place::Heap(bytes) => bytes.len() as u64,
-            Place::Host { size, .. } => *size,
-            Place::Stashed(stash) => stash.size,
+            Storage::Heap(bytes) => bytes.len() as u64,
+            Storage::Host { size, .. } => *size,
+            Storage::Stashed(stash) => stash.size,
         }
     }
 
     /// Brings the store's count up to date, and returns the bytes that the file occupies.
     pub fn measure(&mut self) -> Result<u64> {
         self.set_charge(match &self.place {
-            Place::Heap(bytes) => whole_pages(bytes.len() as u64),
-            Place::Host { object, .. } => pal().metadata(object, b"")?.blocks.saturating_mul(512),
-            Place::Stashed(_) => self.charge,
+            Storage::Heap(bytes) => whole_pages(bytes.len() as u64),
+            Storage::Host { object, .. } => pal().metadata(object, b"")?.blocks.saturating_mul(512),
+            Storage::Stashed(_) => self.charge,
         });
         Ok(self.charge)
     }
@@ -66,9 +66,11 @@ impl Contents {
     pub fn read(&self, offset: u64, into: &mut Sink<'_>) -> Result<usize> {
         match &self.place {
             _ if offset >= self.size() => Ok(0),
-            Place::Heap(bytes) => into.write(&bytes[offset as usize..]),
-            Place::Host { object, .. } => into.lend(|room| pal().read(object, room, Some(offset))),
-            Place::Stashed(stash) => stash.read(offset, into),
+            Storage::Heap(bytes) => into.write(&bytes[offset as usize..]),
+            Storage::Host { object, .. } => {
+                into.lend(|room| pal().read(object, room, Some(offset)))
+            }
+            Storage::Stashed(stash) => stash.read(offset, into),
         }
     }
 
@@ -80,13 +82,13 @@ impl Contents {
         let end = offset + from.remaining() as u64;
         self.prepare(offset, end)?;
         let count = match &mut self.place {
-            Place::Heap(bytes) => write_to_heap(bytes, offset as usize, from)?,
-            Place::Host { object, size } => {
+            Storage::Heap(bytes) => write_to_heap(bytes, offset as usize, from)?,
+            Storage::Host { object, size } => {
                 let count = from.lend(|bytes| pal().write(object, bytes, Position::At(offset)))?;
                 *size = (offset + count as u64).max(*size);
                 count
             }
-            Place::Stashed(_) => unreachable!("`prepare` has given it an object"),
+            Storage::Stashed(_) => unreachable!("`prepare` has given it an object"),
         };
         self.set_charge(self.charge_with(offset, offset + count as u64));
         Ok(count)
@@ -94,7 +96,7 @@ impl Contents {
 
     pub fn resize(&mut self, length: u64) -> Result {
         match &mut self.place {
-            Place::Heap(bytes) if length <= HEAP_LIMIT => {
+            Storage::Heap(bytes) if length <= HEAP_LIMIT => {
                 grow(bytes, length as usize)?;
                 bytes.truncate(length as usize);
                 bytes.shrink_to_fit();
@@ -102,7 +104,7 @@ impl Contents {
             _ => {
                 let object = self.object()?;
                 pal().set_length(&object, length)?;
-                self.place = Place::Host { object, size: length };
+                self.place = Storage::Host { object, size: length };
             }
         }
         self.measure().map(drop)
@@ -127,25 +129,25 @@ impl Contents {
     pub fn find(&self, offset: i64, whence: Whence) -> Result<u64> {
         match &self.place {
             _ if offset as u64 >= self.size() => Err(Errno::NXIO),
-            Place::Heap(_) if whence == Whence::Data => Ok(offset as u64),
-            Place::Heap(_) => Ok(self.size()),
-            Place::Host { object, .. } => pal().seek(object, offset, whence),
-            Place::Stashed(stash) => stash.find(offset as u64, whence),
+            Storage::Heap(_) if whence == Whence::Data => Ok(offset as u64),
+            Storage::Heap(_) => Ok(self.size()),
+            Storage::Host { object, .. } => pal().seek(object, offset, whence),
+            Storage::Stashed(stash) => stash.find(offset as u64, whence),
         }
     }
 
     /// The host object that holds the file, to which it moves if it has none.
     pub fn object(&mut self) -> Result<Arc<Handle>> {
-        if let Place::Host { object, .. } = &self.place {
+        if let Storage::Host { object, .. } = &self.place {
             return Ok(object.clone());
         }
         let object = Arc::new(pal().create_memory()?);
         match &self.place {
-            Place::Heap(bytes) => object.write_all_at(bytes, 0)?,
-            Place::Stashed(stash) => stash.copy_to(&object)?,
-            Place::Host { .. } => {}
+            Storage::Heap(bytes) => object.write_all_at(bytes, 0)?,
+            Storage::Stashed(stash) => stash.copy_to(&object)?,
+            Storage::Host { .. } => {}
         }
-        self.place = Place::Host { object: object.clone(), size: self.size() };
+        self.place = Storage::Host { object: object.clone(), size: self.size() };
         self.store.note_on_host(self.owner.clone());
         Ok(object)
     }
@@ -153,11 +155,11 @@ impl Contents {
     /// Closes the host object, unless it is mapped or holds too much.
     pub fn stash(&mut self) -> Result {
         let occupied = self.measure()?;
-        let Place::Host { object, size } = &self.place else { return Ok(()) };
+        let Storage::Host { object, size } = &self.place else { return Ok(()) };
         if Arc::strong_count(object) > 1 || occupied > STASH_LIMIT {
             return Err(Errno::BUSY);
         }
-        self.place = Place::Stashed(Stash::of(object, *size)?);
+        self.place = Storage::Stashed(Stash::of(object, *size)?);
         Ok(())
     }
 
@@ -165,7 +167,7 @@ impl Contents {
     fn prepare(&mut self, start: u64, end: u64) -> Result {
         // A write that would leave a page untouched makes a hole, which the heap cannot have.
         let fits_heap = end <= HEAP_LIMIT && page_down(start) <= whole_pages(self.size());
-        if !fits_heap || matches!(self.place, Place::Stashed(_)) {
+        if !fits_heap || matches!(self.place, Storage::Stashed(_)) {
             self.object()?;
         }
         let room =

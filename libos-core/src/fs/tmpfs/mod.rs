@@ -1,7 +1,7 @@
 //! A file system in memory, which all processes of a sandbox share.
 //!
-//! Locks are taken in this order: a volume's names, one directory's entries or one file's contents,
-//! one node's metadata.
+//! Locks are taken in this order: `Volume::names`, one `Directory` or one `Regular`, and one
+//! `Node::metadata`.
 
 mod contents;
 mod directory;

@@ -19,7 +19,7 @@ use crate::checkpoint::{
 };
 use crate::fs::saved::{Attributes, Contents};
 use crate::fs::{Inode, NewNode, Owner};
-use crate::pal::Setback;
+use crate::pal::CheckpointError;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Store {
@@ -211,7 +211,7 @@ pub fn restore(loader: &mut Loader<'_>) -> Attempt {
             None if !mount.names.iter().any(is_file) => {}
             None => {
                 let path = quoted(&mount.path);
-                return Err(Setback::of(format!(
+                return Err(CheckpointError::of(format!(
                     "it has files in {path}, where the policy has no tmpfs"
                 )));
             }

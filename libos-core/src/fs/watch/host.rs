@@ -4,7 +4,7 @@
 //! heard from there, whoever has made them, so none is told twice. Opens and reads are announced by
 //! the kernel, since the host does not see them as a guest makes them.
 //!
-//! [`Inbox::host`] is locked before the table of watches.
+//! [`Inbox::host`] is locked before `Watches::by_file`.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
@@ -15,13 +15,14 @@ use super::Watches;
 use super::instance::{Inbox, Inotify};
 use super::table::News;
 use crate::abi::fs::{FileId, NAME_MAX};
-use crate::abi::inotify::{Happened, RecordHeader};
+use crate::abi::inotify::{InotifyMask, RecordHeader};
 use crate::abi::{Errno, Result};
 use crate::pal::{Handle, pal};
 use crate::wait::SOURCES_CHANGED;
 
 /// What the kernel announces to every watcher.
-pub const USES: Happened = Happened::OPEN.union(Happened::ACCESS).union(Happened::CLOSE_NOWRITE);
+pub const USES: InotifyMask =
+    InotifyMask::OPEN.union(InotifyMask::ACCESS).union(InotifyMask::CLOSE_NOWRITE);
 
 /// Sets the host's cookies apart from the kernel's.
 const HOST_COOKIE: u32 = 1 << 31;
@@ -56,7 +57,7 @@ impl HostInstance {
         &mut self,
         inbox: &Inbox,
         (id, file): (FileId, &Handle),
-        mask: Happened,
+        mask: InotifyMask,
     ) -> Result<Option<HostWatch>> {
         let instance = match inbox.host_handle() {
             Some(instance) => instance,
@@ -67,9 +68,10 @@ impl HostInstance {
                 instance
             }
         };
-        let for_kernel = USES | Happened::ONESHOT | Happened::ONLYDIR | Happened::DONT_FOLLOW;
+        let for_kernel =
+            USES | InotifyMask::ONESHOT | InotifyMask::ONLYDIR | InotifyMask::DONT_FOLLOW;
         // The host takes no mask that is empty.
-        let mask = (mask - for_kernel) | Happened::DELETE_SELF;
+        let mask = (mask - for_kernel) | InotifyMask::DELETE_SELF;
         let descriptor = pal().inotify_add_watch(&instance, file, mask.bits())?;
         let is_new = self.files.insert(descriptor, id).is_none();
         Ok(is_new.then(|| HostWatch { instance: Arc::downgrade(&instance), descriptor }))
@@ -89,11 +91,11 @@ impl HostInstance {
             while !events.is_empty() {
                 let (descriptor, news) = next_event(&mut events).ok_or(Errno::IO)?;
                 match self.files.get(&descriptor) {
-                    _ if news.what == Happened::Q_OVERFLOW => inbox.post(-1, news),
+                    _ if news.what == InotifyMask::Q_OVERFLOW => inbox.post(-1, news),
                     Some(&id) => watches.deliver_from_host(id, inbox, descriptor, news),
                     None => {}
                 }
-                if news.what == Happened::IGNORED {
+                if news.what == InotifyMask::IGNORED {
                     self.files.remove(&descriptor);
                 }
             }
@@ -112,7 +114,7 @@ fn next_event<'a>(events: &mut &'a [u8]) -> Option<(i32, News<'a>)> {
         return None;
     }
     let cookie = if header.cookie == 0 { 0 } else { header.cookie | HOST_COOKIE };
-    let news = News::of(Happened::from_bits(header.mask)?);
+    let news = News::of(InotifyMask::from_bits(header.mask)?);
     Some((header.watch, News { name, cookie, is_outside: true, ..news }))
 }
 

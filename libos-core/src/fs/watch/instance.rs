@@ -14,7 +14,7 @@ use super::host::HostInstance;
 use super::table::News;
 use crate::Kernel;
 use crate::abi::fs::{FileId, Whence};
-use crate::abi::inotify::{Happened, RecordHeader};
+use crate::abi::inotify::{InotifyMask, RecordHeader};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::fs::{Dentry, FileOps, Io};
@@ -50,7 +50,7 @@ pub(super) struct State {
 #[derive(PartialEq, Eq)]
 pub(super) struct Record {
     pub(super) watch: i32,
-    pub(super) what: Happened,
+    pub(super) what: InotifyMask,
     pub(super) cookie: u32,
     pub(super) name: Box<[u8]>,
 }
@@ -93,7 +93,7 @@ impl Inbox {
     /// Tells the reader that a watch has ended.
     pub fn withdraw(&self, number: i32) {
         self.state.lock().files.remove(&number);
-        self.post(number, News::of(Happened::IGNORED));
+        self.post(number, News::of(InotifyMask::IGNORED));
     }
 
     pub fn post(&self, number: i32, news: News<'_>) {
@@ -103,11 +103,11 @@ impl Inbox {
             if core::mem::replace(&mut state.overflowed, true) {
                 return;
             }
-            record = Record::new(-1, News::of(Happened::Q_OVERFLOW));
+            record = Record::new(-1, News::of(InotifyMask::Q_OVERFLOW));
         } else if state.records.back() == Some(&record) {
             return;
         }
-        state.overflowed |= record.what == Happened::Q_OVERFLOW;
+        state.overflowed |= record.what == InotifyMask::Q_OVERFLOW;
         state.records.push_back(record);
         drop(state);
         self.readers.notify(Events::READABLE);
@@ -126,7 +126,7 @@ impl Inotify {
         Ok(Self { watches: watches.clone(), inbox: Arc::default() })
     }
 
-    pub fn watch(&self, kernel: &Kernel, dentry: &Arc<Dentry>, mask: Happened) -> Result<i32> {
+    pub fn watch(&self, kernel: &Kernel, dentry: &Arc<Dentry>, mask: InotifyMask) -> Result<i32> {
         let on_host = dentry.inode.hold()?;
         let mut host = self.inbox.host.lock();
         // The file may have the number of one whose end is still to be heard of.
@@ -161,7 +161,7 @@ impl FileOps for Inotify {
         let mut count = 0;
         while let Some(record) = state.records.pop_front_if(|next| next.size() <= into.remaining())
         {
-            state.overflowed &= record.what != Happened::Q_OVERFLOW;
+            state.overflowed &= record.what != InotifyMask::Q_OVERFLOW;
             into.write_all(&record.to_bytes())?;
             count += record.size();
         }

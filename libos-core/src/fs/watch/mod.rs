@@ -14,19 +14,19 @@ pub use self::instance::Inotify;
 use self::table::News;
 pub use self::table::Watches;
 use super::Dentry;
-use crate::abi::inotify::Happened;
+use crate::abi::inotify::InotifyMask;
 
 impl Dentry {
     /// Tells those who watch this file, or its directory.
     #[inline]
-    pub fn announce(&self, what: Happened) {
+    pub fn notify(&self, what: InotifyMask) {
         if self.mount.watches.any() {
-            self.announce_to_both(what);
+            self.notify_to_both(what);
         }
     }
 
-    fn announce_to_both(&self, what: Happened) {
-        let unlinked = self.is_removed() && what != Happened::ATTRIB;
+    fn notify_to_both(&self, what: InotifyMask) {
+        let unlinked = self.is_removed() && what != InotifyMask::ATTRIB;
         let news = News { unlinked, ..News::of(self.qualify(what)) };
         if let Some(parent) = self.parent().filter(|_| !self.is_mount_point()) {
             self.mount.watches.deliver(&parent, News { name: &self.name(), ..news });
@@ -35,33 +35,33 @@ impl Dentry {
     }
 
     /// Tells those who watch this file alone.
-    pub(super) fn announce_itself(&self, what: Happened) {
-        let what = if what == Happened::ATTRIB { self.qualify(what) } else { what };
+    pub(super) fn notify_self(&self, what: InotifyMask) {
+        let what = if what == InotifyMask::ATTRIB { self.qualify(what) } else { what };
         self.mount.watches.deliver(self, News::of(what));
     }
 
     /// Tells those who watch this directory what became of its entry `name`.
-    pub(super) fn announce_entry(&self, what: Happened, name: &[u8], is_directory: bool) {
-        let what = if is_directory { what | Happened::ISDIR } else { what };
+    pub(super) fn notify_entry(&self, what: InotifyMask, name: &[u8], is_directory: bool) {
+        let what = if is_directory { what | InotifyMask::ISDIR } else { what };
         self.mount.watches.deliver(self, News { name, ..News::of(what) });
     }
 
     /// Tells those who watch this file of a change that the host has made, and will not report.
-    pub(super) fn announce_outside_change(&self, what: Happened, name: &[u8]) {
+    pub(super) fn notify_outside_change(&self, what: InotifyMask, name: &[u8]) {
         self.mount.watches.deliver(self, News { name, is_outside: true, ..News::of(what) });
     }
 
     /// Tells both directories of a rename of this file, in two records that share a cookie.
-    pub(super) fn announce_move(&self, from: (&Self, &[u8]), to: (&Self, &[u8])) {
+    pub(super) fn notify_move(&self, from: (&Self, &[u8]), to: (&Self, &[u8])) {
         let watches = &self.mount.watches;
         let cookie = watches.new_cookie();
         let news = |what, name| News { name, cookie, ..News::of(self.qualify(what)) };
         let renamed = from.0.inode.id() == to.0.inode.id();
-        watches.deliver(from.0, News { renamed, ..news(Happened::MOVED_FROM, from.1) });
-        watches.deliver(to.0, news(Happened::MOVED_TO, to.1));
+        watches.deliver(from.0, News { renamed, ..news(InotifyMask::MOVED_FROM, from.1) });
+        watches.deliver(to.0, news(InotifyMask::MOVED_TO, to.1));
     }
 
-    fn qualify(&self, what: Happened) -> Happened {
-        if self.is_directory() { what | Happened::ISDIR } else { what }
+    fn qualify(&self, what: InotifyMask) -> InotifyMask {
+        if self.is_directory() { what | InotifyMask::ISDIR } else { what }
     }
 }

@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 
 use super::table::{Listener, News};
 use crate::abi::fs::Fd;
-use crate::abi::inotify::{Happened, Notices};
+use crate::abi::inotify::{InotifyMask, Notices};
 use crate::abi::{Errno, Result};
 use crate::fs::sigio::Sender;
 use crate::fs::{FdTable, File};
@@ -27,12 +27,12 @@ impl Request {
     /// Sends the signal if `news` is wanted, and returns whether the request ends with it.
     pub fn hear(&self, News { what, renamed, .. }: News<'_>) -> bool {
         let is_wanted = self.wanted.iter().any(|notice| match notice {
-            Notices::ACCESS => what.contains(Happened::ACCESS),
-            Notices::MODIFY => what.contains(Happened::MODIFY),
-            Notices::CREATE => what.intersects(Happened::CREATE | Happened::MOVED_TO),
-            Notices::DELETE => what.intersects(Happened::DELETE | Happened::MOVED_FROM),
+            Notices::ACCESS => what.contains(InotifyMask::ACCESS),
+            Notices::MODIFY => what.contains(InotifyMask::MODIFY),
+            Notices::CREATE => what.intersects(InotifyMask::CREATE | InotifyMask::MOVED_TO),
+            Notices::DELETE => what.intersects(InotifyMask::DELETE | InotifyMask::MOVED_FROM),
             Notices::RENAME => renamed,
-            Notices::ATTRIB => what.contains(Happened::ATTRIB),
+            Notices::ATTRIB => what.contains(InotifyMask::ATTRIB),
             _ => false,
         });
         if is_wanted {

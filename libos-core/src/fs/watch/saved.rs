@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::instance::Record;
 use super::table::Listener;
 use crate::abi::Result;
-use crate::abi::inotify::Happened;
+use crate::abi::inotify::InotifyMask;
 use crate::checkpoint::{MALFORMED, Saver, require};
 use crate::fs::File;
 use crate::process::Task;
@@ -57,8 +57,8 @@ impl Inotify {
         let inotify = super::Inotify::new(&task.kernel.watches)?;
         let mut state = inotify.inbox.state.lock();
         for &(watch, what, cookie, ref name) in &self.records {
-            let what = Happened::from_bits_retain(what);
-            state.overflowed |= what == Happened::Q_OVERFLOW;
+            let what = InotifyMask::from_bits_retain(what);
+            state.overflowed |= what == InotifyMask::Q_OVERFLOW;
             state.records.push_back(Record { watch, what, cookie, name: name[..].into() });
         }
         drop(state);
@@ -70,7 +70,7 @@ impl Inotify {
         for &Watch { number, mask, ref path } in &self.watches {
             require(number > 0)?;
             inotify.inbox.state.lock().last_number = number - 1;
-            let mask = Happened::from_bits_retain(mask) - Happened::MASK_CREATE;
+            let mask = InotifyMask::from_bits_retain(mask) - InotifyMask::MASK_CREATE;
             match path.as_ref().and_then(|path| task.find_again(path).ok()) {
                 Some(dentry) => inotify.watch(&task.kernel, &dentry, mask).map(drop)?,
                 None => inotify.inbox.withdraw(number),

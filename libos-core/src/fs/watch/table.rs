@@ -10,7 +10,7 @@ use super::host::{HostWatch, USES};
 use super::instance::Inbox;
 use super::notices::Request;
 use crate::abi::fs::FileId;
-use crate::abi::inotify::Happened;
+use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
 use crate::fs::{Dentry, Inode};
 use crate::pal::Handle;
@@ -33,14 +33,14 @@ pub(super) struct Watch {
 }
 
 pub(super) enum Listener {
-    Inotify { inbox: Arc<Inbox>, number: i32, mask: Happened, host: Option<HostWatch> },
+    Inotify { inbox: Arc<Inbox>, number: i32, mask: InotifyMask, host: Option<HostWatch> },
     Signal(Request),
 }
 
 /// One thing that has happened.
 #[derive(Clone, Copy)]
 pub struct News<'a> {
-    pub what: Happened,
+    pub what: InotifyMask,
     /// For a directory's watchers, the entry that it happened to.
     pub name: &'a [u8],
     pub cookie: u32,
@@ -53,7 +53,7 @@ pub struct News<'a> {
 }
 
 impl News<'_> {
-    pub fn of(what: Happened) -> Self {
+    pub fn of(what: InotifyMask) -> Self {
         Self { what, name: b"", cookie: 0, unlinked: false, renamed: false, is_outside: false }
     }
 }
@@ -68,17 +68,17 @@ impl Watch {
                 return false;
             }
             Listener::Inotify { inbox, number, mask, .. } => {
-                let kind = news.what - Happened::ISDIR - Happened::IGNORED;
-                let is_wanted = (*mask | Happened::UNMOUNT).intersects(kind)
-                    && !(news.unlinked && mask.contains(Happened::EXCL_UNLINK));
+                let kind = news.what - InotifyMask::ISDIR - InotifyMask::IGNORED;
+                let is_wanted = (*mask | InotifyMask::UNMOUNT).intersects(kind)
+                    && !(news.unlinked && mask.contains(InotifyMask::EXCL_UNLINK));
                 if is_wanted {
                     inbox.post(*number, news);
                 }
-                is_wanted && mask.contains(Happened::ONESHOT)
+                is_wanted && mask.contains(InotifyMask::ONESHOT)
             }
             Listener::Signal(request) => request.hear(news),
         };
-        is_last || news.what.intersects(Happened::DELETE_SELF | Happened::IGNORED)
+        is_last || news.what.intersects(InotifyMask::DELETE_SELF | InotifyMask::IGNORED)
     }
 }
 
@@ -104,15 +104,15 @@ impl Watches {
         &self,
         inbox: &Arc<Inbox>,
         dentry: &Arc<Dentry>,
-        mask: Happened,
+        mask: InotifyMask,
         host: Option<HostWatch>,
     ) -> Result<i32> {
         let change = |listener: &mut Listener| match listener {
             Listener::Inotify { inbox: own, number, mask: old, .. } if Arc::ptr_eq(own, inbox) => {
-                if mask.contains(Happened::MASK_CREATE) {
+                if mask.contains(InotifyMask::MASK_CREATE) {
                     return Some(Err(Errno::EXIST));
                 }
-                *old = if mask.contains(Happened::MASK_ADD) { *old | mask } else { mask };
+                *old = if mask.contains(InotifyMask::MASK_ADD) { *old | mask } else { mask };
                 Some(Ok(*number))
             }
             _ => None,

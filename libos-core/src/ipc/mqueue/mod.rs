@@ -203,7 +203,7 @@ impl Queue {
 
 /// How long a transfer may wait.
 #[derive(Clone, Copy)]
-pub enum Patience {
+pub enum Blocking {
     None,
     Until(Option<Instant>),
 }
@@ -230,9 +230,9 @@ impl OpenQueue {
         task: &Task,
         mut text: Vec<u8>,
         priority: u32,
-        patience: Patience,
+        blocking: Blocking,
     ) -> Result {
-        let registered = self.wait(task, patience, |state| {
+        let registered = self.wait(task, blocking, |state| {
             if state.messages.len() >= self.0.shape.capacity {
                 return None;
             }
@@ -258,9 +258,9 @@ impl OpenQueue {
     }
 
     /// Takes the oldest message of the highest priority, and returns it with that priority.
-    pub fn receive(&self, task: &Task, patience: Patience) -> Result<(Vec<u8>, u32)> {
+    pub fn receive(&self, task: &Task, blocking: Blocking) -> Result<(Vec<u8>, u32)> {
         self.0.state.lock().receivers += 1;
-        let outcome = self.wait(task, patience, |state| {
+        let outcome = self.wait(task, blocking, |state| {
             let message = state.messages.pop_first()?;
             state.receivers -= 1;
             Some(message)
@@ -274,13 +274,13 @@ impl OpenQueue {
     fn wait<T>(
         &self,
         task: &Task,
-        patience: Patience,
+        blocking: Blocking,
         mut attempt: impl FnMut(&mut State) -> Option<T>,
     ) -> Result<T> {
         let mut check = || attempt(&mut self.0.state.lock());
-        match patience {
-            Patience::None => check().ok_or(Errno::AGAIN),
-            Patience::Until(deadline) => task.wait_until(&self.0.changes, deadline, check),
+        match blocking {
+            Blocking::None => check().ok_or(Errno::AGAIN),
+            Blocking::Until(deadline) => task.wait_until(&self.0.changes, deadline, check),
         }
     }
 

@@ -56,7 +56,7 @@ impl End {
         let pipe = saver.once(&end.pipe, |it| &mut it.pipes, |_| Ok(empty))?;
         // A process that leaves takes along only what it could have read.
         let runs = &mut saver.snapshot.pipes[pipe].runs;
-        if runs.is_empty() && (end.reads || saver.luggage.is_none()) {
+        if runs.is_empty() && (end.reads || saver.migrated.is_none()) {
             *runs = state.buffer.runs();
         }
         Ok(Self { pipe, is_early: end.writers_before == Some(state.writers.openings) })

@@ -16,11 +16,11 @@ use crate::abi::memory::{Protection, page_up};
 use crate::abi::{Errno, Result};
 use crate::fs::tmpfs::{self, Seals};
 use crate::fs::{Dentry, File};
-use crate::memory::{Contents, Mapping, Marks, Place, Region};
+use crate::memory::{Contents, Mapping, Marks, Placement, Region};
 use crate::process::{Capability, Resource, Task};
 
 /// `SHM_DEST`, in the mode: the segment ends with its last attachment.
-const DOOMED: u32 = 0o1000;
+const DESTROYED: u32 = 0o1000;
 /// `SHM_LOCKED`, in the mode.
 const LOCKED: u32 = 0o2000;
 
@@ -37,7 +37,7 @@ impl Kind for Segment {
     const MOST: u32 = 4096;
 
     fn remove(state: &mut State<Self>) -> bool {
-        state.permissions.mode |= DOOMED;
+        state.permissions.mode |= DESTROYED;
         state.body.anchor = None;
         state.body.has_lapsed()
     }
@@ -113,7 +113,7 @@ impl Object<Segment> {
     }
 
     /// Maps the whole segment, and returns its address.
-    pub fn attach(&self, task: &Task, place: Place, protection: Protection) -> Result<u64> {
+    pub fn attach(&self, task: &Task, place: Placement, protection: Protection) -> Result<u64> {
         let writes = protection.contains(Protection::WRITE);
         let mut access = Access::READ;
         access.set(Access::WRITE, writes);

@@ -126,7 +126,7 @@ impl Region {
             _ => None,
         };
         let mut marks = region.marks;
-        let is_wiped = is_wiped(marks, saver.luggage.is_some());
+        let is_wiped = is_wiped(marks, saver.migrated.is_some());
         if !is_wiped && (region.may_differ() || (is_lost && !region.is_shared())) {
             let mut original = [0; PAGE_SIZE as usize];
             scan.pages(range.clone(), |at, page| {
@@ -205,7 +205,7 @@ impl Object {
 impl Program {
     fn save(saver: &mut Saver<'_>, program: super::Program) -> Attempt<Self> {
         let wasm = program.wasm.map(|wasm| {
-            saver.luggage.iter_mut().for_each(|luggage| luggage.copy(&wasm.module));
+            saver.migrated.iter_mut().for_each(|migrated| migrated.copy(&wasm.module));
             (saver.file(&wasm.module), wasm.launch.clone())
         });
         Ok(Self {

@@ -25,7 +25,7 @@ pub struct Scan<'a> {
     pub patches: &'a [(u64, Patch)],
 }
 
-/// What one errand brings back.
+/// What one item of task work brings back.
 struct Batch {
     addresses: Vec<u64>,
     bytes: Vec<u8>,
@@ -45,9 +45,10 @@ impl Scan<'_> {
         let patches: Vec<_> = patches.copied().collect();
         while !range.is_empty() {
             let (rest, patches) = (range.clone(), patches.clone());
-            let errand =
+            let task_work =
                 move || readably(rest, protection, |it| gather(it, only_resident, &patches));
-            let Batch { addresses, bytes, next } = self.task.delegate(self.thread, errand)??;
+            let Batch { addresses, bytes, next } =
+                self.task.run_task_work(self.thread, task_work)??;
             addresses.iter().zip(bytes.chunks(PAGE)).try_for_each(|(&at, page)| visit(at, page))?;
             range.start = next;
         }

@@ -74,11 +74,11 @@ impl Bound {
 impl Tcp {
     pub fn save(saver: &mut Saver<'_>, file: &Arc<File>, tcp: &tcp::Tcp) -> Result<Self> {
         let state = tcp.0.lock();
-        let luggage = saver.luggage.as_mut().filter(|luggage| luggage.is_named(file));
-        let stage = match (&state.stage, luggage) {
-            (tcp::Stage::Host(host) | tcp::Stage::Listening(_, Some(host)), Some(luggage)) => {
+        let migrated = saver.migrated.as_mut().filter(|migrated| migrated.is_named(file));
+        let stage = match (&state.stage, migrated) {
+            (tcp::Stage::Host(host) | tcp::Stage::Listening(_, Some(host)), Some(migrated)) => {
                 let is_listening = matches!(state.stage, tcp::Stage::Listening(..));
-                Stage::Passed { handle: luggage.pass(host)?, is_listening }
+                Stage::Passed { handle: migrated.pass(host)?, is_listening }
             }
             (tcp::Stage::Idle, _) => Stage::Idle,
             (tcp::Stage::Host(_), _) => Stage::Reset,

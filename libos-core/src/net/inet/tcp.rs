@@ -295,7 +295,7 @@ impl Protocol for Tcp {
                 (WaitQueue::default(), Stage::Host(Arc::new(connection)), local, peer)
             }
         };
-        Ok((socket.offspring(queue, Self::accepted(stage, local, peer)), Address::Inet(peer)))
+        Ok((socket.new_accepted(queue, Self::accepted(stage, local, peer)), Address::Inet(peer)))
     }
 
     fn local_address(&self, socket: &Socket) -> Result<Address> {

@@ -13,7 +13,7 @@ use crate::abi::{Errno, Result};
 use crate::guest::{Sink, Source};
 use crate::net::mailbox::Mailbox;
 use crate::net::protocol::Packet;
-use crate::net::{Envelope, Incoming, Outgoing, Protocol, Socket};
+use crate::net::{AncillaryData, Incoming, Outgoing, Protocol, Socket};
 use crate::pal::{Handle, Input, Output, Purpose, pal};
 use crate::policy::{Refusal, Usage};
 use crate::process::Task;
@@ -79,9 +79,12 @@ impl UdpMailbox {
     fn deliver(&self, datagram: &mut Source<'_>, sender: SocketAddr, packet: Packet) -> Result {
         let mut contents = self.lock();
         if contents.inbox.cost() < contents.particulars.capacity {
-            let envelope =
-                Envelope { from: Some(Address::Inet(sender)), packet, ..Envelope::default() };
-            contents.inbox.push_message(datagram, envelope)?;
+            let ancillary = AncillaryData {
+                from: Some(Address::Inet(sender)),
+                packet,
+                ..AncillaryData::default()
+            };
+            contents.inbox.push_message(datagram, ancillary)?;
             drop(contents);
             self.queue.notify(Events::READABLE);
         }
@@ -235,8 +238,9 @@ impl Udp {
         bytes.truncate(length);
         resolver::overhear(task, sender, &bytes);
         into.write_all(&bytes)?;
-        let envelope = Envelope { from: Some(Address::Inet(sender)), ..Envelope::default() };
-        Ok(Some(Incoming { count: bytes.len(), lost: length - bytes.len(), envelope }))
+        let ancillary =
+            AncillaryData { from: Some(Address::Inet(sender)), ..AncillaryData::default() };
+        Ok(Some(Incoming { count: bytes.len(), lost: length - bytes.len(), ancillary }))
     }
 
     /// Takes a new peer, or none, and with it the host socket that is connected to it.
@@ -341,7 +345,7 @@ impl Protocol for Udp {
         if self.mailbox.lock().shut.contains(Shutdown::WRITE) {
             return Err(Errno::PIPE);
         }
-        self.send_to(task, socket, &mut from.clone(), to, message.envelope.packet)?;
+        self.send_to(task, socket, &mut from.clone(), to, message.ancillary.packet)?;
         from.skip(length);
         Ok(length)
     }

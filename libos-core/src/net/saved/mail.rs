@@ -13,8 +13,8 @@ use crate::checkpoint::{Index, Loader, MALFORMED, Raw, Saver, require};
 use crate::net::connection::{self, Manner, Progress};
 use crate::net::inbox::{self, Run};
 use crate::net::mailbox::Contents;
-use crate::net::protocol::{Envelope, Packet};
-use crate::net::unix::{Parcel, UnixMailbox};
+use crate::net::protocol::{AncillaryData, Packet};
+use crate::net::unix::{ScmRights, UnixMailbox};
 
 #[derive(Serialize, Deserialize)]
 pub enum Name {
@@ -69,21 +69,21 @@ struct Inbox {
 impl Inbox {
     fn save(saver: &mut Saver<'_>, inbox: &inbox::Inbox) -> Self {
         let mut bytes = inbox.bytes.to_vec().into_iter();
-        let letter = |Run { length, envelope }: &Run| Letter {
+        let letter = |Run { length, ancillary }: &Run| Letter {
             bytes: bytes.by_ref().take(*length).collect(),
-            from: envelope.from.as_ref().map(|from| match *from {
+            from: ancillary.from.as_ref().map(|from| match *from {
                 abi::Address::Unix(ref name) => Address::Unix(Name::save(name)),
                 abi::Address::Inet(address) => Address::Inet(address),
                 abi::Address::Netlink(port) => Address::Netlink(port),
             }),
-            sender: envelope.sender.map(Raw),
-            files: envelope
-                .parcel
+            sender: ancillary.sender.map(Raw),
+            files: ancillary
+                .scm_rights
                 .iter()
                 .flat_map(|it| it.files())
                 .map(|it| saver.file(it))
                 .collect(),
-            packet: (envelope.packet.to, envelope.packet.hops, envelope.packet.class),
+            packet: (ancillary.packet.to, ancillary.packet.hops, ancillary.packet.class),
         };
         Self {
             letters: inbox.runs.iter().map(letter).collect(),
@@ -98,17 +98,19 @@ impl Inbox {
         for Letter { bytes, from, sender, files, packet: (to, hops, class) } in &self.letters {
             let files: Vec<_> = files.iter().filter_map(|&file| loader.file(file)).collect();
             let flight = &loader.task.kernel.network.flight;
-            let envelope = Envelope {
+            let ancillary = AncillaryData {
                 from: from.as_ref().map(|from| match *from {
                     Address::Unix(ref name) => abi::Address::Unix(name.restore()),
                     Address::Inet(address) => abi::Address::Inet(address),
                     Address::Netlink(port) => abi::Address::Netlink(port),
                 }),
                 sender: sender.map(|sender| sender.0),
-                parcel: (!files.is_empty()).then(|| Parcel::new(flight, files)).transpose()?,
+                scm_rights: (!files.is_empty())
+                    .then(|| ScmRights::new(flight, files))
+                    .transpose()?,
                 packet: Packet { to: *to, hops: *hops, class: *class },
             };
-            inbox.push_message(&mut bytes[..].into(), envelope)?;
+            inbox.push_message(&mut bytes[..].into(), ancillary)?;
         }
         require(self.mark.is_none_or(|mark| mark < inbox.len()))?;
         (inbox.mark, inbox.urgent_taken) = (self.mark, self.urgent_taken);

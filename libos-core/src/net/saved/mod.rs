@@ -154,8 +154,8 @@ impl Socket {
         loader.later(move |loader| {
             let Some(file) = loader.file(index) else { return Ok(()) };
             match settle(loader, file.downcast().ok_or(MALFORMED)?) {
-                Err(setback)
-                    if setback.error == Some(Errno::ADDRINUSE) && self.is_doubled(loader) =>
+                Err(failure)
+                    if failure.error == Some(Errno::ADDRINUSE) && self.is_doubled(loader) =>
                 {
                     Ok(())
                 }

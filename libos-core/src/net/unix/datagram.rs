@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::mem;
 
 use super::names::{Claim, Target};
-use super::{Identity, Parcel, check_length, stamp};
+use super::{Identity, ScmRights, check_length, stamp};
 use crate::abi::net::option::{SO_PASSCRED, SO_SNDBUF};
 use crate::abi::net::{
     Address, Family, Measure, MessageFlags, OptionName, Shutdown, SocketKind, UnixName,
@@ -148,7 +148,8 @@ impl Protocol for Datagram {
         let own = self.mailbox.lock();
         let (name, shut) = (own.particulars.name.clone(), own.shut);
         drop(own);
-        let (envelope, capacity) = (stamp(task, &message.envelope, name), socket.number(SO_SNDBUF));
+        let (ancillary, capacity) =
+            (stamp(task, &message.ancillary, name), socket.number(SO_SNDBUF));
 
         let mut contents = target.lock();
         if contents.closed {
@@ -165,7 +166,7 @@ impl Protocol for Datagram {
         if !contents.has_room(capacity) {
             return Err(Errno::AGAIN);
         }
-        let count = contents.inbox.push_message(from, envelope)?;
+        let count = contents.inbox.push_message(from, ancillary)?;
         drop(contents);
         target.queue.notify(Events::READABLE);
         Ok(count)
@@ -221,8 +222,8 @@ impl Protocol for Datagram {
         }
     }
 
-    fn visit_parcels(&self, visit: &mut dyn FnMut(&Parcel)) {
-        self.mailbox.lock().inbox.parcels().for_each(visit);
+    fn visit_scm_rights(&self, visit: &mut dyn FnMut(&ScmRights)) {
+        self.mailbox.lock().inbox.in_flight().for_each(visit);
     }
 
     fn release(&self, socket: &Socket) {

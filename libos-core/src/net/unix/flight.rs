@@ -27,14 +27,14 @@ struct Ledger {
     total: usize,
     /// Each Unix socket in flight, by its address, and how many times it is.
     sockets: BTreeMap<usize, (Weak<File>, usize)>,
-    /// Closing a socket drops the parcels in it. They are dropped in turn, as a chain of any length
-    /// would otherwise overflow the stack.
-    doomed: Vec<Descriptor>,
+    /// Closing a socket drops the `SCM_RIGHTS` messages in it. They are dropped in turn, as a chain
+    /// of any length would otherwise overflow the stack.
+    dead: Vec<Descriptor>,
     is_dropping: bool,
 }
 
 /// The files of one message.
-pub struct Parcel {
+pub struct ScmRights {
     flight: Arc<Flight>,
     files: Vec<Descriptor>,
 }
@@ -47,7 +47,7 @@ fn unix_socket(file: &File) -> Option<&Socket> {
     file.downcast::<Socket>().filter(|socket| socket.family == Family::UNIX)
 }
 
-impl Parcel {
+impl ScmRights {
     pub fn new(flight: &Arc<Flight>, files: Vec<Arc<File>>) -> Result<Arc<Self>> {
         let is_full = |ledger: &Ledger| ledger.total + files.len() > MAX_IN_FLIGHT;
         if is_full(&flight.0.lock()) {
@@ -77,7 +77,7 @@ impl Parcel {
     }
 }
 
-impl Drop for Parcel {
+impl Drop for ScmRights {
     fn drop(&mut self) {
         let mut ledger = self.flight.0.lock();
         ledger.total -= self.files.len();
@@ -89,22 +89,22 @@ impl Drop for Parcel {
                 None => {}
             }
         }
-        ledger.doomed.append(&mut self.files);
+        ledger.dead.append(&mut self.files);
         if !mem::replace(&mut ledger.is_dropping, true) {
-            while let Some(file) = ledger.doomed.pop() {
+            while let Some(file) = ledger.dead.pop() {
                 MutexGuard::unlocked(&mut ledger, || drop(file));
             }
-            ledger.doomed.shrink_to_fit();
+            ledger.dead.shrink_to_fit();
             ledger.is_dropping = false;
         }
     }
 }
 
-/// A socket that only parcels refer to.
+/// A socket that only `SCM_RIGHTS` messages refer to.
 struct Suspect {
-    /// How many of those parcels are not in another suspect.
+    /// How many of those `SCM_RIGHTS` messages are not in another suspect.
     outside: usize,
-    /// The sockets in the parcels that wait in this one.
+    /// The sockets in the `SCM_RIGHTS` messages that wait in this one.
     holds: Vec<usize>,
 }
 
@@ -122,8 +122,8 @@ impl Flight {
         for (file, outside) in &files {
             let mut holds = Vec::new();
             if let Some(socket) = unix_socket(file) {
-                socket.protocol.visit_parcels(&mut |parcel| {
-                    holds.extend(parcel.files.iter().map(|entry| key(&entry.file)));
+                socket.protocol.visit_scm_rights(&mut |scm_rights| {
+                    holds.extend(scm_rights.files.iter().map(|entry| key(&entry.file)));
                 });
             }
             suspects.insert(key(file), Suspect { outside: *outside, holds });

@@ -14,10 +14,10 @@ use zerocopy::IntoBytes;
 
 use self::datagram::Datagram;
 pub use self::datagram::UnixMailbox;
-pub use self::flight::{Flight, MAX_FILES, Parcel};
+pub use self::flight::{Flight, MAX_FILES, ScmRights};
 pub use self::names::Names;
 use self::stream::Stream;
-use super::{Envelope, Protocol, Socket};
+use super::{AncillaryData, Protocol, Socket};
 use crate::abi::net::option::{SO_PEERCRED, SO_PEERGROUPS, SO_SNDBUF};
 use crate::abi::net::{Address, Family, OptionName, Sender, SocketKind, UnixName};
 use crate::abi::{Errno, Result};
@@ -70,12 +70,12 @@ impl Identity {
     }
 }
 
-/// Completes the envelope of a message from the socket called `name`.
-fn stamp(task: &Task, envelope: &Envelope, name: UnixName) -> Envelope {
+/// Completes the ancillary data of a message from the socket called `name`.
+fn stamp(task: &Task, ancillary: &AncillaryData, name: UnixName) -> AncillaryData {
     let who = task.credentials();
     let own = Sender { pid: task.process.pid, uid: who.uid.real, gid: who.gid.real };
     let from = (name != UnixName::Unnamed).then_some(Address::Unix(name));
-    Envelope { from, sender: envelope.sender.or(Some(own)), ..envelope.clone() }
+    AncillaryData { from, sender: ancillary.sender.or(Some(own)), ..ancillary.clone() }
 }
 
 /// Refuses a message that could never fit the sender's buffer.

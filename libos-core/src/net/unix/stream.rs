@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::mem;
 
 use super::names::{Claim, Target};
-use super::{Identity, Parcel, check_length, stamp};
+use super::{Identity, ScmRights, check_length, stamp};
 use crate::abi::net::option::SO_PASSCRED;
 use crate::abi::net::{Address, Measure, MessageFlags, OptionName, Shutdown, SocketKind, UnixName};
 use crate::abi::poll::Events;
@@ -133,7 +133,7 @@ impl Protocol for Stream {
         let none = if state.shut.contains(Shutdown::READ) { Errno::INVAL } else { Errno::AGAIN };
         let (end, caller) = listener.backlog.pop(&socket.network.room).ok_or(none)?;
         let (queue, address) = (end.queue().clone(), Address::Unix(caller.name.clone()));
-        Ok((socket.offspring(queue, Self::connected(state.name.clone(), end, caller)), address))
+        Ok((socket.new_accepted(queue, Self::connected(state.name.clone(), end, caller)), address))
     }
 
     fn local_address(&self, _: &Socket) -> Result<Address> {
@@ -165,7 +165,7 @@ impl Protocol for Stream {
         if !is_stream {
             check_length(socket, from.remaining())?;
         }
-        end.send(socket, from, &stamp(task, &message.envelope, name), message.flags)
+        end.send(socket, from, &stamp(task, &message.ancillary, name), message.flags)
     }
 
     fn receive(
@@ -239,11 +239,11 @@ impl Protocol for Stream {
         Ok(self.end().map_or(0, |end| end.measure(what)))
     }
 
-    fn visit_parcels(&self, visit: &mut dyn FnMut(&Parcel)) {
+    fn visit_scm_rights(&self, visit: &mut dyn FnMut(&ScmRights)) {
         let state = self.0.lock();
         match (&state.connected, &state.bound) {
-            (Some((end, _)), _) => end.visit_parcels(visit),
-            (None, Some((_, listener))) => listener.backlog.visit_parcels(visit),
+            (Some((end, _)), _) => end.visit_scm_rights(visit),
+            (None, Some((_, listener))) => listener.backlog.visit_scm_rights(visit),
             (None, None) => {}
         }
     }

@@ -6,13 +6,13 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::{Life, Moment};
+use super::{Life, SavedThread};
 use crate::abi::Result;
 use crate::checkpoint::{Attempt, Blame, Index, Reader, at};
 use crate::fs::{Directories, FdTable};
 use crate::memory::AddressSpace;
 use crate::memory::saved::Layout;
-use crate::pal::{Report, Setback, Space, pal};
+use crate::pal::{CheckpointError, Report, Space, pal};
 use crate::process::{Resources, Task};
 use crate::sync::Mutex;
 use crate::wait::WaitQueue;
@@ -28,7 +28,7 @@ pub struct People {
 /// A thread that has yet to start.
 pub(super) struct Sleeper {
     task: Task,
-    moment: Moment,
+    saved_thread: SavedThread,
     space: Index,
     table: Index,
 }
@@ -50,7 +50,7 @@ impl People {
 
     pub(super) fn add(&mut self, task: Task, life: &Life) {
         let &Life { space, table, .. } = life;
-        self.sleepers.push(Sleeper { task, moment: life.moment.clone(), space, table });
+        self.sleepers.push(Sleeper { task, saved_thread: life.saved_thread.clone(), space, table });
     }
 
     /// For each table of descriptors, a task that has it.
@@ -73,15 +73,15 @@ impl People {
 struct Gate {
     /// How many threads are not ready.
     awaited: AtomicUsize,
-    setback: Mutex<Option<Setback>>,
+    failure: Mutex<Option<CheckpointError>>,
     arrivals: WaitQueue,
     is_open: AtomicBool,
     opening: WaitQueue,
 }
 
 impl Gate {
-    fn fail(&self, setback: Setback) {
-        self.setback.lock().get_or_insert(setback);
+    fn fail(&self, failure: CheckpointError) {
+        self.failure.lock().get_or_insert(failure);
         self.arrivals.notify_all();
     }
 }
@@ -100,12 +100,12 @@ pub fn launch(visitor: &Task, crews: Vec<Crew>, image: Arc<Reader>, is_split: bo
         })?;
     }
     drop(image);
-    let is_settled = || gate.awaited.load(SeqCst) == 0 || gate.setback.lock().is_some();
+    let is_settled = || gate.awaited.load(SeqCst) == 0 || gate.failure.lock().is_some();
     visitor.wait_unless_killed(&gate.arrivals, is_settled);
-    gate.setback.lock().take().map_or(Ok(()), Err)?;
+    gate.failure.lock().take().map_or(Ok(()), Err)?;
     pal().report(Report::Ready);
     if !is_split {
-        visitor.kernel.interlude.await_first(visitor);
+        visitor.kernel.resume_gate.await_first(visitor);
     }
     gate.is_open.store(true, SeqCst);
     gate.opening.notify_all();
@@ -119,16 +119,16 @@ impl Sleeper {
         gate: &Arc<Gate>,
         prepare: impl FnOnce() -> Attempt + Send + 'static,
     ) -> Attempt {
-        let Self { task, moment, .. } = self;
+        let Self { task, saved_thread, .. } = self;
         let (host, gate) = (task.thread.host.clone(), gate.clone());
-        let body = move || match prepare().and_then(|()| Ok(moment.restore(&task)?)) {
-            Err(setback) => gate.fail(setback),
+        let body = move || match prepare().and_then(|()| Ok(saved_thread.restore(&task)?)) {
+            Err(failure) => gate.fail(failure),
             Ok(call) => {
                 if gate.awaited.fetch_sub(1, SeqCst) == 1 {
                     gate.arrivals.notify_all();
                 }
                 task.wait_unless_killed(&gate.opening, || gate.is_open.load(SeqCst));
-                drop((moment, gate));
+                drop((saved_thread, gate));
                 task.run_from(call);
             }
         };

@@ -1,8 +1,8 @@
 //! Processes and threads in a checkpoint.
 
+mod attributes;
 mod launch;
-mod moment;
-mod traits;
+mod saved_thread;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -11,14 +11,12 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::attributes::Credentials;
+use self::attributes::ThreadAttributes;
 pub use self::launch::{Crew, People, launch};
-pub use self::moment::Moment;
-pub use self::traits::Credentials;
-use self::traits::Traits;
-use super::standstill::Pause;
-use super::{
-    CALLER, Event, Family, Limit, Limits, MAX_PID, Pid, Resources, Standstill, Status, Task,
-};
+pub use self::saved_thread::SavedThread;
+use super::freezer::Pause;
+use super::{CALLER, Event, Family, Freezer, Limit, Limits, MAX_PID, Pid, Resources, Status, Task};
 use crate::abi::signal::{SigAction, SigInfo, SigSet, Signal};
 use crate::abi::{Errno, Result};
 use crate::checkpoint::{Attempt, Index, Loader, MALFORMED, Raw, Saver, at, require};
@@ -38,7 +36,7 @@ pub struct Table {
     wrapped: bool,
     processes: Vec<Process>,
     actions: Vec<Raw<[SigAction; 64]>>,
-    filters: Vec<traits::Filter>,
+    filters: Vec<attributes::Filter>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,7 +68,7 @@ struct Process {
 #[derive(Serialize, Deserialize)]
 struct Thread {
     tid: Pid,
-    traits: Traits,
+    attributes: ThreadAttributes,
     mask: u64,
     pending: Vec<Raw<SigInfo>>,
     robust_list: u64,
@@ -83,11 +81,11 @@ struct Life {
     space: Index,
     table: Index,
     directories: Index,
-    moment: Moment,
+    saved_thread: SavedThread,
 }
 
-pub fn save(saver: &mut Saver<'_>, standstill: &Standstill) -> Attempt {
-    for process in &standstill.processes {
+pub fn save(saver: &mut Saver<'_>, freezer: &Freezer) -> Attempt {
+    for process in &freezer.processes {
         let record = Process::save(saver, process)?;
         saver.snapshot.processes.processes.push(record);
     }
@@ -95,7 +93,7 @@ pub fn save(saver: &mut Saver<'_>, standstill: &Standstill) -> Attempt {
     let table = kernel.processes.lock();
     (record.first, record.last, record.wrapped) =
         (kernel.first.load(Relaxed), table.last, table.wrapped);
-    if let (Some(_), [alone]) = (&saver.luggage, &mut record.processes[..]) {
+    if let (Some(_), [alone]) = (&saver.migrated, &mut record.processes[..]) {
         record.first = alone.pid;
         (alone.kin, alone.event, alone.parent_death_signal) = ([CALLER; 3], None, None);
         alone.stopped = false;
@@ -193,11 +191,11 @@ impl Usage {
 impl Thread {
     fn save(saver: &mut Saver<'_>, thread: &Arc<super::Thread>) -> Attempt<Self> {
         let life = thread.resources().map(|resources| Life::save(saver, thread, &resources));
-        let traits = thread.traits.lock().clone();
+        let attributes = thread.attributes.lock().clone();
         let pending = save_pending(&thread.signals.pending.lock());
         Ok(Self {
             tid: thread.tid(),
-            traits: Traits::save(saver, &traits)?,
+            attributes: ThreadAttributes::save(saver, &attributes)?,
             mask: thread.signals.mask().0,
             pending,
             robust_list: thread.robust_list.load(Relaxed),
@@ -209,17 +207,17 @@ impl Thread {
     fn restore(
         &self,
         process: &Arc<super::Process>,
-        traits: super::Traits,
+        attributes: super::ThreadAttributes,
         resources: Resources,
     ) -> Arc<super::Thread> {
         let signals = ThreadSignals::with_mask(SigSet(self.mask) - SigSet::UNBLOCKABLE);
         *signals.pending.lock() = restore_pending(&self.pending);
-        let thread = super::Thread::new(self.tid, process.clone(), signals, traits, resources);
+        let thread = super::Thread::new(self.tid, process.clone(), signals, attributes, resources);
         thread.robust_list.store(self.robust_list, Relaxed);
         thread.time.continue_from(self.time);
         if self.life.is_none() {
-            thread.doomed.store(true, Relaxed);
-            thread.errands.close();
+            thread.exiting.store(true, Relaxed);
+            thread.task_works.close();
             *thread.resources.lock() = None;
         }
         thread
@@ -228,8 +226,8 @@ impl Thread {
 
 impl Life {
     fn save(saver: &mut Saver<'_>, thread: &super::Thread, resources: &Resources) -> Attempt<Self> {
-        let moment = match &*thread.pause.lock() {
-            Pause::AtRest(moment) => Moment::clone(moment),
+        let saved_thread = match &*thread.pause.lock() {
+            Pause::AtRest(saved_thread) => SavedThread::clone(saved_thread),
             Pause::None | Pause::Asked => return Err(Errno::SRCH.into()),
         };
         let Resources { memory, files, directories } = resources;
@@ -241,7 +239,7 @@ impl Life {
                 |it| &mut it.directories,
                 |it| Directories::save(it, directories),
             )?,
-            moment,
+            saved_thread,
         })
     }
 }
@@ -252,7 +250,8 @@ pub fn restore(loader: &mut Loader<'_>) -> Attempt<People> {
     let (kernel, saved) = (&task.kernel, &snapshot.processes);
     let actions: Vec<_> =
         saved.actions.iter().map(|it| Arc::new(Actions(Mutex::new(it.0)))).collect();
-    let filters = saved.filters.iter().map(traits::Filter::restore).collect::<Result<Vec<_>>>()?;
+    let filters =
+        saved.filters.iter().map(attributes::Filter::restore).collect::<Result<Vec<_>>>()?;
     let top = || Arc::new(Mutex::new(task.directories().lock().clone()));
     let mut people = People {
         spaces: snapshot.spaces.iter().map(|_| Arc::new(AddressSpace::new(0, 0))).collect(),
@@ -274,7 +273,7 @@ pub fn restore(loader: &mut Loader<'_>) -> Attempt<People> {
                 None => task.resources.borrow().clone(),
             };
             let thread =
-                saved.restore(&process, saved.traits.restore(&filters)?, resources.clone());
+                saved.restore(&process, saved.attributes.restore(&filters)?, resources.clone());
             let mut group = process.threads.lock();
             group.leader.get_or_insert_with(|| thread.clone());
             if let Some(life) = &saved.life {
@@ -298,7 +297,7 @@ pub fn restore(loader: &mut Loader<'_>) -> Attempt<People> {
     let most = kernel.config.policy.limits.processes;
     if most.is_some_and(|most| table.has_reached(most as usize + 1)) {
         let what = "it has more processes and threads than the policy allows";
-        return Err(crate::pal::Setback::of(what.into()));
+        return Err(crate::pal::CheckpointError::of(what.into()));
     }
     drop(table);
     kernel.first.store(saved.first, Relaxed);

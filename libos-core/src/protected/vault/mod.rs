@@ -44,7 +44,7 @@ use self::head::{Head, Heads};
 use self::inode::Inode;
 use self::journal::{Anchor, Journal};
 pub use self::key::{Edition, Key, Keyring};
-pub use self::names::Place;
+pub use self::names::EntryName;
 use self::space::Surplus;
 use self::stream::Stream;
 use super::{ReadAt, verify};
@@ -65,7 +65,7 @@ pub const ROOT: u64 = 1;
 pub const GUEST: u32 = u32::MAX;
 
 /// How long to wait for a store's lock. The last processes of a sandbox outlive its command briefly.
-pub const PATIENCE: Duration = Duration::from_secs(2);
+pub const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How many blocks and inodes may be brought into memory before it is cleared, and how many pages
 /// may be changed there before they are written.

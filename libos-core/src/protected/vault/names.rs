@@ -12,13 +12,13 @@ use crate::pal::DirEntry;
 use crate::protected::verify;
 
 /// The inode of a directory, and a name in it.
-pub type Place<'a> = (u64, &'a [u8]);
+pub type EntryName<'a> = (u64, &'a [u8]);
 
 /// The most names that a file may have, and the most directories that one may hold.
 const MAX_LINKS: u32 = i32::MAX as u32;
 
 impl Store {
-    pub fn lookup(&mut self, place: Place<'_>) -> Result<u64> {
+    pub fn lookup(&mut self, place: EntryName<'_>) -> Result<u64> {
         self.trim();
         Ok(self.entry(place)?.ok_or(Errno::NOENT)?.inode)
     }
@@ -29,7 +29,7 @@ impl Store {
     }
 
     /// Gives `inode` a name. A directory can be given only its first.
-    pub fn link(&mut self, place: Place<'_>, inode: u64) -> Result {
+    pub fn link(&mut self, place: EntryName<'_>, inode: u64) -> Result {
         self.trim();
         if self.entry(place)?.is_some() {
             return Err(Errno::EXIST);
@@ -49,7 +49,7 @@ impl Store {
     }
 
     /// Removes a name. If it was a file's last, the file stays until it is [forgotten](Self::forget).
-    pub fn remove(&mut self, place: Place<'_>) -> Result {
+    pub fn remove(&mut self, place: EntryName<'_>) -> Result {
         self.trim();
         let target = self.entry(place)?.ok_or(Errno::NOENT)?;
         self.check_removable(target)?;
@@ -60,7 +60,7 @@ impl Store {
     }
 
     /// The caller sees to it that no directory goes inside itself.
-    pub fn rename(&mut self, from: Place<'_>, to: Place<'_>, flags: RenameFlags) -> Result {
+    pub fn rename(&mut self, from: EntryName<'_>, to: EntryName<'_>, flags: RenameFlags) -> Result {
         self.trim();
         let moved = self.entry(from)?.ok_or(Errno::NOENT)?;
         let displaced = self.entry(to)?;
@@ -91,7 +91,7 @@ impl Store {
     }
 
     /// What a name leads to. Both the directory's inode and that one are left in memory.
-    fn entry(&mut self, (directory, name): Place<'_>) -> Result<Option<Target>> {
+    fn entry(&mut self, (directory, name): EntryName<'_>) -> Result<Option<Target>> {
         let Some(target) = self.directory(directory)?.get(name) else { return Ok(None) };
         let file = self.inode(target.inode)?.0.metadata;
         verify(file.kind == target.kind && file.links > 0).map(|()| Some(target))
@@ -111,7 +111,7 @@ impl Store {
     }
 
     /// Checks that a name that is not there can be added.
-    fn admit(&mut self, (directory, name): Place<'_>) -> Result<Cost> {
+    fn admit(&mut self, (directory, name): EntryName<'_>) -> Result<Cost> {
         match self.inode(directory)?.0.metadata.links {
             0 => Err(Errno::NOENT),
             MAX_LINKS.. => Err(Errno::MLINK),
@@ -131,7 +131,7 @@ impl Store {
     }
 
     /// Makes a name lead to `target`, or nowhere, and counts the `..` entries that come and go.
-    fn set_entry(&mut self, (number, name): Place<'_>, target: Option<Target>) -> Result {
+    fn set_entry(&mut self, (number, name): EntryName<'_>, target: Option<Target>) -> Result {
         let directory = self.directory(number)?;
         let old = directory.get(name);
         let slot = match target {

@@ -9,7 +9,7 @@ use zerocopy::FromBytes;
 use super::blocks::Pointer;
 use super::journal::{Anchor, Reader};
 use super::room::Cost;
-use super::{Mode, Place, Store};
+use super::{EntryName, Mode, Store};
 use crate::abi::fs::{FileId, FileKind, Metadata, RenameFlags};
 use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
@@ -22,9 +22,9 @@ pub enum Operation<'a> {
     Forget(u64),
     SetAttributes(u64, Attributes),
     SetXattrs(u64, #[serde(serialize_with = "at_once")] &'a [u8]),
-    Link(#[serde(borrow)] Place<'a>, u64),
-    Remove(Place<'a>),
-    Rename(Place<'a>, Place<'a>, u32),
+    Link(#[serde(borrow)] EntryName<'a>, u64),
+    Remove(EntryName<'a>),
+    Rename(EntryName<'a>, EntryName<'a>, u32),
     /// An inode, an offset, and bytes that cover no whole block.
     Write(u64, u64, #[serde(serialize_with = "at_once")] &'a [u8]),
     /// An inode, an offset, and the pointers to whole blocks.

@@ -1,8 +1,8 @@
-//! Calls to the host, which do not leave the enclave.
+//! Switchless OCALLs: calls to the host that do not leave the enclave.
 //!
-//! A fiber writes its call in a slot of the commons, queues a ticket, and blocks. A delegate outside
-//! writes the reply in the same slot, and queues the ticket back. Which tickets are out is known
-//! only in here, so one that is invented or replayed ends the enclave.
+//! A fiber writes its OCALL in a slot of the untrusted memory, queues a ticket, and blocks. An
+//! OCALL worker outside writes the reply in the same slot, and queues the ticket back. Which
+//! tickets are out is known only in here, so one that is invented or replayed ends the enclave.
 
 mod directories;
 mod inotify;
@@ -22,12 +22,12 @@ use libos_core::abi::{Errno, Result};
 use serde::de::DeserializeOwned;
 
 pub use self::directories::{is_name, metadata};
-pub use self::supervisor::next_order;
+pub use self::supervisor::next_command;
 pub use self::transfer::{read_file, write_file};
 pub use self::waiting::{wait, wait_on_set};
 use super::boot::enclave;
+use super::entry::{abort, leave};
 use super::fiber::Fiber;
-use super::passage::{abort, leave};
 use super::spin::Spin;
 use super::{clock, scheduler};
 use crate::enclave::{Call, Exit, ROOT, SLOTS, Ticket};
@@ -94,7 +94,7 @@ impl<'a> Request<'a> {
     pub fn send<T: DeserializeOwned>(self) -> Result<(T, Vec<u8>)> {
         let message = postcard::to_allocvec(&self.call).map_err(|_| Errno::NOMEM)?;
         let ticket = self.take_slot()?;
-        let slot = &enclave().commons.slots[ticket.slot()];
+        let slot = &enclave().untrusted_memory.slots[ticket.slot()];
         let mut reply = Err(Errno::MSGSIZE);
         if slot.message.store(&message) && slot.payload.store(self.payload) {
             self.await_reply(ticket);
@@ -153,15 +153,16 @@ impl<'a> Request<'a> {
 }
 
 fn submit(ticket: Ticket) {
-    let commons = enclave().commons;
-    commons.requests.push(&mut CALLS.lock().requests_written, ticket);
-    if commons.delegates.ring(&commons.crowd) {
-        leave(Exit::Wake { seat: None });
+    let untrusted_memory = enclave().untrusted_memory;
+    untrusted_memory.requests.push(&mut CALLS.lock().requests_written, ticket);
+    if untrusted_memory.ocall_workers.ring(&untrusted_memory.crowd) {
+        leave(Exit::Wake { enclave_slot: None });
     }
 }
 
 pub fn has_replies() -> bool {
-    enclave().number == ROOT && enclave().commons.replies.has_more(REPLIES_READ.load(Relaxed))
+    enclave().number == ROOT
+        && enclave().untrusted_memory.replies.has_more(REPLIES_READ.load(Relaxed))
 }
 
 /// Unblocks the fibers whose replies have come. For the scheduler.
@@ -170,7 +171,7 @@ pub fn take_replies() {
         return;
     }
     let mut calls = CALLS.lock();
-    while let Some(ticket) = enclave().commons.replies.get(REPLIES_READ.load(Relaxed)) {
+    while let Some(ticket) = enclave().untrusted_memory.replies.get(REPLIES_READ.load(Relaxed)) {
         REPLIES_READ.fetch_add(1, Relaxed);
         let call = calls.awaited.get_mut(ticket.slot());
         match call.and_then(|call| call.take_if(|(own, _)| *own == ticket)) {

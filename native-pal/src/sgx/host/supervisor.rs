@@ -1,27 +1,27 @@
-//! Reports to whoever started the sandbox, and orders from there.
+//! Reports to whoever started the sandbox, and commands from there.
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
 use libos_core::abi::signal::Signal;
 use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Handle, Order, Outcome, Report, Supervisor};
+use libos_core::pal::{Command, Handle, Outcome, Report, Supervisor};
 
 use super::{call, transfer};
 use crate::enclave::{Call, Origin};
 use crate::sgx::Sgx;
-use crate::sgx::passage::abort;
+use crate::sgx::entry::abort;
 use crate::sgx::processor::COUNTS;
 
-pub fn next_order() -> Order {
-    match call(Call::NextOrder) {
-        Ok(order @ (Order::Signal(signal) | Order::TerminalSignal(signal)))
-            if Order::PASSED_ON.contains(&signal) =>
+pub fn next_command() -> Command {
+    match call(Call::NextCommand) {
+        Ok(command @ (Command::Signal(signal) | Command::TerminalSignal(signal)))
+            if Command::PASSED_ON.contains(&signal) =>
         {
-            order
+            command
         }
-        Ok(order @ Order::SignalAll(Signal::KILL)) => order,
-        _ => abort(format_args!("the host has sent an order that it may not")),
+        Ok(command @ Command::SignalAll(Signal::KILL)) => command,
+        _ => abort(format_args!("the host has sent a command that it may not")),
     }
 }
 

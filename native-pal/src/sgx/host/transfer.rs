@@ -13,7 +13,7 @@ use super::{Request, check};
 use crate::enclave::{Call, Destination, MAX_PAYLOAD, Name, Origin};
 use crate::sgx::Sgx;
 use crate::sgx::handles::{Kind, Object};
-use crate::sgx::processor::Occupant;
+use crate::sgx::processor::GuestContext;
 
 /// The parts of `spans` that hold `length` bytes from the `skip`th on.
 fn parts(spans: &[Span], skip: usize, length: usize) -> impl Iterator<Item = (u64, usize)> {
@@ -31,7 +31,7 @@ fn parts(spans: &[Span], skip: usize, length: usize) -> impl Iterator<Item = (u6
 fn usable(spans: &[Span], writing: bool) -> Result<usize> {
     let mut total = 0;
     for span in spans {
-        let length = Occupant::current().space.reach(span.address, span.length, writing);
+        let length = GuestContext::current().space.reach(span.address, span.length, writing);
         total += length as usize;
         if length < span.length {
             return if total == 0 { Err(Errno::FAULT) } else { Ok(total) };

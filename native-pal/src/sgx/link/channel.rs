@@ -1,4 +1,4 @@
-//! Messages between the root and a satellite, through a pair of pipes in the commons.
+//! Messages between the root and a child enclave, through a pair of pipes in the untrusted memory.
 //!
 //! A frame is its length, and then that many bytes sealed with AES-GCM. Each direction has its own
 //! key, and counts its frames for nonces. So a frame that is altered, replayed, dropped or moved
@@ -18,8 +18,8 @@ use serde::de::DeserializeOwned;
 use super::handshake;
 use crate::enclave::{Exit, PIPE_SIZE, Pipe, ROOT};
 use crate::sgx::boot::enclave;
+use crate::sgx::entry::{abort, leave};
 use crate::sgx::fiber::Fiber;
-use crate::sgx::passage::{abort, leave};
 use crate::sgx::spin::Spin;
 
 /// The most data that a message can have.
@@ -30,12 +30,12 @@ const MOST_UNANNOUNCED: u64 = 32 << 10;
 const HEADER: usize = size_of::<u64>();
 const TAG: usize = 16;
 
-/// The fibers that wait for news of a pipe, by the seat that it belongs to.
+/// The fibers that wait for news of a pipe, by the slot that it belongs to.
 static LISTENERS: Spin<BTreeMap<u32, Vec<Arc<Fiber>>>> = Spin::new(BTreeMap::new());
 
 pub struct Channel {
-    /// The satellite's, at either end.
-    seat: u32,
+    /// The child enclave's, at either end.
+    enclave_slot: u32,
     outgoing: Mutex<Direction>,
     incoming: Mutex<Direction>,
 }
@@ -69,14 +69,14 @@ fn tampered() -> ! {
 
 impl Channel {
     /// Returns once both ends have attested themselves. `None` if the other has gone first.
-    pub fn open(seat: u32) -> Option<Self> {
+    pub fn open(enclave_slot: u32) -> Option<Self> {
         let is_root = enclave().number == ROOT;
-        let place = &enclave().commons.seats[seat as usize];
+        let place = &enclave().untrusted_memory.enclave_slots[enclave_slot as usize];
         let [outgoing, incoming] = match is_root {
             true => [&place.from_root, &place.to_root].map(Direction::new),
             false => [&place.to_root, &place.from_root].map(Direction::new),
         };
-        let channel = Self { seat, outgoing, incoming };
+        let channel = Self { enclave_slot, outgoing, incoming };
         let exchange = |mine: &[u8]| {
             channel.send(&(), mine);
             channel.receive::<()>().map(|((), theirs)| theirs)
@@ -163,16 +163,23 @@ impl Channel {
 
     /// Tells the other end to look at the pipes.
     fn announce(&self) {
-        let other = if enclave().number == ROOT { self.seat } else { ROOT };
-        let commons = enclave().commons;
-        if commons.seats[other as usize].announce(self.seat, &commons.crowd) {
-            leave(Exit::Wake { seat: Some(other) });
+        let other = if enclave().number == ROOT { self.enclave_slot } else { ROOT };
+        let untrusted_memory = enclave().untrusted_memory;
+        if untrusted_memory.enclave_slots[other as usize]
+            .announce(self.enclave_slot, &untrusted_memory.crowd)
+        {
+            leave(Exit::Wake { enclave_slot: Some(other) });
         }
     }
 
-    /// Returns whether `is_ready` came true before the satellite's host went.
+    /// Returns whether `is_ready` came true before the child enclave's host went.
     fn wait_for(&self, is_ready: impl Fn() -> bool) -> bool {
-        let is_gone = || enclave().commons.seats[self.seat as usize].vacated.load(SeqCst) != 0;
+        let is_gone = || {
+            enclave().untrusted_memory.enclave_slots[self.enclave_slot as usize]
+                .vacated
+                .load(SeqCst)
+                != 0
+        };
         loop {
             if is_ready() {
                 return true;
@@ -181,7 +188,7 @@ impl Channel {
                 return false;
             }
             let mut listeners = LISTENERS.lock();
-            let listeners_here = listeners.entry(self.seat).or_default();
+            let listeners_here = listeners.entry(self.enclave_slot).or_default();
             if !listeners_here.iter().any(|fiber| core::ptr::eq(&**fiber, Fiber::current())) {
                 listeners_here.push(Fiber::this());
             }
@@ -194,18 +201,20 @@ impl Channel {
 }
 
 pub fn has_news() -> bool {
-    enclave().seat().news.iter().any(|word| word.load(SeqCst) != 0)
+    enclave().enclave_slot().news.iter().any(|word| word.load(SeqCst) != 0)
 }
 
 /// Unblocks the fibers that wait for a pipe of which there is news. For the scheduler.
 pub fn take_news() {
-    for (first, word) in (0..).step_by(64).zip(&enclave().seat().news) {
-        let mut seats = if word.load(Relaxed) == 0 { 0 } else { word.swap(0, SeqCst) };
-        while seats != 0 {
-            if let Some(listeners) = LISTENERS.lock().get_mut(&(first + seats.trailing_zeros())) {
+    for (first, word) in (0..).step_by(64).zip(&enclave().enclave_slot().news) {
+        let mut enclave_slots = if word.load(Relaxed) == 0 { 0 } else { word.swap(0, SeqCst) };
+        while enclave_slots != 0 {
+            if let Some(listeners) =
+                LISTENERS.lock().get_mut(&(first + enclave_slots.trailing_zeros()))
+            {
                 listeners.drain(..).for_each(|fiber| _ = fiber.unblock_for_later());
             }
-            seats &= seats - 1;
+            enclave_slots &= enclave_slots - 1;
         }
     }
 }

@@ -10,8 +10,8 @@ use sha2::{Digest, Sha256};
 use x25519_dalek::{X25519_BASEPOINT_BYTES, x25519};
 
 use crate::sgx::boot::enclave;
+use crate::sgx::entry::abort;
 use crate::sgx::instructions;
-use crate::sgx::passage::abort;
 
 /// How the data of a handshake's report ends. No guest can have such a report made.
 pub const HANDSHAKE_MARK: &[u8; 32] = b"clathra: for its own enclaves   ";

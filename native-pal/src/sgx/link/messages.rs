@@ -1,4 +1,4 @@
-//! What the root and a satellite say to each other. Each message may have data after it.
+//! What the root and a child enclave say to each other. Each message may have data after it.
 
 use core::ops::Range;
 
@@ -36,22 +36,22 @@ pub enum Command {
     /// Answered, with a [survey](crate::sgx::guest::survey) as data.
     Survey(Range<u64>),
     /// Whether guest code is to stand still from now on.
-    Standstill(bool),
+    Freezer(bool),
     /// Clear every page that has been handed out.
     Wipe,
 
-    /// Make the fiber that is a thread's twin.
+    /// Make the fiber that is a thread's remote thread.
     Begin(u64),
-    /// Give a twin a [`State`], and something to do. Answered, with its state after that.
+    /// Give a remote thread a [`State`], and something to do. Answered, with its state after that.
     Assign(u64, Job),
-    /// Bring a twin out of guest code.
+    /// Bring a remote thread out of guest code.
     Interrupt(u64),
     End(u64),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Job {
-    /// Spans follow the state, and a [`Glimpse`](super::Glimpse) of them the state that comes back.
+    /// Spans follow the state, and a [`Prefetch`](super::Prefetch) of them the state that comes back.
     Run,
     /// An `FpuState` follows the state that comes back.
     SaveFpu,
@@ -62,7 +62,7 @@ pub enum Job {
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
     Done(Result),
-    /// With how long the twin has run in all, in nanoseconds.
+    /// With how long the remote thread has run in all, in nanoseconds.
     Stopped(Exit, u64),
 }
 

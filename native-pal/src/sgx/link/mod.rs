@@ -1,13 +1,13 @@
-//! The root's link to a satellite: commands one way, and answers the other.
+//! The root's link to a child enclave: commands one way, and answers the other.
 //!
-//! A satellite carries out its commands in order, so most need no answer.
+//! A child enclave carries out its commands in order, so most need no answer.
 
 mod channel;
-mod glimpse;
 mod handshake;
 mod messages;
 mod pool;
-mod twin;
+mod prefetch;
+mod remote_thread;
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
@@ -19,20 +19,20 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use libos_core::abi::{Errno, Result};
 
 pub use self::channel::{Channel, MAX_DATA, has_news, take_news};
-pub use self::glimpse::{Glimpse, MOST_ASKED};
 pub use self::handshake::HANDSHAKE_MARK;
 pub use self::messages::{Answer, Command, Job, State};
 pub use self::pool::Lease;
-pub use self::twin::Twin;
+pub use self::prefetch::{MOST_ASKED, Prefetch};
+pub use self::remote_thread::RemoteThread;
 use super::fiber::Fiber;
 use super::spin::Spin;
 
 pub struct Link {
     channel: Channel,
     last_number: AtomicU64,
-    /// How many times every [`Glimpse`] so far has been made out of date.
+    /// How many times every [`Prefetch`] so far has been made out of date.
     epoch: AtomicU64,
-    /// By the numbers of their commands. `None` once the satellite has gone.
+    /// By the numbers of their commands. `None` once the child enclave has gone.
     askers: Spin<Option<BTreeMap<u64, Asker>>>,
 }
 
@@ -42,9 +42,9 @@ struct Asker {
 }
 
 impl Link {
-    /// Waits for the satellite at `seat` to attest itself.
-    fn open(seat: u32) -> Result<Arc<Self>> {
-        let channel = Channel::open(seat).ok_or(Errno::AGAIN)?;
+    /// Waits for the child enclave at `enclave_slot` to attest itself.
+    fn open(enclave_slot: u32) -> Result<Arc<Self>> {
+        let channel = Channel::open(enclave_slot).ok_or(Errno::AGAIN)?;
         let askers = Spin::new(Some(BTreeMap::new()));
         let link = Arc::new(Self { channel, last_number: 0.into(), epoch: 0.into(), askers });
         let listener = link.clone();
@@ -61,7 +61,7 @@ impl Link {
         self.askers.lock().is_some()
     }
 
-    /// If the satellite has gone, its threads will hear of it when they next ask for something.
+    /// If the child enclave has gone, its threads will hear of it when they next ask for something.
     pub fn tell(&self, command: Command, data: &[u8]) {
         self.send(0, command, data);
     }
@@ -72,15 +72,15 @@ impl Link {
         let can_wait = matches!(command, Command::Write { .. } | Command::Clear(_));
         self.channel.put(&(number, command), data, !can_wait);
         if !only_looks {
-            self.outdate_glimpses();
+            self.invalidate_prefetches();
         }
     }
 
-    pub fn outdate_glimpses(&self) {
+    pub fn invalidate_prefetches(&self) {
         self.epoch.fetch_add(1, SeqCst);
     }
 
-    /// `None` if the satellite has gone.
+    /// `None` if the child enclave has gone.
     pub fn ask(&self, command: Command, data: &[u8]) -> Option<(Answer, Vec<u8>)> {
         let number = self.number();
         self.askers.lock().as_mut()?.insert(number, Asker { fiber: Fiber::this(), answer: None });
@@ -99,7 +99,7 @@ impl Link {
         while let Some(((number, answer), data)) = self.channel.receive::<(u64, Answer)>() {
             let mut askers = self.askers.lock();
             let asker = askers.as_mut().and_then(|askers| askers.get_mut(&number));
-            let asker = asker.expect("a satellite answers only what it is asked");
+            let asker = asker.expect("a child enclave answers only what it is asked");
             asker.answer = Some((answer, data));
             asker.fiber.unblock_for_later();
         }

@@ -1,4 +1,4 @@
-//! Satellites that hold no address space. Building an enclave is slow, so none is ever let go.
+//! Child enclaves that hold no address space. Building an enclave is slow, so none is ever let go.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -9,22 +9,22 @@ use core::time::Duration;
 use libos_core::abi::{Errno, Result};
 
 use super::{Command, Link};
-use crate::enclave::{Call, ROOT, SEATS};
+use crate::enclave::{Call, ENCLAVE_SLOTS, ROOT};
 use crate::sgx::spin::Spin;
 use crate::sgx::{clock, host, scheduler};
 
-/// How long to wait for a satellite to come back before building another. A parent hears of its
-/// child's end a moment before the child's satellite is free.
+/// How long to wait for a child enclave to come back before building another. A parent hears of its
+/// child's end a moment before that child's enclave is free.
 const GRACE: Duration = Duration::from_millis(10);
 
 static IDLE: Spin<Vec<Arc<Link>>> = Spin::new(Vec::new());
-static LAST_SEAT: AtomicU32 = AtomicU32::new(ROOT);
+static LAST_ENCLAVE_SLOT: AtomicU32 = AtomicU32::new(ROOT);
 
-/// The use of a satellite. It is wiped on its return.
+/// The use of a child enclave. It is wiped on its return.
 pub struct Lease(pub Arc<Link>);
 
 impl Lease {
-    /// `EAGAIN` if every seat is taken, or the host builds no enclave.
+    /// `EAGAIN` if every slot is taken, or the host builds no enclave.
     pub fn take() -> Result<Self> {
         let idle = || core::iter::from_fn(|| IDLE.lock().pop()).find(|link| link.is_alive());
         let deadline = clock::after(GRACE);
@@ -32,7 +32,7 @@ impl Lease {
             if let Some(link) = idle() {
                 return Ok(Self(link));
             }
-            if LAST_SEAT.load(Relaxed) == ROOT || clock::monotonic() >= deadline {
+            if LAST_ENCLAVE_SLOT.load(Relaxed) == ROOT || clock::monotonic() >= deadline {
                 return launch().map(Self);
             }
             scheduler::block_until(clock::after(GRACE / 20));
@@ -41,10 +41,12 @@ impl Lease {
 }
 
 fn launch() -> Result<Arc<Link>> {
-    let next = |last: u32| Some(last + 1).filter(|&seat| seat < SEATS as u32);
-    let seat = LAST_SEAT.fetch_update(Relaxed, Relaxed, next).map_err(|_| Errno::AGAIN)? + 1;
-    host::call::<()>(Call::Launch { seat }).map_err(|_| Errno::AGAIN)?;
-    Link::open(seat)
+    let next =
+        |last: u32| Some(last + 1).filter(|&enclave_slot| enclave_slot < ENCLAVE_SLOTS as u32);
+    let enclave_slot =
+        LAST_ENCLAVE_SLOT.fetch_update(Relaxed, Relaxed, next).map_err(|_| Errno::AGAIN)? + 1;
+    host::call::<()>(Call::Launch { enclave_slot }).map_err(|_| Errno::AGAIN)?;
+    Link::open(enclave_slot)
 }
 
 impl Drop for Lease {

@@ -1,8 +1,8 @@
 //! The enclave that holds an address space's pages.
 //!
-//! The host can take a satellite away at any moment. Its memory then cannot be read, so that nothing
-//! is ever taken for its contents. Writes to it are lost, and its threads are killed when they next
-//! try to run.
+//! The host can take a child enclave away at any moment. Its memory then cannot be read, so that
+//! nothing is ever taken for its contents. Writes to it are lost, and its threads are killed when
+//! they next try to run.
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -12,13 +12,13 @@ use libos_core::abi::memory::PAGE_SIZE;
 use libos_core::abi::{Errno, Result};
 use zerocopy::FromBytes;
 
-use crate::sgx::guest::{self, Standstill};
+use crate::sgx::guest::{self, Freezer};
 use crate::sgx::link::{Command, Lease, Link, MAX_DATA};
-use crate::sgx::processor::Occupant;
+use crate::sgx::processor::GuestContext;
 
 pub enum Home {
     Root,
-    Satellite(Lease),
+    ChildEnclave(Lease),
 }
 
 /// The data that answers `command`.
@@ -28,12 +28,12 @@ fn fetch(link: &Link, command: Command) -> Result<Vec<u8>> {
 
 impl Home {
     pub fn read(&self, address: u64, into: &mut [u8]) -> Result {
-        let Self::Satellite(Lease(link)) = self else {
+        let Self::ChildEnclave(Lease(link)) = self else {
             guest::read(address, into);
             return Ok(());
         };
-        let twin = Occupant::find().and_then(|own| own.twin.as_ref());
-        if twin.is_some_and(|twin| twin.recall(link, address, into)) {
+        let remote_thread = GuestContext::find().and_then(|own| own.remote_thread.as_ref());
+        if remote_thread.is_some_and(|remote_thread| remote_thread.recall(link, address, into)) {
             return Ok(());
         }
         for (address, part) in (address..).step_by(MAX_DATA).zip(into.chunks_mut(MAX_DATA)) {
@@ -43,16 +43,16 @@ impl Home {
     }
 
     pub fn write(&self, address: u64, from: &[u8]) {
-        let Self::Satellite(Lease(link)) = self else { return guest::write(address, from) };
+        let Self::ChildEnclave(Lease(link)) = self else { return guest::write(address, from) };
         for (address, part) in (address..).step_by(MAX_DATA).zip(from.chunks(MAX_DATA)) {
             link.tell(Command::Write { address }, part);
         }
     }
 
     /// Sees to it that what is read from now on is newer than anything that has been read.
-    pub fn forget_glimpses(&self) {
-        if let Self::Satellite(Lease(link)) = self {
-            link.outdate_glimpses();
+    pub fn forget_prefetches(&self) {
+        if let Self::ChildEnclave(Lease(link)) = self {
+            link.invalidate_prefetches();
         }
     }
 
@@ -60,7 +60,7 @@ impl Home {
         match self {
             _ if pages.is_empty() => {}
             Self::Root => guest::clear(pages),
-            Self::Satellite(Lease(link)) => link.tell(Command::Clear(pages), &[]),
+            Self::ChildEnclave(Lease(link)) => link.tell(Command::Clear(pages), &[]),
         }
     }
 
@@ -68,12 +68,12 @@ impl Home {
     pub fn duplicate(&self, from: Range<u64>, to: u64) {
         match self {
             Self::Root => guest::duplicate(from, to),
-            Self::Satellite(Lease(link)) => link.tell(Command::Duplicate { from, to }, &[]),
+            Self::ChildEnclave(Lease(link)) => link.tell(Command::Duplicate { from, to }, &[]),
         }
     }
 
     pub fn compare_exchange(&self, address: u64, expected: u32, new: u32) -> Result<u32> {
-        let Self::Satellite(Lease(link)) = self else {
+        let Self::ChildEnclave(Lease(link)) = self else {
             return Ok(guest::compare_exchange(address, expected, new));
         };
         let word = fetch(link, Command::Exchange { address, expected, new })?;
@@ -81,14 +81,14 @@ impl Home {
     }
 
     /// Does `work` while none of the space's guest code runs. The caller holds the space's lock.
-    pub fn at_standstill<T>(&self, work: impl FnOnce() -> T) -> T {
-        let Self::Satellite(Lease(link)) = self else {
-            let _standstill = Standstill::begin();
+    pub fn while_frozen<T>(&self, work: impl FnOnce() -> T) -> T {
+        let Self::ChildEnclave(Lease(link)) = self else {
+            let _freezer = Freezer::begin();
             return work();
         };
-        link.tell(Command::Standstill(true), &[]);
+        link.tell(Command::Freezer(true), &[]);
         let outcome = work();
-        link.tell(Command::Standstill(false), &[]);
+        link.tell(Command::Freezer(false), &[]);
         outcome
     }
 
@@ -117,7 +117,7 @@ impl Home {
     fn survey(&self, pages: Range<u64>) -> Result<Vec<u8>> {
         match self {
             Self::Root => Ok(guest::survey(pages)),
-            Self::Satellite(Lease(link)) => fetch(link, Command::Survey(pages)),
+            Self::ChildEnclave(Lease(link)) => fetch(link, Command::Survey(pages)),
         }
     }
 }

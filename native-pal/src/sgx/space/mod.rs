@@ -35,7 +35,7 @@ use super::boot::enclave;
 use super::handles::{self, Kind, Object};
 use super::link::{Lease, Link, MOST_ASKED};
 use super::memory_file::MemoryFile;
-use super::processor::Occupant;
+use super::processor::GuestContext;
 use super::{Sgx, clock};
 use crate::enclave::Resize;
 
@@ -70,8 +70,8 @@ impl Space {
         Self::new(Home::Root)
     }
 
-    pub fn in_satellite() -> Result<Self> {
-        Ok(Self::new(Home::Satellite(Lease::take()?)))
+    pub fn in_child_enclave() -> Result<Self> {
+        Ok(Self::new(Home::ChildEnclave(Lease::take()?)))
     }
 
     fn new(home: Home) -> Self {
@@ -83,16 +83,16 @@ impl Space {
     pub fn link(&self) -> Option<&Arc<Link>> {
         match &*self.home {
             Home::Root => None,
-            Home::Satellite(Lease(link)) => Some(link),
+            Home::ChildEnclave(Lease(link)) => Some(link),
         }
     }
 
-    /// A satellite with what this holds at one moment.
+    /// A child enclave with what this holds at one moment.
     pub fn copy(&self) -> Result<Self> {
         admission::check_size(&self.home, &self.windows())?;
-        let mut copy = Self::in_satellite()?;
+        let mut copy = Self::in_child_enclave()?;
         let mut map = self.map.lock();
-        self.home.at_standstill(|| {
+        self.home.while_frozen(|| {
             map.merge(enclave().layout.guest(), Merge::Out)?;
             map.copy_to(&mut copy.map.lock())
         })?;
@@ -229,7 +229,7 @@ impl Space {
 }
 
 fn space() -> &'static Space {
-    &Occupant::current().space
+    &GuestContext::current().space
 }
 
 /// Checks that `pages` are a guest's.
@@ -382,7 +382,7 @@ impl Memory for Sgx {
         if map.areas.reach(address, code.len() as u64, false) < code.len() as u64 {
             return Err(Errno::FAULT);
         }
-        map.home.at_standstill(|| map.home.write(address, code));
+        map.home.while_frozen(|| map.home.write(address, code));
         Ok(())
     }
 

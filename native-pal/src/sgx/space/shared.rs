@@ -83,7 +83,7 @@ impl Baselines {
                     home.write(start + run.start as u64, &merged[run]);
                 }
                 self.set(start, &merged);
-                home.forget_glimpses();
+                home.forget_prefetches();
             }
         }
         Ok(())

@@ -24,13 +24,13 @@ use crate::error::{Error, Result};
 use crate::text::reason;
 
 /// How long processes get to freeze, or to die.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Cgroup(Vec<Place>);
+pub struct Cgroup(Vec<CgroupDirectory>);
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Place {
+struct CgroupDirectory {
     directory: PathBuf,
     controllers: Vec<String>,
     is_unified: bool,
@@ -47,14 +47,15 @@ impl Cgroup {
     /// Makes the cgroup at `path`, and moves `process` there. After an error it can still be removed.
     pub fn enter(&mut self, path: &Path, process: Pid) -> Result<()> {
         for hierarchy in Hierarchy::all() {
-            let entered = Place::make(&hierarchy, &hierarchy.place(path)).and_then(|place| {
-                let entered = place.write("cgroup.procs", &process.to_string());
-                match entered {
-                    Ok(()) => self.0.push(place),
-                    Err(_) => place.remove()?,
-                }
-                entered
-            });
+            let entered =
+                CgroupDirectory::make(&hierarchy, &hierarchy.place(path)).and_then(|place| {
+                    let entered = place.write("cgroup.procs", &process.to_string());
+                    match entered {
+                        Ok(()) => self.0.push(place),
+                        Err(_) => place.remove()?,
+                    }
+                    entered
+                });
             match entered.as_ref().map_err(io::Error::kind) {
                 Err(ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem) => {}
                 _ => entered
@@ -99,11 +100,11 @@ impl Cgroup {
         exists.then(|| place.write(file, text))
     }
 
-    fn with(&self, controller: &str) -> Option<&Place> {
+    fn with(&self, controller: &str) -> Option<&CgroupDirectory> {
         self.0.iter().find(|place| place.controllers.iter().any(|name| name == controller))
     }
 
-    fn freezer(&self) -> Option<&Place> {
+    fn freezer(&self) -> Option<&CgroupDirectory> {
         self.with("freezer").or_else(|| self.0.iter().find(|place| place.is_unified))
     }
 
@@ -154,7 +155,7 @@ impl Casualties {
     }
 }
 
-impl Place {
+impl CgroupDirectory {
     fn make(hierarchy: &Hierarchy, path: &Path) -> io::Result<Self> {
         let (controllers, is_unified) = (hierarchy.controllers.clone(), hierarchy.is_unified());
         let top = Self { directory: hierarchy.top.clone(), controllers, is_unified, is_own: false };
@@ -205,7 +206,7 @@ impl Place {
 }
 
 fn retry_while_busy(attempt: impl Fn() -> io::Result<()>) -> io::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         match attempt() {
             Err(error) if error.kind() == ErrorKind::ResourceBusy && Instant::now() < deadline => {

@@ -79,7 +79,7 @@ fn only_force_deletes_a_running_container() {
     let bundle = Bundle::new(IDLE).with("process.user", json!({"uid": 7, "gid": 7}));
     bundle.start().oci("delete ID").refuses(125, &["it is running"]);
     let pids: Vec<u32> = serde_json::from_str(&bundle.oci("ps --format json ID").output()).unwrap();
-    assert!(pids.len() >= 3, "a monitor, a keeper and a guest: {pids:?}");
+    assert!(pids.len() >= 3, "a monitor, a zygote and a guest: {pids:?}");
     bundle.oci("delete --force ID").prints("");
     let is_gone = |pid| fs::read_link(format!("/proc/{pid}/ns/net")).is_err();
     eventually(|| pids.iter().all(is_gone));

@@ -3,8 +3,8 @@
 //! A socket has its addresses before the sandbox gets it, and the sandbox has no call that could
 //! change them.
 
-mod hearing;
 mod names;
+mod source_filter;
 
 use std::collections::HashSet;
 use std::mem;
@@ -79,7 +79,7 @@ impl Sockets {
         if !is_allowed {
             return Err(Errno::ACCESS);
         }
-        network::open(plan, &|client| hearing::limit(client, &self.rules, &self.names))
+        network::open(plan, &|client| source_filter::limit(client, &self.rules, &self.names))
     }
 
     fn act_on(&mut self, socket: &OwnedFd, request: SocketRequest) -> Result<Answer> {
@@ -124,7 +124,7 @@ impl Sockets {
         if !is_answer && !self.may_connect(peer) {
             return Err(Errno::ACCESS);
         }
-        hearing::refresh(socket.as_fd(), &self.rules, &self.names)?;
+        source_filter::refresh(socket.as_fd(), &self.rules, &self.names)?;
         network::send_to(socket.as_fd(), bytes, peer)
     }
 }

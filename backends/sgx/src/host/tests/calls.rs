@@ -10,14 +10,14 @@ use libos_core::abi::Errno;
 use libos_core::abi::fs::{NAME_MAX, PATH_MAX};
 use libos_core::abi::lock::LockRecord;
 use libos_core::abi::signal::Signal;
-use libos_core::pal::{Order, Resolved};
+use libos_core::pal::{Command, Resolved};
 use native_pal::enclave::{Awaited, Call, Listed, MAX_PAYLOAD};
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 use zerocopy::IntoBytes;
 
 use super::alone;
 use super::liar::{Change, Liar, Lie, encode, tell};
-use crate::host::conduct::Honest;
+use crate::host::hooks::Honest;
 
 /// Each form of each call, an act that makes it, and the verdict on that if the call fails with `EIO`.
 const USES: &[(&str, &str, &str)] = &[
@@ -57,7 +57,7 @@ const USES: &[(&str, &str, &str)] = &[
     ("Accept", "accept", "EIO"),
     ("Resolve", "resolve", "EAGAIN"),
     ("Report", "refusal", "ENOENT"),
-    ("NextOrder", "pause", ABORT),
+    ("NextCommand", "pause", ABORT),
     ("Launch", "fork", "EAGAIN"),
     ("Quote", "quote", "EIO"),
     ("SyncFileSystem", "syncfs", "EIO"),
@@ -66,7 +66,7 @@ const USES: &[(&str, &str, &str)] = &[
     ("Inotify Read", "read_events", "EIO"),
 ];
 
-const ABORT: &str = "the host has sent an order that it may not";
+const ABORT: &str = "the host has sent a command that it may not";
 
 /// What makes no sense as the reply to any call.
 fn nonsense() -> Vec<Change> {
@@ -157,14 +157,18 @@ fn a_reply_that_makes_no_sense_is_an_error() {
 }
 
 #[test]
-fn an_order_that_no_caller_could_give_ends_the_enclave() {
+fn a_command_that_no_caller_could_give_ends_the_enclave() {
     alone(|stage| {
-        let signals = [Signal::SEGV, Signal::CHLD, Signal::ALRM].map(Order::Signal);
-        let orders = signals.into_iter().chain([Order::TerminalSignal(Signal::KILL)]);
+        let signals = [Signal::SEGV, Signal::CHLD, Signal::ALRM].map(Command::Signal);
+        let commands = signals.into_iter().chain([Command::TerminalSignal(Signal::KILL)]);
         let changes =
-            orders.map(|order| Change::to(order, [])).chain([Change::to((0_u8, 200_u8), [])]);
-        let forged =
-            changes.map(|change| Lie { about: "NextOrder", act: "pause", change, verdict: ABORT });
+            commands.map(|command| Change::to(command, [])).chain([Change::to((0_u8, 200_u8), [])]);
+        let forged = changes.map(|change| Lie {
+            about: "NextCommand",
+            act: "pause",
+            change,
+            verdict: ABORT,
+        });
         for lie in forged.chain(nonsense_for(|verdict| verdict == ABORT)) {
             stage.play(&[lie.act], Liar::new(&[lie])).aborted(ABORT);
         }
@@ -354,10 +358,10 @@ fn random_replies_crash_nothing() {
         }
         assert!(slot.message.store(&message) && slot.payload.store(&payload));
     });
-    // A satellite that the host only says it has launched never comes.
+    // A child enclave that the host only says it has launched never comes.
     let acts = USES.iter().map(|(_, act, _)| *act).filter(|act| !["pause", "fork"].contains(act));
     let acts = acts.chain(["socket_error", "connect", "explore"]).cycle().take(1500);
-    let acts: Vec<_> = ["lose_patience"].into_iter().chain(acts).collect();
+    let acts: Vec<_> = ["shorten_timeout"].into_iter().chain(acts).collect();
     let lie = |&act| Lie { about: "any", act, change: change.clone(), verdict: "" };
     alone(|stage| {
         let lies: Vec<_> = acts.iter().map(lie).collect();

@@ -7,7 +7,7 @@ use std::sync::{Mutex, Once, OnceLock};
 use std::time::Duration;
 use std::{mem, thread};
 
-use clathra_linux::resident::signal_thread;
+use clathra_linux::enclave_host::signal_thread;
 use native_pal::enclave::{Call, Exit, Layout, ROOT, Slot};
 use rustix::mm::{MprotectFlags, mprotect};
 use rustix::thread::gettid;
@@ -15,7 +15,7 @@ use rustix::thread::gettid;
 use super::alone;
 use super::stage::{SIZE, Stage, mark, say};
 use crate::host::Launch;
-use crate::host::conduct::{Conduct, Honest};
+use crate::host::hooks::{Honest, HostHooks};
 use crate::host::shared::{Shared, wake};
 use crate::machine::{Enclave, Error, INTERRUPT, Stop, hostile};
 
@@ -30,7 +30,7 @@ type Enter<'a> = &'a dyn Fn([u64; 5]) -> Entered;
 /// One entry that the host is about to make.
 struct Entry<'a> {
     shared: &'static Shared,
-    seat: u32,
+    enclave_slot: u32,
     arguments: [u64; 5],
     with: Enter<'a>,
 }
@@ -40,7 +40,7 @@ impl Entry<'_> {
         (self.with)(self.arguments)
     }
 
-    /// Any other has the address of the commons.
+    /// Any other has the address of the untrusted memory.
     fn is_for_handler(&self) -> bool {
         self.arguments[0] <= 1
     }
@@ -52,26 +52,26 @@ struct Usher<F> {
     place: OnceLock<(&'static Shared, u32)>,
 }
 
-fn usher(enter: impl Fn(Entry<'_>) -> Entered + Sync) -> impl Conduct {
+fn usher(enter: impl Fn(Entry<'_>) -> Entered + Sync) -> impl HostHooks {
     Usher { enter, place: OnceLock::new() }
 }
 
-impl<F: Fn(Entry<'_>) -> Entered + Sync> Conduct for Usher<F> {
+impl<F: Fn(Entry<'_>) -> Entered + Sync> HostHooks for Usher<F> {
     fn build(
         &'static self,
         launch: &Launch,
         shared: &'static Shared,
-        seat: u32,
+        enclave_slot: u32,
     ) -> Result<Enclave, Error> {
-        self.place.get_or_init(|| (shared, seat));
-        Honest.build(launch, shared, seat)
+        self.place.get_or_init(|| (shared, enclave_slot));
+        Honest.build(launch, shared, enclave_slot)
     }
 
     unsafe fn enter(&self, enclave: &Enclave, tcs: u64, arguments: [u64; 5]) -> Entered {
         // SAFETY: the caller's promise.
         let with = &|arguments| unsafe { enclave.enter(tcs, arguments) };
-        let &(shared, seat) = self.place.wait();
-        (self.enter)(Entry { shared, seat, arguments, with })
+        let &(shared, enclave_slot) = self.place.wait();
+        (self.enter)(Entry { shared, enclave_slot, arguments, with })
     }
 }
 
@@ -94,17 +94,17 @@ fn keep_on(pause: Duration, act: impl Fn() + Send + 'static) {
 }
 
 /// Does nothing that exits like `ignored` ask for, but enters again at once.
-fn ignoring(ignored: Exit) -> impl Conduct {
+fn ignoring(ignored: Exit) -> impl HostHooks {
     let (has_said, entries) = (AtomicBool::new(false), AtomicU64::new(0));
     usher(move |entry| {
         // Or else nobody would ever wake.
-        let (shared, commons) = (entry.shared, &entry.shared.commons);
+        let (shared, untrusted_memory) = (entry.shared, &entry.shared.untrusted_memory);
         keep_on(Duration::from_millis(1), || {
             shared.set_clocks();
-            commons.seats[..2]
+            untrusted_memory.enclave_slots[..2]
                 .iter()
-                .map(|seat| &seat.doorbell)
-                .chain([&commons.delegates])
+                .map(|enclave_slot| &enclave_slot.doorbell)
+                .chain([&untrusted_memory.ocall_workers])
                 .for_each(wake);
         });
         let is_ignored = |stop: &Entered| {
@@ -122,7 +122,7 @@ fn ignoring(ignored: Exit) -> impl Conduct {
             if !is_ignored(&stop) {
                 break;
             }
-            if entry.seat == ROOT && !has_said.swap(true, SeqCst) {
+            if entry.enclave_slot == ROOT && !has_said.swap(true, SeqCst) {
                 say("ignored\n");
             }
             thread::sleep(Duration::from_micros(50));
@@ -149,7 +149,7 @@ fn no_exit_needs_to_be_obeyed() {
                     assert!((0..100).any(|_| works_and_ignores(stage, exit)), "{exit:?}");
                 }
                 Exit::Abort => {
-                    let ending = stage.play(&["work"], AfterMalformedWelcome(ignoring(exit)));
+                    let ending = stage.play(&["work"], AfterMalformedBootParams(ignoring(exit)));
                     ending.aborted("malformed");
                     assert_eq!(ending.lines, ["ignored"]);
                 }
@@ -166,17 +166,17 @@ fn works_and_ignores(stage: &Stage, exit: Exit) -> bool {
     !ignored.is_empty()
 }
 
-struct AfterMalformedWelcome<C>(C);
+struct AfterMalformedBootParams<C>(C);
 
-impl<C: Conduct> Conduct for AfterMalformedWelcome<C> {
+impl<C: HostHooks> HostHooks for AfterMalformedBootParams<C> {
     fn build(
         &'static self,
         launch: &Launch,
         shared: &'static Shared,
-        seat: u32,
+        enclave_slot: u32,
     ) -> Result<Enclave, Error> {
-        shared.commons.welcome.length.store(0, SeqCst);
-        self.0.build(launch, shared, seat)
+        shared.untrusted_memory.boot_params.length.store(0, SeqCst);
+        self.0.build(launch, shared, enclave_slot)
     }
 
     unsafe fn enter(&self, enclave: &Enclave, tcs: u64, arguments: [u64; 5]) -> Entered {
@@ -186,11 +186,13 @@ impl<C: Conduct> Conduct for AfterMalformedWelcome<C> {
 }
 
 #[test]
-fn a_satellite_may_end_between_ringing_for_the_root_and_waking_it() {
+fn a_child_enclave_may_end_between_ringing_for_the_root_and_waking_it() {
     let assassin = || {
         usher(|entry| {
             let stop = entry.honestly();
-            if entry.seat != ROOT && exit_of(&stop) == Some(Exit::Wake { seat: Some(ROOT) }) {
+            if entry.enclave_slot != ROOT
+                && exit_of(&stop) == Some(Exit::Wake { enclave_slot: Some(ROOT) })
+            {
                 // SAFETY: the call takes no pointer.
                 unsafe { libc::_exit(1) }
             }
@@ -258,7 +260,7 @@ impl Pager {
     }
 }
 
-impl Conduct for Pager {
+impl HostHooks for Pager {
     unsafe fn enter(&self, enclave: &Enclave, tcs: u64, mut arguments: [u64; 5]) -> Entered {
         if arguments[0] == 1 && self.is_away.load(SeqCst) {
             arguments[0] = self.admits.into();
@@ -294,7 +296,7 @@ fn an_entry_uses_none_of_the_hosts_registers_and_an_exit_shows_none_of_its_own()
     /// Every exception unmasked, and rounding towards zero.
     const SSE_CONTROL: u32 = 0x6000;
     const X87_CONTROL: u16 = 0x0c00;
-    let conduct = |junk| {
+    let hooks = |junk| {
         usher(move |entry| {
             hostile::JUNK.get_or_init(|| junk);
             // SAFETY: nothing computes with floating point before the settings are put back.
@@ -310,7 +312,7 @@ fn an_entry_uses_none_of_the_hosts_registers_and_an_exit_shows_none_of_its_own()
     alone(|stage| {
         // As a stack: none, an odd one in the guest's memory, and one in the kernel's heap.
         for junk in [0, TOUCHED + 2049, Layout::new(SIZE).unwrap().heap().start + 2048] {
-            assert_eq!(stage.play(&["touch", "work"], conduct(junk)).completed(), ["ok"; 2]);
+            assert_eq!(stage.play(&["touch", "work"], hooks(junk)).completed(), ["ok"; 2]);
         }
     });
 }
@@ -328,7 +330,7 @@ fn time_never_runs_backwards() {
         {
             let entries = AtomicU64::new(0);
             let liar = usher(move |entry| {
-                let clocks = &entry.shared.commons.clocks;
+                let clocks = &entry.shared.untrusted_memory.clocks;
                 let clock = if sets_real { &clocks.real } else { &clocks.monotonic };
                 clock.store(falsehood(clock.load(SeqCst), entries.fetch_add(1, SeqCst)), SeqCst);
                 entry.honestly()

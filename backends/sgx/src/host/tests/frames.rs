@@ -1,6 +1,7 @@
-//! A host that stands between the root and a satellite.
+//! A host that stands between the root and a child enclave.
 //!
-//! It seats the first satellite elsewhere than the root has asked, and carries each frame across.
+//! It puts the first child enclave in another slot than the root has asked, and carries each frame
+//! across.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -9,16 +10,16 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
-use native_pal::enclave::{Call, Charter, Commons, PIPE_SIZE, Pipe, ROOT, Slot};
+use native_pal::enclave::{Call, MeasuredConfig, PIPE_SIZE, Pipe, ROOT, Slot, UntrustedMemory};
 
 use super::stage::{self, mark};
 use super::{alone, rest};
 use crate::host::Launch;
-use crate::host::conduct::{Conduct, Honest};
+use crate::host::hooks::{Honest, HostHooks};
 use crate::host::shared::{Shared, wake};
 use crate::machine::{Base, Enclave, Error};
 
-/// Where the root thinks that the satellite is, and where it is.
+/// Where the root thinks that the child enclave is, and where it is.
 const SUPPOSED: u32 = 1;
 const ACTUAL: u32 = 100;
 
@@ -29,7 +30,7 @@ const REPORT: usize = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Way {
-    ToSatellite,
+    ToChild,
     ToRoot,
 }
 
@@ -37,7 +38,7 @@ enum Way {
 type Record = [Vec<Vec<u8>>; 2];
 
 /// Given the record, whose last frame that way is new, the frames to pass on; or `None`, to tell the
-/// root that the satellite has gone.
+/// root that the child enclave has gone.
 type Tamper = dyn Fn(Way, &Record) -> Option<Vec<Vec<u8>>> + Send + Sync;
 
 pub struct Middleman {
@@ -79,10 +80,11 @@ impl Middleman {
         })
     }
 
-    fn carry(&self, commons: &'static Commons) {
-        let [supposed, actual] = [SUPPOSED, ACTUAL].map(|seat| &commons.seats[seat as usize]);
+    fn carry(&self, untrusted_memory: &'static UntrustedMemory) {
+        let [supposed, actual] = [SUPPOSED, ACTUAL]
+            .map(|enclave_slot| &untrusted_memory.enclave_slots[enclave_slot as usize]);
         let mut crossings = [
-            (Way::ToSatellite, &supposed.from_root, &actual.from_root),
+            (Way::ToChild, &supposed.from_root, &actual.from_root),
             (Way::ToRoot, &actual.to_root, &supposed.to_root),
         ]
         .map(|(way, from, to)| Crossing { way, from, to, waiting: VecDeque::new() });
@@ -93,9 +95,11 @@ impl Middleman {
                 thread::sleep(Duration::from_micros(200));
                 continue;
             }
-            for (seat, news) in [(&commons.seats[ROOT as usize], SUPPOSED), (actual, ACTUAL)] {
-                if seat.announce(news, &commons.crowd) {
-                    wake(&seat.doorbell);
+            for (enclave_slot, news) in
+                [(&untrusted_memory.enclave_slots[ROOT as usize], SUPPOSED), (actual, ACTUAL)]
+            {
+                if enclave_slot.announce(news, &untrusted_memory.crowd) {
+                    wake(&enclave_slot.doorbell);
                 }
             }
             if moved.contains(&None) {
@@ -134,23 +138,25 @@ impl Middleman {
     }
 }
 
-impl Conduct for Middleman {
+impl HostHooks for Middleman {
     fn build(
         &'static self,
         launch: &Launch,
         shared: &'static Shared,
-        seat: u32,
+        enclave_slot: u32,
     ) -> Result<Enclave, Error> {
-        if seat == ROOT {
-            thread::spawn(|| self.carry(&shared.commons));
+        if enclave_slot == ROOT {
+            thread::spawn(|| self.carry(&shared.untrusted_memory));
         }
-        Honest.build(launch, shared, seat)
+        Honest.build(launch, shared, enclave_slot)
     }
 
     fn serve(&self, call: &Call, _: &'static Slot, carry_out: &dyn Fn(&Call)) {
         self.awaits_mark.fetch_and(mark(call).is_none(), SeqCst);
         match call {
-            Call::Launch { seat: SUPPOSED } => carry_out(&Call::Launch { seat: ACTUAL }),
+            Call::Launch { enclave_slot: SUPPOSED } => {
+                carry_out(&Call::Launch { enclave_slot: ACTUAL })
+            }
             _ => carry_out(call),
         }
     }
@@ -182,7 +188,7 @@ fn a_frame_that_is_altered_or_replayed_ends_the_enclave() {
         |way, record| of_length(u64::MAX, way, record),
     ];
     alone(|stage| {
-        for way in [Way::ToRoot, Way::ToSatellite] {
+        for way in [Way::ToRoot, Way::ToChild] {
             for change in changes {
                 stage
                     .play(&["work"], Middleman::changing(way, REPORT + 2, change))
@@ -190,8 +196,7 @@ fn a_frame_that_is_altered_or_replayed_ends_the_enclave() {
             }
         }
         // The root's own frame of the same number.
-        let reflect =
-            |_, record: &Record| vec![record[Way::ToSatellite as usize][REPORT + 1].clone()];
+        let reflect = |_, record: &Record| vec![record[Way::ToChild as usize][REPORT + 1].clone()];
         stage
             .play(&["work"], Middleman::changing(Way::ToRoot, REPORT + 1, reflect))
             .aborted("tampered");
@@ -202,11 +207,11 @@ fn a_frame_that_is_altered_or_replayed_ends_the_enclave() {
 fn frames_that_are_dropped_or_reordered_end_the_enclave() {
     // The root sends a new address space without waiting for an answer.
     let swapping = Middleman::new(|way, record| match (way, &record[way as usize][..]) {
-        (Way::ToSatellite, [_, _, _]) => Some(Vec::new()),
-        (Way::ToSatellite, [_, _, first, second]) => Some(vec![second.clone(), first.clone()]),
+        (Way::ToChild, [_, _, _]) => Some(Vec::new()),
+        (Way::ToChild, [_, _, first, second]) => Some(vec![second.clone(), first.clone()]),
         _ => Some(vec![latest(way, record)]),
     });
-    let dropping = Middleman::changing(Way::ToSatellite, REPORT + 1, |_, _| Vec::new());
+    let dropping = Middleman::changing(Way::ToChild, REPORT + 1, |_, _| Vec::new());
     alone(|stage| {
         for middleman in [swapping, dropping] {
             stage.play(&["work"], middleman).aborted("tampered");
@@ -217,13 +222,13 @@ fn frames_that_are_dropped_or_reordered_end_the_enclave() {
 #[test]
 fn a_handshake_that_is_meddled_with_ends_the_enclave() {
     alone(|stage| {
-        for way in [Way::ToRoot, Way::ToSatellite] {
+        for way in [Way::ToRoot, Way::ToChild] {
             for frame in [KEY, REPORT] {
                 stage.play(&["work"], Middleman::changing(way, frame, flipped)).aborted("attest");
             }
         }
         let mirror = Middleman::new(|way, record| match way {
-            Way::ToSatellite => Some(vec![latest(way, record)]),
+            Way::ToChild => Some(vec![latest(way, record)]),
             Way::ToRoot => Some(record[0].get(record[1].len() - 1).cloned().into_iter().collect()),
         });
         stage.play(&["work"], mirror).aborted("attest");
@@ -231,38 +236,38 @@ fn a_handshake_that_is_meddled_with_ends_the_enclave() {
 }
 
 #[test]
-fn a_satellite_of_another_measurement_is_refused() {
+fn a_child_enclave_of_another_measurement_is_refused() {
     struct Substitute(crate::Blueprint, sgx_isa::Sigstruct);
-    impl Conduct for Substitute {
+    impl HostHooks for Substitute {
         fn build(
             &'static self,
             launch: &Launch,
             shared: &'static Shared,
-            seat: u32,
+            enclave_slot: u32,
         ) -> Result<Enclave, Error> {
-            match seat {
-                ROOT => Honest.build(launch, shared, seat),
+            match enclave_slot {
+                ROOT => Honest.build(launch, shared, enclave_slot),
                 _ => launch.machine.build(&self.0, &self.1, Base::Zero),
             }
         }
     }
     alone(|stage| {
-        let with = |charter| {
-            let (blueprint, sigstruct) = stage::enclave(&charter);
+        let with = |measured_config| {
+            let (blueprint, sigstruct) = stage::enclave(&measured_config);
             stage.play(&["work"], Substitute(blueprint, sigstruct))
         };
-        assert_eq!(with(stage.charter.clone()).completed(), ["ok"]);
-        with(Charter { host_env: true, ..stage.charter.clone() }).aborted("attest");
+        assert_eq!(with(stage.measured_config.clone()).completed(), ["ok"]);
+        with(MeasuredConfig { host_env: true, ..stage.measured_config.clone() }).aborted("attest");
     });
 }
 
 /// At one of these frames the kernel is fetching what the child writes.
 #[test]
-fn a_satellite_that_is_taken_away_leaves_no_false_data() {
+fn a_child_enclave_that_is_taken_away_leaves_no_false_data() {
     alone(|stage| {
         for last in 1..=4 {
             let thief = Middleman::new(move |way, record| {
-                (record[Way::ToSatellite as usize].len() < last).then(|| vec![latest(way, record)])
+                (record[Way::ToChild as usize].len() < last).then(|| vec![latest(way, record)])
             });
             thief.awaits_mark.store(true, SeqCst);
             assert_eq!(stage.play(&["bereave"], thief).completed(), ["ok"], "frame {last}");

@@ -11,7 +11,7 @@ use native_pal::enclave::{Call, Slot};
 use serde::Serialize;
 
 use super::stage::{Stage, mark, say};
-use crate::host::conduct::Conduct;
+use crate::host::hooks::HostHooks;
 
 type Edit = dyn Fn(&Call, &Slot) + Send + Sync;
 
@@ -97,7 +97,7 @@ impl Lie {
     fn is_about(&self, call: &Call) -> bool {
         let text = format!("{call:?}");
         let words: Vec<_> = text.split(|letter: char| !letter.is_alphanumeric()).collect();
-        let is_any = self.about == "any" && !matches!(call, Call::NextOrder);
+        let is_any = self.about == "any" && !matches!(call, Call::NextCommand);
         is_any || words[0] == self.call() && self.about.split(' ').all(|word| words.contains(&word))
     }
 }
@@ -138,7 +138,7 @@ impl Liar {
     }
 }
 
-impl Conduct for Liar {
+impl HostHooks for Liar {
     fn serve(&self, call: &Call, slot: &'static Slot, carry_out: &dyn Fn(&Call)) {
         if let Some((is_on, racer)) = self.racer.lock().unwrap().take() {
             is_on.store(false, SeqCst);
@@ -152,16 +152,16 @@ impl Conduct for Liar {
             }
             return carry_out(call);
         }
-        // The enclave asks for an order long before any act.
+        // The enclave asks for a command long before any act.
         let is_early =
-            matches!(call, Call::NextOrder) && self.lies.iter().any(|lie| lie.is_about(call));
+            matches!(call, Call::NextCommand) && self.lies.iter().any(|lie| lie.is_about(call));
         while is_early && self.due().is_none() {
             thread::sleep(Duration::from_millis(1));
         }
         let Some(lie) = self.due().filter(|lie| lie.is_about(call)) else { return carry_out(call) };
         match call {
             // The one would wait for ever, and the other build an enclave for nothing.
-            Call::NextOrder | Call::Launch { .. } => (Change::to((), []).apply)(call, slot),
+            Call::NextCommand | Call::Launch { .. } => (Change::to((), []).apply)(call, slot),
             _ => carry_out(call),
         }
         self.has_lied.store(true, SeqCst);

@@ -8,7 +8,7 @@ use native_pal::enclave::Call;
 
 use super::alone;
 use super::liar::{Change, Lie, tell};
-use crate::host::conduct::Honest;
+use crate::host::hooks::Honest;
 
 fn flip() -> Change {
     Change::payload("one bit flipped", |bytes| bytes.iter_mut().take(1).for_each(|byte| *byte ^= 1))

@@ -16,7 +16,7 @@ use super::alone;
 use super::frames::Middleman;
 use super::stage::{SIZE, Stage};
 use crate::host::Launch;
-use crate::host::conduct::Conduct;
+use crate::host::hooks::HostHooks;
 use crate::host::shared::Shared;
 use crate::machine::{Enclave, Error, Stop, hostile};
 
@@ -26,21 +26,21 @@ const PAGE: usize = 4096;
 static PROCESSORS: [[AtomicU64; 2]; WORKERS] =
     [const { [const { AtomicU64::new(0) }; 2] }; WORKERS];
 
-/// Keeps a copy of all that passes through the commons, so that the search finds even what was
-/// there only for a moment.
+/// Keeps a copy of all that passes through the untrusted memory, so that the search finds even what
+/// was there only for a moment.
 struct Hoarder {
     middleman: Middleman,
     hoard: Mutex<Vec<Vec<u8>>>,
 }
 
-impl Conduct for Hoarder {
+impl HostHooks for Hoarder {
     fn build(
         &'static self,
         launch: &Launch,
         shared: &'static Shared,
-        seat: u32,
+        enclave_slot: u32,
     ) -> Result<Enclave, Error> {
-        self.middleman.build(launch, shared, seat)
+        self.middleman.build(launch, shared, enclave_slot)
     }
 
     unsafe fn enter(

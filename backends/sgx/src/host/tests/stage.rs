@@ -15,14 +15,14 @@ use libos_core::policy::network::Network;
 use libos_core::policy::{Config, HostAccess, KeySource, Limits, Mount, Policy, Program, Source};
 use libos_core::protected::index::{Leaves, Writer};
 use libos_core::protected::vault::{self, Key};
-use native_pal::enclave::{Additions, Call, Charter, Layout, SIZES};
+use native_pal::enclave::{Additions, Call, Layout, MeasuredConfig, SIZES};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use sgx_isa::Sigstruct;
 use tempfile::TempDir;
 
-use crate::host::conduct::Conduct;
+use crate::host::hooks::HostHooks;
 use crate::host::{Launch, run_as};
 use crate::machine::Machine;
 use crate::{Blueprint, IMAGE, image, signature};
@@ -31,11 +31,11 @@ use crate::{Blueprint, IMAGE, image, signature};
 pub const SIZE: u64 = *SIZES.start();
 
 /// How long a test waits for what must happen.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Stage {
     directory: TempDir,
-    pub charter: Charter,
+    pub measured_config: MeasuredConfig,
     blueprint: Blueprint,
     sigstruct: Sigstruct,
     /// The master and the slave of the guest's standard input.
@@ -71,9 +71,9 @@ pub fn say(text: &str) {
     rustix::io::write(rustix::stdio::stdout(), text.as_bytes()).unwrap();
 }
 
-/// The enclave that runs `charter`.
-pub fn enclave(charter: &Charter) -> (Blueprint, Sigstruct) {
-    let blueprint = image::blueprint(IMAGE, Layout::new(SIZE).unwrap(), charter).unwrap();
+/// The enclave that runs `measured_config`.
+pub fn enclave(measured_config: &MeasuredConfig) -> (Blueprint, Sigstruct) {
+    let blueprint = image::blueprint(IMAGE, Layout::new(SIZE).unwrap(), measured_config).unwrap();
     let sigstruct = signature::unsigned(blueprint.measure());
     (blueprint, sigstruct)
 }
@@ -137,11 +137,12 @@ impl Stage {
             env: env.map(String::into_bytes).into(),
             cwd: b"/host".into(),
         };
-        let limits = Limits { time: Some(PATIENCE), ..Limits::default() };
+        let limits = Limits { time: Some(TIMEOUT), ..Limits::default() };
         let policy = Policy { mounts, network, limits, ..Policy::default() };
         let config = Config { policy, program, ..Config::default() };
-        let charter = Charter { config, host_args: true, ..Charter::default() };
-        let (blueprint, sigstruct) = enclave(&charter);
+        let measured_config =
+            MeasuredConfig { config, host_args: true, ..MeasuredConfig::default() };
+        let (blueprint, sigstruct) = enclave(&measured_config);
 
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = openpt(flags).unwrap();
@@ -149,7 +150,7 @@ impl Stage {
         let slave = ioctl_tiocgptpeer(&master, flags).unwrap();
         Self {
             directory,
-            charter,
+            measured_config,
             blueprint,
             sigstruct,
             terminal: [master, slave],
@@ -162,17 +163,17 @@ impl Stage {
     }
 
     /// Runs the guest to its end.
-    pub fn play(&self, acts: &[&str], conduct: impl Conduct + 'static) -> Ending {
-        self.start(acts, conduct).finish()
+    pub fn play(&self, acts: &[&str], hooks: impl HostHooks + 'static) -> Ending {
+        self.start(acts, hooks).finish()
     }
 
     /// Starts a monitor in a process of its own, since it stays under its filter.
-    pub fn start(&self, acts: &[&str], conduct: impl Conduct + 'static) -> Play {
+    pub fn start(&self, acts: &[&str], hooks: impl HostHooks + 'static) -> Play {
         let launch = Launch {
             machine: Machine::Simulated,
             blueprint: self.blueprint.clone(),
             sigstruct: self.sigstruct.clone(),
-            config: self.charter.config.clone(),
+            config: self.measured_config.config.clone(),
             additions: Additions {
                 args: acts.iter().map(|act| act.as_bytes().into()).collect(),
                 explain: true,
@@ -186,7 +187,7 @@ impl Stage {
             let streams =
                 dup2_stdin(&self.terminal[1]).and(dup2_stdout(&output.1)).and(dup2_stderr(marks));
             streams.unwrap();
-            let finished = run_as(Box::leak(Box::new(conduct)), launch, &mut drop);
+            let finished = run_as(Box::leak(Box::new(hooks)), launch, &mut drop);
             let ended =
                 finished.map_or_else(|error| Outcome::Failed(error.to_string()), |it| it.outcome);
             let _ = (&outcome.1).write_all(&postcard::to_allocvec(&ended).unwrap());

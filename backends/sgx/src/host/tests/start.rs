@@ -4,70 +4,71 @@ use std::arch::x86_64::{__cpuid, __cpuid_count};
 use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
 
-use native_pal::enclave::{Commons, Layout, ROOT, SEATS, Welcome};
+use native_pal::enclave::{BootParams, ENCLAVE_SLOTS, Layout, ROOT, UntrustedMemory};
 
 use super::alone;
 use super::stage::SIZE;
 use crate::host::Launch;
-use crate::host::conduct::{Conduct, Honest};
+use crate::host::hooks::{Honest, HostHooks};
 use crate::host::shared::Shared;
 use crate::machine::{Base, Enclave, Error, Stop};
 
-/// Has its way with the commons, before the root first runs.
+/// Has its way with the untrusted memory, before the root first runs.
 struct Meddler<F>(F);
 
-impl<F: Fn(&Commons) + Sync> Conduct for Meddler<F> {
+impl<F: Fn(&UntrustedMemory) + Sync> HostHooks for Meddler<F> {
     fn build(
         &'static self,
         launch: &Launch,
         shared: &'static Shared,
-        seat: u32,
+        enclave_slot: u32,
     ) -> Result<Enclave, Error> {
-        if seat == ROOT {
-            self.0(&shared.commons);
+        if enclave_slot == ROOT {
+            self.0(&shared.untrusted_memory);
         }
-        Honest.build(launch, shared, seat)
+        Honest.build(launch, shared, enclave_slot)
     }
 }
 
-fn welcoming(edit: fn(&mut Welcome)) -> impl Conduct {
-    Meddler(move |commons: &Commons| {
-        let mut welcome = postcard::from_bytes(&commons.welcome.load(usize::MAX).unwrap()).unwrap();
-        edit(&mut welcome);
-        assert!(commons.welcome.store(&postcard::to_allocvec(&welcome).unwrap()));
+fn welcoming(edit: fn(&mut BootParams)) -> impl HostHooks {
+    Meddler(move |untrusted_memory: &UntrustedMemory| {
+        let mut boot_params =
+            postcard::from_bytes(&untrusted_memory.boot_params.load(usize::MAX).unwrap()).unwrap();
+        edit(&mut boot_params);
+        assert!(untrusted_memory.boot_params.store(&postcard::to_allocvec(&boot_params).unwrap()));
     })
 }
 
 #[test]
-fn commons_that_are_not_wholly_outside_the_enclave_are_refused() {
-    /// Changes the address of the commons, and the seat.
+fn untrusted_memory_that_is_not_wholly_outside_the_enclave_is_refused() {
+    /// Changes the address of the untrusted memory, and the slot.
     type Misdirection = fn([u64; 2]) -> [u64; 2];
     struct Misleader(Misdirection);
-    impl Conduct for Misleader {
+    impl HostHooks for Misleader {
         unsafe fn enter(
             &self,
             enclave: &Enclave,
             tcs: u64,
-            [commons, seat, ..]: [u64; 5],
+            [untrusted_memory, enclave_slot, ..]: [u64; 5],
         ) -> Result<Stop, Error> {
-            let [commons, seat] = self.0([commons, seat]);
+            let [untrusted_memory, enclave_slot] = self.0([untrusted_memory, enclave_slot]);
             // SAFETY: the caller's promise.
-            let stop = unsafe { enclave.enter(tcs, [commons, seat, 0, 0, 0]) }?;
+            let stop = unsafe { enclave.enter(tcs, [untrusted_memory, enclave_slot, 0, 0, 0]) }?;
             // An enclave that used the address would fault, or ask for something else.
             assert!(matches!(stop, Stop::Exited([4, ..]) | Stop::Interrupted), "{stop:?}");
             Ok(stop)
         }
     }
     let arguments: [Misdirection; _] = [
-        |[_, seat]| [0, seat],
-        |[_, seat]| [Layout::new(SIZE).unwrap().guest().start, seat],
-        |[_, seat]| [Layout::new(SIZE).unwrap().heap().start, seat],
-        |[_, seat]| [SIZE - 4096, seat],
-        |[_, seat]| [(1 << 47) - 4096, seat],
-        |[_, seat]| [4096_u64.wrapping_neg(), seat],
-        |[commons, seat]| [commons + 1, seat],
-        |[commons, _]| [commons, SEATS as u64],
-        |[commons, _]| [commons, 1 << 32],
+        |[_, enclave_slot]| [0, enclave_slot],
+        |[_, enclave_slot]| [Layout::new(SIZE).unwrap().guest().start, enclave_slot],
+        |[_, enclave_slot]| [Layout::new(SIZE).unwrap().heap().start, enclave_slot],
+        |[_, enclave_slot]| [SIZE - 4096, enclave_slot],
+        |[_, enclave_slot]| [(1 << 47) - 4096, enclave_slot],
+        |[_, enclave_slot]| [4096_u64.wrapping_neg(), enclave_slot],
+        |[untrusted_memory, enclave_slot]| [untrusted_memory + 1, enclave_slot],
+        |[untrusted_memory, _]| [untrusted_memory, ENCLAVE_SLOTS as u64],
+        |[untrusted_memory, _]| [untrusted_memory, 1 << 32],
     ];
     alone(|stage| {
         for arguments in arguments {
@@ -79,7 +80,7 @@ fn commons_that_are_not_wholly_outside_the_enclave_are_refused() {
 #[test]
 fn an_enclave_at_another_address_does_not_run() {
     struct Mover;
-    impl Conduct for Mover {
+    impl HostHooks for Mover {
         fn build(
             &'static self,
             launch: &Launch,
@@ -111,14 +112,14 @@ fn an_enclave_at_another_address_does_not_run() {
 #[test]
 fn nothing_that_the_host_has_put_in_unmeasured_pages_is_seen() {
     struct Litterer;
-    impl Conduct for Litterer {
+    impl HostHooks for Litterer {
         fn build(
             &'static self,
             launch: &Launch,
             shared: &'static Shared,
-            seat: u32,
+            enclave_slot: u32,
         ) -> Result<Enclave, Error> {
-            let enclave = Honest.build(launch, shared, seat)?;
+            let enclave = Honest.build(launch, shared, enclave_slot)?;
             for run in launch.blueprint.runs.iter().filter(|run| run.measured.is_none()) {
                 // SAFETY: a simulated enclave's pages are this process's, and nothing uses them yet.
                 unsafe { ptr::write_bytes(run.offset as *mut u8, 0xa5, run.length as usize) };
@@ -130,8 +131,8 @@ fn nothing_that_the_host_has_put_in_unmeasured_pages_is_seen() {
 }
 
 #[test]
-fn a_welcome_that_is_malformed_or_oversteps_ends_the_enclave() {
-    let edits: [(fn(&mut Welcome), _); _] = [
+fn boot_params_that_are_malformed_or_overstep_end_the_enclave() {
+    let edits: [(fn(&mut BootParams), _); _] = [
         (|it| it.additions.env.push(b"LD_PRELOAD=/host/x".into()), "variables"),
         (|it| it.roots.push(None), "mounts"),
         (|it| it.roots.clear(), "mounts"),
@@ -144,8 +145,9 @@ fn a_welcome_that_is_malformed_or_oversteps_ends_the_enclave() {
             stage.play(&["work"], welcoming(edit)).aborted(reason);
         }
         for length in [0, 9, u64::MAX] {
-            let cut =
-                Meddler(move |commons: &Commons| commons.welcome.length.store(length, SeqCst));
+            let cut = Meddler(move |untrusted_memory: &UntrustedMemory| {
+                untrusted_memory.boot_params.length.store(length, SeqCst)
+            });
             stage.play(&["work"], cut).aborted("malformed");
         }
     });
@@ -153,7 +155,7 @@ fn a_welcome_that_is_malformed_or_oversteps_ends_the_enclave() {
 
 #[test]
 fn absurd_resources_upset_nothing() {
-    let edits: [fn(&mut Welcome); _] = [
+    let edits: [fn(&mut BootParams); _] = [
         |it| (it.workers, it.resources) = Default::default(),
         |it| {
             (it.workers, it.resources.memory, it.resources.handles) = (u32::MAX, u64::MAX, u64::MAX)
@@ -182,7 +184,7 @@ fn cpuid_is_emulated_when_it_faults() {
 
 #[test]
 fn the_host_cannot_deny_a_cipher_or_misplace_saved_registers() {
-    let edits: [(fn(&mut Welcome), _); _] = [
+    let edits: [(fn(&mut BootParams), _); _] = [
         (|it| it.cpuid.clear(), 0),
         (|it| it.cpuid.iter_mut().for_each(|leaf| leaf.registers = [1; 4]), 1),
     ];

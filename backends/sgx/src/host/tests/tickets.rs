@@ -7,7 +7,7 @@ use native_pal::enclave::{Call, Queue, ROOT, SLOTS, Slot, Ticket};
 use super::stage::mark;
 use super::{alone, rest};
 use crate::host::Launch;
-use crate::host::conduct::{Conduct, Honest};
+use crate::host::hooks::{Honest, HostHooks};
 use crate::host::shared::{Shared, wake};
 use crate::machine::{Enclave, Error};
 
@@ -27,28 +27,30 @@ fn end(queue: &Queue) -> (u64, Ticket) {
     (end, queue.get(end - 1).unwrap())
 }
 
-impl Conduct for Forger {
+impl HostHooks for Forger {
     fn build(
         &'static self,
         launch: &Launch,
         shared: &'static Shared,
-        seat: u32,
+        enclave_slot: u32,
     ) -> Result<Enclave, Error> {
         self.shared.get_or_init(|| shared);
-        Honest.build(launch, shared, seat)
+        Honest.build(launch, shared, enclave_slot)
     }
 
     fn serve(&self, call: &Call, _: &'static Slot, carry_out: &dyn Fn(&Call)) {
         carry_out(call);
         if mark(call) == Some(true) {
-            let commons = &self.shared.wait().commons;
-            let ((_, current), (place, answered)) = (end(&commons.requests), end(&commons.replies));
+            let untrusted_memory = &self.shared.wait().untrusted_memory;
+            let ((_, current), (place, answered)) =
+                (end(&untrusted_memory.requests), end(&untrusted_memory.replies));
             let mut place = place.wrapping_add_signed(self.leap);
             for ticket in (self.forge)(current, answered) {
-                commons.replies.push(&mut place, ticket);
+                untrusted_memory.replies.push(&mut place, ticket);
             }
-            if commons.seats[ROOT as usize].doorbell.ring(&commons.crowd) {
-                wake(&commons.seats[ROOT as usize].doorbell);
+            if untrusted_memory.enclave_slots[ROOT as usize].doorbell.ring(&untrusted_memory.crowd)
+            {
+                wake(&untrusted_memory.enclave_slots[ROOT as usize].doorbell);
             }
             rest();
         }

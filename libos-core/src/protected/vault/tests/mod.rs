@@ -16,12 +16,12 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use self::disk::{Disk, seeded};
 use self::model::{Model, Operation, operations};
-use super::{Edition, Key, Keyring, Place, ROOT, Store, WRONG_KEY, blank};
+use super::{Edition, EntryName, Key, Keyring, ROOT, Store, WRONG_KEY, blank};
 use crate::abi::fs::{FileId, FileKind, Metadata};
 use crate::abi::{Errno, Result};
 use crate::protected::{BLOCK, BLOCK_SIZE, UNKNOWN_VERSION, sha256};
 
-fn make(store: &mut Store, place: Place<'_>, kind: FileKind) -> Result<u64> {
+fn make(store: &mut Store, place: EntryName<'_>, kind: FileKind) -> Result<u64> {
     let inode = store.create(&Metadata::new(FileId::default(), kind, 0o644), b"")?;
     store.link(place, inode).map(|()| inode).inspect_err(|_| _ = store.forget(inode))
 }

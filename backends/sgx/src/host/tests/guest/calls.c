@@ -237,9 +237,9 @@ static void ignore(int signal) {
 }
 
 /* A host may always stall a guest, as by calling a file a FIFO. */
-ACT(lose_patience) {
+ACT(shorten_timeout) {
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = ignore}, NULL);
-    patience.it_value.tv_usec = patience.it_interval.tv_usec = 200000;
+    timeout.it_value.tv_usec = timeout.it_interval.tv_usec = 200000;
     return done(MARKED(0));
 }
 

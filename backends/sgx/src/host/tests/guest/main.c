@@ -43,13 +43,13 @@ struct act {
     static const char *act_##name(void)
 
 /* If it is set, a marked call that waits is interrupted. */
-static struct itimerval patience;
+static struct itimerval timeout;
 
 /* The host lies only between the two marks. */
 #define MARKED(expression)                                                                         \
     ({                                                                                             \
         lseek(2, 1, SEEK_SET);                                                                     \
-        setitimer(ITIMER_REAL, &patience, NULL);                                                   \
+        setitimer(ITIMER_REAL, &timeout, NULL);                                                    \
         long result = (long)(expression);                                                          \
         int error = errno;                                                                         \
         setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);                                      \
