@@ -43,7 +43,7 @@ bench *arguments:
 
 # Run the fuzz targets, or those named, for so many seconds each
 fuzz seconds='600' *targets:
-    fuzz/run.sh "$@"
+    conformance/fuzz/run.sh "$@"
 
 # Rewrite the compatibility page from the system call table
 compatibility:
@@ -52,7 +52,7 @@ compatibility:
 # Format the Rust and C sources
 format:
     cargo fmt --all
-    cargo fmt --manifest-path fuzz/Cargo.toml
+    cargo fmt --manifest-path conformance/fuzz/Cargo.toml
     git ls-files -z '*.c' '*.h' | xargs -0 clang-format -i
 
 # Run everything that CI runs

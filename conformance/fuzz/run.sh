@@ -20,7 +20,7 @@ seed() {
         done
         ;;
     manifest)
-        for file in ../examples/*/clathra.toml; do
+        for file in ../../examples/*/clathra.toml; do
             cp "$file" "$corpus/$(basename "$(dirname "$file")")"
         done
         ;;
