@@ -11,7 +11,7 @@ use libos_core::protected::vault::WRONG_KEY;
 use crate::error::{Error, Result, Status};
 use crate::plan::Plan;
 use crate::quantity::{Period, Size};
-use crate::text::{errno_reason, mount_option};
+use crate::text::{errno_reason, mount_option, say};
 use crate::vault;
 use crate::view::{Entry, Resolved, as_path};
 
@@ -24,7 +24,8 @@ pub fn status(outcome: Outcome, plan: &Plan, name: &Path) -> Result<u8> {
         Outcome::Exceeded(limit) => Err(exceeded(limit, plan.config.policy.limits)),
         Outcome::Unsaved(error) => Err(unsaved(error)),
         Outcome::Saved => {
-            Err(Error::new("the sandbox has ended in a checkpoint").with_status(Status::Killed))
+            say("clathra: the sandbox was saved in a checkpoint, and has ended");
+            Ok(Status::Killed as u8)
         }
         Outcome::NotRestored(cause) => {
             Err(Error::new(format!("cannot restore the checkpoint: {}", failure(cause))))

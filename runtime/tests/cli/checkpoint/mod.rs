@@ -69,7 +69,9 @@ impl<'a> Named<'a> {
     #[track_caller]
     fn save(self) {
         self.checkpoint(&["-o", "image"]).prints("");
-        self.finish().refuses(137, &["has ended in a checkpoint"]);
+        let ran = self.finish().exits(137);
+        assert_eq!(ran.stdout, "");
+        assert!(ran.stderr.contains("saved in a checkpoint") && !ran.stderr.contains("error"));
     }
 
     /// Ends its input, and takes the rest of its output.
