@@ -5,12 +5,10 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicI32, AtomicU64};
-
 use core::time::Duration;
 
-use crate::abi::fs::{FileId, OpenFlags};
+use crate::abi::fs::FileId;
 use crate::abi::signal::{SigInfo, Signal};
-use crate::abi::{Errno, Result};
 use crate::checkpoint::ResumeGate;
 use crate::event::sigio_poller::SigioPoller;
 use crate::fs::dev::ReportInputs;
@@ -26,7 +24,7 @@ use crate::machine::Machine;
 use crate::memory::Texts;
 use crate::net::Network;
 use crate::pal::{Command, Handle, HostThread, Report, pal};
-use crate::policy::{Config, Refusal, Usage, User};
+use crate::policy::{Config, Refusal, Usage};
 use crate::process::{CALLER, FIRST, Jobs, Process, ProcessTable, Shutdown};
 use crate::sync::Mutex;
 use crate::time::{Alarms, Instant};
@@ -34,39 +32,6 @@ use crate::tty::Terminals;
 
 /// How many refusals are reported although the user has not asked for them.
 const UNASKED_REFUSALS: usize = 256;
-
-/// What the host hands over at the start.
-pub struct Setup {
-    /// One for each of the [host paths](crate::policy::Source::host_paths) of the policy, in order.
-    pub roots: Vec<HostRoot>,
-    pub stdio: [Option<Stdio>; 3],
-    /// The IDs that the caller's files have on the host. The guest sees them as its own.
-    pub caller: User,
-    /// The IDs that the host reports for owners whom it will not name. The guest sees them as root's.
-    pub overflow: Option<User>,
-}
-
-/// Where a host mount is.
-pub struct HostRoot {
-    /// The mount, or if that is a file, the directory that holds it.
-    pub directory: Handle,
-    /// For a file, its name in that directory.
-    pub file: Option<Vec<u8>>,
-}
-
-impl HostRoot {
-    /// Opens a mount that is to be a regular file.
-    pub(crate) fn open_file(&self, flags: OpenFlags) -> Result<Handle> {
-        let name = self.file.as_ref().ok_or(Errno::ISDIR)?;
-        pal().open(&self.directory, name, flags | OpenFlags::NONBLOCK, 0)
-    }
-}
-
-/// One of the caller's standard streams.
-pub struct Stdio {
-    pub handle: Handle,
-    pub flags: OpenFlags,
-}
 
 pub struct Kernel {
     pub(crate) config: Config,

@@ -20,10 +20,6 @@
 
 extern crate alloc;
 
-pub mod abi;
-pub mod pal;
-pub mod policy;
-pub mod protected;
 pub mod sync;
 
 mod checkpoint;
@@ -46,8 +42,10 @@ mod tty;
 mod usage;
 mod wait;
 
-pub use exec::{elf, is_wasm, parse_script};
-pub use fs::has_pseudo_file;
-pub use kernel::{HostRoot, Kernel, Setup, Stdio};
-pub use process::Embedded;
-pub use syscall::{Support, codes, support};
+use libos_base::{abi, binfmt, engine, pal, policy, protected};
+
+pub use self::exec::elf;
+pub use self::fs::has_pseudo_file;
+pub use self::kernel::Kernel;
+pub use self::process::Embedded;
+pub use self::syscall::{Support, codes, support};

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::{env, fs};
 
-use libos_core::abi::nr;
+use libos_base::abi::nr;
 use libos_core::{Support, support};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/compatibility.md");

@@ -30,7 +30,7 @@ pub fn embed(feature: &str, variable: &str) {
         fs::write(&empty, []).expect("OUT_DIR is writable");
         empty
     } else {
-        for input in ["libos-core", "native-pal", "Cargo.toml", "Cargo.lock"] {
+        for input in ["backends/protocol", "libos-core", "native-pal", "Cargo.toml", "Cargo.lock"] {
             println!("cargo::rerun-if-changed={}", workspace.join(input).display());
         }
         // The images share a target directory, so that the kernel is compiled once for both. Their

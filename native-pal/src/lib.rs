@@ -9,9 +9,6 @@
 
 extern crate alloc;
 
-pub mod client;
-pub mod enclave;
-pub mod protocol;
 pub mod x86;
 
 #[cfg(any(feature = "image", feature = "enclave"))]

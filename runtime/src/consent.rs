@@ -6,8 +6,8 @@
 use std::path::{self, Path};
 
 use clathra_sgx::signature::PublicKey;
-use libos_core::policy::activation::Inherited;
-use libos_core::policy::network::{Hosts, Ports, Rule};
+use libos_base::policy::activation::Inherited;
+use libos_base::policy::network::{Hosts, Ports, Rule};
 
 use crate::error::{Error, Result};
 use crate::request::{KeyRequest, MountKind, MountRequest, Request};

@@ -1,11 +1,11 @@
 //! Running a program in an enclave, whether or not anybody has signed it.
 
 use clathra_linux::Finished;
+use clathra_protocol::enclave::{Additions, MeasuredConfig};
 use clathra_sgx::machine::Machine;
 use clathra_sgx::{Blueprint, IMAGE, Launch, image, signature};
-use libos_core::pal::Report;
-use libos_core::policy::Config;
-use native_pal::enclave::{Additions, MeasuredConfig};
+use libos_base::pal::Report;
+use libos_base::policy::Config;
 use sgx_isa::Sigstruct;
 
 use crate::error::{Error, Result};

@@ -8,9 +8,9 @@ use std::hash::BuildHasher;
 use std::net::SocketAddr;
 use std::path::Path;
 
-use libos_core::abi::engine;
-use libos_core::policy::network::{Hosts, Rule};
-use libos_core::policy::{HostAccess, Refusal, Source};
+use libos_base::engine;
+use libos_base::policy::network::{Hosts, Rule};
+use libos_base::policy::{HostAccess, Refusal, Source};
 
 use crate::request::normalize;
 use crate::text::{mount_option, shell_word};

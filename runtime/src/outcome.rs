@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use libos_core::abi::Errno;
-use libos_core::pal::{CheckpointError, ExecError, Outcome, StartError};
-use libos_core::policy::{KeySource, Limit, Limits, Mount, Source};
-use libos_core::protected::UNKNOWN_VERSION;
-use libos_core::protected::vault::WRONG_KEY;
+use libos_base::abi::Errno;
+use libos_base::pal::{CheckpointError, ExecError, Outcome, StartError};
+use libos_base::policy::{KeySource, Limit, Limits, Mount, Source};
+use libos_base::protected::UNKNOWN_VERSION;
+use libos_base::protected::vault::WRONG_KEY;
 
 use crate::error::{Error, Result, Status};
 use crate::plan::Plan;
@@ -140,7 +140,7 @@ fn diagnose(error: Errno, file: &Path, resolved: &Resolved) -> (String, Option<S
 
 #[cfg(test)]
 mod tests {
-    use libos_core::abi::signal::Signal;
+    use libos_base::abi::signal::Signal;
 
     use super::*;
     use crate::request::Request;

@@ -6,9 +6,9 @@ use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use libos_core::abi::fs::NAME_MAX;
-use libos_core::protected::index::{Entry, Leaves, Writer};
-use libos_core::protected::{BLOCK_SIZE, Digest};
+use libos_base::abi::fs::NAME_MAX;
+use libos_base::protected::index::{Entry, Leaves, Writer};
+use libos_base::protected::{BLOCK_SIZE, Digest};
 use rustix::fs::{Access, OFlags, access};
 
 use crate::error::{Error, Result};

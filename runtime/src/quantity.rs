@@ -5,7 +5,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 #[cfg(feature = "command")]
-use native_pal::enclave::{DEFAULT_SIZE, Layout, SIZES};
+use clathra_protocol::enclave::DEFAULT_SIZE;
+use clathra_protocol::enclave::{Layout, SIZES};
 
 /// A number of bytes, such as `256M` or `1.5G`. Units are powers of 1024.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

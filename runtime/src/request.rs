@@ -9,11 +9,11 @@ use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use libos_core::policy::activation::Inherited;
-use libos_core::policy::domain::Domains;
-use libos_core::policy::network::Network;
-use libos_core::policy::{Limits, Seal, Source};
-use libos_core::protected::Digest;
+use libos_base::policy::activation::Inherited;
+use libos_base::policy::domain::Domains;
+use libos_base::policy::network::Network;
+use libos_base::policy::{Limits, Seal, Source};
+use libos_base::protected::Digest;
 
 use crate::error::Location;
 use crate::manifest::signed::Signed;

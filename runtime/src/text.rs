@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use libos_core::abi::Errno;
+use libos_base::abi::Errno;
 
 /// Puts a line on standard error in one write, so that a guest's output cannot split it.
 pub fn say(line: impl Display) {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::mem::ManuallyDrop;
 
-use libos_core::abi::engine::Launch;
+use libos_base::engine::Launch;
 use wasmtime::{
     ExternType, Instance, InstancePre, Linker, Module, Store, Trap, UnknownImportError,
     WasmBacktrace,

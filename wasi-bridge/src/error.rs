@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 
-use libos_core::abi::engine::Launch;
+use libos_base::engine::Launch;
 
 use crate::message::{brief, quoted};
 

@@ -9,9 +9,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use clathra_hosted::Process;
-use libos_core::abi::Errno;
-use libos_core::abi::engine::Launch;
-use libos_core::pal::{Outcome, StartError};
+use libos_base::abi::Errno;
+use libos_base::engine::Launch;
+use libos_base::pal::{Outcome, StartError};
 
 use crate::adapt::{Needs, WALI};
 use crate::command::{self, Ending, OWN_ERROR};

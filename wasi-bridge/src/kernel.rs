@@ -1,6 +1,6 @@
 //! The one thing that the bridge needs from below.
 
-use libos_core::abi::fs::Fd;
+use libos_base::abi::fs::Fd;
 use wasmtime::{Engine, Module};
 
 /// A thread's handle on a kernel that speaks the x86-64 Linux ABI.
@@ -9,7 +9,7 @@ pub trait Kernel: 'static {
     /// Wasmtime makes no promise of security.
     const IS_SANDBOXED: bool = true;
 
-    /// Makes the system call `number`, one of [`libos_core::abi::nr`], and returns its raw result.
+    /// Makes the system call `number`, one of [`libos_base::abi::nr`], and returns its raw result.
     ///
     /// # Safety
     ///

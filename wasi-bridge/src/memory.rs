@@ -6,7 +6,7 @@
 use std::marker::PhantomData;
 use std::ptr;
 
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::{Errno, Result};
 use wasmtime::{AsContext, Extern};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 

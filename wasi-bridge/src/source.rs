@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use libos_core::abi::engine::Launch;
+use libos_base::engine::Launch;
 use wast::Wat;
 use wast::parser::{self, ParseBuffer};
 

@@ -8,10 +8,10 @@ use std::marker::PhantomData;
 use std::net::{IpAddr, SocketAddr};
 use std::ptr;
 
-use libos_core::abi::fs::{AtFlags, Fd, OpenFlags, ResolveFlags, Stat};
-use libos_core::abi::poll::Events;
-use libos_core::abi::time::Timespec;
-use libos_core::abi::{Errno, Result, nr};
+use libos_base::abi::fs::{AtFlags, Fd, OpenFlags, ResolveFlags, Stat};
+use libos_base::abi::poll::Events;
+use libos_base::abi::time::Timespec;
+use libos_base::abi::{Errno, Result, nr};
 use linux_raw_sys::{general as linux, ioctl, net};
 
 use crate::Kernel;

@@ -8,9 +8,9 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 use std::{fs, io, mem, panic, ptr, thread};
 
-use libos_core::abi::signal::Signal;
-use libos_core::pal::{Outcome, Report};
-use libos_core::policy::{Config, Limit, Limits};
+use libos_base::abi::signal::Signal;
+use libos_base::pal::{Outcome, Report};
+use libos_base::policy::{Config, Limit, Limits};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 

@@ -4,22 +4,14 @@
 //! the policy. The process is someone else's, so nothing here sets a signal's action or the umask,
 //! or closes a descriptor that it was not given. A [`Process`] is a kernel for one guest, and [`job`]
 //! runs one for the command.
-//!
-//! [`metadata`], [`network`] and [`xattr`] hold the work that the Linux backend's monitor does too,
-//! once it has judged a request.
 // Proving that the kernel is `Send` walks every type that it holds.
 #![recursion_limit = "256"]
 
-pub mod activation;
-pub mod inotify;
 pub mod job;
-pub mod metadata;
-pub mod network;
 mod pal;
 mod process;
 mod setup;
-pub mod xattr;
 
-pub use self::pal::{Host, Scope, checked, install};
+pub use self::pal::{Host, Scope, install};
 pub use self::process::{Error, Process, Statistics};
-pub use self::setup::{RootError, cache_directory, caller, open_roots, standard_streams, stream};
+pub use self::setup::{RootError, open_roots, standard_streams, stream};

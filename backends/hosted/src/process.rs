@@ -6,14 +6,17 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 
-use libos_core::abi::poll::Events;
-use libos_core::abi::signal::Signal;
-use libos_core::abi::{Errno, nr};
-use libos_core::pal::{Command, ExecError, HostThread, Outcome, Polled, Report, StartError};
-use libos_core::policy::Config;
-use libos_core::{Embedded, Kernel, Setup, Stdio};
+use host_os::caller;
+use libos_base::abi::poll::Events;
+use libos_base::abi::signal::Signal;
+use libos_base::abi::{Errno, nr};
+use libos_base::pal::{
+    Command, ExecError, HostThread, Outcome, Polled, Report, Setup, StartError, Stdio,
+};
+use libos_base::policy::Config;
+use libos_core::{Embedded, Kernel};
 
-use crate::{Host, RootError, Scope, caller, open_roots};
+use crate::{Host, RootError, Scope, open_roots};
 
 /// Why there is no process.
 #[derive(Debug, thiserror::Error)]

@@ -1,17 +1,16 @@
 //! What a kernel is handed at its start.
 
 use std::ffi::OsStr;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{env, io};
 
-use libos_core::abi::fs::OpenFlags;
-use libos_core::policy::{Policy, User};
-use libos_core::{HostRoot, Stdio};
+use libos_base::abi::fs::OpenFlags;
+use libos_base::pal::{HostRoot, Stdio};
+use libos_base::policy::Policy;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, fcntl_getfl, openat2};
 use rustix::io::Errno;
-use rustix::process::{getegid, geteuid};
 
 use crate::pal::{FLAGS, own};
 
@@ -60,16 +59,4 @@ pub fn stream(file: OwnedFd) -> io::Result<Stdio> {
     let shown = FLAGS.iter().filter(|(_, flag)| host.contains(*flag));
     let flags = shown.fold(OpenFlags::empty(), |flags, (flag, _)| flags | *flag);
     Ok(Stdio { handle: own(file), flags })
-}
-
-/// The IDs that this process's files have.
-pub fn caller() -> User {
-    User { uid: geteuid().as_raw(), gid: getegid().as_raw() }
-}
-
-/// Where the caller's compiled wasm code is kept, if there is a place for it.
-pub fn cache_directory() -> Option<PathBuf> {
-    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let caches = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?;
-    Some(caches.join("clathra"))
 }

@@ -7,14 +7,14 @@ use std::path::Path;
 use std::thread;
 
 use clathra_hosted::{Host, Scope, open_roots, stream};
-use libos_core::abi::Errno;
-use libos_core::abi::fs::OpenFlags;
-use libos_core::abi::net::{Family, MessageFlags};
-use libos_core::abi::poll::Events;
-use libos_core::pal::*;
-use libos_core::policy::{HostAccess, Mount, Policy, Source};
+use libos_base::abi::Errno;
+use libos_base::abi::fs::OpenFlags;
+use libos_base::abi::net::{Family, MessageFlags, Transport};
+use libos_base::abi::poll::Events;
+use libos_base::pal::*;
+use libos_base::policy::{HostAccess, Mount, Policy, Source};
 
-fn root(path: &Path) -> libos_core::HostRoot {
+fn root(path: &Path) -> libos_base::pal::HostRoot {
     let path = path.canonicalize().unwrap().as_os_str().as_bytes().into();
     let source = Source::Host { path, access: HostAccess::ReadWrite };
     let mounts = vec![Mount { path: b"/data".into(), source }];

@@ -1,14 +1,13 @@
 //! The process of an embedded kernel, driven by bare system calls.
 
-use std::io;
 use std::sync::mpsc;
-use std::thread;
+use std::{io, thread};
 
 use clathra_hosted::{Process, stream};
-use libos_core::abi::signal::Signal;
-use libos_core::abi::{Errno, nr};
-use libos_core::pal::{Outcome, Report};
-use libos_core::policy::{Config, Program};
+use libos_base::abi::signal::Signal;
+use libos_base::abi::{Errno, nr};
+use libos_base::pal::{Outcome, Report};
+use libos_base::policy::{Config, Program};
 
 fn config() -> Config {
     Config { program: Program { cwd: "/".into(), ..Program::default() }, ..Config::default() }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use std::{fs, mem, thread};
 
 use clathra_hosted::Process;
-use libos_core::abi::{Errno, nr};
-use libos_core::policy::{Config, HostAccess, Mount, Policy, Program, Source};
+use libos_base::abi::{Errno, nr};
+use libos_base::policy::{Config, HostAccess, Mount, Policy, Program, Source};
 
 fn start(host: &Path) -> Process {
     let path = host.canonicalize().unwrap().as_os_str().as_bytes().into();

@@ -11,7 +11,7 @@ use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD,
     BPF_RET, BPF_W, c_int, c_long, seccomp_data,
 };
-use libos_core::abi::net::OptionName;
+use libos_base::abi::net::OptionName;
 
 /// `AUDIT_ARCH_X86_64`
 const NATIVE: u32 = 0xc000_003e;

@@ -11,8 +11,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 
-use libos_core::pal::CheckpointError;
-use native_pal::protocol::{Arrival, MAX_MESSAGE};
+use clathra_protocol::monitor::{Arrival, MAX_MESSAGE};
+use libos_base::pal::CheckpointError;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};

@@ -5,8 +5,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use libos_core::abi::engine::{ARGUMENT, TREE};
-use libos_core::policy::{Config, HostAccess, Mount, Program, Source};
+use libos_base::engine::{ARGUMENT, TREE};
+use libos_base::policy::{Config, HostAccess, Mount, Program, Source};
 
 use crate::privilege::unprivileged;
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use libos_core::abi::Errno;
+use libos_base::abi::Errno;
 
 use crate::NAMESPACES_VARIABLE;
 

@@ -4,9 +4,9 @@
 //! The 32-bit entry kills the process. No rule tests the instruction pointer, which would cost the
 //! kernel its cache of verdicts.
 
+use clathra_protocol::monitor::{CALLS, EVENTS, KICK, SLOW_CALLS};
 use libc::*;
-use libos_core::pal::{READABLE_OPTIONS, SETTABLE_OPTIONS};
-use native_pal::protocol::{CALLS, EVENTS, KICK, SLOW_CALLS};
+use libos_base::pal::{READABLE_OPTIONS, SETTABLE_OPTIONS};
 
 use crate::bpf::Condition::{
     self, Above, All, Any, Below, Flags, Is, LongFlags, Masked, Null, Options,

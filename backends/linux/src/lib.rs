@@ -28,9 +28,9 @@ use std::cell::Cell;
 use std::convert::Infallible;
 use std::{panic, thread};
 
-use libos_core::pal::{Outcome, Report};
-use libos_core::policy::Config;
-pub use native_pal::protocol::Statistics;
+pub use clathra_protocol::monitor::Statistics;
+use libos_base::pal::{Outcome, Report};
+use libos_base::policy::Config;
 
 pub use crate::cache::precompile;
 pub use crate::enclave_host::EnclaveHost;

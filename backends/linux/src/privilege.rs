@@ -1,7 +1,7 @@
 //! Acting for a sandbox with no more right than it has, even when the caller is root.
 
-use libos_core::policy::User;
-use libos_core::policy::container::Role;
+use libos_base::policy::User;
+use libos_base::policy::container::Role;
 use rustix::fs::{Gid, Uid};
 use rustix::io::Result;
 use rustix::thread::{self, CapabilitySet, CapabilitySets, capabilities, set_capabilities};

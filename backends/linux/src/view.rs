@@ -7,8 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use libos_core::abi::fs::NAME_MAX;
-use libos_core::policy::{HostAccess, Mount, Policy, Source, beneath};
+use libos_base::abi::fs::NAME_MAX;
+use libos_base::policy::{HostAccess, Mount, Policy, Source, beneath};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat, openat2};
 use rustix::io::Errno;
 use rustix::path::Arg;

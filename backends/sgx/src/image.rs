@@ -4,8 +4,8 @@
 
 use std::ops::Range;
 
-use libos_core::abi::memory::{PAGE_SIZE, page_down};
-use native_pal::enclave::{Layout, MeasuredConfig, WORKERS, worker};
+use clathra_protocol::enclave::{Layout, MeasuredConfig, WORKERS, worker};
+use libos_base::abi::memory::{PAGE_SIZE, page_down};
 use object::elf::{FileHeader64, PF_W, PF_X, PT_LOAD, R_X86_64_RELATIVE};
 use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader};
 use object::{LittleEndian, LittleEndian as LE};

@@ -5,7 +5,7 @@
 
 use std::io::{self, BufWriter, Write};
 
-use libos_core::abi::memory::PAGE_SIZE;
+use libos_base::abi::memory::PAGE_SIZE;
 use ring::digest::{Context, SHA256};
 use sgx_isa::{MEAS_EADD, MEAS_ECREATE, MEAS_EEXTEND};
 use zerocopy::IntoBytes;

@@ -3,8 +3,8 @@
 //! It holds the image and the measured config as they were measured, so a later release need not be
 //! able to make either again.
 
-use libos_core::abi::memory::PAGE_SIZE;
-use native_pal::enclave::Layout;
+use clathra_protocol::enclave::Layout;
+use libos_base::abi::memory::PAGE_SIZE;
 use sgx_isa::SecinfoFlags;
 
 use crate::{Blueprint, Run};
@@ -12,7 +12,7 @@ use crate::{Blueprint, Run};
 const MAGIC: &[u8] = b"CLATHPGS\x01\0\0\0";
 
 /// The most that may be measured, which is as much as there is above an enclave's heap.
-const MOST_MEASURED: u64 = native_pal::enclave::IMAGE_DEPTH;
+const MOST_MEASURED: u64 = clathra_protocol::enclave::IMAGE_DEPTH;
 
 /// The size, the pages of an SSA frame, and for each run its offset, length, flags and bytes.
 type Stored<'a> = (u64, u32, Vec<(u64, u64, u64, Option<&'a [u8]>)>);

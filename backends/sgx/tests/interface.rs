@@ -6,9 +6,9 @@
 
 use std::mem::offset_of;
 
-use libos_core::abi::fs::{Change, StatFs};
-use libos_core::pal::{Command, Outcome, Report, Resources, SocketPlan, StartError};
-use native_pal::enclave::*;
+use clathra_protocol::enclave::*;
+use libos_base::abi::fs::{Change, StatFs};
+use libos_base::pal::{Command, Outcome, Report, Resources, SocketPlan, StartError};
 use serde::de::value::Error;
 use serde::de::{DeserializeOwned, Deserializer, Error as _, Visitor};
 

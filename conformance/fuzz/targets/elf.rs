@@ -1,7 +1,7 @@
 //! Any file is either refused, or gives mappings that lie inside the file and inside its extent.
 #![no_main]
 
-use libos_core::abi::memory::PAGE_SIZE;
+use libos_base::abi::memory::PAGE_SIZE;
 use libos_core::elf::{Elf, Piece};
 
 /// Shorter than the kernel's, so that small inputs reach the reads beyond it.

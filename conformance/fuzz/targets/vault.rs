@@ -11,12 +11,12 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use aes_gcm::{AeadInPlace, Aes256Gcm, KeyInit};
-use libos_core::abi::fs::{FileId, FileKind, Metadata, RenameFlags};
-use libos_core::abi::time::Timespec;
-use libos_core::abi::xattr::Xattr;
-use libos_core::abi::{Errno, Result};
-use libos_core::protected::vault::{Host, Key, ROOT, Store, blank};
-use libos_core::protected::{BLOCK_SIZE, ReadAt};
+use libos_base::abi::fs::{FileId, FileKind, Metadata, RenameFlags};
+use libos_base::abi::time::Timespec;
+use libos_base::abi::xattr::Xattr;
+use libos_base::abi::{Errno, Result};
+use libos_base::protected::vault::{Host, Key, ROOT, Store, blank};
+use libos_base::protected::{BLOCK_SIZE, ReadAt};
 use sha2::{Digest, Sha256};
 
 const KEY: Key = Key([1; 32]);

@@ -8,8 +8,8 @@ use super::{Attempt, Reader, Snapshot};
 use crate::abi::Errno;
 use crate::fs::{self, tmpfs};
 use crate::ipc::{mqueue, pipe, sysv};
-use crate::kernel::{Kernel, Setup};
-use crate::pal::{Arrival, Outcome, Report, Space, pal};
+use crate::kernel::Kernel;
+use crate::pal::{Arrival, Outcome, Report, Setup, Space, pal};
 use crate::process::{self, Task};
 use crate::{memory, net, tty};
 

@@ -44,23 +44,6 @@ pub fn require(condition: bool) -> Result {
     if condition { Ok(()) } else { Err(MALFORMED) }
 }
 
-impl CheckpointError {
-    pub(crate) fn of(what: String) -> Self {
-        Self { what: Some(what), error: None }
-    }
-
-    /// A process cannot leave its sandbox, because it holds something that cannot go along.
-    pub(crate) fn busy(what: String) -> Self {
-        Self { what: Some(what), error: Some(Errno::BUSY) }
-    }
-}
-
-impl From<Errno> for CheckpointError {
-    fn from(error: Errno) -> Self {
-        Self { what: None, error: Some(error) }
-    }
-}
-
 pub trait Blame<T> {
     /// Says what could not be done.
     fn blame(self, what: impl FnOnce() -> String) -> Attempt<T>;

@@ -4,10 +4,11 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::{Opened, is_wasm};
-use crate::abi::engine::Launch;
+use super::Opened;
 use crate::abi::fs::{Fd, FileId, FileKind, Metadata, OpenFlags, StatFs, Whence};
 use crate::abi::{Errno, Result};
+use crate::binfmt::is_wasm;
+use crate::engine::Launch;
 use crate::fs::{Dentry, File, FileOps, Inode, Io, Mappable, Seeking, trusted};
 use crate::guest::Sink;
 use crate::pal::{ExecError, Handle, pal};

@@ -7,7 +7,7 @@ use linux_raw_sys::general as linux;
 
 use super::{Dentry, Inode};
 use crate::abi::Result;
-use crate::abi::fs::{Change, FileId, FileKind, Metadata, NAME_MAX, NewTime, StatFs};
+use crate::abi::fs::{Change, FileId, FileKind, Metadata, StatFs};
 use crate::process::Task;
 use crate::sync::Mutex;
 use crate::time::timestamp;
@@ -49,7 +49,7 @@ impl Inode for Anonymous {
     }
 
     fn change(&self, change: Change) -> Result {
-        self.0.lock().apply(change);
+        self.0.lock().apply(change, timestamp());
         Ok(())
     }
 
@@ -59,43 +59,6 @@ impl Inode for Anonymous {
             FileKind::Socket => linux::SOCKFS_MAGIC,
             _ => linux::ANON_INODE_FS_MAGIC,
         }))
-    }
-}
-
-impl StatFs {
-    /// The description of a file system that stores nothing.
-    pub(crate) fn empty(magic: u32) -> Self {
-        Self {
-            magic: magic.into(),
-            block_size: 4096,
-            fragment_size: 4096,
-            name_max: NAME_MAX as u64,
-            ..Self::default()
-        }
-    }
-}
-
-impl Metadata {
-    /// Makes a change that has been allowed, to metadata that the kernel itself keeps.
-    pub(crate) fn apply(&mut self, change: Change) {
-        let now = timestamp();
-        let choose = |new, old| match new {
-            NewTime::Keep => old,
-            NewTime::Now => now,
-            NewTime::At(time) => time,
-        };
-        match change {
-            Change::Mode(mode) => self.mode = mode & 0o7777,
-            Change::Owner { uid, gid } => {
-                self.uid = uid.unwrap_or(self.uid);
-                self.gid = gid.unwrap_or(self.gid);
-            }
-            Change::Times { accessed, modified } => {
-                self.accessed = choose(accessed, self.accessed);
-                self.modified = choose(modified, self.modified);
-            }
-        }
-        self.changed = now;
     }
 }
 

@@ -9,11 +9,12 @@ use alloc::vec::Vec;
 use zerocopy::{Immutable, IntoBytes};
 
 use super::{Dentry, FileOps, Io, Seeking};
-use crate::abi::fs::{OpenFlags, Whence};
+use crate::abi::fs::{DirEntry, OpenFlags, Whence};
 use crate::abi::inotify::InotifyMask;
-use crate::abi::{Errno, Result, engine};
+use crate::abi::{Errno, Result};
+use crate::engine;
 use crate::guest::Sink;
-use crate::pal::{DirEntry, Handle, pal};
+use crate::pal::{Handle, pal};
 use crate::policy::Act;
 use crate::process::Task;
 use crate::sync::Mutex;

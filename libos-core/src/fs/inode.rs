@@ -9,10 +9,12 @@ use alloc::vec::Vec;
 use core::any::Any;
 
 use super::{Dentry, FileOps};
-use crate::abi::fs::{Access, Change, FileId, FileKind, Metadata, OpenFlags, RenameFlags, StatFs};
+use crate::abi::fs::{
+    Access, Change, DirEntry, FileId, FileKind, Metadata, OpenFlags, RenameFlags, StatFs,
+};
 use crate::abi::xattr::Xattr;
 use crate::abi::{Errno, Result};
-use crate::pal::{DirEntry, Handle};
+use crate::pal::Handle;
 use crate::process::{Credentials, Task};
 
 /// Where a symbolic link leads.

@@ -6,9 +6,8 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use crate::abi::{Errno, Result};
-use crate::pal::{Handle, Input, Output, Position, pal};
-use crate::protected::ReadAt;
+use crate::abi::Result;
+use crate::pal::{Handle, pal};
 
 /// How much is copied at a time.
 pub const CHUNK: usize = 128 << 10;
@@ -71,34 +70,5 @@ impl Mirror {
         let before = self.filled.range(..gap.start).next_back();
         let start = before.filter(|(_, end)| **end == gap.start).map_or(gap.start, |it| *it.0);
         self.filled.insert(start, end);
-    }
-}
-
-/// The host chooses no error but `EIO`, lest it make a program take a file to be absent or busy.
-impl ReadAt for Handle {
-    fn read_exact_at(&self, mut into: &mut [u8], mut offset: u64) -> Result {
-        while !into.is_empty() {
-            let count = pal().read(self, Output::Kernel(into), Some(offset));
-            let count = count.ok().filter(|&count| count > 0).ok_or(Errno::IO)?;
-            into = into.get_mut(count..).ok_or(Errno::IO)?;
-            offset += count as u64;
-        }
-        Ok(())
-    }
-}
-
-impl Handle {
-    /// Fails with `ENOSPC` or `EIO`.
-    pub(super) fn write_all_at(&self, mut bytes: &[u8], mut offset: u64) -> Result {
-        while !bytes.is_empty() {
-            let count = match pal().write(self, Input::Kernel(bytes), Position::At(offset)) {
-                Ok(count @ 1..) => count,
-                Err(Errno::NOSPC | Errno::DQUOT | Errno::FBIG) => return Err(Errno::NOSPC),
-                _ => return Err(Errno::IO),
-            };
-            bytes = bytes.get(count..).ok_or(Errno::IO)?;
-            offset += count as u64;
-        }
-        Ok(())
     }
 }

@@ -28,34 +28,6 @@ enum Target {
     Made(Arc<File>),
 }
 
-impl OpenFlags {
-    /// The flags that mean anything beside `O_PATH`.
-    pub(crate) const FOR_PATH: Self =
-        Self::PATH.union(Self::DIRECTORY).union(Self::NOFOLLOW).union(Self::CLOEXEC);
-
-    /// The flags without those that are ignored, and with those that are implied.
-    fn normalized(self) -> Result<Self> {
-        if self.contains(Self::PATH) {
-            return Ok(self & Self::FOR_PATH);
-        }
-        let may_be_nameless = self.contains(Self::DIRECTORY) && self.intersects(Self::ACCESS_MODE);
-        if self.contains(Self::CREAT | Self::DIRECTORY)
-            || self.contains(Self::TMPFILE) && !may_be_nameless
-        {
-            return Err(Errno::INVAL);
-        }
-        let implied = if self.contains(Self::SYNC) { Self::DSYNC } else { Self::empty() };
-        Ok(self & Self::all() | implied | Self::LARGEFILE)
-    }
-
-    fn access(self) -> Access {
-        let mut access = Access::empty();
-        access.set(Access::READ, self & Self::ACCESS_MODE != Self::WRONLY);
-        access.set(Access::WRITE, self.intersects(Self::ACCESS_MODE | Self::TRUNC));
-        access
-    }
-}
-
 /// Makes a file of what `open` gives, unless that would write to a running program.
 fn opened(
     dentry: Arc<Dentry>,

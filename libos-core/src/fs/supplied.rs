@@ -9,10 +9,10 @@ use linux_raw_sys::general::TMPFS_MAGIC;
 
 use super::{FileOps, Found, Inode, Io, Link, Mappable, Seeking, seek_without_holes};
 use crate::Kernel;
-use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags, StatFs, Whence};
+use crate::abi::fs::{DirEntry, FileId, FileKind, Metadata, OpenFlags, StatFs, Whence};
 use crate::abi::{Errno, Result};
 use crate::guest::Sink;
-use crate::pal::{DirEntry, Input, Position, pal};
+use crate::pal::{Input, Position, pal};
 use crate::policy::{Outline, User};
 use crate::process::Task;
 use crate::time::timestamp;

@@ -10,12 +10,12 @@ use super::host::Host;
 use super::supplied::Supplied;
 use super::{Coherence, Dentry, File, Inode, Mount, NewNode, Owner, Walk};
 use crate::abi::fs::{Fd, FileKind, ResolveFlags};
-use crate::abi::{Errno, Result, engine};
-use crate::pal::StartError;
+use crate::abi::{Errno, Result};
+use crate::pal::{HostRoot, Setup, StartError, Stdio};
 use crate::policy::{self, HostAccess, KeySource, ReadOnlyNames, Source, User};
 use crate::process::{Capability, Task};
 use crate::tty::console;
-use crate::{HostRoot, Kernel, Setup, Stdio};
+use crate::{Kernel, engine};
 
 /// An empty read-only directory, to be the root and the working directory of the first task.
 pub fn empty_root(kernel: &Kernel) -> Arc<Dentry> {

@@ -7,6 +7,7 @@ use linux_raw_sys::general as linux;
 use crate::abi::fs::{Access, FileKind, Metadata};
 use crate::abi::{Errno, Result};
 use crate::policy::User;
+use crate::policy::container::Capabilities;
 
 /// The four user IDs of a thread, or its four group IDs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,13 +100,16 @@ impl Credentials {
     pub fn after_exec(&self) -> Self {
         let settle = |ids: Ids| Ids { saved: ids.effective, fs: ids.effective, ..ids };
         let is_root = |uid| uid == 0 && !self.secure_bits.contains(SecureBits::NOROOT);
-        let mut permitted = self.ambient;
-        if is_root(self.uid.real) || is_root(self.uid.effective) {
-            permitted |= self.bounding | self.inheritable;
-        }
-        if self.no_new_privileges {
-            permitted &= self.permitted;
-        }
+        let sets = Capabilities {
+            permitted: self.permitted.bits(),
+            inheritable: self.inheritable.bits(),
+            bounding: self.bounding.bits(),
+            ambient: self.ambient.bits(),
+        };
+        let as_root = is_root(self.uid.real) || is_root(self.uid.effective);
+        let permitted = Capability::from_bits_retain(
+            sets.permitted_after_exec(as_root, self.no_new_privileges),
+        );
         Self {
             uid: settle(self.uid),
             gid: settle(self.gid),

@@ -10,8 +10,8 @@ use alloc::vec::Vec;
 use super::{Status, Task};
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result, nr};
-use crate::pal::{ExecError, HostThread, StartError};
-use crate::{Kernel, Setup, exec, syscall};
+use crate::pal::{ExecError, HostThread, Setup, StartError};
+use crate::{Kernel, exec, syscall};
 
 /// The process. Any one thread at a time may act for it. Dropping it kills it.
 ///

@@ -15,12 +15,11 @@ use crate::abi::{Errno, Result};
 use crate::exec::{Command, Executable};
 use crate::fs::{Dentry, Directories, File, view};
 use crate::memory::AddressSpace;
-use crate::pal::{Outcome, Report, Space, StartError, pal};
-use crate::policy::container::ResourceLimit;
-use crate::policy::{Config, Program};
+use crate::pal::{Outcome, Report, Setup, Space, StartError, pal};
+use crate::policy::{Config, Program, ResourceLimit};
 use crate::signal::ThreadSignals;
 use crate::sync::Mutex;
-use crate::{Kernel, Setup, net};
+use crate::{Kernel, net};
 
 impl Kernel {
     /// Starts the policy's program, in a new address space. How it ends, or why it cannot begin,

@@ -14,17 +14,16 @@ use zerocopy::FromBytes;
 use super::bpf::{self, Encoded};
 use super::seccomp::Seccomp;
 use super::{CALLER, Capability, Credentials, Process, Status, Task};
+use crate::Kernel;
 use crate::abi::fs::{Access, Fd};
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
 use crate::fs::{Dentry, view};
-use crate::pal::{JobCommand, Outcome, Report, Space, StartError, pal};
+use crate::pal::{JobCommand, Outcome, Report, Setup, Space, StartError, Stdio, pal};
 use crate::policy::Program;
 use crate::policy::container::{Container, Job, Role};
-
 use crate::sync::Mutex;
 use crate::wait::WaitQueue;
-use crate::{Kernel, Setup, Stdio};
 
 /// Where a program is looked for if there is no `PATH`.
 const DEFAULT_PATH: &[u8] = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -147,7 +146,7 @@ impl Task {
 
     fn assume(&self, role: &Role) -> Result<(), StartError> {
         let invalid = || StartError::Program(Errno::INVAL.into());
-        self.set_credentials(role.credentials());
+        self.set_credentials(Credentials::of_role(role));
         self.directories().lock().umask = role.umask;
         self.set_limits(&role.limits)?;
         if let Some(bytes) = &role.filter {
@@ -181,26 +180,21 @@ impl Task {
     }
 }
 
-impl Role {
-    /// Those with which its program starts.
-    fn credentials(&self) -> Credentials {
-        let (sets, set) = (self.capabilities, Capability::from_bits_truncate);
-        let mut groups = self.groups.clone();
+impl Credentials {
+    /// Those with which the program of `role` starts.
+    fn of_role(role: &Role) -> Self {
+        let (sets, set) = (role.capabilities, Capability::from_bits_truncate);
+        let mut groups = role.groups.clone();
         groups.sort_unstable();
-        let before = Credentials {
+        let before = Self {
             groups,
             permitted: set(sets.permitted),
             inheritable: set(sets.inheritable),
             bounding: set(sets.bounding),
             ambient: set(sets.ambient & sets.permitted & sets.inheritable),
-            no_new_privileges: self.no_new_privileges,
-            ..Credentials::of(self.user)
+            no_new_privileges: role.no_new_privileges,
+            ..Self::of(role.user)
         };
         before.after_exec()
-    }
-
-    /// The capabilities that its program starts with, as `CAP_*` bits.
-    pub fn permitted(&self) -> u64 {
-        self.credentials().permitted.bits()
     }
 }

@@ -48,10 +48,9 @@ struct Description {
     size: u64,
 }
 
-impl SigStack {
-    fn holds(&self, pointer: u64) -> bool {
-        self.flags & SS_AUTODISARM == 0 && pointer > self.base && pointer - self.base <= self.size
-    }
+/// Linux's `on_sig_stack`.
+fn is_on(stack: &SigStack, pointer: u64) -> bool {
+    stack.flags & SS_AUTODISARM == 0 && pointer > stack.base && pointer - stack.base <= stack.size
 }
 
 impl Task {
@@ -60,7 +59,7 @@ impl Task {
         let stack = self.signal_stack.get();
         let state = match stack.size {
             0 => SS_DISABLE,
-            _ if stack.holds(self.context.borrow().registers.rsp) => SS_ONSTACK,
+            _ if is_on(&stack, self.context.borrow().registers.rsp) => SS_ONSTACK,
             _ => 0,
         };
         SigStack { flags: state | stack.flags, ..stack }

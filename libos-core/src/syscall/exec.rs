@@ -4,7 +4,8 @@ use alloc::format;
 
 use super::argument::only;
 use crate::abi::fs::{AtFlags, Fd};
-use crate::abi::{Errno, Result, engine};
+use crate::abi::{Errno, Result};
+use crate::engine;
 use crate::exec::{self, Command, Executable, Strings};
 use crate::guest::{Ptr, Str};
 use crate::process::{Resource, Task};
@@ -72,7 +73,7 @@ fn read_strings(array: Ptr<u64>, room: &mut usize) -> Result<Strings> {
     Ok(strings)
 }
 
-/// The wasm engine's own call: see [`crate::abi::engine`].
+/// The wasm engine's own call: see [`crate::engine`].
 pub(super) fn engine(task: &Task, request: u32, subject: u64, length: usize) -> Result<usize> {
     let wasm = || task.memory().program.lock().wasm.clone().ok_or(Errno::NOSYS);
     let give = |launch: &[u8]| {

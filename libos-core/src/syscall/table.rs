@@ -5,7 +5,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::argument::{Argument, Value};
 use super::{SUBJECTS, trace};
-use crate::abi::{Errno, Result, engine};
+use crate::abi::{Errno, Result};
+use crate::engine;
 use crate::process::Task;
 
 /// How much of a call the kernel does.

@@ -5,9 +5,11 @@ use alloc::vec;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
+use clathra_protocol::monitor::{BOOT, Boot, EVENTS};
+use libos_base::abi::{Errno, Result};
+use libos_base::pal;
+use libos_base::pal::{Directories, Handle, Output, Pal, Platform, RawHandle, Streams};
 use libos_core::Kernel;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{self, Directories, Handle, Output, Pal, Platform, RawHandle, Streams};
 use linux_raw_sys::{auxvec, general as linux};
 
 use super::call::new_handle;
@@ -15,7 +17,6 @@ use super::layout::{HEAP, SANDBOX, STACKS, Sandbox, sandbox};
 use super::slots::Slots;
 use super::stack::{self, Stack};
 use super::{Linux, heap, monitor, signals, vdso, zygote};
-use crate::protocol::{BOOT, Boot, EVENTS};
 use crate::x86::fpu;
 
 static LINUX: &dyn Pal = &Linux;

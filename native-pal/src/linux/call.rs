@@ -4,8 +4,8 @@ use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 use core::sync::atomic::Ordering::Relaxed;
 
-use libos_core::abi::{Errno, Result, nr};
-use libos_core::pal::{Handle, RawHandle};
+use libos_base::abi::{Errno, Result, nr};
+use libos_base::pal::{Handle, RawHandle};
 
 use super::stack::local;
 use super::thread::thread_main;
@@ -81,7 +81,7 @@ impl Word for &Handle {
 macro_rules! host {
     ($how:ident: $name:ident $(, $argument:expr)* $(,)?) => {
         $crate::linux::call::$how(
-            libos_core::abi::nr::$name,
+            libos_base::abi::nr::$name,
             $crate::linux::call::six([$($crate::linux::call::Word::word($argument)),*]),
         )
     };

@@ -3,19 +3,19 @@
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use libos_core::abi::fs::{
-    Access, FileId, FileKind, Metadata, NAME_MAX, OpenFlags, PATH_MAX, RenameFlags, Stat,
+use clathra_protocol::client::Client;
+use clathra_protocol::monitor::Special;
+use libos_base::abi::fs::{
+    Access, DirEntry, FileId, FileKind, Metadata, NAME_MAX, OpenFlags, PATH_MAX, RenameFlags, Stat,
 };
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{DirEntry, Directories, Handle, MountedFile, NewEntry};
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Directories, Handle, MountedFile, NewEntry};
 use linux_raw_sys::general as linux;
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
 use super::Linux;
 use super::call::{Word, new_handle};
 use super::monitor::Monitor;
-use crate::client::Client;
-use crate::protocol::Special;
 
 /// A name with its terminator.
 struct Name([u8; NAME_MAX + 1]);

@@ -6,7 +6,7 @@
 use core::alloc::{GlobalAlloc, Layout};
 use core::ops::Range;
 
-use libos_core::abi::memory::{PAGE_SIZE, page_down};
+use libos_base::abi::memory::{PAGE_SIZE, page_down};
 use libos_core::sync::RawMutex;
 use linux_raw_sys::general as linux;
 use talc::TalcLock;

@@ -11,8 +11,8 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 
-use libos_core::abi::context::FpuLayout;
-use libos_core::pal::{Platform, Resources};
+use libos_base::abi::context::FpuLayout;
+use libos_base::pal::{Platform, Resources};
 use libos_core::sync::Mutex;
 
 use super::monitor::Channels;
@@ -30,7 +30,7 @@ pub const STACKS: Range<u64> = HEAP.start - (10 << 30)..HEAP.start;
 pub const HEAP: Range<u64> = VDSO..0x6f90_2000_0000;
 /// The page of the guests' vDSO. Checkpoints hold pointers into it, so it never moves.
 pub const VDSO: u64 = 0x6f80_2000_0000;
-pub const SANDBOX: u64 = VDSO + libos_core::abi::memory::PAGE_SIZE;
+pub const SANDBOX: u64 = VDSO + libos_base::abi::memory::PAGE_SIZE;
 
 /// What the PAL keeps for a whole sandbox.
 #[repr(C)]

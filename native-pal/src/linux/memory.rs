@@ -2,9 +2,9 @@
 
 use core::ops::Range;
 
-use libos_core::abi::memory::{PAGE_SIZE, Protection};
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Advice, Backing, Memory};
+use libos_base::abi::memory::{PAGE_SIZE, Protection};
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Advice, Backing, Memory};
 use linux_raw_sys::general as linux;
 
 use super::Linux;

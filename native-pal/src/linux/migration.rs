@@ -5,16 +5,17 @@ use alloc::vec::Vec;
 use core::iter;
 use core::time::Duration;
 
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{self, ChildSandbox, Handle, Migration, SteadyClocks};
-use libos_core::policy::Subset;
+use clathra_protocol::client::Client;
+use clathra_protocol::monitor::{Answer, Arrival, Request, SplitStep};
+use libos_base::abi::{Errno, Result};
+use libos_base::pal;
+use libos_base::pal::{ChildSandbox, Handle, Migration, SteadyClocks};
+use libos_base::policy::Subset;
 use linux_raw_sys::general as linux;
 
 use super::Linux;
 use super::layout::sandbox;
 use super::monitor::{self, Monitor};
-use crate::client::Client;
-use crate::protocol::{Answer, Arrival, Request, SplitStep};
 
 /// The most by which a coarse clock lags.
 const LONGEST_TICK: Duration = Duration::from_millis(10);

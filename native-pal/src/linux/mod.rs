@@ -28,8 +28,8 @@ pub use boot::main;
 
 struct Linux;
 
-impl libos_core::pal::Pal for Linux {
-    fn migration(&self) -> Option<&dyn libos_core::pal::Migration> {
+impl libos_base::pal::Pal for Linux {
+    fn migration(&self) -> Option<&dyn libos_base::pal::Migration> {
         Some(self)
     }
 }

@@ -1,4 +1,4 @@
-//! The picoprocess's end of the [protocol](crate::protocol).
+//! The picoprocess's end of the [protocol](clathra_protocol::monitor).
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -6,19 +6,19 @@ use core::fmt::{self, Write};
 use core::mem::MaybeUninit;
 use core::ptr;
 
-use libos_core::abi::{Errno, Result, nr};
-use libos_core::pal::{Command, Handle, Outcome, RawHandle, Report, Span, Supervisor};
+use clathra_protocol::client::{Answered, Client};
+use clathra_protocol::monitor::{
+    CALLS, Call, EVENTS, MAX_CALL, MAX_DESCRIPTORS, MAX_MESSAGE, Notice, Reply, Request, SLOW_CALLS,
+};
+use libos_base::abi::{Errno, Result, nr};
+use libos_base::pal::{Command, Handle, Outcome, RawHandle, Report, Span, Supervisor};
 use libos_core::sync::Mutex;
 use linux_raw_sys::net::{self, cmsghdr, msghdr};
 
 use super::Linux;
 use super::call::{self, Word};
 use super::layout::sandbox;
-use crate::client::{Answered, Client};
 use crate::image::Brief;
-use crate::protocol::{
-    CALLS, Call, EVENTS, MAX_CALL, MAX_DESCRIPTORS, MAX_MESSAGE, Notice, Reply, Request, SLOW_CALLS,
-};
 
 /// Each lock lets one call at a time use its channel, and guards the number of the last.
 #[derive(Default)]

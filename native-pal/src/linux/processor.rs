@@ -3,10 +3,10 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use libos_core::abi::context::{Context, FpuLayout, FpuState};
-use libos_core::abi::time::Timespec;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Exit, HostClock, Machine, Memory, Platform, Processor, Resources, Rewrite};
+use libos_base::abi::context::{Context, FpuLayout, FpuState};
+use libos_base::abi::time::Timespec;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Exit, HostClock, Machine, Memory, Platform, Processor, Resources, Rewrite};
 use linux_raw_sys::general as linux;
 
 use super::layout::sandbox;

@@ -5,9 +5,10 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use libos_core::abi::signal::{ActionFlags, SigAction, SigInfo, SigSet, Signal, UContext};
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Exit, Fault};
+use clathra_protocol::monitor::KICK;
+use libos_base::abi::signal::{ActionFlags, SigAction, SigInfo, SigSet, Signal, UContext};
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Exit, Fault};
 use linux_raw_sys::general as linux;
 
 use super::call::{
@@ -15,7 +16,6 @@ use super::call::{
 };
 use super::stack::local;
 use crate::image::{clathra_guest_access, clathra_guest_fault};
-use crate::protocol::KICK;
 use crate::x86::cpu::{Cpu, address_of};
 
 /// `AUDIT_ARCH_X86_64`

@@ -9,9 +9,8 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64, AtomicUsize};
 
+use clathra_protocol::monitor::Statistics;
 use libos_core::sync::Mutex;
-
-use crate::protocol::Statistics;
 
 /// A count that only one thread adds to.
 #[derive(Default)]

@@ -5,9 +5,11 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::ptr;
 
-use libos_core::abi::Result;
-use libos_core::abi::net::{MAX_ADDRESS, Measure, MessageFlags, OptionName, Shutdown, parse_inet};
-use libos_core::pal::{
+use clathra_protocol::client::Client;
+use clathra_protocol::monitor::SocketRequest;
+use libos_base::abi::Result;
+use libos_base::abi::net::{MAX_ADDRESS, Measure, MessageFlags, OptionName, Shutdown, parse_inet};
+use libos_base::pal::{
     Handle, Input, Output, Position, Resolved, SocketPlan, Sockets, Span, Streams,
 };
 use linux_raw_sys::general::O_NONBLOCK;
@@ -18,8 +20,6 @@ use super::Linux;
 use super::call::new_handle;
 use super::monitor::Monitor;
 use super::streams::{with_input, with_output};
-use crate::client::Client;
-use crate::protocol::SocketRequest;
 
 impl Sockets for Linux {
     fn open_socket(&self, plan: SocketPlan) -> Result<(Handle, SocketAddr)> {

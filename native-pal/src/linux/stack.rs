@@ -7,8 +7,8 @@ use core::arch::asm;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use libos_core::abi::signal::SigStack;
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::signal::SigStack;
+use libos_base::abi::{Errno, Result};
 use linux_raw_sys::prctl;
 
 use super::call::{clathra_restorer, clathra_restorer_end};

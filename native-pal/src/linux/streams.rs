@@ -3,10 +3,11 @@
 use alloc::vec::Vec;
 use core::ptr;
 
-use libos_core::abi::fs::{Change, StatFs, Whence};
-use libos_core::abi::xattr::Xattr;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{
+use clathra_protocol::client::Client;
+use libos_base::abi::fs::{Change, StatFs, Whence};
+use libos_base::abi::xattr::Xattr;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{
     Handle, HostInotify, Input, Interest, Locking, Output, Position, RawHandle, SetUpdate, Span,
     Streams, Terminal,
 };
@@ -16,7 +17,6 @@ use super::Linux;
 use super::call::{Word, new_handle};
 use super::memory::check_buffer;
 use super::monitor::Monitor;
-use crate::client::Client;
 
 /// As an offset: the descriptor's own position.
 const CURRENT: u64 = u64::MAX;

@@ -10,11 +10,13 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicI32, AtomicU32};
 use core::time::Duration;
 
-use libos_core::abi::poll::Events;
-use libos_core::abi::signal::SigSet;
-use libos_core::abi::time::Timespec;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Handle, HostThread, Polled, Ready, Space, Threads, Usage};
+use clathra_protocol::client::Client;
+use clathra_protocol::monitor::{Answer, KICK, Notice, Request};
+use libos_base::abi::poll::Events;
+use libos_base::abi::signal::SigSet;
+use libos_base::abi::time::Timespec;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Handle, HostThread, Polled, Ready, Space, Threads, Usage};
 use linux_raw_sys::general as linux;
 
 use super::call::clathra_clone;
@@ -23,8 +25,6 @@ use super::slots::Slot;
 use super::spin::Spin;
 use super::stack::{self, Stack, local};
 use super::{Linux, monitor, zygote};
-use crate::client::Client;
-use crate::protocol::{Answer, KICK, Notice, Request};
 
 const AWAKE: u32 = 0;
 /// Awake, with a wake-up that no park has used yet.

@@ -6,11 +6,11 @@ use core::sync::atomic::AtomicI64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
-use libos_core::abi::context::Registers;
-use libos_core::abi::memory::PAGE_SIZE;
-use libos_core::abi::time::Timespec;
-use libos_core::abi::{Result, nr};
-use libos_core::pal::Memory;
+use libos_base::abi::context::Registers;
+use libos_base::abi::memory::PAGE_SIZE;
+use libos_base::abi::time::Timespec;
+use libos_base::abi::{Result, nr};
+use libos_base::pal::Memory;
 use linux_raw_sys::general as linux;
 use object::LittleEndian as LE;
 use object::elf::{FileHeader64, SHT_DYNSYM};

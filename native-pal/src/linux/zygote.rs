@@ -8,22 +8,22 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::time::Duration;
 
-use libos_core::abi::Errno;
-use libos_core::abi::fs::OpenFlags;
-use libos_core::abi::poll::Events;
-use libos_core::abi::signal::{SigSet, Signal};
-use libos_core::abi::time::Timespec;
-use libos_core::pal::{
-    Command, Handle, HostThread, Outcome, Polled, RawHandle, Report, Space, StartError,
+use clathra_protocol::monitor::{Assignment, EVENTS, Notice};
+use libos_base::abi::Errno;
+use libos_base::abi::fs::OpenFlags;
+use libos_base::abi::poll::Events;
+use libos_base::abi::signal::{SigSet, Signal};
+use libos_base::abi::time::Timespec;
+use libos_base::pal::{
+    Command, Handle, HostThread, Outcome, Polled, RawHandle, Report, Space, StartError, Stdio,
 };
-use libos_core::{Kernel, Stdio};
+use libos_core::Kernel;
 use linux_raw_sys::general as linux;
 
 use super::boot::read_whole;
 use super::layout::sandbox;
 use super::monitor;
 use super::slots::Slot;
-use crate::protocol::{Assignment, EVENTS, Notice};
 
 /// In place of a slot's thread number: the host has killed it, and the kernel has not been told.
 const KILLED: i32 = -1;

@@ -2,16 +2,16 @@
 
 use alloc::vec::Vec;
 
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Attestation, ReportData, Target};
-use libos_core::policy::Seal;
-use libos_core::protected::vault::Edition;
+use clathra_protocol::enclave::Call;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Attestation, ReportData, Target};
+use libos_base::policy::Seal;
+use libos_base::protected::vault::Edition;
 use sgx_isa::{Keyname, Keypolicy, Keyrequest, Report, Targetinfo};
 
 use super::boot::enclave;
 use super::host::Request;
 use super::{Sgx, instructions, link};
-use crate::enclave::Call;
 
 /// A quote is a header, the body of a report, and some kilobytes of signatures and certificates.
 const QUOTE_HEADER: usize = 48;

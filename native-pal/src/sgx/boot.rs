@@ -5,18 +5,19 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 use core::{hint, slice};
 
-use libos_core::abi::context::FpuLayout;
-use libos_core::pal::{self, Pal};
+use clathra_protocol::enclave::{
+    BootParams, ENCLAVE_SLOTS, EnclaveSlot, IMAGE_DEPTH, Layout, MeasuredConfig, ROOT,
+    UntrustedMemory, XFRM,
+};
+use libos_base::abi::context::FpuLayout;
+use libos_base::pal;
+use libos_base::pal::Pal;
 use sgx_isa::{AttributesFlags, Report, Targetinfo};
 
 use super::entry::abort;
 use super::fiber::Fiber;
 use super::spin::Once;
 use super::{Sgx, child_enclave, cpuid, event_loop, heap, instructions, scheduler};
-use crate::enclave::{
-    BootParams, ENCLAVE_SLOTS, EnclaveSlot, IMAGE_DEPTH, Layout, MeasuredConfig, ROOT,
-    UntrustedMemory, XFRM,
-};
 
 /// The end of the addresses that a host process has.
 const HOST_END: u64 = 1 << 47;

@@ -9,8 +9,8 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::Ordering::SeqCst;
 
-use libos_core::abi::context::{Context, FpuState};
-use libos_core::pal::Exit;
+use libos_base::abi::context::{Context, FpuState};
+use libos_base::pal::Exit;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::boot::enclave;

@@ -4,9 +4,10 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
+use clathra_protocol::enclave::Exit;
+
 use super::boot::enclave;
 use super::entry::leave;
-use crate::enclave::Exit;
 
 /// Later times are taken as this one, in the year 2116, so that no sum of times overflows.
 const LATEST: u64 = 1 << 62;

@@ -6,11 +6,11 @@
 
 use alloc::vec::Vec;
 
-use libos_core::abi::context::FpuLayout;
+use clathra_protocol::enclave::Leaf;
+use libos_base::abi::context::FpuLayout;
 
 use super::boot::enclave;
 use super::spin::Once;
-use crate::enclave::Leaf;
 
 const FEATURES: u32 = 1;
 const XSAVE: u32 = 0xd;

@@ -6,12 +6,12 @@ use core::mem::offset_of;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 
-use libos_core::abi::context::FpuState;
+use clathra_protocol::enclave::{Exit, XFRM, worker};
+use libos_base::abi::context::FpuState;
 
 use super::boot::{self, ENCLAVE};
 use super::exception;
 use super::fiber::Fiber;
-use crate::enclave::{Exit, XFRM, worker};
 use crate::image::Brief;
 use crate::x86::cpu::KERNEL_FLAGS;
 use crate::x86::fpu;

@@ -3,10 +3,11 @@
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 
-use libos_core::abi::fs::OpenFlags;
-use libos_core::abi::poll::Events;
-use libos_core::pal::{HostThread, Polled, Resources};
-use libos_core::{HostRoot, Kernel, Setup, Stdio};
+use clathra_protocol::enclave::{BootParams, FIRST_ROOT, MeasuredConfig, WORKERS};
+use libos_base::abi::fs::OpenFlags;
+use libos_base::abi::poll::Events;
+use libos_base::pal::{HostRoot, HostThread, Polled, Resources, Setup, Stdio};
+use libos_core::Kernel;
 
 use super::boot::enclave;
 use super::entry::abort;
@@ -14,7 +15,6 @@ use super::fiber::Fiber;
 use super::spin::Once;
 use super::thread::Thread;
 use super::{handles, host};
-use crate::enclave::{BootParams, FIRST_ROOT, MeasuredConfig, WORKERS};
 
 /// The machine, as guests are told of it.
 pub struct Facts {

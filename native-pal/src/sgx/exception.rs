@@ -7,16 +7,17 @@
 use core::mem;
 use core::sync::atomic::Ordering::Relaxed;
 
-use libos_core::abi::context::Registers;
-use libos_core::abi::signal::Signal;
-use libos_core::pal::{Exit, Fault};
+use clathra_protocol::enclave;
+use clathra_protocol::enclave::{Layout, worker};
+use libos_base::abi::context::Registers;
+use libos_base::abi::signal::Signal;
+use libos_base::pal::{Exit, Fault};
 use linux_raw_sys::general as linux;
 
 use super::boot::ENCLAVE;
 use super::entry::{abort, exit, tcs};
 use super::scheduler::Worker;
 use super::{clock, cpuid, guest};
-use crate::enclave::{self, Layout, worker};
 use crate::x86::cpu::Cpu;
 
 /// The end of an SSA frame: `EXINFO` and `GPRSGX`.

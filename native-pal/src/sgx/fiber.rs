@@ -14,14 +14,14 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
-use libos_core::abi::context::FpuState;
-use libos_core::abi::{Errno, Result};
+use clathra_protocol::enclave::XFRM;
+use libos_base::abi::context::FpuState;
+use libos_base::abi::{Errno, Result};
 
 use super::boot::enclave;
 use super::entry::{self, abort};
 use super::processor::GuestContext;
 use super::{clock, scheduler};
-use crate::enclave::XFRM;
 use crate::x86::cpu::{self, Cpu};
 use crate::x86::fpu;
 

@@ -10,15 +10,15 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
-use libos_core::abi::context::Context;
-use libos_core::abi::memory::PAGE_SIZE;
-use libos_core::pal::Exit;
+use clathra_protocol::enclave::copy;
+use libos_base::abi::context::Context;
+use libos_base::abi::memory::PAGE_SIZE;
+use libos_base::pal::Exit;
 use libos_core::sync::{Mutex, MutexGuard};
 
 use super::boot::enclave;
 use super::fiber::Fiber;
 use super::scheduler::{self, Worker};
-use crate::enclave::copy;
 
 static GATE: Mutex<()> = Mutex::new(());
 static CLOSED: AtomicBool = AtomicBool::new(false);

@@ -6,16 +6,16 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use libos_core::abi::fs::FileId;
-use libos_core::abi::net::Family;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Handle, RawHandle, Transport};
+use clathra_protocol::enclave::{Call, Name, Resize};
+use libos_base::abi::fs::FileId;
+use libos_base::abi::net::{Family, Transport};
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Handle, RawHandle};
 use libos_core::sync::Mutex;
 
 use super::host;
 use super::memory_file::MemoryFile;
 use super::spin::Spin;
-use crate::enclave::{Call, Name, Resize};
 
 /// It lasts for as long as a handle or a mapping refers to it.
 pub struct Object {

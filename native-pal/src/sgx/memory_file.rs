@@ -7,9 +7,9 @@ use alloc::collections::btree_map::Entry;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use libos_core::abi::fs::{FileId, FileKind, Metadata, Whence};
-use libos_core::abi::memory::PAGE_SIZE;
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::fs::{FileId, FileKind, Metadata, Whence};
+use libos_base::abi::memory::PAGE_SIZE;
+use libos_base::abi::{Errno, Result};
 use libos_core::sync::Mutex;
 use linux_raw_sys::general as linux;
 

@@ -30,7 +30,7 @@ mod space;
 mod spin;
 mod thread;
 
-use libos_core::pal::{Attestation, Pal};
+use libos_base::pal::{Attestation, Pal};
 
 struct Sgx;
 

@@ -9,9 +9,9 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::time::Duration;
 
-use libos_core::abi::Result;
-use libos_core::abi::context::{Context, FpuLayout, FpuState};
-use libos_core::pal::{Exit, HostClock, Machine, Platform, Processor, Resources, Rewrite};
+use libos_base::abi::Result;
+use libos_base::abi::context::{Context, FpuLayout, FpuState};
+use libos_base::pal::{Exit, HostClock, Machine, Platform, Processor, Resources, Rewrite};
 use zerocopy::FromZeros;
 
 use super::boot::enclave;

@@ -9,13 +9,14 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
+use clathra_protocol::enclave::{Exit, ROOT, WORKERS, worker};
+
 use super::adaptive_spin::AdaptiveSpin;
 use super::boot::enclave;
 use super::entry::{leave, tcs};
 use super::fiber::Fiber;
 use super::spin::Spin;
 use super::{clock, host, link};
-use crate::enclave::{Exit, ROOT, WORKERS, worker};
 use crate::x86::cpu::Cpu;
 
 static READY: Spin<VecDeque<Arc<Fiber>>> = Spin::new(VecDeque::new());

@@ -8,8 +8,9 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 use core::time::Duration;
 
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{self, Handle, HostThread, Polled, Ready, Threads, Usage};
+use libos_base::abi::{Errno, Result};
+use libos_base::pal;
+use libos_base::pal::{Handle, HostThread, Polled, Ready, Threads, Usage};
 
 use super::fiber::Fiber;
 use super::link::RemoteThread;

@@ -7,9 +7,9 @@ use core::ptr;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use libos_core::abi::context::{Context, Registers};
-use libos_core::abi::signal::Signal;
-use libos_core::pal::{Exit, Fault};
+use libos_base::abi::context::{Context, Registers};
+use libos_base::abi::signal::Signal;
+use libos_base::pal::{Exit, Fault};
 
 use super::rewrite::{self, Peek};
 

@@ -6,8 +6,8 @@
 use core::arch::asm;
 use core::ops::Range;
 
-use libos_core::abi::context::{Context, FpuLayout, FpuState};
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::context::{Context, FpuLayout, FpuState};
+use libos_base::abi::{Errno, Result};
 use zerocopy::IntoBytes;
 
 const SSE: u8 = 1 << 1;
@@ -32,7 +32,7 @@ pub fn layout() -> FpuLayout {
     unsafe {
         asm!("xgetbv", in("ecx") 0, out("eax") low, out("edx") high, options(nomem, nostack))
     };
-    let features = (u64::from(high) << 32 | u64::from(low)) & crate::enclave::XFRM;
+    let features = (u64::from(high) << 32 | u64::from(low)) & clathra_protocol::enclave::XFRM;
     let size = match features.ilog2() {
         last @ 2.. => {
             let component = core::arch::x86_64::__cpuid_count(0xd, last);

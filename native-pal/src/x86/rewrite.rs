@@ -18,7 +18,7 @@
 
 use alloc::vec::Vec;
 
-use libos_core::pal::{Rewrite, STUB_SIZE};
+use libos_base::pal::{Rewrite, STUB_SIZE};
 use yaxpeax_arch::LengthedInstruction;
 use yaxpeax_x86::long_mode::{InstDecoder, Instruction, Opcode, Operand, RegSpec};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};

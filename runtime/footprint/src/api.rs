@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use libos_core::abi::nr;
+use libos_base::abi::nr;
 use libos_core::codes::{self, Codes};
 use libos_core::{Support, has_pseudo_file, support};
 

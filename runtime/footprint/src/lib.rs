@@ -19,8 +19,9 @@ pub mod packages;
 mod survey;
 mod values;
 
+pub use libos_core::Support;
+
 pub use self::analyser::{Analyser, Failure, Program};
 pub use self::api::{Api, Vector};
 pub use self::file::{Error, read};
-
 pub use self::survey::{Footprint, Question, Unresolved};

@@ -17,8 +17,8 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use libos_core::policy::Limits;
-use libos_core::policy::network::Rule;
+use libos_base::policy::Limits;
+use libos_base::policy::network::Rule;
 
 pub use self::bundles::{ConsentOptions, PackOptions};
 pub use self::checkpoints::{CheckpointOptions, RestoreOptions};

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand, ValueEnum};
-use libos_core::abi::signal::Signal;
+use libos_base::abi::signal::Signal;
 
 /// Under this name the executable is `clathra oci`, since an engine can be given only a path.
 const OWN_NAME: &str = "clathra-oci";

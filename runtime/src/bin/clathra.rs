@@ -4,7 +4,7 @@
 use std::env;
 use std::process::ExitCode;
 
-use libos_core::abi::engine;
+use libos_base::engine;
 
 fn main() -> ExitCode {
     match env::args_os().nth(1) {

@@ -7,9 +7,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use clathra_sgx::signature::SigningKey;
-use libos_core::abi::fs::FileKind;
-use libos_core::protected::BLOCK_SIZE;
-use libos_core::protected::index::{Entry, Leaves, Writer};
+use libos_base::abi::fs::FileKind;
+use libos_base::protected::BLOCK_SIZE;
+use libos_base::protected::index::{Entry, Leaves, Writer};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{

@@ -6,11 +6,12 @@ use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use libos_core::abi::engine::Launch;
-use libos_core::abi::fs::{FileKind, NAME_MAX};
-use libos_core::policy::Outline;
-use libos_core::protected::bundle::code_name;
-use libos_core::protected::index::{self, Entry};
+use libos_base::abi::fs::{FileKind, NAME_MAX};
+use libos_base::engine::Launch;
+use libos_base::policy::Outline;
+use libos_base::protected::bundle::code_name;
+use libos_base::protected::index;
+use libos_base::protected::index::Entry;
 use rustix::fs::OFlags;
 
 use super::archive::{Archive, Children, check_size};
@@ -164,7 +165,7 @@ impl<'a> Copier<'a> {
 
         let is_program = metadata.mode() & 0o111 != 0 || self.needed.contains(place);
         let is_compiled = self.precompile && is_program && metadata.len() <= Launch::MAX_FILE_SIZE;
-        if !(is_compiled && libos_core::is_wasm(&head)) {
+        if !(is_compiled && libos_base::binfmt::is_wasm(&head)) {
             return self.archive.file(metadata.mode(), head.chain(file));
         }
         let mut module = head;

@@ -15,8 +15,8 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use libos_core::protected::BLOCK_SIZE;
-use libos_core::protected::index::Entry;
+use libos_base::protected::BLOCK_SIZE;
+use libos_base::protected::index::Entry;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 

@@ -1,9 +1,9 @@
 //! What a `list` or `stat` mount shows, as a file in a bundle.
 
-use libos_core::abi::fs::FileKind;
-use libos_core::abi::time::Timespec;
-use libos_core::policy::Outline;
-use libos_core::protected::is_name;
+use libos_base::abi::fs::FileKind;
+use libos_base::abi::time::Timespec;
+use libos_base::policy::Outline;
+use libos_base::protected::is_name;
 
 /// For all such mounts together, which are read at each start.
 pub const MAX_BYTES: u64 = 64 << 20;

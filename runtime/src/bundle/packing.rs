@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clathra_sgx::signature::SigningKey;
-use libos_core::policy::{HostAccess, Source};
-use libos_core::protected::index::Entry;
+use libos_base::policy::{HostAccess, Source};
+use libos_base::protected::index::Entry;
 
 use super::archive::{Archive, Children};
 use super::copying::{Copier, NO_TIME, cannot_pack};

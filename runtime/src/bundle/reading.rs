@@ -6,10 +6,10 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use clathra_sgx::signature::PublicKey;
-use libos_core::abi::fs::{FileKind, PATH_MAX};
-use libos_core::protected::bundle::start_of;
-use libos_core::protected::index::{Entry, Listing, Verifier};
-use libos_core::protected::{BLOCK_SIZE, Digest, ReadAt};
+use libos_base::abi::fs::{FileKind, PATH_MAX};
+use libos_base::protected::bundle::start_of;
+use libos_base::protected::index::{Entry, Listing, Verifier};
+use libos_base::protected::{BLOCK_SIZE, Digest, ReadAt};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{

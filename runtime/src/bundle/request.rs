@@ -5,9 +5,9 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use libos_core::abi::fs::FileKind;
-use libos_core::policy::Source;
-use libos_core::protected::index::{Listing, Numbered};
+use libos_base::abi::fs::FileKind;
+use libos_base::policy::Source;
+use libos_base::protected::index::{Listing, Numbered};
 
 use super::{Bundle, CODE, MANIFEST, MOUNTS, SYSTEM, outline};
 use crate::error::Result;

@@ -7,8 +7,8 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 
-use libos_core::policy::network::Rule;
-use libos_core::policy::{HostAccess, Source};
+use libos_base::policy::network::Rule;
+use libos_base::policy::{HostAccess, Source};
 use serde::{Deserialize, Serialize};
 
 use super::processor;

@@ -5,15 +5,15 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clathra_sgx::signature::mrsigner;
-use libos_core::abi::engine::Service;
-use libos_core::policy::domain::{Directory, Domain, Domains};
-use libos_core::policy::network::Rule;
-use libos_core::policy::{Config, HostAccess, Limits, Mount, Source};
+use libos_base::policy::domain::{Directory, Domain, Domains};
+use libos_base::policy::network::Rule;
+use libos_base::policy::{Config, HostAccess, Limits, Mount, Service, Source};
 use sgx_isa::AttributesFlags;
 
 use crate::bundle::is_bundle;
 use crate::error::Result;
-use crate::manifest::{self, signed::Signed};
+use crate::manifest::signed::Signed;
+use crate::manifest::{self};
 use crate::plan::Plan;
 use crate::quantity::{Period, Size};
 use crate::request::{MountKind, Request};

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use clathra_sgx::edp::{self, Ending, Program};
 use clathra_sgx::machine::Machine;
-use libos_core::policy::Limit;
+use libos_base::policy::Limit;
 
 use crate::arguments::{Backend, RunOptions};
 use crate::error::{Error, Result, Status};

@@ -1,9 +1,9 @@
 //! `clathra run --backend hosted`
 
 use clathra_linux::{Finished, Statistics};
-use libos_core::abi::engine::Launch;
-use libos_core::pal::Report;
-use libos_core::policy::Config;
+use libos_base::engine::Launch;
+use libos_base::pal::Report;
+use libos_base::policy::Config;
 
 use crate::embed::cover_cache;
 use crate::error::{Error, Result};

@@ -4,9 +4,9 @@ use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
 
 use clathra_linux::Sandbox;
-use libos_core::abi::signal::Signal;
-use libos_core::pal::{Outcome, Report};
-use libos_core::policy::Config;
+use libos_base::abi::signal::Signal;
+use libos_base::pal::{Outcome, Report};
+use libos_base::policy::Config;
 
 use super::check::warn_if_unfit;
 use crate::arguments::LearnOptions;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use libos_core::protected::index::Writer;
+use libos_base::protected::index::Writer;
 
 use crate::error::Result;
 use crate::manifest::Draft;

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 
-use libos_core::policy::Source;
+use libos_base::policy::Source;
 
 use super::check::{domains, limits, table};
 use crate::arguments::{PackOptions, RunOptions};

@@ -6,9 +6,9 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{self, ExitCode};
 
-use clathra_hosted::activation;
 use clathra_linux::Sandbox;
-use libos_core::pal::Report;
+use host_os::activation;
+use libos_base::pal::Report;
 
 use super::run::{Watch, claim};
 use crate::arguments::RestoreOptions;

@@ -3,10 +3,10 @@
 use std::io;
 use std::process::ExitCode;
 
-use clathra_hosted::activation;
 use clathra_linux::Sandbox;
 use clathra_linux::checkpoint::Name;
 use clathra_sgx::machine::Machine;
+use host_os::activation;
 
 pub use super::watch::Watch;
 use crate::arguments::{Backend, RunOptions, ServeOptions};

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use libos_core::policy::{Limit, Limits};
+use libos_base::policy::{Limit, Limits};
 
 use crate::error::Status;
 use crate::outcome;

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clathra_linux::{Finished, Statistics};
-use libos_core::abi::signal::Signal;
-use libos_core::pal::{Command, Outcome, Report};
-use libos_core::policy::Config;
+use libos_base::abi::signal::Signal;
+use libos_base::pal::{Command, Outcome, Report};
+use libos_base::policy::Config;
 
 use super::time_limit;
 use crate::error::{Error, Result};

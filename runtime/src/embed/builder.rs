@@ -8,10 +8,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, io};
 
 use clathra_hosted::Process;
-use libos_core::Stdio;
-use libos_core::abi::engine::Launch;
-use libos_core::pal::Report;
-use libos_core::policy::Program;
+use libos_base::engine::Launch;
+use libos_base::pal::{Report, Stdio};
+use libos_base::policy::Program;
 use wasi_bridge::preview1;
 
 use super::{Error, Policy, Wasi};

@@ -2,8 +2,8 @@
 //!
 //! The guest has this process's rights, with which it could read other programs' code, or change it.
 
-use clathra_hosted::cache_directory;
-use libos_core::policy::{Mount, Policy, Source};
+use host_os::cache_directory;
+use libos_base::policy::{Mount, Policy, Source};
 
 use crate::error::{Error, Result};
 use crate::view::{as_path, join, to_bytes};

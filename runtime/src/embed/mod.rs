@@ -10,8 +10,8 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use clathra_hosted::Process;
-use libos_core::abi::signal::Signal;
-use libos_core::pal::Outcome;
+use libos_base::abi::signal::Signal;
+use libos_base::pal::Outcome;
 use wasi_bridge::preview1;
 use wasmtime::Linker;
 

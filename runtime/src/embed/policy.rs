@@ -4,7 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use libos_core::policy::Limits;
+use libos_base::policy::Limits;
 
 use super::{Error, cover_cache};
 use crate::plan::Plan;

@@ -14,7 +14,7 @@ mod template;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use libos_core::policy::network::{Hosts, Ports, Rule};
+use libos_base::policy::network::{Hosts, Ports, Rule};
 
 use self::keys::{Item, Keys};
 use self::template::Rendered;

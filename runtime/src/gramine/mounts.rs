@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clathra_linux::Namespaces;
-use libos_core::policy::Seal;
+use libos_base::policy::Seal;
 
 use super::files::{ALLOWED, FileList, TRUSTED};
 use super::keys::{Item, Keys};

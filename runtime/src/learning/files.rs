@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
-use libos_core::policy::{Act, NamePattern};
+use libos_base::policy::{Act, NamePattern};
 
 use super::record::{History, Record, too_many};
 use super::{Lesson, python, variable};

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
 
-use libos_core::policy::Usage;
-use libos_core::policy::network::{Hosts, Network, Ports, Rule};
+use libos_base::policy::Usage;
+use libos_base::policy::network::{Hosts, Network, Ports, Rule};
 
 /// A C library connects to these, and sends nothing, to find which addresses it has a route to.
 const PROBED_PORTS: [u16; 2] = [0, u16::MAX];

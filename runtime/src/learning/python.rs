@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use libos_core::policy::Act;
+use libos_base::policy::Act;
 
 use super::record::History;
 

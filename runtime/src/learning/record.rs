@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use libos_core::abi::engine;
-use libos_core::policy::{Act, HostAccess, Source, Usage};
+use libos_base::engine;
+use libos_base::policy::{Act, HostAccess, Source, Usage};
 
 use super::include::MAX_INCLUDED;
 use crate::error::{Error, Result};

@@ -6,9 +6,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use libos_core::abi::engine;
-use libos_core::policy::network::{Hosts, Network, Ports, Rule};
-use libos_core::policy::{HostAccess, Source};
+use libos_base::engine;
+use libos_base::policy::network::{Hosts, Network, Ports, Rule};
+use libos_base::policy::{HostAccess, Source};
 
 use crate::error::{Error, Result};
 use crate::plan::{Plan, SYSTEM_DIRECTORIES};

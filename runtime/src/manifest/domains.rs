@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use libos_core::policy::beneath;
-use libos_core::policy::domain::{
+use libos_base::policy::beneath;
+use libos_base::policy::domain::{
     DEFAULT_DEADLINE, DEFAULT_MEMORY, Directory, Domain, Domains, Grants, IMPORTS, MAX_DOMAINS,
 };
-use libos_core::policy::network::{Hosts, Network, Rule};
+use libos_base::policy::network::{Hosts, Network, Rule};
 use toml::Spanned;
 
 use super::Reader;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
-use libos_core::protected::Digest;
+use libos_base::protected::Digest;
 use toml::Spanned;
 
 use super::Reader;

@@ -8,8 +8,9 @@ use std::num::NonZeroU32;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
-use libos_core::policy::{self, network::Rule};
-use libos_core::protected::Digest;
+use libos_base::policy;
+use libos_base::policy::network::Rule;
+use libos_base::protected::Digest;
 use serde::de::{self, Deserializer, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 use toml::Spanned;

@@ -7,9 +7,9 @@ use std::ffi::OsStr;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use libos_core::policy::Limits;
-use libos_core::policy::domain::{DEFAULT_DEADLINE, DEFAULT_MEMORY, Domain, Grants};
-use libos_core::policy::network::Rule;
+use libos_base::policy::Limits;
+use libos_base::policy::domain::{DEFAULT_DEADLINE, DEFAULT_MEMORY, Domain, Grants};
+use libos_base::policy::network::Rule;
 
 use super::{MAX_BYTES, VERSION};
 use crate::error::{Error, Result};

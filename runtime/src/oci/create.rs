@@ -7,9 +7,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use clathra_linux::container::{self, Listener, Plan};
-use libos_core::pal::{Outcome, StartError};
-use libos_core::policy::container::{Container, Job};
-use libos_core::policy::{Config, Limits, Policy};
+use libos_base::pal::{Outcome, StartError};
+use libos_base::policy::container::{Container, Job};
+use libos_base::policy::{Config, Limits, Policy};
 use serde::{Deserialize, Serialize};
 
 use super::cgroup::{self, Cgroup};

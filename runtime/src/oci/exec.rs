@@ -1,6 +1,6 @@
 //! `exec`: a further process in the kernel of a container that is running.
 
-use libos_core::policy::Limits;
+use libos_base::policy::Limits;
 
 use super::config::{self, Process};
 use super::proxy::{self, Side};

@@ -3,8 +3,8 @@
 use std::io;
 use std::path::Path;
 
-use libos_core::abi::signal::Signal;
-use libos_core::pal::Command;
+use libos_base::abi::signal::Signal;
+use libos_base::pal::Command;
 use rustix::io::Errno;
 use rustix::process::{self, pidfd_send_signal};
 

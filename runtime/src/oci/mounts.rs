@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use libos_core::policy::{HostAccess, Outline, Source};
+use libos_base::policy::{HostAccess, Outline, Source};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, makedev, mkdirat, openat2};
 
 use super::config::{Mount, Spec, is_own_device};
@@ -253,7 +253,7 @@ fn make_directory(view: &View, directory: &Path) -> rustix::io::Result<()> {
         at = openat2(&at, name, flags | OFlags::DIRECTORY, Mode::empty(), resolve)?;
         if is_new {
             // The caller's umask is not the container's business.
-            rustix::fs::chmod(clathra_hosted::metadata::proc_path(&at), mode)?;
+            rustix::fs::chmod(host_os::metadata::proc_path(&at), mode)?;
         }
     }
     Ok(())

@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use clathra_linux::container::{is_privileged, make_namespace};
-use libos_core::policy::network::{Hosts, Network, Ports, Rule};
+use libos_base::policy::network::{Hosts, Network, Ports, Rule};
 use rustix::process::{getegid, geteuid};
 use rustix::system::{setdomainname, sethostname, uname};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::Path;
 
-use libos_core::abi::engine::Preopen;
+use libos_base::policy::Preopen;
 
 use crate::view::{Entry, View, sorted_names, to_bytes};
 

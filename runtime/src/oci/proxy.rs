@@ -9,10 +9,11 @@ use std::path::Path;
 use std::process;
 
 use clathra_linux::container::{Caller, close_inherited, fork};
-use libos_core::abi::Errno;
-use libos_core::abi::signal::Signal;
-use libos_core::pal::{self, ExecError, Outcome, StartError};
-use libos_core::policy::{Limits, Program};
+use libos_base::abi::Errno;
+use libos_base::abi::signal::Signal;
+use libos_base::pal;
+use libos_base::pal::{ExecError, Outcome, StartError};
+use libos_base::policy::{Limits, Program};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, PidfdFlags, WaitOptions, kill_process, pidfd_open, setsid, waitpid};

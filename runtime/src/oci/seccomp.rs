@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 
 use clathra_linux::HOST_CALLS;
 use clathra_linux::container::MONITOR_CALLS;
-use libos_core::abi::{Errno, engine, nr};
+use libos_base::abi::{Errno, nr};
+use libos_base::engine;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 

@@ -12,8 +12,8 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{env, fmt};
 
-use clathra_hosted::metadata::proc_path;
 use clathra_linux::container::Connection;
+use host_os::metadata::proc_path;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags, geteuid, pidfd_open};

@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::Path;
 
-use libos_core::policy::{HOST_NAME, HostAccess, Source, User};
+use libos_base::policy::{HOST_NAME, HostAccess, Source, User};
 use rustix::process::{getegid, geteuid};
 
 use crate::request::UserRequest;

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use libos_core::policy::Source;
-use libos_core::policy::domain::Domain;
+use libos_base::policy::Source;
+use libos_base::policy::domain::Domain;
 
 use crate::error::{Error, Result};
 use crate::request::DomainsRequest;

@@ -16,10 +16,10 @@ mod system;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use libos_core::abi::engine::Launch;
-use libos_core::policy::activation::Inherited;
-use libos_core::policy::network::Rule;
-use libos_core::policy::{Config, Policy, Program};
+use libos_base::engine::Launch;
+use libos_base::policy::activation::Inherited;
+use libos_base::policy::network::Rule;
+use libos_base::policy::{Config, Policy, Program};
 use rustix::fs::Mode;
 
 use self::environment::Environment;

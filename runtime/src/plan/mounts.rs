@@ -7,9 +7,9 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use libos_core::abi::engine;
-use libos_core::policy::{HostAccess, KeySource, Source};
-use libos_core::protected::vault::STORE_NAME;
+use libos_base::engine;
+use libos_base::policy::{HostAccess, KeySource, Source};
+use libos_base::protected::vault::STORE_NAME;
 
 use super::{outline, system};
 use crate::error::{Error, Location, Result};

@@ -5,8 +5,8 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use libos_core::abi::time::Timespec;
-use libos_core::policy::Outline;
+use libos_base::abi::time::Timespec;
+use libos_base::policy::Outline;
 use rustix::fs::FileType;
 use rustix::process::geteuid;
 

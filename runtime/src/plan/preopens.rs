@@ -7,8 +7,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use libos_core::abi::engine::Preopen;
-use libos_core::policy::Source;
+use libos_base::policy::{Preopen, Source};
 
 use crate::request::{MountKind, MountRequest};
 use crate::view::{View, to_bytes};

@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 
-use libos_core::abi::fs::FileKind;
-use libos_core::policy::{HostAccess, Source};
+use libos_base::abi::fs::FileKind;
+use libos_base::policy::{HostAccess, Source};
 
 use super::Directory;
 use super::environment::STANDARD_PATH;

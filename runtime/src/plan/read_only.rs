@@ -8,7 +8,7 @@ use std::env;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use libos_core::policy::{HostAccess, NamePattern, ReadOnlyNames, Source};
+use libos_base::policy::{HostAccess, NamePattern, ReadOnlyNames, Source};
 
 use super::mounts::{Grant, SCRATCH};
 use crate::request::Request;

@@ -1,6 +1,6 @@
 //! The resource limits that the first process inherits.
 
-use libos_core::policy::container::ResourceLimit;
+use libos_base::policy::ResourceLimit;
 use rustix::process::{Resource, Rlimit, getrlimit};
 
 use crate::request::Request;

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use libos_core::abi::engine::Service;
-use libos_core::policy::Limits;
-use libos_core::policy::activation::Inherited;
+use libos_base::policy::activation::Inherited;
+use libos_base::policy::{Limits, Service};
 
 use crate::error::{Error, Result};
 use crate::quantity::Size;

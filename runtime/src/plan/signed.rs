@@ -1,6 +1,6 @@
 //! The host's side of a signed manifest, whose defaults were filled in when it was signed.
 
-use libos_core::policy::{Config, Mount, User};
+use libos_base::policy::{Config, Mount, User};
 
 use super::{Plan, mounts};
 use crate::error::Result;

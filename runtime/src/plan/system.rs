@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use libos_core::policy::{HostAccess, Source};
+use libos_base::policy::{HostAccess, Source};
 
 use crate::view::{View, host_source, to_bytes};
 

@@ -4,10 +4,10 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use clathra_protocol::enclave::INTERFACE;
 use clathra_sgx::Blueprint;
-use libos_core::abi::engine::TREE;
-use libos_core::policy::{Config, HostAccess, Mount, Source};
-use native_pal::enclave::INTERFACE;
+use libos_base::engine::TREE;
+use libos_base::policy::{Config, HostAccess, Mount, Source};
 use sgx_isa::Sigstruct;
 
 use super::Pinned;

@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 
+use clathra_protocol::enclave::{Additions, IMAGE_DEPTH, INTERFACE};
 use clathra_sgx::Blueprint;
-use libos_core::policy::{Config, KeySource, Source};
-use native_pal::enclave::{Additions, IMAGE_DEPTH, INTERFACE};
+use libos_base::policy::{Config, KeySource, Source};
 use sgx_isa::{AttributesFlags, Sigstruct};
 
 use crate::error::{Error, Result};

@@ -13,11 +13,11 @@ mod needs;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use clathra_protocol::enclave::MeasuredConfig;
 use clathra_sgx::Blueprint;
-use libos_core::abi::engine::TREE;
-use libos_core::policy::{Config, HostAccess, Mount, Source};
-use libos_core::protected::index::Writer;
-use native_pal::enclave::MeasuredConfig;
+use libos_base::engine::TREE;
+use libos_base::policy::{Config, HostAccess, Mount, Source};
+use libos_base::protected::index::Writer;
 
 pub use self::bundle::Bundle;
 pub use self::launch::{additions, open};

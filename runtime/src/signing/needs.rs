@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use libos_core::policy::{HostAccess, Mount, Source};
+use libos_base::policy::{HostAccess, Mount, Source};
 
 use super::libraries::Loader;
 use super::loader_cache;
@@ -173,13 +173,13 @@ impl<'a> Survey<'a> {
             .and_then(|file| file.take(HEAD).read_to_end(&mut head))
             .map_err(failed)?;
         let is_executable = metadata.permissions().mode() & 0o111 != 0;
-        self.needs.engine |= (is_named || is_executable) && libos_core::is_wasm(&head);
+        self.needs.engine |= (is_named || is_executable) && libos_base::binfmt::is_wasm(&head);
         if head.starts_with(&object::elf::ELFMAG) && self.seen.insert(path.clone()) {
             let loaded = self.loader.load(&path);
             loaded.files.iter().for_each(|file| _ = self.keep(file));
             loaded.missing.iter().for_each(|name| self.miss(&path, name));
         }
-        match head.strip_prefix(b"#!").map(libos_core::parse_script) {
+        match head.strip_prefix(b"#!").map(libos_base::binfmt::parse_script) {
             Some(Ok((interpreter, option))) if is_named && self.seen.insert(path.clone()) => {
                 self.add_interpreter(&path, as_path(interpreter), option.map(as_path))
             }

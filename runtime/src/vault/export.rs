@@ -9,9 +9,9 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
-use libos_core::abi::fs::{FileKind, Metadata};
-use libos_core::abi::xattr::{Namespace, Xattr};
-use libos_core::protected::vault::{GUEST, ROOT, STORE_NAME, Store};
+use libos_base::abi::fs::{FileKind, Metadata};
+use libos_base::abi::xattr::{Namespace, Xattr};
+use libos_base::protected::vault::{GUEST, ROOT, STORE_NAME, Store};
 use rustix::fs::{
     AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags, lsetxattr, mknodat, utimensat,
 };

@@ -7,11 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use libos_core::abi::Errno;
-use libos_core::abi::fs::{FileId, FileKind, Metadata};
-use libos_core::abi::time::Timespec;
-use libos_core::abi::xattr::{self, Namespace, Xattr};
-use libos_core::protected::vault::{EntryName, GUEST, ROOT, STORE_NAME, Store};
+use libos_base::abi::fs::{FileId, FileKind, Metadata};
+use libos_base::abi::time::Timespec;
+use libos_base::abi::xattr::{Namespace, Xattr};
+use libos_base::abi::{Errno, xattr};
+use libos_base::protected::vault::{EntryName, GUEST, ROOT, STORE_NAME, Store};
 use rustix::fs::{OFlags, SeekFrom, lgetxattr, llistxattr, seek};
 use rustix::process::{getegid, geteuid};
 

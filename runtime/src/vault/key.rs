@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use hex::FromHex;
-use libos_core::protected::vault::Key;
+use libos_base::protected::vault::Key;
 use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};
 

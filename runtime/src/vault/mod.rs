@@ -11,10 +11,10 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use libos_core::abi::Errno;
-use libos_core::policy::{Policy, Source};
-use libos_core::protected::UNKNOWN_VERSION;
-use libos_core::protected::vault::{self, STORE_NAME, WRONG_KEY};
+use libos_base::abi::Errno;
+use libos_base::policy::{Policy, Source};
+use libos_base::protected::vault::{STORE_NAME, WRONG_KEY};
+use libos_base::protected::{UNKNOWN_VERSION, vault};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 pub use self::export::export;

@@ -8,10 +8,10 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use libos_core::abi::time::Timespec;
-use libos_core::abi::{Errno, Result};
-use libos_core::protected::ReadAt;
-use libos_core::protected::vault::{Host, LOCK_TIMEOUT};
+use libos_base::abi::time::Timespec;
+use libos_base::abi::{Errno, Result};
+use libos_base::protected::ReadAt;
+use libos_base::protected::vault::{Host, LOCK_TIMEOUT};
 use rustix::fs::{FallocateFlags, FlockOperation, OFlags, fallocate, fcntl_lock};
 
 const PAUSE: Duration = Duration::from_millis(10);

@@ -10,9 +10,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use libos_core::abi::engine;
-use libos_core::abi::fs::PATH_MAX;
-use libos_core::policy::{HostAccess, Mount, Source};
+use libos_base::abi::fs::PATH_MAX;
+use libos_base::engine;
+use libos_base::policy::{HostAccess, Mount, Source};
 
 pub use self::packed::Stored;
 pub use self::walk::{Entry, Resolved};

@@ -5,10 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use libos_core::abi::fs::FileKind;
-use libos_core::abi::{Errno, Result};
-use libos_core::protected::index::Entry;
-use libos_core::protected::{ReadAt, bundle};
+use libos_base::abi::fs::FileKind;
+use libos_base::abi::{Errno, Result};
+use libos_base::protected::index::Entry;
+use libos_base::protected::{ReadAt, bundle};
 
 use super::as_path;
 

@@ -5,9 +5,9 @@
 use std::fs::{self, Metadata};
 use std::path::{Component, Path, PathBuf};
 
-use libos_core::abi::fs::{FileKind, PATH_MAX};
-use libos_core::policy::Source;
-use libos_core::protected::index;
+use libos_base::abi::fs::{FileKind, PATH_MAX};
+use libos_base::policy::Source;
+use libos_base::protected::index;
 
 use super::{View, as_path, join, packed};
 
@@ -161,7 +161,7 @@ fn host_step(host: PathBuf) -> Option<Step> {
 mod tests {
     use std::os::unix::fs::symlink;
 
-    use libos_core::policy::HostAccess;
+    use libos_base::policy::HostAccess;
 
     use super::*;
     use crate::view::host_source;

@@ -5,7 +5,8 @@ use std::io::{self, ErrorKind};
 use std::mem;
 use std::os::unix::ffi::OsStrExt;
 
-use libos_core::abi::engine::{Launch, Service};
+use libos_base::engine::Launch;
+use libos_base::policy::Service;
 use wasmtime::Engine;
 use wasmtime::component::{Component, InstancePre, Linker, ResourceTable};
 use wasmtime_wasi::filesystem::WasiFilesystemCtx;

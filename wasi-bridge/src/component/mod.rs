@@ -11,7 +11,7 @@ mod stdin;
 use std::mem::ManuallyDrop;
 use std::{io, panic, process};
 
-use libos_core::abi::engine::Launch;
+use libos_base::engine::Launch;
 use tokio::runtime;
 use wasmtime::component::Component;
 use wasmtime::{Store, Trap, WasmBacktrace};

@@ -5,9 +5,9 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use libos_core::abi::Errno;
-use libos_core::abi::engine::Launch;
-use libos_core::abi::fs::{Fd, FileKind, Metadata, OpenFlags, Stat};
+use libos_base::abi::Errno;
+use libos_base::abi::fs::{Fd, FileKind, Metadata, OpenFlags, Stat};
+use libos_base::engine::Launch;
 use wasmtime::{Config, Engine, Module};
 
 use super::signature::Signature;

@@ -9,11 +9,11 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
-use libos_core::abi::fs::{Fd, FileKind, Metadata, OpenFlags, ResolveFlags, Stat};
-use libos_core::abi::poll::Events;
-use libos_core::abi::time::Timespec;
-use libos_core::abi::{Errno, Result, nr};
-use libos_core::policy::domain::{Directory, Domain};
+use libos_base::abi::fs::{Fd, FileKind, Metadata, OpenFlags, ResolveFlags, Stat};
+use libos_base::abi::poll::Events;
+use libos_base::abi::time::Timespec;
+use libos_base::abi::{Errno, Result, nr};
+use libos_base::policy::domain::{Directory, Domain};
 use linux_raw_sys::general as linux;
 use wasmtime::format_err;
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use clathra_hosted::Process;
-use libos_core::abi::engine::Launch;
+use libos_base::engine::Launch;
 
 use super::buffers::{ASYNC, READ, WRITE};
 use super::fault::{Fault, Result};

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use libos_core::policy::domain::IMPORTS;
+use libos_base::policy::domain::IMPORTS;
 use wasmtime::{Caller, Linker, bail};
 
 use super::buffers::{Origin, Party, READ, WRITE};

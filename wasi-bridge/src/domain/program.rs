@@ -2,8 +2,8 @@
 
 use std::mem::ManuallyDrop;
 
-use libos_core::abi::engine::Launch;
-use libos_core::policy::domain::IMPORTS;
+use libos_base::engine::Launch;
+use libos_base::policy::domain::IMPORTS;
 use wasmtime::{Linker, Module, Store};
 
 use super::code::Code;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use libos_core::abi::engine::Launch;
-use libos_core::policy::domain::{Domains, MAX_DOMAINS};
+use libos_base::engine::Launch;
+use libos_base::policy::domain::{Domains, MAX_DOMAINS};
 use wasmtime::{Engine, Linker};
 
 use super::cage::Cage;

@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 use std::slice;
 
-use libos_core::abi::fs::{Fd, OpenFlags};
-use libos_core::abi::poll::Events;
-use libos_core::abi::{Errno, Result, nr};
-use libos_core::policy::domain::Domain;
+use libos_base::abi::fs::{Fd, OpenFlags};
+use libos_base::abi::poll::Events;
+use libos_base::abi::{Errno, Result, nr};
+use libos_base::policy::domain::Domain;
 use linux_raw_sys::net;
 
 use super::confined::{Confined, Descriptor, Kind};

@@ -8,7 +8,7 @@ use std::mem::offset_of;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use libos_core::abi::nr;
+use libos_base::abi::nr;
 use linux_raw_sys::general::{FUTEX_WAIT_PRIVATE, FUTEX_WAKE_PRIVATE, SIG_SETMASK};
 
 use super::SyscallInstruction;

@@ -2,7 +2,7 @@
 
 use std::arch::asm;
 
-use libos_core::abi::fs::Fd;
+use libos_base::abi::fs::Fd;
 use wasmtime::{Engine, Module};
 
 use crate::Kernel;

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 use std::{ptr, slice, thread};
 
-use libos_core::abi::engine::{ARGUMENT, DOMAINS, MAILBOX};
-use libos_core::abi::nr;
+use libos_base::abi::nr;
+use libos_base::engine::{ARGUMENT, DOMAINS, MAILBOX};
 
 use super::borrowed_stack::{self, BorrowedStack, clathra_enter};
 use super::requests::CallContext;

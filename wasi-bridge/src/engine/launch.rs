@@ -7,9 +7,9 @@ use std::os::fd::FromRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use libos_core::abi::Errno;
-use libos_core::abi::engine::{COMPILED, COMPILED_FILE, Launch, MODULE, SYSCALL};
-use libos_core::abi::fs::Fd;
+use libos_base::abi::Errno;
+use libos_base::abi::fs::Fd;
+use libos_base::engine::{COMPILED, COMPILED_FILE, Launch, MODULE, SYSCALL};
 use wasmtime::component::Component;
 use wasmtime::{Config, Engine, Module};
 

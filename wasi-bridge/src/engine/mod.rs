@@ -11,7 +11,7 @@ mod sigpipe;
 use std::process::ExitCode;
 
 pub use instruction::SyscallInstruction;
-use libos_core::abi::engine::LAUNCH;
+use libos_base::engine::LAUNCH;
 
 use crate::command::{self, OWN_ERROR, conclude, fail};
 use crate::compiler::Code;

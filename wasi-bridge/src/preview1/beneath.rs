@@ -5,8 +5,8 @@
 
 use std::ffi::{CStr, CString};
 
-use libos_core::abi::fs::{AtFlags, Fd, OpenFlags, PATH_MAX, ResolveFlags};
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::fs::{AtFlags, Fd, OpenFlags, PATH_MAX, ResolveFlags};
+use libos_base::abi::{Errno, Result};
 
 use super::types::Lookupflags;
 use crate::Kernel;

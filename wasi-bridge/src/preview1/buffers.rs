@@ -1,6 +1,6 @@
 //! A guest's list of buffers, as the kernel takes it.
 
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::{Errno, Result};
 use zerocopy::FromBytes;
 
 use crate::memory::{Address, Span};

@@ -1,7 +1,7 @@
 //! Descriptors themselves: their numbers, flags and rights.
 
-use libos_core::abi::fs::{Fd, FileKind, OpenFlags};
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::fs::{Fd, FileKind, OpenFlags};
+use libos_base::abi::{Errno, Result};
 use zerocopy::{Immutable, IntoBytes};
 
 use super::rights::RightSets;

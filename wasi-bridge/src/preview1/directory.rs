@@ -2,8 +2,8 @@
 
 use std::ffi::CStr;
 
-use libos_core::abi::fs::{Fd, FileKind};
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::fs::{Fd, FileKind};
+use libos_base::abi::{Errno, Result};
 use linux_raw_sys::general as linux;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 

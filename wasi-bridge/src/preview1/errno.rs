@@ -1,6 +1,6 @@
 //! Linux's error numbers as WASI's.
 
-use libos_core::abi::Errno;
+use libos_base::abi::Errno;
 
 use super::types::Errno as Wasi;
 

@@ -3,10 +3,10 @@
 //! The kernel transfers straight to and from linear memory. A single buffer takes the plain call,
 //! which spares the kernel reading a list.
 
-use libos_core::abi::fs::Fd;
-use libos_core::abi::poll::Events;
-use libos_core::abi::time::Timespec;
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::fs::Fd;
+use libos_base::abi::poll::Events;
+use libos_base::abi::time::Timespec;
+use libos_base::abi::{Errno, Result};
 use linux_raw_sys::general as linux;
 
 use super::buffers::with_buffers;

@@ -3,8 +3,8 @@
 //! A function's Rust signature is its only declaration: the wasm type, and the checks on each
 //! argument, follow from the types of its parameters.
 
-use libos_core::abi::fs::Fd;
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::fs::Fd;
+use libos_base::abi::{Errno, Result};
 use wasmtime::{Caller, Extern, Linker, WasmTy, format_err};
 
 use super::{

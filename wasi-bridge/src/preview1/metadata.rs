@@ -1,8 +1,8 @@
 //! A file's kind, size and times.
 
-use libos_core::abi::fs::{AtFlags, Fd, FileKind, Metadata, Stat};
-use libos_core::abi::time::Timespec;
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::fs::{AtFlags, Fd, FileKind, Metadata, Stat};
+use libos_base::abi::time::Timespec;
+use libos_base::abi::{Errno, Result};
 use linux_raw_sys::{general as linux, net};
 use zerocopy::{Immutable, IntoBytes};
 

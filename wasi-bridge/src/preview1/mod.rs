@@ -23,10 +23,10 @@ mod time;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use libos_core::abi::Result;
-use libos_core::abi::engine::{Launch, Preopen};
-use libos_core::abi::fs::Fd;
-use libos_core::policy::activation;
+use libos_base::abi::Result;
+use libos_base::abi::fs::Fd;
+use libos_base::engine::Launch;
+use libos_base::policy::{Preopen, activation};
 pub use link::add_to_linker;
 use notes::Notes;
 use wasi_common::snapshots::preview_1::types;

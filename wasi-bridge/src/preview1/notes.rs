@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use libos_core::abi::fs::Fd;
+use libos_base::abi::fs::Fd;
 
 use super::rights::RightSets;
 

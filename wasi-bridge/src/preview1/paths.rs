@@ -1,8 +1,8 @@
 //! Opening, making, moving and removing files by path.
 #![allow(clippy::too_many_arguments, reason = "the signatures are WASI's")]
 
-use libos_core::abi::Result;
-use libos_core::abi::fs::{AtFlags, Fd, OpenFlags};
+use libos_base::abi::Result;
+use libos_base::abi::fs::{AtFlags, Fd, OpenFlags};
 
 use super::beneath::{self, AtPath, read_path};
 use super::types::{Fdflags, Lookupflags, Oflags, Rights};

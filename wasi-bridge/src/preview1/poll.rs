@@ -2,9 +2,9 @@
 //!
 //! A subscription that is wrong fails alone, as an event with an error.
 
-use libos_core::abi::fs::Fd;
-use libos_core::abi::poll::Events;
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::fs::Fd;
+use libos_base::abi::poll::Events;
+use libos_base::abi::{Errno, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::types::{Clockid, Eventrwflags, Eventtype, Rights, Subclockflags};

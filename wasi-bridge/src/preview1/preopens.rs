@@ -6,9 +6,9 @@ use std::ffi::CString;
 use std::io;
 use std::net::SocketAddr;
 
-use libos_core::abi::engine::Preopen;
-use libos_core::abi::fs::{Fd, OpenFlags};
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::fs::{Fd, OpenFlags};
+use libos_base::abi::{Errno, Result};
+use libos_base::policy::Preopen;
 use linux_raw_sys::net;
 use zerocopy::{Immutable, IntoBytes};
 

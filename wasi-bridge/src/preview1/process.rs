@@ -1,7 +1,7 @@
 //! The process: its arguments and environment, its signals, and random bytes.
 
-use libos_core::abi::Result;
-use libos_core::abi::signal::Signal;
+use libos_base::abi::Result;
+use libos_base::abi::signal::Signal;
 
 use super::{Call, types};
 use crate::Kernel;

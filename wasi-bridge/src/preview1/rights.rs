@@ -4,7 +4,7 @@
 //! `path_open`, so the rights given there choose only that mode. Rights that a guest gives up with
 //! `fd_fdstat_set_rights` are enforced.
 
-use libos_core::abi::fs::{FileKind, OpenFlags};
+use libos_base::abi::fs::{FileKind, OpenFlags};
 
 use super::types::Rights;
 

@@ -1,7 +1,7 @@
 //! Sockets. Preview 1 cannot make one, but uses inherited ones and the policy's listeners.
 
-use libos_core::abi::fs::Fd;
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::fs::Fd;
+use libos_base::abi::{Errno, Result};
 use linux_raw_sys::net;
 
 use super::buffers::with_buffers;

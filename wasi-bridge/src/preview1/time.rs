@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use libos_core::abi::Result;
-use libos_core::abi::time::Timespec;
+use libos_base::abi::Result;
+use libos_base::abi::time::Timespec;
 use linux_raw_sys::general as linux;
 
 use super::Call;

@@ -7,7 +7,7 @@ use std::any::Any;
 use std::ffi::c_char;
 use std::ptr;
 
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::{Errno, Result};
 
 use super::{Words, interrupt, signals};
 use crate::memory::{Address, Slot, Span};

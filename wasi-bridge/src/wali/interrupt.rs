@@ -11,7 +11,7 @@ use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use libos_core::abi::{Errno, Result, nr};
+use libos_base::abi::{Errno, Result, nr};
 use wasmtime::Engine;
 
 use crate::Kernel;

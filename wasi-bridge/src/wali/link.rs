@@ -3,7 +3,7 @@
 //! WALI's builds disagree on the width of some integers, so an import is defined with whatever
 //! integer types the module declares for it.
 
-use libos_core::abi::{Errno, nr};
+use libos_base::abi::{Errno, nr};
 use wasmtime::{
     AsContextMut, Caller, ExternType, FuncType, Linker, Module, SharedMemory, Store, Val, ValType,
     bail,

@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::{process, ptr};
 
-use libos_core::abi::{Errno, Result, nr};
+use libos_base::abi::{Errno, Result, nr};
 use linux_raw_sys::general::*;
 use wasmtime::Extern;
 

@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use libos_core::abi::{Result, nr};
+use libos_base::abi::{Result, nr};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::arguments::{buffers, pointer};

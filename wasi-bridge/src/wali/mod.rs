@@ -19,8 +19,8 @@ mod threads;
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use libos_core::abi::engine::Launch;
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::{Errno, Result};
+use libos_base::engine::Launch;
 use wasmtime::{Extern, Global, Instance, InstancePre, Module, Store, StoreContextMut, Table};
 
 pub use self::link::{provides, syscall_of};

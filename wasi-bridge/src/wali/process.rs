@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::IntoRawFd;
 
-use libos_core::abi::engine::Launch;
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::{Errno, Result};
+use libos_base::engine::Launch;
 use rustix::fs::MemfdFlags;
 use wasmtime::Module;
 

@@ -2,7 +2,7 @@
 //!
 //! Only a request that is listed reaches the kernel, since another might take a pointer.
 
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::{Errno, Result};
 use linux_raw_sys::general::*;
 use linux_raw_sys::{ioctl as request, net};
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::{mem, ptr};
 
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::{Errno, Result};
 use linux_raw_sys::general::{
     MINSIGSTKSZ, SA_NOCLDSTOP, SA_NOCLDWAIT, SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART,
     SA_SIGINFO, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SS_DISABLE, SS_ONSTACK,

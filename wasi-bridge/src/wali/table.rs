@@ -3,7 +3,7 @@
 //! Its `long` has 64 bits, so a structure without pointers is laid out as on x86-64, and the kernel
 //! can use it in place. A Linux call that has no row is `ENOSYS`.
 
-use libos_core::abi::{Result, nr};
+use libos_base::abi::{Result, nr};
 
 use super::arguments::Kind::{self, *};
 use super::{Context, Words, mappings, messages, process, requests, signals, threads};

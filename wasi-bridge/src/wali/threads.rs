@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::thread;
 
-use libos_core::abi::{Errno, Result, nr};
+use libos_base::abi::{Errno, Result, nr};
 use linux_raw_sys::general::FUTEX_WAKE;
 use wasmtime::{AsContextMut, Engine, Extern, Store};
 

@@ -3,7 +3,8 @@
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 
-use libos_core::abi::engine::{Launch, Preopen};
+use libos_base::engine::Launch;
+use libos_base::policy::Preopen;
 use wasi_bridge::command::{self, Ending};
 use wasi_bridge::engine::SyscallInstruction;
 use wasi_bridge::{LoadError, compiler};

@@ -3,7 +3,8 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 
-use libos_core::abi::engine::{Launch, Preopen};
+use libos_base::engine::Launch;
+use libos_base::policy::Preopen;
 use rustix::fs::{OFlags, fcntl_getfl};
 
 use crate::guest::*;

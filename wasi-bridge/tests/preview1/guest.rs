@@ -8,8 +8,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use libos_core::abi::engine::{Launch, Preopen};
-use libos_core::abi::nr;
+use libos_base::abi::nr;
+use libos_base::engine::Launch;
+use libos_base::policy::Preopen;
 use tempfile::TempDir;
 use wasi_bridge::engine::SyscallInstruction;
 use wasi_bridge::preview1::{self, MODULE, Wasi};

@@ -2,7 +2,7 @@
 
 use std::process;
 
-use libos_core::abi::engine::Launch;
+use libos_base::engine::Launch;
 
 use crate::guest::*;
 

@@ -3,15 +3,15 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use libos_core::abi::Result;
-use libos_core::abi::fs::{Access, FileId, FileKind, Metadata, OpenFlags, RenameFlags};
-use libos_core::abi::time::Timespec;
-use libos_core::pal::{DirEntry, Directories, Handle, MountedFile, NewEntry};
+use host_os::metadata::{make_node, proc_path};
+use libos_base::abi::Result;
+use libos_base::abi::fs::{Access, DirEntry, FileId, FileKind, Metadata, OpenFlags, RenameFlags};
+use libos_base::abi::time::Timespec;
+use libos_base::pal::{Directories, Handle, MountedFile, NewEntry};
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::{self, Errno};
 
 use super::{Host, fd, host, own, scope};
-use crate::metadata::{make_node, proc_path};
 
 /// The kernel's flags, which are those of x86-64, and this host's.
 pub const FLAGS: [(OpenFlags, OFlags); 12] = [

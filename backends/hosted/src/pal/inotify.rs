@@ -1,10 +1,10 @@
 //! Watching host files.
 
-use libos_core::abi::Result;
-use libos_core::pal::{Handle, HostInotify};
+use host_os::inotify;
+use libos_base::abi::Result;
+use libos_base::pal::{Handle, HostInotify};
 
 use super::{Host, fd, host, own};
-use crate::inotify;
 
 impl HostInotify for Host {
     fn inotify_init(&self) -> Result<Handle> {

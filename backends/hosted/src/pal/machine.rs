@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use libos_core::abi::context::{Context, FpuLayout, FpuState};
-use libos_core::abi::signal::Signal;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Exit, Fault, HostClock, Machine, Platform, Processor, Resources, Rewrite};
+use libos_base::abi::context::{Context, FpuLayout, FpuState};
+use libos_base::abi::signal::Signal;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Exit, Fault, HostClock, Machine, Platform, Processor, Resources, Rewrite};
 use rustix::io::retry_on_intr;
 use rustix::process::{Resource, getrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};

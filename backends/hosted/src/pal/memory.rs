@@ -5,9 +5,9 @@ use std::ptr;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
-use libos_core::abi::memory::Protection;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Advice, Backing, Memory};
+use libos_base::abi::memory::Protection;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Advice, Backing, Memory};
 
 use super::Host;
 

@@ -14,11 +14,11 @@ mod streams;
 mod threads;
 mod transfer;
 
-use std::io;
 use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
 
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Handle, Pal, RawHandle};
+use host_os::checked;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Handle, Pal, RawHandle};
 
 pub use self::directories::FLAGS;
 pub use self::scope::Scope;
@@ -32,16 +32,7 @@ impl Pal for Host {}
 /// Makes [`Host`] this process's PAL. It may be called any number of times.
 pub fn install() {
     static HOST: &dyn Pal = &Host;
-    libos_core::pal::install(&HOST);
-}
-
-/// The result of a call through libc.
-pub fn checked(result: impl Into<i64>) -> rustix::io::Result<()> {
-    match result.into() {
-        -1 => Err(rustix::io::Errno::from_io_error(&io::Error::last_os_error())
-            .unwrap_or(rustix::io::Errno::IO)),
-        _ => Ok(()),
-    }
+    libos_base::pal::install(&HOST);
 }
 
 /// As [`checked`], for a call that returns a length.

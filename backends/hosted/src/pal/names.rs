@@ -9,13 +9,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Instant;
 
-use libos_core::abi::poll::Events;
-use libos_core::pal::{NAME_LIFETIME, Polled, RawHandle, Resolved};
+use host_os::network::{learn, look_up};
+use libos_base::abi::poll::Events;
+use libos_base::pal::{NAME_LIFETIME, Polled, RawHandle, Resolved};
 use rustix::io::{Errno, Result};
 use rustix::pipe::{PipeFlags, pipe_with};
 
 use super::scope;
-use crate::network::{learn, look_up};
 
 /// Only names from policies are asked for, so a guest cannot make this grow.
 static NAMES: Mutex<BTreeMap<String, Entry>> = Mutex::new(BTreeMap::new());

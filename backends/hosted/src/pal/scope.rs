@@ -7,8 +7,8 @@ use std::cell::Cell;
 use std::ptr;
 use std::time::Duration;
 
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Handle, HostThread, Polled, Report, Supervisor};
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Handle, HostThread, Polled, Report, Supervisor};
 
 use super::Host;
 

@@ -8,17 +8,17 @@ use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use libos_core::abi::Result;
-use libos_core::abi::net::{
+use host_os::{checked, network};
+use libos_base::abi::Result;
+use libos_base::abi::net::{
     MAX_ADDRESS, Measure, MessageFlags, OptionName, Shutdown, canonical, parse_inet,
 };
-use libos_core::pal::{Handle, Input, Output, Resolved, SocketPlan, Sockets, Span};
+use libos_base::pal::{Handle, Input, Output, Resolved, SocketPlan, Sockets, Span};
 use rustix::io::Errno;
 use rustix::net::{self, SocketFlags, sockopt};
 
 use super::transfer::{with_input, with_output};
-use super::{Host, checked, fd, host, length, names, own};
-use crate::network;
+use super::{Host, fd, host, length, names, own};
 
 /// `SIOCATMARK`, which `libc` lacks.
 const AT_MARK: libc::Ioctl = 0x8905;

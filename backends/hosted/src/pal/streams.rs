@@ -3,17 +3,17 @@
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
 
-use libos_core::abi::Result;
-use libos_core::abi::fs::{Change, StatFs, Whence};
-use libos_core::abi::xattr::Xattr;
-use libos_core::pal::{
+use host_os::{checked, metadata, xattr};
+use libos_base::abi::Result;
+use libos_base::abi::fs::{Change, StatFs, Whence};
+use libos_base::abi::xattr::Xattr;
+use libos_base::pal::{
     Handle, Input, Interest, Locking, Output, Position, RawHandle, SetUpdate, Streams, Terminal,
 };
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::fs::{self, FallocateFlags, MemfdFlags};
 
-use super::{Host, checked, fd, host, own, transfer};
-use crate::{metadata, xattr};
+use super::{Host, fd, host, own, transfer};
 
 impl Streams for Host {
     fn close(&self, handle: RawHandle) {

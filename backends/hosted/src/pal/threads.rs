@@ -10,15 +10,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{mem, ptr, thread};
 
-use libos_core::abi::poll::Events;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Handle, HostThread, Polled, RawHandle, Ready, Space, Threads, Usage};
+use host_os::checked;
+use libos_base::abi::poll::Events;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Handle, HostThread, Polled, RawHandle, Ready, Space, Threads, Usage};
 use rustix::event::{EventfdFlags, epoll, eventfd};
 use rustix::thread::futex;
 use rustix::time::Timespec;
 
 use super::machine::read_clock;
-use super::{Host, Scope, checked, fd, host};
+use super::{Host, Scope, fd, host};
 
 const AWAKE: u32 = 0;
 /// Awake, with a wake-up that no park has used yet.

@@ -8,8 +8,8 @@ use std::time::Duration;
 use std::{mem, ptr};
 
 use libc::iovec;
-use libos_core::abi::poll::Events;
-use libos_core::pal::{Input, Output, Polled, Position, RawHandle, Span};
+use libos_base::abi::poll::Events;
+use libos_base::pal::{Input, Output, Polled, Position, RawHandle, Span};
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 use rustix::io::{Errno, Result};
 

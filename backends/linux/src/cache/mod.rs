@@ -21,8 +21,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use libos_core::pal::Outcome;
-use libos_core::policy::Limits;
+use libos_base::pal::Outcome;
+use libos_base::policy::Limits;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
@@ -57,7 +57,7 @@ pub struct Cache {
 impl Cache {
     /// `None` if the user has no place for a cache.
     pub fn open(engine: Engine, launcher: Launcher, guest: Limits) -> Option<Self> {
-        Self::at(&clathra_hosted::cache_directory()?, engine, launcher, guest).ok()
+        Self::at(&host_os::cache_directory()?, engine, launcher, guest).ok()
     }
 
     /// The compiler gets no more memory or time than the `guest` that it works for.

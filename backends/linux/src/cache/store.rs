@@ -14,8 +14,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use clathra_hosted::metadata::proc_path;
-use clathra_hosted::xattr::SEAL;
+use host_os::metadata::proc_path;
+use host_os::xattr::SEAL;
 use rustix::fs::{
     AtFlags, CWD, FlockOperation, Mode, OFlags, XattrFlags, fchmod, fgetxattr, flock, fsetxattr,
     linkat, open,

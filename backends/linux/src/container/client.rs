@@ -4,10 +4,10 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use libos_core::abi::signal::Signal;
-use libos_core::pal::{Command, JobCommand, Outcome, Report};
-use libos_core::policy::container::Job;
-use native_pal::protocol::{Assignment, MAX_CALL};
+use clathra_protocol::monitor::{Assignment, MAX_CALL};
+use libos_base::abi::signal::Signal;
+use libos_base::pal::{Command, JobCommand, Outcome, Report};
+use libos_base::policy::container::Job;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::net::{SocketAddrUnix, SocketFlags, connect};

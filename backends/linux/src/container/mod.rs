@@ -9,9 +9,9 @@ mod host;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use libos_core::pal::{Outcome, Report};
-use libos_core::policy::Config;
-use libos_core::policy::container::Container;
+use libos_base::pal::{Outcome, Report};
+use libos_base::policy::Config;
+use libos_base::policy::container::Container;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 pub use self::client::Connection;

@@ -1,4 +1,4 @@
-//! An enclave host's end of the [protocol](native_pal::protocol).
+//! An enclave host's end of the [protocol](clathra_protocol::monitor).
 //!
 //! All its processes share the channels, so one call at a time uses each, from request to reply.
 
@@ -9,12 +9,12 @@ use std::process;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Handle, Outcome, RawHandle, Report};
-use native_pal::client::{Answered, Client};
-use native_pal::protocol::{
+use clathra_protocol::client::{Answered, Client};
+use clathra_protocol::monitor::{
     CALLS, Call, EVENTS, MAX_CALL, MAX_DESCRIPTORS, MAX_MESSAGE, Notice, Reply, Request, SLOW_CALLS,
 };
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Handle, Outcome, RawHandle, Report};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,

@@ -15,13 +15,13 @@ mod start;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::{mem, process};
 
-use clathra_hosted::checked;
-use libos_core::Setup;
-use libos_core::abi::fs::OpenFlags;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Command, Handle, Resources};
-use native_pal::client::{self, Client};
-use native_pal::protocol::{EVENTS, Notice, Request, Statistics};
+use clathra_protocol::client;
+use clathra_protocol::client::Client;
+use clathra_protocol::monitor::{EVENTS, Notice, Request, Statistics};
+use host_os::checked;
+use libos_base::abi::fs::OpenFlags;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Command, Handle, Resources, Setup};
 
 pub use self::calls::ENCLAVE_HOST_CALLS;
 use self::link::Link;
@@ -54,7 +54,7 @@ pub fn open_enclave_device() -> Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
 }
 
-/// As [`Directories::open_mounted`](libos_core::pal::Directories::open_mounted).
+/// As [`Directories::open_mounted`](libos_base::pal::Directories::open_mounted).
 pub fn open_mounted(index: u32, flags: OpenFlags) -> Result<Handle> {
     Link::open_mounted(index, flags)
 }

@@ -10,15 +10,18 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use clathra_hosted::Host;
-use libos_core::abi::context::{Context, FpuLayout, FpuState};
-use libos_core::abi::fs::{Access, Change, Metadata, OpenFlags, RenameFlags, StatFs, Whence};
-use libos_core::abi::memory::Protection;
-use libos_core::abi::net::{Measure, MessageFlags, OptionName, Shutdown};
-use libos_core::abi::xattr::Xattr;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{self, *};
-use native_pal::client::Client;
-use native_pal::protocol::{Notice, SocketRequest, Special};
+use clathra_protocol::client::Client;
+use clathra_protocol::monitor::{Notice, SocketRequest, Special};
+use libos_base::abi::context::{Context, FpuLayout, FpuState};
+use libos_base::abi::fs::{
+    Access, Change, DirEntry, Metadata, OpenFlags, RenameFlags, StatFs, Whence,
+};
+use libos_base::abi::memory::Protection;
+use libos_base::abi::net::{Measure, MessageFlags, OptionName, Shutdown};
+use libos_base::abi::xattr::Xattr;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal;
+use libos_base::pal::*;
 use rustix::fs::{Mode, OFlags, openat};
 use rustix::net::SendFlags;
 

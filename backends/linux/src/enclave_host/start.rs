@@ -10,9 +10,9 @@ use std::io::{self, Read};
 use std::os::fd::FromRawFd;
 use std::{panic, ptr};
 
-use clathra_hosted::checked;
-use libos_core::abi::signal::Signal;
-use native_pal::protocol::{BOOT, Boot, IMAGE};
+use clathra_protocol::monitor::{BOOT, Boot, IMAGE};
+use host_os::checked;
+use libos_base::abi::signal::Signal;
 use rustix::io::retry_on_intr;
 use rustix::process::{WaitOptions, wait};
 

@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use libos_core::policy::User;
+use libos_base::policy::User;
 use rustix::fs::{CWD, FileType, Mode, OFlags, mkdir, mknodat, open};
 use rustix::io::Errno;
 use rustix::mount::{

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{env, io, process};
 
-use libos_core::policy::Limits;
+use libos_base::policy::Limits;
 use rustix::fs::{Access, access, getxattr};
 
 /// Names the directory of a delegated cgroup.

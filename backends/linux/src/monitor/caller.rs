@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use std::{iter, mem, ptr};
 
 use libc::{c_int, sigset_t};
-use libos_core::abi::signal::Signal;
-use libos_core::pal::{Command, Outcome};
+use libos_base::abi::signal::Signal;
+use libos_base::pal::{Command, Outcome};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::{self, getpid};

@@ -5,8 +5,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use libos_core::abi::Errno;
-use native_pal::protocol::{Answer, MAX_DESCRIPTORS, Reply};
+use clathra_protocol::monitor::{Answer, MAX_DESCRIPTORS, Reply};
+use libos_base::abi::Errno;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,

@@ -4,7 +4,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 
-use libos_core::pal::{CheckpointError, Command};
+use libos_base::pal::{CheckpointError, Command};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
 use super::{Channel, Received};

@@ -9,9 +9,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, JoinHandle};
 
-use libos_core::pal::{MAX_PASSED, Outcome, Report};
-use libos_core::policy::{Config, Limits, Subset};
-use native_pal::protocol::{Answer, SplitStep};
+use clathra_protocol::monitor::{Answer, SplitStep};
+use libos_base::pal::{MAX_PASSED, Outcome, Report};
+use libos_base::policy::{Config, Limits, Subset};
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, Shutdown, SocketFlags, SocketType, shutdown, socketpair};
 use rustix::process::Pid;

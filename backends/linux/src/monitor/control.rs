@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use libos_core::abi::signal::Signal;
-use libos_core::pal::{Command, JobCommand, Outcome, Report};
+use libos_base::abi::signal::Signal;
+use libos_base::pal::{Command, JobCommand, Outcome, Report};
 use rustix::net::{SocketFlags, accept_with};
 
 use super::channel::{Channel, Received};

@@ -1,11 +1,10 @@
 //! What the monitor does only for an [enclave host](crate::enclave_host).
 
-use std::io;
 use std::os::fd::AsFd;
 use std::sync::mpsc::{self, SyncSender};
-use std::thread;
+use std::{io, thread};
 
-use native_pal::protocol::{Answer, MAX_MESSAGE};
+use clathra_protocol::monitor::{Answer, MAX_MESSAGE};
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 

@@ -6,11 +6,11 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
-use clathra_hosted::metadata::{self, make_node};
-use clathra_hosted::{inotify, xattr};
-use libos_core::abi::fs::{Change, OpenFlags};
-use libos_core::abi::xattr::Xattr;
-use native_pal::protocol::{Answer, Special};
+use clathra_protocol::monitor::{Answer, Special};
+use host_os::metadata::make_node;
+use host_os::{inotify, metadata, xattr};
+use libos_base::abi::fs::{Change, OpenFlags};
+use libos_base::abi::xattr::Xattr;
 use rustix::fs::{FileType, OFlags, fcntl_getfl, symlinkat};
 use rustix::io::{Errno, Result};
 use rustix::thread::CapabilitySet;

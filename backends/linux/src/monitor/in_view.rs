@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 use std::fs;
 use std::os::fd::{AsFd, AsRawFd};
 
-use clathra_hosted::metadata::proc_path;
+use host_os::metadata::proc_path;
 use rustix::fs::{AtFlags, StatxFlags, statx};
 
 use crate::launch::Process;

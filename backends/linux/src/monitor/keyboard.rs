@@ -7,12 +7,13 @@
 use std::cell::Cell;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use crate::launch::is_in_group;
-use clathra_hosted::metadata::proc_path;
+use host_os::metadata::proc_path;
 use rustix::fs::{Mode, OFlags, fcntl_getfl, fstat, makedev, open};
 use rustix::io::{Errno, Result, read};
 use rustix::process::getpid;
 use rustix::termios::tcgetpgrp;
+
+use crate::launch::is_in_group;
 
 /// The host's line discipline holds no more.
 const MOST_INPUT: usize = 4096;
@@ -36,7 +37,7 @@ impl Keyboard {
         Ok(Some(Self { terminal, refused: false.into(), orphaned: false.into() }))
     }
 
-    /// Answers [`Request::ReadTerminal`](native_pal::protocol::Request::ReadTerminal). With
+    /// Answers [`Request::ReadTerminal`](clathra_protocol::monitor::Request::ReadTerminal). With
     /// `SIGTTIN` blocked, the host refuses a read that races with a move to the background.
     pub fn read(&self, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length.min(MOST_INPUT)];

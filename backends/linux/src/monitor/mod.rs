@@ -22,11 +22,11 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use clathra_hosted::{inotify, metadata};
-use libos_core::abi::signal::Signal;
-use libos_core::pal::{Command, Outcome, Report};
-use libos_core::policy::{Config, Limit};
-use native_pal::protocol::{Answer, Call, KICK, MAX_CALL, Notice, Request, Statistics};
+use clathra_protocol::monitor::{Answer, Call, KICK, MAX_CALL, Notice, Request, Statistics};
+use host_os::{inotify, metadata};
+use libos_base::abi::signal::Signal;
+use libos_base::pal::{Command, Outcome, Report};
+use libos_base::policy::{Config, Limit};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, WaitIdStatus, kill_process_group};

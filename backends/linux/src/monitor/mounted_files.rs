@@ -7,8 +7,8 @@ use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use clathra_hosted::metadata::proc_path;
-use libos_core::abi::fs::OpenFlags;
+use host_os::metadata::proc_path;
+use libos_base::abi::fs::OpenFlags;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, fstat, open, openat, statat};
 use rustix::io::{Errno, Result};
 

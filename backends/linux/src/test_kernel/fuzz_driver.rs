@@ -6,12 +6,12 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
-use libc::{AT_FDCWD, O_NOFOLLOW, O_PATH, O_RDONLY, O_RDWR};
-use libos_core::pal::{Purpose, Report};
-use libos_core::policy::HostAccess;
-use native_pal::protocol::{
+use clathra_protocol::monitor::{
     CALLS, Call, EVENTS, NetworkRequest, Notice, Request, SLOW_CALLS, SocketRequest,
 };
+use libc::{AT_FDCWD, O_NOFOLLOW, O_PATH, O_RDONLY, O_RDWR};
+use libos_base::pal::{Purpose, Report};
+use libos_base::policy::HostAccess;
 use tempfile::TempDir;
 
 use super::{TestKernel, launchers, mount};

@@ -11,12 +11,12 @@ use std::sync::{LazyLock, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{fs, iter};
 
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::Report;
-use libos_core::policy::{Config, HostAccess, Mount, Policy, Source, Subset};
-use native_pal::protocol::{
+use clathra_protocol::monitor::{
     Answer, BOOT, Boot, CALLS, Call, EVENTS, Notice, Reply, Request, SplitStep,
 };
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::Report;
+use libos_base::policy::{Config, HostAccess, Mount, Policy, Source, Subset};
 use rustix::io::retry_on_intr;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use rustix::process::Pid;

@@ -4,14 +4,14 @@
 use std::time::Duration;
 use std::{fs, thread};
 
-use clathra_hosted::xattr::SEAL;
+use clathra_protocol::monitor::{EVENTS, Notice, Request};
+use host_os::xattr::SEAL;
 use libc::{O_CREAT, O_PATH, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY};
-use libos_core::abi::fs::Change;
-use libos_core::abi::xattr::Xattr;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Outcome, Report};
-use libos_core::policy::{HostAccess, Limits, Mount, Policy};
-use native_pal::protocol::{EVENTS, Notice, Request};
+use libos_base::abi::fs::Change;
+use libos_base::abi::xattr::Xattr;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Outcome, Report};
+use libos_base::policy::{HostAccess, Limits, Mount, Policy};
 
 use super::test_kernel::{Argument, TestKernel, describe, describe_write, host, launchers, mount};
 use super::{PROC, RO, RW, Tree};

@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 
 use libc::{AT_FDCWD, O_CREAT, O_RDONLY, O_TRUNC, O_WRONLY};
-use libos_core::abi::Errno;
-use libos_core::policy::{HostAccess, Mount, Source};
+use libos_base::abi::Errno;
+use libos_base::policy::{HostAccess, Mount, Source};
 
 use super::test_kernel::{TestKernel, host, launchers};
 use super::{RO, RW, Tree};

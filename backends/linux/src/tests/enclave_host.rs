@@ -11,17 +11,17 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, mem, ptr, thread};
 
+use clathra_protocol::monitor::Request;
 use libc::c_long;
-use libos_core::abi::fs::{Change, OpenFlags};
-use libos_core::abi::net::{Family, MessageFlags};
-use libos_core::abi::poll::Events;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{
+use libos_base::abi::fs::{Change, OpenFlags};
+use libos_base::abi::net::{Family, MessageFlags, Transport};
+use libos_base::abi::poll::Events;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{
     Input, Interest, NewEntry, Outcome, Output, Polled, Position, Purpose, RawHandle, Ready,
-    Report, SetUpdate, SocketPlan, Transport, pal,
+    Report, SetUpdate, SocketPlan, pal,
 };
-use libos_core::policy::{Config, Limit, Limits, Policy};
-use native_pal::protocol::Request;
+use libos_base::policy::{Config, Limit, Limits, Policy};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::test_kernel::{TestKernel, launchers};
@@ -251,7 +251,7 @@ fn no_signal_of_its_reaches_another_process() {
             assert!(raw(libc::SYS_tgkill, [pid, pid, libc::SIGKILL.into()]).is_err());
             enclave_host::signal_thread(pid as i32, libc::SIGKILL);
             let (pid, tid, signal) = (pid as i32, pid as i32, libc::SIGKILL);
-            let notice = native_pal::protocol::Notice::Signal { pid, tid, signal };
+            let notice = clathra_protocol::monitor::Notice::Signal { pid, tid, signal };
             let bytes = postcard::to_allocvec(&notice).unwrap();
             raw(libc::SYS_write, [3, bytes.as_ptr() as i64, bytes.len() as i64]).unwrap();
         });

@@ -4,10 +4,10 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::PathBuf;
 use std::{fs, thread};
 
+use clathra_protocol::monitor::{Request, Special};
 use libc::{AT_FDCWD, MAP_SHARED, O_CREAT, O_PATH, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY};
-use libos_core::abi::fs::{Change, NewTime};
-use libos_core::abi::xattr::Xattr;
-use native_pal::protocol::{Request, Special};
+use libos_base::abi::fs::{Change, NewTime};
+use libos_base::abi::xattr::Xattr;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::test_kernel::{TestKernel, host, launchers};

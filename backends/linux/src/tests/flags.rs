@@ -3,10 +3,10 @@
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 
+use clathra_protocol::monitor::CALLS;
 use libc::*;
-use libos_core::abi::{Errno, Result};
-use libos_core::policy::Policy;
-use native_pal::protocol::CALLS;
+use libos_base::abi::{Errno, Result};
+use libos_base::policy::Policy;
 
 use super::test_kernel::{Argument, TestKernel, host, launchers};
 use super::{RO, Tree};

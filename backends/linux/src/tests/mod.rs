@@ -18,7 +18,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use libos_core::policy::{HostAccess, Mount};
+use libos_base::policy::{HostAccess, Mount};
 use rustix::event::Timespec;
 use tempfile::TempDir;
 

@@ -5,14 +5,16 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::{fs, thread};
 
+use clathra_protocol::monitor::{
+    Answer, CALLS, Call, EVENTS, Notice, Request, Special, Statistics,
+};
 use libc::{AT_FDCWD, O_NOFOLLOW, O_PATH, O_RDONLY, O_WRONLY};
-use libos_core::abi::fs::{Change, NewTime};
-use libos_core::abi::signal::Signal;
-use libos_core::abi::time::Timespec;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Command, Outcome, Report};
-use libos_core::policy::{Config, HostAccess};
-use native_pal::protocol::{Answer, CALLS, Call, EVENTS, Notice, Request, Special, Statistics};
+use libos_base::abi::fs::{Change, NewTime};
+use libos_base::abi::signal::Signal;
+use libos_base::abi::time::Timespec;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Command, Outcome, Report};
+use libos_base::policy::{Config, HostAccess};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::test_kernel::{FuzzDriver, TestKernel, describe, host, launchers};

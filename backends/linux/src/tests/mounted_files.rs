@@ -3,11 +3,11 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use clathra_protocol::monitor::Request;
 use libc::{O_PATH, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY};
-use libos_core::abi::fs::Change;
-use libos_core::abi::{Errno, Result};
-use libos_core::policy::HostAccess;
-use native_pal::protocol::Request;
+use libos_base::abi::fs::Change;
+use libos_base::abi::{Errno, Result};
+use libos_base::policy::HostAccess;
 
 use super::Tree;
 use super::test_kernel::{TestKernel, launchers};

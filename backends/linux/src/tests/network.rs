@@ -6,13 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::thread;
 
+use clathra_protocol::monitor::{Answer, CALLS, NetworkRequest, Request, SocketRequest};
 use libc::{AF_INET, AF_UNIX, MSG_FASTOPEN, O_PATH, O_RDWR, SOCK_DGRAM, SOCK_STREAM};
-use libos_core::abi::net::{Address, Family, OptionName, UnixName, option};
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Purpose, SocketPlan, Transport};
-use libos_core::policy::Policy;
-use libos_core::policy::network::Network;
-use native_pal::protocol::{Answer, CALLS, NetworkRequest, Request, SocketRequest};
+use libos_base::abi::net::{Address, Family, OptionName, Transport, UnixName, option};
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Purpose, SocketPlan};
+use libos_base::policy::Policy;
+use libos_base::policy::network::Network;
 use rustix::net::{self, AddressFamily, SocketType};
 use seccompiler::SeccompCmpArgLen::Dword;
 use seccompiler::{

@@ -5,10 +5,10 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::{fs, mem, ptr};
 
+use clathra_protocol::monitor::{KICK, Notice};
 use libc::{CLONE_FILES, CLONE_PARENT_SETTID, O_RDONLY, SIGCHLD};
-use libos_core::abi::Errno;
-use libos_core::pal::{Outcome, Report};
-use native_pal::protocol::{KICK, Notice};
+use libos_base::abi::Errno;
+use libos_base::pal::{Outcome, Report};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 

@@ -6,13 +6,13 @@ use std::net::TcpListener;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 
+use clathra_protocol::monitor::{KICK, NetworkRequest, Notice, Request, SplitStep};
 use libc::{AT_FDCWD, O_RDONLY};
-use libos_core::abi::Errno;
-use libos_core::abi::net::Family;
-use libos_core::pal::{Outcome, Purpose, Report, SocketPlan, Transport};
-use libos_core::policy::network::Network;
-use libos_core::policy::{Grant, HostAccess, Mount, Policy, Source, Subset};
-use native_pal::protocol::{KICK, NetworkRequest, Notice, Request, SplitStep};
+use libos_base::abi::Errno;
+use libos_base::abi::net::{Family, Transport};
+use libos_base::pal::{Outcome, Purpose, Report, SocketPlan};
+use libos_base::policy::network::Network;
+use libos_base::policy::{Grant, HostAccess, Mount, Policy, Source, Subset};
 
 use super::files::try_changes;
 use super::processes::status;

@@ -3,8 +3,8 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use libc::{AT_FDCWD, O_NOCTTY, O_RDONLY, TIOCSCTTY, TIOCSTI};
-use libos_core::abi::Errno;
-use libos_core::policy::Policy;
+use libos_base::abi::Errno;
+use libos_base::policy::Policy;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{ioctl_fionread, write};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use anyhow::{anyhow, ensure};
-use libos_core::abi::memory::PAGE_SIZE;
+use libos_base::abi::memory::PAGE_SIZE;
 use sgx_isa::{Attributes, Miscselect, Sigstruct};
 use sgxs::loader::{Load, Mapping, MappingInfo, Tcs};
 use sgxs::sgxs::{PageChunks, PageReader, SgxsRead};

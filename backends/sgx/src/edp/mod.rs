@@ -12,7 +12,7 @@ use std::thread;
 use std::time::Duration;
 
 use enclave_runner::stream_router::StreamRouter;
-use libos_core::policy::network::Network;
+use libos_base::policy::network::Network;
 use sgx_isa::{MEAS_ECREATE, Sigstruct};
 
 use self::loader::Loader;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use enclave_runner::stream_router::{AsyncListener, AsyncStream, OsStreamRouter, StreamRouter};
-use libos_core::policy::network::{Hosts, Network};
+use libos_base::policy::network::{Hosts, Network};
 use rustix::stdio;
 use tokio::io::AsyncWrite;
 

@@ -5,9 +5,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use clathra_linux::enclave_host::EnclaveHost;
-use libos_core::Setup;
-use libos_core::pal::Handle;
-use native_pal::enclave::{Additions, BootParams, FIRST_ROOT, Leaf, Name, WORKERS};
+use clathra_protocol::enclave::{Additions, BootParams, FIRST_ROOT, Leaf, Name, WORKERS};
+use libos_base::pal::{Handle, Setup};
 
 /// The `CPUID` leaves that have subleaves, and how many of those are worth telling.
 const BRANCHING: [u32; 11] = [4, 7, 0xb, 0xd, 0xf, 0x10, 0x12, 0x14, 0x18, 0x1f, 0x8000_001d];

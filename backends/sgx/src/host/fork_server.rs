@@ -9,8 +9,8 @@ use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use clathra_linux::enclave_host::{self, EnclaveHost};
-use libos_core::pal::{Outcome, Report, pal};
-use native_pal::enclave::{ENCLAVE_SLOTS, ROOT};
+use clathra_protocol::enclave::{ENCLAVE_SLOTS, ROOT};
+use libos_base::pal::{Outcome, Report, pal};
 use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
 
 use super::hooks::HostHooks;

@@ -1,6 +1,6 @@
 //! Hooks for the three things that a host does to its enclaves, and which the tests do dishonestly.
 
-use native_pal::enclave::{Call, Slot};
+use clathra_protocol::enclave::{Call, Slot};
 
 use super::Launch;
 use super::shared::Shared;

@@ -16,9 +16,9 @@ mod tests;
 mod workers;
 
 use clathra_linux::Finished;
-use libos_core::pal::Report;
-use libos_core::policy::Config;
-use native_pal::enclave::Additions;
+use clathra_protocol::enclave::Additions;
+use libos_base::pal::Report;
+use libos_base::policy::Config;
 use sgx_isa::Sigstruct;
 
 use self::hooks::{Honest, HostHooks};

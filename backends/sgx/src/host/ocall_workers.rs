@@ -11,8 +11,8 @@ use std::time::Duration;
 use std::{hint, io, mem, ptr, thread};
 
 use clathra_linux::enclave_host::signal_thread;
-use libos_core::abi::Errno;
-use native_pal::enclave::{Call, Crowd, ROOT, Slot, Ticket};
+use clathra_protocol::enclave::{Call, Crowd, ROOT, Slot, Ticket};
+use libos_base::abi::Errno;
 use rustix::thread::gettid;
 
 use super::hooks::HostHooks;

@@ -9,18 +9,18 @@ use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use clathra_linux::{Statistics, enclave_host};
-use libos_core::abi::fs::{Access, OpenFlags, RenameFlags, Stat};
-use libos_core::abi::lock::LockRecord;
-use libos_core::abi::net::{MessageFlags, Shutdown};
-use libos_core::abi::poll::Events;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{
-    Handle, HostThread, Input, Interest, Locking, NewEntry, Output, Polled, Position, Ready,
-    Report, SetUpdate, Terminal, pal,
-};
-use native_pal::enclave::{
+use clathra_protocol::enclave::{
     Awaited, Call, Destination, Entry, InotifyRequest, Listed, Lock, MAX_PAYLOAD, Name, Origin,
     Question, Resize, SocketRequest, TerminalRequest, Waiting, Watch, Watched,
+};
+use libos_base::abi::fs::{Access, OpenFlags, RenameFlags, Stat};
+use libos_base::abi::lock::LockRecord;
+use libos_base::abi::net::{MessageFlags, Shutdown};
+use libos_base::abi::poll::Events;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{
+    Handle, HostThread, Input, Interest, Locking, NewEntry, Output, Polled, Position, Ready,
+    Report, SetUpdate, Terminal, pal,
 };
 use serde::Serialize;
 use zerocopy::{FromBytes, IntoBytes};

@@ -1,11 +1,10 @@
 //! The memory that a sandbox's host processes share with each other and with their enclaves.
 
-use std::io;
-use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::{io, ptr};
 
-use native_pal::enclave::{Doorbell, ENCLAVE_SLOTS, UntrustedMemory};
+use clathra_protocol::enclave::{Doorbell, ENCLAVE_SLOTS, UntrustedMemory};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 use rustix::thread::futex;
 use rustix::time::{ClockId, Timespec, clock_gettime};

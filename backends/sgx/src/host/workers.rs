@@ -1,14 +1,13 @@
 //! The host's threads that run in an enclave.
 
 use std::convert::Infallible;
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc;
+use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 use std::{io, mem, ptr, thread};
 
 use clathra_linux::enclave_host::signal_thread;
-use native_pal::enclave::{Exit, Layout, WORKERS};
+use clathra_protocol::enclave::{Exit, Layout, WORKERS};
 use rustix::thread::gettid;
 
 use super::Launch;

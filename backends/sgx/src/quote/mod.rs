@@ -13,7 +13,7 @@ use sgx_isa::Report;
 pub use self::verify::{Claims, Platform, Refusal, verify};
 use crate::machine::Machine;
 
-/// Serves [`Call::Quote`](native_pal::enclave::Call::Quote). On hardware this connects to AESM,
+/// Serves [`Call::Quote`](clathra_protocol::enclave::Call::Quote). On hardware this connects to AESM,
 /// which a confined process cannot.
 pub fn answer(machine: Machine, payload: &[u8]) -> io::Result<Vec<u8>> {
     if payload.is_empty() { target_info(machine) } else { quote(machine, payload) }

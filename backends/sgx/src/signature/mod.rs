@@ -4,7 +4,7 @@ mod key;
 mod statement;
 
 use chrono::{Datelike, NaiveDate};
-use native_pal::enclave::XFRM;
+use clathra_protocol::enclave::XFRM;
 use sgx_isa::{AttributesFlags, Miscselect, Sigstruct};
 use sgxs::crypto::SgxHashOps;
 use sgxs::sigstruct::{EnclaveHash, Signer};

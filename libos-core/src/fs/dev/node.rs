@@ -53,7 +53,7 @@ impl Inode for DeviceNode {
     }
 
     fn change(&self, change: Change) -> Result {
-        self.0.lock().apply(change);
+        self.0.lock().apply(change, timestamp());
         Ok(())
     }
 

@@ -6,12 +6,11 @@ use core::time::Duration;
 
 use linux_raw_sys::general::{FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE};
 
-use crate::HostRoot;
 use crate::abi::fs::OpenFlags;
 use crate::abi::lock::{Extent, LockMode, LockRecord};
 use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
-use crate::pal::{Handle, Locking, pal};
+use crate::pal::{Handle, HostRoot, Locking, pal};
 use crate::process::Task;
 use crate::protected::ReadAt;
 use crate::protected::vault::{Host, LOCK_TIMEOUT};

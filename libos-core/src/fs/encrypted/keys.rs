@@ -4,10 +4,9 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use crate::HostRoot;
 use crate::abi::{Errno, Result};
 use crate::fs::{Dentry, Mount};
-use crate::pal::{Attestation, pal};
+use crate::pal::{Attestation, HostRoot, pal};
 use crate::policy::Seal;
 use crate::process::Task;
 use crate::protected::vault::{Edition, Key, Keyring, WRONG_KEY};

@@ -23,13 +23,13 @@ use self::mapping::Mapped;
 use self::node::{Held, Node};
 use self::periodic::Schedule;
 use super::Inode;
+use crate::Kernel;
 use crate::abi::Result;
-use crate::pal::Handle;
+use crate::pal::{Handle, HostRoot};
 use crate::policy::User;
 use crate::process::Task;
 use crate::protected::vault::{Keyring, ROOT, Store};
 use crate::sync::Mutex;
-use crate::{HostRoot, Kernel};
 
 /// A sandbox's encrypted mounts.
 #[derive(Default)]

@@ -10,13 +10,13 @@ use linux_raw_sys::general::ECRYPTFS_SUPER_MAGIC;
 use super::file::OpenFile;
 use super::{State, Volume};
 use crate::abi::fs::{
-    Change, FileId, FileKind, Metadata, NAME_MAX, OpenFlags, RenameFlags, StatFs,
+    Change, DirEntry, FileId, FileKind, Metadata, NAME_MAX, OpenFlags, RenameFlags, StatFs,
 };
 use crate::abi::xattr::Xattr;
 use crate::abi::{Errno, Result};
 use crate::fs::{FileOps, Found, Inode, Link, NewNode, Opened, Owner};
 use crate::ipc::pipe::Fifo;
-use crate::pal::{DirEntry, pal};
+use crate::pal::pal;
 use crate::process::Task;
 use crate::protected::vault::GUEST;
 use crate::time::timestamp;
@@ -126,7 +126,7 @@ impl Inode for Node {
                 state.write_back(self.number)?;
             }
             let mut file = self.to_guest(state.store.metadata(self.number)?);
-            file.apply(change);
+            file.apply(change, timestamp());
             state.store.set_attributes(self.number, &self.to_store(file))
         })
     }

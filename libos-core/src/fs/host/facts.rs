@@ -2,8 +2,7 @@
 
 use alloc::vec::Vec;
 
-use crate::abi::fs::{Access, Metadata};
-use crate::pal::DirEntry;
+use crate::abi::fs::{Access, DirEntry, Metadata};
 use crate::sync::Mutex;
 use crate::time::{Freshness, timestamp};
 

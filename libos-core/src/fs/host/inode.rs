@@ -7,11 +7,13 @@ use core::any::Any;
 
 use super::node::{HostName, Location, Node};
 use super::{HostFile, stream};
-use crate::abi::fs::{Access, Change, FileId, FileKind, Metadata, OpenFlags, RenameFlags, StatFs};
+use crate::abi::fs::{
+    Access, Change, DirEntry, FileId, FileKind, Metadata, OpenFlags, RenameFlags, StatFs,
+};
 use crate::abi::xattr::{Namespace, Xattr};
 use crate::abi::{Errno, Result};
 use crate::fs::{FileOps, Found, Inode, Link, NewNode, Opened, Owner};
-use crate::pal::{DirEntry, Handle, MAX_HOST_XATTR, NewEntry, pal};
+use crate::pal::{Handle, MAX_HOST_XATTR, NewEntry, pal};
 use crate::policy::User;
 use crate::process::{Credentials, Task};
 

@@ -24,10 +24,10 @@ pub use self::stream::HostStream;
 use super::{Dentry, File, Inode};
 use crate::abi::fs::{Change, FileKind, Metadata, OpenFlags};
 use crate::abi::{Errno, Result};
-use crate::pal::{Handle, MountedFile, pal};
+use crate::pal::{Handle, HostRoot, MountedFile, Stdio, pal};
 use crate::policy::User;
 use crate::process::{Capability, Credentials, Task};
-use crate::{HostRoot, Kernel, Stdio, net};
+use crate::{Kernel, net};
 
 /// What all of a sandbox's host files have in common.
 pub struct Host {
@@ -43,7 +43,7 @@ pub struct Host {
 /// The host's side of a mount.
 pub struct MountSource {
     host: Arc<Host>,
-    /// Its place among the [roots](crate::Setup::roots).
+    /// Its place among the [roots](crate::pal::Setup::roots).
     index: u32,
     directory: Arc<Handle>,
     /// `.`, unless the mount is one file.

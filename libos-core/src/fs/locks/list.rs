@@ -51,32 +51,6 @@ impl Carrier {
     }
 }
 
-impl LockMode {
-    /// Whether a file that was opened with `flags` can have a record lock of this mode.
-    pub fn suits(self, flags: OpenFlags) -> bool {
-        if self == Self::Shared { flags.readable() } else { flags.writable() }
-    }
-}
-
-impl Extent {
-    fn overlaps(self, other: Self) -> bool {
-        self.first <= other.last && other.first <= self.last
-    }
-
-    fn touches(self, other: Self) -> bool {
-        self.first <= other.last + 1 && other.first <= self.last + 1
-    }
-
-    /// What is left of these bytes without `other`: a part before it, and a part after.
-    fn without(self, other: Self) -> impl Iterator<Item = Self> {
-        let before = (self.first < other.first)
-            .then(|| Self { first: self.first, last: self.last.min(other.first - 1) });
-        let after = (self.last > other.last)
-            .then(|| Self { first: self.first.max(other.last + 1), last: self.last });
-        before.into_iter().chain(after)
-    }
-}
-
 /// In order of their first bytes. Those of one owner do not overlap.
 #[derive(Default)]
 pub struct List(Vec<Lock>);

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use super::Contents;
-use crate::abi::fs::{FileKind, OpenFlags, Whence};
+use crate::abi::fs::{DirEntry, FileKind, OpenFlags, Whence};
 use crate::abi::{Errno, Result};
 use crate::checkpoint::{Attempt, Index, Loader, MALFORMED, Saver, at};
 use crate::fs::directory::Cursor;
@@ -17,8 +17,7 @@ use crate::fs::sigio::saved::Owner;
 use crate::fs::{self, Anonymous, FileOps, HostFile, Io, OpenDirectory, watch};
 use crate::guest::{Sink, Source};
 use crate::ipc::{mqueue, pipe};
-use crate::kernel::Stdio;
-use crate::pal::{DirEntry, Handle};
+use crate::pal::{Handle, Stdio};
 use crate::process::Task;
 use crate::{event, net, tty};
 

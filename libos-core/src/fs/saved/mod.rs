@@ -21,8 +21,7 @@ use super::host::Host;
 use super::{Dentry, view};
 use crate::abi::fs::Whence;
 use crate::checkpoint::Attempt;
-use crate::kernel::Setup;
-use crate::pal::{Handle, StartError, pal};
+use crate::pal::{Handle, Setup, StartError, pal};
 use crate::process::Task;
 use crate::sync::Mutex;
 

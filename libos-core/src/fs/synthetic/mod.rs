@@ -20,9 +20,8 @@ use text::TextFile;
 
 use super::{FileOps, Found, Inode, Link};
 use crate::Kernel;
-use crate::abi::fs::{Access, Change, FileId, FileKind, Metadata, OpenFlags, StatFs};
+use crate::abi::fs::{Access, Change, DirEntry, FileId, FileKind, Metadata, OpenFlags, StatFs};
 use crate::abi::{Errno, Result};
-use crate::pal::DirEntry;
 use crate::process::{Credentials, Task};
 use crate::sync::Mutex;
 use crate::time::timestamp;
@@ -158,7 +157,7 @@ impl<S: Subject> Inode for Synthetic<S> {
     /// As on Linux, new times last only while the name is cached.
     fn change(&self, change: Change) -> Result {
         let Change::Times { .. } = change else { return Err(Errno::PERM) };
-        self.metadata.lock().apply(change);
+        self.metadata.lock().apply(change, timestamp());
         Ok(())
     }
 

@@ -10,9 +10,8 @@ use alloc::vec::Vec;
 use core::{iter, mem};
 
 use super::node::{Body, Node};
-use crate::abi::fs::{FileKind, RenameFlags};
+use crate::abi::fs::{DirEntry, FileKind, RenameFlags};
 use crate::abi::{Errno, Result};
-use crate::pal::DirEntry;
 use crate::sync::{Mutex, MutexGuard};
 
 #[derive(Default)]

@@ -11,12 +11,13 @@ use super::Volume;
 use super::directory::Directory;
 use super::regular::{OpenRegular, Regular, Seals};
 use super::xattr::Xattrs;
-use crate::abi::fs::{Access, Change, FileId, FileKind, Metadata, OpenFlags, RenameFlags, StatFs};
+use crate::abi::fs::{
+    Access, Change, DirEntry, FileId, FileKind, Metadata, OpenFlags, RenameFlags, StatFs,
+};
 use crate::abi::xattr::Xattr;
 use crate::abi::{Errno, Result};
 use crate::fs::{FileOps, Found, Inode, Link, NewNode, Opened, Owner};
 use crate::ipc::pipe::Fifo;
-use crate::pal::DirEntry;
 use crate::process::{Credentials, Task};
 use crate::sync::Mutex;
 use crate::time::timestamp;
@@ -154,7 +155,7 @@ impl Inode for Node {
         {
             regular.lock().seals.lack(Seals::EXEC)?;
         }
-        self.metadata.lock().apply(change);
+        self.metadata.lock().apply(change, timestamp());
         Ok(())
     }
 

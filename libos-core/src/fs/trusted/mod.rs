@@ -16,16 +16,16 @@ use linux_raw_sys::general::SQUASHFS_MAGIC;
 use self::file::Contents;
 pub use self::file::OpenFile;
 use super::{FileOps, Found, Inode, Link};
-use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags, StatFs};
+use crate::Kernel;
+use crate::abi::fs::{DirEntry, FileId, FileKind, Metadata, OpenFlags, StatFs};
 use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
-use crate::pal::{DirEntry, Handle, pal};
+use crate::pal::{Handle, HostRoot, pal};
 use crate::policy::User;
 use crate::process::Task;
 use crate::protected::index::{self, Entry, Listing, Numbered};
 use crate::protected::{Digest, bundle};
 use crate::sync::Mutex;
-use crate::{HostRoot, Kernel};
 
 /// What the files of one mount have in common.
 struct Volume {

@@ -12,9 +12,9 @@ use super::ports::Request;
 use super::{Bound, Ports};
 use crate::abi::Result;
 use crate::abi::fs::{Fd, OpenFlags};
-use crate::abi::net::{Address, Family, SocketKind};
+use crate::abi::net::{Address, Family, SocketKind, Transport};
 use crate::net::{self, MAX_BACKLOG, Socket};
-use crate::pal::{Purpose, Transport};
+use crate::pal::Purpose;
 use crate::policy::activation::{FIRST_FD, Inherited, is_variable};
 use crate::process::Task;
 

@@ -24,9 +24,9 @@ pub use self::tcp::{Listener, Tcp};
 pub use self::udp::{Udp, UdpMailbox};
 use super::Socket;
 use crate::abi::net::option::{IPV6_V6ONLY, SO_REUSEADDR, SO_REUSEPORT};
-use crate::abi::net::{Family, SocketKind, parse_inet};
+use crate::abi::net::{Family, SocketKind, Transport, parse_inet};
 use crate::abi::{Errno, Result};
-use crate::pal::{Handle, Purpose, SocketPlan, Transport, pal};
+use crate::pal::{Handle, Purpose, SocketPlan, pal};
 use crate::policy::Usage;
 use crate::process::Task;
 

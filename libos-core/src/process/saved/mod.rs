@@ -149,7 +149,7 @@ impl Process {
     /// With no thread yet.
     fn restore(&self, actions: &[Arc<Actions>]) -> Result<Arc<super::Process>> {
         let &Self { pid, kin, event, exit_signal, parent_death_signal, .. } = self;
-        let (usage, children_usage) = (self.usage.bounded()?, self.children_usage.bounded()?);
+        let (usage, children_usage) = (bounded(self.usage)?, bounded(self.children_usage)?);
         let mut limits = self.limits.0;
         let files = &mut limits[super::Resource::OpenFiles as usize];
         *files = Limit {
@@ -181,11 +181,9 @@ impl Process {
     }
 }
 
-impl Usage {
-    /// Refuses times so long that their sums could overflow.
-    fn bounded(self) -> Result<Self> {
-        require(self.user.max(self.system).as_secs() < 1 << 40).map(|()| self)
-    }
+/// Refuses times so long that their sums could overflow.
+fn bounded(usage: Usage) -> Result<Usage> {
+    require(usage.user.max(usage.system).as_secs() < 1 << 40).map(|()| usage)
 }
 
 impl Thread {

@@ -2,15 +2,15 @@
 
 use alloc::vec::Vec;
 
-use libos_core::abi::fs::{
-    Access, FileKind, Metadata, NAME_MAX, OpenFlags, PATH_MAX, RenameFlags, Stat,
+use clathra_protocol::enclave::{Call, Entry, Listed, MAX_LISTING, MAX_PAYLOAD, Name, Question};
+use libos_base::abi::fs::{
+    Access, DirEntry, FileKind, Metadata, NAME_MAX, OpenFlags, PATH_MAX, RenameFlags, Stat,
 };
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{DirEntry, Directories, Handle, MountedFile, NewEntry};
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Directories, Handle, MountedFile, NewEntry};
 use zerocopy::FromBytes;
 
 use super::{Request, call, check};
-use crate::enclave::{Call, Entry, Listed, MAX_LISTING, MAX_PAYLOAD, Name, Question};
 use crate::sgx::handles::{self, Kind, name_of};
 use crate::sgx::{Sgx, heap};
 

@@ -1,10 +1,10 @@
 //! Watching host files.
 
-use libos_core::abi::Result;
-use libos_core::pal::{Handle, HostInotify};
+use clathra_protocol::enclave::{Call, InotifyRequest};
+use libos_base::abi::Result;
+use libos_base::pal::{Handle, HostInotify};
 
 use super::{Request, call};
-use crate::enclave::{Call, InotifyRequest};
 use crate::sgx::Sgx;
 use crate::sgx::handles::{self, name_of};
 

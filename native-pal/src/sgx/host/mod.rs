@@ -18,7 +18,8 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::time::Duration;
 
-use libos_core::abi::{Errno, Result};
+use clathra_protocol::enclave::{Call, Exit, ROOT, SLOTS, Ticket};
+use libos_base::abi::{Errno, Result};
 use serde::de::DeserializeOwned;
 
 pub use self::directories::{is_name, metadata};
@@ -30,7 +31,6 @@ use super::entry::{abort, leave};
 use super::fiber::Fiber;
 use super::spin::Spin;
 use super::{clock, scheduler};
-use crate::enclave::{Call, Exit, ROOT, SLOTS, Ticket};
 
 /// Calls that may wait for ever leave this many slots to the others.
 const RESERVED_SLOTS: usize = 64;

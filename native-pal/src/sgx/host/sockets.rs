@@ -3,14 +3,14 @@
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
-use libos_core::abi::net::option::{SO_ERROR, TCP_CONGESTION, TCP_INFO};
-use libos_core::abi::net::{Family, Measure, MessageFlags, OptionName, Shutdown};
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Handle, Input, Output, Resolved, SocketPlan, Sockets, Transport};
+use clathra_protocol::enclave::{Call, Destination, Name, Origin, SocketRequest};
+use libos_base::abi::net::option::{SO_ERROR, TCP_CONGESTION, TCP_INFO};
+use libos_base::abi::net::{Family, Measure, MessageFlags, OptionName, Shutdown, Transport};
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Handle, Input, Output, Resolved, SocketPlan, Sockets};
 use zerocopy::FromBytes;
 
 use super::{Request, call, check, count, transfer};
-use crate::enclave::{Call, Destination, Name, Origin, SocketRequest};
 use crate::sgx::Sgx;
 use crate::sgx::handles::{self, name_of};
 

@@ -1,9 +1,12 @@
 //! Open objects: the host's, or files in the enclave's own memory.
 
-use libos_core::abi::fs::{Change, StatFs, Whence};
-use libos_core::abi::lock::LockRecord;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{
+use clathra_protocol::enclave::{
+    Call, Destination, Lock, Question, Resize, TerminalRequest, Watch, Watched,
+};
+use libos_base::abi::fs::{Change, StatFs, Whence};
+use libos_base::abi::lock::LockRecord;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{
     Handle, Input, Interest, Locking, Output, Position, RawHandle, SetUpdate, Span, Streams,
     Terminal,
 };
@@ -11,7 +14,6 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::directories::describe;
 use super::{Request, call, check, count, transfer};
-use crate::enclave::{Call, Destination, Lock, Question, Resize, TerminalRequest, Watch, Watched};
 use crate::sgx::Sgx;
 use crate::sgx::handles::{self, Kind, Object, name_of};
 use crate::sgx::memory_file::MemoryFile;

@@ -3,12 +3,12 @@
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
-use libos_core::abi::signal::Signal;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Command, Handle, Outcome, Report, Supervisor};
+use clathra_protocol::enclave::{Call, Origin};
+use libos_base::abi::signal::Signal;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Command, Handle, Outcome, Report, Supervisor};
 
 use super::{call, transfer};
-use crate::enclave::{Call, Origin};
 use crate::sgx::Sgx;
 use crate::sgx::entry::abort;
 use crate::sgx::processor::COUNTS;

@@ -5,12 +5,12 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
-use libos_core::abi::net::MessageFlags;
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Input, Memory, Output, Span};
+use clathra_protocol::enclave::{Call, Destination, MAX_PAYLOAD, Name, Origin};
+use libos_base::abi::net::MessageFlags;
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Input, Memory, Output, Span};
 
 use super::{Request, check};
-use crate::enclave::{Call, Destination, MAX_PAYLOAD, Name, Origin};
 use crate::sgx::Sgx;
 use crate::sgx::handles::{Kind, Object};
 use crate::sgx::processor::GuestContext;

@@ -3,13 +3,13 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use libos_core::abi::Result;
-use libos_core::abi::poll::Events;
-use libos_core::pal::{Handle, Polled, Ready};
+use clathra_protocol::enclave::{Awaited, Call, MAX_PAYLOAD, Waiting};
+use libos_base::abi::Result;
+use libos_base::abi::poll::Events;
+use libos_base::pal::{Handle, Polled, Ready};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::Request;
-use crate::enclave::{Awaited, Call, MAX_PAYLOAD, Waiting};
 use crate::sgx::handles;
 
 const MOST: usize = MAX_PAYLOAD / size_of::<Awaited>();

@@ -11,12 +11,12 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use aes_gcm::{AeadInPlace, Aes128Gcm, KeyInit, Nonce};
+use clathra_protocol::enclave::{Exit, PIPE_SIZE, Pipe, ROOT};
 use libos_core::sync::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::handshake;
-use crate::enclave::{Exit, PIPE_SIZE, Pipe, ROOT};
 use crate::sgx::boot::enclave;
 use crate::sgx::entry::{abort, leave};
 use crate::sgx::fiber::Fiber;

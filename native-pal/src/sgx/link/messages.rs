@@ -2,9 +2,9 @@
 
 use core::ops::Range;
 
-use libos_core::abi::Result;
-use libos_core::abi::context::{Context, Registers};
-use libos_core::pal::Exit;
+use libos_base::abi::Result;
+use libos_base::abi::context::{Context, Registers};
+use libos_base::pal::Exit;
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 

@@ -16,7 +16,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::{Errno, Result};
 
 pub use self::channel::{Channel, MAX_DATA, has_news, take_news};
 pub use self::handshake::HANDSHAKE_MARK;

@@ -6,10 +6,10 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
-use libos_core::abi::{Errno, Result};
+use clathra_protocol::enclave::{Call, ENCLAVE_SLOTS, ROOT};
+use libos_base::abi::{Errno, Result};
 
 use super::{Command, Link};
-use crate::enclave::{Call, ENCLAVE_SLOTS, ROOT};
 use crate::sgx::spin::Spin;
 use crate::sgx::{clock, host, scheduler};
 

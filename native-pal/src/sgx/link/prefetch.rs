@@ -5,8 +5,8 @@
 
 use alloc::vec::Vec;
 
-use libos_core::abi::memory::PAGE_SIZE;
-use libos_core::pal::Span;
+use libos_base::abi::memory::PAGE_SIZE;
+use libos_base::pal::Span;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::sgx::guest;

@@ -7,10 +7,10 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use libos_core::abi::Result;
-use libos_core::abi::context::{Context, FpuState};
-use libos_core::abi::signal::Signal;
-use libos_core::pal::{Exit, Fault, Span};
+use libos_base::abi::Result;
+use libos_base::abi::context::{Context, FpuState};
+use libos_base::abi::signal::Signal;
+use libos_base::pal::{Exit, Fault, Span};
 use linux_raw_sys::general::SI_KERNEL;
 use zerocopy::IntoBytes;
 

@@ -5,8 +5,8 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Report, Supervisor};
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Report, Supervisor};
 
 use super::home::Home;
 use super::rmap::{self, Entry, Window};

@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use libos_core::abi::memory::Protection;
+use libos_base::abi::memory::Protection;
 
 use super::rmap::Window;
 use crate::sgx::handles::Object;

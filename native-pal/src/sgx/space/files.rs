@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 use core::time::Duration;
 
-use libos_core::abi::Result;
+use libos_base::abi::Result;
 
 use super::map::Merge;
 use super::rmap::{self, WHOLE};

@@ -8,8 +8,8 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use libos_core::abi::memory::PAGE_SIZE;
-use libos_core::abi::{Errno, Result};
+use libos_base::abi::memory::PAGE_SIZE;
+use libos_base::abi::{Errno, Result};
 use zerocopy::FromBytes;
 
 use crate::sgx::guest::{self, Freezer};

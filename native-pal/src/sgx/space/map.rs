@@ -5,9 +5,10 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
-use libos_core::abi::memory::{PAGE_SIZE, Protection, page_down};
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::Span;
+use clathra_protocol::enclave::MAX_PAYLOAD;
+use libos_base::abi::memory::{PAGE_SIZE, Protection, page_down};
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::Span;
 use libos_core::sync::Mutex;
 
 use super::Meter;
@@ -15,7 +16,6 @@ use super::areas::{Area, Areas, Sharing, View};
 use super::home::Home;
 use super::rmap::{self, Window};
 use super::shared::{Baselines, SMALL};
-use crate::enclave::MAX_PAYLOAD;
 use crate::sgx::host;
 
 pub struct Map {

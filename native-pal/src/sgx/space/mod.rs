@@ -19,9 +19,10 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use core::time::Duration;
 
-use libos_core::abi::memory::{PAGE_SIZE, Protection};
-use libos_core::abi::{Errno, Result};
-use libos_core::pal::{Advice, Backing, Memory, Span};
+use clathra_protocol::enclave::Resize;
+use libos_base::abi::memory::{PAGE_SIZE, Protection};
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Advice, Backing, Memory, Span};
 use libos_core::sync::{Mutex, MutexGuard};
 use linux_raw_sys::general::{FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE};
 
@@ -37,7 +38,6 @@ use super::link::{Lease, Link, MOST_ASKED};
 use super::memory_file::MemoryFile;
 use super::processor::GuestContext;
 use super::{Sgx, clock};
-use crate::enclave::Resize;
 
 pub struct Space {
     home: Arc<Home>,

@@ -9,8 +9,8 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::ptr;
 
-use libos_core::abi::memory::Protection;
-use libos_core::abi::time::Timespec;
+use libos_base::abi::memory::Protection;
+use libos_base::abi::time::Timespec;
 use libos_core::sync::Mutex;
 
 use super::home::Home;

@@ -11,8 +11,8 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::Ordering::SeqCst;
 
-use libos_core::abi::Result;
-use libos_core::abi::memory::PAGE_SIZE;
+use libos_base::abi::Result;
+use libos_base::abi::memory::PAGE_SIZE;
 
 use super::areas::{Sharing, View};
 use super::files::WRITERS;

@@ -168,7 +168,7 @@ fn apis(calls: &Calls) -> Vec<Api> {
 
 #[cfg(test)]
 mod tests {
-    use libos_core::abi::nr;
+    use libos_base::abi::nr;
 
     use super::*;
 

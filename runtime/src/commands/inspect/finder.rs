@@ -7,7 +7,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use footprint::Program;
-use libos_core::policy::HostAccess;
+use libos_base::policy::HostAccess;
 
 use super::{refusal, unreadable};
 use crate::error::{Error, Result, Status};
@@ -88,13 +88,13 @@ impl<'a> Finder<'a> {
         if head.starts_with(&object::elf::ELFMAG) {
             let program = self.link(file, modules, &mut parts.missing)?;
             parts.native.push(program);
-        } else if libos_core::is_wasm(&head) {
+        } else if libos_base::binfmt::is_wasm(&head) {
             parts.wasm.push(canonical(file)?);
         } else if let Some(line) = head.strip_prefix(b"#!") {
             if scripts == MAX_SCRIPTS {
                 return Err(refusal(file, "too many scripts name each other as interpreters"));
             }
-            let (interpreter, option) = libos_core::parse_script(line)
+            let (interpreter, option) = libos_base::binfmt::parse_script(line)
                 .map_err(|_| refusal(file, "its #! line names no interpreter, or is too long"))?;
             let interpreter = as_path(interpreter);
             let sought = option.filter(|_| interpreter.ends_with("env")).and_then(command_of_env);

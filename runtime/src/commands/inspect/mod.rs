@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use footprint::{Analyser, Api, Failure};
-use libos_core::abi::nr;
+use libos_base::abi::nr;
 
 use self::finder::{Finder, Parts};
 use self::report::Report;

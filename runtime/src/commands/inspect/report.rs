@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use footprint::{Api, Footprint, Question, Unresolved, Vector};
-use libos_core::Support;
+use footprint::{Api, Footprint, Question, Support, Unresolved, Vector};
 use serde_json::{Value, json};
 
 use super::wrap;

@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use libos_core::policy::container::{Capabilities, Job, ResourceLimit, Role};
-use libos_core::policy::{self, Program};
+use libos_base::policy;
+use libos_base::policy::container::{Capabilities, Job, Role};
+use libos_base::policy::{Program, ResourceLimit};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::thread::CapabilitySet;
 use serde::Deserialize;
@@ -210,7 +211,7 @@ fn home_of(uid: u32, passwd: &Path) -> Option<String> {
     let found = File::from(found);
     found.metadata().ok().filter(|metadata| metadata.is_file())?;
     let mut text = Vec::new();
-    let file = File::open(clathra_hosted::metadata::proc_path(&found)).ok()?;
+    let file = File::open(host_os::metadata::proc_path(&found)).ok()?;
     file.take(MAX_SIZE).read_to_end(&mut text).ok()?;
     String::from_utf8_lossy(&text).lines().find_map(|line| {
         let mut fields = line.split(':');

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use libos_core::policy::Limits;
+use libos_base::policy::Limits;
 use serde::Deserialize;
 
 use super::{Ignored, Refused, refuse};

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 
-use libos_core::protected::bundle::code_name;
+use libos_base::protected::bundle::code_name;
 
 use super::forgery::{Forgery, with_checksum, write_with_hole};
 use super::{FIXTURE, module, wasm_manifest};

@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use libos_core::protected::BLOCK_SIZE;
-use libos_core::protected::index::{Entry, Leaves, Writer};
+use libos_base::protected::BLOCK_SIZE;
+use libos_base::protected::index::{Entry, Leaves, Writer};
 use zerocopy::IntoBytes;
 
 pub struct Forgery(Vec<u8>);

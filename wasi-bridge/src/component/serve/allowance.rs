@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use libos_core::abi::engine::Service;
+use libos_base::policy::Service;
 use wasmtime::{ResourceLimiter, Result, bail};
 
 /// What an element of a table counts as.

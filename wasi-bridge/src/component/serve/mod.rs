@@ -20,8 +20,9 @@ use std::task::Poll;
 use std::time::Duration;
 use std::{future, thread};
 
-use libos_core::abi::engine::{Launch, Service};
-use libos_core::policy::activation::Inherited;
+use libos_base::engine::Launch;
+use libos_base::policy::Service;
+use libos_base::policy::activation::Inherited;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{Signal, SignalKind, signal};

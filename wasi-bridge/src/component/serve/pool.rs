@@ -2,7 +2,7 @@
 //!
 //! The pool only saves time. It is sized so that no limit of its own comes before the service's.
 
-use libos_core::abi::engine::Service;
+use libos_base::policy::Service;
 use wasmtime::component::Component;
 use wasmtime::{Engine, PoolingAllocationConfig};
 

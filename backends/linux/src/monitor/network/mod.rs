@@ -12,12 +12,13 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use clathra_hosted::network::{self, local_address};
-use libos_core::abi::net::canonical;
-use libos_core::pal::{Purpose, SocketPlan, Transport};
-use libos_core::policy::activation::Inherited;
-use libos_core::policy::network::Network;
-use native_pal::protocol::{Answer, NetworkRequest, SocketRequest};
+use clathra_protocol::monitor::{Answer, NetworkRequest, SocketRequest};
+use host_os::network;
+use host_os::network::local_address;
+use libos_base::abi::net::{Transport, canonical};
+use libos_base::pal::{Purpose, SocketPlan};
+use libos_base::policy::activation::Inherited;
+use libos_base::policy::network::Network;
 use rustix::io::{Errno, Result};
 use rustix::net::{self, RecvFlags, ipproto, sockopt};
 

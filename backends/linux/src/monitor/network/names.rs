@@ -9,9 +9,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use clathra_hosted::network::{learn, look_up};
-use libos_core::pal::{NAME_LIFETIME, Resolved};
-use native_pal::protocol::Answer;
+use clathra_protocol::monitor::Answer;
+use host_os::network::{learn, look_up};
+use libos_base::pal::{NAME_LIFETIME, Resolved};
 use rustix::io::Errno;
 
 use crate::monitor::Responder;

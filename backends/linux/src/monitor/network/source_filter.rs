@@ -8,13 +8,13 @@ use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
 
-use clathra_hosted::network::set_option;
+use host_os::network::set_option;
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W,
     SKF_NET_OFF, SO_ATTACH_FILTER, SO_GET_FILTER, SOL_SOCKET, sock_filter, sock_fprog,
 };
-use libos_core::abi::net::OptionName;
-use libos_core::policy::network::{Hosts, Network, Ports};
+use libos_base::abi::net::OptionName;
+use libos_base::policy::network::{Hosts, Network, Ports};
 use rustix::io::{Errno, Result};
 
 use super::names::Names;

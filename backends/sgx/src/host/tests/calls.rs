@@ -6,12 +6,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 
-use libos_core::abi::Errno;
-use libos_core::abi::fs::{NAME_MAX, PATH_MAX};
-use libos_core::abi::lock::LockRecord;
-use libos_core::abi::signal::Signal;
-use libos_core::pal::{Command, Resolved};
-use native_pal::enclave::{Awaited, Call, Listed, MAX_PAYLOAD};
+use clathra_protocol::enclave::{Awaited, Call, Listed, MAX_PAYLOAD};
+use libos_base::abi::Errno;
+use libos_base::abi::fs::{NAME_MAX, PATH_MAX};
+use libos_base::abi::lock::LockRecord;
+use libos_base::abi::signal::Signal;
+use libos_base::pal::{Command, Resolved};
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 use zerocopy::IntoBytes;
 

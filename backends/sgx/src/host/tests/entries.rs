@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{mem, thread};
 
 use clathra_linux::enclave_host::signal_thread;
-use native_pal::enclave::{Call, Exit, Layout, ROOT, Slot};
+use clathra_protocol::enclave::{Call, Exit, Layout, ROOT, Slot};
 use rustix::mm::{MprotectFlags, mprotect};
 use rustix::thread::gettid;
 

@@ -10,7 +10,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
-use native_pal::enclave::{Call, MeasuredConfig, PIPE_SIZE, Pipe, ROOT, Slot, UntrustedMemory};
+use clathra_protocol::enclave::{
+    Call, MeasuredConfig, PIPE_SIZE, Pipe, ROOT, Slot, UntrustedMemory,
+};
 
 use super::stage::{self, mark};
 use super::{alone, rest};

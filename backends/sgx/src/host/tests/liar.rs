@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use libos_core::abi::{Errno, Result};
-use native_pal::enclave::{Call, Slot};
+use clathra_protocol::enclave::{Call, Slot};
+use libos_base::abi::{Errno, Result};
 use serde::Serialize;
 
 use super::stage::{Stage, mark, say};

@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::sync::Mutex;
 
-use libos_core::abi::Errno;
-use native_pal::enclave::Call;
+use clathra_protocol::enclave::Call;
+use libos_base::abi::Errno;
 
 use super::alone;
 use super::liar::{Change, Lie, tell};

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use native_pal::enclave::{Call, Layout, Slot, WORKERS, worker};
+use clathra_protocol::enclave::{Call, Layout, Slot, WORKERS, worker};
 use rustix::process::{Signal, kill_process};
 use zerocopy::IntoBytes;
 

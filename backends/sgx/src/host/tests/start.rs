@@ -4,7 +4,7 @@ use std::arch::x86_64::{__cpuid, __cpuid_count};
 use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
 
-use native_pal::enclave::{BootParams, ENCLAVE_SLOTS, Layout, ROOT, UntrustedMemory};
+use clathra_protocol::enclave::{BootParams, ENCLAVE_SLOTS, Layout, ROOT, UntrustedMemory};
 
 use super::alone;
 use super::stage::SIZE;

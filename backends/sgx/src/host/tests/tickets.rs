@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use native_pal::enclave::{Call, Queue, ROOT, SLOTS, Slot, Ticket};
+use clathra_protocol::enclave::{Call, Queue, ROOT, SLOTS, Slot, Ticket};
 
 use super::stage::mark;
 use super::{alone, rest};

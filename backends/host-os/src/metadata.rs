@@ -1,0 +1,106 @@
+//! What is known about a host file, as against its contents.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::path::PathBuf;
+
+use libos_base::abi::fs::{Change, NewTime, StatFs};
+use libos_base::abi::lock::LockMode;
+use rustix::fs::{
+    AtFlags, FileType, FlockOperation, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_NOW,
+    UTIME_OMIT, Uid, chmod, chownat, flock, fstat, fstatfs, fstatvfs, mknodat, openat, utimensat,
+};
+use rustix::io::{Errno, Result};
+use rustix::path::Arg;
+
+use crate::checked;
+use crate::xattr::is_sealed;
+
+/// A path that leads to `file` itself, even if that is a symbolic link or has no name.
+pub fn proc_path(file: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
+}
+
+/// `file` may be an `O_PATH` descriptor. As in `chown`, -1 is no ID.
+pub fn change(file: BorrowedFd<'_>, change: Change) -> Result<()> {
+    match change {
+        Change::Mode(mode) => set_mode(file, mode),
+        Change::Owner { uid, gid } => {
+            let [uid, gid] = [uid, gid].map(|id| id.filter(|&id| id != u32::MAX));
+            chownat(file, c"", uid.map(Uid::from_raw), gid.map(Gid::from_raw), AtFlags::EMPTY_PATH)
+        }
+        Change::Times { accessed, modified } => {
+            let times =
+                Timestamps { last_access: time(accessed)?, last_modification: time(modified)? };
+            utimensat(file, c"", &times, AtFlags::EMPTY_PATH)
+        }
+    }
+}
+
+/// `truncate`, for an `O_PATH` descriptor.
+pub fn truncate(file: BorrowedFd<'_>, length: u64) -> Result<()> {
+    let length = length.try_into().or(Err(Errno::INVAL))?;
+    // SAFETY: the path is a string.
+    proc_path(file)
+        .into_with_c_str(|path| checked(unsafe { libc::truncate(path.as_ptr(), length) }))
+}
+
+/// Makes a FIFO or a socket's name.
+pub fn make_node(directory: BorrowedFd<'_>, name: &[u8], kind: FileType, mode: u32) -> Result<()> {
+    mknodat(directory, name, kind, Mode::empty(), 0)?;
+    // In two steps, so that this process's umask plays no part.
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    set_mode(openat(directory, name, flags, Mode::empty())?.as_fd(), mode)
+}
+
+/// Describes the file system that `file` is on.
+pub fn file_system(file: BorrowedFd<'_>) -> Result<StatFs> {
+    let (status, portable) = (fstatfs(file)?, fstatvfs(file)?);
+    Ok(StatFs {
+        magic: status.f_type as u64,
+        block_size: portable.f_bsize,
+        blocks: portable.f_blocks,
+        free_blocks: portable.f_bfree,
+        available_blocks: portable.f_bavail,
+        files: portable.f_files,
+        free_files: portable.f_ffree,
+        id: portable.f_fsid,
+        name_max: portable.f_namemax,
+        fragment_size: portable.f_frsize,
+        flags: status.f_flags as u64,
+        spare: [0; 4],
+    })
+}
+
+/// `flock`, which never waits. The lock belongs to the open file, and not to this descriptor.
+pub fn lock(file: BorrowedFd<'_>, mode: Option<LockMode>) -> Result<()> {
+    let operation = match mode {
+        Some(LockMode::Shared) => FlockOperation::NonBlockingLockShared,
+        Some(LockMode::Exclusive) => FlockOperation::NonBlockingLockExclusive,
+        None => FlockOperation::NonBlockingUnlock,
+    };
+    flock(file, operation)
+}
+
+fn set_mode(file: BorrowedFd<'_>, mode: u32) -> Result<()> {
+    let allowed = match FileType::from_raw_mode(fstat(file)?.st_mode) {
+        FileType::Symlink => return Err(Errno::NOTSUP),
+        FileType::Directory => 0o7777,
+        // Its mode is what keeps a sandbox from writing to it.
+        _ if is_sealed(file) => return Err(Errno::PERM),
+        // A set-ID program would give the caller's rights to whoever ran it on the host.
+        _ => 0o1777,
+    };
+    // `fchmod` does not take an `O_PATH` descriptor.
+    chmod(proc_path(file), Mode::from_raw_mode(mode & allowed))
+}
+
+fn time(time: NewTime) -> Result<Timespec> {
+    match time {
+        NewTime::Keep => Ok(Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT }),
+        NewTime::Now => Ok(Timespec { tv_sec: 0, tv_nsec: UTIME_NOW }),
+        NewTime::At(time) if (0..1_000_000_000).contains(&time.nanos) => {
+            Ok(Timespec { tv_sec: time.seconds, tv_nsec: time.nanos })
+        }
+        NewTime::At(_) => Err(Errno::INVAL),
+    }
+}

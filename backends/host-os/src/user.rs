@@ -1,0 +1,19 @@
+//! The user who runs this process.
+
+use std::env;
+use std::path::PathBuf;
+
+use libos_base::policy::User;
+use rustix::process::{getegid, geteuid};
+
+/// The IDs that this process's files have.
+pub fn caller() -> User {
+    User { uid: geteuid().as_raw(), gid: getegid().as_raw() }
+}
+
+/// Where the caller's compiled wasm code is kept, if there is a place for it.
+pub fn cache_directory() -> Option<PathBuf> {
+    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let caches = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?;
+    Some(caches.join("clathra"))
+}
