@@ -1,5 +1,9 @@
-//! Runs each command in `examples/README.md`, and compares its output with the page's.
+//! Runs each command in `examples/README.md` and in the guides, and compares its output with the
+//! page's.
 
+mod guides;
+
+use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 use std::{env, fs, io};
 
@@ -22,7 +26,7 @@ const RUN_ELSEWHERE: [&str; 8] = [
 /// What someone who has tried the examples has, and a first run has not.
 const LEFTOVERS: [&str; 2] = ["examples/diary/diary.key", "examples/diary/vault/store"];
 
-/// One trial for each file or directory in `examples/`, so that none goes untested.
+/// One trial for each file or directory in `examples/` and for each guide, so that none goes untested.
 fn main() -> io::Result<ExitCode> {
     let mut trials = Vec::new();
     for entry in fs::read_dir(format!("{ROOT}/examples"))? {
@@ -31,7 +35,18 @@ fn main() -> io::Result<ExitCode> {
             trials.push(Trial::test(path.clone(), move || check_example(&path)));
         }
     }
+    for entry in fs::read_dir(format!("{ROOT}/docs/guides"))? {
+        let path = format!("docs/guides/{}", entry?.file_name().display());
+        if path.ends_with(".md") {
+            trials.push(Trial::test(path.clone(), move || check_guide(&path)));
+        }
+    }
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
+}
+
+/// The binary under test. The path is absolute, since commands run in another directory.
+fn clathra() -> io::Result<PathBuf> {
+    path::absolute(env::var_os("CLATHRA").unwrap_or(env!("CARGO_BIN_EXE_clathra").into()))
 }
 
 /// The page's commands: the arguments of `clathra`, and the output.
@@ -57,7 +72,7 @@ fn copy_of(path: &str) -> Result<TempDir, Failed> {
 fn check_example(path: &str) -> Result<(), Failed> {
     let mut shown = transcripts().filter(|(arguments, _)| arguments.contains(path)).peekable();
     shown.peek().ok_or("examples/README.md has no command for it")?;
-    let clathra = env::var_os("CLATHRA").unwrap_or(env!("CARGO_BIN_EXE_clathra").into());
+    let clathra = clathra()?;
     let root = copy_of(path)?;
     for (arguments, expected) in shown {
         let mut command = Command::new(&clathra);
@@ -69,4 +84,9 @@ fn check_example(path: &str) -> Result<(), Failed> {
         }
     }
     Ok(())
+}
+
+fn check_guide(path: &str) -> Result<(), Failed> {
+    let root = copy_of("examples")?;
+    guides::follow(&Path::new(ROOT).join(path), root.path(), &clathra()?)
 }
