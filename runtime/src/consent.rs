@@ -5,13 +5,13 @@
 
 use std::path::{self, Path};
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::request::{MountKind, MountRequest, Request};
+use clathra_manifest::text::shell_word;
+use clathra_manifest::values::KeyRequest;
 use clathra_sgx::signature::PublicKey;
 use libos_base::policy::activation::Inherited;
 use libos_base::policy::network::{Hosts, Ports, Rule};
-
-use crate::error::{Error, Result};
-use crate::request::{KeyRequest, MountKind, MountRequest, Request};
-use crate::text::shell_word;
 
 /// What the user has agreed to beforehand.
 pub struct Consent {

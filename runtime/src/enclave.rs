@@ -1,6 +1,9 @@
 //! Running a program in an enclave, whether or not anybody has signed it.
 
 use clathra_linux::Finished;
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::output::say;
+use clathra_manifest::request::Request;
 use clathra_protocol::enclave::{Additions, MeasuredConfig};
 use clathra_sgx::machine::Machine;
 use clathra_sgx::{Blueprint, IMAGE, Launch, image, signature};
@@ -8,10 +11,8 @@ use libos_base::pal::Report;
 use libos_base::policy::Config;
 use sgx_isa::Sigstruct;
 
-use crate::error::{Error, Result};
-use crate::request::Request;
+use crate::commands::backend_error::backend_error;
 use crate::signing;
-use crate::text::say;
 
 pub fn run(
     machine: Machine,
@@ -27,9 +28,10 @@ pub fn run(
         }
         None => unsigned(request, &mut config)?,
     };
-    machine.check().map_err(clathra_sgx::Error::from)?;
+    machine.check().map_err(sgx_error)?;
     announce(machine);
-    Ok(clathra_sgx::run(Launch { machine, blueprint, sigstruct, config, additions }, report)?)
+    clathra_sgx::run(Launch { machine, blueprint, sigstruct, config, additions }, report)
+        .map_err(sgx_error)
 }
 
 /// A debug enclave, with nothing pinned.
@@ -50,11 +52,9 @@ pub fn announce(machine: Machine) {
     }
 }
 
-impl From<clathra_sgx::Error> for Error {
-    fn from(error: clathra_sgx::Error) -> Self {
-        match error {
-            clathra_sgx::Error::Sandbox(error) => error.into(),
-            other => Self::new(other.to_string()),
-        }
+pub fn sgx_error(error: impl Into<clathra_sgx::Error>) -> Error {
+    match error.into() {
+        clathra_sgx::Error::Sandbox(error) => backend_error(error),
+        other => Error::new(other.to_string()),
     }
 }

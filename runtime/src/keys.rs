@@ -4,10 +4,9 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::text::reason;
 use clathra_sgx::signature::{PublicKey, SigningKey};
-
-use crate::error::{Error, Result};
-use crate::text::reason;
 
 const MAX_BYTES: u64 = 64 << 10;
 

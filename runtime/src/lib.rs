@@ -7,10 +7,6 @@
 //! Within, options, a manifest or a `Policy` make a `Request`, which says what the user asked for. A
 //! `Plan` fills in every default from this host, and a backend runs it.
 #![forbid(unsafe_code)]
-#![cfg_attr(
-    not(feature = "command"),
-    allow(dead_code, unused_imports, reason = "the command uses the rest")
-)]
 
 #[cfg(feature = "command")]
 mod arguments;
@@ -26,27 +22,14 @@ mod consent;
 mod embed;
 #[cfg(feature = "command")]
 mod enclave;
-mod error;
-mod explain;
 #[cfg(feature = "command")]
 mod gramine;
 #[cfg(feature = "command")]
 mod keys;
 #[cfg(feature = "command")]
 mod learning;
-mod manifest;
-#[cfg(feature = "command")]
-mod oci;
-mod outcome;
-mod pinning;
-mod plan;
-mod quantity;
-mod request;
 #[cfg(feature = "command")]
 mod signing;
-mod text;
-mod vault;
-mod view;
 
 #[cfg(feature = "embed")]
 pub use wasi_bridge::domain::{Fault, Function, Value};
@@ -58,5 +41,3 @@ pub use crate::commands::command;
 pub use crate::embed::{
     Builder, Domains, Error, KillSwitch, Policy, Wasi, add_to_linker, exit_status,
 };
-#[doc(hidden)]
-pub use crate::manifest::parse as parse_manifest;

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if let Err(error) = clathra::parse_manifest(Path::new("app/clathra.toml"), bytes) {
+    if let Err(error) = clathra_manifest::parse(Path::new("app/clathra.toml"), bytes) {
         let shown = error.to_string();
         assert!(shown.starts_with("error: "), "{shown:?}");
         assert!(!shown.contains(|c: char| c.is_control() && c != '\n'), "{shown:?}");

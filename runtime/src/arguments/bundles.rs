@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use clathra_manifest::error::Result;
 
 use crate::consent::Consent;
-use crate::error::Result;
 use crate::keys;
 
 #[derive(Debug, Args)]

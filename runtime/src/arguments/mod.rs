@@ -7,16 +7,20 @@ mod gramine;
 mod inspect;
 mod learn;
 mod mounts;
-pub mod oci;
+
 mod serve;
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use clathra_manifest::quantity::{EnclaveSize, Period, Size};
+use clathra_manifest::request::Request;
+use clathra_manifest::values::{GuestPath, UserRequest, Variable};
 use libos_base::policy::Limits;
 use libos_base::policy::network::Rule;
 
@@ -28,8 +32,18 @@ pub use self::inspect::InspectOptions;
 pub use self::learn::LearnOptions;
 use self::mounts::Mounts;
 pub use self::serve::ServeOptions;
-use crate::quantity::{EnclaveSize, Period, Size};
-use crate::request::{GuestPath, Request, UserRequest, Variable};
+
+/// Under this name the executable is `clathra oci`, since an engine can be given only a path.
+const OCI_NAME: &str = "clathra-oci";
+
+/// This process's arguments, with `oci` put in if its name stands for that.
+pub fn words() -> Vec<OsString> {
+    let mut words: Vec<_> = env::args_os().collect();
+    if words.first().is_some_and(|name| Path::new(name).ends_with(OCI_NAME)) {
+        words.splice(..1, ["clathra".into(), "oci".into()]);
+    }
+    words
+}
 
 /// Runs Linux programs and WebAssembly on a library OS, under one policy
 #[derive(Debug, Parser)]
@@ -93,7 +107,7 @@ pub enum Command {
     #[command(subcommand)]
     Vault(VaultAction),
     /// Run containers for Podman or containerd, as runc does
-    Oci(Box<oci::Options>),
+    Oci(Box<clathra_oci::Options>),
     /// Say what this host offers, and what follows from it
     Doctor,
     /// Print a script that completes Clathra's commands in a shell

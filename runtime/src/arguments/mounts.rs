@@ -5,10 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{self, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use clathra_manifest::paths::normalize;
+use clathra_manifest::quantity::Size;
+use clathra_manifest::request::{MountKind, MountRequest};
+use clathra_manifest::values::GuestPath;
 
 use super::bytes;
-use crate::quantity::Size;
-use crate::request::{GuestPath, MountKind, MountRequest, normalize};
 
 type Parsed<T = MountRequest> = Result<T, &'static str>;
 

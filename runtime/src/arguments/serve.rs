@@ -3,9 +3,9 @@
 use std::num::NonZeroU32;
 
 use clap::Args;
-
-use crate::quantity::{Period, Size};
-use crate::request::{Request, ServiceAddress};
+use clathra_manifest::quantity::{Period, Size};
+use clathra_manifest::request::Request;
+use clathra_manifest::values::ServiceAddress;
 
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Serving")]

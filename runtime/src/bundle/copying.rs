@@ -6,6 +6,14 @@ use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::paths::{as_path, sorted_names, to_bytes};
+use clathra_manifest::plan::SYSTEM_DIRECTORIES;
+use clathra_manifest::quantity::Size;
+use clathra_manifest::request::Pin;
+use clathra_manifest::text::reason;
+use clathra_manifest::vault::key;
+use clathra_manifest::view::{Stored, View};
 use libos_base::abi::fs::{FileKind, NAME_MAX};
 use libos_base::engine::Launch;
 use libos_base::policy::Outline;
@@ -16,13 +24,6 @@ use rustix::fs::OFlags;
 
 use super::archive::{Archive, Children, check_size};
 use super::{MAX_DEPTH, MAX_LISTING, outline};
-use crate::error::{Error, Result};
-use crate::plan::SYSTEM_DIRECTORIES;
-use crate::quantity::Size;
-use crate::request::Pin;
-use crate::text::reason;
-use crate::vault::key;
-use crate::view::{Stored, View, as_path, sorted_names, to_bytes};
 
 /// The time of a file that keeps none. Some programs take 0 to mean that a file is absent.
 pub const NO_TIME: i64 = 1;

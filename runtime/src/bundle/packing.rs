@@ -7,6 +7,14 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::Draft;
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::files::{cannot_write, locate};
+use clathra_manifest::paths::{as_path, join, to_bytes};
+use clathra_manifest::plan::{Plan, find_host};
+use clathra_manifest::request::{MountKind, MountRequest, Request, Signature};
+use clathra_manifest::values::KeyRequest;
+use clathra_manifest::view::View;
 use clathra_sgx::signature::SigningKey;
 use libos_base::policy::{HostAccess, Source};
 use libos_base::protected::index::Entry;
@@ -15,13 +23,7 @@ use super::archive::{Archive, Children};
 use super::copying::{Copier, NO_TIME, cannot_pack};
 use super::request::standing;
 use super::{CODE, MANIFEST, MOUNTS, SYSTEM};
-use crate::error::{Error, Result};
-use crate::manifest::Draft;
-use crate::pinning::{cannot_write, locate};
-use crate::plan::{Plan, find_host};
-use crate::request::{KeyRequest, MountKind, MountRequest, Request, Signature};
 use crate::signing::Needs;
-use crate::view::{View, as_path, join, to_bytes};
 
 pub struct Order<'a> {
     pub manifest: &'a Path,

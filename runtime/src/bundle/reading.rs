@@ -5,6 +5,10 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::quantity::Size;
+use clathra_manifest::text::reason;
+use clathra_manifest::view::Stored;
 use clathra_sgx::signature::PublicKey;
 use libos_base::abi::fs::{FileKind, PATH_MAX};
 use libos_base::protected::bundle::start_of;
@@ -16,10 +20,6 @@ use super::{
     CHUNK, CONTEXT, Header, MAGIC, MAX_BYTES, MAX_DEPTH, MAX_ENTRIES, MAX_INDEX, MAX_LISTING,
     MAX_SUMMED, VERSION, checksum,
 };
-use crate::error::{Error, Result};
-use crate::quantity::Size;
-use crate::text::reason;
-use crate::view::Stored;
 
 pub struct Bundle {
     /// As the user named it.

@@ -5,15 +5,15 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::Draft;
+use clathra_manifest::error::Result;
+use clathra_manifest::paths::{as_path, to_bytes};
+use clathra_manifest::request::{Bundled, MountKind, MountRequest, Request};
 use libos_base::abi::fs::FileKind;
 use libos_base::policy::Source;
 use libos_base::protected::index::{Listing, Numbered};
 
 use super::{Bundle, CODE, MANIFEST, MOUNTS, SYSTEM, outline};
-use crate::error::Result;
-use crate::manifest::{self, Draft};
-use crate::request::{Bundled, MountKind, MountRequest, Request};
-use crate::view::{as_path, to_bytes};
 
 /// The most mounts that the packed system view may take.
 const MAX_SYSTEM_PARTS: usize = 256;
@@ -25,7 +25,7 @@ impl Bundle {
         let part = |name: &str| top.get(name.as_bytes()).map(|part| part.entry);
         let listing = |name| part(name).map_or(Ok(Listing::new()), |it| self.listing(&it));
         let text = part(MANIFEST).ok_or_else(|| self.damaged("it has no manifest"))?;
-        let text = self.contents(&text, manifest::MAX_BYTES)?;
+        let text = self.contents(&text, clathra_manifest::MAX_BYTES)?;
         let mut request = Draft::parse(&self.name, &text)?.request;
 
         let code = part(CODE).filter(|code| code.kind() == FileKind::Directory);

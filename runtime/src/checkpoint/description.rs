@@ -7,20 +7,19 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::paths::as_path;
+use clathra_manifest::plan::Plan;
+use clathra_manifest::request::{MountKind, MountRequest, ProgramRequest, Request};
+use clathra_manifest::text::shell_word;
+use clathra_manifest::values::{GuestPath, UserRequest, Variable};
+use clathra_manifest::{Draft, Remarks};
 use libos_base::policy::network::Rule;
 use libos_base::policy::{HostAccess, Source};
 use serde::{Deserialize, Serialize};
 
 use super::processor;
 use crate::bundle::Bundle;
-use crate::error::{Error, Result};
-use crate::manifest::{self, Draft, Remarks};
-use crate::plan::Plan;
-use crate::request::{
-    GuestPath, MountKind, MountRequest, ProgramRequest, Request, UserRequest, Variable,
-};
-use crate::text::shell_word;
-use crate::view::as_path;
 
 #[derive(Serialize, Deserialize)]
 pub struct Description {
@@ -72,7 +71,7 @@ impl Description {
         request.network.listen.extend(config.inherited.iter().map(|it| Rule::from(it.address)));
         (request.service, request.pack, request.enclave) = Default::default();
         Ok(Self {
-            manifest: manifest::write(&request, &Remarks::default())?,
+            manifest: clathra_manifest::write(&request, &Remarks::default())?,
             bundle: bundle.map(|bundle| (bundle.path.clone(), hex::encode(bundle.pin))),
             processor: processor::features(),
             original: Original::default(),

@@ -14,14 +14,14 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use clathra_linux::checkpoint::Image;
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::text::reason;
 use crc32fast::Hasher;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 pub use self::description::{Description, Original};
 pub use self::state::{Record, State};
-use crate::error::{Error, Result};
-use crate::text::reason;
 
 const MAGIC: [u8; 8] = *b"CLATHCKP";
 const VERSION: u32 = 2;

@@ -10,9 +10,8 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use clathra_oci::host_mounts;
 use rustix::process::geteuid;
-
-use crate::oci::host_mounts;
 
 const RECORDS: &str = "restored";
 /// Where a user with no home has its state. Unlike `/tmp`, it outlasts a boot.

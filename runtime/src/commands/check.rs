@@ -4,6 +4,14 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::process::ExitCode;
 
+use clathra_manifest::error::Result;
+use clathra_manifest::output::{print, say};
+use clathra_manifest::paths::{as_path, to_bytes};
+use clathra_manifest::plan::Plan;
+use clathra_manifest::quantity::{Period, Size};
+use clathra_manifest::request::{MountKind, Request};
+use clathra_manifest::schema::signed::Signed;
+use clathra_manifest::text::{abridged, shell_word};
 use clathra_sgx::signature::mrsigner;
 use libos_base::policy::domain::{Directory, Domain, Domains};
 use libos_base::policy::network::Rule;
@@ -11,21 +19,13 @@ use libos_base::policy::{Config, HostAccess, Limits, Mount, Service, Source};
 use sgx_isa::AttributesFlags;
 
 use crate::bundle::is_bundle;
-use crate::error::Result;
-use crate::manifest::signed::Signed;
-use crate::manifest::{self};
-use crate::plan::Plan;
-use crate::quantity::{Period, Size};
-use crate::request::{MountKind, Request};
 use crate::signing;
-use crate::text::{abridged, say, shell_word};
-use crate::view::{as_path, to_bytes};
 
 pub fn check(file: &Path) -> Result<ExitCode> {
     if is_bundle(file) {
         return super::pack::check(file);
     }
-    let request = manifest::load(file)?;
+    let request = clathra_manifest::load(file)?;
     if let Some(signed) = request.signed() {
         return check_signed(signed, Plan::new(&request)?.config);
     }
@@ -45,13 +45,13 @@ pub fn check(file: &Path) -> Result<ExitCode> {
     ];
     let sections = sections.into_iter().chain(service.map(|it| ("serve", serving(it))));
     let sections = sections.chain(domains(&policy.domains));
-    super::print(&table(sections).chain(warnings(&request)).collect::<Vec<_>>())?;
+    print(&table(sections).chain(warnings(&request)).collect::<Vec<_>>())?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// For a manifest that has just been written, and is worth having even if its files are yet to come.
 pub fn warn_if_unfit(file: &Path) {
-    if let Err(error) = manifest::load(file).and_then(|request| Plan::new(&request)) {
+    if let Err(error) = clathra_manifest::load(file).and_then(|request| Plan::new(&request)) {
         say(format!("warning: it will not run yet: {}", abridged(error.message())));
     }
 }
@@ -76,7 +76,7 @@ fn check_signed(signed: &Signed, Config { policy, .. }: Config) -> Result<ExitCo
         ("connect", rules(&policy.network.connect)),
         ("limits", limits(policy.limits)),
     ];
-    super::print(&table(sections).collect::<Vec<_>>())?;
+    print(&table(sections).collect::<Vec<_>>())?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -8,15 +8,16 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clathra_linux::checkpoint::Checkpoint;
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::outcome;
+use clathra_manifest::text::reason;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
 use tempfile::NamedTempFile;
 
 use crate::arguments::CheckpointOptions;
+use crate::checkpoint;
 use crate::checkpoint::Original;
-use crate::error::{Error, Result};
-use crate::text::reason;
-use crate::{checkpoint, outcome};
 
 pub fn checkpoint(options: CheckpointOptions) -> Result<ExitCode> {
     let CheckpointOptions { name, output, leave_running } = options;

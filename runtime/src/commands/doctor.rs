@@ -3,10 +3,10 @@
 use std::process::ExitCode;
 
 use clathra_linux::{CGROUP_VARIABLE, HostFeatures, NAMESPACES_VARIABLE, Namespaces};
+use clathra_manifest::error::{Result, Status};
+use clathra_manifest::output::print;
+use clathra_manifest::text::{reason, shell_word};
 use clathra_sgx::machine::{self, Machine};
-
-use crate::error::{Result, Status};
-use crate::text::{reason, shell_word};
 
 /// The first Landlock ABI that stops truncation.
 const LANDLOCK_FOR_FILES: u32 = 3;
@@ -24,7 +24,7 @@ pub fn doctor() -> Result<ExitCode> {
         lines.push("Sandboxes cannot run here. They need:".into());
         lines.extend(obstacles.iter().map(|need| format!("- {need}")));
     }
-    super::print(&lines)?;
+    print(&lines)?;
     Ok(if obstacles.is_empty() { ExitCode::SUCCESS } else { Status::Failed.into() })
 }
 

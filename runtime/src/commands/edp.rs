@@ -6,15 +6,17 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::process::ExitCode;
 
+use clathra_manifest::error::{Error, Result, Status};
+use clathra_manifest::outcome;
+use clathra_manifest::output::say;
+use clathra_manifest::request::Request;
+use clathra_manifest::text::{printable, reason};
 use clathra_sgx::edp::{self, Ending, Program};
 use clathra_sgx::machine::Machine;
 use libos_base::policy::Limit;
 
 use crate::arguments::{Backend, RunOptions};
-use crate::error::{Error, Result, Status};
-use crate::request::Request;
-use crate::text::{printable, reason, say};
-use crate::{enclave, outcome};
+use crate::enclave;
 
 /// Whether the program is a host file in SGXS form.
 pub fn is_asked_for(options: &RunOptions) -> bool {
@@ -48,7 +50,7 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
     }
     let mut request = Request::default();
     policy.add_to(&mut request);
-    machine.check().map_err(clathra_sgx::Error::from)?;
+    machine.check().map_err(enclave::sgx_error)?;
 
     let program = Program {
         sgxs: fs::read(path).map_err(|error| cannot_run(&reason(&error)))?,

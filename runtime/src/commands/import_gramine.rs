@@ -2,13 +2,15 @@
 
 use std::process::ExitCode;
 
+use clathra_manifest::Remarks;
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::files::{locate_writable, replace};
+use clathra_manifest::output::say;
+use clathra_manifest::text::abridged;
+
 use super::check::warn_if_unfit;
 use crate::arguments::ImportOptions;
-use crate::error::{Error, Result};
 use crate::gramine::{self, Conversion};
-use crate::manifest::{self, Remarks};
-use crate::pinning::{locate_writable, replace};
-use crate::text::{abridged, say};
 
 pub fn import_gramine(options: ImportOptions) -> Result<ExitCode> {
     let ImportOptions { file, definitions, output } = options;
@@ -20,7 +22,7 @@ pub fn import_gramine(options: ImportOptions) -> Result<ExitCode> {
     let mut heading =
         vec![format!("Converted from {file:?} by `clathra import-gramine`."), "".into()];
     heading.extend(notes.iter().cloned());
-    let text = manifest::write(&request, &Remarks { heading, ..Remarks::default() })?;
+    let text = clathra_manifest::write(&request, &Remarks { heading, ..Remarks::default() })?;
     replace(&output, text.as_bytes())?;
 
     notes.iter().for_each(|note| say(abridged(note)));

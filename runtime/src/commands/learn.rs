@@ -4,19 +4,21 @@ use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
 
 use clathra_linux::Sandbox;
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::files::{locate_writable, replace};
+use clathra_manifest::output::say;
+use clathra_manifest::paths::normalize;
+use clathra_manifest::request::{MountKind, MountRequest, Request};
+use clathra_manifest::text::abridged;
+use clathra_manifest::{Remarks, outcome};
 use libos_base::abi::signal::Signal;
 use libos_base::pal::{Outcome, Report};
 use libos_base::policy::Config;
 
+use super::backend_error::backend_error;
 use super::check::warn_if_unfit;
 use crate::arguments::LearnOptions;
-use crate::error::{Error, Result};
 use crate::learning::{Lesson, Record, wide_plan};
-use crate::manifest::{self, Remarks};
-use crate::outcome;
-use crate::pinning::{locate_writable, replace};
-use crate::request::{MountKind, MountRequest, Request, normalize};
-use crate::text::{abridged, say};
 
 pub fn learn(LearnOptions { command, output, policy }: LearnOptions) -> Result<ExitCode> {
     let mut request = Request::default();
@@ -26,7 +28,7 @@ pub fn learn(LearnOptions { command, output, policy }: LearnOptions) -> Result<E
     policy.add_to(&mut request);
     request.mounts.iter_mut().try_for_each(anchor)?;
     // What could not be written afterwards is refused before the program has done anything.
-    manifest::write(&request, &Remarks::default())?;
+    clathra_manifest::write(&request, &Remarks::default())?;
     let (_, output) = locate_writable(&output)?;
 
     let name = PathBuf::from(&request.program.name);
@@ -37,7 +39,8 @@ pub fn learn(LearnOptions { command, output, policy }: LearnOptions) -> Result<E
         if let Report::Used(usage) = report {
             record.add(usage);
         }
-    })?;
+    })
+    .map_err(backend_error)?;
     let (has_run, went_well) = judge(&finished.outcome);
     let status = outcome::status(finished.outcome, &plan, &name);
     if has_run {
@@ -86,7 +89,7 @@ fn judge(outcome: &Outcome) -> (bool, bool) {
 fn save(Lesson { request, mut remarks, warnings }: Lesson, output: &Path) -> Result<()> {
     remarks.heading.push("What the program used in one run, as `clathra learn` saw it.".into());
     remarks.heading.extend(warnings.iter().map(|warning| format!("Warning: {warning}.")));
-    let text = manifest::write(&request, &remarks)?;
+    let text = clathra_manifest::write(&request, &remarks)?;
     // The run may have been a long one, so its result is shown if it cannot be kept.
     replace(output, text.as_bytes()).inspect_err(|_| say(&text))?;
     warnings.iter().for_each(|warning| say(format!("warning: {}", abridged(warning))));

@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::process::ExitCode;
 
+use clathra_manifest::Draft;
+use clathra_manifest::error::Result;
+use clathra_manifest::files::{locate, replace};
+use clathra_manifest::pinning::pin;
+use clathra_manifest::plan::find_host;
+use clathra_manifest::request::MountKind;
 use libos_base::protected::index::Writer;
-
-use crate::error::Result;
-use crate::manifest::Draft;
-use crate::pinning::{locate, pin, replace};
-use crate::plan::find_host;
-use crate::request::MountKind;
 
 pub fn lock(file: &Path, output: &Path) -> Result<ExitCode> {
     let draft = Draft::load(file)?;

@@ -6,15 +6,16 @@ use std::process::ExitCode;
 
 use clap::CommandFactory;
 use clap_complete::Shell;
+use clathra_manifest::error::Result;
+use clathra_manifest::files::cannot_write;
+use clathra_manifest::output::print;
 
 use crate::arguments::Command;
-use crate::error::Result;
-use crate::pinning::cannot_write;
 
 pub fn completions(shell: Shell) -> Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Command::command(), "clathra", &mut script);
-    super::print(&[String::from_utf8_lossy(&script).trim_end().into()])?;
+    print(&[String::from_utf8_lossy(&script).trim_end().into()])?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,5 +1,6 @@
 //! The subcommands, one to a file.
 
+pub mod backend_error;
 mod check;
 mod checkpoint;
 mod doctor;
@@ -19,10 +20,11 @@ mod vault;
 mod verify;
 mod watch;
 
-use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
+use clathra_manifest::error::Status;
+use clathra_manifest::output::say;
 
 use self::check::check;
 use self::doctor::doctor;
@@ -37,12 +39,10 @@ use self::sign::sign;
 use self::vault::{keygen, vault};
 use self::verify::verify;
 use crate::arguments::Command;
-use crate::error::{Error, Result, Status};
-use crate::text::{reason, say};
 
 /// Does what this process's arguments say.
 pub fn command() -> ExitCode {
-    let command = Command::try_parse_from(crate::arguments::oci::words());
+    let command = Command::try_parse_from(crate::arguments::words());
     time_limit::set(command.as_ref().ok().and_then(Command::timeout), false);
     let result = match command {
         Ok(Command::Run(options)) => run(*options, None),
@@ -59,7 +59,7 @@ pub fn command() -> ExitCode {
         Ok(Command::Verify(options)) => verify(*options),
         Ok(Command::Keygen(kind)) => keygen(kind),
         Ok(Command::Vault(action)) => vault(action),
-        Ok(Command::Oci(options)) => Ok(crate::oci::command(*options)),
+        Ok(Command::Oci(options)) => Ok(clathra_oci::command(*options)),
         Ok(Command::Doctor) => doctor(),
         Ok(Command::Completions { shell }) => completions(shell),
         Ok(Command::Manual { directory }) => manual(&directory),
@@ -73,14 +73,4 @@ pub fn command() -> ExitCode {
         say(&error);
         error.status().into()
     })
-}
-
-/// Prints a command's answer. A reader may leave before its end.
-pub fn print(lines: &[String]) -> Result<()> {
-    match writeln!(io::stdout(), "{}", lines.join("\n")) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Error::new(format!("cannot write to standard output: {}", reason(&error))))
-        }
-        _ => Ok(()),
-    }
 }

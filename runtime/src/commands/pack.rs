@@ -4,16 +4,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::output::{print, say};
+use clathra_manifest::plan;
+use clathra_manifest::request::{MountKind, Request};
+use clathra_manifest::text::{abridged, shell_word};
 use libos_base::policy::Source;
 
 use super::check::{domains, limits, table};
 use crate::arguments::{PackOptions, RunOptions};
 use crate::bundle::{self, Bundle, Census, Order, is_bundle};
 use crate::consent::{self, Consent};
-use crate::error::{Error, Result};
-use crate::request::{MountKind, Request};
-use crate::text::{abridged, say, shell_word};
-use crate::{keys, plan};
+use crate::keys;
 
 pub fn pack(options: PackOptions) -> Result<ExitCode> {
     let PackOptions { file, output, key, no_precompile } = &options;
@@ -73,7 +75,7 @@ pub fn check(file: &Path) -> Result<ExitCode> {
         ("limits", limits(request.limits)),
     ];
     let sections = sections.into_iter().chain(domains(&request.domains.policy));
-    super::print(&table(sections).collect::<Vec<_>>())?;
+    print(&table(sections).collect::<Vec<_>>())?;
     Ok(ExitCode::SUCCESS)
 }
 

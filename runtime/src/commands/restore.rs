@@ -7,19 +7,21 @@ use std::path::Path;
 use std::process::{self, ExitCode};
 
 use clathra_linux::Sandbox;
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::output::say;
+use clathra_manifest::plan::Plan;
+use clathra_manifest::request::Request;
+use clathra_manifest::text::{reason, shell_word};
+use clathra_manifest::vault;
 use host_os::activation;
 use libos_base::pal::Report;
 
+use super::backend_error::backend_error;
 use super::run::{Watch, claim};
 use crate::arguments::RestoreOptions;
 use crate::bundle::Bundle;
 use crate::checkpoint::{Checked, Description, Original, Record, State, Unread};
 use crate::consent::{self, Consent};
-use crate::error::{Error, Result};
-use crate::plan::Plan;
-use crate::request::Request;
-use crate::text::{reason, say, shell_word};
-use crate::{manifest, vault};
 
 const WHY_NO_COPIES: &str = "copies start with the same state in their random generators, and so can \
     make the same keys and nonces; if that does no harm, add --copy";
@@ -127,7 +129,8 @@ fn start(
             }
             show(report);
         };
-        Ok(clathra_linux::run_movable(Sandbox { config }, Some(image), name, &mut hear)?)
+        clathra_linux::run_movable(Sandbox { config }, Some(image), name, &mut hear)
+            .map_err(backend_error)
     })
 }
 
@@ -140,7 +143,7 @@ fn unrecorded(error: &io::Error) -> Error {
 
 /// The policy of a manifest. The guest stays who it was, and at home, unless that says otherwise.
 fn replace(asked: Request, file: &Path) -> Result<Request> {
-    let mut request = manifest::load(file)?;
+    let mut request = clathra_manifest::load(file)?;
     if request.signed().is_some() {
         return Err(Error::new(
             "a signed manifest runs only in an enclave, where nothing is restored",

@@ -5,17 +5,19 @@ use std::process::ExitCode;
 
 use clathra_linux::Sandbox;
 use clathra_linux::checkpoint::Name;
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::plan::Plan;
+use clathra_manifest::request::Request;
+use clathra_manifest::text::reason;
+use clathra_manifest::vault;
 use clathra_sgx::machine::Machine;
 use host_os::activation;
 
+use super::backend_error::backend_error;
 pub use super::watch::Watch;
 use crate::arguments::{Backend, RunOptions, ServeOptions};
 use crate::checkpoint::Description;
-use crate::error::{Error, Result};
-use crate::plan::Plan;
-use crate::request::Request;
-use crate::text::reason;
-use crate::{enclave, manifest, vault};
+use crate::enclave;
 
 pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode> {
     let inherited = activation::inherit().map_err(|error| Error::new(error.to_string()))?;
@@ -51,7 +53,7 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
             add_options(&mut request);
             request = super::pack::admit(bundle, &request, &consent.read()?)?;
         }
-        (None, Some(file)) => request = manifest::load(&file)?,
+        (None, Some(file)) => request = clathra_manifest::load(&file)?,
         (None, None) => request.program.name = name.unwrap_or_default(),
     }
     request.program.args.extend(words);
@@ -89,7 +91,7 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
             let named =
                 |name: String| claim(&name, &Description::new(request, &plan, bundle.as_ref())?);
             let name = sandbox_name.map(named).transpose()?;
-            Ok(clathra_linux::run_movable(Sandbox { config }, None, name, show)?)
+            clathra_linux::run_movable(Sandbox { config }, None, name, show).map_err(backend_error)
         }
         Backend::Hosted => super::hosted::run(config, plan.launch(), show),
         Backend::Sgx => enclave::run(Machine::Hardware, &request, config, show),

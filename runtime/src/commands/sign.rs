@@ -6,17 +6,19 @@ use std::process::ExitCode;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use chrono::{DateTime, NaiveDate};
+use clathra_manifest::Draft;
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::files::{cannot_write, locate, replace};
+use clathra_manifest::output::{print, say};
+use clathra_manifest::plan::Plan;
+use clathra_manifest::request::{EnclaveRequest, MountKind, Request, Signature};
+use clathra_manifest::text::abridged;
+use clathra_manifest::values::KeyRequest;
 use clathra_sgx::signature::{self, Identity};
 
 use crate::arguments::SignOptions;
-use crate::error::{Error, Result};
 use crate::keys;
-use crate::manifest::Draft;
-use crate::pinning::{cannot_write, locate, replace};
-use crate::plan::Plan;
-use crate::request::{EnclaveRequest, KeyRequest, MountKind, Request, Signature};
 use crate::signing::{Bundle, Pinned};
-use crate::text::{abridged, say};
 
 pub fn sign(options: SignOptions) -> Result<ExitCode> {
     let SignOptions { file, key: key_file, output, sgxs, sigstruct: sigstruct_file } = options;
@@ -60,7 +62,7 @@ pub fn sign(options: SignOptions) -> Result<ExitCode> {
     for warning in pinned.warnings.into_iter().chain(weaknesses(&request)) {
         say(format_args!("warning: {}", abridged(&warning)));
     }
-    super::print(&[
+    print(&[
         format!("mrenclave: {}", hex::encode(sigstruct.enclavehash)),
         format!("mrsigner: {}", hex::encode(signature::mrsigner(&sigstruct))),
     ])?;

@@ -3,10 +3,9 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use clathra_manifest::error::Status;
+use clathra_manifest::outcome;
 use libos_base::policy::{Limit, Limits};
-
-use crate::error::Status;
-use crate::outcome;
 
 static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
 

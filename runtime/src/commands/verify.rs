@@ -6,11 +6,12 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::output::{print, say};
+use clathra_manifest::text::{printable, reason};
 use clathra_sgx::quote::{self, Claims, Platform, Refusal};
 
 use crate::arguments::{Demands, VerifyOptions};
-use crate::error::{Error, Result};
-use crate::text::{printable, reason, say};
 
 /// Far more than a quote or its collateral takes.
 const MAX_BYTES: u64 = 4 << 20;
@@ -31,7 +32,7 @@ pub fn verify(options: VerifyOptions) -> Result<ExitCode> {
     if demands.mrenclave.is_none() && demands.mrsigner.is_none() {
         say("warning: with neither --mrenclave nor --mrsigner, anybody's enclave is accepted");
     }
-    super::print(&describe(&claims))?;
+    print(&describe(&claims))?;
     Ok(ExitCode::SUCCESS)
 }
 

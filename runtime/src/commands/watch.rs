@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clathra_linux::{Finished, Statistics};
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::explain::Explainer;
+use clathra_manifest::outcome;
+use clathra_manifest::output::say;
+use clathra_manifest::plan::Plan;
+use clathra_manifest::text::{printable, reason};
 use libos_base::abi::signal::Signal;
 use libos_base::pal::{Command, Outcome, Report};
 use libos_base::policy::Config;
 
 use super::time_limit;
-use crate::error::{Error, Result};
-use crate::explain::Explainer;
-use crate::outcome;
-use crate::plan::Plan;
-use crate::text::{printable, reason, say};
 
 /// A sandbox's further warnings are dropped.
 const MAX_WARNINGS: u32 = 16;

@@ -8,17 +8,17 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, io};
 
 use clathra_hosted::Process;
+use clathra_manifest::explain::Explainer;
+use clathra_manifest::paths::to_bytes;
+use clathra_manifest::plan::Plan;
+use clathra_manifest::text::{errno_reason, printable, reason};
+use clathra_manifest::{error, outcome, vault};
 use libos_base::engine::Launch;
 use libos_base::pal::{Report, Stdio};
 use libos_base::policy::Program;
 use wasi_bridge::preview1;
 
 use super::{Error, Policy, Wasi};
-use crate::explain::Explainer;
-use crate::plan::Plan;
-use crate::text::{errno_reason, printable, reason};
-use crate::view::to_bytes;
-use crate::{error, outcome, vault};
 
 type Listener = Box<dyn FnMut(&str) + Send>;
 
@@ -127,7 +127,7 @@ impl<'a> Builder<'a> {
             Err(clathra_hosted::Error::NotStarted(error)) => {
                 return Err(outcome::not_started(error, &plan, Path::new("guest")));
             }
-            started => Arc::new(started?),
+            started => Arc::new(started.map_err(|error| error::Error::new(error.to_string()))?),
         };
         if let Some(count) = policy.open_files {
             process.limit_descriptors(count.into()).map_err(|error| {

@@ -2,11 +2,10 @@
 //!
 //! The guest has this process's rights, with which it could read other programs' code, or change it.
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::paths::{as_path, join, to_bytes};
 use host_os::cache_directory;
 use libos_base::policy::{Mount, Policy, Source};
-
-use crate::error::{Error, Result};
-use crate::view::{as_path, join, to_bytes};
 
 /// Hides the cache, in every mount that it is inside.
 pub fn cover_cache(policy: &mut Policy) -> Result<()> {

@@ -4,11 +4,11 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use clathra_manifest::error;
 use wasi_bridge::LoadError;
 use wasi_bridge::domain::{Embedded, Fault, Function, Value};
 
 use super::{Error, Policy, Wasi};
-use crate::error;
 
 /// An instance of each domain of a [`Policy`], made at its first call. The embedder stands for the
 /// manifest's program, and has its `calls`.

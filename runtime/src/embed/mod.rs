@@ -10,6 +10,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use clathra_hosted::Process;
+use clathra_manifest::{error, outcome};
 use libos_base::abi::signal::Signal;
 use libos_base::pal::Outcome;
 use wasi_bridge::preview1;
@@ -19,7 +20,6 @@ pub use self::builder::Builder;
 pub(crate) use self::cache::cover_cache;
 pub use self::domains::Domains;
 pub use self::policy::Policy;
-use crate::{error, outcome};
 
 /// One guest's kernel: its files, its descriptors and its sockets. It goes in a `Store`'s data.
 ///

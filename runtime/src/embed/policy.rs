@@ -4,12 +4,14 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::error;
+use clathra_manifest::paths::normalize;
+use clathra_manifest::plan::Plan;
+use clathra_manifest::request::{MountKind, MountRequest, Request};
+use clathra_manifest::values::GuestPath;
 use libos_base::policy::Limits;
 
 use super::{Error, cover_cache};
-use crate::plan::Plan;
-use crate::request::{GuestPath, MountKind, MountRequest, Request, normalize};
-use crate::{error, manifest};
 
 /// What a guest may see and do. One policy serves any number of guests, on any threads.
 ///
@@ -44,12 +46,12 @@ impl Policy {
     /// If the manifest is invalid, or asks for what a library cannot enforce: a limit on `time` or
     /// `memory`, or `[serve]`.
     pub fn from_file(manifest: impl AsRef<Path>) -> Result<Self, Error> {
-        manifest::load(manifest.as_ref()).and_then(Self::from_request).map_err(Error)
+        clathra_manifest::load(manifest.as_ref()).and_then(Self::from_request).map_err(Error)
     }
 
     /// As [`from_file`](Self::from_file), with host paths relative to the current directory.
     pub fn from_toml(manifest: &str) -> Result<Self, Error> {
-        let request = manifest::parse(Path::new("manifest"), manifest.as_bytes());
+        let request = clathra_manifest::parse(Path::new("manifest"), manifest.as_bytes());
         request.and_then(Self::from_request).map_err(Error)
     }
 

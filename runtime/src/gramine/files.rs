@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::error::Result;
+use clathra_manifest::paths::sorted_names;
+
 use super::keys::Keys;
 use super::{Converter, globals, reasons};
-use crate::error::Result;
-use crate::view::sorted_names;
 
 pub const TRUSTED: &str = "sgx.trusted_files";
 pub const ALLOWED: &str = "sgx.allowed_files";

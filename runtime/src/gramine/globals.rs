@@ -10,12 +10,12 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, OnceLock};
 use std::{env, fmt};
 
+use clathra_manifest::text::reason;
 use minijinja::value::{Kwargs, Object, ObjectRepr, Rest, ValueKind, from_args};
 use minijinja::{Environment, Error, ErrorKind, State, Value};
 use serde_json::{Value as Json, json};
 
 use super::template::{FUEL, MAX_BYTES};
-use crate::text::reason;
 
 type Result<T = Value> = std::result::Result<T, Error>;
 

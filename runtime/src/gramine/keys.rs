@@ -2,11 +2,11 @@
 
 use std::fmt::Display;
 
+use clathra_manifest::error::{Error, Result};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::template::Rendered;
-use crate::error::{Error, Result};
 
 pub struct Keys<'a> {
     /// What goes before the name of a key in this table.

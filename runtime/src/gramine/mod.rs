@@ -14,14 +14,13 @@ mod template;
 use std::env;
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::paths::{join, normalize, way_back};
+use clathra_manifest::request::Request;
 use libos_base::policy::network::{Hosts, Ports, Rule};
 
 use self::keys::{Item, Keys};
 use self::template::Rendered;
-use crate::error::{Error, Result};
-use crate::manifest::way_back;
-use crate::request::{Request, normalize};
-use crate::view::join;
 
 pub struct Conversion {
     pub request: Request,

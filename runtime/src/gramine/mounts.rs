@@ -7,16 +7,17 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clathra_linux::Namespaces;
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::paths::join;
+use clathra_manifest::plan::{MAX_HOST_MOUNTS, SYSTEM_DIRECTORIES};
+use clathra_manifest::request::{MountKind, MountRequest};
+use clathra_manifest::text::shell_word;
+use clathra_manifest::values::{GuestPath, KeyRequest};
 use libos_base::policy::Seal;
 
 use super::files::{ALLOWED, FileList, TRUSTED};
 use super::keys::{Item, Keys};
 use super::{Converter, globals, reasons};
-use crate::error::{Error, Result};
-use crate::plan::{MAX_HOST_MOUNTS, SYSTEM_DIRECTORIES};
-use crate::request::{GuestPath, KeyRequest, MountKind, MountRequest};
-use crate::text::shell_word;
-use crate::view::join;
 
 /// One of Gramine's mounts. Its host paths are absolute, and a plain one is `ReadWrite`.
 struct Declared {

@@ -5,13 +5,14 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::paths::{as_path, normalize};
+use clathra_manifest::quantity::Size;
+use clathra_manifest::text::reason;
+use clathra_manifest::values::{GuestPath, UserRequest, Variable};
+
 use super::Converter;
 use super::keys::{Item, Keys};
-use crate::error::{Error, Result};
-use crate::quantity::Size;
-use crate::request::{GuestPath, UserRequest, Variable, normalize};
-use crate::text::reason;
-use crate::view::as_path;
 
 /// No manifest could hold more.
 const MAX_SERIALIZED: u64 = 1 << 20;

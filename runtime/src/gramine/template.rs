@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use clathra_manifest::error::{Document, Error, Location, Result};
+use clathra_manifest::text::reason;
+use clathra_manifest::to_text;
 use minijinja::{Environment, ErrorKind, OutputSpan, OutputSpanKind, UndefinedBehavior, Value};
 
 use super::globals;
-use crate::error::{Document, Error, Location, Result};
-use crate::manifest::to_text;
-use crate::text::reason;
 
 /// For a template and for what it gives. Gramine's tools write a line for each trusted file.
 pub const MAX_BYTES: usize = 16 << 20;

@@ -9,15 +9,15 @@ use std::ffi::OsString;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::error::Result;
+use clathra_manifest::paths::{as_path, sorted_names, to_bytes};
+use clathra_manifest::plan::{MAX_HOST_MOUNTS, SCRATCH};
+use clathra_manifest::request::{MountKind, MountRequest};
+use clathra_manifest::text::mount_option;
 use libos_base::policy::{Act, NamePattern};
 
 use super::record::{History, Record, too_many};
 use super::{Lesson, python, variable};
-use crate::error::Result;
-use crate::plan::{MAX_HOST_MOUNTS, SCRATCH};
-use crate::request::{MountKind, MountRequest};
-use crate::text::mount_option;
-use crate::view::{as_path, sorted_names, to_bytes};
 
 /// A directory that was read to its last file is granted whole, if it has at least so many.
 const MANY_FILES: usize = 32;

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::request::PackRequest;
+use clathra_manifest::values::GuestPath;
+use clathra_manifest::view::{Entry, Resolved};
+
 use super::record::Record;
-use crate::request::{GuestPath, PackRequest};
 use crate::signing::Needs;
-use crate::view::{Entry, Resolved};
 
 /// With more paths than this the manifest could grow too large, so it gets none.
 pub const MAX_INCLUDED: usize = 4096;

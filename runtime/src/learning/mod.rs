@@ -15,13 +15,15 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::Remarks;
+use clathra_manifest::error::Result;
+use clathra_manifest::paths::as_path;
+use clathra_manifest::plan::Plan;
+use clathra_manifest::request::{MountKind, Request};
+use clathra_manifest::values::{GuestPath, Variable};
+
 pub use self::record::Record;
 pub use self::wide::wide_plan;
-use crate::error::Result;
-use crate::manifest::Remarks;
-use crate::plan::Plan;
-use crate::request::{GuestPath, MountKind, Request, Variable};
-use crate::view::as_path;
 
 /// What a run has taught.
 pub struct Lesson {

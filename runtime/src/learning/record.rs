@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::paths::{as_path, normalize};
+use clathra_manifest::plan::Plan;
+use clathra_manifest::request::Request;
+use clathra_manifest::text::mount_option;
 use libos_base::engine;
 use libos_base::policy::{Act, HostAccess, Source, Usage};
 
 use super::include::MAX_INCLUDED;
-use crate::error::{Error, Result};
-use crate::plan::Plan;
-use crate::request::{Request, normalize};
-use crate::text::mount_option;
-use crate::view::as_path;
 
 /// The most paths and addresses that one run may use.
 const MAX_USED: usize = 250_000;

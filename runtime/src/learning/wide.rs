@@ -6,15 +6,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::paths::sorted_names;
+use clathra_manifest::plan::{Plan, SYSTEM_DIRECTORIES};
+use clathra_manifest::request::{MountKind, MountRequest, Request};
+use clathra_manifest::text::reason;
+use clathra_manifest::view::host_source;
 use libos_base::engine;
 use libos_base::policy::network::{Hosts, Network, Ports, Rule};
 use libos_base::policy::{HostAccess, Source};
-
-use crate::error::{Error, Result};
-use crate::plan::{Plan, SYSTEM_DIRECTORIES};
-use crate::request::{MountKind, MountRequest, Request};
-use crate::text::reason;
-use crate::view::{host_source, sorted_names};
 
 const ETC: &str = "/etc";
 const KERNELS_OWN: [&str; 4] = ["/proc", "/sys", "/dev", engine::TREE];

@@ -4,6 +4,13 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::error::Result;
+use clathra_manifest::files::{cannot_write, locate, replace};
+use clathra_manifest::paths::{as_path, way_back};
+use clathra_manifest::request::{MountKind, Request};
+use clathra_manifest::schema::signed::{Origin, Signed};
+use clathra_manifest::schema::{Limits, Network, Parsed, Sha256, signed};
+use clathra_manifest::values::{GuestPath, UserRequest};
 use clathra_protocol::enclave::INTERFACE;
 use clathra_sgx::Blueprint;
 use libos_base::engine::TREE;
@@ -11,12 +18,6 @@ use libos_base::policy::{Config, HostAccess, Mount, Source};
 use sgx_isa::Sigstruct;
 
 use super::Pinned;
-use crate::error::Result;
-use crate::manifest::signed::{self, Origin, Signed};
-use crate::manifest::{Limits, Network, Parsed, Sha256, way_back};
-use crate::pinning::{cannot_write, locate, replace};
-use crate::request::{GuestPath, MountKind, Request, UserRequest};
-use crate::view::as_path;
 
 /// All paths here are absolute, with no link in them.
 pub struct Bundle {

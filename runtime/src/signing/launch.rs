@@ -5,16 +5,16 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::paths::to_bytes;
+use clathra_manifest::request::Request;
+use clathra_manifest::schema::signed::Signed;
+use clathra_manifest::text::reason;
+use clathra_manifest::values::Variable;
 use clathra_protocol::enclave::{Additions, IMAGE_DEPTH, INTERFACE};
 use clathra_sgx::Blueprint;
 use libos_base::policy::{Config, KeySource, Source};
 use sgx_isa::{AttributesFlags, Sigstruct};
-
-use crate::error::{Error, Result};
-use crate::manifest::signed::Signed;
-use crate::request::{Request, Variable};
-use crate::text::reason;
-use crate::view::to_bytes;
 
 /// Reads the enclave's pages, and checks that they are the ones that were signed.
 pub fn open(signed: &Signed) -> Result<(Blueprint, Sigstruct)> {

@@ -6,12 +6,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use clathra_manifest::paths::{as_path, to_bytes};
+use clathra_manifest::view::{Entry, View};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 
 use super::loader_cache::{self, Libraries};
-use crate::view::{Entry, View, as_path, to_bytes};
 
 /// Where one distribution or another has glibc look last.
 const GLIBC_DIRECTORIES: &[u8] =

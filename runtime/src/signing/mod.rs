@@ -13,6 +13,11 @@ mod needs;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::paths::{as_path, join, to_bytes};
+use clathra_manifest::pinning::pin;
+use clathra_manifest::plan::Plan;
+use clathra_manifest::request::Request;
 use clathra_protocol::enclave::MeasuredConfig;
 use clathra_sgx::Blueprint;
 use libos_base::engine::TREE;
@@ -23,11 +28,6 @@ pub use self::bundle::Bundle;
 pub use self::launch::{additions, open};
 pub use self::libraries::Loader;
 pub use self::needs::Needs;
-use crate::error::{Error, Result};
-use crate::pinning::pin;
-use crate::plan::Plan;
-use crate::request::Request;
-use crate::view::{as_path, join, to_bytes};
 
 /// An enclave that lacks only its signature.
 pub struct Pinned {

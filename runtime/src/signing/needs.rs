@@ -7,15 +7,16 @@ use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::paths::{as_path, sorted_names};
+use clathra_manifest::plan::Plan;
+use clathra_manifest::request::Request;
+use clathra_manifest::text::reason;
+use clathra_manifest::view::{Entry, Resolved, View};
 use libos_base::policy::{HostAccess, Mount, Source};
 
 use super::libraries::Loader;
 use super::loader_cache;
-use crate::error::{Error, Result};
-use crate::plan::Plan;
-use crate::request::Request;
-use crate::text::reason;
-use crate::view::{Entry, Resolved, View, as_path, sorted_names};
 
 /// As much of a file as the kernel reads to learn its kind.
 const HEAD: u64 = 1024;

@@ -6,15 +6,16 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::error::{Error, Result, Status};
+use clathra_manifest::paths::{as_path, to_bytes};
+use clathra_manifest::plan::search_host;
+use clathra_manifest::text::reason;
+use clathra_manifest::view::{View, host_source};
 use footprint::Program;
 use libos_base::policy::HostAccess;
 
 use super::{refusal, unreadable};
-use crate::error::{Error, Result, Status};
-use crate::plan::search_host;
 use crate::signing::Loader;
-use crate::text::reason;
-use crate::view::{View, as_path, host_source, to_bytes};
 
 /// As much of a file as the kernel reads to learn its kind.
 const HEAD: u64 = 1024;

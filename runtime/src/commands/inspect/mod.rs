@@ -8,14 +8,15 @@ use std::fmt::Display;
 use std::path::Path;
 use std::process::ExitCode;
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::output::print;
+use clathra_manifest::text::reason;
 use footprint::{Analyser, Api, Failure};
 use libos_base::abi::nr;
 
 use self::finder::{Finder, Parts};
 use self::report::Report;
 use crate::arguments::InspectOptions;
-use crate::error::{Error, Result};
-use crate::text::reason;
 
 pub fn inspect(options: InspectOptions) -> Result<ExitCode> {
     let (view, environment) = finder::host()?;
@@ -24,7 +25,7 @@ pub fn inspect(options: InspectOptions) -> Result<ExitCode> {
         true => packages::survey(&mut finder, &options)?,
         false => programs(&mut finder, &options)?,
     };
-    super::print(&lines)?;
+    print(&lines)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -93,7 +94,7 @@ fn failure(Failure { file, error }: Failure) -> Error {
 /// Lines of at most 100 columns, as far as the words allow, that start with `indent`.
 fn wrap(indent: &str, words: impl IntoIterator<Item: AsRef<str>>) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
-    for word in words.into_iter().map(|word| crate::text::printable(word.as_ref())) {
+    for word in words.into_iter().map(|word| clathra_manifest::text::printable(word.as_ref())) {
         match lines.last_mut().filter(|line| line.len() + word.len() < 100) {
             Some(line) => line.extend([" ", &word]),
             None => lines.push(format!("{indent}{word}")),

@@ -3,6 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
+use clathra_manifest::error::{Error, Result};
+use clathra_manifest::text::printable;
 use footprint::packages::{self, Gain, Package, Popularity, Study, Use};
 use footprint::{Analyser, Api, Question, Unresolved};
 use indicatif::{ProgressBar, ProgressIterator, ProgressStyle};
@@ -12,8 +14,6 @@ use super::finder::{Finder, Parts};
 use super::report::kind_of;
 use super::{failure, report, unreadable, wrap};
 use crate::arguments::InspectOptions;
-use crate::error::{Error, Result};
-use crate::text::printable;
 
 /// How many gains are worked out, and how many APIs of a kind the text shows.
 const SHOWN: usize = 12;

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::text::printable;
 use footprint::{Api, Footprint, Question, Support, Unresolved, Vector};
 use serde_json::{Value, json};
 
 use super::wrap;
-use crate::text::printable;
 
 #[derive(Default)]
 pub struct Report {
