@@ -23,7 +23,7 @@ use crate::ipc::sysv::SystemV;
 use crate::machine::Machine;
 use crate::memory::Texts;
 use crate::net::Network;
-use crate::pal::{Command, Handle, HostThread, Report, pal};
+use crate::pal::{Command, Handle, HostThread, Report, host_io, machine};
 use crate::policy::{Config, Refusal, Usage};
 use crate::process::{CALLER, FIRST, Jobs, Process, ProcessTable, Shutdown};
 use crate::sync::Mutex;
@@ -77,7 +77,7 @@ impl Kernel {
     /// A kernel with no process yet. `event_loop` is the thread that will call [`tick`](Self::tick).
     pub fn new(config: Config, event_loop: Arc<dyn HostThread>) -> Arc<Self> {
         let watches = Arc::default();
-        let resources = pal().resources();
+        let resources = machine().resources();
         let memory = resources.memory.min(config.policy.limits.memory.unwrap_or(u64::MAX));
         Arc::new(Self {
             config,
@@ -168,7 +168,7 @@ impl Kernel {
     /// Tells the supervisor, if it has asked, that the policy has refused something.
     pub(crate) fn explain(&self, refusal: impl FnOnce() -> Refusal) {
         if self.config.explain {
-            pal().report(Report::Refused(refusal()));
+            host_io().report(Report::Refused(refusal()));
         } else if self.config.explain_serious {
             let (refusal, mut explained) = (refusal(), self.explained.lock());
             if refusal.is_serious()
@@ -176,7 +176,7 @@ impl Kernel {
                 && explained.insert(refusal.clone())
             {
                 drop(explained);
-                pal().report(Report::Refused(refusal));
+                host_io().report(Report::Refused(refusal));
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use crate::pal::pal;
+use crate::pal::machine;
 use crate::policy::HOST_NAME;
 use crate::sync::Mutex;
 
@@ -25,7 +25,7 @@ impl Machine {
     pub const NAME_MAX: usize = 64;
 
     pub fn new() -> Self {
-        let mut processors = pal().processors();
+        let mut processors = machine().processors();
         if processors.is_empty() {
             processors.push(0);
         }

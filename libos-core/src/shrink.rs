@@ -7,7 +7,7 @@ use alloc::format;
 
 use crate::Kernel;
 use crate::abi::{Errno, Result};
-use crate::pal::{Report, pal};
+use crate::pal::{Report, host_io, machine};
 
 /// Other threads may take the handles that have been freed.
 const ATTEMPTS: usize = 4;
@@ -35,10 +35,10 @@ impl Kernel {
             }
         }
         if self.handles.is_first_exhaustion() {
-            pal().report(Report::Warning(format!(
+            host_io().report(Report::Warning(format!(
                 "the sandbox has used all of its {} host descriptors; raise the hard limit on open \
                  files (`ulimit -Hn`, or `LimitNOFILE=` for a service)",
-                pal().resources().handles
+                machine().resources().handles
             )));
         }
         Err(Errno::NFILE)

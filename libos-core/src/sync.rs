@@ -8,7 +8,7 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::pal::pal;
+use crate::pal::machine;
 
 /// A lock that is not interruptible, so nothing that waits for a guest may be done under it.
 pub type Mutex<T> = lock_api::Mutex<RawMutex, T>;
@@ -33,7 +33,7 @@ impl RawMutex {
             }
         }
         while self.0.swap(CONTENDED, Acquire) != FREE {
-            pal().lock_wait(&self.0, CONTENDED);
+            machine().lock_wait(&self.0, CONTENDED);
         }
     }
 }
@@ -59,7 +59,7 @@ unsafe impl lock_api::RawMutex for RawMutex {
     #[inline]
     unsafe fn unlock(&self) {
         if self.0.swap(FREE, Release) == CONTENDED {
-            pal().lock_wake(&self.0);
+            machine().lock_wake(&self.0);
         }
     }
 }

@@ -11,7 +11,7 @@ use core::iter::successors;
 
 use crate::Kernel;
 use crate::fs::{Coherence, Dentry};
-use crate::pal::{Report, pal};
+use crate::pal::{Report, host_io};
 use crate::policy::{Act, Usage};
 
 /// Past this many reports the earlier ones are forgotten, and may come again.
@@ -49,7 +49,7 @@ impl Kernel {
             reported.clear();
         }
         if reported.insert(usage.clone()) {
-            pal().report(Report::Used(usage));
+            host_io().report(Report::Used(usage));
         }
     }
 }

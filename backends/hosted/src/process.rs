@@ -95,11 +95,12 @@ impl Process {
     /// # Safety
     ///
     /// An argument that the call takes as a pointer is null, or an address in this process, and the
-    /// memory there must be fit for all that the call does to it.
+    /// memory there must be fit for all that the call does to it, now or when the process ends.
     pub unsafe fn call(&self, number: u32, arguments: [u64; 6]) -> Result<u64, Errno> {
         self.enter(|embedded, statistics| {
             statistics.syscalls += 1;
-            embedded.call(number, arguments)
+            // SAFETY: the caller's promise is passed on.
+            unsafe { embedded.call(number, arguments) }
         })
     }
 
@@ -124,8 +125,10 @@ impl Process {
     /// Ends the process with `status`, unless it has ended already, and says how it has.
     pub fn exit(&self, status: u8) -> Outcome {
         // The call never succeeds, since the process ends in it.
-        let _ =
-            self.enter(|embedded, _| embedded.call(nr::exit_group, [status.into(), 0, 0, 0, 0, 0]));
+        // SAFETY: it takes no pointer.
+        let _ = self.enter(|embedded, _| unsafe {
+            embedded.call(nr::exit_group, [status.into(), 0, 0, 0, 0, 0])
+        });
         self.outcome().cloned().unwrap_or(Outcome::Exited(status))
     }
 
@@ -150,7 +153,8 @@ impl Process {
             Report::Ended(outcome) => _ = self.outcome.set(outcome),
             other => (self.report)(other),
         };
-        let scope = Scope::new(Some(&*self.thread), &report);
+        // SAFETY: this kernel has no addresses but those that `call` was given.
+        let scope = unsafe { Scope::new(Some(&*self.thread), &report).for_system_call() };
         let (embedded, statistics) =
             &mut *self.inside.lock().unwrap_or_else(PoisonError::into_inner);
         let result = scope.enter(|| act(embedded, statistics));
@@ -180,7 +184,7 @@ impl EventLoop {
                 kernel.relay();
             }
         };
-        let running = thread::Builder::new().name("clathra-event_loop".into()).spawn(keep)?;
+        let running = thread::Builder::new().name("clathra-events".into()).spawn(keep)?;
         Ok(Self { thread, dismissed, running: Some(running) })
     }
 }

@@ -69,6 +69,7 @@ pub const HOST_CALLS: &[HostCall] = host_calls! {
     SYS_ftruncate => "set a file's length",
     SYS_fallocate if [Flags(1, ALLOCATING)] => "reserve or free storage",
     SYS_fsync => "make a file durable",
+    SYS_fdatasync => "make its contents durable",
     SYS_syncfs => "make a file system durable",
     SYS_sync => "make them all durable",
     SYS_ioctl if TERMINAL_REQUESTS => "a terminal's settings and size, and what a stream has queued",
@@ -141,7 +142,7 @@ const TERMINAL_REQUESTS: [Condition; 9] = [
 const LOCKS_AND_DUPLICATION: [Condition; 3] =
     [Is(1, F_OFD_GETLK as u64), Is(1, F_OFD_SETLK as u64), Is(1, F_DUPFD as u64)];
 
-pub(crate) const OPENING: c_int = O_ACCMODE
+const OPENING: c_int = O_ACCMODE
     | O_CREAT
     | O_EXCL
     | O_TRUNC
@@ -153,9 +154,8 @@ pub(crate) const OPENING: c_int = O_ACCMODE
     | O_SYNC;
 
 /// Landlock does not judge an open with access mode 3, which is good for `ioctl`.
-pub(crate) const NOT_MODE_3: Condition =
-    Any(&[Masked(2, O_WRONLY as u64, 0), Masked(2, O_RDWR as u64, 0)]);
-pub(crate) const NO_SET_ID_BITS: Condition = Masked(3, (S_ISUID | S_ISGID) as u64, 0);
+const NOT_MODE_3: Condition = Any(&[Masked(2, O_WRONLY as u64, 0), Masked(2, O_RDWR as u64, 0)]);
+const NO_SET_ID_BITS: Condition = Masked(3, (S_ISUID | S_ISGID) as u64, 0);
 
 const PLAIN_OPEN: [Condition; 1] = [All(&[Flags(2, OPENING), NOT_MODE_3, NO_SET_ID_BITS])];
 

@@ -5,6 +5,5 @@
 
 extern crate alloc;
 
-pub mod client;
 pub mod enclave;
 pub mod monitor;

@@ -62,9 +62,14 @@ pub struct Boot {
 }
 
 impl Boot {
-    /// Takes charge of the standard streams and the roots. It is called once.
-    pub fn setup(&self) -> Setup {
-        let own = |number| Handle::own(RawHandle(number));
+    /// Takes ownership of the standard streams and the roots.
+    ///
+    /// # Safety
+    ///
+    /// It is called once, by the process that the launcher has started with them.
+    pub unsafe fn setup(&self) -> Setup {
+        // SAFETY: the launcher has left each of them open, and nothing else owns them.
+        let own = |number| unsafe { Handle::from_raw(RawHandle(number)) };
         let stdio = |number: u32| {
             let flags = OpenFlags::from_bits_truncate(self.stdio[number as usize]?);
             Some(Stdio { handle: own(number), flags })

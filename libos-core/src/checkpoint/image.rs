@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{MALFORMED, Snapshot, require};
 use crate::abi::{Errno, Result};
-use crate::pal::{Handle, Input, Output, Position, Span, pal};
+use crate::guest::{Ptr, Sink};
+use crate::pal::{Handle, Input, Position, host_io};
 use crate::protected::ReadAt;
 
 /// How much is copied at a time.
@@ -69,7 +70,7 @@ impl<'a> Writer<'a> {
     fn flush(&mut self) -> Result {
         let mut rest = &self.buffer[..];
         while !rest.is_empty() {
-            match pal().write(self.output, Input::Kernel(rest), Position::Current) {
+            match host_io().write(self.output, Input::Kernel(rest), Position::Current) {
                 Err(Errno::INTR) => {}
                 count => rest = &rest[count?..],
             }
@@ -130,8 +131,9 @@ impl Reader {
     pub fn load(&self, stretch: Stretch) -> Result {
         let (start, mut done) = (self.find(stretch)?, 0);
         while done < stretch.length {
-            let rest = [Span { address: stretch.place + done, length: stretch.length - done }];
-            let count = pal().read(&self.file, Output::Guest(&rest), Some(start + done))?;
+            let mut rest =
+                Sink::guest(Ptr::new(stretch.place + done), (stretch.length - done) as usize);
+            let count = rest.lend(|room| host_io().read(&self.file, room, Some(start + done)))?;
             require(count > 0)?;
             done += count as u64;
         }

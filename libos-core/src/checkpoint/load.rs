@@ -9,7 +9,7 @@ use crate::abi::Errno;
 use crate::fs::{self, tmpfs};
 use crate::ipc::{mqueue, pipe, sysv};
 use crate::kernel::Kernel;
-use crate::pal::{Arrival, Outcome, Report, Setup, Space, pal};
+use crate::pal::{Arrival, Outcome, Report, Setup, Space, host_io, machine};
 use crate::process::{self, Task};
 use crate::{memory, net, tty};
 
@@ -66,7 +66,7 @@ impl Kernel {
         let host = visitor.thread.host.clone();
         let body = move || {
             if let Err(outcome) = visitor.restore_all(setup, arrival) {
-                pal().report(Report::Ended(outcome));
+                host_io().report(Report::Ended(outcome));
             }
         };
         host.start(Space::Empty, Box::new(body))
@@ -78,7 +78,7 @@ impl Task {
         let Arrival { image, body, passed } = arrival;
         let (kernel, image) = (&self.kernel, Arc::new(Reader::new(image, body)));
         let snapshot = &image.snapshot().map_err(|error| Outcome::NotRestored(error.into()))?;
-        pal().migration().inspect(|host| host.continue_clocks(snapshot.machine.clocks));
+        machine().migration().inspect(|host| host.continue_clocks(snapshot.machine.clocks));
         snapshot.machine.restore(kernel);
         kernel.tmpfs.skip_inodes(snapshot.tmpfs.last_inode);
         let _silence = kernel.alarms.silence();

@@ -15,7 +15,7 @@ use crate::abi::Errno;
 use crate::fs::{self, File, tmpfs};
 use crate::ipc::{mqueue, sysv};
 use crate::kernel::Kernel;
-use crate::pal::{Handle, Report, Space, pal};
+use crate::pal::{Handle, Report, Space, host_io, machine};
 use crate::process::{self, Freezer, Task};
 use crate::tty;
 use crate::wait::WaitQueue;
@@ -43,7 +43,7 @@ impl<'a> Saver<'a> {
         migrated: Option<&'a mut MigratedResources>,
     ) -> Self {
         let (snapshot, files, copies, usages, indexes) = Default::default();
-        let may_swap = pal().migration().is_none_or(|host| host.may_swap());
+        let may_swap = machine().migration().is_none_or(|host| host.may_swap());
         Self {
             task,
             output: Writer::new(output),
@@ -142,7 +142,7 @@ struct Answer(Attempt);
 
 impl Drop for Answer {
     fn drop(&mut self) {
-        pal().report(Report::Saved(self.0.clone()));
+        host_io().report(Report::Saved(self.0.clone()));
     }
 }
 

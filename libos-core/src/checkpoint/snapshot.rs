@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::fs::{self, tmpfs};
 use crate::ipc::{mqueue, pipe, sysv};
 use crate::kernel::Kernel;
-use crate::pal::{HostClock, SteadyClocks, pal};
+use crate::pal::{HostClock, SteadyClocks, machine};
 use crate::{memory, process, tty};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ impl Machine {
     pub fn save(kernel: &Kernel) -> Self {
         let [monotonic, raw, boot] =
             [HostClock::Monotonic, HostClock::MonotonicRaw, HostClock::Boot]
-                .map(|it| pal().now(it));
+                .map(|it| machine().now(it));
         Self {
             clocks: SteadyClocks { monotonic, raw, boot },
             host_name: kernel.machine.host_name.lock().clone(),

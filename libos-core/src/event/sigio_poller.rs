@@ -8,7 +8,7 @@ use core::time::Duration;
 
 use crate::abi::Result;
 use crate::abi::poll::Events;
-use crate::pal::{Handle, HostThread, Interest, RawHandle, Ready, SetUpdate, pal};
+use crate::pal::{Handle, HostThread, Interest, RawHandle, Ready, SetUpdate, host_io};
 use crate::sync::Mutex;
 use crate::wait::Watcher;
 
@@ -45,10 +45,10 @@ impl SigioPoller {
         let mut state = self.state.lock();
         let set = match &state.set {
             Some(set) => set.clone(),
-            None => state.set.insert(Arc::new(pal().create_set()?)).clone(),
+            None => state.set.insert(Arc::new(host_io().create_set()?)).clone(),
         };
         let interest = Interest { events: Events::IN, edge: true, token: handle.raw().0.into() };
-        pal().update_set(&set, handle.raw(), SetUpdate::Add(interest))?;
+        host_io().update_set(&set, handle.raw(), SetUpdate::Add(interest))?;
         state.watchers.insert(handle.raw(), watcher);
         self.event_loop.wake();
         Ok(Watch { sigio_poller: self.clone(), set, handle })
@@ -75,6 +75,6 @@ impl Drop for Watch {
         let mut state = self.sigio_poller.state.lock();
         state.watchers.remove(&self.handle.raw());
         // The handle is open and in the set, which leaves the host no reason to refuse.
-        let _ = pal().update_set(&self.set, self.handle.raw(), SetUpdate::Remove);
+        let _ = host_io().update_set(&self.set, self.handle.raw(), SetUpdate::Remove);
     }
 }

@@ -14,7 +14,7 @@ use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::fs::{FileOps, Io};
 use crate::guest::Sink;
-use crate::pal::{HostClock, pal};
+use crate::pal::{HostClock, machine};
 use crate::process::Task;
 use crate::sync::Mutex;
 use crate::time::{Alarm, AlarmKey, Instant, Setting};
@@ -45,7 +45,7 @@ impl State {
     /// Counts the expiries so far, and returns how long it is to the next.
     fn catch_up(&mut self) -> Option<Duration> {
         let (clock, next) = self.next?;
-        let now = pal().now(clock);
+        let now = machine().now(clock);
         if now < next {
             return Some(next - now);
         }

@@ -13,7 +13,7 @@ use crate::abi::memory::{PAGE_SIZE, Protection, page_down};
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
 use crate::memory::{AddressSpace, Contents, Mapping, Marks, Placement, Program};
-use crate::pal::pal;
+use crate::pal::machine;
 use crate::process::{Limit, Resource, Task};
 
 /// `ADDR_NO_RANDOMIZE`, a bit of the personality.
@@ -47,11 +47,11 @@ impl Executable {
     pub fn load(self, task: &Task) -> Result {
         let Self { program, interpreter, command, wasm, running } = self;
         let mut chance = Chance::new_zeroed();
-        pal().random(chance.as_mut_bytes());
+        machine().random(chance.as_mut_bytes());
         if task.process.personality.load(Relaxed) & NO_RANDOMIZE != 0 {
             chance.slides = [0; 4];
         }
-        let top = pal().guest_range().end;
+        let top = machine().guest_range().end;
         let slide = |which: usize, span: u64| page_down(chance.slides[which] % span.min(top / 64));
 
         let stack_top = top - slide(0, 16 << 30);
@@ -68,7 +68,7 @@ impl Executable {
 
         let extent = program.elf.extent();
         // Where addresses are scarce, the program's heap and its mappings grow towards each other.
-        let floor = if pal().is_paged() { top / 4 * 3 } else { top / 32 };
+        let floor = if machine().is_paged() { top / 4 * 3 } else { top / 32 };
         let base = (floor + slide(2, 1 << 40)) & !(program.elf.alignment - 1);
         let bias = if program.elf.relocatable { base.wrapping_sub(extent.start) } else { 0 };
         program.load(task, &memory, bias)?;
@@ -85,7 +85,7 @@ impl Executable {
         }
         let entry = program.elf.entry.wrapping_add(bias);
 
-        let (platform, who) = (pal().platform(), task.credentials());
+        let (platform, who) = (machine().platform(), task.credentials());
         let facts = [
             (aux::AT_SYSINFO_EHDR, platform.vdso),
             (aux::AT_MINSIGSTKSZ, crate::signal::FRAME_SIZE),
@@ -146,7 +146,7 @@ impl Executable {
         let registers = Registers { rip, rsp, rflags: INITIAL_FLAGS, ..Registers::default() };
         let mut context = task.context.borrow_mut();
         *context = Context { registers, ..Context::default() };
-        pal().set_thread_pointer(0);
-        pal().load_fpu(&mut context, None)
+        machine().set_thread_pointer(0);
+        machine().load_fpu(&mut context, None)
     }
 }

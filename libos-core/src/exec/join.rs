@@ -16,7 +16,7 @@ use crate::abi::{Errno, Result};
 use crate::engine;
 use crate::guest::Ptr;
 use crate::memory::{Contents, Mapping, Marks, Placement};
-use crate::pal::pal;
+use crate::pal::machine;
 use crate::process::{CloneArgs, CloneFlags, Task};
 
 const STACK_SIZE: u64 = 8 << 20;
@@ -62,7 +62,7 @@ fn start(task: &Task, binary: &Binary, stack_top: u64, mailbox: u64) -> Result {
     let mut arguments: Strings = command.iter().collect();
     arguments.push(format!("{}{mailbox}", engine::MAILBOX).as_bytes());
     let mut secret = [0; 16];
-    pal().random(&mut secret);
+    machine().random(&mut secret);
     let built =
         stack::build(stack_top, &command[0], &arguments, &Strings::default(), &facts, secret);
     let stack = stack_top - built.bytes.len() as u64;

@@ -11,7 +11,7 @@ use crate::binfmt::is_wasm;
 use crate::engine::Launch;
 use crate::fs::{Dentry, File, FileOps, Inode, Io, Mappable, Seeking, trusted};
 use crate::guest::Sink;
-use crate::pal::{ExecError, Handle, pal};
+use crate::pal::{ExecError, Handle, host_io, machine};
 use crate::process::Task;
 
 pub struct Wasm {
@@ -26,7 +26,7 @@ pub fn domains_launch(task: &Task) -> Launch {
     Launch {
         domains: config.policy.domains.clone(),
         explain: config.explain,
-        unpaged: (!pal().is_paged()).then(|| pal().guest_range().end),
+        unpaged: (!machine().is_paged()).then(|| machine().guest_range().end),
         ..Launch::default()
     }
 }
@@ -38,7 +38,7 @@ pub fn compiled_code(task: &Task, module: &File) -> Result<Arc<File>> {
         return Err(Errno::BADF);
     }
     // Code that relies on guard pages would be unsound where none traps.
-    if let Some(packed) = module.downcast::<trusted::OpenFile>().filter(|_| pal().is_paged()) {
+    if let Some(packed) = module.downcast::<trusted::OpenFile>().filter(|_| machine().is_paged()) {
         let (code, mount) = (packed.compiled_code()?, module.dentry.mount.clone());
         let dentry = Dentry::nameless(mount, b"[compiled]".into(), code.clone());
         return Ok(File::new(dentry, code.open(task, OpenFlags::RDONLY)?, OpenFlags::RDONLY));
@@ -50,7 +50,7 @@ pub fn compiled_code(task: &Task, module: &File) -> Result<Arc<File>> {
     else {
         return Err(Errno::OPNOTSUPP);
     };
-    let code = task.block_on_host(|| pal().compiled_code(&module))?;
+    let code = task.block_on_host(|| host_io().compiled_code(&module))?;
     let code = Arc::new(Compiled(Arc::new(code), task.kernel.new_file_id()));
     let dentry = Dentry::nameless(task.kernel.nowhere.clone(), b"[compiled]".into(), code.clone());
     Ok(File::new(dentry, code.open(task, OpenFlags::RDONLY)?, OpenFlags::RDONLY))
@@ -95,11 +95,11 @@ impl Inode for Compiled {
     }
 
     fn metadata(&self) -> Result<Metadata> {
-        Ok(Metadata { id: self.1, ..pal().metadata(&self.0, b"")? })
+        Ok(Metadata { id: self.1, ..host_io().metadata(&self.0, b"")? })
     }
 
     fn file_system(&self) -> Result<StatFs> {
-        pal().file_system(&self.0)
+        host_io().file_system(&self.0)
     }
 
     fn open(self: Arc<Self>, _: &Task, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
@@ -113,11 +113,11 @@ impl FileOps for Compiled {
     }
 
     fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
-        into.lend(|room| pal().read(&self.0, room, io.offset))
+        into.lend(|room| host_io().read(&self.0, room, io.offset))
     }
 
     fn seek(&self, offset: i64, whence: Whence) -> Result<u64> {
-        pal().seek(&self.0, offset, whence)
+        host_io().seek(&self.0, offset, whence)
     }
 
     fn mappable(&self, _: &Task, _: bool) -> Result<Mappable> {

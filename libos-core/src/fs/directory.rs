@@ -14,7 +14,7 @@ use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
 use crate::engine;
 use crate::guest::Sink;
-use crate::pal::{Handle, pal};
+use crate::pal::{Handle, host_io};
 use crate::policy::Act;
 use crate::process::Task;
 use crate::sync::Mutex;
@@ -143,7 +143,7 @@ impl FileOps for OpenDirectory {
 
     fn lock_carrier(&self) -> Result<Option<Arc<Handle>>> {
         // The handle that a host directory has only names it, and cannot be locked.
-        let reopen = |path| pal().open(path, b".", OpenFlags::DIRECTORY, 0);
+        let reopen = |path| host_io().open(path, b".", OpenFlags::DIRECTORY, 0);
         Ok(self.held.as_deref().map(reopen).transpose()?.map(Arc::new))
     }
 

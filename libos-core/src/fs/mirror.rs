@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use crate::abi::Result;
-use crate::pal::{Handle, pal};
+use crate::pal::{Handle, host_io};
 
 /// How much is copied at a time.
 pub const CHUNK: usize = 128 << 10;
@@ -34,8 +34,8 @@ pub struct Mirror {
 
 impl Mirror {
     pub fn new(size: u64) -> Result<Self> {
-        let memory = pal().create_memory()?;
-        pal().set_length(&memory, size)?;
+        let memory = host_io().create_memory()?;
+        host_io().set_length(&memory, size)?;
         Ok(Self { memory: Arc::new(memory), filled: BTreeMap::new() })
     }
 

@@ -12,7 +12,7 @@ use crate::Kernel;
 use crate::abi::fs::{DirEntry, FileId, FileKind, Metadata, OpenFlags, StatFs, Whence};
 use crate::abi::{Errno, Result};
 use crate::guest::Sink;
-use crate::pal::{Input, Position, pal};
+use crate::pal::{Input, Position, host_io};
 use crate::policy::{Outline, User};
 use crate::process::Task;
 use crate::time::timestamp;
@@ -128,8 +128,8 @@ impl FileOps for Text {
     }
 
     fn mappable(&self, _: &Task, _shared_write: bool) -> Result<Mappable> {
-        let copy = pal().create_memory()?;
-        pal().write(&copy, Input::Kernel(self.0.contents()?), Position::At(0))?;
+        let copy = host_io().create_memory()?;
+        host_io().write(&copy, Input::Kernel(self.0.contents()?), Position::At(0))?;
         Ok(Mappable { handle: Some(Arc::new(copy)), ..Mappable::default() })
     }
 

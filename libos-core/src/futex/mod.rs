@@ -13,7 +13,6 @@ use smallvec::SmallVec;
 use crate::abi::fs::FileId;
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
-use crate::pal::pal;
 use crate::process::{Task, Thread};
 use crate::sync::{Mutex, MutexGuard};
 use crate::time::Instant;
@@ -170,7 +169,7 @@ impl<'t> Futex<'t> {
     fn update(self, change: impl Fn(u32) -> u32) -> Result<u32> {
         let mut seen = self.word.read()?;
         loop {
-            match pal().compare_exchange_guest(self.word.address(), seen, change(seen))? {
+            match self.word.compare_exchange(seen, change(seen))? {
                 found if found == seen => return Ok(seen),
                 found => seen = found,
             }

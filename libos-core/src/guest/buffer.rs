@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Ptr;
 use crate::abi::{Errno, Result};
-use crate::pal::{Input, Output, Span};
+use crate::pal::{GuestSpans, Input, Output, Span};
 
 /// The most that one call transfers, as on Linux.
 pub const MAX_TRANSFER: u64 = 0x7fff_f000;
@@ -56,6 +56,11 @@ impl Spans {
 
     fn rest(&self) -> &[Span] {
         &self.list[self.next..]
+    }
+
+    fn lent(&self) -> GuestSpans<'_> {
+        // SAFETY: each was made from a `Ptr`, or read through one.
+        unsafe { GuestSpans::new(self.rest()) }
     }
 
     fn truncate(&mut self, length: usize) {
@@ -170,7 +175,7 @@ impl Source<'_> {
     pub fn lend(&mut self, take: impl FnOnce(Input<'_>) -> Result<usize>) -> Result<usize> {
         let count = take(match &self.0 {
             SourceKind::Kernel(bytes) => Input::Kernel(bytes),
-            SourceKind::Guest(spans) => Input::Guest(spans.rest()),
+            SourceKind::Guest(spans) => Input::Guest(spans.lent()),
         })?;
         self.skip(count);
         Ok(count)
@@ -242,7 +247,7 @@ impl Sink<'_> {
     pub fn lend(&mut self, fill: impl FnOnce(Output<'_>) -> Result<usize>) -> Result<usize> {
         let count = fill(match &mut self.0 {
             SinkKind::Kernel(room) => Output::Kernel(room),
-            SinkKind::Guest(spans) => Output::Guest(spans.rest()),
+            SinkKind::Guest(spans) => Output::Guest(spans.lent()),
         })?;
         self.skip(count);
         Ok(count)

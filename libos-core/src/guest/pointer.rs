@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::abi::fs::PATH_MAX;
 use crate::abi::memory::PAGE_SIZE;
 use crate::abi::{Errno, Result};
-use crate::pal::pal;
+use crate::pal::machine;
 
 /// The guest address of a `T`, which need not be aligned or valid.
 pub struct Ptr<T>(u64, PhantomData<fn() -> T>);
@@ -53,7 +53,7 @@ impl<T> Ptr<T> {
 impl<T: FromBytes + IntoBytes> Ptr<T> {
     pub fn read(self) -> Result<T> {
         let mut value = T::new_zeroed();
-        pal().read_guest(self.0, value.as_mut_bytes())?;
+        self.cast().read_into(value.as_mut_bytes())?;
         Ok(value)
     }
 
@@ -63,7 +63,8 @@ impl<T: FromBytes + IntoBytes> Ptr<T> {
     }
 
     pub fn read_into(self, values: &mut [T]) -> Result {
-        pal().read_guest(self.0, values.as_mut_bytes())
+        // SAFETY: a `Ptr` holds a guest address.
+        unsafe { machine().read_guest(self.0, values.as_mut_bytes()) }
     }
 
     /// Reads an array. The caller has checked `count` against a limit.
@@ -96,7 +97,7 @@ impl<T: FromBytes + IntoBytes> Ptr<T> {
 
 impl<T: IntoBytes + Immutable> Ptr<T> {
     pub fn write(self, value: &T) -> Result {
-        pal().write_guest(self.0, value.as_bytes())
+        self.cast().write_array(value.as_bytes())
     }
 
     /// Writes a result that the guest may not want.
@@ -105,7 +106,24 @@ impl<T: IntoBytes + Immutable> Ptr<T> {
     }
 
     pub fn write_array(self, values: &[T]) -> Result {
-        pal().write_guest(self.0, values.as_bytes())
+        // SAFETY: a `Ptr` holds a guest address.
+        unsafe { machine().write_guest(self.0, values.as_bytes()) }
+    }
+}
+
+impl Ptr<u32> {
+    /// Atomically stores `new` in an aligned word if it holds `expected`. Returns what it held.
+    pub fn compare_exchange(self, expected: u32, new: u32) -> Result<u32> {
+        // SAFETY: a `Ptr` holds a guest address.
+        unsafe { machine().compare_exchange_guest(self.0, expected, new) }
+    }
+}
+
+impl Ptr<u8> {
+    /// Changes executable text, so that no thread runs half of the change.
+    pub fn write_code(self, code: &[u8]) -> Result {
+        // SAFETY: a `Ptr` holds a guest address.
+        unsafe { machine().write_code(self.0, code) }
     }
 }
 
@@ -127,7 +145,8 @@ impl Str {
             let next = self.0.at(text.len());
             let in_page = (PAGE_SIZE - next.address() % PAGE_SIZE) as usize;
             let chunk = &mut chunk[..in_page.min(limit - text.len()).min(256)];
-            pal().read_guest_text(next.address(), chunk)?;
+            // SAFETY: a `Ptr` holds a guest address.
+            unsafe { machine().read_guest_text(next.address(), chunk) }?;
             let end = chunk.iter().position(|&byte| byte == 0);
             text.extend_from_slice(&chunk[..end.unwrap_or(chunk.len())]);
             if end.is_some() {

@@ -9,7 +9,7 @@ use super::mapping::pages;
 use super::{AddressSpace, Map, Marks, Region};
 use crate::abi::memory::{PAGE_SIZE, Protection, page_down};
 use crate::abi::{Errno, Result};
-use crate::pal::{Advice, pal};
+use crate::pal::{Advice, machine};
 use crate::process::{Capability, Resource, Task};
 
 impl Map {
@@ -76,11 +76,11 @@ impl AddressSpace {
             | linux::MADV_PAGEOUT => |_, _, _| Ok(()),
             linux::MADV_DONTNEED => |_, part, region| {
                 discardable(region)?;
-                pal().advise(part, Advice::Discard)
+                machine().advise(part, Advice::Discard)
             },
             linux::MADV_FREE => |_, part, region| {
                 discardable(region).and(anonymous(region))?;
-                pal().advise(part, Advice::Discard)
+                machine().advise(part, Advice::Discard)
             },
             linux::MADV_REMOVE => |_, part, region| {
                 unlocked(region)?;
@@ -89,16 +89,16 @@ impl AddressSpace {
                     return Err(Errno::ACCES);
                 }
                 region.expect_writes();
-                pal().advise(part, Advice::Remove)
+                machine().advise(part, Advice::Remove)
             },
             linux::MADV_POPULATE_READ => {
-                |_, part, _| pal().advise(part, Advice::Populate { write: false })
+                |_, part, _| machine().advise(part, Advice::Populate { write: false })
             }
             linux::MADV_POPULATE_WRITE => {
-                |_, part, _| pal().advise(part, Advice::Populate { write: true })
+                |_, part, _| machine().advise(part, Advice::Populate { write: true })
             }
-            linux::MADV_HUGEPAGE => |_, part, _| pal().advise(part, Advice::Huge(true)),
-            linux::MADV_NOHUGEPAGE => |_, part, _| pal().advise(part, Advice::Huge(false)),
+            linux::MADV_HUGEPAGE => |_, part, _| machine().advise(part, Advice::Huge(true)),
+            linux::MADV_NOHUGEPAGE => |_, part, _| machine().advise(part, Advice::Huge(false)),
             linux::MADV_DONTFORK => |map, part, _| map.mark(part, Marks::DONT_FORK, true),
             linux::MADV_DOFORK => |map, part, _| map.mark(part, Marks::DONT_FORK, false),
             linux::MADV_KEEPONFORK => |map, part, _| map.mark(part, Marks::WIPE_ON_FORK, false),
@@ -118,7 +118,7 @@ impl AddressSpace {
                 () if invalidate && region.marks.contains(Marks::LOCKED) => Err(Errno::BUSY),
                 () if wait && region.is_shared() => match region.pager() {
                     Some(pager) => pager.sync(),
-                    None => pal().advise(part, Advice::Sync),
+                    None => machine().advise(part, Advice::Sync),
                 },
                 () => Ok(()),
             }
@@ -131,7 +131,7 @@ impl AddressSpace {
             self.map.lock().regions.within(page_down(address)..address.saturating_add(length))
         {
             let write = region.protection.contains(Protection::WRITE) && !region.is_shared();
-            let _ = pal().advise(part, Advice::Populate { write });
+            let _ = machine().advise(part, Advice::Populate { write });
         }
     }
 
@@ -156,7 +156,7 @@ impl AddressSpace {
         map.for_each(range, |map, part, region| {
             // The host knows nothing of a guest's privilege to pass the limit.
             let is_privileged = || task.credentials().has(Capability::IPC_LOCK);
-            pal()
+            machine()
                 .advise(part.clone(), Advice::Lock(locked))
                 .or_else(|error| if is_privileged() { Ok(()) } else { Err(error) })?;
             map.mark(part, Marks::LOCKED, locked)?;
@@ -178,7 +178,8 @@ impl AddressSpace {
         map.lock_future = future;
         if !current && !future {
             let mut locked = map.regions.iter().filter(|(_, it)| it.marks.contains(Marks::LOCKED));
-            locked.try_for_each(|(start, it)| pal().advise(start..it.end, Advice::Lock(false)))?;
+            locked
+                .try_for_each(|(start, it)| machine().advise(start..it.end, Advice::Lock(false)))?;
         }
         if current || !future { map.mark(0..u64::MAX, Marks::LOCKED, current) } else { Ok(()) }
     }

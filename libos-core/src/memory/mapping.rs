@@ -9,7 +9,7 @@ use crate::abi::fs::FileId;
 use crate::abi::memory::{PAGE_SIZE, Protection, page_down, page_up};
 use crate::abi::{Errno, Result};
 use crate::fs::{File, Mappable};
-use crate::pal::{Backing, Handle, pal};
+use crate::pal::{Backing, Handle, host_io, machine};
 use crate::process::{Resource, Task};
 
 /// Large anonymous mappings start on such a boundary, so that the host can use large pages.
@@ -59,8 +59,9 @@ impl Zeros {
     fn new(task: &Task, length: u64, shared: bool, reserve: bool) -> Result<Self> {
         let mut handle = None;
         if shared && task.kernel.config.policy.limits.memory.is_some() {
-            let object = handle.insert(Arc::new(pal().create_memory().map_err(|_| Errno::NOMEM)?));
-            pal().set_length(object, length).map_err(|_| Errno::NOMEM)?;
+            let object =
+                handle.insert(Arc::new(host_io().create_memory().map_err(|_| Errno::NOMEM)?));
+            host_io().set_length(object, length).map_err(|_| Errno::NOMEM)?;
         }
         Ok(Self { reserve, id: shared.then(|| task.kernel.new_file_id()), handle })
     }
@@ -143,8 +144,9 @@ impl AddressSpace {
             text.is_some_and(|file| map.map_rewritten(task, file, range.clone(), offset));
         if !rewritten {
             // Where a shared mapping is a copy, one that nothing can change need not be kept up.
-            let is_constant = !pal().is_paged() && object.as_ref().is_some_and(Object::is_constant);
-            pal().map(range.clone(), protection, shared && !is_constant, backing)?;
+            let is_constant =
+                !machine().is_paged() && object.as_ref().is_some_and(Object::is_constant);
+            machine().map(range.clone(), protection, shared && !is_constant, backing)?;
         }
         marks.set(Marks::LOCKED, marks.contains(Marks::LOCKED) || map.lock_future);
         let replaced = map.regions.remove(range.clone());
@@ -181,7 +183,7 @@ impl AddressSpace {
             map.regions.within(mapped.clone()).for_each(|(_, region)| region.expect_writes());
         }
         if !mapped.is_empty() {
-            pal().protect(mapped.clone(), protection)?;
+            machine().protect(mapped.clone(), protection)?;
             map.regions.update(mapped.clone(), |region| region.set_protection(protection));
         }
         if mapped == range { Ok(()) } else { Err(Errno::NOMEM) }
@@ -223,7 +225,7 @@ impl AddressSpace {
             return false;
         };
         let grown = (floor..bottom).contains(&address)
-            && pal()
+            && machine()
                 .map(floor..bottom, region.protection, false, Backing::Zeros { reserve: false })
                 .is_ok();
         if grown {
@@ -258,7 +260,7 @@ pub(super) fn open_for_mapping(
 impl Map {
     /// Finds the address for a new mapping.
     pub(super) fn choose(&mut self, place: Placement, length: u64, alignment: u64) -> Result<u64> {
-        let bounds = pal().guest_range();
+        let bounds = machine().guest_range();
         let range_at = |start: u64| {
             let end = start.checked_add(length).filter(|&end| end <= bounds.end);
             if start < bounds.start {
@@ -337,7 +339,7 @@ impl Map {
             }
         }
         for run in runs {
-            pal().unmap(run.clone())?;
+            machine().unmap(run.clone())?;
             removed.append(&mut self.forget(run));
         }
         Ok(removed)
@@ -365,7 +367,7 @@ impl Map {
         self.choose(Placement::At(old), new - old, PAGE_SIZE).ok()?;
         self.admit(task, new - old).ok()?;
         let protection = Protection::READ_WRITE;
-        pal().map(old..new, protection, false, Backing::Zeros { reserve: true }).ok()?;
+        machine().map(old..new, protection, false, Backing::Zeros { reserve: true }).ok()?;
         self.regions.insert(
             old,
             Region { end: new, protection, marks: Marks::HEAP, object: None, offset: 0 },

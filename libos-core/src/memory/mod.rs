@@ -27,7 +27,7 @@ use crate::abi::memory::Protection;
 use crate::event::completions::Completions;
 use crate::exec::Wasm;
 use crate::fs::{Busy, Dentry};
-use crate::pal::{Backing, pal};
+use crate::pal::{Backing, machine};
 use crate::sync::Mutex;
 
 /// `/proc/sys/vm/max_map_count`. It leaves the host's default some room for the kernel's own.
@@ -144,7 +144,7 @@ impl AddressSpace {
             if marks.contains(Marks::DONT_FORK) {
                 map.unmap(range)?;
             } else if marks.contains(Marks::WIPE_ON_FORK) {
-                pal().map(range, protection, false, Backing::Zeros { reserve: false })?;
+                machine().map(range, protection, false, Backing::Zeros { reserve: false })?;
             }
         }
         Ok(())

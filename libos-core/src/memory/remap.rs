@@ -4,7 +4,7 @@ use super::mapping::pages;
 use super::{AddressSpace, Marks, Placement, Region};
 use crate::abi::memory::{PAGE_SIZE, RemapFlags, page_up};
 use crate::abi::{Errno, Result};
-use crate::pal::{Backing, pal};
+use crate::pal::{Backing, machine};
 use crate::process::Task;
 
 impl AddressSpace {
@@ -75,9 +75,9 @@ impl AddressSpace {
             map.restore_sites(old.clone(), region.protection)?;
             map.release_stubs(old.clone());
         }
-        pal().remap(old.clone(), new..new + length)?;
+        machine().remap(old.clone(), new..new + length)?;
         let zeros = Backing::Zeros { reserve: false };
-        if !keeps_place || pal().map(old.clone(), region.protection, false, zeros).is_err() {
+        if !keeps_place || machine().map(old.clone(), region.protection, false, zeros).is_err() {
             removed.append(&mut map.forget(old));
         }
         removed.append(&mut map.regions.remove(new..new + length));

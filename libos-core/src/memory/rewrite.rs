@@ -15,7 +15,8 @@ use super::{AddressSpace, Map, Marks, Region};
 use crate::abi::Result;
 use crate::abi::memory::{PAGE_SIZE, Protection};
 use crate::fs::File;
-use crate::pal::{Backing, Rewrite, STUB_SIZE, pal};
+use crate::guest::Ptr;
+use crate::pal::{Backing, Rewrite, STUB_SIZE, machine};
 use crate::process::Task;
 
 /// The room for the stubs of one text.
@@ -53,7 +54,7 @@ impl Slots {
     pub fn plan(&mut self, text: &[u8], at: usize, area: i64) -> Option<Rewrite> {
         let free = (0..SLOTS).filter(|slot| self.taken[slot / 64] >> (slot % 64) & 1 == 0);
         let rewrite =
-            pal().rewrite(text, at, &mut free.map(|slot| area + (slot * STUB_SIZE) as i64))?;
+            machine().rewrite(text, at, &mut free.map(|slot| area + (slot * STUB_SIZE) as i64))?;
         let original = *text.get(at.checked_add_signed(rewrite.offset.into())?..)?.first_chunk()?;
         self.replaced
             .push((i64::from(rewrite.offset) - area, Patch { jump: rewrite.jump, original }));
@@ -114,7 +115,7 @@ impl Map {
         let window = (site - WINDOW).max(text.start)..(site + WINDOW).min(text.end);
         let mut code = [0; 2 * WINDOW as usize];
         let code = &mut code[..(window.end - window.start) as usize];
-        pal().read_guest(window.start, code).ok()?;
+        Ptr::new(window.start).read_into(code).ok()?;
 
         if !self.sites.areas.iter().any(|area| area.text.contains(&site)) {
             let start = self.room_for_stubs(&text)?;
@@ -125,19 +126,19 @@ impl Map {
         let at = (site - window.start) as usize;
         let rewrite =
             Arc::make_mut(&mut area.slots).plan(code, at, area.start as i64 - site as i64)?;
-        pal().write_code(site.wrapping_add_signed(rewrite.distance), &rewrite.stub).ok()?;
-        pal().write_code(site.wrapping_add_signed(rewrite.offset.into()), &rewrite.jump).ok()
+        Ptr::new(site.wrapping_add_signed(rewrite.distance)).write_code(&rewrite.stub).ok()?;
+        Ptr::new(site.wrapping_add_signed(rewrite.offset.into())).write_code(&rewrite.jump).ok()
     }
 
     fn room_for_stubs(&self, text: &Range<u64>) -> Option<u64> {
-        let floor = text.end.saturating_sub(STUB_REACH).max(pal().guest_range().start);
+        let floor = text.end.saturating_sub(STUB_REACH).max(machine().guest_range().start);
         let below = |ceiling| self.regions.find_free(floor..ceiling, STUB_AREA, PAGE_SIZE);
         below(text.start.saturating_sub(STUB_DISTANCE)).or_else(|| below(text.start))
     }
 
     fn add_stubs(&mut self, area: StubArea, backing: Backing<'_>) -> Result {
         let (end, protection) = (area.start + STUB_AREA, Protection::READ_EXEC);
-        pal().map(area.start..end, protection, false, backing)?;
+        machine().map(area.start..end, protection, false, backing)?;
         let region = Region { end, protection, marks: Marks::STUBS, object: None, offset: 0 };
         self.regions.insert(area.start, region);
         self.sites.areas.push(area);
@@ -159,7 +160,7 @@ impl Map {
         };
         let Some(start) = text.start.checked_sub(copy.distance) else { return false };
         let backing = |offset| Backing::File { handle: &copy.memory, offset };
-        start >= pal().guest_range().start
+        start >= machine().guest_range().start
             && self.regions.is_free(start..start + STUB_AREA)
             && self
                 .add_stubs(
@@ -167,7 +168,7 @@ impl Map {
                     backing(0),
                 )
                 .is_ok()
-            && pal().map(text, Protection::READ_EXEC, false, backing(STUB_AREA)).is_ok()
+            && machine().map(text, Protection::READ_EXEC, false, backing(STUB_AREA)).is_ok()
     }
 
     /// Puts back what was rewritten in `range`, which is about to move out of reach of its stubs.
@@ -178,9 +179,9 @@ impl Map {
             if slots.replaced.iter().any(is_inside) {
                 let dead = Arc::make_mut(slots).replaced.extract_if(.., |it| is_inside(it));
                 for (distance, Patch { original, .. }) in dead {
-                    pal().write_code(place(distance), &original)?;
+                    Ptr::new(place(distance)).write_code(&original)?;
                 }
-                pal().protect(range.clone(), protection)?;
+                machine().protect(range.clone(), protection)?;
             }
         }
         Ok(())
@@ -192,7 +193,7 @@ impl Map {
         let dead =
             |area: &mut StubArea| range.start <= area.text.start && area.text.end <= range.end;
         for StubArea { start, .. } in self.sites.areas.extract_if(.., dead) {
-            if pal().unmap(start..start + STUB_AREA).is_ok() {
+            if machine().unmap(start..start + STUB_AREA).is_ok() {
                 self.regions.remove(start..start + STUB_AREA);
             }
         }

@@ -14,7 +14,7 @@ use crate::abi::fs::FileId;
 use crate::abi::memory::page_up;
 use crate::abi::time::Timespec;
 use crate::fs::File;
-use crate::pal::{Handle, Input, Position, pal};
+use crate::pal::{Handle, Input, Position, host_io};
 use crate::process::Task;
 use crate::sync::Mutex;
 
@@ -129,8 +129,8 @@ impl Rewritten {
                 text[jump..][..rewrite.jump.len()].copy_from_slice(&rewrite.jump);
             }
         }
-        let memory = pal().create_memory().ok()?;
-        let written = pal().write(&memory, Input::Kernel(&image), Position::At(0)).ok()?;
+        let memory = host_io().create_memory().ok()?;
+        let written = host_io().write(&memory, Input::Kernel(&image), Position::At(0)).ok()?;
         (written == image.len()).then_some(Self {
             memory,
             distance,

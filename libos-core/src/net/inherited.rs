@@ -14,7 +14,7 @@ use crate::abi::net::{Address, Family, Measure, MessageFlags, Shutdown, SocketKi
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::guest::{Sink, Source};
-use crate::pal::{Handle, Input, pal};
+use crate::pal::{Handle, Input, host_io};
 use crate::process::Task;
 use crate::wait::{Sources, WaitQueue};
 
@@ -23,7 +23,7 @@ pub(super) struct Inherited(Arc<Handle>);
 /// `handle` as a socket, if it is one for a stream.
 pub fn inherit(task: &Task, handle: &Arc<Handle>) -> Option<Socket> {
     let mut kind = 0u32;
-    pal().socket_option(handle, SO_TYPE, kind.as_mut_bytes()).ok()?;
+    host_io().socket_option(handle, SO_TYPE, kind.as_mut_bytes()).ok()?;
     let kind = SocketKind::try_from(kind).ok().filter(|&kind| kind == SocketKind::Stream)?;
     let protocol = Box::new(Inherited(handle.clone()));
     Some(Socket::new(task, Family::UNIX, kind, WaitQueue::default(), protocol))
@@ -58,10 +58,10 @@ impl Protocol for Inherited {
         }
         from.lend(|bytes| {
             let first = match bytes {
-                Input::Guest([first, ..]) => Input::Guest(core::slice::from_ref(first)),
+                Input::Guest(spans) => Input::Guest(spans.take(1)),
                 _ => bytes,
             };
-            pal().send(&self.0, first, MessageFlags::DONTWAIT)
+            host_io().send(&self.0, first, MessageFlags::DONTWAIT)
         })
     }
 
@@ -73,11 +73,11 @@ impl Protocol for Inherited {
         flags: MessageFlags,
     ) -> Result<Incoming> {
         let flags = flags & MessageFlags::PEEK | MessageFlags::DONTWAIT;
-        into.lend(|room| Ok(pal().receive(&self.0, room, flags)?.0)).map(Incoming::of)
+        into.lend(|room| Ok(host_io().receive(&self.0, room, flags)?.0)).map(Incoming::of)
     }
 
     fn shut_down(&self, _: &Socket, how: Shutdown) -> Result {
-        pal().shut_down(&self.0, how)
+        host_io().shut_down(&self.0, how)
     }
 
     fn ready(&self, _: &Socket) -> Events {
@@ -97,7 +97,7 @@ impl Protocol for Inherited {
     }
 
     fn measure(&self, what: Measure) -> Result<usize> {
-        pal().measure(&self.0, what)
+        host_io().measure(&self.0, what)
     }
 
     fn release(&self, _: &Socket) {}

@@ -17,7 +17,7 @@ use crate::abi::net::{Family, OptionName, SocketKind};
 use crate::abi::poll::Events;
 use crate::abi::time::Timeval;
 use crate::abi::{Errno, Result};
-use crate::pal::{READABLE_OPTIONS, SETTABLE_OPTIONS, pal};
+use crate::pal::{READABLE_OPTIONS, SETTABLE_OPTIONS, host_io};
 use crate::process::{Capability, Task};
 
 /// `/proc/sys/net/core/wmem_default`, and `rmem_default`.
@@ -150,7 +150,7 @@ impl Socket {
         }
         if let Some(host) = self.protocol.host().filter(|_| READABLE_OPTIONS.contains(&name)) {
             let mut value = [0; MAX_VALUE];
-            let length = pal().socket_option(&host, name, &mut value)?;
+            let length = host_io().socket_option(&host, name, &mut value)?;
             return Ok(value[..length.min(MAX_VALUE)].into());
         }
         if let Some(value) = self.protocol.option(name) {
@@ -208,7 +208,7 @@ impl Socket {
         let linger = [(on != 0).into(), seconds];
         let (resets, did_reset) = (linger == RESETTING, self.options.lock().resets_on_close());
         if let Some(host) = self.protocol.host().filter(|_| resets != did_reset) {
-            pal().reset_on_close(&host, resets)?;
+            host_io().reset_on_close(&host, resets)?;
         }
         self.options.lock().linger = linger;
         Ok(())
@@ -229,7 +229,7 @@ impl Socket {
             _ => return Err(Errno::INVAL),
         };
         if let Some(host) = self.protocol.host().filter(|_| SETTABLE_OPTIONS.contains(&name)) {
-            pal().set_socket_option(&host, name, for_host(name, value))?;
+            host_io().set_socket_option(&host, name, for_host(name, value))?;
         }
         self.options.lock().choose(name, value);
         self.protocol.options_changed(self);

@@ -18,7 +18,7 @@ use crate::abi::signal::{SigStack, Signal};
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
 use crate::memory::AddressSpace;
-use crate::pal::{Space, pal};
+use crate::pal::{Space, machine};
 use crate::signal::{Actions, Pending, ThreadSignals};
 use crate::sync::Mutex;
 use crate::time::Instant;
@@ -179,7 +179,7 @@ impl Task {
         let thread_pointer = if flags.contains(CloneFlags::SETTLS) {
             clone_args.thread_pointer
         } else {
-            pal().thread_pointer()
+            machine().thread_pointer()
         };
         let runs_alongside = flags.contains(CloneFlags::VM) && !flags.contains(CloneFlags::VFORK);
         let signal_stack =
@@ -188,7 +188,7 @@ impl Task {
             let task = Task::new(kernel, thread, resources);
             task.context.replace(context);
             task.signal_stack.set(signal_stack);
-            pal().set_thread_pointer(thread_pointer);
+            machine().set_thread_pointer(thread_pointer);
             if space == Space::Copy && task.memory().settle_after_fork().is_err() {
                 task.process.threads.lock().end(super::Status::Killed(Signal::SEGV));
             }

@@ -9,7 +9,7 @@ use crate::abi::Result;
 use crate::abi::signal::{SigAction, SigSet, Signal};
 use crate::exec::Executable;
 use crate::memory::AddressSpace;
-use crate::pal::{Space, pal};
+use crate::pal::{Space, machine};
 use crate::sync::Mutex;
 
 impl Task {
@@ -60,7 +60,7 @@ impl Task {
         self.set_signal_mask(SigSet::EMPTY);
         if !self.leave_memory() {
             // What the host will not take back is only wasted.
-            let _ = pal().unmap(pal().guest_range());
+            let _ = machine().unmap(machine().guest_range());
         }
         self.thread.robust_list.store(0, Relaxed);
         self.change_resources(|resources| {

@@ -60,7 +60,19 @@ impl Embedded {
     }
 
     /// Makes a system call. If the process has ended, before the call or in it, that is `ESRCH`.
-    pub fn call(&mut self, number: u32, arguments: [u64; 6]) -> Result<u64> {
+    ///
+    /// # Safety
+    ///
+    /// An argument that the call takes as a pointer is null, or an address in this process. The memory
+    /// there must be fit for all that the call does to it, now or when the process ends.
+    ///
+    /// ```compile_fail,E0133
+    /// fn forge(process: &mut libos_core::Embedded) {
+    ///     process.call(libos_base::abi::nr::getrandom, [0x1000, 1, 0, 0, 0, 0]);
+    /// }
+    /// ```
+    #[allow(unsafe_code, reason = "the caller vouches for the guest's addresses")]
+    pub unsafe fn call(&mut self, number: u32, arguments: [u64; 6]) -> Result<u64> {
         self.take_signals()?.restart_deadline.set(None);
         loop {
             let task = self.take_signals()?;

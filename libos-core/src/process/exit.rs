@@ -10,7 +10,7 @@ use super::{CALLER, Event, INIT, Pid, Process, ProcessTable, Status, Task, Threa
 use crate::Kernel;
 use crate::abi::signal::{ActionFlags, SigAction, SigInfo, SigSet, Signal};
 use crate::futex::{self, Futex};
-use crate::pal::{HostThread, Report, Usage, pal};
+use crate::pal::{HostThread, Report, Usage, host_io, machine};
 
 impl Task {
     /// Ends the calling thread, once its system call has unwound.
@@ -24,7 +24,7 @@ impl Task {
     pub(super) fn leave_memory(&self) -> bool {
         // The pointers are the guest's, and there is nobody left to tell if they are bad.
         let _ = self.abandon_robust_locks();
-        pal().publish();
+        machine().publish();
         let shared = self.memory().users.fetch_sub(1, SeqCst) > 1;
         let word = self.clear_on_exit.take();
         if shared && !word.is_null() && word.write(&0).is_ok() {
@@ -38,7 +38,7 @@ impl Task {
 
     pub(super) fn exit(self) {
         // The host accounts for an address space as a whole, so its last user takes the bill.
-        let usage = if self.leave_memory() { Usage::default() } else { pal().usage(true) };
+        let usage = if self.leave_memory() { Usage::default() } else { machine().usage(true) };
         let Self { kernel, thread, resources, exit_code, .. } = self;
         drop(resources);
         kernel.retire(&thread, Status::Exited(exit_code.get()), usage);
@@ -175,7 +175,7 @@ impl Kernel {
         table.eventful.insert((process.parent(), process.pid));
         drop((group, family, table));
         if process.pid == self.first.load(Relaxed) && event != Event::Continued {
-            pal().report(Report::Stopped);
+            host_io().report(Report::Stopped);
         }
         if let Ok(parent) = self.process(process.parent()) {
             if !parent.action(Signal::CHLD).has(ActionFlags::NOCLDSTOP) {

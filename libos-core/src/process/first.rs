@@ -15,7 +15,7 @@ use crate::abi::{Errno, Result};
 use crate::exec::{Command, Executable};
 use crate::fs::{Dentry, Directories, File, view};
 use crate::memory::AddressSpace;
-use crate::pal::{Outcome, Report, Setup, Space, StartError, pal};
+use crate::pal::{Outcome, Report, Setup, Space, StartError, host_io, machine};
 use crate::policy::{Config, Program, ResourceLimit};
 use crate::signal::ThreadSignals;
 use crate::sync::Mutex;
@@ -45,7 +45,7 @@ impl Kernel {
                     task.enter_first_program(executable);
                     task.run();
                 }
-                Err(error) => pal().report(Report::Ended(Outcome::NotStarted(error))),
+                Err(error) => host_io().report(Report::Ended(Outcome::NotStarted(error))),
             }
         };
         host.start(Space::Empty, Box::new(body))
@@ -85,7 +85,7 @@ impl Kernel {
         let attributes = ThreadAttributes::new(Credentials::of(self.config.policy.user));
 
         let mut table = self.processes.lock();
-        let limits = Limits::initial(pal().resources().handles);
+        let limits = Limits::initial(machine().resources().handles);
         let pid = table.allocate();
         let process = Arc::new(Process::new(pid, kin(pid), Arc::default(), limits));
         process.family.lock().exit_signal = Some(Signal::CHLD);

@@ -16,7 +16,7 @@ use super::saved::SavedThread;
 use super::{Process, Task, Thread};
 use crate::abi::Errno;
 use crate::checkpoint::Attempt;
-use crate::pal::{CheckpointError, pal};
+use crate::pal::{CheckpointError, machine};
 use crate::signal::Interrupted;
 use crate::time::Instant;
 
@@ -84,7 +84,7 @@ impl Freezer {
     pub fn of_process(task: &Task, saved_thread: SavedThread) -> Attempt<Self> {
         let process = &task.process;
         if process.is_held.swap(true, SeqCst) {
-            pal().yield_now();
+            machine().yield_now();
             return Err(Errno::RESTART_ALWAYS.into());
         }
         let freezer = Self { held: [process.clone()].into(), processes: [process.clone()].into() };
@@ -142,7 +142,7 @@ impl Task {
     pub fn must_rest(&self) -> bool {
         let is_in_guest = || {
             let context = self.context.try_borrow();
-            context.is_ok_and(|context| context.registers.rip < pal().guest_range().end)
+            context.is_ok_and(|context| context.registers.rip < machine().guest_range().end)
         };
         matches!(*self.thread.pause.lock(), Pause::Asked)
             && !self.process.borrowing.load(SeqCst)

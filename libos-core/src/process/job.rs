@@ -19,7 +19,7 @@ use crate::abi::fs::{Access, Fd};
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
 use crate::fs::{Dentry, view};
-use crate::pal::{JobCommand, Outcome, Report, Setup, Space, StartError, Stdio, pal};
+use crate::pal::{JobCommand, Outcome, Report, Setup, Space, StartError, Stdio, host_io};
 use crate::policy::Program;
 use crate::policy::container::{Container, Job, Role};
 use crate::sync::Mutex;
@@ -54,7 +54,7 @@ impl Jobs {
         let job = running.extract_if(.., |_, job| job.pid == process.pid).next();
         drop(running);
         if let Some((number, _)) = job {
-            pal().report(Report::JobEnded(number, outcome));
+            host_io().report(Report::JobEnded(number, outcome));
         }
     }
 }
@@ -79,7 +79,7 @@ impl Kernel {
             task.assume(&role)?;
             task.enter_view(setup, host_capabilities.map(Capability::from_bits_truncate))?;
             let executable = task.find_program(&task.on_path(&task.kernel.config.program)?)?;
-            pal().report(Report::Ready);
+            host_io().report(Report::Ready);
             let jobs = &task.kernel.jobs;
             task.wait_unless_killed(&jobs.beginning, || jobs.begun.load(SeqCst));
             Ok(executable)
@@ -93,7 +93,7 @@ impl Kernel {
         let root = self.mounts.lock().first().cloned();
         let Some(root) = root.filter(|_| !is_full) else {
             let error = StartError::Program(Errno::AGAIN.into());
-            return pal().report(Report::JobEnded(number, Outcome::NotStarted(error)));
+            return host_io().report(Report::JobEnded(number, Outcome::NotStarted(error)));
         };
         let (thread, resources) = self.foundling(root, |pid| [CALLER, pid, pid]);
         self.jobs.running.lock().insert(number, thread.process.clone());
@@ -132,7 +132,7 @@ impl Task {
         };
         match prepare() {
             Ok(executable) => {
-                pal().report(Report::JobStarted(number));
+                host_io().report(Report::JobStarted(number));
                 self.enter_first_program(executable);
             }
             Err(error) => {

@@ -11,7 +11,7 @@ use super::{Status, Task};
 use crate::abi::signal::{SigStack, Signal};
 use crate::exec::Executable;
 use crate::memory::AddressSpace;
-use crate::pal::{Exit, Space, pal};
+use crate::pal::{Exit, Space, machine};
 use crate::signal::Interrupted;
 use crate::syscall;
 
@@ -51,7 +51,7 @@ impl Task {
     #[inline]
     fn run_until_call(&self) -> bool {
         self.restart_deadline.set(None);
-        let exit = pal().resume(&mut self.context.borrow_mut());
+        let exit = machine().resume(&mut self.context.borrow_mut());
         match exit {
             Exit::Syscall { trapped: true } => {
                 let site = self.context.borrow().registers.rip.wrapping_sub(2);
@@ -130,7 +130,7 @@ impl Task {
         if self.thread.is_exiting() {
             return;
         }
-        let cleared = if used { pal().unmap(pal().guest_range()) } else { Ok(()) };
+        let cleared = if used { machine().unmap(machine().guest_range()) } else { Ok(()) };
         if cleared.and_then(|()| executable.load(self)).is_err() {
             self.process.threads.lock().end(Status::Killed(Signal::SEGV));
         }

@@ -10,7 +10,7 @@ use core::time::Duration;
 use super::Status;
 use crate::Kernel;
 use crate::abi::signal::Signal;
-use crate::pal::{Outcome, Report, pal};
+use crate::pal::{Outcome, Report, host_io};
 use crate::sync::Mutex;
 use crate::time::{Alarm, AlarmKey, Instant};
 
@@ -142,7 +142,7 @@ fn terminate(kernel: &Kernel) {
         1 => "1 process that was".into(),
         count => format!("{count} processes that were"),
     };
-    pal().report(Report::Warning(format!(
+    host_io().report(Report::Warning(format!(
         "killed {killed} still running after the first had ended"
     )));
     kernel.signal_all(Signal::TERM);
@@ -151,5 +151,5 @@ fn terminate(kernel: &Kernel) {
 
 fn finish(kernel: &Kernel, status: Status) {
     let outcome = kernel.vaults.sync(None).map_or_else(Outcome::Unsaved, |()| status.into());
-    pal().report(Report::Ended(outcome));
+    host_io().report(Report::Ended(outcome));
 }

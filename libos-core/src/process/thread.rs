@@ -79,7 +79,7 @@ impl Thread {
         Arc::new(Self {
             tid: tid.into(),
             process,
-            host: crate::pal::pal().new_thread(),
+            host: crate::pal::machine().new_thread(),
             signals,
             time: ThreadTime::default(),
             task_works: TaskWorkQueue::default(),

@@ -9,7 +9,7 @@ use crate::abi::signal::{
 };
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
-use crate::pal::pal;
+use crate::pal::machine;
 use crate::process::Task;
 
 /// The most stack that one frame takes, with its alignment.
@@ -91,7 +91,7 @@ impl Task {
         };
 
         let mut state = FpuState::new_zeroed();
-        let layout = pal().save_fpu(&context, &mut state);
+        let layout = machine().save_fpu(&context, &mut state);
         let (size, features) = (layout.size as u64, layout.features);
         let description =
             Description { magic: FIRST_MAGIC, extended_size: size as u32 + 4, features, size };
@@ -139,7 +139,7 @@ impl Task {
             rflags: context.registers.rflags & !DIRECTION_FLAG,
             ..context.registers
         };
-        pal().load_fpu(&mut context, None)
+        machine().load_fpu(&mut context, None)
     }
 
     /// Restores the state that a handler's frame holds, with whatever the handler changed in it.
@@ -156,7 +156,7 @@ impl Task {
                 .filter(|_| description.magic == FIRST_MAGIC);
             Ptr::new(saved.fpu).read_into(room.ok_or(Errno::FAULT)?)?;
         }
-        pal().load_fpu(&mut context, (saved.fpu != 0).then_some(&mut state))?;
+        machine().load_fpu(&mut context, (saved.fpu != 0).then_some(&mut state))?;
         let rflags = context.registers.rflags & !USER_FLAGS | saved.registers.rflags & USER_FLAGS;
         context.registers = Registers { rflags, ..saved.registers };
         drop(context);

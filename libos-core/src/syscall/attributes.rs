@@ -10,7 +10,7 @@ use crate::abi::time::{Timespec, Timeval};
 use crate::abi::{Errno, Result};
 use crate::fs::Dentry;
 use crate::guest::{Ptr, Str};
-use crate::pal::pal;
+use crate::pal::host_io;
 use crate::process::Task;
 
 const OWN_FILES_ONLY: &str = "A host file cannot be given to another user.";
@@ -146,7 +146,7 @@ fn ftruncate(task: &Task, fd: Fd, length: i64) -> Result {
 fn sync(task: &Task) -> Result {
     // The call has no way to fail.
     let _ = task.kernel.vaults.sync(None);
-    pal().sync_file_system(None).or(Ok(()))
+    host_io().sync_file_system(None).or(Ok(()))
 }
 
 fn syncfs(task: &Task, fd: Fd) -> Result {

@@ -7,7 +7,7 @@ use linux_raw_sys::general as linux;
 use crate::abi::time::{Timespec, Timeval, Timex};
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
-use crate::pal::{HostClock, pal};
+use crate::pal::{HostClock, machine};
 use crate::process::Task;
 use crate::time::{Clock, Instant, TICK};
 use crate::wait::unless_handled;
@@ -39,13 +39,13 @@ fn clock_getres(task: &Task, id: i32, resolution: Ptr<Timespec>) -> Result {
 
 /// `gettimeofday(2)`
 fn gettimeofday(_: &Task, time: Ptr<Timeval>, zone: Ptr<[i32; 2]>) -> Result {
-    time.write_optional(&pal().now(HostClock::Real).into())?;
+    time.write_optional(&machine().now(HostClock::Real).into())?;
     zone.write_optional(&[0; 2])
 }
 
 /// `time(2)`
 fn time(_: &Task, copy: Ptr<u64>) -> Result<u64> {
-    let seconds = pal().now(HostClock::RealCoarse).as_secs();
+    let seconds = machine().now(HostClock::RealCoarse).as_secs();
     copy.write_optional(&seconds)?;
     Ok(seconds)
 }
@@ -136,7 +136,7 @@ fn clock_adjtime(task: &Task, id: i32, state: Ptr<Timex>) -> Result<u32> {
         constant: 2,
         precision: 1,
         tolerance: 500 << 16,
-        time: pal().now(HostClock::Real).into(),
+        time: machine().now(HostClock::Real).into(),
         tick: 10_000,
         ..Timex::default()
     })?;

@@ -10,7 +10,7 @@ use super::argument::known;
 use crate::abi::{Errno, Result};
 use crate::guest::{Ptr, Sink};
 use crate::machine::Machine;
-use crate::pal::pal;
+use crate::pal::machine;
 use crate::process::{Capability, Task};
 use crate::sync::Mutex;
 use crate::time::Instant;
@@ -97,7 +97,7 @@ fn set_name(task: &Task, name: &Mutex<Vec<u8>>, text: Ptr<u8>, length: usize) ->
 
 /// `sysinfo(2)`
 fn sysinfo(task: &Task, info: Ptr<SystemInfo>) -> Result {
-    let (kernel, resources) = (&task.kernel, pal().resources());
+    let (kernel, resources) = (&task.kernel, machine().resources());
     let threads = kernel.processes.lock().threads.len() as u16;
     info.write(&SystemInfo {
         uptime: Instant::now().0.as_nanos().div_ceil(1_000_000_000) as u64,
@@ -119,7 +119,7 @@ fn getrandom(task: &Task, buffer: Ptr<u8>, length: usize, flags: RandomFlags) ->
     let mut chunk = [0; 1024];
     while into.remaining() > 0 && (done == 0 || !task.interrupted()) {
         let chunk = &mut chunk[..into.remaining().min(1024)];
-        pal().random(chunk);
+        machine().random(chunk);
         match into.write(chunk) {
             Ok(count) => done += count,
             Err(error) if done == 0 => return Err(error),

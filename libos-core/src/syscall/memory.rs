@@ -8,7 +8,7 @@ use crate::abi::memory::{MapFlags, PAGE_SIZE, Protection, RemapFlags};
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
 use crate::memory::{Contents, Mapping, Marks, Placement, pages};
-use crate::pal::pal;
+use crate::pal::machine;
 use crate::process::Task;
 
 calls! {
@@ -123,7 +123,7 @@ fn mincore(_: &Task, address: u64, length: u64, mut out: Ptr<u8>) -> Result {
     let mut resident = [0; 4096];
     for start in range.clone().step_by(resident.len() * PAGE_SIZE as usize) {
         let count = resident.len().min(((range.end - start) / PAGE_SIZE) as usize);
-        pal().residency(start, &mut resident[..count])?;
+        machine().residency(start, &mut resident[..count])?;
         out.write_array(&resident[..count])?;
         out = out.at(count);
     }

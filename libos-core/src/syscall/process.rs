@@ -8,7 +8,7 @@ use crate::abi::fs::{Fd, OpenFlags};
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
-use crate::pal::pal;
+use crate::pal::machine;
 use crate::process::{CALLER, CloneArgs, CloneFlags, INIT, Pid, PidFd, Process, Status, Task};
 use crate::sync::Mutex;
 
@@ -179,8 +179,8 @@ fn arch_prctl(_: &Task, code: u32, address: u64) -> Result {
     const ARCH_GET_FS: u32 = 0x1003;
     match code {
         linux::ARCH_SET_FS if address >= ADDRESS_LIMIT => return Err(Errno::PERM),
-        linux::ARCH_SET_FS => pal().set_thread_pointer(address),
-        ARCH_GET_FS => Ptr::new(address).write(&pal().thread_pointer())?,
+        linux::ARCH_SET_FS => machine().set_thread_pointer(address),
+        ARCH_GET_FS => Ptr::new(address).write(&machine().thread_pointer())?,
         _ => return Err(Errno::INVAL),
     }
     Ok(())

@@ -12,7 +12,7 @@ use crate::abi::memory::PAGE_SIZE;
 use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
-use crate::pal::pal;
+use crate::pal::machine;
 use crate::process::{Capability, Class, Pid, Plan, Scheduling, Task, Thread};
 use crate::time::TICK;
 
@@ -104,7 +104,7 @@ fn schedulings(task: &Task, kind: u32, number: i32) -> Result<Vec<Scheduling>> {
 
 /// `sched_yield(2)`
 fn sched_yield(_: &Task) -> Result {
-    pal().yield_now();
+    machine().yield_now();
     Ok(())
 }
 

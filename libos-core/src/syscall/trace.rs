@@ -5,7 +5,7 @@ use core::fmt::{self, Write};
 
 use super::table;
 use crate::abi::{Result, nr};
-use crate::pal::{Report, pal};
+use crate::pal::{Report, host_io};
 use crate::process::Task;
 
 type Show = fn(u64, &mut dyn Write) -> fmt::Result;
@@ -31,7 +31,7 @@ pub fn traced(
         Err(error) if error.is_restart() => write!(line, "? {error:?}"),
         Err(error) => write!(line, "-1 {error:?}"),
     };
-    pal().report(Report::Trace(line));
+    host_io().report(Report::Trace(line));
     result
 }
 

@@ -9,7 +9,7 @@ use crate::abi::signal::PaddedSigInfo;
 use crate::abi::time::Timeval;
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
-use crate::pal::{Usage, pal};
+use crate::pal::{Usage, machine};
 use crate::process::{Children, Event, Pid, PidFd, Status, Task, WaitFlags};
 use crate::time::{Instant, ticks};
 
@@ -116,15 +116,15 @@ fn waitid(
 fn getrusage(task: &Task, whose: i32, result: Ptr<Rusage>) -> Result {
     let usage = match whose {
         linux::RUSAGE_CHILDREN => task.process.family.lock().children_usage,
-        _ if whose as u32 == linux::RUSAGE_SELF => pal().usage(true),
-        _ if whose as u32 == linux::RUSAGE_THREAD => pal().usage(false),
+        _ if whose as u32 == linux::RUSAGE_SELF => machine().usage(true),
+        _ if whose as u32 == linux::RUSAGE_THREAD => machine().usage(false),
         _ => return Err(Errno::INVAL),
     };
     result.write(&usage.into())
 }
 
 fn times(task: &Task, result: Ptr<[u64; 4]>) -> Result<u64> {
-    let (own, children) = (pal().usage(true), task.process.family.lock().children_usage);
+    let (own, children) = (machine().usage(true), task.process.family.lock().children_usage);
     result.write_optional(&[own.user, own.system, children.user, children.system].map(ticks))?;
     Ok(ticks(Instant::now().0))
 }

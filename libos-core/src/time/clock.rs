@@ -10,7 +10,7 @@ use linux_raw_sys::general as linux;
 use super::Instant;
 use crate::Kernel;
 use crate::abi::{Errno, Result};
-use crate::pal::{HostClock, pal};
+use crate::pal::{HostClock, machine};
 use crate::process::{Process, Task, Thread};
 
 /// The period of Linux's scheduler tick, and so how finely it watches processor time.
@@ -86,7 +86,7 @@ impl Clock {
     /// The time, which for a thread's clock is as old as the last look. `None` if its owner is gone.
     pub fn glance(&self) -> Option<Duration> {
         Some(match self {
-            Self::Host(clock) => pal().now(*clock),
+            Self::Host(clock) => machine().now(*clock),
             Self::Process(process) => process.upgrade()?.processor_time(),
             Self::Thread(thread) => {
                 let thread = thread.upgrade().filter(|thread| !thread.is_exiting())?;
@@ -139,7 +139,8 @@ impl ThreadTime {
 
     /// For the thread itself.
     pub fn publish(&self) -> Duration {
-        let time = pal().now(HostClock::Thread) + Duration::from_nanos(self.earlier.load(SeqCst));
+        let time =
+            machine().now(HostClock::Thread) + Duration::from_nanos(self.earlier.load(SeqCst));
         self.nanos.store(time.as_nanos() as u64, SeqCst);
         time
     }

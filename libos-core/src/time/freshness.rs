@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::pal::{HostClock, pal};
+use crate::pal::{HostClock, machine};
 
 /// In nanoseconds. Like an NFS client's attribute cache, but too short for a person to notice.
 const LIFETIME: u64 = 10_000_000;
@@ -28,5 +28,5 @@ impl Freshness {
 }
 
 fn clock() -> u64 {
-    pal().now(HostClock::MonotonicCoarse).as_nanos() as u64
+    machine().now(HostClock::MonotonicCoarse).as_nanos() as u64
 }

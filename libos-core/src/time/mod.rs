@@ -17,7 +17,7 @@ pub use timer::{Expiry, Setting, Timer};
 pub use timers::Timers;
 
 use crate::abi::time::Timespec;
-use crate::pal::{HostClock, pal};
+use crate::pal::{HostClock, machine};
 
 /// A reading of the monotonic clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,12 +25,12 @@ pub struct Instant(pub Duration);
 
 impl Instant {
     pub fn now() -> Self {
-        Self(pal().now(HostClock::Monotonic))
+        Self(machine().now(HostClock::Monotonic))
     }
 
     /// When the real-time clock will read `time`, if nobody sets it meanwhile.
     pub fn at_real_time(time: Duration) -> Self {
-        let left = time.saturating_sub(pal().now(HostClock::Real));
+        let left = time.saturating_sub(machine().now(HostClock::Real));
         Self::now() + left
     }
 
@@ -50,7 +50,7 @@ impl Add<Duration> for Instant {
 
 /// The time to stamp on a file.
 pub fn timestamp() -> Timespec {
-    pal().now(HostClock::RealCoarse).into()
+    machine().now(HostClock::RealCoarse).into()
 }
 
 /// A length of time in the clock ticks of `times` and `/proc`, which are hundredths of a second.

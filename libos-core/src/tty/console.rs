@@ -19,7 +19,7 @@ use crate::abi::{Errno, Result};
 use crate::fs::dev::{CONSOLE, DeviceNode};
 use crate::fs::{Dentry, File, FileOps, Io, Owner};
 use crate::guest::{Ptr, Sink, Source};
-use crate::pal::{self, Handle, pal};
+use crate::pal::{self, Handle, host_io};
 use crate::process::{CALLER, Task};
 use crate::wait::Sources;
 
@@ -69,7 +69,7 @@ fn host_terminal(task: &Task, stream: &File) -> Option<Arc<Handle>> {
 
 fn host_settings(handle: &Handle) -> Result<Termios> {
     let mut bytes = [0; Termios::OLD_SIZE];
-    pal().terminal(handle, pal::Terminal::GetSettings(&mut bytes))?;
+    host_io().terminal(handle, pal::Terminal::GetSettings(&mut bytes))?;
     let mut settings = Termios::new_zeroed();
     settings.as_mut_bytes()[..Termios::OLD_SIZE].copy_from_slice(&bytes);
     Ok(settings.with_speeds())
@@ -100,8 +100,9 @@ impl Terminal for Console {
     fn set_settings(&self, task: &Task, settings: Termios, when: When) -> Result {
         let settings = &core::array::from_fn(|index| settings.as_bytes()[index]);
         let (drain, flush) = (when != When::Now, when == When::Flushed);
-        let set =
-            || pal().terminal(&self.handle, pal::Terminal::SetSettings { settings, drain, flush });
+        let set = || {
+            host_io().terminal(&self.handle, pal::Terminal::SetSettings { settings, drain, flush })
+        };
         // A program that restores the terminal as a signal arrives does not expect `EINTR`.
         match set() {
             Err(Errno::INTR) => task.block_on_host(set),
@@ -111,7 +112,7 @@ impl Terminal for Console {
 
     fn size(&self) -> Result<WindowSize> {
         let mut size = WindowSize::default();
-        pal().terminal(&self.handle, pal::Terminal::GetSize(&mut size))?;
+        host_io().terminal(&self.handle, pal::Terminal::GetSize(&mut size))?;
         Ok(size)
     }
 }
@@ -136,10 +137,10 @@ impl ConsoleFile {
         let least = if is_raw && tenths == 0 { into.remaining().min(minimum.into()) } else { 0 };
 
         let mut attempt = || {
-            if least > 1 && pal().unread(&handle)? < least {
+            if least > 1 && host_io().unread(&handle)? < least {
                 return Err(Errno::AGAIN);
             }
-            match pal().read_terminal(into.remaining()) {
+            match host_io().read_terminal(into.remaining()) {
                 Err(Errno::BUSY) => jobs::stop_reader(task).map(|()| 0),
                 bytes => into.write(&bytes?),
             }
@@ -182,7 +183,7 @@ impl FileOps for ConsoleFile {
             TCFLSH => {
                 jobs::check_change(task, &*self.console)?;
                 ioctl::queues(argument)?;
-                pal().terminal(&self.console.handle, pal::Terminal::Flush(argument as u32))
+                host_io().terminal(&self.console.handle, pal::Terminal::Flush(argument as u32))
             }
             // The size and the flow are the caller's. Readline sets the size that it has just read.
             TIOCSWINSZ if Ptr::<WindowSize>::new(argument).read()? == self.console.size()? => {

@@ -6,20 +6,22 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
 use clathra_protocol::monitor::{BOOT, Boot, EVENTS};
+use confined_io::syscall::new_handle;
 use libos_base::abi::{Errno, Result};
 use libos_base::pal;
-use libos_base::pal::{Directories, Handle, Output, Pal, Platform, RawHandle, Streams};
+use libos_base::pal::{Directories, Handle, HostIo, Machine, Output, Platform, RawHandle, Streams};
 use libos_core::Kernel;
 use linux_raw_sys::{auxvec, general as linux};
 
-use super::call::new_handle;
+use super::call::Io;
 use super::layout::{HEAP, SANDBOX, STACKS, Sandbox, sandbox};
 use super::slots::Slots;
 use super::stack::{self, Stack};
 use super::{Linux, heap, monitor, signals, vdso, zygote};
 use crate::x86::fpu;
 
-static LINUX: &dyn Pal = &Linux;
+static HOST_IO: &dyn HostIo = &Io::NEW;
+static MACHINE: &dyn Machine = &Linux;
 
 /// The descriptor table starts with room for this many. It is slow to grow once it is shared.
 const DESCRIPTORS: u64 = 16 << 10;
@@ -42,7 +44,11 @@ fn step<T>(what: &str, result: Result<T>) -> T {
 /// # Safety
 /// As for [`main`].
 unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, bool) {
-    pal::install(&LINUX);
+    // SAFETY: there is no handle and no kernel yet.
+    unsafe {
+        pal::install_host_io(&HOST_IO);
+        pal::install_machine(&MACHINE);
+    }
     step("handle signals", signals::install());
     // SAFETY: nothing runs yet but this thread, and each step sets up what the next relies on.
     let (slots, slot) = unsafe {
@@ -66,8 +72,12 @@ unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, bool) {
         (slots, slot)
     };
 
-    let boot = step("read its configuration", read_whole::<Boot>(Handle::own(RawHandle(BOOT))));
-    let setup = boot.setup();
+    // SAFETY: the launcher has passed these descriptors, and they are taken only here.
+    let (setup, boot) = unsafe {
+        let boot =
+            step("read its configuration", read_whole::<Boot>(Handle::from_raw(RawHandle(BOOT))));
+        (boot.setup(), boot)
+    };
     step("grow the descriptor table", grow_descriptor_table(boot.resources.handles));
     step("install the seccomp filter", confine(&boot.filter));
 
@@ -135,14 +145,14 @@ unsafe fn reserve(range: Range<u64>, (flags, object): (u32, i32)) -> Result<u64>
 
 /// Decodes a file that the monitor has written.
 pub fn read_whole<T: serde::de::DeserializeOwned>(file: Handle) -> Result<T> {
-    let mut bytes = vec![0; Linux.metadata(&file, b"")?.size as usize];
-    Linux.read(&file, Output::Kernel(&mut bytes), Some(0))?;
+    let mut bytes = vec![0; Io::NEW.metadata(&file, b"")?.size as usize];
+    Io::NEW.read(&file, Output::Kernel(&mut bytes), Some(0))?;
     postcard::from_bytes(&bytes).map_err(|_| Errno::INVAL)
 }
 
 fn grow_descriptor_table(limit: u64) -> Result {
     // SAFETY: the call takes no pointer.
-    new_handle(unsafe { host!(fcntl, EVENTS, linux::F_DUPFD, limit.min(DESCRIPTORS) - 1) })
+    unsafe { new_handle(host!(fcntl, EVENTS, linux::F_DUPFD, limit.min(DESCRIPTORS) - 1)) }
         .map(drop)
 }
 

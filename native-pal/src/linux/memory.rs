@@ -2,25 +2,17 @@
 
 use core::ops::Range;
 
+use confined_io::Process;
+use confined_io::syscall::Word;
 use libos_base::abi::memory::{PAGE_SIZE, Protection};
 use libos_base::abi::{Errno, Result};
-use libos_base::pal::{Advice, Backing, Memory};
+use libos_base::pal::{Advice, Backing, Memory, Span};
 use linux_raw_sys::general as linux;
 
 use super::Linux;
-use super::call::Word;
-use super::layout::{GUEST, GUEST_LIMIT};
+use super::call::Picoprocess;
+use super::layout::GUEST;
 use crate::image::{clathra_copy_guest, clathra_exchange_guest};
-
-/// Checks that a guest's buffer cannot reach the kernel's memory. It may still be unmapped.
-#[inline]
-pub fn check_buffer(address: u64, length: u64) -> Result {
-    if length == 0 || address.saturating_add(length) <= GUEST_LIMIT {
-        Ok(())
-    } else {
-        Err(Errno::FAULT)
-    }
-}
 
 /// The start and the length of pages that are the guest's.
 fn pages(range: Range<u64>) -> Result<(u64, u64)> {
@@ -102,23 +94,23 @@ impl Memory for Linux {
         unsafe { host!(mincore, start, length, resident.as_mut_ptr()) }.map(drop)
     }
 
-    fn read_guest(&self, address: u64, into: &mut [u8]) -> Result {
-        check_buffer(address, into.len() as u64)?;
+    unsafe fn read_guest(&self, address: u64, into: &mut [u8]) -> Result {
+        Picoprocess::check_guest_buffer(Span { address, length: into.len() as u64 })?;
         // SAFETY: the source is the guest's, and the signal handler catches a fault in it.
         let faulted =
             unsafe { clathra_copy_guest(into.as_mut_ptr(), address as *const u8, into.len()) };
         if faulted { Err(Errno::FAULT) } else { Ok(()) }
     }
 
-    fn write_guest(&self, address: u64, from: &[u8]) -> Result {
-        check_buffer(address, from.len() as u64)?;
+    unsafe fn write_guest(&self, address: u64, from: &[u8]) -> Result {
+        Picoprocess::check_guest_buffer(Span { address, length: from.len() as u64 })?;
         // SAFETY: the destination is the guest's, and the signal handler catches a fault in it.
         let faulted = unsafe { clathra_copy_guest(address as *mut u8, from.as_ptr(), from.len()) };
         if faulted { Err(Errno::FAULT) } else { Ok(()) }
     }
 
-    fn compare_exchange_guest(&self, address: u64, expected: u32, new: u32) -> Result<u32> {
-        check_buffer(address, 4)?;
+    unsafe fn compare_exchange_guest(&self, address: u64, expected: u32, new: u32) -> Result<u32> {
+        Picoprocess::check_guest_buffer(Span { address, length: 4 })?;
         // SAFETY: the word is the guest's, and the signal handler catches a fault in it.
         let found = unsafe { clathra_exchange_guest(address as *mut u32, expected, new) };
         found.try_into().map_err(|_| Errno::FAULT)

@@ -5,17 +5,17 @@ use alloc::vec::Vec;
 use core::iter;
 use core::time::Duration;
 
-use clathra_protocol::client::Client;
-use clathra_protocol::monitor::{Answer, Arrival, Request, SplitStep};
+use clathra_protocol::monitor::{Arrival, Request, SplitStep};
+use confined_io::monitor::Granted;
 use libos_base::abi::{Errno, Result};
 use libos_base::pal;
 use libos_base::pal::{ChildSandbox, Handle, Migration, SteadyClocks};
 use libos_base::policy::Subset;
 use linux_raw_sys::general as linux;
 
-use super::Linux;
+use super::call::Io;
 use super::layout::sandbox;
-use super::monitor::{self, Monitor};
+use super::{Linux, monitor};
 
 /// The most by which a coarse clock lags.
 const LONGEST_TICK: Duration = Duration::from_millis(10);
@@ -30,7 +30,7 @@ impl Migration for Linux {
     }
 
     fn may_swap(&self) -> bool {
-        !matches!(Monitor::call(Request::SwapSpace, &[]), Ok((Answer::Size(0), _)))
+        Io::ask(Request::SwapSpace, &[]).and_then(Granted::size) != Ok(0)
     }
 
     fn split(
@@ -41,7 +41,7 @@ impl Migration for Linux {
     ) -> Result<ChildSandbox> {
         let _alone = sandbox().channels.splitting.lock();
         let take = |step, subject: Option<&Handle>| {
-            Monitor::call(Request::Split(step), subject.as_slice()).map(|reply| reply.1)
+            Io::ask(Request::Split(step), subject.as_slice()).map(|granted| granted.descriptor)
         };
         take(SplitStep::Begin, None)?;
         let mut relays = Vec::new();

@@ -7,7 +7,6 @@
 mod call;
 
 mod boot;
-mod directories;
 mod heap;
 mod layout;
 mod memory;
@@ -16,20 +15,13 @@ mod monitor;
 mod processor;
 mod signals;
 mod slots;
-mod sockets;
 mod spin;
 mod stack;
-mod streams;
 mod thread;
 mod vdso;
 mod zygote;
 
 pub use boot::main;
 
+/// The half of the PAL that runs guests. [`call::Io`] is the other.
 struct Linux;
-
-impl libos_base::pal::Pal for Linux {
-    fn migration(&self) -> Option<&dyn libos_base::pal::Migration> {
-        Some(self)
-    }
-}

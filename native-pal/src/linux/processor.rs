@@ -6,7 +6,9 @@ use core::time::Duration;
 use libos_base::abi::context::{Context, FpuLayout, FpuState};
 use libos_base::abi::time::Timespec;
 use libos_base::abi::{Errno, Result};
-use libos_base::pal::{Exit, HostClock, Machine, Memory, Platform, Processor, Resources, Rewrite};
+use libos_base::pal::{
+    Exit, HostClock, Machine, Memory, Migration, Platform, Processor, Resources, Rewrite,
+};
 use linux_raw_sys::general as linux;
 
 use super::layout::sandbox;
@@ -26,7 +28,8 @@ impl Processor for Linux {
 
     fn resume(&self, context: &mut Context) -> Exit {
         let local = local();
-        let peek = |address, into: &mut [u8]| self.read_guest(address, into).is_ok();
+        // SAFETY: this PAL checks every address.
+        let peek = |address, into: &mut [u8]| unsafe { self.read_guest(address, into) }.is_ok();
         // SAFETY: this is the thread's own `Cpu`.
         let exit = local.slot.at_rest(|| unsafe { local.cpu.run(context, &peek) });
         if let Exit::Syscall { trapped } = exit {
@@ -77,6 +80,10 @@ pub fn read_clock(id: i32) -> Result<Duration> {
 }
 
 impl Machine for Linux {
+    fn migration(&self) -> Option<&dyn Migration> {
+        Some(self)
+    }
+
     fn now(&self, clock: HostClock) -> Duration {
         sandbox().timekeeping.now(match clock {
             HostClock::Real => linux::CLOCK_REALTIME,

@@ -10,21 +10,20 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicI32, AtomicU32};
 use core::time::Duration;
 
-use clathra_protocol::client::Client;
-use clathra_protocol::monitor::{Answer, KICK, Notice, Request};
-use libos_base::abi::poll::Events;
+use clathra_protocol::monitor::{KICK, Notice, Request};
+use confined_io::monitor::Granted;
 use libos_base::abi::signal::SigSet;
 use libos_base::abi::time::Timespec;
 use libos_base::abi::{Errno, Result};
 use libos_base::pal::{Handle, HostThread, Polled, Ready, Space, Threads, Usage};
 use linux_raw_sys::general as linux;
 
-use super::call::clathra_clone;
+use super::call::{Io, clathra_clone};
 use super::layout::sandbox;
 use super::slots::Slot;
 use super::spin::Spin;
 use super::stack::{self, Stack, local};
-use super::{Linux, monitor, zygote};
+use super::{Linux, zygote};
 
 const AWAKE: u32 = 0;
 /// Awake, with a wake-up that no park has used yet.
@@ -105,14 +104,6 @@ pub unsafe extern "C" fn thread_main(start: *mut Start, top: u64) {
     sandbox().slots.give_back(slot);
 }
 
-fn timespec(timeout: Option<Duration>) -> Option<Timespec> {
-    timeout.map(Timespec::from)
-}
-
-fn pointer(time: &mut Option<Timespec>) -> *mut Timespec {
-    time.as_mut().map_or(ptr::null_mut(), ptr::from_mut)
-}
-
 impl Thread {
     /// Says that the thread now runs in `slot`.
     pub fn begin(&self, slot: &Slot) {
@@ -156,20 +147,16 @@ impl Thread {
         handles: &mut [Polled],
         timeout: Option<Duration>,
     ) {
-        let state = if handles.is_empty() { ON_FUTEX } else { ON_HANDLES };
-        let mask = mask.map_or(ptr::null(), ptr::from_ref);
-        handles.iter_mut().for_each(|handle| handle.ready = Events::empty());
-        // However the call ends, the caller looks again at what it is waiting for.
-        let _ = self.parked(state, timeout, |timeout| {
-            let (list, count, mut time) = (handles.as_mut_ptr(), handles.len(), timespec(timeout));
-            // SAFETY: the pointers are valid for the call, and `Polled` is `struct pollfd`.
-            unsafe {
-                match (state, timeout) {
-                    (ON_FUTEX, Some(Duration::ZERO)) => Ok(0),
-                    (ON_FUTEX, _) => host!(waiting: futex, self.state.as_ptr(), linux::FUTEX_WAIT, state, pointer(&mut time)),
-                    (_, Some(Duration::ZERO)) => look(|| host!(ppoll, list, count, pointer(&mut time))),
-                    _ => host!(waiting: ppoll, list, count, pointer(&mut time), mask, size_of::<SigSet>()),
-                }
+        if !handles.is_empty() {
+            return self.parked(ON_HANDLES, timeout, |timeout| Io::poll(handles, timeout, mask));
+        }
+        self.parked(ON_FUTEX, timeout, |timeout| {
+            if timeout != Some(Duration::ZERO) {
+                let time = timeout.map(Timespec::from);
+                let (word, time) =
+                    (self.state.as_ptr(), time.as_ref().map_or(ptr::null(), ptr::from_ref));
+                // SAFETY: the pointers are valid for the call. The caller looks again, however it ends.
+                let _ = unsafe { host!(waiting: futex, word, linux::FUTEX_WAIT, ON_FUTEX, time) };
             }
         });
     }
@@ -191,7 +178,7 @@ impl Thread {
             // SAFETY: the signal's handler is the image's. If the thread has just gone, so be it.
             let _ = unsafe { host!(tgkill, pid, tid, KICK) };
         } else {
-            monitor::notify(&Notice::Kick { pid, tid });
+            Io::notify(&Notice::Kick { pid, tid });
         }
     }
 }
@@ -218,30 +205,7 @@ impl HostThread for Thread {
     }
 
     fn park_on_set(&self, set: &Handle, ready: &mut [Ready], timeout: Option<Duration>) -> usize {
-        let mut events = [const { core::mem::MaybeUninit::<linux::epoll_event>::uninit() }; 256];
-        let (list, room) = (events.as_mut_ptr(), ready.len().min(events.len()));
-        let count = self.parked(ON_HANDLES, timeout, |timeout| {
-            let mut time = timespec(timeout);
-            // SAFETY: the pointers are valid for the call.
-            unsafe {
-                match timeout {
-                    Some(Duration::ZERO) => {
-                        host!(epoll_pwait2, set, list, room, pointer(&mut time))
-                    }
-                    _ => host!(waiting: epoll_pwait2, set, list, room, pointer(&mut time)),
-                }
-            }
-        });
-        let events = &events[..count.unwrap_or(0) as usize];
-        for (ready, event) in ready.iter_mut().zip(events) {
-            // SAFETY: the host has filled that many.
-            let event = unsafe { event.assume_init() };
-            *ready = Ready {
-                token: event.data,
-                events: Events::from_bits_truncate(event.events as u16),
-            };
-        }
-        events.len()
+        self.parked(ON_HANDLES, timeout, |timeout| Io::poll_set(set, ready, timeout))
     }
 
     fn wake(&self) {
@@ -257,10 +221,8 @@ impl HostThread for Thread {
     }
 
     fn space_resident(&self) -> u64 {
-        match monitor::Monitor::call(Request::Resident { pid: self.pid.load(Relaxed) }, &[]) {
-            Ok((Answer::Size(bytes), _)) => bytes,
-            _ => 0,
-        }
+        let request = Request::Resident { pid: self.pid.load(Relaxed) };
+        Io::ask(request, &[]).and_then(Granted::size).unwrap_or(0)
     }
 
     fn space_time(&self) -> Duration {
@@ -268,16 +230,6 @@ impl HostThread for Thread {
         match self.pid.load(Relaxed) {
             0 => Duration::ZERO,
             pid => super::processor::read_clock(!pid << 3 | 2).unwrap_or_default(),
-        }
-    }
-}
-
-/// Repeats a call that does not wait, but that a stray interrupt can still end.
-fn look(mut call: impl FnMut() -> Result<u64>) -> Result<u64> {
-    loop {
-        match call() {
-            Err(Errno::INTR) => {}
-            outcome => return outcome,
         }
     }
 }

@@ -134,7 +134,9 @@ pub fn answer_for_host(registers: &mut Registers) -> bool {
     let is_hosts = registers.rip > HEAP.end && registers.rax == nr::clock_gettime.into();
     if is_hosts {
         let time = read_clock(registers.rdi as i32).map(Timespec::from);
-        let stored = time.and_then(|time| Linux.write_guest(registers.rsi, time.as_bytes()));
+        // SAFETY: the guest has passed the address.
+        let stored =
+            time.and_then(|time| unsafe { Linux.write_guest(registers.rsi, time.as_bytes()) });
         registers.rax = stored.map_or_else(|error| -i64::from(error.raw()) as u64, |()| 0);
     }
     is_hosts

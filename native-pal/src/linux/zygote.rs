@@ -21,6 +21,7 @@ use libos_core::Kernel;
 use linux_raw_sys::general as linux;
 
 use super::boot::read_whole;
+use super::call::Io;
 use super::layout::sandbox;
 use super::monitor;
 use super::slots::Slot;
@@ -49,9 +50,7 @@ pub fn run(kernel: &Arc<Kernel>, may_linger: bool) -> ! {
                 (Command::StartJob(number), handles) => start_job(kernel, number, handles),
                 (Command::Save, mut handles) => match handles.pop() {
                     Some(output) => kernel.save(output),
-                    None => {
-                        monitor::notify(&Notice::Report(Report::Saved(Err(Errno::NFILE.into()))))
-                    }
+                    None => Io::notify(&Notice::Report(Report::Saved(Err(Errno::NFILE.into())))),
                 },
                 (command, _) => kernel.handle_command(command),
             }
@@ -85,7 +84,7 @@ fn start_job(kernel: &Arc<Kernel>, number: u64, mut handles: Vec<Handle>) {
         }
         Err(error) => {
             let outcome = Outcome::NotStarted(StartError::Program(error.into()));
-            monitor::notify(&Notice::Report(Report::JobEnded(number, outcome)));
+            Io::notify(&Notice::Report(Report::JobEnded(number, outcome)));
         }
     }
 }

@@ -11,7 +11,7 @@ use clathra_protocol::enclave::{
 };
 use libos_base::abi::context::FpuLayout;
 use libos_base::pal;
-use libos_base::pal::Pal;
+use libos_base::pal::{HostIo, Machine};
 use sgx_isa::{AttributesFlags, Report, Targetinfo};
 
 use super::entry::abort;
@@ -67,7 +67,8 @@ pub extern "C" fn main(untrusted_memory: u64, number: u64) -> ! {
 }
 
 fn start(untrusted_memory: u64, number: u64) {
-    static SGX: &dyn Pal = &Sgx;
+    static HOST_IO: &dyn HostIo = &Sgx;
+    static MACHINE: &dyn Machine = &Sgx;
     let Some(layout) = Layout::new(crate::image::base() + IMAGE_DEPTH) else { refuse() };
     let outside = layout.size()..HOST_END - size_of::<UntrustedMemory>() as u64;
     if !outside.contains(&untrusted_memory)
@@ -78,8 +79,11 @@ fn start(untrusted_memory: u64, number: u64) {
     }
 
     // SAFETY: only this worker runs, and only now.
-    unsafe { heap::initialize(layout.heap()) };
-    pal::install(&SGX);
+    unsafe {
+        heap::initialize(layout.heap());
+        pal::install_host_io(&HOST_IO);
+        pal::install_machine(&MACHINE);
+    }
     ENCLAVE.set(Enclave {
         layout,
         // SAFETY: it lies outside the enclave, and any bytes are a valid `UntrustedMemory`. If the

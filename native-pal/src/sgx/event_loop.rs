@@ -7,6 +7,7 @@ use clathra_protocol::enclave::{BootParams, FIRST_ROOT, MeasuredConfig, WORKERS}
 use libos_base::abi::fs::OpenFlags;
 use libos_base::abi::poll::Events;
 use libos_base::pal::{HostRoot, HostThread, Polled, Resources, Setup, Stdio};
+use libos_base::protected::is_name;
 use libos_core::Kernel;
 
 use super::boot::enclave;
@@ -35,7 +36,7 @@ pub fn run(measured_config: MeasuredConfig, boot_params: BootParams) {
         abort(format_args!("the signed manifest does not let the host supply {what}"))
     });
     let expected = config.policy.mounts.iter().map(|mount| mount.source.host_paths().len()).sum();
-    if roots.len() != expected || !roots.iter().flatten().all(|name| host::is_name(name)) {
+    if roots.len() != expected || !roots.iter().flatten().all(|name| is_name(name)) {
         abort(format_args!("the host has not supplied the manifest's mounts"));
     }
 

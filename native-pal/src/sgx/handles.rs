@@ -135,7 +135,8 @@ pub fn add(kind: Kind) -> Handle {
         table.objects.len() as u32 - 1
     });
     table.objects[number as usize] = object;
-    Handle::own(RawHandle(number))
+    // SAFETY: the number was free until now.
+    unsafe { Handle::from_raw(RawHandle(number)) }
 }
 
 /// A handle that the host had from the start.

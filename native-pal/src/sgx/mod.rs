@@ -30,12 +30,4 @@ mod space;
 mod spin;
 mod thread;
 
-use libos_base::pal::{Attestation, Pal};
-
 struct Sgx;
-
-impl Pal for Sgx {
-    fn attestation(&self) -> Option<&dyn Attestation> {
-        Some(self)
-    }
-}

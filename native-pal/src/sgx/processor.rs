@@ -11,7 +11,9 @@ use core::time::Duration;
 
 use libos_base::abi::Result;
 use libos_base::abi::context::{Context, FpuLayout, FpuState};
-use libos_base::pal::{Exit, HostClock, Machine, Platform, Processor, Resources, Rewrite};
+use libos_base::pal::{
+    Attestation, Exit, HostClock, Machine, Platform, Processor, Resources, Rewrite,
+};
 use zerocopy::FromZeros;
 
 use super::boot::enclave;
@@ -149,6 +151,10 @@ impl Processor for Sgx {
 }
 
 impl Machine for Sgx {
+    fn attestation(&self) -> Option<&dyn Attestation> {
+        Some(self)
+    }
+
     fn now(&self, clock: HostClock) -> Duration {
         if !matches!(clock, HostClock::RealCoarse | HostClock::MonotonicCoarse) {
             clock::refresh();

@@ -9,13 +9,14 @@ use libos_base::abi::memory::Protection;
 use libos_base::abi::{Errno, Result};
 use libos_base::pal::{Advice, Backing, Memory};
 
-use super::Host;
+use super::{Host, scope};
 
 /// The `length` bytes at `address`. Null is the one bad pointer that a caller may pass.
 fn place(address: u64, length: usize) -> Result<*mut u8> {
     match (address, length) {
         (_, 0) => Ok(ptr::dangling_mut()),
         (0, _) => Err(Errno::FAULT),
+        _ if !scope::is_system_call() => Err(Errno::FAULT),
         _ => Ok(ptr::with_exposed_provenance_mut(address as usize)),
     }
 }
@@ -49,13 +50,13 @@ impl Memory for Host {
         Err(Errno::NOMEM)
     }
 
-    fn read_guest(&self, address: u64, into: &mut [u8]) -> Result {
+    unsafe fn read_guest(&self, address: u64, into: &mut [u8]) -> Result {
         // SAFETY: whoever made the system call has vouched for its pointers.
         unsafe { ptr::copy(place(address, into.len())?, into.as_mut_ptr(), into.len()) };
         Ok(())
     }
 
-    fn read_guest_text(&self, address: u64, into: &mut [u8]) -> Result {
+    unsafe fn read_guest_text(&self, address: u64, into: &mut [u8]) -> Result {
         let text = place(address, into.len())?;
         for (index, byte) in into.iter_mut().enumerate() {
             // SAFETY: whoever made the system call has vouched for the string, up to its end.
@@ -67,13 +68,13 @@ impl Memory for Host {
         Ok(())
     }
 
-    fn write_guest(&self, address: u64, from: &[u8]) -> Result {
+    unsafe fn write_guest(&self, address: u64, from: &[u8]) -> Result {
         // SAFETY: whoever made the system call has vouched for its pointers.
         unsafe { ptr::copy(from.as_ptr(), place(address, from.len())?, from.len()) };
         Ok(())
     }
 
-    fn compare_exchange_guest(&self, address: u64, expected: u32, new: u32) -> Result<u32> {
+    unsafe fn compare_exchange_guest(&self, address: u64, expected: u32, new: u32) -> Result<u32> {
         // SAFETY: whoever made the system call has vouched for the word, which is aligned.
         let word = unsafe { AtomicU32::from_ptr(place(address, 4)?.cast()) };
         let (Ok(found) | Err(found)) = word.compare_exchange(expected, new, SeqCst, SeqCst);

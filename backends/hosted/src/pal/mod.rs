@@ -1,7 +1,7 @@
 //! The hosted PAL. A handle is the number of a close-on-exec descriptor.
 //!
-//! A guest's addresses are this process's own, and are trusted: whoever makes a system call has
-//! checked its pointers.
+//! A guest's addresses are this process's own. They are trusted only during a system call, whose
+//! caller has vouched for its pointers. At any other time every address is `EFAULT`.
 
 mod directories;
 mod inotify;
@@ -18,7 +18,7 @@ use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
 
 use host_os::checked;
 use libos_base::abi::{Errno, Result};
-use libos_base::pal::{Handle, Pal, RawHandle};
+use libos_base::pal::{Handle, HostIo, Machine, RawHandle, install_host_io, install_machine};
 
 pub use self::directories::FLAGS;
 pub use self::scope::Scope;
@@ -27,12 +27,16 @@ pub use self::scope::Scope;
 #[derive(Clone, Copy, Debug)]
 pub struct Host;
 
-impl Pal for Host {}
-
 /// Makes [`Host`] this process's PAL. It may be called any number of times.
 pub fn install() {
-    static HOST: &dyn Pal = &Host;
-    libos_base::pal::install(&HOST);
+    static HOST_IO: &dyn HostIo = &Host;
+    static MACHINE: &dyn Machine = &Host;
+    // SAFETY: in a process with the standard library, every PAL's handles are file descriptors. No
+    // other PAL there runs a kernel.
+    unsafe {
+        install_host_io(&HOST_IO);
+        install_machine(&MACHINE);
+    }
 }
 
 /// As [`checked`], for a call that returns a length.
@@ -56,5 +60,6 @@ fn fd(handle: &Handle) -> BorrowedFd<'_> {
 }
 
 pub fn own(file: OwnedFd) -> Handle {
-    Handle::own(RawHandle(file.into_raw_fd() as u32))
+    // SAFETY: the descriptor's owner has given it up.
+    unsafe { Handle::from_raw(RawHandle(file.into_raw_fd() as u32)) }
 }

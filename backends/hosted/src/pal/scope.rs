@@ -22,6 +22,7 @@ pub struct Scope<'a> {
     thread: Option<&'a dyn HostThread>,
     report: &'a dyn Fn(Report),
     requests: Cell<u64>,
+    is_system_call: bool,
 }
 
 /// Puts the outer scope back, even after a panic.
@@ -36,7 +37,16 @@ impl Drop for Outer {
 impl<'a> Scope<'a> {
     /// Calls that wait will park `thread`, and so end when it is interrupted.
     pub fn new(thread: Option<&'a dyn HostThread>, report: &'a dyn Fn(Report)) -> Self {
-        Self { thread, report, requests: Cell::new(0) }
+        Self { thread, report, requests: Cell::new(0), is_system_call: false }
+    }
+
+    /// Lets the kernel use guest addresses in this scope.
+    ///
+    /// # Safety
+    ///
+    /// All that it has are fit for what it does to them.
+    pub(crate) unsafe fn for_system_call(self) -> Self {
+        Self { is_system_call: true, ..self }
     }
 
     /// Runs `act` in this scope.
@@ -54,6 +64,10 @@ impl<'a> Scope<'a> {
 fn with_current<T>(act: impl FnOnce(&Scope<'_>) -> T) -> Option<T> {
     // SAFETY: the pointer is set only while `enter` borrows the scope, further up this stack.
     unsafe { CURRENT.get().as_ref() }.map(act)
+}
+
+pub fn is_system_call() -> bool {
+    with_current(|scope| scope.is_system_call) == Some(true)
 }
 
 pub fn count_request() {

@@ -53,7 +53,7 @@ impl Sockets for Host {
         let (socket, flags) = (fd(socket).as_raw_fd(), flags.bits() as i32 | libc::MSG_NOSIGNAL);
         // SAFETY: the host only reads the spans.
         let send = |spans: &[Span]| unsafe { libc::sendmsg(socket, &message(spans), flags) };
-        host(|| length(with_input(from, send)))
+        host(|| with_input(from, |spans| length(send(spans))))
     }
 
     fn send_to(&self, socket: &Handle, datagram: Vec<u8>, peer: SocketAddr) -> Result {
@@ -74,12 +74,14 @@ impl Sockets for Host {
             MessageFlags::DONTWAIT | MessageFlags::OOB | MessageFlags::PEEK | MessageFlags::TRUNC;
         let (socket, flags) = (fd(socket).as_raw_fd(), (flags & taken).bits() as i32);
         let mut sender = [0_u8; MAX_ADDRESS];
-        let count = with_output(into, |spans| {
-            let mut message = message(spans);
-            (message.msg_name, message.msg_namelen) =
-                (sender.as_mut_ptr().cast(), MAX_ADDRESS as _);
-            // SAFETY: the spans are the guest's, or room that the caller has lent.
-            host(|| length(unsafe { libc::recvmsg(socket, &raw mut message, flags) }))
+        let count = host(|| {
+            with_output(into, |spans| {
+                let mut message = message(spans);
+                (message.msg_name, message.msg_namelen) =
+                    (sender.as_mut_ptr().cast(), MAX_ADDRESS as _);
+                // SAFETY: the spans are the guest's, or room that the caller has lent.
+                length(unsafe { libc::recvmsg(socket, &raw mut message, flags) })
+            })
         })?;
         Ok((count, parse_inet(&sender).ok()))
     }

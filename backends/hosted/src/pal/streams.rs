@@ -16,7 +16,7 @@ use rustix::fs::{self, FallocateFlags, MemfdFlags};
 use super::{Host, fd, host, own, transfer};
 
 impl Streams for Host {
-    fn close(&self, handle: RawHandle) {
+    unsafe fn close(&self, handle: RawHandle) {
         super::scope::count_request();
         // SAFETY: the handle's owner has given it up.
         drop(unsafe { OwnedFd::from_raw_fd(handle.0 as i32) });

@@ -26,18 +26,19 @@ fn span(bytes: *const [u8]) -> Span {
 }
 
 /// Calls `transfer` with an `iovec` array for the bytes.
-pub fn with_input<T>(from: Input<'_>, transfer: impl FnOnce(&[Span]) -> T) -> T {
+pub fn with_input<T>(from: Input<'_>, transfer: impl FnOnce(&[Span]) -> Result<T>) -> Result<T> {
     match from {
         Input::Kernel(bytes) => transfer(&[span(bytes)]),
-        Input::Guest(spans) => transfer(spans),
+        Input::Guest(spans) if scope::is_system_call() => transfer(&spans),
+        Input::Guest(_) => Err(Errno::FAULT),
     }
 }
 
 /// Calls `transfer` with an `iovec` array for the room.
-pub fn with_output<T>(into: Output<'_>, transfer: impl FnOnce(&[Span]) -> T) -> T {
+pub fn with_output<T>(into: Output<'_>, transfer: impl FnOnce(&[Span]) -> Result<T>) -> Result<T> {
     match into {
         Output::Kernel(room) => transfer(&[span(ptr::from_mut(room))]),
-        Output::Guest(spans) => transfer(spans),
+        Output::Guest(spans) => with_input(Input::Guest(spans), transfer),
     }
 }
 

@@ -3,26 +3,16 @@
 use libc::*;
 
 use crate::bpf::Condition::{self, All, Flags, Is, LongFlags, Masked};
-use crate::filter::{
-    HostCall, MAPPING, NO_SET_ID_BITS, NOT_MODE_3, OPENING, PROTECTION, host_calls,
-};
+use crate::filter::{HostCall, MAPPING, PROTECTION, host_calls};
 
 /// What an enclave host may do beyond [`HOST_CALLS`](crate::HOST_CALLS).
 pub const ENCLAVE_HOST_CALLS: &[HostCall] = host_calls! {
     SYS_read => "read a pipe",
     SYS_write => "write to one",
     SYS_pipe2 if [Flags(1, O_CLOEXEC)] => "make one",
-    SYS_eventfd2 if [Flags(1, EFD_CLOEXEC | EFD_NONBLOCK)] => "wake a thread that waits for handles",
-    SYS_epoll_pwait => "look at a set",
-    SYS_fstat => "describe an open file",
-    SYS_fdatasync => "make a file's contents durable",
-    SYS_fcntl if FLAGS_AND_TURNS => "read a descriptor's flags, copy it, and take turns on a channel",
+    SYS_fcntl if FLAGS_AND_LOCKS => "read a descriptor's flags, copy it, and lock a channel",
     SYS_ioctl if ENCLAVE_REQUESTS => "build an enclave",
-    SYS_memfd_create if [Is(1, MFD_CLOEXEC as u64)] => "make memory that can be mapped",
 
-    SYS_openat if OPEN_AS_RUSTIX_DOES => "open a file close-on-exec",
-    SYS_epoll_create1 if [Flags(0, EPOLL_CLOEXEC)] => "make a set likewise",
-    SYS_accept4 if [Flags(3, SOCK_CLOEXEC | SOCK_NONBLOCK)] => "take a connection likewise",
     SYS_getrandom if [Flags(2, (GRND_NONBLOCK | GRND_INSECURE) as c_int)] => "seed a hash table",
 
     SYS_mmap if STACKS_AND_ENCLAVES => "map a thread's stack, or find room for an enclave",
@@ -52,17 +42,11 @@ pub const ENCLAVE_HOST_CALLS: &[HostCall] = host_calls! {
     SYS_restart_syscall => "resume a timed wait after the host has stopped the process",
 };
 
-/// The kernel's `O_LARGEFILE`, which libc calls 0.
-const LARGE_FILE: c_int = 0o100_000;
-
-const OPEN_AS_RUSTIX_DOES: [Condition; 1] =
-    [All(&[Flags(2, OPENING | O_CLOEXEC | LARGE_FILE), NOT_MODE_3, NO_SET_ID_BITS])];
-
 const STACKS_AND_ENCLAVES: [Condition; 1] =
     [All(&[LongFlags(2, PROTECTION), LongFlags(3, MAPPING | MAP_STACK | MAP_FIXED_NOREPLACE)])];
 
 /// Not `F_SETFL`: `O_ASYNC` on a terminal signals its foreground job.
-const FLAGS_AND_TURNS: [Condition; 4] = [
+const FLAGS_AND_LOCKS: [Condition; 4] = [
     Is(1, F_GETFD as u64),
     Is(1, F_GETFL as u64),
     Is(1, F_DUPFD_CLOEXEC as u64),

@@ -13,11 +13,19 @@ use std::{panic, ptr};
 use clathra_protocol::monitor::{BOOT, Boot, IMAGE};
 use host_os::checked;
 use libos_base::abi::signal::Signal;
+use libos_base::pal::{HostIo, Resources, Setup, install_host_io};
 use rustix::io::retry_on_intr;
 use rustix::process::{WaitOptions, wait};
 
-use super::link::fail;
-use super::{EnclaveHost, pal};
+use super::io::{Io, fail};
+
+/// What an enclave host is handed at its start.
+pub struct EnclaveHost {
+    pub setup: Setup,
+    pub resources: Resources,
+    /// The numbers of the processors that it may run on.
+    pub processors: Vec<u32>,
+}
 
 /// # Safety
 /// The process has one thread, and the descriptors that the image would start with.
@@ -44,10 +52,14 @@ pub unsafe fn start(body: impl FnOnce(EnclaveHost) -> Infallible) -> ! {
     let child = unsafe { libc::fork() };
     step("start a process", checked(child));
     if child != 0 {
-        keep(child);
+        reap_until(child);
     }
-    pal::install(boot.resources);
-    let setup = boot.setup();
+    static HOST_IO: &dyn HostIo = &Io::NEW;
+    // SAFETY: any handle is a descriptor, and those that the launcher has passed are taken only here.
+    let setup = unsafe {
+        install_host_io(&HOST_IO);
+        boot.setup()
+    };
     match body(EnclaveHost { setup, resources: boot.resources, processors: boot.processors }) {}
 }
 
@@ -90,7 +102,7 @@ fn confine(filter: &[u8]) -> rustix::io::Result<()> {
 }
 
 /// Collects orphans until `body`, the process, has ended. It should have reported an outcome by then.
-fn keep(body: i32) -> ! {
+fn reap_until(body: i32) -> ! {
     loop {
         let ended = step("wait for a process", retry_on_intr(|| wait(WaitOptions::empty())));
         let Some((_, status)) = ended.filter(|(pid, _)| pid.as_raw_pid() == body) else { continue };

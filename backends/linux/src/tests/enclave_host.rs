@@ -19,14 +19,14 @@ use libos_base::abi::poll::Events;
 use libos_base::abi::{Errno, Result};
 use libos_base::pal::{
     Input, Interest, NewEntry, Outcome, Output, Polled, Position, Purpose, RawHandle, Ready,
-    Report, SetUpdate, SocketPlan, pal,
+    Report, SetUpdate, SocketPlan, host_io,
 };
 use libos_base::policy::{Config, Limit, Limits, Policy};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::test_kernel::{TestKernel, launchers};
 use super::{RO, RW, TIMEOUT, Tree, flags};
-use crate::enclave_host::{self, ENCLAVE_HOST_CALLS};
+use crate::enclave_host::{self, ENCLAVE_HOST_CALLS, Io};
 use crate::launch::{Launcher, Streams};
 use crate::{EnclaveHost, Finished, HOST_CALLS, Quoter, Statistics, start_enclave_host};
 
@@ -67,7 +67,7 @@ impl Trial {
         let config = Config { policy: self.policy, ..Config::default() };
         let body = |enclave_host| {
             body(&enclave_host);
-            pal().report(Report::Ended(Outcome::Exited(0)));
+            host_io().report(Report::Ended(Outcome::Exited(0)));
             rest()
         };
         let monitor = start_enclave_host(launcher, &config, streams, self.quoter, body).unwrap();
@@ -114,19 +114,20 @@ fn only_its_mounts_can_be_used() {
         let hidden = tree.path("hidden/file");
         Trial::over(&tree).passes(launcher, |enclave_host| {
             let [ro, rw] = [RO, RW].map(|index| &enclave_host.setup.roots[index].directory);
-            let new = pal().open(rw, b"new", OpenFlags::CREAT | OpenFlags::WRONLY, 0o666).unwrap();
-            assert_eq!(pal().write(&new, Input::Kernel(b"text"), Position::At(0)), Ok(4));
-            pal().sync(&new, true).unwrap();
-            pal().change(&new, Change::Mode(0o606)).unwrap();
-            pal().create(rw, b"fifo", NewEntry::Fifo { mode: 0o600 }).unwrap();
-            pal().create(rw, b"directory", NewEntry::Directory { mode: 0o777 }).unwrap();
-            assert_eq!(pal().list(rw).unwrap().len(), 4);
+            let new =
+                host_io().open(rw, b"new", OpenFlags::CREAT | OpenFlags::WRONLY, 0o666).unwrap();
+            assert_eq!(host_io().write(&new, Input::Kernel(b"text"), Position::At(0)), Ok(4));
+            host_io().sync(&new, true).unwrap();
+            host_io().change(&new, Change::Mode(0o606)).unwrap();
+            host_io().create(rw, b"fifo", NewEntry::Fifo { mode: 0o600 }).unwrap();
+            host_io().create(rw, b"directory", NewEntry::Directory { mode: 0o777 }).unwrap();
+            assert_eq!(host_io().list(rw).unwrap().len(), 4);
 
-            let file = pal().open(ro, b"file", OpenFlags::empty(), 0).unwrap();
-            assert_eq!(pal().read(&file, Output::Kernel(&mut [0; 8]), Some(0)), Ok(2));
-            assert!(pal().change(&file, Change::Mode(0o777)).is_err());
-            assert!(pal().open(ro, b"file", OpenFlags::WRONLY, 0).is_err());
-            assert!(pal().open(ro, b"../hidden/file", OpenFlags::empty(), 0).is_err());
+            let file = host_io().open(ro, b"file", OpenFlags::empty(), 0).unwrap();
+            assert_eq!(host_io().read(&file, Output::Kernel(&mut [0; 8]), Some(0)), Ok(2));
+            assert!(host_io().change(&file, Change::Mode(0o777)).is_err());
+            assert!(host_io().open(ro, b"file", OpenFlags::WRONLY, 0).is_err());
+            assert!(host_io().open(ro, b"../hidden/file", OpenFlags::empty(), 0).is_err());
             assert!(File::open(&hidden).is_err());
         });
         assert_eq!(fs::read(tree.path("rw/new")).unwrap(), b"text");
@@ -149,7 +150,7 @@ fn only_addresses_in_the_rules_can_be_reached() {
             let connect = |peer| {
                 let (family, transport, purpose) =
                     (Family::IPV4, Transport::Tcp, Purpose::Connect(peer));
-                pal().open_socket(SocketPlan {
+                host_io().open_socket(SocketPlan {
                     family,
                     transport,
                     options: Vec::new(),
@@ -159,11 +160,14 @@ fn only_addresses_in_the_rules_can_be_reached() {
             };
             assert_eq!(connect(other_address).err(), Some(Errno::ACCES));
             let (socket, _) = connect(allowed_address).unwrap();
-            let set = pal().create_set().unwrap();
+            let set = host_io().create_set().unwrap();
             let interest = Interest { events: Events::OUT, edge: false, token: 7 };
-            pal().update_set(&set, socket.raw(), SetUpdate::Add(interest)).unwrap();
-            assert_eq!(pal().new_thread().park_on_set(&set, &mut [Ready::default()], None), 1);
-            assert_eq!(pal().send(&socket, Input::Kernel(b"hello"), MessageFlags::empty()), Ok(5));
+            host_io().update_set(&set, socket.raw(), SetUpdate::Add(interest)).unwrap();
+            assert_eq!(Io::poll_set(&set, &mut [Ready::default()], None), 1);
+            assert_eq!(
+                host_io().send(&socket, Input::Kernel(b"hello"), MessageFlags::empty()),
+                Ok(5)
+            );
         });
         assert_eq!(io::read_to_string(allowed.accept().unwrap().0).unwrap(), "hello");
     });
@@ -280,16 +284,21 @@ fn a_handled_signal_ends_each_kind_of_wait() {
                 }
             });
             let root = &enclave_host.setup.roots[RW].directory;
-            pal().create(root, b"fifo", NewEntry::Fifo { mode: 0o600 }).unwrap();
-            assert_eq!(pal().open(root, b"fifo", OpenFlags::empty(), 0).err(), Some(Errno::INTR));
-            let fifo = pal().open(root, b"fifo", OpenFlags::RDWR, 0).unwrap();
-            assert_eq!(pal().read(&fifo, Output::Kernel(&mut [0]), None), Err(Errno::INTR));
+            host_io().create(root, b"fifo", NewEntry::Fifo { mode: 0o600 }).unwrap();
+            assert_eq!(
+                host_io().open(root, b"fifo", OpenFlags::empty(), 0).err(),
+                Some(Errno::INTR)
+            );
+            let fifo = host_io().open(root, b"fifo", OpenFlags::RDWR, 0).unwrap();
+            assert_eq!(host_io().read(&fifo, Output::Kernel(&mut [0]), None), Err(Errno::INTR));
             let handle: RawHandle = fifo.raw();
-            pal()
-                .new_thread()
-                .park(&mut [Polled { handle, wanted: Events::IN, ready: Events::empty() }], None);
-            pal().new_thread().park(&mut [], None);
-            while pal().write(&fifo, Input::Kernel(&[0; 4096]), Position::Current)
+            Io::poll(
+                &mut [Polled { handle, wanted: Events::IN, ready: Events::empty() }],
+                None,
+                None,
+            );
+            Io::poll(&mut [], None, None);
+            while host_io().write(&fifo, Input::Kernel(&[0; 4096]), Position::Current)
                 != Err(Errno::INTR)
             {}
             assert_eq!(enclave_host::next_command().err(), Some(Errno::INTR));

@@ -56,14 +56,9 @@ const OF_A_PICOPROCESS: &[Flags] = &[
 
 /// What an enclave host has as well.
 pub const OF_AN_ENCLAVE_HOST: &[Flags] = &[
-    (SYS_accept4, 3, SOCK_CLOEXEC),
     (SYS_clock_nanosleep, 1, TIMER_ABSTIME),
-    (SYS_epoll_create1, 0, EPOLL_CLOEXEC),
-    (SYS_eventfd2, 1, EFD_CLOEXEC | EFD_NONBLOCK),
     (SYS_getrandom, 2, (GRND_NONBLOCK | GRND_INSECURE) as c_int),
-    (SYS_memfd_create, 1, MFD_CLOEXEC as c_int),
     (SYS_mmap, 3, MAP_STACK | MAP_FIXED_NOREPLACE),
-    (SYS_openat, 2, O_CLOEXEC | 0o100_000),
     (SYS_pipe2, 1, O_CLOEXEC),
     (SYS_rseq, 2, 0),
     (SYS_timer_settime, 1, 0),

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use clathra_linux::enclave_host::{self, EnclaveHost};
 use clathra_protocol::enclave::{ENCLAVE_SLOTS, ROOT};
-use libos_base::pal::{Outcome, Report, pal};
+use libos_base::pal::{Outcome, Report, host_io};
 use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
 
 use super::hooks::HostHooks;
@@ -31,7 +31,7 @@ pub fn run(hooks: &'static dyn HostHooks, launch: &Launch, enclave_host: Enclave
         Ok(reason) => reason,
         Err(error) => format!("cannot start the enclave's host: {error}"),
     };
-    pal().report(Report::Ended(Outcome::Failed(reason)));
+    host_io().report(Report::Ended(Outcome::Failed(reason)));
     loop {
         // The monitor is about to end this process.
         std::thread::park();

@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
-use clathra_linux::{Statistics, enclave_host};
+use clathra_linux::Statistics;
+use clathra_linux::enclave_host::{self, Io};
 use clathra_protocol::enclave::{
     Awaited, Call, Destination, Entry, InotifyRequest, Listed, Lock, MAX_PAYLOAD, Name, Origin,
     Question, Resize, SocketRequest, TerminalRequest, Waiting, Watch, Watched,
@@ -19,8 +20,8 @@ use libos_base::abi::net::{MessageFlags, Shutdown};
 use libos_base::abi::poll::Events;
 use libos_base::abi::{Errno, Result};
 use libos_base::pal::{
-    Handle, HostThread, Input, Interest, Locking, NewEntry, Output, Polled, Position, Ready,
-    Report, SetUpdate, Terminal, pal,
+    Handle, Input, Interest, Locking, NewEntry, Output, Polled, Position, Ready, Report, SetUpdate,
+    Terminal, host_io,
 };
 use serde::Serialize;
 use zerocopy::{FromBytes, IntoBytes};
@@ -57,10 +58,6 @@ impl Reply {
     pub fn error(error: Errno) -> Self {
         Self::new(Err::<(), _>(error), [])
     }
-}
-
-thread_local! {
-    static WAITER: Arc<dyn HostThread> = pal().new_thread();
 }
 
 /// Whether a call may take long enough to hold others up.
@@ -105,7 +102,9 @@ impl Service {
             Call::Read { handle, length, from } => return self.read(handle, length as usize, from),
             Call::Write { handle, to } => return write(&*self.get(handle)?, payload, to),
             Call::Seek { handle, offset, whence } => {
-                return pal().seek(&*self.get(handle)?, offset, whence.try_into()?).map(Reply::of);
+                return host_io()
+                    .seek(&*self.get(handle)?, offset, whence.try_into()?)
+                    .map(Reply::of);
             }
             Call::Lock { handle, request } => return lock(&*self.get(handle)?, request, payload),
             Call::Describe { handle, ref name, question } => {
@@ -118,49 +117,53 @@ impl Service {
             Call::Wait { on, timeout } => return self.wait(on, timeout, payload),
             Call::List { directory, skip } => return list(&*self.get(directory)?, skip as usize),
             Call::OpenSocket { ref plan, new } => {
-                let (socket, local) = pal().open_socket(plan.clone())?;
+                let (socket, local) = host_io().open_socket(plan.clone())?;
                 self.set(new, Some(socket));
                 return Ok(Reply::of(local));
             }
             Call::Accept { listener, new } => {
-                let (connection, peer) = pal().accept(&*self.get(listener)?)?;
+                let (connection, peer) = host_io().accept(&*self.get(listener)?)?;
                 self.set(new, Some(connection));
                 return Ok(Reply::of(peer));
             }
-            Call::Resolve(ref name) => return pal().resolve(name).map(Reply::of),
+            Call::Resolve(ref name) => return host_io().resolve(name).map(Reply::of),
             Call::NextCommand => return enclave_host::next_command().map(Reply::of),
             Call::Quote => return enclave_host::quote(payload).map(Reply::bytes),
             Call::Inotify { instance, request } => return self.inotify(instance, request),
 
             Call::Close(name) => self.get(name).map(|_| self.set(name, None)),
             Call::Resize { handle, how: Resize::Length(length) } => {
-                pal().set_length(&*self.get(handle)?, length)
+                host_io().set_length(&*self.get(handle)?, length)
             }
             Call::Resize { handle, how: Resize::Allocate { mode, offset, length } } => {
-                pal().allocate(&*self.get(handle)?, mode, offset, length)
+                host_io().allocate(&*self.get(handle)?, mode, offset, length)
             }
-            Call::Sync { handle, data_only } => pal().sync(&*self.get(handle)?, data_only),
+            Call::Sync { handle, data_only } => host_io().sync(&*self.get(handle)?, data_only),
             Call::SyncFileSystem(handle) => {
-                pal().sync_file_system(handle.map(|it| self.get(it)).transpose()?.as_deref())
+                host_io().sync_file_system(handle.map(|it| self.get(it)).transpose()?.as_deref())
             }
             Call::OpenMounted { index, flags, new } => {
-                let file = enclave_host::open_mounted(index, OpenFlags::from_bits_truncate(flags));
+                let file = Io::open_mount(index, OpenFlags::from_bits_truncate(flags));
                 file.map(|file| self.set(new, Some(file)))
             }
-            Call::Change { handle, change } => pal().change(&*self.get(handle)?, change),
+            Call::Change { handle, change } => host_io().change(&*self.get(handle)?, change),
             Call::Watch { set, update } => self.watch(set, update),
             Call::Open { directory, ref name, flags, mode, new } => {
                 let flags = OpenFlags::from_bits_truncate(flags);
-                let file = pal().open(&*self.get(directory)?, name, flags, mode);
+                let file = host_io().open(&*self.get(directory)?, name, flags, mode);
                 file.map(|file| self.set(new, Some(file)))
             }
             Call::Create { directory, ref name, ref entry } => self.create(directory, name, entry),
             Call::Remove { directory, ref name, is_directory } => {
-                pal().remove(&*self.get(directory)?, name, is_directory)
+                host_io().remove(&*self.get(directory)?, name, is_directory)
             }
             Call::Rename { ref from, ref to, flags } => {
                 let (old, new) = (self.get(from.0)?, self.get(to.0)?);
-                pal().rename((&old, &from.1), (&new, &to.1), RenameFlags::from_bits_truncate(flags))
+                host_io().rename(
+                    (&old, &from.1),
+                    (&new, &to.1),
+                    RenameFlags::from_bits_truncate(flags),
+                )
             }
             Call::Report { ref report, counts } => {
                 self.report(report.clone(), counts);
@@ -177,13 +180,15 @@ impl Service {
         let mut bytes = vec![0; length.min(MAX_PAYLOAD)];
         let room = Output::Kernel(&mut bytes);
         let (length, sender) = match from {
-            Origin::At(offset) => (pal().read(&*self.get(handle)?, room, Some(offset))?, None),
-            Origin::Current => (pal().read(&*self.get(handle)?, room, None)?, None),
-            Origin::Socket(flags) => {
-                pal().receive(&*self.get(handle)?, room, MessageFlags::from_bits_truncate(flags))?
-            }
+            Origin::At(offset) => (host_io().read(&*self.get(handle)?, room, Some(offset))?, None),
+            Origin::Current => (host_io().read(&*self.get(handle)?, room, None)?, None),
+            Origin::Socket(flags) => host_io().receive(
+                &*self.get(handle)?,
+                room,
+                MessageFlags::from_bits_truncate(flags),
+            )?,
             Origin::Keyboard => {
-                bytes = pal().read_terminal(length)?;
+                bytes = host_io().read_terminal(length)?;
                 (bytes.len(), None)
             }
         };
@@ -192,7 +197,7 @@ impl Service {
     }
 
     fn create(&self, directory: Name, name: &[u8], entry: &Entry) -> Result {
-        let create = |entry| pal().create(&*self.get(directory)?, name, entry);
+        let create = |entry| host_io().create(&*self.get(directory)?, name, entry);
         match *entry {
             Entry::Directory { mode } => create(NewEntry::Directory { mode }),
             Entry::Fifo { mode } => create(NewEntry::Fifo { mode }),
@@ -200,7 +205,7 @@ impl Service {
             Entry::Symlink { ref target } => create(NewEntry::Symlink { target }),
             Entry::Link { directory: from, name: ref old } => {
                 let entry = NewEntry::Link { directory: &*self.get(from)?, name: old };
-                pal().create(&*self.get(directory)?, name, entry)
+                host_io().create(&*self.get(directory)?, name, entry)
             }
         }
     }
@@ -208,20 +213,20 @@ impl Service {
     fn inotify(&self, instance: Name, request: InotifyRequest) -> Result<Reply> {
         Ok(match request {
             InotifyRequest::Init => {
-                self.set(instance, Some(pal().inotify_init()?));
+                self.set(instance, Some(host_io().inotify_init()?));
                 Reply::of(())
             }
-            InotifyRequest::AddWatch { file, mask } => Reply::of(pal().inotify_add_watch(
+            InotifyRequest::AddWatch { file, mask } => Reply::of(host_io().inotify_add_watch(
                 &*self.get(instance)?,
                 &*self.get(file)?,
                 mask,
             )?),
             InotifyRequest::RmWatch(watch) => {
-                pal().inotify_rm_watch(&*self.get(instance)?, watch).map(Reply::of)?
+                host_io().inotify_rm_watch(&*self.get(instance)?, watch).map(Reply::of)?
             }
             InotifyRequest::Read { room } => {
                 let mut events = vec![0; MAX_PAYLOAD.min(room as usize)];
-                let length = pal().inotify_read(&*self.get(instance)?, &mut events)?;
+                let length = host_io().inotify_read(&*self.get(instance)?, &mut events)?;
                 Reply::bytes(&events[..length])
             }
         })
@@ -234,16 +239,15 @@ impl Service {
             token,
         };
         let (member, update) = match update {
-            Watch::Create => return pal().create_set().map(|new| self.set(set, Some(new))),
+            Watch::Create => return host_io().create_set().map(|new| self.set(set, Some(new))),
             Watch::Add(member, watched) => (member, SetUpdate::Add(interest(watched))),
             Watch::Change(member, watched) => (member, SetUpdate::Change(interest(watched))),
             Watch::Remove(member) => (member, SetUpdate::Remove),
         };
-        pal().update_set(&*self.get(set)?, self.get(member)?.raw(), update)
+        host_io().update_set(&*self.get(set)?, self.get(member)?.raw(), update)
     }
 
     fn wait(&self, on: Waiting, timeout: Option<Duration>, payload: &[u8]) -> Result<Reply> {
-        let waiter = WAITER.with(Arc::clone);
         let found: Vec<Awaited> = match on {
             Waiting::Handles => {
                 let asked = <[Awaited]>::ref_from_bytes(payload).map_err(|_| Errno::INVAL)?;
@@ -255,13 +259,13 @@ impl Service {
                     ready: Events::empty(),
                 });
                 let mut polled: Vec<_> = polled.collect();
-                waiter.park(&mut polled, timeout);
+                Io::poll(&mut polled, timeout, None);
                 let found = asked.iter().zip(polled);
                 found.map(|(&asked, it)| Awaited { events: it.ready.bits(), ..asked }).collect()
             }
             Waiting::Set { set, room } => {
                 let mut ready = vec![Ready::default(); room.min(1024) as usize];
-                let count = waiter.park_on_set(&*self.get(set)?, &mut ready, timeout);
+                let count = Io::poll_set(&*self.get(set)?, &mut ready, timeout);
                 let found = ready[..count].iter();
                 found.map(|it| Awaited { subject: it.token, events: it.events.bits() }).collect()
             }
@@ -281,21 +285,21 @@ impl Service {
                 enclave_exits,
             });
         }
-        pal().report(report);
+        host_io().report(report);
     }
 }
 
 fn write(handle: &Handle, bytes: &[u8], to: Destination) -> Result<Reply> {
     let from = Input::Kernel(bytes);
     let count = match to {
-        Destination::At(offset) => pal().write(handle, from, Position::At(offset)),
-        Destination::Current => pal().write(handle, from, Position::Current),
-        Destination::End => pal().write(handle, from, Position::End),
+        Destination::At(offset) => host_io().write(handle, from, Position::At(offset)),
+        Destination::Current => host_io().write(handle, from, Position::Current),
+        Destination::End => host_io().write(handle, from, Position::End),
         Destination::Socket(flags) => {
-            pal().send(handle, from, MessageFlags::from_bits_truncate(flags))
+            host_io().send(handle, from, MessageFlags::from_bits_truncate(flags))
         }
         Destination::Address(peer) => {
-            pal().send_to(handle, bytes.into(), peer).map(|()| bytes.len())
+            host_io().send_to(handle, bytes.into(), peer).map(|()| bytes.len())
         }
     };
     Ok(Reply::of(count? as u64))
@@ -304,11 +308,11 @@ fn write(handle: &Handle, bytes: &[u8], to: Destination) -> Result<Reply> {
 fn lock(handle: &Handle, request: Lock, payload: &[u8]) -> Result<Reply> {
     let record = LockRecord::read_from_bytes(payload).map_err(|_| Errno::INVAL);
     match request {
-        Lock::Whole(mode) => pal().lock(handle, Locking::Whole(mode)).map(Reply::of),
-        Lock::Set => pal().lock(handle, Locking::Set(&record?)).map(Reply::of),
+        Lock::Whole(mode) => host_io().lock(handle, Locking::Whole(mode)).map(Reply::of),
+        Lock::Set => host_io().lock(handle, Locking::Set(&record?)).map(Reply::of),
         Lock::Test => {
             let mut record = record?;
-            pal().lock(handle, Locking::Test(&mut record))?;
+            host_io().lock(handle, Locking::Test(&mut record))?;
             Ok(Reply::bytes(record.as_bytes()))
         }
     }
@@ -316,13 +320,15 @@ fn lock(handle: &Handle, request: Lock, payload: &[u8]) -> Result<Reply> {
 
 fn describe(handle: &Handle, name: &[u8], question: Question) -> Result<Reply> {
     Ok(match question {
-        Question::Metadata => Reply::bytes(Stat::from(pal().metadata(handle, name)?).as_bytes()),
-        Question::Access(bits) => {
-            pal().access(handle, name, Access::from_bits_truncate(bits)).map(Reply::of)?
+        Question::Metadata => {
+            Reply::bytes(Stat::from(host_io().metadata(handle, name)?).as_bytes())
         }
-        Question::Target => Reply::bytes(pal().read_link(handle, name)?),
-        Question::FileSystem => Reply::of(pal().file_system(handle)?),
-        Question::Unread => Reply::of(pal().unread(handle)? as u32),
+        Question::Access(bits) => {
+            host_io().access(handle, name, Access::from_bits_truncate(bits)).map(Reply::of)?
+        }
+        Question::Target => Reply::bytes(host_io().read_link(handle, name)?),
+        Question::FileSystem => Reply::of(host_io().file_system(handle)?),
+        Question::Unread => Reply::of(host_io().unread(handle)? as u32),
     })
 }
 
@@ -330,49 +336,51 @@ fn terminal(handle: &Handle, request: TerminalRequest, payload: &[u8]) -> Result
     let (mut settings, mut size) = ([0; _], [0; _]);
     match request {
         TerminalRequest::GetSettings => {
-            pal().terminal(handle, Terminal::GetSettings(&mut settings))?;
+            host_io().terminal(handle, Terminal::GetSettings(&mut settings))?;
             Ok(Reply::bytes(settings))
         }
         TerminalRequest::GetSize => {
-            pal().terminal(handle, Terminal::GetSize(&mut size))?;
+            host_io().terminal(handle, Terminal::GetSize(&mut size))?;
             Ok(Reply::bytes(size))
         }
         TerminalRequest::SetSettings { drain, flush } => {
             let settings = payload.try_into().map_err(|_| Errno::INVAL)?;
-            pal().terminal(handle, Terminal::SetSettings { settings, drain, flush }).map(Reply::of)
+            host_io()
+                .terminal(handle, Terminal::SetSettings { settings, drain, flush })
+                .map(Reply::of)
         }
         TerminalRequest::Flush(queues) => {
-            pal().terminal(handle, Terminal::Flush(queues)).map(Reply::of)
+            host_io().terminal(handle, Terminal::Flush(queues)).map(Reply::of)
         }
     }
 }
 
 fn socket(socket: &Handle, request: SocketRequest) -> Result<Reply> {
     match request {
-        SocketRequest::LocalAddress => pal().local_address(socket).map(Reply::of),
-        SocketRequest::NoteSender => pal().note_sender(socket).map(Reply::of),
+        SocketRequest::LocalAddress => host_io().local_address(socket).map(Reply::of),
+        SocketRequest::NoteSender => host_io().note_sender(socket).map(Reply::of),
         SocketRequest::Option { name, room } => {
             let mut value = vec![0; MAX_PAYLOAD.min(room as usize)];
-            let length = pal().socket_option(socket, name, &mut value)?;
+            let length = host_io().socket_option(socket, name, &mut value)?;
             value.truncate(length);
             Ok(Reply::bytes(value))
         }
         SocketRequest::SetOption { name, value } => {
-            pal().set_socket_option(socket, name, value).map(Reply::of)
+            host_io().set_socket_option(socket, name, value).map(Reply::of)
         }
-        SocketRequest::Measure(what) => Ok(Reply::of(pal().measure(socket, what)? as u32)),
+        SocketRequest::Measure(what) => Ok(Reply::of(host_io().measure(socket, what)? as u32)),
         SocketRequest::ShutDown(how) => {
-            pal().shut_down(socket, Shutdown::from_bits_truncate(how)).map(Reply::of)
+            host_io().shut_down(socket, Shutdown::from_bits_truncate(how)).map(Reply::of)
         }
-        SocketRequest::ResetOnClose => pal().reset_on_close(socket, true).map(Reply::of),
-        SocketRequest::FinishOnClose => pal().reset_on_close(socket, false).map(Reply::of),
+        SocketRequest::ResetOnClose => host_io().reset_on_close(socket, true).map(Reply::of),
+        SocketRequest::FinishOnClose => host_io().reset_on_close(socket, false).map(Reply::of),
     }
 }
 
 fn list(directory: &Handle, skip: usize) -> Result<Reply> {
     /// More than any one entry takes.
     const MARGIN: usize = 512;
-    let entries = pal().list(directory)?;
+    let entries = host_io().list(directory)?;
     let (mut rest, mut payload) = (entries.iter().skip(skip), Vec::new());
     while payload.len() < MAX_PAYLOAD - MARGIN
         && let Some(entry) = rest.next()

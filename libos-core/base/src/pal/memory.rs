@@ -37,6 +37,13 @@ pub enum Advice {
 }
 
 /// Guest memory. The kernel decides where everything goes; ranges are whole pages.
+///
+/// # Guest addresses
+///
+/// The methods that copy are `unsafe`, since a guest may have no address space of its own: under
+/// the hosted backend its memory is the embedder's. They take only a *guest address*: one that lies
+/// in [`guest_range`](Self::guest_range), or that the calling thread's guest has passed to a system
+/// call. No Rust reference points there.
 pub trait Memory {
     /// The addresses that a guest may use. Nothing of the kernel's is among them.
     fn guest_range(&self) -> Range<u64>;
@@ -69,26 +76,48 @@ pub trait Memory {
     fn residency(&self, start: u64, pages: &mut [u8]) -> Result;
 
     /// Copies from the guest. Memory that the guest could not read is `EFAULT`.
-    fn read_guest(&self, address: u64, into: &mut [u8]) -> Result;
+    ///
+    /// # Safety
+    ///
+    /// `address` is a [guest address](Self#guest-addresses).
+    unsafe fn read_guest(&self, address: u64, into: &mut [u8]) -> Result;
 
     /// As `read_guest`, but it need copy nothing that follows a zero byte.
-    fn read_guest_text(&self, address: u64, into: &mut [u8]) -> Result {
-        self.read_guest(address, into)
+    ///
+    /// # Safety
+    ///
+    /// `address` is a [guest address](Self#guest-addresses).
+    unsafe fn read_guest_text(&self, address: u64, into: &mut [u8]) -> Result {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.read_guest(address, into) }
     }
 
     /// Copies to the guest. Memory that the guest could not write is `EFAULT`.
-    fn write_guest(&self, address: u64, from: &[u8]) -> Result;
+    ///
+    /// # Safety
+    ///
+    /// `address` is a [guest address](Self#guest-addresses).
+    unsafe fn write_guest(&self, address: u64, from: &[u8]) -> Result;
 
     /// Atomically stores `new` in an aligned word if it holds `expected`. Returns what it held.
-    fn compare_exchange_guest(&self, address: u64, expected: u32, new: u32) -> Result<u32>;
+    ///
+    /// # Safety
+    ///
+    /// `address` is a [guest address](Self#guest-addresses).
+    unsafe fn compare_exchange_guest(&self, address: u64, expected: u32, new: u32) -> Result<u32>;
 
     /// Changes text that is readable and executable, so that no thread runs half of the change.
     ///
     /// A thread that runs into it meanwhile may fault, and is then to try again.
-    fn write_code(&self, address: u64, code: &[u8]) -> Result {
+    ///
+    /// # Safety
+    ///
+    /// `address` is a [guest address](Self#guest-addresses).
+    unsafe fn write_code(&self, address: u64, code: &[u8]) -> Result {
         let pages = page_down(address)..page_down(address + code.len() as u64 - 1) + PAGE_SIZE;
         self.protect(pages.clone(), Protection::READ_WRITE)?;
-        let written = self.write_guest(address, code);
+        // SAFETY: the caller's promise is passed on.
+        let written = unsafe { self.write_guest(address, code) };
         self.protect(pages, Protection::READ_EXEC).and(written)
     }
 

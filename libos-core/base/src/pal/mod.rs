@@ -1,75 +1,64 @@
 //! The platform abstraction layer: all that the kernel needs from a host.
 //!
+//! It has two halves. [`HostIo`] is the host's files, sockets and supervisor. [`Machine`] runs
+//! guests: their memory, their threads and the processor. A kernel needs both, and a process that
+//! only does I/O for an enclave implements only the first.
+//!
 //! Linux semantics belong above these traits. A PAL keeps no state for a sandbox but what its
-//! handles stand for, so one PAL serves a whole program, and [`pal`] finds it.
+//! handles stand for, so one PAL serves a whole program, and [`host_io`] and [`machine`] find it.
+//!
+//! Safe code can neither close a descriptor that it does not own, nor have an address of its
+//! choice written:
+//!
+//! ```compile_fail,E0133
+//! # use libos_base::pal::*;
+//! drop(Handle::from_raw(RawHandle(1)));
+//! ```
+//!
+//! ```compile_fail,E0133
+//! # use libos_base::pal::*;
+//! host_io().close(RawHandle(1));
+//! ```
+//!
+//! ```compile_fail,E0133
+//! # use libos_base::pal::*;
+//! machine().write_guest(0x1000, b"x");
+//! ```
+//!
+//! ```compile_fail,E0133
+//! # use libos_base::pal::*;
+//! Output::Guest(GuestSpans::new(&[Span { address: 0x1000, length: 1 }]));
+//! ```
+#![allow(unsafe_code)]
 
 mod attestation;
-mod guest;
+mod buffers;
+mod directories;
+mod handle;
 mod inotify;
+mod installed;
+mod machine;
 mod memory;
 mod migration;
 mod net;
+mod processor;
 mod setup;
 mod streams;
 mod supervisor;
 mod threads;
 
 pub use attestation::*;
-pub use guest::*;
+pub use buffers::*;
+pub use directories::*;
+pub use handle::*;
 pub use inotify::*;
-pub use installed::{install, pal};
+pub use installed::*;
+pub use machine::*;
 pub use memory::*;
 pub use migration::*;
 pub use net::*;
+pub use processor::*;
 pub use setup::*;
 pub use streams::*;
 pub use supervisor::*;
 pub use threads::*;
-
-/// A host.
-pub trait Pal:
-    Streams
-    + Directories
-    + HostInotify
-    + Sockets
-    + Memory
-    + Threads
-    + Processor
-    + Machine
-    + Supervisor
-    + Sync
-{
-    /// `None` unless the sandbox is protected from its host.
-    fn attestation(&self) -> Option<&dyn Attestation> {
-        None
-    }
-
-    /// `None` unless a sandbox can be moved.
-    fn migration(&self) -> Option<&dyn Migration> {
-        None
-    }
-}
-
-/// The one `static` of the kernel. It is set before the first clone, so every copy agrees.
-#[allow(unsafe_code)]
-mod installed {
-    use core::ptr;
-    use core::sync::atomic::AtomicPtr;
-    use core::sync::atomic::Ordering::{Acquire, Release};
-
-    use super::Pal;
-
-    static PAL: AtomicPtr<&'static dyn Pal> = AtomicPtr::new(ptr::null_mut());
-
-    /// Names the host, before anything else in this crate is used.
-    pub fn install(pal: &'static &'static dyn Pal) {
-        PAL.store(ptr::from_ref(pal).cast_mut(), Release);
-    }
-
-    /// The host.
-    #[inline]
-    pub fn pal() -> &'static dyn Pal {
-        // SAFETY: the pointer is null, or came from a `'static` reference in `install`.
-        *unsafe { PAL.load(Acquire).as_ref() }.expect("no PAL is installed")
-    }
-}

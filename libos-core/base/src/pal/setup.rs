@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::{Handle, pal};
+use super::{Handle, host_io};
 use crate::abi::fs::OpenFlags;
 use crate::abi::{Errno, Result};
 use crate::policy::User;
@@ -30,7 +30,7 @@ impl HostRoot {
     /// Opens a mount that is to be a regular file.
     pub fn open_file(&self, flags: OpenFlags) -> Result<Handle> {
         let name = self.file.as_ref().ok_or(Errno::ISDIR)?;
-        pal().open(&self.directory, name, flags | OpenFlags::NONBLOCK, 0)
+        host_io().open(&self.directory, name, flags | OpenFlags::NONBLOCK, 0)
     }
 }
 

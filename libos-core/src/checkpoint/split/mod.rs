@@ -24,7 +24,7 @@ use crate::exec::{Command, Executable};
 use crate::fs::locks::saved::Locks;
 use crate::fs::{File, FileOps, Io, Seeking};
 use crate::guest::{Sink, Source};
-use crate::pal::{CheckpointError, Outcome, Report, pal};
+use crate::pal::{CheckpointError, Outcome, Report, host_io, machine};
 use crate::policy::Subset;
 use crate::process::saved::SavedThread;
 use crate::process::{Children, Freezer, Process, Status, Task, WaitFlags};
@@ -181,18 +181,18 @@ fn leave(task: &Task, request: Request, saved_thread: SavedThread) -> Result<Pro
     let cause = |CheckpointError { what, error }| {
         if let (Some(what), Some(Errno::BUSY)) = (what, error) {
             let pid = task.process.pid;
-            pal()
+            host_io()
                 .report(Report::Warning(format!("process {pid} cannot leave its sandbox: {what}")));
         }
         error.unwrap_or(Errno::IO)
     };
-    let host = pal().migration().ok_or(Errno::OPNOTSUPP)?;
+    let host = machine().migration().ok_or(Errno::OPNOTSUPP)?;
     let Request { subset, kept, .. } = request;
     let mut migrated = MigratedResources::new(task.kernel.config.policy.narrowed(&subset)?, kept);
     let loan = Loan::take(task, subset.limits)?;
     let freezer = Freezer::of_process(task, saved_thread).map_err(cause)?;
     check_no_lock_is_lost(task, &migrated).map_err(cause)?;
-    let image = pal().create_memory()?;
+    let image = host_io().create_memory()?;
     let silence = task.kernel.alarms.silence();
     Saver::new(task, &image, Some(&mut migrated)).write(&freezer).map_err(cause)?;
     drop(silence);

@@ -15,7 +15,7 @@ use crate::abi::{Errno, Result};
 use crate::fs::File;
 use crate::kernel::Kernel;
 use crate::net::Socket;
-use crate::pal::{ChildSandbox, Handle, Input, Outcome, Output, Polled, Report, pal};
+use crate::pal::{ChildSandbox, Handle, Input, Outcome, Output, Polled, Report, host_io};
 use crate::policy::Limits;
 use crate::process::{Status, Task};
 
@@ -76,7 +76,7 @@ impl ProxyProcess {
     fn report(&self) -> Result<Report> {
         let mut bytes = vec![0; BUFFER];
         let (length, _) =
-            pal().receive(&self.news, Output::Kernel(&mut bytes), MessageFlags::DONTWAIT)?;
+            host_io().receive(&self.news, Output::Kernel(&mut bytes), MessageFlags::DONTWAIT)?;
         postcard::from_bytes(&bytes[..length]).map_err(|_| Errno::IO)
     }
 
@@ -99,7 +99,7 @@ impl ProxyProcess {
             status = status.or_else(|| match self.report() {
                 Err(Errno::AGAIN) => None,
                 Ok(warning @ Report::Warning(_)) => {
-                    pal().report(warning);
+                    host_io().report(warning);
                     None
                 }
                 Ok(Report::Ended(Outcome::Exited(code))) => Some(Status::Exited(code)),
@@ -149,19 +149,19 @@ impl Relay {
         let has_ended = copy(
             inward,
             |room| file.read(task, &mut room.into(), None, at_once),
-            |bytes| pal().send(far, Input::Kernel(bytes), dont_wait),
+            |bytes| host_io().send(far, Input::Kernel(bytes), dont_wait),
         );
         // Whichever end has gone cannot be told any more.
         if has_ended {
-            let _ = pal().shut_down(far, Shutdown::WRITE);
+            let _ = host_io().shut_down(far, Shutdown::WRITE);
         }
         let has_ended = copy(
             outward,
-            |room| Ok(pal().receive(far, Output::Kernel(room), dont_wait)?.0),
+            |room| Ok(host_io().receive(far, Output::Kernel(room), dont_wait)?.0),
             |bytes| file.write(task, &mut bytes.into(), None, at_once),
         );
         if has_ended {
-            let _ = pal().shut_down(far, Shutdown::READ);
+            let _ = host_io().shut_down(far, Shutdown::READ);
             let _ = file.downcast::<Socket>().map(|it| it.protocol.shut_down(it, Shutdown::WRITE));
         }
     }

@@ -11,7 +11,7 @@ use smallvec::{SmallVec, smallvec};
 use super::{Key, Wish};
 use crate::abi::Result;
 use crate::abi::poll::{EpollMode, Events};
-use crate::pal::{Handle, Interest, RawHandle, SetUpdate, pal};
+use crate::pal::{Handle, Interest, RawHandle, SetUpdate, host_io};
 
 #[derive(Default)]
 pub struct HostSet {
@@ -52,17 +52,17 @@ impl HostSet {
     pub fn watch(&mut self, handle: RawHandle, key: Key, wish: Wish) -> Result {
         let set = match &self.set {
             Some(set) => set,
-            None => self.set.insert(Arc::new(pal().create_set()?)),
+            None => self.set.insert(Arc::new(host_io().create_set()?)),
         };
         if let Some(place) = self.places.get_mut(&handle) {
             place.entries.retain(|entry| entry.0 != key);
             place.entries.push((key, wish));
-            return pal().update_set(set, handle, SetUpdate::Change(place.interest()));
+            return host_io().update_set(set, handle, SetUpdate::Change(place.interest()));
         }
         self.last_serial = self.last_serial.wrapping_add(1);
         let token = u64::from(self.last_serial) << 32 | u64::from(handle.0);
         let place = Registration { token, entries: smallvec![(key, wish)] };
-        pal().update_set(set, handle, SetUpdate::Add(place.interest()))?;
+        host_io().update_set(set, handle, SetUpdate::Add(place.interest()))?;
         self.places.insert(handle, place);
         Ok(())
     }
@@ -77,7 +77,7 @@ impl HostSet {
             SetUpdate::Change(place.interest())
         };
         // The handle is open and in the set, which leaves the host no reason to refuse.
-        let _ = pal().update_set(set, handle, update);
+        let _ = host_io().update_set(set, handle, update);
     }
 
     /// The entries that a report is about.

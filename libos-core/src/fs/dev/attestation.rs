@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use crate::abi::{Errno, Result};
 use crate::fs::Inode;
 use crate::fs::synthetic::{Entry, Text, Tree};
-use crate::pal::{Attestation, ReportData, Target, pal};
+use crate::pal::{Attestation, ReportData, Target, machine};
 use crate::policy::Seal;
 use crate::process::{Process, Task};
 use crate::sync::Mutex;
@@ -50,7 +50,7 @@ const KEYS: &[Entry<u32>] = &[
 ];
 
 pub fn root(task: &Task) -> Option<Arc<dyn Inode>> {
-    pal().attestation().map(|_| Tree::Attestation.root(&task.kernel, &ROOT))
+    machine().attestation().map(|_| Tree::Attestation.root(&task.kernel, &ROOT))
 }
 
 /// What goes into reports, by who wrote it, the latest last.
@@ -91,7 +91,7 @@ fn sealing_key(seal: Seal) -> Result<[u8; 16]> {
 }
 
 fn processor() -> Result<&'static dyn Attestation> {
-    pal().attestation().ok_or(Errno::NODEV)
+    machine().attestation().ok_or(Errno::NODEV)
 }
 
 fn show(text: &mut Text, bytes: impl AsRef<[u8]>) -> Result {

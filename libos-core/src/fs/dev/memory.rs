@@ -6,7 +6,7 @@ use crate::abi::fs::Whence;
 use crate::abi::{Errno, Result};
 use crate::fs::{FileOps, Io, Mappable, Seeking};
 use crate::guest::{Ptr, Sink, Source};
-use crate::pal::pal;
+use crate::pal::machine;
 use crate::process::Task;
 
 /// What Linux says its pool holds once it is seeded, which the PAL's source always is.
@@ -34,7 +34,7 @@ impl FileOps for MemoryDevice {
         while into.remaining() > 0 && (done == 0 || !io.task.interrupted()) {
             let part = &mut page[..into.remaining().min(4096)];
             if *self == Self::Random {
-                pal().random(part);
+                machine().random(part);
             }
             match into.write(part) {
                 Ok(count) => done += count,

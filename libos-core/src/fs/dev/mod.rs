@@ -18,7 +18,7 @@ use crate::Kernel;
 use crate::abi::fs::{FileKind, OpenFlags};
 use crate::abi::{Errno, Result};
 use crate::checkpoint::split;
-use crate::pal::pal;
+use crate::pal::machine;
 use crate::process::Task;
 
 /// A device number, as `makedev` packs it.
@@ -62,8 +62,8 @@ pub(super) static ROOT: Entry<u32> = Entry::directory(
         Entry::directory(
             "clathra",
             &[
-                Entry::foreign("move", |_, _| pal().migration().and(public(MOVE))),
-                Entry::foreign("spawn", |_, _| pal().migration().and(public(SPAWN))),
+                Entry::foreign("move", |_, _| machine().migration().and(public(MOVE))),
+                Entry::foreign("spawn", |_, _| machine().migration().and(public(SPAWN))),
             ],
         ),
         Entry::symlink("fd", "/proc/self/fd"),

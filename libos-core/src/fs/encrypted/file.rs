@@ -13,7 +13,7 @@ use crate::abi::{Errno, Result};
 use crate::fs::mirror::CHUNK;
 use crate::fs::{FileOps, Inode, Io, Mappable, Seeking};
 use crate::guest::{Sink, Source};
-use crate::pal::pal;
+use crate::pal::host_io;
 use crate::process::Task;
 use crate::protected::BLOCK_SIZE;
 
@@ -104,7 +104,7 @@ impl FileOps for OpenFile {
             PUNCH_HOLE => {
                 state.store.punch(inode, offset..end)?;
                 let mapped = state.mapped.get(&inode);
-                mapped.map_or(Ok(()), |it| pal().allocate(it.memory(), mode, offset, length))
+                mapped.map_or(Ok(()), |it| host_io().allocate(it.memory(), mode, offset, length))
             }
             _ => Ok(()),
         })
@@ -118,7 +118,7 @@ impl FileOps for OpenFile {
 impl State {
     pub(super) fn resize(&mut self, inode: u64, size: u64) -> Result {
         self.store.resize(inode, size)?;
-        self.mapped.get(&inode).map_or(Ok(()), |mapped| pal().set_length(mapped.memory(), size))
+        self.mapped.get(&inode).map_or(Ok(()), |mapped| host_io().set_length(mapped.memory(), size))
     }
 
     fn read(&mut self, inode: u64, start: u64, into: &mut Sink<'_>) -> Result<usize> {

@@ -10,7 +10,7 @@ use crate::abi::fs::OpenFlags;
 use crate::abi::lock::{Extent, LockMode, LockRecord};
 use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
-use crate::pal::{Handle, HostRoot, Locking, pal};
+use crate::pal::{Handle, HostRoot, Locking, host_io, machine};
 use crate::process::Task;
 use crate::protected::ReadAt;
 use crate::protected::vault::{Host, LOCK_TIMEOUT};
@@ -24,7 +24,7 @@ pub fn claim(task: &Task, store: &HostRoot) -> Result<Arc<Handle>> {
     let lock = LockRecord::new(Some(LockMode::Exclusive), Extent::WHOLE, 0);
     let deadline = Instant::now() + LOCK_TIMEOUT;
     loop {
-        match pal().lock(&handle, Locking::Set(&lock)) {
+        match host_io().lock(&handle, Locking::Set(&lock)) {
             Err(Errno::AGAIN) if Instant::now() < deadline => {
                 task.thread.host.park(&mut [], Some(PAUSE));
             }
@@ -44,7 +44,7 @@ impl ReadAt for StoreFile {
 
 impl Host for StoreFile {
     fn length(&self) -> Result<u64> {
-        Ok(pal().metadata(&self.0, b"")?.size)
+        Ok(host_io().metadata(&self.0, b"")?.size)
     }
 
     fn write_all_at(&mut self, bytes: &[u8], offset: u64) -> Result {
@@ -52,24 +52,24 @@ impl Host for StoreFile {
     }
 
     fn sync(&mut self) -> Result {
-        pal().sync(&self.0, true).map_err(|_| Errno::IO)
+        host_io().sync(&self.0, true).map_err(|_| Errno::IO)
     }
 
     fn reserve(&mut self, range: Range<u64>) -> Result {
-        pal().allocate(&self.0, 0, range.start, range.end - range.start)
+        host_io().allocate(&self.0, 0, range.start, range.end - range.start)
     }
 
     fn discard(&mut self, range: Range<u64>) -> Result {
         let mode = FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE;
-        pal().allocate(&self.0, mode, range.start, range.end - range.start)
+        host_io().allocate(&self.0, mode, range.start, range.end - range.start)
     }
 
     fn shorten(&mut self, length: u64) -> Result {
-        pal().set_length(&self.0, length)
+        host_io().set_length(&self.0, length)
     }
 
     fn random(&mut self, into: &mut [u8]) {
-        pal().random(into);
+        machine().random(into);
     }
 
     fn now(&self) -> Timespec {

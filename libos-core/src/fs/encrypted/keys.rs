@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use crate::abi::{Errno, Result};
 use crate::fs::{Dentry, Mount};
-use crate::pal::{Attestation, HostRoot, pal};
+use crate::pal::{Attestation, HostRoot, machine};
 use crate::policy::Seal;
 use crate::process::Task;
 use crate::protected::vault::{Edition, Key, Keyring, WRONG_KEY};
@@ -21,7 +21,7 @@ pub struct SealedKeys<'a> {
 
 impl<'a> SealedKeys<'a> {
     pub fn new(seal: Seal, path: &'a [u8]) -> Result<Self> {
-        Ok(Self { processor: pal().attestation().ok_or(Errno::NOKEY)?, seal, path })
+        Ok(Self { processor: machine().attestation().ok_or(Errno::NOKEY)?, seal, path })
     }
 }
 

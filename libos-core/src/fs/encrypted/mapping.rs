@@ -17,7 +17,7 @@ use crate::abi::fs::Whence;
 use crate::abi::{Errno, Result};
 use crate::fs::Pager;
 use crate::fs::mirror::{CHUNK, Mirror};
-use crate::pal::{Handle, pal};
+use crate::pal::{Handle, host_io};
 use crate::protected::vault::Store;
 use crate::protected::{BLOCK_SIZE, ReadAt};
 
@@ -64,7 +64,7 @@ impl Mapped {
         let mut parts = self.parts(offset, bytes.len());
         parts.try_for_each(|(at, part)| self.memory().write_all_at(&bytes[part], at))?;
         let may_have_grown = offset + bytes.len() as u64 == size;
-        if may_have_grown { pal().set_length(self.memory(), size) } else { Ok(()) }
+        if may_have_grown { host_io().set_length(self.memory(), size) } else { Ok(()) }
     }
 
     /// The parts of a transfer that the mirror has: where each is in the file, and in the transfer.
@@ -151,7 +151,7 @@ impl State {
 /// Where in `range` either `memory` or a file first has data. A huge file that is mostly holes must
 /// not take huge time.
 fn first_data(memory: &Handle, store: &mut Store, inode: u64, range: Range<u64>) -> Result<u64> {
-    let in_memory = match pal().seek(memory, range.start as i64, Whence::Data) {
+    let in_memory = match host_io().seek(memory, range.start as i64, Whence::Data) {
         Err(Errno::NXIO) => range.end,
         found => found?.clamp(range.start, range.end),
     };

@@ -16,7 +16,7 @@ use crate::abi::xattr::Xattr;
 use crate::abi::{Errno, Result};
 use crate::fs::{FileOps, Found, Inode, Link, NewNode, Opened, Owner};
 use crate::ipc::pipe::Fifo;
-use crate::pal::pal;
+use crate::pal::host_io;
 use crate::process::Task;
 use crate::protected::vault::GUEST;
 use crate::time::timestamp;
@@ -145,7 +145,7 @@ impl Inode for Node {
             magic,
             id,
             name_max: NAME_MAX as u64,
-            ..pal().file_system(&self.volume.handle)?
+            ..host_io().file_system(&self.volume.handle)?
         })
     }
 

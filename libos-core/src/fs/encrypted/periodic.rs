@@ -8,7 +8,7 @@ use core::time::Duration;
 
 use super::Volume;
 use crate::Kernel;
-use crate::pal::{HostThread, Space, pal};
+use crate::pal::{HostThread, Space, machine};
 use crate::time::{Alarm, AlarmKey, Instant};
 
 /// How long a change that nobody syncs waits for its commit.
@@ -76,7 +76,7 @@ impl Volume {
 impl Alarm for Volume {
     fn ring(self: Arc<Self>, _: &Kernel, _: AlarmKey) {
         // The event loop must not wait for a disk.
-        let thread = pal().new_thread();
+        let thread = machine().new_thread();
         let (volume, itself) = (self.clone(), thread.clone());
         if thread.start(Space::Empty, Box::new(move || volume.commit(&*itself))).is_err() {
             self.set_alarm();

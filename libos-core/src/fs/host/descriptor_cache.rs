@@ -20,7 +20,7 @@ use super::node::Node;
 use crate::Kernel;
 use crate::abi::fs::Metadata;
 use crate::abi::time::Timespec;
-use crate::pal::{Handle, pal};
+use crate::pal::{Handle, host_io};
 use crate::sync::Mutex;
 use crate::time::{Alarm, AlarmKey, Instant};
 
@@ -118,7 +118,8 @@ impl DescriptorCache {
     }
 
     fn is_local(&self, device: u64, handle: &Handle) -> bool {
-        let ask = || pal().file_system(handle).is_ok_and(|it| LOCAL.contains(&(it.magic as u32)));
+        let ask =
+            || host_io().file_system(handle).is_ok_and(|it| LOCAL.contains(&(it.magic as u32)));
         *self.is_local.lock().entry(device).or_insert_with(ask)
     }
 }

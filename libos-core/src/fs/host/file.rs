@@ -9,7 +9,7 @@ use crate::abi::Result;
 use crate::abi::fs::{Metadata, OpenFlags, Whence};
 use crate::fs::{FileOps, Io, Mappable, Seeking};
 use crate::guest::{Sink, Source};
-use crate::pal::{Handle, Position, pal};
+use crate::pal::{Handle, Position, host_io};
 use crate::process::Task;
 use crate::sync::Mutex;
 
@@ -40,7 +40,7 @@ impl FileOps for HostFile {
     }
 
     fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
-        into.lend(|room| pal().read(&self.handle, room, io.offset))
+        into.lend(|room| host_io().read(&self.handle, room, io.offset))
     }
 
     fn write(&self, io: &mut Io<'_>, from: &mut Source<'_>) -> Result<usize> {
@@ -48,16 +48,16 @@ impl FileOps for HostFile {
             Some(offset) if !io.flags.contains(OpenFlags::APPEND) => Position::At(offset),
             _ => Position::End,
         };
-        let count = from.lend(|bytes| pal().write(&self.handle, bytes, position))?;
+        let count = from.lend(|bytes| host_io().write(&self.handle, bytes, position))?;
         if position == Position::End && count > 0 {
-            let end = pal().seek(&self.handle, 0, Whence::Current)?;
+            let end = host_io().seek(&self.handle, 0, Whence::Current)?;
             io.offset = Some(end.saturating_sub(count as u64));
         }
         Ok(count)
     }
 
     fn seek(&self, offset: i64, whence: Whence) -> Result<u64> {
-        pal().seek(&self.handle, offset, whence)
+        host_io().seek(&self.handle, offset, whence)
     }
 
     fn metadata(&self) -> Option<Result<Metadata>> {
@@ -72,7 +72,7 @@ impl FileOps for HostFile {
     }
 
     fn allocate(&self, mode: u32, offset: u64, length: u64) -> Result {
-        pal().allocate(&self.handle, mode, offset, length)
+        host_io().allocate(&self.handle, mode, offset, length)
     }
 
     fn lock_carrier(&self) -> Result<Option<Arc<Handle>>> {
@@ -82,7 +82,7 @@ impl FileOps for HostFile {
     }
 
     fn sync(&self, data_only: bool) -> Result {
-        pal().sync(&self.handle, data_only)
+        host_io().sync(&self.handle, data_only)
     }
 
     fn release(&self) {

@@ -13,7 +13,7 @@ use crate::abi::fs::{
 use crate::abi::xattr::{Namespace, Xattr};
 use crate::abi::{Errno, Result};
 use crate::fs::{FileOps, Found, Inode, Link, NewNode, Opened, Owner};
-use crate::pal::{Handle, MAX_HOST_XATTR, NewEntry, pal};
+use crate::pal::{Handle, MAX_HOST_XATTR, NewEntry, host_io};
 use crate::policy::User;
 use crate::process::{Credentials, Task};
 
@@ -76,7 +76,7 @@ impl Node {
     }
 
     fn readable_directory(&self) -> Result<Handle> {
-        pal().open(&*self.directory()?, b".", OpenFlags::DIRECTORY, 0)
+        host_io().open(&*self.directory()?, b".", OpenFlags::DIRECTORY, 0)
     }
 
     /// The regular file that the host has just made, at `location`.
@@ -104,7 +104,7 @@ impl Node {
     fn make_file(self: Arc<Self>, name: &[u8], owner: Owner, flags: OpenFlags) -> Result<Opened> {
         self.host.check_mode(FileKind::Regular, owner.mode)?;
         let passed = for_host(flags) | OpenFlags::CREAT | OpenFlags::EXCL;
-        let handle = pal().open(&*self.directory()?, name, passed, owner.mode)?;
+        let handle = host_io().open(&*self.directory()?, name, passed, owner.mode)?;
         self.made(handle, Some(Location::Entry(self.clone(), name.into())), owner, flags)
     }
 }
@@ -139,7 +139,7 @@ impl Inode for Node {
             return Ok(());
         }
         match self.place() {
-            Ok(HostName { directory, name }) => pal().access(&directory, &name, access),
+            Ok(HostName { directory, name }) => host_io().access(&directory, &name, access),
             Err(error) => Err(error),
         }
         .or_else(|error| match error {
@@ -159,7 +159,7 @@ impl Inode for Node {
         if let Change::Mode(mode) = change {
             self.host.check_mode(self.kind, mode)?;
         }
-        pal().change(&*self.handle(OpenFlags::PATH)?, self.host.translate(change)?)
+        host_io().change(&*self.handle(OpenFlags::PATH)?, self.host.translate(change)?)
     }
 
     fn truncate(&self, length: u64) -> Result {
@@ -170,7 +170,7 @@ impl Inode for Node {
             None if is_watched => self.open_by_name(OpenFlags::PATH)?,
             None => self.open_by_name(OpenFlags::WRONLY | OpenFlags::NONBLOCK)?,
         };
-        pal().set_length(&handle, length)
+        host_io().set_length(&handle, length)
     }
 
     fn xattr(&self, request: Xattr) -> Result<Vec<u8>> {
@@ -189,12 +189,12 @@ impl Inode for Node {
         match handle {
             // Listing takes no permission, and no name in the list could be used.
             Err(Errno::ACCES | Errno::STALE) if request.name().is_none() => Ok(Vec::new()),
-            handle => pal().xattr(&*handle?, request),
+            handle => host_io().xattr(&*handle?, request),
         }
     }
 
     fn file_system(&self) -> Result<StatFs> {
-        pal().file_system(&*self.handle(OpenFlags::PATH)?)
+        host_io().file_system(&*self.handle(OpenFlags::PATH)?)
     }
 
     fn open(self: Arc<Self>, task: &Task, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
@@ -222,7 +222,7 @@ impl Inode for Node {
     }
 
     fn read_link(&self, _: &Task) -> Result<Link> {
-        let ask = || self.place().and_then(|at| pal().read_link(&at.directory, &at.name));
+        let ask = || self.place().and_then(|at| host_io().read_link(&at.directory, &at.name));
         self.remember(|known| &mut known.target, ask).map(Link::Path)
     }
 
@@ -241,17 +241,17 @@ impl Inode for Node {
     }
 
     fn is_at(&self, from: &Arc<dyn Inode>, path: &[u8]) -> bool {
-        let found = || pal().find_id(&*node_of(from)?.directory()?, path);
+        let found = || host_io().find_id(&*node_of(from)?.directory()?, path);
         // Only a handle keeps the host from giving its number to another directory.
         self.opened(OpenFlags::PATH).is_some() && found() == Ok(self.id)
     }
 
     fn list(&self, _: &Task) -> Result<Vec<DirEntry>> {
-        self.remember(|known| &mut known.listing, || pal().list(&*self.directory()?))
+        self.remember(|known| &mut known.listing, || host_io().list(&*self.directory()?))
     }
 
     fn sync_directory(&self) -> Result {
-        pal().sync(&self.readable_directory()?, false)
+        host_io().sync(&self.readable_directory()?, false)
     }
 
     fn sync_file_system(&self) -> Result {
@@ -261,7 +261,7 @@ impl Inode for Node {
             FileKind::Directory => Arc::new(self.readable_directory()?),
             _ => open().ok_or(Errno::BADF)?.0,
         };
-        pal().sync_file_system(Some(&handle))
+        host_io().sync_file_system(Some(&handle))
     }
 
     fn create(
@@ -282,7 +282,7 @@ impl Inode for Node {
         self.host.check_mode(node.kind(), mode)?;
         // It stays open, so that nothing after the change needs a handle.
         let directory = self.directory()?;
-        pal().create(&directory, name, entry)?;
+        host_io().create(&directory, name, entry)?;
         let (made, _) = self.child(name)?;
         made.hand_to(owner);
         Ok(made)
@@ -309,7 +309,12 @@ impl Inode for Node {
             return Err(Errno::OPNOTSUPP);
         }
         let passed = for_host(flags) | OpenFlags::TMPFILE | OpenFlags::DIRECTORY | OpenFlags::EXCL;
-        self.made(pal().open(&*self.directory()?, b".", passed, owner.mode)?, None, owner, flags)
+        self.made(
+            host_io().open(&*self.directory()?, b".", passed, owner.mode)?,
+            None,
+            owner,
+            flags,
+        )
     }
 
     fn link(&self, name: &[u8], target: &Arc<dyn Inode>) -> Result {
@@ -318,13 +323,13 @@ impl Inode for Node {
             place => place?,
         };
         let entry = NewEntry::Link { directory: &from.directory, name: &from.name };
-        pal().create(&*self.directory()?, name, entry)
+        host_io().create(&*self.directory()?, name, entry)
     }
 
     fn remove(&self, name: &[u8], child: &Arc<dyn Inode>) -> Result {
         // Otherwise the host would count the file as still in use.
         node_of(child)?.close_idle_handles();
-        pal().remove(&*self.directory()?, name, child.kind() == FileKind::Directory)
+        host_io().remove(&*self.directory()?, name, child.kind() == FileKind::Directory)
     }
 
     fn rename(
@@ -335,7 +340,7 @@ impl Inode for Node {
         flags: RenameFlags,
     ) -> Result {
         let (from, to) = (self.directory()?, node_of(to)?.directory()?);
-        pal().rename((&from, name), (&to, new_name), flags)
+        host_io().rename((&from, name), (&to, new_name), flags)
     }
 
     fn moved(&self, to: &Arc<dyn Inode>, name: &[u8]) {

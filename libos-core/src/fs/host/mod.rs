@@ -24,7 +24,7 @@ pub use self::stream::HostStream;
 use super::{Dentry, File, Inode};
 use crate::abi::fs::{Change, FileKind, Metadata, OpenFlags};
 use crate::abi::{Errno, Result};
-use crate::pal::{Handle, HostRoot, MountedFile, Stdio, pal};
+use crate::pal::{Handle, HostRoot, MountedFile, Stdio, host_io};
 use crate::policy::User;
 use crate::process::{Capability, Credentials, Task};
 use crate::{Kernel, net};
@@ -68,9 +68,9 @@ impl MountSource {
     fn open(&self, flags: OpenFlags) -> Result<Handle> {
         let file = MountedFile { index: self.index, directory: &self.directory, name: &self.name };
         // The host may act before it finds that the handle has no room.
-        let handle = pal().open_mounted(file, flags - OpenFlags::TRUNC)?;
+        let handle = host_io().open_mounted(file, flags - OpenFlags::TRUNC)?;
         if flags.contains(OpenFlags::TRUNC) {
-            pal().set_length(&handle, 0)?;
+            host_io().set_length(&handle, 0)?;
         }
         Ok(handle)
     }
@@ -137,7 +137,7 @@ impl Host {
 
     /// As the PAL's, with the owners that the guest is to see.
     fn metadata(&self, handle: &Handle, name: &[u8]) -> Result<Metadata> {
-        let metadata = pal().metadata(handle, name)?;
+        let metadata = host_io().metadata(handle, name)?;
         let shown = |id, of: fn(User) -> u32| match () {
             () if id == of(self.caller) => of(self.user),
             () if Some(id) == self.overflow.map(of) => 0,

@@ -8,7 +8,7 @@ use super::facts::{Facts, Known};
 use super::{Host, MountSource};
 use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags};
 use crate::abi::{Errno, Result};
-use crate::pal::{Handle, pal};
+use crate::pal::{Handle, host_io};
 use crate::sync::Mutex;
 
 pub struct Node {
@@ -138,9 +138,9 @@ impl Node {
 
     fn open_directory(&self, HostName { directory, name }: &HostName) -> Result<Arc<Handle>> {
         let handle =
-            Arc::new(pal().open(directory, name, OpenFlags::PATH | OpenFlags::DIRECTORY, 0)?);
+            Arc::new(host_io().open(directory, name, OpenFlags::PATH | OpenFlags::DIRECTORY, 0)?);
         // Another directory that has just taken the name serves this call, but no later one.
-        if pal().metadata(&handle, b"")?.id != self.id {
+        if host_io().metadata(&handle, b"")?.id != self.id {
             return Ok(handle);
         }
         let mut reach = self.reach.lock();
@@ -184,7 +184,7 @@ impl Node {
             Location::Successor(source, _) => source.open(flags)?,
             location => {
                 let HostName { directory, name } = location.open()?;
-                pal().open(&directory, &name, flags, 0)?
+                host_io().open(&directory, &name, flags, 0)?
             }
         };
         Ok(self.adopt(handle, flags))

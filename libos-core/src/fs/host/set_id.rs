@@ -6,7 +6,7 @@ use linux_raw_sys::general::{FALLOC_FL_KEEP_SIZE, S_ISGID, S_ISUID, S_IXGRP};
 use super::Host;
 use crate::abi::fs::{Change, FileKind};
 use crate::abi::{Errno, Result};
-use crate::pal::{Handle, pal};
+use crate::pal::{Handle, host_io};
 
 impl Host {
     /// Refuses a mode that the host would not give to a file of this `kind`.
@@ -23,13 +23,17 @@ impl Host {
 /// writing. The host keeps them through a store to a mapping.
 pub fn remove_privileges(file: &Handle) -> Result {
     let is_set_id = |mode| mode & S_ISUID != 0 || mode & (S_ISGID | S_IXGRP) == S_ISGID | S_IXGRP;
-    let mode = pal().metadata(file, b"")?.mode;
+    let mode = host_io().metadata(file, b"")?.mode;
     if mode & 0o111 == 0 && !is_set_id(mode) {
         return Ok(());
     }
     // Neither changes a byte. The first is for the file's owner, and the second for any writer.
-    let _ = pal().change(file, Change::Owner { uid: None, gid: None }).or_else(|error| {
-        if is_set_id(mode) { pal().allocate(file, FALLOC_FL_KEEP_SIZE, 0, 1) } else { Err(error) }
+    let _ = host_io().change(file, Change::Owner { uid: None, gid: None }).or_else(|error| {
+        if is_set_id(mode) {
+            host_io().allocate(file, FALLOC_FL_KEEP_SIZE, 0, 1)
+        } else {
+            Err(error)
+        }
     });
-    if is_set_id(pal().metadata(file, b"")?.mode) { Err(Errno::PERM) } else { Ok(()) }
+    if is_set_id(host_io().metadata(file, b"")?.mode) { Err(Errno::PERM) } else { Ok(()) }
 }

@@ -15,7 +15,7 @@ use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::fs::{FileOps, Io, Mappable, Seeking};
 use crate::guest::{Ptr, Sink, Source};
-use crate::pal::{Handle, Polled, Position, pal};
+use crate::pal::{Handle, Polled, Position, host_io};
 use crate::process::Task;
 use crate::wait::Sources;
 
@@ -69,7 +69,7 @@ impl FileOps for HostStream {
 
     fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
         self.transfer(io, Events::IN, || {
-            into.lend(|room| pal().read(&self.handle, room, io.offset))
+            into.lend(|room| host_io().read(&self.handle, room, io.offset))
         })
     }
 
@@ -82,12 +82,12 @@ impl FileOps for HostStream {
         if self.may_wait() && io.nonblocking() {
             part.truncate(PIPE_BUF as usize);
         }
-        let write = || part.lend(|bytes| pal().write(&self.handle, bytes, position));
+        let write = || part.lend(|bytes| host_io().write(&self.handle, bytes, position));
         self.transfer(io, Events::OUT, write).inspect(|&count| from.skip(count))
     }
 
     fn seek(&self, offset: i64, whence: Whence) -> Result<u64> {
-        pal().seek(&self.handle, offset, whence)
+        host_io().seek(&self.handle, offset, whence)
     }
 
     fn ready(&self, _: &Task) -> Events {
@@ -102,7 +102,7 @@ impl FileOps for HostStream {
         if request != FIONREAD {
             return Err(Errno::NOTTY);
         }
-        Ptr::new(argument).write(&(pal().unread(&self.handle)? as i32)).map(|()| 0)
+        Ptr::new(argument).write(&(host_io().unread(&self.handle)? as i32)).map(|()| 0)
     }
 
     fn mappable(&self, _: &Task, shared_write: bool) -> Result<Mappable> {
@@ -114,7 +114,7 @@ impl FileOps for HostStream {
     }
 
     fn allocate(&self, mode: u32, offset: u64, length: u64) -> Result {
-        pal().allocate(&self.handle, mode, offset, length)
+        host_io().allocate(&self.handle, mode, offset, length)
     }
 
     fn lock_carrier(&self) -> Result<Option<Arc<Handle>>> {
@@ -122,6 +122,6 @@ impl FileOps for HostStream {
     }
 
     fn sync(&self, data_only: bool) -> Result {
-        pal().sync(&self.handle, data_only)
+        host_io().sync(&self.handle, data_only)
     }
 }

@@ -11,7 +11,7 @@ use super::{Class, Owner};
 use crate::abi::fs::OpenFlags;
 use crate::abi::lock::{Extent, LockMode, LockRecord};
 use crate::abi::{Errno, Result};
-use crate::pal::{Handle, Locking, pal};
+use crate::pal::{Handle, Locking, host_io};
 use crate::process::Pid;
 
 /// The most locks on one file.
@@ -47,7 +47,7 @@ impl Carrier {
             Class::Whole => Locking::Whole(mode),
             Class::Records => Locking::Set(&record),
         };
-        pal().lock(&self.handle, request)
+        host_io().lock(&self.handle, request)
     }
 }
 
@@ -82,7 +82,7 @@ impl List {
         let own = self.of(wanted.owner).find(|lock| lock.extent.overlaps(wanted.extent));
         let Some(carrier) = &own.unwrap_or(wanted).carrier else { return Ok(None) };
         let mut record = LockRecord::new(Some(wanted.mode), wanted.extent, 0);
-        pal().lock(&carrier.handle, Locking::Test(&mut record))?;
+        host_io().lock(&carrier.handle, Locking::Test(&mut record))?;
         // As across PID namespaces, a process outside has the number 0.
         record.pid = record.pid.min(0);
         Ok(record.mode()?.map(|_| record))

@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 use super::Target;
 use crate::abi::Result;
 use crate::fs::synthetic::Text;
-use crate::pal::pal;
+use crate::pal::machine;
 use crate::process::Task;
 
 const EXTENDED: u32 = 0x8000_0000;
@@ -68,11 +68,11 @@ const FLAGS: [(u32, usize, &str); 7] = [
 ];
 
 pub fn show(task: &Task, _: Target, text: &mut Text) -> Result {
-    let (basic, extended) = (pal().identify(0), pal().identify(EXTENDED));
+    let (basic, extended) = (machine().identify(0), machine().identify(EXTENDED));
     // Past its last leaf, a processor may repeat that one.
     let leaf = |leaf| {
         let last = if leaf < EXTENDED { basic[0] } else { extended[0] };
-        if leaf <= last { pal().identify(leaf) } else { [0; 4] }
+        if leaf <= last { machine().identify(leaf) } else { [0; 4] }
     };
 
     let vendor = words(&[basic[EBX], basic[EDX], basic[ECX]]);

@@ -6,7 +6,7 @@ use crate::Kernel;
 use crate::abi::Result;
 use crate::fs::synthetic::Text;
 use crate::machine::Machine;
-use crate::pal::{HostClock, Resources, pal};
+use crate::pal::{HostClock, Resources, machine};
 use crate::process::Task;
 use crate::time::{Instant, ticks};
 
@@ -34,7 +34,7 @@ pub fn stat(task: &Task, _: Target, text: &mut Text) -> Result {
     for number in &task.kernel.machine.processors {
         writeln!(text, "cpu{number} {TIMES}");
     }
-    let booted = pal().now(HostClock::Real).saturating_sub(Instant::now().0);
+    let booted = machine().now(HostClock::Real).saturating_sub(Instant::now().0);
     writeln!(text, "intr 0\nctxt 0\nbtime {}\nprocesses 0", booted.as_secs());
     writeln!(text, "procs_running {}\nprocs_blocked 0", census(&task.kernel).0);
     Ok(())
@@ -54,13 +54,13 @@ pub fn memory(task: &Task, _: Target, text: &mut Text) -> Result {
         "CommitLimit:",
         "Committed_AS:",
     ];
-    let Resources { memory, free_memory, .. } = pal().resources();
+    let Resources { memory, free_memory, .. } = machine().resources();
     let known = [
         ("MemTotal:", memory),
         ("MemFree:", free_memory),
         ("MemAvailable:", free_memory),
         ("Shmem:", task.kernel.tmpfs.used()),
-        ("Slab:", pal().heap_in_use()),
+        ("Slab:", machine().heap_in_use()),
     ];
     for (name, bytes) in known.into_iter().chain(UNKNOWN.map(|name| (name, 0))) {
         writeln!(text, "{name:<16}{:>8} kB", bytes >> 10);

@@ -13,7 +13,7 @@ use crate::abi::memory::PAGE_SIZE;
 use crate::abi::signal::{SigAction, SigSet, Signal};
 use crate::fs::synthetic::Text;
 use crate::fs::sys::{ProcessorList, ProcessorMask};
-use crate::pal::{Usage, pal};
+use crate::pal::{Usage, machine};
 use crate::process::{Ids, Limit, Resource, Status, Task, Thread};
 use crate::time::ticks;
 
@@ -50,10 +50,10 @@ fn dispositions(thread: &Thread) -> (SigSet, SigSet) {
 fn usage(task: &Task, target: Target, thread: &Thread) -> Usage {
     match target.is_thread && thread_count(thread) > 1 {
         false if Arc::ptr_eq(&thread.process, &task.process) => {
-            task.process.family.lock().usage + pal().usage(true)
+            task.process.family.lock().usage + machine().usage(true)
         }
         false => thread.process.usage(),
-        true if thread.tid() == task.tid() => pal().usage(false),
+        true if thread.tid() == task.tid() => machine().usage(false),
         true => Usage::default(),
     }
 }

@@ -13,7 +13,7 @@ use crate::fs::{Inotify, Watches};
 use crate::ipc::pipe;
 use crate::machine::Machine;
 use crate::memory::MAX_REGIONS;
-use crate::pal::pal;
+use crate::pal::machine;
 use crate::process::{Limits, MAX_PID, Task};
 use crate::sync::Mutex;
 use crate::tty::MAX_PTYS;
@@ -27,7 +27,7 @@ pub static ENTRIES: &[Entry] = &[
 
 static FS: &[Entry] = &[
     Entry::number("aio-max-nr", Completions::MOST as u64),
-    Entry::text("file-max", |_, _, text| text.line(pal().resources().handles)),
+    Entry::text("file-max", |_, _, text| text.line(machine().resources().handles)),
     Entry::directory("inotify", INOTIFY),
     Entry::directory("mqueue", sysvipc::MESSAGE_QUEUE_LIMITS),
     Entry::number("nr_open", Limits::MOST_FILES),
@@ -81,7 +81,7 @@ static KERNEL: &[Entry] = &[
 static VM: &[Entry] = &[
     Entry::setting("drop_caches", |_, _, text| text.line(0), drop_caches).mode(0o200),
     Entry::number("max_map_count", MAX_REGIONS as u64),
-    Entry::text("mmap_min_addr", |_, _, text| text.line(pal().guest_range().start)),
+    Entry::text("mmap_min_addr", |_, _, text| text.line(machine().guest_range().start)),
     Entry::number("nr_hugepages", 0),
 ];
 
@@ -120,7 +120,7 @@ fn boot_id(task: &Task, _: Target, text: &mut Text) -> Result {
 /// A UUID of version 4.
 fn new_uuid() -> [u8; 16] {
     let mut bytes = [0; 16];
-    pal().random(&mut bytes);
+    machine().random(&mut bytes);
     bytes[6] = bytes[6] & 0x0f | 0x40;
     bytes[8] = bytes[8] & 0x3f | 0x80;
     bytes

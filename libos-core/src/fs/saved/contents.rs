@@ -15,7 +15,7 @@ use crate::abi::{Errno, Result};
 use crate::checkpoint::{Attempt, Blame, CHUNK, Index, Saver, Stretch, quoted};
 use crate::fs::host::HostStream;
 use crate::fs::{Coherence, Dentry, File, FileOps, HostFile, Inode, Io, tmpfs};
-use crate::pal::{CheckpointError, pal};
+use crate::pal::{CheckpointError, host_io};
 use crate::process::Task;
 
 /// No watcher hears of such reading, and it leaves no time of access.
@@ -63,7 +63,7 @@ impl<'a> Contents<'a> {
         let ops = regular?.open(task, QUIETLY).ok()?;
         // What the kernel remembers of the system view may be out of date.
         let metadata = match (&*ops as &dyn Any).downcast_ref::<HostFile>() {
-            Some(file) => pal().metadata(file.handle(), b""),
+            Some(file) => host_io().metadata(file.handle(), b""),
             None => inode.metadata(),
         };
         let metadata = metadata.ok().filter(|it| it.id == inode.id())?;

@@ -21,7 +21,7 @@ use super::host::Host;
 use super::{Dentry, view};
 use crate::abi::fs::Whence;
 use crate::checkpoint::Attempt;
-use crate::pal::{Handle, Setup, StartError, pal};
+use crate::pal::{Handle, Setup, StartError, machine};
 use crate::process::Task;
 use crate::sync::Mutex;
 
@@ -36,7 +36,8 @@ pub struct Streams {
 impl Streams {
     pub fn new(files: &[Option<Arc<super::File>>; 3]) -> Self {
         let note = |file: &Arc<super::File>| (Arc::downgrade(file), Arc::downgrade(&file.dentry));
-        let input = files[0].as_ref().filter(|it| pal().migration().is_some() && it.is_regular());
+        let input =
+            files[0].as_ref().filter(|it| machine().migration().is_some() && it.is_regular());
         Self {
             files: files.each_ref().map(|file| file.as_ref().map(note).unwrap_or_default()),
             first_offset: input.and_then(|file| file.seek(0, Whence::Current).ok()),

@@ -16,7 +16,7 @@ use crate::abi::fs::Whence;
 use crate::abi::memory::{PAGE_SIZE, page_down};
 use crate::abi::{Errno, Result};
 use crate::guest::{Sink, Source};
-use crate::pal::{Handle, Position, pal};
+use crate::pal::{Handle, Position, host_io};
 use crate::sync::Mutex;
 
 /// The most that a file keeps on the heap.
@@ -57,7 +57,9 @@ impl Contents {
     pub fn measure(&mut self) -> Result<u64> {
         self.set_charge(match &self.place {
             Storage::Heap(bytes) => whole_pages(bytes.len() as u64),
-            Storage::Host { object, .. } => pal().metadata(object, b"")?.blocks.saturating_mul(512),
+            Storage::Host { object, .. } => {
+                host_io().metadata(object, b"")?.blocks.saturating_mul(512)
+            }
             Storage::Stashed(_) => self.charge,
         });
         Ok(self.charge)
@@ -68,7 +70,7 @@ impl Contents {
             _ if offset >= self.size() => Ok(0),
             Storage::Heap(bytes) => into.write(&bytes[offset as usize..]),
             Storage::Host { object, .. } => {
-                into.lend(|room| pal().read(object, room, Some(offset)))
+                into.lend(|room| host_io().read(object, room, Some(offset)))
             }
             Storage::Stashed(stash) => stash.read(offset, into),
         }
@@ -84,7 +86,8 @@ impl Contents {
         let count = match &mut self.place {
             Storage::Heap(bytes) => write_to_heap(bytes, offset as usize, from)?,
             Storage::Host { object, size } => {
-                let count = from.lend(|bytes| pal().write(object, bytes, Position::At(offset)))?;
+                let count =
+                    from.lend(|bytes| host_io().write(object, bytes, Position::At(offset)))?;
                 *size = (offset + count as u64).max(*size);
                 count
             }
@@ -103,7 +106,7 @@ impl Contents {
             }
             _ => {
                 let object = self.object()?;
-                pal().set_length(&object, length)?;
+                host_io().set_length(&object, length)?;
                 self.place = Storage::Host { object, size: length };
             }
         }
@@ -121,7 +124,7 @@ impl Contents {
     }
 
     fn allocate_on_host(&mut self, mode: u32, start: u64, end: u64) -> Result {
-        pal().allocate(&*self.object()?, mode, start, end - start)?;
+        host_io().allocate(&*self.object()?, mode, start, end - start)?;
         self.measure().map(drop)
     }
 
@@ -131,7 +134,7 @@ impl Contents {
             _ if offset as u64 >= self.size() => Err(Errno::NXIO),
             Storage::Heap(_) if whence == Whence::Data => Ok(offset as u64),
             Storage::Heap(_) => Ok(self.size()),
-            Storage::Host { object, .. } => pal().seek(object, offset, whence),
+            Storage::Host { object, .. } => host_io().seek(object, offset, whence),
             Storage::Stashed(stash) => stash.find(offset as u64, whence),
         }
     }
@@ -141,7 +144,7 @@ impl Contents {
         if let Storage::Host { object, .. } = &self.place {
             return Ok(object.clone());
         }
-        let object = Arc::new(pal().create_memory()?);
+        let object = Arc::new(host_io().create_memory()?);
         match &self.place {
             Storage::Heap(bytes) => object.write_all_at(bytes, 0)?,
             Storage::Stashed(stash) => stash.copy_to(&object)?,

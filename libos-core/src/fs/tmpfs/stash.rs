@@ -6,7 +6,7 @@ use crate::abi::fs::Whence;
 use crate::abi::memory::PAGE_SIZE;
 use crate::abi::{Errno, Result};
 use crate::guest::Sink;
-use crate::pal::{Handle, pal};
+use crate::pal::{Handle, host_io};
 use crate::protected::ReadAt;
 
 static ZEROS: [u8; PAGE_SIZE as usize] = [0; _];
@@ -21,11 +21,11 @@ impl Stash {
     pub fn of(object: &Handle, size: u64) -> Result<Self> {
         let (mut extents, mut end) = (Vec::new(), 0);
         while end < size {
-            let start = match pal().seek(object, end as i64, Whence::Data) {
+            let start = match host_io().seek(object, end as i64, Whence::Data) {
                 Err(Errno::NXIO) => break,
                 start => start?,
             };
-            end = pal().seek(object, start as i64, Whence::Hole)?;
+            end = host_io().seek(object, start as i64, Whence::Hole)?;
             let (mut bytes, length) = (Vec::new(), (end - start) as usize);
             bytes.try_reserve_exact(length).or(Err(Errno::NOMEM))?;
             bytes.resize(length, 0);
@@ -36,7 +36,7 @@ impl Stash {
     }
 
     pub fn copy_to(&self, object: &Handle) -> Result {
-        pal().set_length(object, self.size)?;
+        host_io().set_length(object, self.size)?;
         self.extents.iter().try_for_each(|(start, bytes)| object.write_all_at(bytes, *start))
     }
 

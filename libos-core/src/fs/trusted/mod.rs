@@ -20,7 +20,7 @@ use crate::Kernel;
 use crate::abi::fs::{DirEntry, FileId, FileKind, Metadata, OpenFlags, StatFs};
 use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
-use crate::pal::{Handle, HostRoot, pal};
+use crate::pal::{Handle, HostRoot, host_io};
 use crate::policy::User;
 use crate::process::Task;
 use crate::protected::index::{self, Entry, Listing, Numbered};
@@ -104,7 +104,7 @@ impl Node {
         name: &[u8],
     ) -> Arc<Self> {
         // Caches such as Python's are judged by their source's time, which a copy may not keep.
-        let on_host = holder.as_ref().and_then(|holder| pal().metadata(holder, name).ok());
+        let on_host = holder.as_ref().and_then(|holder| host_io().metadata(holder, name).ok());
         let listed = time.map(|seconds| Timespec { seconds, nanos: 0 });
         let time = listed.or(on_host.map(|file| file.modified)).unwrap_or_default();
         let id = FileId { device: volume.device, inode: number };
@@ -125,7 +125,7 @@ impl Node {
     /// `None` if the host has lost the file.
     fn open_on_host(&self, flags: OpenFlags) -> Result<Option<Handle>> {
         let Some(holder) = &self.holder else { return Ok(None) };
-        match pal().open(holder, &self.name, flags, 0) {
+        match host_io().open(holder, &self.name, flags, 0) {
             Err(error @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) => Err(error),
             outcome => Ok(outcome.ok()),
         }

@@ -17,7 +17,7 @@ use super::table::News;
 use crate::abi::fs::{FileId, NAME_MAX};
 use crate::abi::inotify::{InotifyMask, RecordHeader};
 use crate::abi::{Errno, Result};
-use crate::pal::{Handle, pal};
+use crate::pal::{Handle, host_io};
 use crate::wait::SOURCES_CHANGED;
 
 /// What the kernel announces to every watcher.
@@ -46,7 +46,7 @@ impl Drop for HostWatch {
     fn drop(&mut self) {
         if let Some(instance) = self.instance.upgrade() {
             // The host may have ended it already.
-            let _ = pal().inotify_rm_watch(&instance, self.descriptor);
+            let _ = host_io().inotify_rm_watch(&instance, self.descriptor);
         }
     }
 }
@@ -62,7 +62,7 @@ impl HostInstance {
         let instance = match inbox.host_handle() {
             Some(instance) => instance,
             None => {
-                let instance = Arc::new(pal().inotify_init()?);
+                let instance = Arc::new(host_io().inotify_init()?);
                 inbox.state.lock().host_handle = Some(instance.clone());
                 inbox.readers.notify(SOURCES_CHANGED);
                 instance
@@ -72,7 +72,7 @@ impl HostInstance {
             USES | InotifyMask::ONESHOT | InotifyMask::ONLYDIR | InotifyMask::DONT_FOLLOW;
         // The host takes no mask that is empty.
         let mask = (mask - for_kernel) | InotifyMask::DELETE_SELF;
-        let descriptor = pal().inotify_add_watch(&instance, file, mask.bits())?;
+        let descriptor = host_io().inotify_add_watch(&instance, file, mask.bits())?;
         let is_new = self.files.insert(descriptor, id).is_none();
         Ok(is_new.then(|| HostWatch { instance: Arc::downgrade(&instance), descriptor }))
     }
@@ -83,7 +83,7 @@ impl HostInstance {
         let mut buffer = [0; BUFFER];
         // A host that never stops has overflowed the inbox by then.
         for _ in 0..Inotify::RECORDS * size_of::<RecordHeader>() / BUFFER {
-            let length = match pal().inotify_read(&instance, &mut buffer) {
+            let length = match host_io().inotify_read(&instance, &mut buffer) {
                 Err(Errno::AGAIN) => break,
                 length => length?,
             };

@@ -25,7 +25,7 @@ use crate::event::saved::Completions;
 use crate::exec::Wasm;
 use crate::fs::saved::{Contents, is_blank};
 use crate::fs::{Busy, Use};
-use crate::pal::{Advice, Backing, Handle, pal};
+use crate::pal::{Advice, Backing, Handle, machine};
 use crate::process::Thread;
 
 /// From this length on, asking for pages together is quicker than a fault for each.
@@ -158,7 +158,7 @@ impl Region {
         );
         let (object, offset) = self.object.unzip();
         let (object, offset) = (object.map(|it| at(objects, it)).transpose()?, offset.unwrap_or(0));
-        require(start < end && end <= pal().guest_range().end && offset < 1 << 62)?;
+        require(start < end && end <= machine().guest_range().end && offset < 1 << 62)?;
         require([start, end, offset].iter().all(|it| it.is_multiple_of(PAGE_SIZE)))?;
         require(
             !marks.contains(Marks::STUBS) && (object.is_some() || !marks.contains(Marks::SHARED)),
@@ -222,7 +222,8 @@ impl Program {
     }
 
     fn restore(&self, loader: &Loader<'_>) -> Result<super::Program> {
-        let is_sound = |it: &Range<u64>| it.start <= it.end && it.end <= pal().guest_range().end;
+        let is_sound =
+            |it: &Range<u64>| it.start <= it.end && it.end <= machine().guest_range().end;
         require(is_sound(&self.argument_range) && is_sound(&self.environment_range))?;
         let executable = self.executable.and_then(|place| loader.place(place).ok());
         let running = executable.as_ref().and_then(|it| Busy::claim(it, Use::Running).ok());
@@ -250,7 +251,7 @@ pub fn restore(loader: &Loader<'_>, spaces: &[Arc<AddressSpace>]) -> Attempt<Vec
     let objects = objects.collect::<Attempt<Vec<_>>>()?;
     let restore = |(saved, space): (&Space, &Arc<AddressSpace>)| {
         let &Space { ceiling, stack_top, lock_future, .. } = saved;
-        let top = pal().guest_range().end;
+        let top = machine().guest_range().end;
         require(saved.heap.end <= top && [ceiling, stack_top, top].is_sorted())?;
         require(saved.regions.len() <= 2 * MAX_REGIONS)?;
         let pieces = saved.regions.iter().map(|region| region.restore(&objects, loader.is_split));
@@ -291,16 +292,16 @@ impl Layout {
             };
             let at_first =
                 if pages.is_empty() { region.protection } else { Protection::READ_WRITE };
-            pal().map(start..region.end, at_first, region.is_shared(), backing)?;
+            machine().map(start..region.end, at_first, region.is_shared(), backing)?;
             for stretch in pages {
                 if stretch.length >= WORTH_POPULATING {
                     let range = stretch.place..stretch.place + stretch.length;
-                    pal().advise(range, Advice::Populate { write: true })?;
+                    machine().advise(range, Advice::Populate { write: true })?;
                 }
                 image.load(stretch)?;
             }
             if at_first != region.protection {
-                pal().protect(start..region.end, region.protection)?;
+                machine().protect(start..region.end, region.protection)?;
             }
         }
         Ok(())

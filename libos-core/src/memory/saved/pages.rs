@@ -7,7 +7,8 @@ use super::super::rewrite::Patch;
 use crate::abi::Result;
 use crate::abi::memory::{PAGE_SIZE, Protection};
 use crate::checkpoint::CHUNK;
-use crate::pal::pal;
+use crate::guest::Ptr;
+use crate::pal::machine;
 use crate::process::{Task, Thread};
 
 const PAGE: usize = PAGE_SIZE as usize;
@@ -64,15 +65,15 @@ fn readably(
     if protection.contains(Protection::READ) {
         return read(range);
     }
-    pal().protect(range.clone(), protection | Protection::READ)?;
+    machine().protect(range.clone(), protection | Protection::READ)?;
     let batch = read(range.clone());
-    pal().protect(range, protection).and(batch)
+    machine().protect(range, protection).and(batch)
 }
 
 fn gather(range: Range<u64>, only_resident: bool, patches: &[(u64, Patch)]) -> Result<Batch> {
     let is_in_place = |(address, patch): &&(u64, Patch)| {
         let mut found = [0; _];
-        pal().read_guest(*address, &mut found).is_ok() && found == patch.jump
+        Ptr::new(*address).read_into(&mut found).is_ok() && found == patch.jump
     };
     let patches: Vec<_> = patches.iter().filter(is_in_place).collect();
     let mut batch = Batch { addresses: Vec::new(), bytes: Vec::new(), next: range.end };
@@ -80,14 +81,14 @@ fn gather(range: Range<u64>, only_resident: bool, patches: &[(u64, Patch)]) -> R
     for start in range.clone().step_by(WINDOW * PAGE) {
         let resident = &mut resident[..WINDOW.min((range.end - start) as usize / PAGE)];
         if only_resident {
-            pal().residency(start, resident)?;
+            machine().residency(start, resident)?;
         }
         let wanted = (start..).step_by(PAGE).zip(&*resident).filter(|(_, state)| *state & 1 != 0);
         for (address, _) in wanted {
             if batch.bytes.len() >= CHUNK {
                 return Ok(Batch { next: address, ..batch });
             }
-            if pal().read_guest(address, &mut page).is_ok() {
+            if Ptr::new(address).read_into(&mut page).is_ok() {
                 for (at, byte) in patches.iter().flat_map(|(at, patch)| (*at..).zip(patch.original))
                 {
                     page.get_mut(at.wrapping_sub(address) as usize)

@@ -26,7 +26,7 @@ use super::Socket;
 use crate::abi::net::option::{IPV6_V6ONLY, SO_REUSEADDR, SO_REUSEPORT};
 use crate::abi::net::{Family, SocketKind, Transport, parse_inet};
 use crate::abi::{Errno, Result};
-use crate::pal::{Handle, Purpose, SocketPlan, pal};
+use crate::pal::{Handle, Purpose, SocketPlan, host_io};
 use crate::policy::Usage;
 use crate::process::Task;
 
@@ -129,8 +129,8 @@ impl Socket {
     fn open_host(&self, local: Option<SocketAddr>, purpose: Purpose) -> Result<HostSocket> {
         let (transport, options) = (self.transport(), self.options.lock().for_host());
         // The host may act before it finds that the socket has no room, so that is tried first.
-        drop(pal().create_set()?);
+        drop(host_io().create_set()?);
         let plan = SocketPlan { family: self.family, transport, options, local, purpose };
-        pal().open_socket(plan).map(|(handle, local)| (Arc::new(handle), local))
+        host_io().open_socket(plan).map(|(handle, local)| (Arc::new(handle), local))
     }
 }

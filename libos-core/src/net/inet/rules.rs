@@ -7,13 +7,13 @@ use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 use super::loopback_like;
 use crate::abi::{Errno, Result};
 use crate::net::interfaces::is_own;
-use crate::pal::{Resolved, pal};
+use crate::pal::{Resolved, host_io};
 use crate::policy::Refusal;
 use crate::policy::network::Network;
 use crate::process::Task;
 
 pub fn resolve(task: &Task, name: &str) -> Result<Resolved> {
-    task.block_on_host(|| pal().resolve(name))
+    task.block_on_host(|| host_io().resolve(name))
 }
 
 /// Asks `question` of the rules. A name that cannot be looked up stands for nothing.

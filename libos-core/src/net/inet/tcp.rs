@@ -17,7 +17,7 @@ use crate::guest::{Sink, Source};
 use crate::net::backlog::Backlog;
 use crate::net::connection::{End, Manner, Progress};
 use crate::net::{Incoming, Outgoing, Protocol, Socket};
-use crate::pal::{Handle, Purpose, SEND_FLAGS, pal};
+use crate::pal::{Handle, Purpose, SEND_FLAGS, host_io};
 use crate::policy::{Refusal, Usage};
 use crate::process::Task;
 use crate::sync::Mutex;
@@ -74,7 +74,7 @@ impl Stage {
         let mut state = 0;
         match self {
             Self::Private(end) => return Ok(end.progress()),
-            Self::Host(host) => pal().socket_option(host, TCP_INFO, state.as_mut_bytes())?,
+            Self::Host(host) => host_io().socket_option(host, TCP_INFO, state.as_mut_bytes())?,
             _ => return Ok(Progress::Broken),
         };
         Ok(match state {
@@ -89,7 +89,9 @@ impl Stage {
         let mut error = 0u32;
         match self {
             Self::Private(end) => return end.take_error(),
-            Self::Host(host) => pal().socket_option(host, SO_ERROR, error.as_mut_bytes()).ok()?,
+            Self::Host(host) => {
+                host_io().socket_option(host, SO_ERROR, error.as_mut_bytes()).ok()?
+            }
             _ => return None,
         };
         (error != 0).then(|| Errno::from_raw(error as u16))
@@ -145,12 +147,12 @@ impl State {
                 // Going idle cannot clash with anyone, and a listener can always be shut down.
                 let _ = self.binding.as_ref().map(|binding| binding.receive_with(None));
                 let own = host.filter(|_| self.inherited.is_none());
-                let _ = own.map(|host| pal().shut_down(&host, Shutdown::READ));
+                let _ = own.map(|host| host_io().shut_down(&host, Shutdown::READ));
                 listener.close();
             }
             Stage::Private(end) => end.close(abrupt),
             // If the host will not, the connection ends in the ordinary way.
-            Stage::Host(host) if abrupt => pal().reset_on_close(&host, true).unwrap_or(()),
+            Stage::Host(host) if abrupt => host_io().reset_on_close(&host, true).unwrap_or(()),
             Stage::Idle | Stage::Host(_) => {}
         }
         if mem::take(&mut self.is_implicit) {
@@ -290,7 +292,7 @@ impl Protocol for Tcp {
                 (end.queue().clone(), Stage::Private(end), Some(to), from)
             }
             None => {
-                let (connection, peer) = pal().accept(&*host.ok_or(Errno::AGAIN)?)?;
+                let (connection, peer) = host_io().accept(&*host.ok_or(Errno::AGAIN)?)?;
                 let local = exposed.filter(|local| !local.ip().is_unspecified());
                 (WaitQueue::default(), Stage::Host(Arc::new(connection)), local, peer)
             }
@@ -301,7 +303,7 @@ impl Protocol for Tcp {
     fn local_address(&self, socket: &Socket) -> Result<Address> {
         let mut state = self.0.lock();
         if let (Stage::Host(host), None) = (&state.stage, state.local) {
-            state.local = Some(pal().local_address(host)?);
+            state.local = Some(host_io().local_address(host)?);
         }
         let bound = state.binding.as_ref().map(Binding::address);
         Ok(Address::Inet(state.local.or(bound).unwrap_or(socket.family.wildcard())))
@@ -327,7 +329,9 @@ impl Protocol for Tcp {
         match self.stage() {
             _ if flags.contains(MessageFlags::FASTOPEN) => Err(Errno::OPNOTSUPP),
             Stage::Private(end) => end.send(socket, from, &Default::default(), flags),
-            Stage::Host(host) => from.lend(|bytes| pal().send(&host, bytes, flags & SEND_FLAGS)),
+            Stage::Host(host) => {
+                from.lend(|bytes| host_io().send(&host, bytes, flags & SEND_FLAGS))
+            }
             _ => Err(Errno::PIPE),
         }
     }
@@ -342,7 +346,7 @@ impl Protocol for Tcp {
         match self.stage() {
             Stage::Private(end) => end.receive(socket, into, flags),
             Stage::Host(host) => {
-                into.lend(|room| Ok(pal().receive(&host, room, flags)?.0)).map(Incoming::of)
+                into.lend(|room| Ok(host_io().receive(&host, room, flags)?.0)).map(Incoming::of)
             }
             _ => Err(Errno::NOTCONN),
         }
@@ -354,7 +358,7 @@ impl Protocol for Tcp {
             Stage::Idle => return Err(Errno::NOTCONN),
             Stage::Listening(..) if !how.contains(Shutdown::READ) => {}
             Stage::Listening(..) => state.disconnect(socket, true),
-            Stage::Host(host) => pal().shut_down(host, how)?,
+            Stage::Host(host) => host_io().shut_down(host, how)?,
             Stage::Private(end) => match end.progress() {
                 Progress::Waiting => state.disconnect(socket, false),
                 Progress::Established => end.shut_down(how),
@@ -427,7 +431,7 @@ impl Protocol for Tcp {
             Stage::Idle => Ok(0),
             Stage::Listening(..) => Err(Errno::INVAL),
             Stage::Private(end) => Ok(end.measure(what)),
-            Stage::Host(host) => pal().measure(&host, what),
+            Stage::Host(host) => host_io().measure(&host, what),
         }
     }
 

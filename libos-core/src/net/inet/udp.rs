@@ -14,7 +14,7 @@ use crate::guest::{Sink, Source};
 use crate::net::mailbox::Mailbox;
 use crate::net::protocol::Packet;
 use crate::net::{AncillaryData, Incoming, Outgoing, Protocol, Socket};
-use crate::pal::{Handle, Input, Output, Purpose, pal};
+use crate::pal::{Handle, Input, Output, Purpose, host_io};
 use crate::policy::{Refusal, Usage};
 use crate::process::Task;
 use crate::sync::Mutex;
@@ -163,9 +163,11 @@ impl Udp {
         };
         drop(state);
         if role == Role::Connected(to) {
-            return pal().send(&host, Input::Kernel(&datagram), MessageFlags::empty()).map(drop);
+            return host_io()
+                .send(&host, Input::Kernel(&datagram), MessageFlags::empty())
+                .map(drop);
         }
-        pal().send_to(&host, datagram, to)
+        host_io().send_to(&host, datagram, to)
     }
 
     fn send_to(
@@ -222,16 +224,16 @@ impl Udp {
         // With the lock held, the datagram that is noted is the one that is received.
         let state = self.state.lock();
         if *role == Role::Server {
-            pal().note_sender(host)?;
+            host_io().note_sender(host)?;
         }
         let (length, sender) =
-            pal().receive(host, Output::Kernel(&mut bytes), flags | MessageFlags::TRUNC)?;
+            host_io().receive(host, Output::Kernel(&mut bytes), flags | MessageFlags::TRUNC)?;
         drop(state);
 
         let sender = sender.ok_or(Errno::AGAIN)?;
         if !self.mailbox.accepts(sender) {
             if flags.contains(MessageFlags::PEEK) {
-                pal().receive(host, Output::Kernel(&mut []), MessageFlags::empty())?;
+                host_io().receive(host, Output::Kernel(&mut []), MessageFlags::empty())?;
             }
             return Ok(None);
         }
@@ -397,7 +399,7 @@ impl Protocol for Udp {
     fn measure(&self, what: Measure) -> Result<usize> {
         match (what, self.host()) {
             (Measure::Unread, Some(host)) if self.mailbox.lock().inbox.is_empty() => {
-                pal().measure(&host, what)
+                host_io().measure(&host, what)
             }
             (Measure::Unread, _) => Ok(self.mailbox.lock().inbox.first_length()),
             (Measure::Unsent, _) => Ok(0),

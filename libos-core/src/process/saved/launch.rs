@@ -12,7 +12,7 @@ use crate::checkpoint::{Attempt, Blame, Index, Reader, at};
 use crate::fs::{Directories, FdTable};
 use crate::memory::AddressSpace;
 use crate::memory::saved::Layout;
-use crate::pal::{CheckpointError, Report, Space, pal};
+use crate::pal::{CheckpointError, Report, Space, host_io};
 use crate::process::{Resources, Task};
 use crate::sync::Mutex;
 use crate::wait::WaitQueue;
@@ -103,7 +103,7 @@ pub fn launch(visitor: &Task, crews: Vec<Crew>, image: Arc<Reader>, is_split: bo
     let is_settled = || gate.awaited.load(SeqCst) == 0 || gate.failure.lock().is_some();
     visitor.wait_unless_killed(&gate.arrivals, is_settled);
     gate.failure.lock().take().map_or(Ok(()), Err)?;
-    pal().report(Report::Ready);
+    host_io().report(Report::Ready);
     if !is_split {
         visitor.kernel.resume_gate.await_first(visitor);
     }

@@ -11,7 +11,7 @@ use crate::abi::signal::{SigSet, SigStack};
 use crate::abi::{Errno, Result};
 use crate::checkpoint::{MALFORMED, Raw, require};
 use crate::guest::Ptr;
-use crate::pal::{Fault, pal};
+use crate::pal::{Fault, machine};
 use crate::process::Task;
 use crate::signal::{Interrupted, USER_FLAGS};
 use crate::time::Instant;
@@ -47,13 +47,13 @@ impl SavedThread {
     /// For the thread itself.
     pub fn of(task: &Task, call: Option<Interrupted>) -> Self {
         let (context, mut state) = (task.context.borrow(), FpuState::new_zeroed());
-        let layout = pal().save_fpu(&context, &mut state);
+        let layout = machine().save_fpu(&context, &mut state);
         task.thread.time.publish();
         Self {
             registers: Raw(context.registers),
             common_state: state.0[..COMMON_STATE].into(),
             wide_state: state.0[wide_part(layout)].into(),
-            thread_pointer: pal().thread_pointer(),
+            thread_pointer: machine().thread_pointer(),
             call: call.map(|call| call.0),
             deadline: task.restart_deadline.get().map(|deadline| deadline.0),
             saved_mask: task.saved_mask.get().map(|mask| mask.0),
@@ -74,16 +74,16 @@ impl SavedThread {
         require(self.thread_pointer < 1 << 47 && self.common_state.len() == COMMON_STATE)?;
         require(self.call.is_none_or(Errno::is_restart))?;
         let (context, mut state) = (&mut *task.context.borrow_mut(), FpuState::new_zeroed());
-        let wide = wide_part(pal().save_fpu(context, &mut state));
+        let wide = wide_part(machine().save_fpu(context, &mut state));
         state.0[..COMMON_STATE].copy_from_slice(&self.common_state);
         if wide.len() == self.wide_state.len() {
             state.0[wide].copy_from_slice(&self.wide_state);
         }
-        pal().load_fpu(context, Some(&mut state)).map_err(|_| MALFORMED)?;
+        machine().load_fpu(context, Some(&mut state)).map_err(|_| MALFORMED)?;
         let Raw(registers) = self.registers;
         context.registers =
             Registers { rflags: registers.rflags & USER_FLAGS | FIXED_FLAGS, ..registers };
-        pal().set_thread_pointer(self.thread_pointer);
+        machine().set_thread_pointer(self.thread_pointer);
         task.restart_deadline.set(self.deadline.map(Instant));
         task.saved_mask.set(self.saved_mask.map(SigSet));
         task.signal_stack.set(self.signal_stack.0);

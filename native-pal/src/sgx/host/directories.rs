@@ -4,22 +4,16 @@ use alloc::vec::Vec;
 
 use clathra_protocol::enclave::{Call, Entry, Listed, MAX_LISTING, MAX_PAYLOAD, Name, Question};
 use libos_base::abi::fs::{
-    Access, DirEntry, FileKind, Metadata, NAME_MAX, OpenFlags, PATH_MAX, RenameFlags, Stat,
+    Access, DirEntry, FileKind, Metadata, OpenFlags, PATH_MAX, RenameFlags, Stat,
 };
 use libos_base::abi::{Errno, Result};
 use libos_base::pal::{Directories, Handle, MountedFile, NewEntry};
+use libos_base::protected::is_name;
 use zerocopy::FromBytes;
 
 use super::{Request, call, check};
 use crate::sgx::handles::{self, Kind, name_of};
 use crate::sgx::{Sgx, heap};
-
-/// Whether a directory could hold an entry of this name.
-pub fn is_name(name: &[u8]) -> bool {
-    (1..=NAME_MAX).contains(&name.len())
-        && !matches!(name, b"." | b"..")
-        && !name.iter().any(|byte| matches!(byte, b'/' | 0))
-}
 
 pub(super) fn describe(handle: &Handle, name: &[u8], question: Question) -> Result<Call> {
     Ok(Call::Describe { handle: name_of(handle)?, name: name.into(), question })

@@ -22,7 +22,7 @@ use clathra_protocol::enclave::{Call, Exit, ROOT, SLOTS, Ticket};
 use libos_base::abi::{Errno, Result};
 use serde::de::DeserializeOwned;
 
-pub use self::directories::{is_name, metadata};
+pub use self::directories::metadata;
 pub use self::supervisor::next_command;
 pub use self::transfer::{read_file, write_file};
 pub use self::waiting::{wait, wait_on_set};

@@ -44,7 +44,7 @@ fn length_of(spans: &[Span]) -> u64 {
 }
 
 impl Streams for Sgx {
-    fn close(&self, handle: RawHandle) {
+    unsafe fn close(&self, handle: RawHandle) {
         handles::close(handle);
     }
 
@@ -71,7 +71,7 @@ impl Streams for Sgx {
             let start = if let Position::At(offset) = position { offset } else { size };
             start..start.saturating_add(match from {
                 Input::Kernel(bytes) => bytes.len() as u64,
-                Input::Guest(spans) => length_of(spans),
+                Input::Guest(spans) => length_of(&spans),
             })
         };
         let write = || transfer::write(&object, from, to);

@@ -53,7 +53,8 @@ pub fn scatter(into: &mut Output<'_>, skip: usize, mut bytes: &[u8]) -> Result {
         Output::Kernel(room) => room[skip..][..bytes.len()].copy_from_slice(bytes),
         Output::Guest(spans) => {
             for (address, length) in parts(spans, skip, bytes.len()) {
-                Sgx.write_guest(address, &bytes[..length])?;
+                // SAFETY: it is a part of the guest's spans.
+                unsafe { Sgx.write_guest(address, &bytes[..length]) }?;
                 bytes = &bytes[length..];
             }
         }
@@ -66,8 +67,9 @@ fn gather<'a>(from: Input<'a>, skip: usize, length: usize) -> Result<Cow<'a, [u8
         Input::Kernel(bytes) => Ok(bytes[skip..][..length].into()),
         Input::Guest(spans) => {
             let (mut bytes, mut done) = (vec![0; length], 0);
-            for (address, length) in parts(spans, skip, length) {
-                Sgx.read_guest(address, &mut bytes[done..done + length])?;
+            for (address, length) in parts(&spans, skip, length) {
+                // SAFETY: it is a part of the guest's spans.
+                unsafe { Sgx.read_guest(address, &mut bytes[done..done + length]) }?;
                 done += length;
             }
             Ok(bytes.into())
@@ -149,7 +151,7 @@ pub fn write_once(object: &Object, bytes: &[u8], to: Destination) -> Result<usiz
 pub fn write(object: &Object, from: Input<'_>, to: Destination) -> Result<usize> {
     let total = match from {
         Input::Kernel(bytes) => bytes.len(),
-        Input::Guest(spans) => usable(spans, false)?,
+        Input::Guest(spans) => usable(&spans, false)?,
     };
     in_steps(total, |done, length| {
         let to = match to {

@@ -356,28 +356,28 @@ impl Memory for Sgx {
         Ok(())
     }
 
-    fn read_guest(&self, address: u64, into: &mut [u8]) -> Result {
+    unsafe fn read_guest(&self, address: u64, into: &mut [u8]) -> Result {
         if into.is_empty() {
             return Ok(());
         }
         space().access(address, into.len(), false, |home| home.read(address, into))?
     }
 
-    fn write_guest(&self, address: u64, from: &[u8]) -> Result {
+    unsafe fn write_guest(&self, address: u64, from: &[u8]) -> Result {
         if from.is_empty() {
             return Ok(());
         }
         space().access(address, from.len(), true, |home| home.write(address, from))
     }
 
-    fn compare_exchange_guest(&self, address: u64, expected: u32, new: u32) -> Result<u32> {
+    unsafe fn compare_exchange_guest(&self, address: u64, expected: u32, new: u32) -> Result<u32> {
         if !address.is_multiple_of(4) {
             return Err(Errno::FAULT);
         }
         space().access(address, 4, true, |home| home.compare_exchange(address, expected, new))?
     }
 
-    fn write_code(&self, address: u64, code: &[u8]) -> Result {
+    unsafe fn write_code(&self, address: u64, code: &[u8]) -> Result {
         let map = space().map.lock();
         if map.areas.reach(address, code.len() as u64, false) < code.len() as u64 {
             return Err(Errno::FAULT);

@@ -3,61 +3,67 @@
 use alloc::vec::Vec;
 use core::ptr;
 
-use clathra_protocol::client::Client;
+use clathra_protocol::monitor::{Answer, Request};
 use libos_base::abi::fs::{Change, StatFs, Whence};
 use libos_base::abi::xattr::Xattr;
 use libos_base::abi::{Errno, Result};
 use libos_base::pal::{
-    Handle, HostInotify, Input, Interest, Locking, Output, Position, RawHandle, SetUpdate, Span,
-    Streams, Terminal,
+    Handle, Input, Interest, Locking, Output, Position, RawHandle, SetUpdate, Span, Streams,
+    Terminal,
 };
 use linux_raw_sys::{general as linux, ioctl};
 
-use super::Linux;
-use super::call::{Word, new_handle};
-use super::memory::check_buffer;
-use super::monitor::Monitor;
+use crate::syscall::{Word, new_handle};
+use crate::{Confined, Process};
 
 /// As an offset: the descriptor's own position.
-const CURRENT: u64 = u64::MAX;
-
-/// Calls `transfer` with an `iovec` array for the bytes.
-pub fn with_input<T>(from: Input<'_>, transfer: impl FnOnce(&[Span]) -> Result<T>) -> Result<T> {
-    match from {
-        Input::Kernel(bytes) => {
-            transfer(&[Span { address: bytes.as_ptr().word(), length: bytes.len() as u64 }])
-        }
-        Input::Guest(spans) => {
-            spans.iter().try_for_each(|span| check_buffer(span.address, span.length))?;
-            transfer(spans)
-        }
-    }
-}
-
-/// Calls `transfer` with an `iovec` array for the room.
-pub fn with_output<T>(into: Output<'_>, transfer: impl FnOnce(&[Span]) -> Result<T>) -> Result<T> {
-    match into {
-        Output::Kernel(room) => {
-            transfer(&[Span { address: room.as_mut_ptr().word(), length: room.len() as u64 }])
-        }
-        Output::Guest(spans) => with_input(Input::Guest(spans), transfer),
-    }
-}
+pub const CURRENT: u64 = u64::MAX;
 
 /// An offset that cannot be mistaken for [`CURRENT`].
 fn explicit(offset: u64) -> Result<i64> {
     offset.try_into().map_err(|_| Errno::INVAL)
 }
 
-impl Streams for Linux {
-    fn close(&self, handle: RawHandle) {
+impl<P: Process> Confined<P> {
+    /// Calls `transfer` with an `iovec` array for the bytes.
+    pub(crate) fn with_input<T>(
+        from: Input<'_>,
+        transfer: impl FnOnce(&[Span]) -> Result<T>,
+    ) -> Result<T> {
+        match from {
+            Input::Kernel(bytes) => {
+                transfer(&[Span { address: bytes.as_ptr().word(), length: bytes.len() as u64 }])
+            }
+            Input::Guest(spans) => {
+                spans.iter().copied().try_for_each(P::check_guest_buffer)?;
+                transfer(&spans)
+            }
+        }
+    }
+
+    /// Calls `transfer` with an `iovec` array for the room.
+    pub(crate) fn with_output<T>(
+        into: Output<'_>,
+        transfer: impl FnOnce(&[Span]) -> Result<T>,
+    ) -> Result<T> {
+        match into {
+            Output::Kernel(room) => {
+                transfer(&[Span { address: room.as_mut_ptr().word(), length: room.len() as u64 }])
+            }
+            Output::Guest(spans) => Self::with_input(Input::Guest(spans), transfer),
+        }
+    }
+}
+
+impl<P: Process> Streams for Confined<P> {
+    unsafe fn close(&self, handle: RawHandle) {
         // SAFETY: the handle's owner has given it up. The descriptor is gone whatever the result.
         let _ = unsafe { host!(close, handle) };
     }
 
     fn read(&self, handle: &Handle, into: Output<'_>, offset: Option<u64>) -> Result<usize> {
         // SAFETY: the spans are the guest's, or room that the caller has lent.
-        let count = with_output(into, |spans| unsafe {
+        let count = Self::with_output(into, |spans| unsafe {
             match (offset, spans) {
                 (Some(offset), &[Span { address, length }]) => {
                     host!(pread64, handle, address, length, explicit(offset)?)
@@ -73,7 +79,7 @@ impl Streams for Linux {
 
     fn write(&self, handle: &Handle, from: Input<'_>, position: Position) -> Result<usize> {
         // SAFETY: the host only reads the spans.
-        let count = with_input(from, |spans| unsafe {
+        let count = Self::with_input(from, |spans| unsafe {
             let (list, count) = (spans.as_ptr(), spans.len());
             match position {
                 // It has no flags for the filter to check.
@@ -105,7 +111,7 @@ impl Streams for Linux {
     fn set_length(&self, handle: &Handle, length: u64) -> Result {
         // SAFETY: the call takes no pointer.
         match unsafe { host!(ftruncate, handle, length) } {
-            Err(Errno::BADF) => Monitor::truncate(handle, length),
+            Err(Errno::BADF) => Self::ask(Request::Truncate(length), &[handle]).map(drop),
             outcome => outcome.map(drop),
         }
     }
@@ -115,9 +121,9 @@ impl Streams for Linux {
         unsafe { host!(fallocate, handle, mode, offset, length) }.map(drop)
     }
 
-    fn sync(&self, handle: &Handle, _data_only: bool) -> Result {
-        // SAFETY: the call takes no pointer.
-        unsafe { host!(fsync, handle) }.map(drop)
+    fn sync(&self, handle: &Handle, data_only: bool) -> Result {
+        // SAFETY: neither call takes a pointer.
+        unsafe { if data_only { host!(fdatasync, handle) } else { host!(fsync, handle) } }.map(drop)
     }
 
     fn sync_file_system(&self, handle: Option<&Handle>) -> Result {
@@ -127,7 +133,7 @@ impl Streams for Linux {
 
     fn lock(&self, handle: &Handle, request: Locking<'_>) -> Result {
         let (command, record) = match request {
-            Locking::Whole(mode) => return Monitor::lock(handle, mode),
+            Locking::Whole(mode) => return Self::ask(Request::Lock(mode), &[handle]).map(drop),
             Locking::Set(record) => (linux::F_OFD_SETLK, ptr::from_ref(record).cast_mut()),
             Locking::Test(record) => (linux::F_OFD_GETLK, ptr::from_mut(record)),
         };
@@ -136,15 +142,18 @@ impl Streams for Linux {
     }
 
     fn change(&self, handle: &Handle, change: Change) -> Result {
-        Monitor::change(handle, change)
+        Self::ask(Request::Change(change), &[handle]).map(drop)
     }
 
     fn file_system(&self, handle: &Handle) -> Result<StatFs> {
-        Monitor::file_system(handle)
+        match Self::ask(Request::FileSystem, &[handle])?.answer {
+            Answer::FileSystem(description) => Ok(description),
+            _ => Err(Errno::IO),
+        }
     }
 
     fn xattr(&self, handle: &Handle, request: Xattr) -> Result<Vec<u8>> {
-        Monitor::xattr(handle, request)
+        Self::ask(Request::Xattr(request), &[handle])?.bytes()
     }
 
     fn terminal(&self, handle: &Handle, request: Terminal<'_>) -> Result {
@@ -173,12 +182,12 @@ impl Streams for Linux {
 
     fn create_memory(&self) -> Result<Handle> {
         // SAFETY: the name is a C string.
-        new_handle(unsafe { host!(memfd_create, c"clathra".as_ptr(), 0) })
+        unsafe { new_handle(host!(memfd_create, c"clathra".as_ptr(), 0)) }
     }
 
     fn create_set(&self) -> Result<Handle> {
         // SAFETY: the call takes no pointer.
-        new_handle(unsafe { host!(epoll_create1, 0) })
+        unsafe { new_handle(host!(epoll_create1, 0)) }
     }
 
     fn update_set(&self, set: &Handle, handle: RawHandle, update: SetUpdate) -> Result {
@@ -193,27 +202,5 @@ impl Streams for Linux {
         };
         // SAFETY: the pointer is valid for the call.
         unsafe { host!(epoll_ctl, set, operation, handle, &raw const event) }.map(drop)
-    }
-}
-
-impl HostInotify for Linux {
-    fn inotify_init(&self) -> Result<Handle> {
-        Monitor::inotify_init()
-    }
-
-    fn inotify_add_watch(&self, instance: &Handle, file: &Handle, mask: u32) -> Result<i32> {
-        Monitor::inotify_add_watch(instance, file, mask)
-    }
-
-    fn inotify_rm_watch(&self, instance: &Handle, watch: i32) -> Result {
-        Monitor::inotify_rm_watch(instance, watch)
-    }
-
-    fn inotify_read(&self, instance: &Handle, into: &mut [u8]) -> Result<usize> {
-        // SAFETY: the span is room that the caller has lent.
-        let count = with_output(Output::Kernel(into), |spans| unsafe {
-            host!(preadv2, instance, spans.as_ptr(), spans.len(), CURRENT)
-        });
-        Ok(count? as usize)
     }
 }

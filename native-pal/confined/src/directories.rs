@@ -3,8 +3,7 @@
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use clathra_protocol::client::Client;
-use clathra_protocol::monitor::Special;
+use clathra_protocol::monitor::{Request, Special};
 use libos_base::abi::fs::{
     Access, DirEntry, FileId, FileKind, Metadata, NAME_MAX, OpenFlags, PATH_MAX, RenameFlags, Stat,
 };
@@ -13,9 +12,8 @@ use libos_base::pal::{Directories, Handle, MountedFile, NewEntry};
 use linux_raw_sys::general as linux;
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
-use super::Linux;
-use super::call::{Word, new_handle};
-use super::monitor::Monitor;
+use crate::syscall::{Word, new_handle};
+use crate::{Confined, Process};
 
 /// A name with its terminator.
 struct Name([u8; NAME_MAX + 1]);
@@ -56,7 +54,14 @@ fn next_entry(records: &mut &[u8]) -> Option<DirEntry> {
     })
 }
 
-impl Directories for Linux {
+impl<P: Process> Confined<P> {
+    /// As [`Directories::open_mounted`], for which the monitor needs only the mount's index.
+    pub fn open_mount(index: u32, flags: OpenFlags) -> Result<Handle> {
+        Self::ask(Request::OpenMounted { index, flags: flags.bits() }, &[])?.handle()
+    }
+}
+
+impl<P: Process> Directories for Confined<P> {
     fn open(&self, directory: &Handle, name: &[u8], flags: OpenFlags, mode: u32) -> Result<Handle> {
         let name = Name::new(name)?;
         let bits = (flags | OpenFlags::NOFOLLOW | OpenFlags::NOCTTY).bits();
@@ -65,16 +70,16 @@ impl Directories for Linux {
         let at_once =
             OpenFlags::NONBLOCK | OpenFlags::PATH | OpenFlags::DIRECTORY | OpenFlags::EXCL;
         // SAFETY: the name is a C string.
-        new_handle(unsafe {
-            match flags.intersects(at_once) {
+        unsafe {
+            new_handle(match flags.intersects(at_once) {
                 true => host!(openat, directory, &name, bits, mode),
                 false => host!(waiting: openat, directory, &name, bits, mode),
-            }
-        })
+            })
+        }
     }
 
     fn open_mounted(&self, file: MountedFile<'_>, flags: OpenFlags) -> Result<Handle> {
-        Monitor::open_mounted(file.index, flags)
+        Self::open_mount(file.index, flags)
     }
 
     fn metadata(&self, handle: &Handle, name: &[u8]) -> Result<Metadata> {
@@ -136,7 +141,8 @@ impl Directories for Linux {
 
     fn create(&self, directory: &Handle, name: &[u8], entry: NewEntry<'_>) -> Result {
         let new = Name::new(name)?;
-        let special = |entry| Monitor::create(directory, name, entry);
+        let special =
+            |entry| Self::ask(Request::Create { name: name.into(), entry }, &[directory]).map(drop);
         match entry {
             NewEntry::Directory { mode } => {
                 // SAFETY: the name is a C string.

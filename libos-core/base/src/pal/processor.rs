@@ -1,7 +1,5 @@
 //! Running native guest code.
 
-use alloc::vec::Vec;
-
 use crate::abi::Result;
 use crate::abi::context::{Context, FpuLayout, FpuState};
 use crate::abi::signal::Signal;
@@ -82,46 +80,4 @@ pub trait Processor {
         at: usize,
         places: &mut dyn Iterator<Item = i64>,
     ) -> Option<Rewrite>;
-}
-
-/// Clocks, chance and size.
-pub trait Machine {
-    fn now(&self, clock: HostClock) -> core::time::Duration;
-
-    fn random(&self, into: &mut [u8]);
-
-    fn resources(&self) -> Resources;
-
-    /// How many bytes of the kernel's heap are in use.
-    fn heap_in_use(&self) -> u64;
-
-    /// The numbers of the processors that the sandbox may run on.
-    fn processors(&self) -> Vec<u32>;
-}
-
-/// Checkpoints name these by their order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum HostClock {
-    Real,
-    /// `Real`, cheaper, and good to a few milliseconds.
-    RealCoarse,
-    /// `Real`, without leap seconds.
-    Atomic,
-    Monotonic,
-    MonotonicCoarse,
-    /// `Monotonic`, at the hardware's own rate.
-    MonotonicRaw,
-    /// `Monotonic`, and the time for which the machine was suspended.
-    Boot,
-    /// The processor time of the calling thread.
-    Thread,
-}
-
-/// What the host had for the sandbox when it started.
-#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub struct Resources {
-    pub memory: u64,
-    pub free_memory: u64,
-    /// How many handles may be open at once.
-    pub handles: u64,
 }

@@ -1,14 +1,13 @@
 //! Host sockets. The monitor makes each one, and does whatever involves an address. What is left
-//! for a picoprocess is to accept, and to move bytes to and from a peer that is already settled.
+//! for the process is to accept, and to move bytes to and from a peer that is already settled.
 
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::ptr;
 
-use clathra_protocol::client::Client;
-use clathra_protocol::monitor::SocketRequest;
-use libos_base::abi::Result;
+use clathra_protocol::monitor::{Answer, NetworkRequest, Request, SocketRequest};
 use libos_base::abi::net::{MAX_ADDRESS, Measure, MessageFlags, OptionName, Shutdown, parse_inet};
+use libos_base::abi::{Errno, Result};
 use libos_base::pal::{
     Handle, Input, Output, Position, Resolved, SocketPlan, Sockets, Span, Streams,
 };
@@ -16,39 +15,51 @@ use linux_raw_sys::general::O_NONBLOCK;
 use linux_raw_sys::ioctl;
 use linux_raw_sys::net::msghdr;
 
-use super::Linux;
-use super::call::new_handle;
-use super::monitor::Monitor;
-use super::streams::{with_input, with_output};
+use crate::syscall::new_handle;
+use crate::{Confined, Process};
 
-impl Sockets for Linux {
+impl<P: Process> Confined<P> {
+    fn use_socket(socket: &Handle, request: SocketRequest) -> Result<Answer> {
+        Ok(Self::ask(Request::Network(NetworkRequest::Use(request)), &[socket])?.answer)
+    }
+}
+
+impl<P: Process> Sockets for Confined<P> {
     fn open_socket(&self, plan: SocketPlan) -> Result<(Handle, SocketAddr)> {
-        Monitor::open_socket(plan)
+        let granted = Self::ask(Request::Network(NetworkRequest::Open(plan)), &[])?;
+        match granted.answer {
+            Answer::Address(local) => Ok((granted.handle()?, local)),
+            _ => Err(Errno::IO),
+        }
     }
 
     fn accept(&self, listener: &Handle) -> Result<(Handle, SocketAddr)> {
         let (mut peer, mut length) = ([0; MAX_ADDRESS], MAX_ADDRESS as u32);
         // SAFETY: the host fills at most `length` bytes of the address.
-        let connection = new_handle(unsafe {
-            host!(accept4, listener, peer.as_mut_ptr(), &raw mut length, O_NONBLOCK)
-        })?;
+        let connection = unsafe {
+            new_handle(host!(accept4, listener, peer.as_mut_ptr(), &raw mut length, O_NONBLOCK))
+        }?;
         Ok((connection, parse_inet(&peer)?))
     }
 
     fn local_address(&self, socket: &Handle) -> Result<SocketAddr> {
-        Monitor::local_address(socket)
+        match Self::use_socket(socket, SocketRequest::LocalAddress)? {
+            Answer::Address(local) => Ok(local),
+            _ => Err(Errno::IO),
+        }
     }
 
     /// Only `sendto` has flags, and it takes one buffer. So for several, `MSG_MORE` is lost, and
     /// the buffer with an urgent byte is left for the next call.
     fn send(&self, socket: &Handle, from: Input<'_>, flags: MessageFlags) -> Result<usize> {
-        if let Input::Guest(all @ [before @ .., _]) = from
-            && !before.is_empty()
+        if let Input::Guest(all) = from
+            && all.len() > 1
         {
-            let spans = if flags.contains(MessageFlags::OOB) { before } else { all };
+            let spans =
+                if flags.contains(MessageFlags::OOB) { all.take(all.len() - 1) } else { all };
             return self.write(socket, Input::Guest(spans), Position::Current);
         }
-        with_input(from, |spans| {
+        Self::with_input(from, |spans| {
             let Span { address, length } = spans.first().copied().unwrap_or_default();
             // SAFETY: the host only reads the span.
             unsafe { host!(sendto, socket, address, length, flags.bits()) }
@@ -57,11 +68,11 @@ impl Sockets for Linux {
     }
 
     fn send_to(&self, socket: &Handle, datagram: Vec<u8>, peer: SocketAddr) -> Result {
-        Monitor::use_socket(socket, SocketRequest::SendTo { datagram, peer }).map(drop)
+        Self::use_socket(socket, SocketRequest::SendTo { datagram, peer }).map(drop)
     }
 
     fn note_sender(&self, socket: &Handle) -> Result {
-        Monitor::use_socket(socket, SocketRequest::NoteSender).map(drop)
+        Self::use_socket(socket, SocketRequest::NoteSender).map(drop)
     }
 
     fn receive(
@@ -73,7 +84,7 @@ impl Sockets for Linux {
         let taken =
             MessageFlags::DONTWAIT | MessageFlags::OOB | MessageFlags::PEEK | MessageFlags::TRUNC;
         let mut sender = [0_u8; MAX_ADDRESS];
-        let length = with_output(into, |spans| {
+        let length = Self::with_output(into, |spans| {
             let mut message = msghdr {
                 msg_name: sender.as_mut_ptr().cast(),
                 msg_namelen: MAX_ADDRESS as i32,
@@ -122,10 +133,14 @@ impl Sockets for Linux {
     }
 
     fn reset_on_close(&self, socket: &Handle, resets: bool) -> Result {
-        Monitor::use_socket(socket, SocketRequest::ResetOnClose(resets)).map(drop)
+        Self::use_socket(socket, SocketRequest::ResetOnClose(resets)).map(drop)
     }
 
     fn resolve(&self, name: &str) -> Result<Resolved> {
-        Monitor::resolve(name)
+        let request = Request::Network(NetworkRequest::Resolve(name.into()));
+        match Self::ask_and_wait(request, &[])?.answer {
+            Answer::Resolved(resolved) => Ok(resolved),
+            _ => Err(Errno::IO),
+        }
     }
 }

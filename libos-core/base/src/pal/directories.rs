@@ -1,0 +1,74 @@
+//! Host directories: the `*at` calls, for one name at a time.
+
+use alloc::vec::Vec;
+
+use super::Handle;
+use crate::abi::fs::{Access, DirEntry, FileId, Metadata, OpenFlags, RenameFlags};
+use crate::abi::{Errno, Result};
+
+/// Something to put in a directory.
+#[derive(Clone, Copy, Debug)]
+pub enum NewEntry<'a> {
+    Directory {
+        mode: u32,
+    },
+    Fifo {
+        mode: u32,
+    },
+    Socket {
+        mode: u32,
+    },
+    Symlink {
+        target: &'a [u8],
+    },
+    /// Another name for the file that is `name` in `directory`.
+    Link {
+        directory: &'a Handle,
+        name: &'a [u8],
+    },
+}
+
+/// A regular file that is mounted alone.
+#[derive(Clone, Copy)]
+pub struct MountedFile<'a> {
+    /// Its place among the [roots](super::Setup::roots).
+    pub index: u32,
+    pub directory: &'a Handle,
+    pub name: &'a [u8],
+}
+
+/// Names in host directories.
+///
+/// A `name` is one component, never `..`, and a symbolic link is never followed. So no race can
+/// lead a look-up out of the directory that it started in. `.` names the directory itself.
+pub trait Directories {
+    /// Opens, or with `OpenFlags::CREAT` makes, a file. `mode` is used as it stands.
+    fn open(&self, directory: &Handle, name: &[u8], flags: OpenFlags, mode: u32) -> Result<Handle>;
+
+    /// Opens the file that has a mount's name on the host now, which may not be the one that
+    /// had it at the start. `EOPNOTSUPP` if the mount stays with its first file.
+    fn open_mounted(&self, file: MountedFile<'_>, flags: OpenFlags) -> Result<Handle>;
+
+    /// Describes `name` in `handle`; or, if `name` is empty, `handle` itself, of whatever kind.
+    fn metadata(&self, handle: &Handle, name: &[u8]) -> Result<Metadata>;
+
+    /// Which file a `path` of several components leads to, if the host can say so in one call. It may
+    /// follow links on the way, so the answer is good only for knowing a file again.
+    fn find_id(&self, _directory: &Handle, _path: &[u8]) -> Result<FileId> {
+        Err(Errno::NOSYS)
+    }
+
+    /// Asks whether the host would allow `access`.
+    fn access(&self, directory: &Handle, name: &[u8], access: Access) -> Result;
+
+    /// Lists everything but `.` and `..`.
+    fn list(&self, directory: &Handle) -> Result<Vec<DirEntry>>;
+
+    fn read_link(&self, directory: &Handle, name: &[u8]) -> Result<Vec<u8>>;
+
+    fn create(&self, directory: &Handle, name: &[u8], entry: NewEntry<'_>) -> Result;
+
+    fn remove(&self, directory: &Handle, name: &[u8], is_directory: bool) -> Result;
+
+    fn rename(&self, from: (&Handle, &[u8]), to: (&Handle, &[u8]), flags: RenameFlags) -> Result;
+}

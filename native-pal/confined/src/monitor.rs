@@ -1,0 +1,187 @@
+//! A sandbox's end of the [monitor's protocol](clathra_protocol::monitor).
+
+use alloc::vec::Vec;
+use core::mem::MaybeUninit;
+use core::ptr;
+
+use clathra_protocol::monitor::{
+    Answer, CALLS, Call, EVENTS, MAX_CALL, MAX_DESCRIPTORS, MAX_MESSAGE, Notice, Reply, Request,
+    SLOW_CALLS,
+};
+use libos_base::abi::{Errno, Result};
+use libos_base::pal::{Command, Handle, RawHandle, Span};
+use linux_raw_sys::net::{self, cmsghdr, msghdr};
+use serde::de::DeserializeOwned;
+
+use crate::syscall::Word;
+use crate::{Confined, Process};
+
+/// One of the functions of a [`Process`] that make a system call.
+type HostCall = unsafe fn(u32, [u64; 6]) -> Result<u64>;
+
+/// The monitor's reply to a request that it has granted. Asking it for what it lacks is `EIO`.
+pub struct Granted {
+    pub answer: Answer,
+    pub descriptor: Option<Handle>,
+}
+
+impl Granted {
+    pub fn handle(self) -> Result<Handle> {
+        self.descriptor.ok_or(Errno::IO)
+    }
+
+    pub fn bytes(self) -> Result<Vec<u8>> {
+        match self.answer {
+            Answer::Bytes(bytes) => Ok(bytes),
+            _ => Err(Errno::IO),
+        }
+    }
+
+    pub fn size(self) -> Result<u64> {
+        match self.answer {
+            Answer::Size(size) => Ok(size),
+            _ => Err(Errno::IO),
+        }
+    }
+}
+
+impl<P: Process> Confined<P> {
+    /// Asks the monitor for something that it answers at once. `subjects` go as `SCM_RIGHTS`.
+    pub fn ask(request: Request, subjects: &[&Handle]) -> Result<Granted> {
+        Self::exchange(CALLS, P::plain, request, subjects)
+    }
+
+    /// Asks for something that may take long. An interrupt abandons the call, with `EINTR`.
+    pub fn ask_and_wait(request: Request, subjects: &[&Handle]) -> Result<Granted> {
+        Self::exchange(SLOW_CALLS, P::interruptible, request, subjects)
+    }
+
+    /// Reads the monitor's next command, with the handles that there was room for.
+    pub fn next_command() -> Result<(Command, Vec<Handle>)> {
+        receive(EVENTS, P::plain).map(|Received { message, handles, .. }| (message, handles))
+    }
+
+    /// Tells the monitor something. If it has gone, the sandbox is about to go too.
+    pub fn notify(notice: &Notice) {
+        let bytes = postcard::to_allocvec(notice).unwrap_or_default();
+        if bytes.len() <= MAX_MESSAGE {
+            // SAFETY: a `Process` makes the call that it is given.
+            unsafe { post([&bytes, &[]], P::plain) };
+        }
+    }
+
+    fn exchange(
+        channel: u32,
+        wait: HostCall,
+        request: Request,
+        subjects: &[&Handle],
+    ) -> Result<Granted> {
+        P::with_channel(channel, |id| {
+            let bytes = postcard::to_allocvec(&Call { id, request }).map_err(|_| Errno::NOMEM)?;
+            if bytes.len() > MAX_CALL {
+                return Err(Errno::MSGSIZE);
+            }
+            let mut data = span(&raw const bytes[..]);
+            let mut rights = (!subjects.is_empty()).then(|| Rights::new(subjects));
+            let message = header(&mut data, rights.as_mut());
+            // SAFETY: the header points to data that outlives the call.
+            on_channel(channel, || unsafe { host!(sendmsg, channel, &raw const message) })?;
+            loop {
+                let Received { message: Reply { id: replied, result }, mut handles, is_cut } =
+                    on_channel(channel, || receive(channel, wait))?;
+                if is_cut {
+                    return Err(Errno::NFILE);
+                }
+                // Any other reply is to a call that was abandoned.
+                if replied == id {
+                    return Ok(Granted { answer: result?, descriptor: handles.pop() });
+                }
+            }
+        })
+    }
+}
+
+/// Repeats `attempt` after a signal, unless it is a step of a slow call, which a signal abandons.
+pub fn on_channel<T>(channel: u32, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    loop {
+        match attempt() {
+            Err(Errno::INTR) if channel != SLOW_CALLS => {}
+            result => return result,
+        }
+    }
+}
+
+/// Sends `parts` as one notice, without using the heap.
+///
+/// # Safety
+/// `call` makes the system call that it is given.
+pub unsafe fn post(parts: [&[u8]; 2], call: HostCall) {
+    let spans = parts.map(|part| span(part));
+    // SAFETY: the host only reads the spans.
+    let send =
+        || unsafe { syscall!(call => pwritev2, EVENTS, spans.as_ptr(), spans.len(), u64::MAX) };
+    let _ = on_channel(EVENTS, send);
+}
+
+struct Received<T> {
+    message: T,
+    handles: Vec<Handle>,
+    /// Whether any descriptors were lost, for want of room.
+    is_cut: bool,
+}
+
+/// Waits for one message, and decodes it.
+fn receive<T: DeserializeOwned>(channel: u32, wait: HostCall) -> Result<Received<T>> {
+    let mut buffer = [MaybeUninit::<u8>::uninit(); MAX_MESSAGE];
+    let (mut room, mut rights) = (span(&raw mut buffer[..]), Rights::new(&[]));
+    let mut message = header(&mut room, Some(&mut rights));
+    // SAFETY: the header points to room that outlives the call, of which the host fills `length` bytes.
+    let bytes = unsafe {
+        let length = syscall!(wait => recvmsg, channel, &raw mut message)?;
+        buffer[..length as usize].assume_init_ref()
+    };
+    let filled = message.msg_controllen.min(rights.header.cmsg_len);
+    let count = filled.saturating_sub(size_of::<cmsghdr>()) / size_of::<u32>();
+    // SAFETY: the host has just installed these descriptors.
+    let own = |&number| unsafe { Handle::from_raw(RawHandle(number)) };
+    Ok(Received {
+        handles: rights.descriptors.iter().take(count).map(own).collect(),
+        is_cut: message.msg_flags & net::MSG_CTRUNC != 0,
+        message: postcard::from_bytes(bytes).map_err(|_| Errno::IO)?,
+    })
+}
+
+/// A control message with descriptors.
+#[repr(C)]
+struct Rights {
+    header: cmsghdr,
+    descriptors: [u32; MAX_DESCRIPTORS],
+}
+
+impl Rights {
+    fn new(handles: &[&Handle]) -> Self {
+        let header = cmsghdr {
+            cmsg_len: size_of::<cmsghdr>() + handles.len() * size_of::<u32>(),
+            cmsg_level: net::SOL_SOCKET as i32,
+            cmsg_type: net::SCM_RIGHTS as i32,
+        };
+        let number = |index: usize| handles.get(index).map_or(0, |handle| handle.raw().0);
+        Self { header, descriptors: core::array::from_fn(number) }
+    }
+}
+
+fn span<T>(bytes: *const [T]) -> Span {
+    Span { address: bytes.word(), length: bytes.len() as u64 }
+}
+
+fn header(span: &mut Span, rights: Option<&mut Rights>) -> msghdr {
+    msghdr {
+        msg_name: ptr::null_mut(),
+        msg_namelen: 0,
+        msg_iov: ptr::from_mut(span).cast(),
+        msg_iovlen: 1,
+        msg_controllen: if rights.is_some() { size_of::<Rights>() } else { 0 },
+        msg_control: rights.map_or(ptr::null_mut(), |rights| ptr::from_mut(rights).cast()),
+        msg_flags: 0,
+    }
+}
