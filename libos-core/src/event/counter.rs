@@ -1,11 +1,16 @@
 //! The counter behind an `eventfd`.
 
+use alloc::sync::Arc;
+
 use zerocopy::IntoBytes;
 
+use super::saved;
 use crate::abi::fs::Whence;
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
-use crate::fs::{FileOps, Io};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
+use crate::fs::{File, FileOps, Io};
 use crate::guest::{Sink, Source};
 use crate::process::Task;
 use crate::sync::Mutex;
@@ -35,6 +40,11 @@ impl Counter {
 }
 
 impl FileOps for Counter {
+    fn save(&self, _: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+        let (value, semaphore) = (*self.value.lock(), self.semaphore);
+        Ok(FileState::Event(saved::File::Counter { value, semaphore }))
+    }
+
     fn read(&self, _io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
         if into.remaining() < size_of::<u64>() {
             return Err(Errno::INVAL);

@@ -40,39 +40,16 @@ pub struct Entry {
 }
 
 impl File {
-    /// `None` if `file` is of none of these kinds.
-    pub fn save(saver: &mut Saver<'_>, file: &fs::File) -> Option<Self> {
-        Some(match () {
-            () if let Some(Counter { value, semaphore, .. }) = file.downcast() => {
-                Self::Counter { value: *value.lock(), semaphore: *semaphore }
-            }
-            () if let Some(signals) = file.downcast::<SignalFile>() => {
-                Self::Signals(signals.mask().0)
-            }
-            () if let Some(TimerFile { clock, timer, .. }) = file.downcast() => {
-                let State { next, interval, unread, .. } = *timer.state.lock();
-                Self::Timer { clock: *clock, next, interval, unread }
-            }
-            () if let Some(PidFd(process)) = file.downcast() => {
-                let found = saver.task.kernel.process(process.pid);
-                Self::Process {
-                    pid: process.pid,
-                    is_reaped: !found.is_ok_and(|it| Arc::ptr_eq(&it, process)),
-                }
-            }
-            () => {
-                let entries = file.downcast::<Epoll>()?.entries().into_iter();
-                let entry = |(Fd(fd), file, Wish { events, mode, data })| {
-                    // An entry gives a process that leaves no right to the file.
-                    let file = match saver.migrated {
-                        Some(_) => saver.index_of(&file)?,
-                        None => saver.file(&file),
-                    };
-                    Some(Entry { fd, file, events: events.bits(), mode: mode.bits(), data })
-                };
-                Self::Epoll(entries.filter_map(entry).collect())
-            }
-        })
+    pub(super) fn of_epoll(saver: &mut Saver<'_>, epoll: &Epoll) -> Self {
+        let entry = |(Fd(fd), file, Wish { events, mode, data })| {
+            // An entry gives a process that leaves no right to the file.
+            let file = match saver.migrated {
+                Some(_) => saver.index_of(&file)?,
+                None => saver.file(&file),
+            };
+            Some(Entry { fd, file, events: events.bits(), mode: mode.bits(), data })
+        };
+        Self::Epoll(epoll.entries().into_iter().filter_map(entry).collect())
     }
 
     pub fn restore(&self, task: &Task) -> Box<dyn FileOps> {

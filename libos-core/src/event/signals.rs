@@ -1,13 +1,18 @@
 //! A `signalfd`. It holds only a mask: the signals are those of whoever reads it.
 
+use alloc::sync::Arc;
+
 use linux_raw_sys::general as linux;
 use zerocopy::{Immutable, IntoBytes};
 
+use super::saved;
 use crate::abi::fs::Whence;
 use crate::abi::poll::Events;
 use crate::abi::signal::{SigInfo, SigSet, Signal};
 use crate::abi::{Errno, Result};
-use crate::fs::{FileOps, Io};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
+use crate::fs::{File, FileOps, Io};
 use crate::guest::Sink;
 use crate::process::Task;
 use crate::sync::Mutex;
@@ -31,6 +36,10 @@ impl SignalFile {
 }
 
 impl FileOps for SignalFile {
+    fn save(&self, _: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::Event(saved::File::Signals(self.mask().0)))
+    }
+
     fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
         let (mask, room) = (self.mask(), into.remaining() / size_of::<Record>());
         if room == 0 {

@@ -8,11 +8,14 @@ use core::time::Duration;
 
 use zerocopy::IntoBytes;
 
+use super::saved;
 use crate::Kernel;
 use crate::abi::fs::Whence;
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
-use crate::fs::{FileOps, Io};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
+use crate::fs::{File, FileOps, Io};
 use crate::guest::Sink;
 use crate::pal::{HostClock, machine};
 use crate::process::Task;
@@ -112,6 +115,11 @@ impl TimerFile {
 }
 
 impl FileOps for TimerFile {
+    fn save(&self, _: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+        let State { next, interval, unread, .. } = *self.timer.state.lock();
+        Ok(FileState::Event(saved::File::Timer { clock: self.clock, next, interval, unread }))
+    }
+
     fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
         if into.remaining() < size_of::<u64>() {
             return Err(Errno::INVAL);

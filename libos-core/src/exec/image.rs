@@ -22,8 +22,6 @@ const NO_RANDOMIZE: u32 = 0x0004_0000;
 const STACK_ROOM: u64 = 256 << 20;
 /// The size of a stack that has no limit.
 const UNLIMITED_STACK: u64 = 4 << 30;
-/// What the wasm engine needs, whatever its guest's limit.
-const ENGINE_STACK: u64 = 8 << 20;
 /// Interrupts enabled, and the bit that is always set.
 const INITIAL_FLAGS: u64 = 0x202;
 
@@ -45,7 +43,7 @@ impl Executable {
 
     /// Loads the program into the calling thread's address space, which holds nothing.
     pub fn load(self, task: &Task) -> Result {
-        let Self { program, interpreter, command, wasm, running } = self;
+        let Self { program, interpreter, command, format, running } = self;
         let mut chance = Chance::new_zeroed();
         machine().random(chance.as_mut_bytes());
         if task.process.personality.load(Relaxed) & NO_RANDOMIZE != 0 {
@@ -57,8 +55,7 @@ impl Executable {
         let stack_top = top - slide(0, 16 << 30);
         let stack_size = match task.process.limit(Resource::Stack) {
             Limit::NONE => UNLIMITED_STACK,
-            limit if wasm.is_some() => limit.max(ENGINE_STACK),
-            limit => limit,
+            limit => format.stack_size(limit),
         };
         let stack_size = stack_size.min(top / 16);
         let room = STACK_ROOM.min(top / 32);
@@ -108,12 +105,9 @@ impl Executable {
             ),
             (aux::AT_HWCAP2, platform.hwcap2),
         ];
-        // The engine gets nothing of its guest's, lest that steer its loader.
-        let engine = wasm
-            .is_some()
-            .then(|| (task.kernel.config.engine.iter().collect(), Strings::default()));
+        let (own, none) = (format.own_arguments(task), Strings::default());
         let (arguments, environment) =
-            engine.as_ref().map_or((&command.arguments, &command.environment), |(a, e)| (a, e));
+            own.as_ref().map_or((&command.arguments, &command.environment), |own| (own, &none));
         let stack =
             stack::build(stack_top, &command.path, arguments, environment, &facts, chance.secret);
 
@@ -127,16 +121,16 @@ impl Executable {
         let rsp = stack_top - stack.bytes.len() as u64;
         Ptr::new(rsp).write_array(&stack.bytes)?;
 
-        let if_native = |range| if wasm.is_some() { 0..0 } else { range };
+        let if_guests = |range| if own.is_some() { 0..0 } else { range };
         *memory.program.lock() = Program {
             executable: Some(command.file),
             arguments: command.arguments.0.into(),
             environment: command.environment.0.into(),
-            argument_range: if_native(stack.arguments),
-            environment_range: if_native(stack.environment),
+            argument_range: if_guests(stack.arguments),
+            environment_range: if_guests(stack.environment),
             auxiliary: stack.auxiliary.into(),
             stack_start: rsp,
-            wasm: wasm.map(Arc::new),
+            format,
             _running: Some(Arc::new(running)),
             uses_barriers: false,
         };

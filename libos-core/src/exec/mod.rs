@@ -1,12 +1,13 @@
-//! Running a new program.
+//! Running a new program, as Linux's `fs/exec.c` does.
 //!
 //! `execve` has two halves. The first finds out what the file is, and can still fail. The second,
 //! once the call has unwound, replaces the guest's memory, and can only end the process.
 
 mod binary;
 pub mod elf;
+mod format;
 mod image;
-mod join;
+mod search;
 mod stack;
 mod wasm;
 
@@ -14,14 +15,13 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use binary::Binary;
-pub use join::join;
-pub use wasm::{Wasm, compiled_code, domains_launch, read_wasm};
-
+use self::binary::Binary;
+pub use self::format::{Format, SavedFormat, is_reserved};
+pub use self::search::on_path;
+pub use self::wasm::{engine_call, read_program};
 use crate::abi::fs::{Access, Fd, FileKind, OpenFlags};
 use crate::abi::{Errno, Result};
-use crate::binfmt::{is_wasm, parse_script};
-use crate::engine::Launch;
+use crate::binfmt::parse_script;
 use crate::fs::{Busy, Dentry, File, Use};
 use crate::pal::ExecError;
 use crate::process::Task;
@@ -63,8 +63,8 @@ pub struct Command {
     pub path: Vec<u8>,
     pub arguments: Strings,
     pub environment: Strings,
-    /// Whether a wasm file may lack the execute bit, as the first program may.
-    pub lenient: bool,
+    /// Whether it is the program of the policy, and not one that a guest executes.
+    pub is_first: bool,
 }
 
 /// A program that is ready to load.
@@ -73,7 +73,7 @@ pub struct Executable {
     interpreter: Option<Binary>,
     /// With `file` and `arguments` those of the last script's interpreter.
     command: Command,
-    wasm: Option<Wasm>,
+    format: Format,
     running: Busy,
 }
 
@@ -85,7 +85,7 @@ impl Executable {
             let blame =
                 |error: ExecError| if depth > 0 { error.in_interpreter(&path) } else { error };
             let opened =
-                Opened::new(task, &command.file, command.lenient && depth == 0).map_err(blame)?;
+                Opened::new(task, &command.file, command.is_first && depth == 0).map_err(blame)?;
             let running =
                 Busy::claim(&command.file, Use::Running).map_err(|it| blame(it.into()))?;
             let Some(line) = opened.head.strip_prefix(b"#!") else {
@@ -109,36 +109,11 @@ impl Executable {
 
     fn of_file(
         task: &Task,
-        mut opened: Opened,
+        opened: Opened,
         command: Command,
         running: Busy,
     ) -> Result<Box<Self>, ExecError> {
-        let config = &task.kernel.config;
-        let service = config.service.filter(|_| command.lenient);
-        let mut wasm = None;
-        if is_wasm(&opened.head) {
-            let engine = config
-                .engine
-                .first()
-                .ok_or_else(|| ExecError::flawed("is wasm, and there is no engine"))?;
-            let launch = Launch {
-                path: command.path.clone(),
-                args: command.arguments.iter().map(Vec::from).collect(),
-                env: command.environment.iter().map(Vec::from).collect(),
-                preopens: config.policy.preopens.clone(),
-                listeners: if command.lenient { config.listeners() } else { Vec::new() },
-                inherited: if command.lenient { config.inherited.clone() } else { Vec::new() },
-                service,
-                ..domains_launch(task)
-            };
-            let launch = postcard::to_allocvec(&launch).map_err(|_| Errno::NOMEM)?;
-            wasm = Some(Wasm { module: opened.file, launch });
-            opened = Opened::interpreter(task, engine)?;
-        } else if service.is_some() {
-            return Err(ExecError::flawed(
-                "is not a WebAssembly component, so it cannot be served",
-            ));
-        }
+        let (format, opened) = Format::of(task, &command, opened)?;
         let program = Binary::parse(task, opened)?;
         let interpreter = program.elf.interpreter.as_deref().map(|path| {
             let opened = Opened::interpreter(task, path)?;
@@ -149,7 +124,7 @@ impl Executable {
             interpreter: interpreter.transpose()?,
             program,
             command,
-            wasm,
+            format,
             running,
         }))
     }
@@ -162,21 +137,21 @@ struct Opened {
 }
 
 impl Opened {
-    fn new(task: &Task, dentry: &Arc<Dentry>, lenient: bool) -> Result<Self, ExecError> {
+    fn new(task: &Task, dentry: &Arc<Dentry>, is_first: bool) -> Result<Self, ExecError> {
         match dentry.kind {
             FileKind::Regular => {}
             FileKind::Symlink => return Err(Errno::LOOP.into()),
             _ => return Err(Errno::ACCES.into()),
         }
         let permission = task.permit(dentry, Access::EXECUTE);
-        if !lenient {
+        if !is_first {
             permission?;
         }
         let file = task.open_dentry(dentry.clone(), OpenFlags::RDONLY)?;
         let mut head = alloc::vec![0; 1024];
         let length = file.read_at(task, &mut head, 0)?;
         head.truncate(length);
-        if !is_wasm(&head) {
+        if Format::needs_execute_bit(&head) {
             permission?;
         }
         Ok(Self { file, head })

@@ -12,7 +12,10 @@ use super::{Dentry, FileOps, Io, Seeking};
 use crate::abi::fs::{DirEntry, OpenFlags, Whence};
 use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
-use crate::engine;
+use crate::checkpoint::{Attempt, Saver};
+use crate::exec;
+use crate::fs::File;
+use crate::fs::saved::FileState;
 use crate::guest::Sink;
 use crate::pal::{Handle, host_io};
 use crate::policy::Act;
@@ -111,7 +114,7 @@ impl OpenDirectory {
         for mounted in dentry.mounted() {
             let name = mounted.name();
             listing.retain(|covered| covered.name != *name);
-            let is_hidden = parent.is_none() && *name == engine::TREE.as_bytes()[1..];
+            let is_hidden = parent.is_none() && exec::is_reserved(&[b"/", &*name].concat());
             listing.extend((!is_hidden).then(|| entry(&name, &mounted)));
         }
         Ok(listing)
@@ -119,6 +122,14 @@ impl OpenDirectory {
 }
 
 impl FileOps for OpenDirectory {
+    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+        let Cursor { listing, position } = &*self.cursor.lock();
+        let entry = |it: &DirEntry| (it.name.clone(), it.inode, it.kind.mode_bits());
+        let listing = listing.as_ref().filter(|_| saver.migrated.is_none());
+        let listing = listing.map(|listing| listing.iter().map(entry).collect());
+        Ok(FileState::Directory { position: *position as u64, listing })
+    }
+
     fn seeking(&self) -> Seeking {
         Seeking::Own
     }

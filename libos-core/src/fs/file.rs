@@ -17,7 +17,9 @@ use crate::abi::inotify::InotifyMask;
 use crate::abi::poll::Events;
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
+use crate::checkpoint::{Attempt, Saver};
 use crate::event::epoll::Memberships;
+use crate::fs::saved::FileState;
 use crate::guest::{Sink, Source};
 use crate::pal::Handle;
 use crate::process::{Limit, Resource, Task};
@@ -63,8 +65,12 @@ pub struct Mappable {
     pub pager: Option<Arc<dyn Pager>>,
 }
 
-/// The behaviour of one open file.
+/// The behaviour of one open file: Linux's `file_operations`, with its `private_data`.
 pub trait FileOps: Any + Send + Sync {
+    /// The state of `file`, whose operations these are, for a checkpoint. It has no default, so that a
+    /// new kind of file cannot lose its state unnoticed.
+    fn save(&self, saver: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState>;
+
     fn seeking(&self) -> Seeking {
         Seeking::Stream
     }

@@ -18,6 +18,7 @@ mod file;
 mod file_mount;
 mod host;
 mod inode;
+mod libfs;
 pub mod locks;
 mod mirror;
 mod names;

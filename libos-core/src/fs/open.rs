@@ -8,6 +8,8 @@ use super::{Busy, Dentry, File, FileOps, Last, Link, OpenDirectory, Opened, Use,
 use crate::abi::fs::{Access, Fd, FileKind, OpenFlags, ResolveFlags};
 use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
 use crate::pal::Handle;
 use crate::policy::Act;
 use crate::process::Task;
@@ -20,7 +22,11 @@ struct PathOnly {
     _held: Option<Arc<Handle>>,
 }
 
-impl FileOps for PathOnly {}
+impl FileOps for PathOnly {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::reopened(file))
+    }
+}
 
 /// What `O_CREAT` came to.
 enum Target {

@@ -11,6 +11,9 @@ use super::{FileOps, Found, Inode, Io, Link, Mappable, Seeking, seek_without_hol
 use crate::Kernel;
 use crate::abi::fs::{DirEntry, FileId, FileKind, Metadata, OpenFlags, StatFs, Whence};
 use crate::abi::{Errno, Result};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::File;
+use crate::fs::saved::FileState;
 use crate::guest::Sink;
 use crate::pal::{Input, Position, host_io};
 use crate::policy::{Outline, User};
@@ -115,6 +118,10 @@ impl Inode for Supplied {
 struct Text(Arc<Supplied>);
 
 impl FileOps for Text {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::reopened(file))
+    }
+
     fn seeking(&self) -> Seeking {
         Seeking::Positioned
     }

@@ -15,7 +15,7 @@ use crate::pal::{HostRoot, Setup, StartError, Stdio};
 use crate::policy::{self, HostAccess, KeySource, ReadOnlyNames, Source, User};
 use crate::process::{Capability, Task};
 use crate::tty::console;
-use crate::{Kernel, engine};
+use crate::{Kernel, exec};
 
 /// An empty read-only directory, to be the root and the working directory of the first task.
 pub fn empty_root(kernel: &Kernel) -> Arc<Dentry> {
@@ -118,9 +118,7 @@ impl Builder<'_> {
                 let is_cached = access == HostAccess::System;
                 let coherence = if is_cached { Coherence::Cached } else { Coherence::Volatile };
                 let (root, source) = self.host.root(index, next_root()?, is_cached)?;
-                // The engine must stay the one that this kernel came with.
-                let follows = root.kind() == FileKind::Regular
-                    && policy::beneath(path, engine::TREE.as_bytes()).is_none();
+                let follows = root.kind() == FileKind::Regular && !exec::is_reserved(path);
                 let mount = Mount {
                     file_system: "hostfs",
                     read_only: access != HostAccess::ReadWrite,

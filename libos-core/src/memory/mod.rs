@@ -25,7 +25,7 @@ use crate::abi::Result;
 use crate::abi::fs::FileId;
 use crate::abi::memory::Protection;
 use crate::event::completions::Completions;
-use crate::exec::Wasm;
+use crate::exec::Format;
 use crate::fs::{Busy, Dentry};
 use crate::pal::{Backing, machine};
 use crate::sync::Mutex;
@@ -40,14 +40,13 @@ pub struct Program {
     /// The arguments and the environment as they were given, each string with its terminator.
     pub arguments: Arc<[u8]>,
     pub environment: Arc<[u8]>,
-    /// Where they were put in guest memory. For a wasm guest, nowhere.
+    /// Where they were put in guest memory. Some formats put them nowhere.
     pub argument_range: Range<u64>,
     pub environment_range: Range<u64>,
     pub auxiliary: Arc<[u64]>,
     /// The stack pointer at the entry point.
     pub stack_start: u64,
-    /// What the engine is to run, if this is the engine.
-    pub wasm: Option<Arc<Wasm>>,
+    pub format: Format,
     /// Keeps the executable from being written.
     pub _running: Option<Arc<Busy>>,
     /// Whether it has registered for `membarrier`.
@@ -66,7 +65,7 @@ impl Default for Program {
             environment_range: 0..0,
             auxiliary: Vec::new().into(),
             stack_start: 0,
-            wasm: None,
+            format: Format::default(),
             _running: None,
             uses_barriers: false,
         }

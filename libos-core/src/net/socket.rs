@@ -7,12 +7,14 @@ use alloc::sync::Arc;
 use linux_raw_sys::ioctl;
 
 use super::options::Options;
-use super::{Incoming, Network, Outgoing, Protocol, interfaces};
+use super::{Incoming, Network, Outgoing, Protocol, interfaces, saved};
 use crate::abi::fs::{FileKind, OpenFlags};
 use crate::abi::net::{Family, Measure, MessageFlags, SocketKind};
 use crate::abi::poll::Events;
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
 use crate::fs::{Anonymous, Dentry, File, FileOps, Inode, Io};
 use crate::guest::{Ptr, Sink, Source};
 use crate::process::Task;
@@ -158,6 +160,10 @@ fn flags_for(io: &Io<'_>) -> MessageFlags {
 }
 
 impl FileOps for Socket {
+    fn save(&self, saver: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::Socket(Box::new(saved::Socket::save(saver, file, self)?)))
+    }
+
     fn does_its_own_waiting(&self) -> bool {
         true
     }

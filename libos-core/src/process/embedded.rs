@@ -93,7 +93,7 @@ impl Embedded {
     /// The contents of the policy's program, found as `execve` would. All but wasm is `ENOEXEC`.
     pub fn read_program(&mut self) -> Result<Vec<u8>, ExecError> {
         let task = self.take_signals()?;
-        exec::read_wasm(task, &task.kernel.config.program.path)
+        exec::read_program(task, &task.kernel.config.program.path)
     }
 
     /// Gives signals their default effects, and carries out an exit.

@@ -152,7 +152,7 @@ impl Task {
             path: program.path.clone(),
             arguments: program.args.iter().collect(),
             environment: environment.iter().collect(),
-            lenient: true,
+            is_first: true,
         };
         Executable::find(self, command).map_err(StartError::Program)
     }

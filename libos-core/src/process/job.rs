@@ -14,19 +14,14 @@ use zerocopy::FromBytes;
 use super::bpf::{self, Encoded};
 use super::seccomp::Seccomp;
 use super::{CALLER, Capability, Credentials, Process, Status, Task};
-use crate::Kernel;
-use crate::abi::fs::{Access, Fd};
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
-use crate::fs::{Dentry, view};
+use crate::fs::view;
 use crate::pal::{JobCommand, Outcome, Report, Setup, Space, StartError, Stdio, host_io};
-use crate::policy::Program;
 use crate::policy::container::{Container, Job, Role};
 use crate::sync::Mutex;
 use crate::wait::WaitQueue;
-
-/// Where a program is looked for if there is no `PATH`.
-const DEFAULT_PATH: &[u8] = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+use crate::{Kernel, exec};
 
 #[derive(Default)]
 pub struct Jobs {
@@ -78,7 +73,8 @@ impl Kernel {
         self.start_first(move |task| {
             task.assume(&role)?;
             task.enter_view(setup, host_capabilities.map(Capability::from_bits_truncate))?;
-            let executable = task.find_program(&task.on_path(&task.kernel.config.program)?)?;
+            let executable =
+                task.find_program(&exec::on_path(&task, &task.kernel.config.program)?)?;
             host_io().report(Report::Ready);
             let jobs = &task.kernel.jobs;
             task.wait_unless_killed(&jobs.beginning, || jobs.begun.load(SeqCst));
@@ -128,7 +124,7 @@ impl Task {
             self.assume(&job.role)?;
             self.install_streams(view::streams_of_job(&self, job.role.user, stdio));
             self.enter_directory(&job.program.cwd)?;
-            self.find_program(&self.on_path(&job.program)?)
+            self.find_program(&exec::on_path(self, &job.program)?)
         };
         match prepare() {
             Ok(executable) => {
@@ -156,27 +152,6 @@ impl Task {
             self.thread.filtered.store(true, SeqCst);
         }
         Ok(())
-    }
-
-    /// `program`, with a path in place of a bare name. Images of wasm often name their module
-    /// bare and have it in the working directory, so that is tried for one too.
-    fn on_path(&self, program: &Program) -> Result<Program, StartError> {
-        let name = &program.path[..];
-        if name.contains(&b'/') {
-            return Ok(program.clone());
-        }
-        let is_module = name.ends_with(b".wasm");
-        let can_run = |file: Arc<Dentry>| {
-            !file.is_directory() && (is_module || self.permit(&file, Access::EXECUTE).is_ok())
-        };
-        let given = program.env.iter().rev().find_map(|entry| entry.strip_prefix(b"PATH="));
-        let directories = given.unwrap_or(DEFAULT_PATH).split(|&byte| byte == b':');
-        let path = (directories.filter(|directory| !directory.is_empty()))
-            .chain(is_module.then_some(&b"."[..]))
-            .map(|directory| [directory, b"/", name].concat())
-            .find(|path| self.lookup(Fd::CWD, path, true).is_ok_and(can_run));
-        let path = path.ok_or(StartError::Program(Errno::NOENT.into()))?;
-        Ok(Program { path, ..program.clone() })
     }
 }
 

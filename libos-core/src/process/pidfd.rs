@@ -7,6 +7,9 @@ use super::{Process, Task};
 use crate::abi::fs::{Fd, OpenFlags};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
+use crate::checkpoint::{Attempt, Saver};
+use crate::event::saved;
+use crate::fs::saved::FileState;
 use crate::fs::{Anonymous, File, FileOps};
 use crate::wait::Sources;
 
@@ -25,6 +28,12 @@ impl PidFd {
 }
 
 impl FileOps for PidFd {
+    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+        let (pid, found) = (self.0.pid, saver.task.kernel.process(self.0.pid));
+        let is_reaped = !found.is_ok_and(|it| Arc::ptr_eq(&it, &self.0));
+        Ok(FileState::Event(saved::File::Process { pid, is_reaped }))
+    }
+
     fn ready(&self, _: &Task) -> Events {
         Events::READABLE.when(self.0.status().is_some())
     }

@@ -5,8 +5,7 @@ use alloc::format;
 use super::argument::only;
 use crate::abi::fs::{AtFlags, Fd};
 use crate::abi::{Errno, Result};
-use crate::engine;
-use crate::exec::{self, Command, Executable, Strings};
+use crate::exec::{Command, Executable, Strings};
 use crate::guest::{Ptr, Str};
 use crate::process::{Resource, Task};
 
@@ -49,7 +48,7 @@ fn execveat(
         arguments.push(b"");
     }
     let environment = read_strings(environment, &mut room)?;
-    let command = Command { file: file.clone(), path, arguments, environment, lenient: false };
+    let command = Command { file: file.clone(), path, arguments, environment, is_first: false };
     let executable = Executable::find(task, command).map_err(|error| error.error)?;
     if !reachable && executable.interprets(&file) {
         return Err(Errno::NOENT);
@@ -71,28 +70,4 @@ fn read_strings(array: Ptr<u64>, room: &mut usize) -> Result<Strings> {
         strings.push(&string);
     }
     Ok(strings)
-}
-
-/// The wasm engine's own call: see [`crate::engine`].
-pub(super) fn engine(task: &Task, request: u32, subject: u64, length: usize) -> Result<usize> {
-    let wasm = || task.memory().program.lock().wasm.clone().ok_or(Errno::NOSYS);
-    let give = |launch: &[u8]| {
-        if launch.len() <= length {
-            Ptr::new(subject).write_array(launch)?;
-        }
-        Ok(launch.len())
-    };
-    let file = match request {
-        engine::LAUNCH => return give(&wasm()?.launch),
-        engine::MODULE => wasm()?.module.clone(),
-        engine::COMPILED => exec::compiled_code(task, &wasm()?.module)?,
-        engine::JOIN => return exec::join(task, subject).map(|()| 0),
-        engine::DOMAINS => {
-            let launch = postcard::to_allocvec(&exec::domains_launch(task));
-            return give(&launch.map_err(|_| Errno::NOMEM)?);
-        }
-        engine::COMPILED_FILE => exec::compiled_code(task, &*task.file(Fd(subject as i32))?)?,
-        _ => return Err(Errno::INVAL),
-    };
-    Ok(task.install(file, true)?.0 as usize)
 }

@@ -6,8 +6,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::argument::{Argument, Value};
 use super::{SUBJECTS, trace};
 use crate::abi::{Errno, Result};
-use crate::engine;
 use crate::process::Task;
+use crate::{engine, exec};
 
 /// How much of a call the kernel does.
 #[derive(Clone, Copy, Debug)]
@@ -101,7 +101,7 @@ pub fn support(number: u32) -> Option<Support> {
 pub fn dispatch(task: &Task, number: u32, raw: [u64; 6]) -> Result<u64> {
     let handle = || match find(number) {
         Some(call) => (call.run)(task, raw),
-        None if number == engine::SYSCALL => super::exec::engine.run(task, raw),
+        None if number == engine::SYSCALL => exec::engine_call.run(task, raw),
         None => Err(Errno::NOSYS),
     };
     let run = || {

@@ -16,7 +16,9 @@ use crate::abi::fs::{FileKind, OpenFlags};
 use crate::abi::poll::Events;
 use crate::abi::terminal::{Key, LocalModes, Termios, WindowSize};
 use crate::abi::{Errno, Result};
+use crate::checkpoint::{Attempt, Saver};
 use crate::fs::dev::{CONSOLE, DeviceNode};
+use crate::fs::saved::FileState;
 use crate::fs::{Dentry, File, FileOps, Io, Owner};
 use crate::guest::{Ptr, Sink, Source};
 use crate::pal::{self, Handle, host_io};
@@ -156,6 +158,10 @@ impl ConsoleFile {
 }
 
 impl FileOps for ConsoleFile {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::reopened(file))
+    }
+
     fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
         jobs::check_read(io.task, &*self.console)?;
         match self.input.ops.read(io, into) {

@@ -7,12 +7,14 @@ use alloc::sync::Arc;
 use linux_raw_sys::ioctl::*;
 
 use super::pty::{Pty, State};
-use super::{Terminal, ioctl};
+use super::{Terminal, ioctl, saved};
 use crate::abi::fs::OpenFlags;
 use crate::abi::poll::Events;
 use crate::abi::signal::{SigSet, Signal};
 use crate::abi::terminal::Notices;
 use crate::abi::{Errno, Result};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
 use crate::fs::{Dentry, File, FileOps, Io};
 use crate::guest::{Ptr, Sink, Source};
 use crate::process::Task;
@@ -37,6 +39,10 @@ impl Master {
 }
 
 impl FileOps for Master {
+    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+        saved::End::save(saver, &self.0, true).map(FileState::Terminal)
+    }
+
     fn read(&self, _io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
         if into.remaining() == 0 {
             return Ok(0);

@@ -71,20 +71,19 @@ pub struct End {
 pub struct Made(Vec<Arc<pty::Pty>>);
 
 pub fn is_terminal(file: &File) -> bool {
-    End::of(file).is_some() || file.downcast::<ConsoleFile>().is_some()
+    file.downcast::<Master>().is_some()
+        || file.downcast::<Slave>().is_some()
+        || file.downcast::<ConsoleFile>().is_some()
 }
 
 impl End {
-    fn of(file: &File) -> Option<(&Arc<pty::Pty>, bool)> {
-        let master = file.downcast::<Master>().map(|master| (&master.0, true));
-        master.or_else(|| Some((&file.downcast::<Slave>()?.pty, false)))
-    }
-
-    /// `None` unless `file` is an end of a pseudo-terminal.
-    pub fn save(saver: &mut Saver<'_>, file: &File) -> Attempt<Option<Self>> {
-        let Some((pty, is_master)) = Self::of(file) else { return Ok(None) };
+    pub(super) fn save(
+        saver: &mut Saver<'_>,
+        pty: &Arc<pty::Pty>,
+        is_master: bool,
+    ) -> Attempt<Self> {
         let pty = saver.once(pty, |it| &mut it.terminals.ptys, |_| Ok(Pty::save(pty)?))?;
-        Ok(Some(Self { pty, is_master }))
+        Ok(Self { pty, is_master })
     }
 
     pub fn restore(

@@ -7,12 +7,14 @@ use linux_raw_sys::general as linux;
 use linux_raw_sys::ioctl::{FIONREAD, TCFLSH, TCXONC, TIOCSPGRP};
 
 use super::pty::{Pty, State};
-use super::{ioctl, jobs};
+use super::{ioctl, jobs, saved};
 use crate::abi::fs::OpenFlags;
 use crate::abi::poll::Events;
 use crate::abi::terminal::{Key, Notices};
 use crate::abi::{Errno, Result};
-use crate::fs::{FileOps, Io};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
+use crate::fs::{File, FileOps, Io};
 use crate::guest::{Ptr, Sink, Source};
 use crate::process::{Capability, Task};
 use crate::time::Instant;
@@ -113,6 +115,10 @@ impl Slave {
 }
 
 impl FileOps for Slave {
+    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+        saved::End::save(saver, &self.pty, false).map(FileState::Terminal)
+    }
+
     fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
         jobs::check_read(io.task, &*self.pty)?;
         let state = self.pty.state.lock();

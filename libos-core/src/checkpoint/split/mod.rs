@@ -22,6 +22,7 @@ use crate::abi::poll::Events;
 use crate::abi::{Errno, Result, nr};
 use crate::exec::{Command, Executable};
 use crate::fs::locks::saved::Locks;
+use crate::fs::saved::FileState;
 use crate::fs::{File, FileOps, Io, Seeking};
 use crate::guest::{Sink, Source};
 use crate::pal::{CheckpointError, Outcome, Report, host_io, machine};
@@ -38,6 +39,10 @@ const WRITES: [u32; 5] = [nr::write, nr::writev, nr::pwrite64, nr::pwritev, nr::
 pub struct Move;
 
 impl FileOps for Move {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::reopened(file))
+    }
+
     fn seeking(&self) -> Seeking {
         Seeking::Own
     }
@@ -67,6 +72,10 @@ pub struct Spawn {
 }
 
 impl FileOps for Spawn {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::reopened(file))
+    }
+
     fn seeking(&self) -> Seeking {
         Seeking::Own
     }
@@ -86,7 +95,7 @@ impl FileOps for Spawn {
             path,
             arguments: request.command.iter().collect(),
             environment: variables.collect(),
-            lenient: false,
+            is_first: false,
         };
         let executable = Executable::find(task, command).map_err(|flaw| flaw.error)?;
         *self.child.lock() = Some(spawn(task, executable, request)?);

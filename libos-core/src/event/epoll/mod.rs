@@ -19,10 +19,12 @@ use smallvec::{SmallVec, smallvec};
 
 use self::candidates::Candidates;
 use self::table::Table;
-use super::{AT_ONCE, has_passed};
+use super::{AT_ONCE, has_passed, saved};
 use crate::abi::fs::{Fd, Whence};
 use crate::abi::poll::{EpollEvent, EpollMode, Events};
 use crate::abi::{Errno, Result};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
 use crate::fs::{File, FileOps};
 use crate::guest::Ptr;
 use crate::pal::{Handle, Ready};
@@ -227,6 +229,10 @@ fn park(
 }
 
 impl FileOps for Epoll {
+    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::Event(saved::File::of_epoll(saver, self)))
+    }
+
     fn seek(&self, _offset: i64, _whence: Whence) -> Result<u64> {
         Ok(0)
     }

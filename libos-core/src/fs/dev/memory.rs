@@ -1,10 +1,14 @@
 //! The devices that have no state: `null`, `zero`, `full` and the random ones.
 
+use alloc::sync::Arc;
+
 use linux_raw_sys::ioctl;
 
 use crate::abi::fs::Whence;
 use crate::abi::{Errno, Result};
-use crate::fs::{FileOps, Io, Mappable, Seeking};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
+use crate::fs::{File, FileOps, Io, Mappable, Seeking};
 use crate::guest::{Ptr, Sink, Source};
 use crate::pal::machine;
 use crate::process::Task;
@@ -21,6 +25,10 @@ pub(super) enum MemoryDevice {
 }
 
 impl FileOps for MemoryDevice {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::reopened(file))
+    }
+
     fn seeking(&self) -> Seeking {
         Seeking::Own
     }

@@ -10,8 +10,10 @@ use super::mapping::Mapping;
 use super::node::Node;
 use crate::abi::fs::{OpenFlags, Whence};
 use crate::abi::{Errno, Result};
+use crate::checkpoint::{Attempt, Saver};
 use crate::fs::mirror::CHUNK;
-use crate::fs::{FileOps, Inode, Io, Mappable, Seeking};
+use crate::fs::saved::FileState;
+use crate::fs::{File, FileOps, Inode, Io, Mappable, Seeking};
 use crate::guest::{Sink, Source};
 use crate::pal::host_io;
 use crate::process::Task;
@@ -44,6 +46,10 @@ impl OpenFile {
 }
 
 impl FileOps for OpenFile {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::reopened(file))
+    }
+
     fn seeking(&self) -> Seeking {
         Seeking::Positioned
     }

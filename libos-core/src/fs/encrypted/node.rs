@@ -14,6 +14,7 @@ use crate::abi::fs::{
 };
 use crate::abi::xattr::Xattr;
 use crate::abi::{Errno, Result};
+use crate::fs::libfs::{self, Linkable, OwnInode};
 use crate::fs::{FileOps, Found, Inode, Link, NewNode, Opened, Owner};
 use crate::ipc::pipe::Fifo;
 use crate::pal::host_io;
@@ -33,8 +34,7 @@ pub struct Node {
 pub struct Held {
     nodes: usize,
     fifo: Option<Arc<Fifo>>,
-    /// It was made by `O_TMPFILE`, and may yet be given its first name.
-    linkable: bool,
+    linkable: Linkable,
 }
 
 impl Node {
@@ -50,21 +50,8 @@ impl Node {
 
     /// Makes a file that has no name yet.
     fn make(&self, new: NewNode<'_>, owner: Owner) -> Result<Arc<Self>> {
-        let (now, mode) = (timestamp(), owner.mode);
-        let (mode, rdev, target) = match new {
-            NewNode::Symlink(target) => (0o777, 0, target),
-            NewNode::Device(_, number) => (mode, number, &b""[..]),
-            _ => (mode, 0, &b""[..]),
-        };
-        let like = self.to_store(Metadata {
-            uid: owner.uid,
-            gid: owner.gid,
-            rdev,
-            accessed: now,
-            modified: now,
-            changed: now,
-            ..Metadata::new(FileId::default(), new.kind(), mode)
-        });
+        let like = self.to_store(libfs::new_metadata(FileId::default(), new, owner));
+        let target = if let NewNode::Symlink(target) = new { target } else { b"" };
         self.with(|state| {
             let number = state.store.create(&like, target)?;
             Self::new(&self.volume, state, number)
@@ -103,6 +90,19 @@ impl Drop for Node {
                 state.discard_mirror(self.number);
             }
         });
+    }
+}
+
+impl OwnInode for Node {
+    fn open_regular(self: Arc<Self>, _: OpenFlags) -> Result<Box<dyn FileOps>> {
+        Ok(Box::new(OpenFile(self)))
+    }
+
+    fn open_fifo(&self, task: &Task, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
+        let fifo = self.with(|state| {
+            state.held.entry(self.number).or_default().fifo.get_or_insert_default().clone()
+        });
+        fifo.open(task, flags)
     }
 }
 
@@ -150,24 +150,7 @@ impl Inode for Node {
     }
 
     fn open(self: Arc<Self>, task: &Task, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
-        match self.kind {
-            FileKind::Regular => {
-                if flags.contains(OpenFlags::TRUNC) {
-                    self.truncate(0)?;
-                }
-                Ok(Box::new(OpenFile(self)))
-            }
-            FileKind::Fifo => {
-                let fifo = self.with(|state| {
-                    state.held.entry(self.number).or_default().fifo.get_or_insert_default().clone()
-                });
-                fifo.open(task, flags)
-            }
-            FileKind::CharDevice | FileKind::BlockDevice => {
-                crate::fs::dev::open_device(task, self.kind, self.metadata()?.rdev, flags)
-            }
-            _ => Err(Errno::NXIO),
-        }
+        libfs::open(self, task, flags)
     }
 
     fn read_link(&self, _: &Task) -> Result<Link> {
@@ -208,19 +191,15 @@ impl Inode for Node {
         flags: OpenFlags,
     ) -> Result<Opened> {
         let node = self.make(NewNode::Regular, owner)?;
-        let linkable = !flags.contains(OpenFlags::EXCL);
-        self.with(|state| state.held.entry(node.number).or_default().linkable = linkable);
+        self.with(|state| state.held.entry(node.number).or_default().linkable.begin(flags));
         Ok(Opened { ops: node.clone().open(task, flags)?, inode: node })
     }
 
     fn link(&self, name: &[u8], target: &Arc<dyn Inode>) -> Result {
         let target = number_of(target)?;
         self.with(|State { store, held, .. }| {
-            let held = held.entry(target).or_default();
-            if store.metadata(target)?.links == 0 && !held.linkable {
-                return Err(Errno::NOENT);
-            }
-            store.link((self.number, name), target).map(|()| held.linkable = false)
+            let linkable = &held.entry(target).or_default().linkable;
+            linkable.link(store.metadata(target)?.links, || store.link((self.number, name), target))
         })
     }
 

@@ -7,7 +7,9 @@ use super::node::Node;
 use super::set_id;
 use crate::abi::Result;
 use crate::abi::fs::{Metadata, OpenFlags, Whence};
-use crate::fs::{FileOps, Io, Mappable, Seeking};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
+use crate::fs::{File, FileOps, Io, Mappable, Seeking};
 use crate::guest::{Sink, Source};
 use crate::pal::{Handle, Position, host_io};
 use crate::process::Task;
@@ -35,6 +37,10 @@ impl HostFile {
 }
 
 impl FileOps for HostFile {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::reopened(file))
+    }
+
     fn seeking(&self) -> Seeking {
         Seeking::Positioned
     }

@@ -13,7 +13,9 @@ use linux_raw_sys::ioctl::FIONREAD;
 use crate::abi::fs::{FileKind, OpenFlags, Whence};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
-use crate::fs::{FileOps, Io, Mappable, Seeking};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
+use crate::fs::{File, FileOps, Io, Mappable, Seeking};
 use crate::guest::{Ptr, Sink, Source};
 use crate::pal::{Handle, Polled, Position, host_io};
 use crate::process::Task;
@@ -60,6 +62,10 @@ impl HostStream {
 }
 
 impl FileOps for HostStream {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::reopened(file))
+    }
+
     fn seeking(&self) -> Seeking {
         match self.kind {
             FileKind::Fifo | FileKind::Socket => Seeking::Stream,

@@ -41,13 +41,13 @@ enum Kind {
         handle: Index,
         position: u64,
     },
-    At(Index, Body),
+    At(Index, FileState),
 }
 
-/// What a file holds, beside its place.
+/// What an open file holds, beside its dentry. Checkpoints name the variants by their order.
 #[derive(Serialize, Deserialize)]
-enum Body {
-    /// Opening the place makes it.
+pub enum FileState {
+    /// Opening the dentry makes it.
     Plain {
         position: u64,
     },
@@ -68,6 +68,10 @@ enum Body {
 struct Severed;
 
 impl FileOps for Severed {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<fs::File>) -> Attempt<FileState> {
+        Ok(FileState::reopened(file))
+    }
+
     fn read(&self, _: &mut Io<'_>, _: &mut Sink<'_>) -> Result<usize> {
         Err(Errno::IO)
     }
@@ -90,7 +94,7 @@ impl File {
                 Kind::Stream(number)
             }
             None if let Some(kind) = Kind::of_leaver(saver, file)? => kind,
-            None => Body::save(saver, file).and_then(|body| Kind::at(saver, file, body))?,
+            None => file.ops.save(saver, file).and_then(|body| Kind::at(saver, file, body))?,
         };
         let is_whole = saver.migrated.is_none();
         Ok(Self {
@@ -139,7 +143,7 @@ impl File {
     /// Does what needs the other files, or `task`, which holds this one.
     pub(super) fn link(&self, loader: &Loader<'_>, task: &Task, file: &Arc<fs::File>) -> Attempt {
         self.locks.restore(task, file, None)?;
-        if let Kind::At(_, Body::Event(saved)) = &self.kind {
+        if let Kind::At(_, FileState::Event(saved)) = &self.kind {
             saved.link(loader, task, file)?;
         }
         self.owner.iter().for_each(|owner| owner.restore(task, file));
@@ -148,7 +152,7 @@ impl File {
 
     /// Comes last, so that no watcher hears of the restoring itself.
     pub(super) fn watch(&self, task: &Task, file: &fs::File) -> Result {
-        if let Kind::At(_, Body::Inotify(saved)) = &self.kind {
+        if let Kind::At(_, FileState::Inotify(saved)) = &self.kind {
             saved.watch(task, file)
         } else {
             Ok(())
@@ -157,9 +161,9 @@ impl File {
 }
 
 impl Kind {
-    fn at(saver: &mut Saver<'_>, file: &fs::File, body: Body) -> Attempt<Self> {
+    fn at(saver: &mut Saver<'_>, file: &fs::File, body: FileState) -> Attempt<Self> {
         let (dentry, place) = (&file.dentry, saver.place(&file.dentry)?);
-        let Body::Plain { position } = body else { return Ok(Self::At(place, body)) };
+        let FileState::Plain { position } = body else { return Ok(Self::At(place, body)) };
         if file.flags().writable() {
             saver.check_no_write_is_lost(place, dentry)?;
         }
@@ -204,32 +208,10 @@ impl Kind {
     }
 }
 
-impl Body {
-    fn save(saver: &mut Saver<'_>, file: &Arc<fs::File>) -> Attempt<Self> {
-        Ok(match () {
-            () if let Some(directory) = file.downcast::<OpenDirectory>() => {
-                let Cursor { listing, position } = &*directory.cursor.lock();
-                let entry = |it: &DirEntry| (it.name.clone(), it.inode, it.kind.mode_bits());
-                let listing = listing.as_ref().filter(|_| saver.migrated.is_none());
-                let listing = listing.map(|listing| listing.iter().map(entry).collect());
-                Self::Directory { position: *position as u64, listing }
-            }
-            () if let Some(end) = file.downcast() => {
-                Self::Pipe(pipe::saved::End::save(saver, end)?)
-            }
-            () if let Some(socket) = file.downcast() => {
-                Self::Socket(Box::new(net::saved::Socket::save(saver, file, socket)?))
-            }
-            () if let Some(inotify) = file.downcast() => {
-                Self::Inotify(watch::saved::Inotify::save(saver, inotify))
-            }
-            () if let Some(queue) = file.downcast() => {
-                Self::Queue(mqueue::saved::save_open(saver, queue)?)
-            }
-            () if let Some(end) = tty::saved::End::save(saver, file)? => Self::Terminal(end),
-            () if let Some(saved) = event::saved::File::save(saver, file) => Self::Event(saved),
-            () => Self::Plain { position: position(file) },
-        })
+impl FileState {
+    /// For a file with no state but its position, which opening its dentry again will restore.
+    pub fn reopened(file: &fs::File) -> Self {
+        Self::Plain { position: position(file) }
     }
 
     fn restore<'a>(

@@ -1,7 +1,7 @@
 //! Files in a checkpoint.
 //!
 //! A file of the view is recorded by its path, and opened again under the new policy. One that no
-//! path leads to, or that belongs to this release of the wasm engine, is copied into the image.
+//! path leads to, or that belongs to this release's own interpreters, is copied into the image.
 
 mod contents;
 mod files;
@@ -13,7 +13,7 @@ use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 
 pub use self::contents::{Contents, Copies, is_blank};
-pub use self::files::{File, restore_files};
+pub use self::files::{File, FileState, restore_files};
 pub use self::fingerprints::{FingerprintV1, Fingerprints, Usages};
 pub use self::places::{Attributes, SavedDentry, restore_places};
 pub use self::tables::{Directories, Table, link};

@@ -12,10 +12,9 @@ use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags};
 use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
 use crate::checkpoint::{Attempt, Blame, Index, Loader, Saver, at, quoted};
-use crate::engine;
+use crate::exec;
 use crate::fs::{Anonymous, Coherence, Dentry, File, Inode, tmpfs};
 use crate::ipc::pipe;
-use crate::policy::beneath;
 use crate::process::Task;
 
 #[derive(Serialize, Deserialize)]
@@ -97,10 +96,10 @@ impl Saver<'_> {
         let path = dentry.path_to(b"");
         let is_shown =
             dentry.is_directory() || self.migrated.as_ref().is_none_or(|it| it.shows(&path));
-        let is_engine = beneath(&path, engine::TREE.as_bytes()).is_some();
         let is_it = |found: Arc<Dentry>| found.inode.id() == dentry.inode.id();
         let is_there = || self.task.find_again(&path).is_ok_and(is_it);
-        (is_shown && !is_engine && path.starts_with(b"/") && is_there()).then_some(path)
+        (is_shown && !exec::is_reserved(&path) && path.starts_with(b"/") && is_there())
+            .then_some(path)
     }
 
     pub fn place(&mut self, dentry: &Arc<Dentry>) -> Attempt<Index> {

@@ -3,6 +3,7 @@
 //! A read at the start takes a new snapshot, and later reads go on in it. So a reader with a small
 //! buffer sees one moment, and one that rewinds sees the next.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 use core::sync::atomic::AtomicU64;
@@ -12,7 +13,9 @@ use super::{Node, Subject};
 use crate::abi::fs::Whence;
 use crate::abi::memory::PAGE_SIZE;
 use crate::abi::{Errno, Result};
-use crate::fs::{FileOps, Io, Seeking};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
+use crate::fs::{File, FileOps, Io, Seeking};
 use crate::guest::{Sink, Source};
 use crate::process::Task;
 use crate::sync::Mutex;
@@ -77,6 +80,10 @@ impl<S: Subject> TextFile<S> {
 }
 
 impl<S: Subject> FileOps for TextFile<S> {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::reopened(file))
+    }
+
     fn seeking(&self) -> Seeking {
         Seeking::Own
     }

@@ -4,8 +4,6 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::Any;
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
 
 use super::Volume;
 use super::directory::Directory;
@@ -16,6 +14,7 @@ use crate::abi::fs::{
 };
 use crate::abi::xattr::Xattr;
 use crate::abi::{Errno, Result};
+use crate::fs::libfs::{self, Linkable, OwnInode};
 use crate::fs::{FileOps, Found, Inode, Link, NewNode, Opened, Owner};
 use crate::ipc::pipe::Fifo;
 use crate::process::{Credentials, Task};
@@ -33,8 +32,7 @@ pub struct Node {
     pub metadata: Mutex<Metadata>,
     pub body: Body,
     pub(super) xattrs: Mutex<Xattrs>,
-    /// It was made by `O_TMPFILE`, and may yet be given its first name.
-    pub(super) linkable: AtomicBool,
+    pub(super) linkable: Linkable,
 }
 
 pub enum Body {
@@ -59,28 +57,18 @@ impl Node {
         owner: Owner,
         inode: Option<u64>,
     ) -> Arc<Self> {
-        let (kind, body) = match new {
-            NewNode::Directory => (FileKind::Directory, Body::Directory(Arc::default())),
-            NewNode::Regular => {
-                (FileKind::Regular, Body::Regular(Regular::new(volume.store.clone())))
-            }
-            NewNode::Symlink(target) => (FileKind::Symlink, Body::Symlink(target.into())),
-            NewNode::Fifo => (FileKind::Fifo, Body::Fifo(Fifo::default())),
-            NewNode::Socket => (FileKind::Socket, Body::Socket),
-            NewNode::Device(kind, number) => (kind, Body::Device(number)),
+        let body = match new {
+            NewNode::Directory => Body::Directory(Arc::default()),
+            NewNode::Regular => Body::Regular(Regular::new(volume.store.clone())),
+            NewNode::Symlink(target) => Body::Symlink(target.into()),
+            NewNode::Fifo => Body::Fifo(Fifo::default()),
+            NewNode::Socket => Body::Socket,
+            NewNode::Device(_, number) => Body::Device(number),
         };
         let id = FileId { device: volume.device, inode: inode.unwrap_or(volume.store.file_made()) };
-        let now = timestamp();
-        let mode = if kind == FileKind::Symlink { 0o777 } else { owner.mode & 0o7777 };
-        let metadata = Mutex::new(Metadata {
-            links: if kind == FileKind::Directory { 2 } else { 1 },
-            uid: owner.uid,
-            gid: owner.gid,
-            accessed: now,
-            modified: now,
-            changed: now,
-            ..Metadata::new(id, kind, mode)
-        });
+        let (kind, file) = (new.kind(), libfs::new_metadata(id, new, owner));
+        let metadata =
+            Mutex::new(Metadata { links: if kind == FileKind::Directory { 2 } else { 1 }, ..file });
         let (xattrs, linkable) = Default::default();
         Arc::new(Self { volume: volume.clone(), id, kind, metadata, body, xattrs, linkable })
     }
@@ -119,6 +107,18 @@ impl Drop for Node {
     fn drop(&mut self) {
         self.volume.store.recount(self.xattrs.get_mut().size(), 0);
         self.volume.store.file_gone();
+    }
+}
+
+impl OwnInode for Node {
+    fn open_regular(self: Arc<Self>, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
+        let Body::Regular(file) = &self.body else { return Err(Errno::NXIO) };
+        Ok(Box::new(OpenRegular { file: file.clone(), node: self, writable: flags.writable() }))
+    }
+
+    fn open_fifo(&self, task: &Task, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
+        let Body::Fifo(fifo) = &self.body else { return Err(Errno::NXIO) };
+        fifo.open(task, flags)
     }
 }
 
@@ -180,19 +180,7 @@ impl Inode for Node {
     }
 
     fn open(self: Arc<Self>, task: &Task, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
-        if self.kind == FileKind::Regular && flags.contains(OpenFlags::TRUNC) {
-            self.truncate(0)?;
-        }
-        match &self.body {
-            Body::Regular(file) => Ok(Box::new(OpenRegular {
-                file: file.clone(),
-                node: self,
-                writable: flags.writable(),
-            })),
-            Body::Fifo(fifo) => fifo.open(task, flags),
-            &Body::Device(number) => crate::fs::dev::open_device(task, self.kind, number, flags),
-            _ => Err(Errno::NXIO),
-        }
+        libfs::open(self, task, flags)
     }
 
     fn read_link(&self, _: &Task) -> Result<Link> {
@@ -232,16 +220,14 @@ impl Inode for Node {
         self.volume.store.room_for_file()?;
         let node = Self::new(&self.volume, NewNode::Regular, owner);
         node.relinked(-1);
-        node.linkable.store(!flags.contains(OpenFlags::EXCL), Relaxed);
+        node.linkable.begin(flags);
         Ok(Opened { ops: node.clone().open(task, flags)?, inode: node })
     }
 
     fn link(&self, name: &[u8], target: &Arc<dyn Inode>) -> Result {
         let target = self.sibling(target)?;
-        if target.metadata.lock().links == 0 && !target.linkable.swap(false, Relaxed) {
-            return Err(Errno::NOENT);
-        }
-        self.add_link(name, &target)
+        let links = target.metadata.lock().links;
+        target.linkable.link(links, || self.add_link(name, &target))
     }
 
     fn remove(&self, name: &[u8], child: &Arc<dyn Inode>) -> Result {

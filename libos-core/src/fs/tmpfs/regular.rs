@@ -9,7 +9,9 @@ use super::contents::Contents;
 use super::node::Node;
 use crate::abi::fs::{OpenFlags, Whence};
 use crate::abi::{Errno, Result};
-use crate::fs::{FileOps, Io, Mappable, Seeking};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
+use crate::fs::{File, FileOps, Io, Mappable, Seeking};
 use crate::guest::{Sink, Source};
 use crate::process::Task;
 use crate::sync::Mutex;
@@ -104,6 +106,10 @@ pub struct OpenRegular {
 }
 
 impl FileOps for OpenRegular {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::reopened(file))
+    }
+
     fn seeking(&self) -> Seeking {
         Seeking::Positioned
     }

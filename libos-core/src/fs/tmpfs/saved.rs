@@ -115,7 +115,7 @@ impl Node {
             |saver| {
                 let mut saved = Self::plain(&node.metadata()?);
                 saved.xattrs = node.xattrs.lock().0.clone().into_iter().collect();
-                saved.linkable = node.linkable.load(Relaxed);
+                saved.linkable = node.linkable.0.load(Relaxed);
                 match &node.body {
                     Body::Symlink(target) => saved.target = target.to_vec(),
                     Body::Regular(file) => {
@@ -165,7 +165,7 @@ impl Node {
         for (name, value) in self.xattrs.iter().cloned() {
             node.xattr(Xattr::Set { name, value, must_be_new: false, must_exist: false })?;
         }
-        node.linkable.store(self.linkable, Relaxed);
+        node.linkable.0.store(self.linkable, Relaxed);
         if let Body::Regular(file) = &node.body {
             file.lock().seals = Seals::from_bits_truncate(self.seals);
         }

@@ -7,8 +7,10 @@ use core::ops::Range;
 use super::Volume;
 use crate::abi::fs::Whence;
 use crate::abi::{Errno, Result};
+use crate::checkpoint::{Attempt, Saver};
 use crate::fs::mirror::{CHUNK, Mirror};
-use crate::fs::{FileOps, Inode, Io, Mappable, Pager, Seeking, seek_without_holes};
+use crate::fs::saved::FileState;
+use crate::fs::{File, FileOps, Inode, Io, Mappable, Pager, Seeking, seek_without_holes};
 use crate::guest::Sink;
 use crate::pal::Handle;
 use crate::process::Task;
@@ -117,6 +119,10 @@ impl OpenFile {
 }
 
 impl FileOps for OpenFile {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::reopened(file))
+    }
+
     fn seeking(&self) -> Seeking {
         Seeking::Positioned
     }

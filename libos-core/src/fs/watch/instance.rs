@@ -9,15 +9,17 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::ioctl::FIONREAD;
 use zerocopy::IntoBytes;
 
-use super::Watches;
 use super::host::HostInstance;
 use super::table::News;
+use super::{Watches, saved};
 use crate::Kernel;
 use crate::abi::fs::{FileId, Whence};
 use crate::abi::inotify::{InotifyMask, RecordHeader};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
-use crate::fs::{Dentry, FileOps, Io};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
+use crate::fs::{Dentry, File, FileOps, Io};
 use crate::guest::{Ptr, Sink};
 use crate::pal::Handle;
 use crate::process::Task;
@@ -152,6 +154,10 @@ impl Inotify {
 }
 
 impl FileOps for Inotify {
+    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::Inotify(saved::Inotify::save(saver, self)))
+    }
+
     fn read(&self, _: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
         self.inbox.host.lock().relay(&self.inbox, &self.watches)?;
         let mut state = self.inbox.state.lock();

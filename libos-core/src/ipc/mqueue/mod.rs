@@ -17,6 +17,8 @@ use crate::abi::net::Family;
 use crate::abi::poll::Events;
 use crate::abi::signal::{SigInfo, Signal};
 use crate::abi::{Errno, Result};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
 use crate::fs::{Anonymous, Dentry, File, FileOps, Io, Seeking};
 use crate::guest::Sink;
 use crate::net::Socket;
@@ -300,6 +302,10 @@ impl OpenQueue {
 }
 
 impl FileOps for OpenQueue {
+    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+        saved::save_open(saver, self).map(FileState::Queue)
+    }
+
     fn seeking(&self) -> Seeking {
         Seeking::Positioned
     }

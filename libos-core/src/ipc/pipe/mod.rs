@@ -16,7 +16,9 @@ use self::splice::Front;
 use crate::abi::fs::OpenFlags;
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
-use crate::fs::{FileOps, Io};
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
+use crate::fs::{File, FileOps, Io};
 use crate::guest::{Ptr, Sink, Source};
 use crate::process::{Capability, Task};
 use crate::sync::Mutex;
@@ -159,6 +161,10 @@ impl End {
 }
 
 impl FileOps for End {
+    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+        saved::End::save(saver, self).map(FileState::Pipe)
+    }
+
     fn read(&self, _io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
         if into.remaining() == 0 { Ok(0) } else { self.drain(|state| state.buffer.read(into)) }
     }

@@ -22,7 +22,7 @@ use crate::checkpoint::{
     Attempt, Blame, Index, Loader, Reader, Saver, Stretch, at, quoted, require,
 };
 use crate::event::saved::Completions;
-use crate::exec::Wasm;
+use crate::exec::SavedFormat;
 use crate::fs::saved::{Contents, is_blank};
 use crate::fs::{Busy, Use};
 use crate::pal::{Advice, Backing, Handle, machine};
@@ -68,8 +68,7 @@ struct Program {
     environment_range: Range<u64>,
     auxiliary: Vec<u64>,
     stack_start: u64,
-    /// The module's file, and what the engine is told.
-    wasm: Option<(Index, Vec<u8>)>,
+    format: SavedFormat,
     uses_barriers: bool,
 }
 
@@ -204,10 +203,7 @@ impl Object {
 
 impl Program {
     fn save(saver: &mut Saver<'_>, program: super::Program) -> Attempt<Self> {
-        let wasm = program.wasm.map(|wasm| {
-            saver.migrated.iter_mut().for_each(|migrated| migrated.copy(&wasm.module));
-            (saver.file(&wasm.module), wasm.launch.clone())
-        });
+        let format = SavedFormat::save(saver, &program.format);
         Ok(Self {
             executable: program.executable.map(|dentry| saver.place(&dentry)).transpose()?,
             arguments: program.arguments.to_vec(),
@@ -216,7 +212,7 @@ impl Program {
             environment_range: program.environment_range,
             auxiliary: program.auxiliary.to_vec(),
             stack_start: program.stack_start,
-            wasm,
+            format,
             uses_barriers: program.uses_barriers,
         })
     }
@@ -227,9 +223,7 @@ impl Program {
         require(is_sound(&self.argument_range) && is_sound(&self.environment_range))?;
         let executable = self.executable.and_then(|place| loader.place(place).ok());
         let running = executable.as_ref().and_then(|it| Busy::claim(it, Use::Running).ok());
-        let wasm = self.wasm.as_ref().and_then(|(module, launch)| {
-            Some(Arc::new(Wasm { module: loader.file(*module)?, launch: launch.clone() }))
-        });
+        let format = self.format.restore(loader);
         Ok(super::Program {
             executable,
             arguments: self.arguments[..].into(),
@@ -238,7 +232,7 @@ impl Program {
             environment_range: self.environment_range.clone(),
             auxiliary: self.auxiliary[..].into(),
             stack_start: self.stack_start,
-            wasm,
+            format,
             _running: running.map(Arc::new),
             uses_barriers: self.uses_barriers,
         })

@@ -8,12 +8,12 @@ use alloc::vec::Vec;
 
 use linux_raw_sys::auxvec as aux;
 
-use super::binary::Binary;
-use super::{Opened, Strings, stack};
 use crate::abi::memory::Protection;
 use crate::abi::signal::SigSet;
 use crate::abi::{Errno, Result};
 use crate::engine;
+use crate::exec::binary::Binary;
+use crate::exec::{Opened, Strings, stack};
 use crate::guest::Ptr;
 use crate::memory::{Contents, Mapping, Marks, Placement};
 use crate::pal::machine;

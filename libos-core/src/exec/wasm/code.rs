@@ -1,35 +1,16 @@
-//! What the kernel keeps for the wasm engine to fetch.
+//! The compiled code of a wasm file, as a file that the engine can map.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 
-use super::Opened;
-use crate::abi::fs::{Fd, FileId, FileKind, Metadata, OpenFlags, StatFs, Whence};
+use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags, StatFs, Whence};
 use crate::abi::{Errno, Result};
-use crate::binfmt::is_wasm;
-use crate::engine::Launch;
+use crate::checkpoint::{Attempt, Saver};
+use crate::fs::saved::FileState;
 use crate::fs::{Dentry, File, FileOps, Inode, Io, Mappable, Seeking, trusted};
 use crate::guest::Sink;
-use crate::pal::{ExecError, Handle, host_io, machine};
+use crate::pal::{Handle, host_io, machine};
 use crate::process::Task;
-
-pub struct Wasm {
-    pub module: Arc<File>,
-    /// A [`Launch`] in postcard form.
-    pub launch: Vec<u8>,
-}
-
-/// A launch with no program: all that the engine needs in order to run domains.
-pub fn domains_launch(task: &Task) -> Launch {
-    let config = &task.kernel.config;
-    Launch {
-        domains: config.policy.domains.clone(),
-        explain: config.explain,
-        unpaged: (!machine().is_paged()).then(|| machine().guest_range().end),
-        ..Launch::default()
-    }
-}
 
 /// A module's code from its bundle; or from the host's cache, which holds only what is in plain
 /// host files.
@@ -54,31 +35,6 @@ pub fn compiled_code(task: &Task, module: &File) -> Result<Arc<File>> {
     let code = Arc::new(Compiled(Arc::new(code), task.kernel.new_file_id()));
     let dentry = Dentry::nameless(task.kernel.nowhere.clone(), b"[compiled]".into(), code.clone());
     Ok(File::new(dentry, code.open(task, OpenFlags::RDONLY)?, OpenFlags::RDONLY))
-}
-
-/// The contents of the first program, for an engine outside the kernel. All but wasm is `ENOEXEC`,
-/// and too large a file is `EFBIG`.
-pub fn read_wasm(task: &Task, path: &[u8]) -> Result<Vec<u8>, ExecError> {
-    const STEP: usize = 1 << 20;
-    let Opened { file, head: mut bytes } =
-        Opened::new(task, &task.lookup(Fd::CWD, path, true)?, true)?;
-    if !is_wasm(&bytes) {
-        return Err(Errno::NOEXEC.into());
-    }
-    let size = file.metadata()?.size;
-    loop {
-        let start = bytes.len();
-        if size.max(start as u64) > Launch::MAX_FILE_SIZE {
-            return Err(Errno::FBIG.into());
-        }
-        bytes.try_reserve(STEP).map_err(|_| Errno::NOMEM)?;
-        bytes.resize(start + STEP, 0);
-        let count = file.read_at(task, &mut bytes[start..], start as u64)?;
-        bytes.truncate(start + count);
-        if count == 0 {
-            return Ok(bytes);
-        }
-    }
 }
 
 /// An entry of the cache, which can be read and mapped.
@@ -108,6 +64,10 @@ impl Inode for Compiled {
 }
 
 impl FileOps for Compiled {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+        Ok(FileState::reopened(file))
+    }
+
     fn seeking(&self) -> Seeking {
         Seeking::Positioned
     }
