@@ -52,11 +52,13 @@ pub fn directory(variable: &str) -> PathBuf {
 
 /// Returns the static library.
 fn compile(workspace: &Path, feature: &str, target_directory: &Path) -> PathBuf {
+    let is_release = env::var_os("PROFILE").is_some_and(|profile| profile == "release");
+    let profile = if is_release { "image" } else { "image-dev" };
     let mut cargo = Command::new(env::var_os("CARGO").expect("Cargo sets it"));
     cargo
         .current_dir(workspace)
         .args(["rustc", "--locked", "--package", "native-pal", "--lib", "--features", feature])
-        .args(["--crate-type", "staticlib", "--profile", "image", "--target", TARGET])
+        .args(["--crate-type", "staticlib", "--profile", profile, "--target", TARGET])
         .env("CARGO_TARGET_DIR", target_directory)
         .env("CARGO_BUILD_BUILD_DIR", target_directory)
         // Empty values override Cargo's configuration files too. The image saves only the SSE2
@@ -67,7 +69,7 @@ fn compile(workspace: &Path, feature: &str, target_directory: &Path) -> PathBuf 
         cargo.env_remove(variable);
     }
     run(&mut cargo);
-    target_directory.join(TARGET).join("image/libnative_pal.a")
+    target_directory.join(TARGET).join(profile).join("libnative_pal.a")
 }
 
 pub fn link(input: &Path, output: &Path) {

@@ -74,7 +74,7 @@ impl Kernel {
             task.assume(&role)?;
             task.enter_view(setup, host_capabilities.map(Capability::from_bits_truncate))?;
             let executable =
-                task.find_program(&exec::on_path(&task, &task.kernel.config.program)?)?;
+                task.find_program(&exec::on_path(task, &task.kernel.config.program)?)?;
             host_io().report(Report::Ready);
             let jobs = &task.kernel.jobs;
             task.wait_unless_killed(&jobs.beginning, || jobs.begun.load(SeqCst));
@@ -124,7 +124,7 @@ impl Task {
             self.assume(&job.role)?;
             self.install_streams(view::streams_of_job(&self, job.role.user, stdio));
             self.enter_directory(&job.program.cwd)?;
-            self.find_program(&exec::on_path(self, &job.program)?)
+            self.find_program(&exec::on_path(&self, &job.program)?)
         };
         match prepare() {
             Ok(executable) => {
