@@ -37,7 +37,7 @@ fn main() -> io::Result<ExitCode> {
     }
     for entry in fs::read_dir(format!("{ROOT}/docs/guides"))? {
         let path = format!("docs/guides/{}", entry?.file_name().display());
-        if path.ends_with(".md") {
+        if path.ends_with(".md") && (cfg!(feature = "sgx") || path != "docs/guides/enclave.md") {
             trials.push(Trial::test(path.clone(), move || check_guide(&path)));
         }
     }

@@ -14,7 +14,6 @@ use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
 use libtest_mimic::{Arguments, Failed, Trial};
-
 use program::{Audience, Program, Test};
 
 /// Longer than the limit in `runner.h`, which cannot fire if the kernel under it hangs.
@@ -70,7 +69,8 @@ impl Target {
     fn suits(self, program: &Program, test: &Test) -> bool {
         match self {
             Self::Native => test.audience != Audience::Clathra,
-            Self::HostMount | Self::Tmpfs | Self::Enclave(_) => true,
+            Self::HostMount | Self::Tmpfs => true,
+            Self::Enclave(_) => cfg!(feature = "sgx"),
             Self::Vault => ABOUT_FILES.contains(&&*program.name),
         }
     }

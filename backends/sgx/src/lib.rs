@@ -1,6 +1,7 @@
 //! Clathra's SGX backend: the signer, the loader, the untrusted half and the simulator.
 
 mod blueprint;
+#[cfg(feature = "edp")]
 pub mod edp;
 mod error;
 mod host;

@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use clathra_bundle::consent::Consent;
+use clathra_bundle::keys;
 use clathra_manifest::error::Result;
-
-use crate::consent::Consent;
-use crate::keys;
 
 #[derive(Debug, Args)]
 pub struct PackOptions {

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::PolicyOptions;
+use super::parsers;
+use super::policy::PolicyOptions;
 
 #[derive(Debug, Args)]
 pub struct CheckpointOptions {
     /// What `run --name` or `restore --name` has called the sandbox
-    #[arg(value_parser = name)]
+    #[arg(value_parser = parsers::name)]
     pub name: String,
     /// Where the image goes; - is standard output
     #[arg(short, long, value_name = "FILE")]
@@ -35,7 +36,7 @@ pub struct RestoreOptions {
     #[arg(long)]
     pub copy: bool,
     /// A name for `checkpoint`
-    #[arg(long, value_parser = name)]
+    #[arg(long, value_parser = parsers::name)]
     pub name: Option<String>,
     /// Print the guest's system calls on standard error
     #[arg(long)]
@@ -48,12 +49,4 @@ pub struct RestoreOptions {
     pub stats: Option<PathBuf>,
     #[command(flatten)]
     pub policy: PolicyOptions,
-}
-
-pub fn name(text: &str) -> Result<String, &'static str> {
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
-    if is_plain && (1..=64).contains(&text.len()) {
-        return Ok(text.into());
-    }
-    Err("a name is up to 64 letters, digits, or any of `_-.`")
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::PolicyOptions;
+use super::policy::PolicyOptions;
 
 #[derive(Debug, Args)]
 #[command(

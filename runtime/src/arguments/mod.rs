@@ -2,36 +2,34 @@
 
 mod bundles;
 mod checkpoints;
-mod enclaves;
+pub mod enclaves;
 mod gramine;
 mod inspect;
 mod learn;
 mod mounts;
-
+mod parsers;
+mod policy;
+mod run;
 mod serve;
+mod vault;
 
 use std::env;
-use std::ffi::{OsStr, OsString};
-use std::num::NonZeroU32;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use clathra_manifest::quantity::{EnclaveSize, Period, Size};
-use clathra_manifest::request::Request;
-use clathra_manifest::values::{GuestPath, UserRequest, Variable};
-use libos_base::policy::Limits;
-use libos_base::policy::network::Rule;
+use clap::Parser;
+use clathra_manifest::quantity::Period;
 
-pub use self::bundles::{ConsentOptions, PackOptions};
+pub use self::bundles::PackOptions;
 pub use self::checkpoints::{CheckpointOptions, RestoreOptions};
-pub use self::enclaves::{Demands, SignOptions, VerifyOptions};
+pub use self::enclaves::{SignOptions, VerifyOptions};
 pub use self::gramine::ImportOptions;
 pub use self::inspect::InspectOptions;
 pub use self::learn::LearnOptions;
-use self::mounts::Mounts;
+pub use self::run::{Backend, RunOptions};
 pub use self::serve::ServeOptions;
+pub use self::vault::{KeyKind, VaultAction};
 
 /// Under this name the executable is `clathra oci`, since an engine can be given only a path.
 const OCI_NAME: &str = "clathra-oci";
@@ -128,197 +126,10 @@ impl Command {
     }
 }
 
-#[derive(Debug, Args)]
-#[group(required = true, multiple = false)]
-pub struct KeyKind {
-    /// Write a key for encrypted mounts to this new file
-    #[arg(long, value_name = "FILE")]
-    pub storage: Option<PathBuf>,
-    /// Write a key for signing bundles and SGX enclaves to this new file
-    #[arg(long, value_name = "FILE")]
-    pub signing: Option<PathBuf>,
-    /// Print the public half of this signing key, for --trust
-    #[arg(long, value_name = "KEY")]
-    pub public: Option<PathBuf>,
-}
-
-#[derive(Debug, Subcommand)]
-pub enum VaultAction {
-    /// Copy what a directory holds into a vault, which is made if need be
-    Import {
-        /// The vault's key
-        #[arg(long, value_name = "FILE")]
-        key: PathBuf,
-        directory: PathBuf,
-        vault: PathBuf,
-    },
-    /// Copy what a vault holds into a new or empty directory
-    Export {
-        /// The vault's key
-        #[arg(long, value_name = "FILE")]
-        key: PathBuf,
-        vault: PathBuf,
-        directory: PathBuf,
-    },
-}
-
-#[derive(Debug, Args)]
-#[command(args_override_self = true)]
-pub struct RunOptions {
-    /// An ELF program, #! script, .wasm, .wat or .sgxs file, or a bundle, and its arguments
-    #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present = "manifest")]
-    pub command: Vec<OsString>,
-    /// Take the program and its policy from a manifest, to which options add
-    #[arg(short, long, value_name = "FILE")]
-    pub manifest: Option<PathBuf>,
-    /// What confines the guest [default: linux; for an enclave or a signed manifest, sgx]
-    #[arg(long, value_enum)]
-    pub backend: Option<Backend>,
-    /// A name for `checkpoint`
-    #[arg(long, value_parser = checkpoints::name)]
-    pub name: Option<String>,
-    /// Print the guest's system calls on standard error
-    #[arg(long)]
-    pub trace: bool,
-    /// For each refusal by the policy, print the option that would allow it
-    #[arg(long)]
-    pub explain: bool,
-    /// At exit, write counts of system calls, traps and host calls as JSON
-    #[arg(long, value_name = "FILE")]
-    pub stats: Option<PathBuf>,
-    #[command(flatten)]
-    pub policy: PolicyOptions,
-    #[command(flatten)]
-    pub consent: ConsentOptions,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum Backend {
-    /// A seccomp sandbox
-    Linux,
-    /// No sandbox: Wasmtime and the kernel alone, for WASI preview 1
-    Hosted,
-    /// An SGX enclave
-    Sgx,
-    /// A simulated SGX enclave, which protects nothing
-    SgxSim,
-}
-
-#[derive(Clone, Debug, Args)]
-#[command(next_help_heading = "Policy")]
-pub struct PolicyOptions {
-    #[command(flatten)]
-    mounts: Mounts,
-    /// Leave out the read-only view of /usr, /lib, /bin and parts of /etc
-    #[arg(long)]
-    no_system: bool,
-    /// Start here [default: the current directory if the guest can see it, else /]
-    #[arg(long, value_name = "GUEST", value_parser = bytes(|text| GuestPath::try_from(text)))]
-    cwd: Option<GuestPath>,
-    /// Set a variable, or pass the host's on
-    #[arg(long, value_name = "NAME[=VALUE]", value_parser = bytes(|text| Variable::try_from(text)))]
-    env: Vec<Variable>,
-    /// Leave out the default variables
-    #[arg(long)]
-    clear_env: bool,
-    /// The IDs that the guest sees [default: the caller's]
-    #[arg(long, value_name = "UID[:GID]")]
-    user: Option<UserRequest>,
-    /// Allow TCP and UDP sockets on a host address; PORTS is 80, 8000-8100 or *
-    #[arg(long, value_name = "ADDR:PORTS")]
-    listen: Vec<Rule>,
-    /// Allow TCP and UDP to an address, a network or a host name; `any` allows all
-    #[arg(long, value_name = "ADDR[/BITS]:PORTS")]
-    connect: Vec<Rule>,
-    /// Limit the memory in use, tmpfs included, as in 256M or 2G
-    #[arg(long, value_name = "SIZE")]
-    memory: Option<Size>,
-    /// Limit the number of processes and threads
-    #[arg(long, value_name = "COUNT")]
-    max_procs: Option<NonZeroU32>,
-    /// End the sandbox after this long, as in 500ms, 30s or 5m
-    #[arg(long, value_name = "TIME")]
-    timeout: Option<Period>,
-    /// The size of each SGX enclave, a power of two [default: 4G]
-    #[arg(long, value_name = "SIZE")]
-    enclave_size: Option<EnclaveSize>,
-}
-
-impl PolicyOptions {
-    /// An option that is given, and that means something only to a guest of Clathra's kernel.
-    pub fn first_for_the_kernel(&self) -> Option<&'static str> {
-        let options = [
-            (!self.mounts.0.is_empty(), "a mount"),
-            (self.no_system, "--no-system"),
-            (self.cwd.is_some(), "--cwd"),
-            (!self.env.is_empty(), "--env"),
-            (self.clear_env, "--clear-env"),
-            (self.user.is_some(), "--user"),
-            (self.memory.is_some(), "--memory"),
-            (self.max_procs.is_some(), "--max-procs"),
-            (self.enclave_size.is_some(), "--enclave-size"),
-        ];
-        options.into_iter().find_map(|(is_given, option)| is_given.then_some(option))
-    }
-
-    /// An option that is given, and that a signed manifest can never take.
-    pub fn first_beyond_variables(&self) -> Option<&'static str> {
-        let options = [
-            (!self.mounts.0.is_empty(), "a mount"),
-            (self.no_system, "--no-system"),
-            (self.cwd.is_some(), "--cwd"),
-            (self.clear_env, "--clear-env"),
-            (self.user.is_some(), "--user"),
-            (!self.listen.is_empty(), "--listen"),
-            (!self.connect.is_empty(), "--connect"),
-            (self.memory.is_some(), "--memory"),
-            (self.max_procs.is_some(), "--max-procs"),
-            (self.timeout.is_some(), "--timeout"),
-            (self.enclave_size.is_some(), "--enclave-size"),
-        ];
-        options.into_iter().find_map(|(is_given, option)| is_given.then_some(option))
-    }
-
-    /// An option that is given, and that means something only to a program which is about to start.
-    pub fn first_for_a_start(&self) -> Option<&'static str> {
-        let options = [
-            (self.cwd.is_some(), "--cwd"),
-            (!self.env.is_empty(), "--env"),
-            (self.clear_env, "--clear-env"),
-            (self.user.is_some(), "--user"),
-            (self.enclave_size.is_some(), "--enclave-size"),
-        ];
-        options.into_iter().find_map(|(is_given, option)| is_given.then_some(option))
-    }
-
-    pub fn add_to(self, request: &mut Request) {
-        request.mounts.extend(self.mounts.0);
-        request.no_system |= self.no_system;
-        request.cwd = self.cwd.map(|path| (path, None)).or(request.cwd.take());
-        request.env.extend(self.env);
-        request.clear_env |= self.clear_env;
-        request.user = self.user.or(request.user);
-        request.network.listen.extend(self.listen);
-        request.network.connect.extend(self.connect);
-        request.limits = Limits {
-            memory: self.memory.map(|size| size.0),
-            processes: self.max_procs.map(NonZeroU32::get),
-            time: self.timeout.map(|period| period.0),
-        }
-        .or(request.limits);
-        request.enclave.size = self.enclave_size.unwrap_or(request.enclave.size);
-    }
-}
-
-/// A parser for a value that need not be UTF-8.
-fn bytes<T: Clone + Send + Sync + 'static>(
-    parse: fn(&OsStr) -> Result<T, &'static str>,
-) -> impl TypedValueParser<Value = T> {
-    OsStringValueParser::new().try_map(move |text| parse(&text))
-}
-
 #[cfg(test)]
 mod tests {
+    use clathra_manifest::request::Request;
+
     use super::*;
 
     fn run_options(line: &str) -> RunOptions {
@@ -344,7 +155,9 @@ mod tests {
     #[test]
     fn mounts_of_all_kinds_keep_their_order() {
         let options = run_options("clathra run --rw /a --tmpfs /b --ro x::/c/../d --rw /e true");
-        let paths: Vec<_> = options.policy.mounts.0.iter().map(|mount| &mount.path).collect();
+        let mut request = Request::default();
+        options.policy.add_to(&mut request);
+        let paths: Vec<_> = request.mounts.iter().map(|mount| &mount.path).collect();
         assert_eq!(paths, ["/a", "/b", "/d", "/e"]);
     }
 }

@@ -10,7 +10,7 @@ use clathra_manifest::quantity::Size;
 use clathra_manifest::request::{MountKind, MountRequest};
 use clathra_manifest::values::GuestPath;
 
-use super::bytes;
+use super::parsers::bytes;
 
 type Parsed<T = MountRequest> = Result<T, &'static str>;
 

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::process::ExitCode;
 
+use clathra_bundle::is_bundle;
 use clathra_manifest::error::Result;
 use clathra_manifest::output::{print, say};
 use clathra_manifest::paths::{as_path, to_bytes};
@@ -12,14 +13,10 @@ use clathra_manifest::quantity::{Period, Size};
 use clathra_manifest::request::{MountKind, Request};
 use clathra_manifest::schema::signed::Signed;
 use clathra_manifest::text::{abridged, shell_word};
-use clathra_sgx::signature::mrsigner;
-use libos_base::policy::domain::{Directory, Domain, Domains};
 use libos_base::policy::network::Rule;
-use libos_base::policy::{Config, HostAccess, Limits, Mount, Service, Source};
-use sgx_isa::AttributesFlags;
+use libos_base::policy::{Config, HostAccess, Mount, Service, Source};
 
-use crate::bundle::is_bundle;
-use crate::signing;
+use super::sections::{domains, limits, table, word};
 
 pub fn check(file: &Path) -> Result<ExitCode> {
     if is_bundle(file) {
@@ -58,16 +55,9 @@ pub fn warn_if_unfit(file: &Path) {
 
 /// Who the enclave is, and what it asks of the host. The rest is inside its pages.
 fn check_signed(signed: &Signed, Config { policy, .. }: Config) -> Result<ExitCode> {
-    let (_, sigstruct) = signing::open(signed)?;
-    let is_debug = sigstruct.attributes.flags.contains(AttributesFlags::DEBUG);
     let additions = [(signed.host_args, "arguments"), (signed.host_env, "variables")];
     let outer = policy.mounts.iter().filter(|it| !it.source.host_paths().is_empty());
     let sections = [
-        ("mrenclave", vec![hex::encode(sigstruct.enclavehash)]),
-        ("mrsigner", vec![hex::encode(mrsigner(&sigstruct))]),
-        ("product_id", vec![sigstruct.isvprodid.to_string()]),
-        ("svn", vec![sigstruct.isvsvn.to_string()]),
-        ("debug", vec![is_debug.to_string()]),
         ("program", vec![shell_word(&signed.program)]),
         ("host adds", additions.iter().filter(|it| it.0).map(|it| it.1.into()).collect()),
         ("passed", signed.pass_env.iter().map(shell_word).collect()),
@@ -76,17 +66,9 @@ fn check_signed(signed: &Signed, Config { policy, .. }: Config) -> Result<ExitCo
         ("connect", rules(&policy.network.connect)),
         ("limits", limits(policy.limits)),
     ];
-    print(&table(sections).collect::<Vec<_>>())?;
+    let identity = super::sgx::identity(signed)?;
+    print(&table(identity.into_iter().chain(sections)).collect::<Vec<_>>())?;
     Ok(ExitCode::SUCCESS)
-}
-
-pub(super) fn table<'a>(
-    sections: impl IntoIterator<Item = (&'a str, Vec<String>)>,
-) -> impl Iterator<Item = String> {
-    sections.into_iter().map(|(title, rows)| {
-        let rows = if rows.is_empty() { "none".into() } else { rows.join(&format!("\n{:11}", "")) };
-        format!("{title:11}{rows}")
-    })
 }
 
 fn rules(rules: &[Rule]) -> Vec<String> {
@@ -138,42 +120,6 @@ fn mount(mount: &Mount) -> String {
     format!("{kind:6} {}{}", word(&mount.path), origin.unwrap_or_default())
 }
 
-pub(super) fn limits(Limits { memory, processes, time }: Limits) -> Vec<String> {
-    let rows = [
-        memory.map(|bytes| format!("memory {}", Size(bytes))),
-        processes.map(|count| format!("processes {count}")),
-        time.map(|time| format!("time {}", Period(time))),
-    ];
-    rows.into_iter().flatten().collect()
-}
-
-/// What the program may call, and then a section for each domain.
-pub(super) fn domains(domains: &Domains) -> Vec<(&'static str, Vec<String>)> {
-    let calls = |caller| {
-        let callees = (0..domains.list.len()).filter(move |&it| domains.allows_call(caller, it));
-        callees.map(move |callee| {
-            let manner = if domains.allows_direct_call(caller, callee) { ", directly" } else { "" };
-            format!("{}{manner}", domains.list[callee].name)
-        })
-    };
-    let section = |(index, domain): (usize, &Domain)| {
-        let mut rows = vec![
-            format!("{} from {}", domain.name, word(&domain.module)),
-            format!("memory {}", Size(domain.memory)),
-            format!("deadline {}", Period(domain.deadline)),
-        ];
-        for Directory { path, is_writable } in &domain.directories {
-            rows.push(format!("{} {}", if *is_writable { "rw" } else { "ro" }, word(path)));
-        }
-        rows.extend(domain.network.listen.iter().map(|rule| format!("listen {rule}")));
-        rows.extend(domain.network.connect.iter().map(|rule| format!("connect {rule}")));
-        rows.extend(calls(Some(index)).map(|callee| format!("calls {callee}")));
-        ("domain", rows)
-    };
-    let program = (!domains.list.is_empty()).then(|| ("calls", calls(None).collect()));
-    program.into_iter().chain(domains.list.iter().enumerate().map(section)).collect()
-}
-
 fn serving(service: Service) -> Vec<String> {
     vec![
         format!("http://{}", service.address),
@@ -181,8 +127,4 @@ fn serving(service: Service) -> Vec<String> {
         format!("request memory {}", Size(service.request_memory)),
         format!("max requests {}", service.max_requests),
     ]
-}
-
-fn word(bytes: &[u8]) -> String {
-    shell_word(as_path(bytes))
 }

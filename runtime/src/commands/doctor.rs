@@ -6,7 +6,8 @@ use clathra_linux::{CGROUP_VARIABLE, HostFeatures, NAMESPACES_VARIABLE, Namespac
 use clathra_manifest::error::{Result, Status};
 use clathra_manifest::output::print;
 use clathra_manifest::text::{reason, shell_word};
-use clathra_sgx::machine::{self, Machine};
+
+use super::sgx;
 
 /// The first Landlock ABI that stops truncation.
 const LANDLOCK_FOR_FILES: u32 = 3;
@@ -19,7 +20,7 @@ pub fn doctor() -> Result<ExitCode> {
     if obstacles.is_empty() {
         lines.extend(consequences(&host).iter().map(|&line| line.into()));
         lines.extend(limits(&host));
-        lines.extend(enclaves().map(String::from));
+        lines.extend(sgx::advice().map(String::from));
     } else {
         lines.push("Sandboxes cannot run here. They need:".into());
         lines.extend(obstacles.iter().map(|need| format!("- {need}")));
@@ -44,11 +45,7 @@ fn findings(host: &HostFeatures) -> Vec<String> {
         Ok(None) => answer(false),
         Err(error) => format!("no: {error}"),
     };
-    let usable = |machine: Machine| match machine.check() {
-        Ok(()) => answer(true),
-        Err(machine::Error::NoHardware(cause)) => format!("no: {cause}"),
-        Err(error) => format!("no: {error}"),
-    };
+    let [hardware, simulator] = sgx::availability();
     let rows = [
         ("seccomp", answer(host.seccomp)),
         ("Syscall User Dispatch", answer(host.syscall_user_dispatch)),
@@ -56,8 +53,8 @@ fn findings(host: &HostFeatures) -> Vec<String> {
         ("Landlock", landlock),
         ("namespaces", namespaces),
         ("delegated cgroup", cgroup),
-        ("SGX", usable(Machine::Hardware)),
-        ("SGX simulator", usable(Machine::Simulated)),
+        ("SGX", hardware),
+        ("SGX simulator", simulator),
     ];
     rows.map(|(feature, finding)| format!("{feature:23}{finding}")).into()
 }
@@ -96,14 +93,6 @@ fn limits(host: &HostFeatures) -> Vec<String> {
                 .into(),
             format!("  Set {CGROUP_VARIABLE} to have the host enforce them."),
         ],
-    }
-}
-
-fn enclaves() -> Option<&'static str> {
-    match [Machine::Hardware, Machine::Simulated].map(|machine| machine.check().is_ok()) {
-        [true, _] => Some("Enclaves can run on the processor, with --backend sgx."),
-        [_, true] => Some("Enclaves run only under --backend sgx-sim, which protects nothing."),
-        _ => None,
     }
 }
 

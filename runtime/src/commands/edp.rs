@@ -1,7 +1,7 @@
 //! `clathra run FILE.sgxs`: a stock Fortanix enclave, which has no library OS in it.
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Read};
+use std::fs::{self};
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::process::ExitCode;
@@ -15,17 +15,8 @@ use clathra_sgx::edp::{self, Ending, Program};
 use clathra_sgx::machine::Machine;
 use libos_base::policy::Limit;
 
+use super::sgx::run::{announce, sgx_error};
 use crate::arguments::{Backend, RunOptions};
-use crate::enclave;
-
-/// Whether the program is a host file in SGXS form.
-pub fn is_asked_for(options: &RunOptions) -> bool {
-    let (None, Some(name)) = (&options.manifest, options.command.first()) else { return false };
-    let mut start = [0; 8];
-    Path::new(name).is_file()
-        && File::open(name).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && edp::is_sgxs(&start)
-}
 
 pub fn run(options: RunOptions) -> Result<ExitCode> {
     let RunOptions { command, backend, trace, explain, stats, policy, .. } = options;
@@ -44,13 +35,14 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
     };
     let others = [(trace, "--trace"), (explain, "--explain"), (stats.is_some(), "--stats")];
     let mut given = others.into_iter().filter_map(|(is_given, option)| is_given.then_some(option));
-    if let Some(option) = given.next().or(policy.first_for_the_kernel()) {
+    let is_for_the_kernel = |option: &_| !["--listen", "--connect", "--timeout"].contains(option);
+    if let Some(option) = given.next().or(policy.given().find(is_for_the_kernel)) {
         let error = cannot_run(&format!("{option} does not apply to a Fortanix enclave"));
         return Err(error.help("it takes only --backend, --listen, --connect and --timeout"));
     }
     let mut request = Request::default();
     policy.add_to(&mut request);
-    machine.check().map_err(enclave::sgx_error)?;
+    machine.check().map_err(sgx_error)?;
 
     let program = Program {
         sgxs: fs::read(path).map_err(|error| cannot_run(&reason(&error)))?,
@@ -59,7 +51,7 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
         network: request.network,
         time_limit: request.limits.time,
     };
-    enclave::announce(machine);
+    announce(machine);
     let show = |panic: &str| panic.trim().lines().map(printable).for_each(say);
     match edp::run(machine, program, show) {
         Ok(Ending::Succeeded) => Ok(ExitCode::SUCCESS),

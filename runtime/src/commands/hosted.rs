@@ -6,7 +6,7 @@ use libos_base::engine::Launch;
 use libos_base::pal::Report;
 use libos_base::policy::Config;
 
-use crate::embed::cover_cache;
+use crate::embed::cache::cover_cache;
 
 pub fn run(mut config: Config, launch: Launch, report: &mut dyn FnMut(Report)) -> Result<Finished> {
     if config.service.is_some() {

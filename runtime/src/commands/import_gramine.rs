@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use clathra_gramine::{Conversion, convert};
+use clathra_linux::Namespaces;
 use clathra_manifest::Remarks;
 use clathra_manifest::error::{Error, Result};
 use clathra_manifest::files::{locate_writable, replace};
@@ -10,7 +12,6 @@ use clathra_manifest::text::abridged;
 
 use super::check::warn_if_unfit;
 use crate::arguments::ImportOptions;
-use crate::gramine::{self, Conversion};
 
 pub fn import_gramine(options: ImportOptions) -> Result<ExitCode> {
     let ImportOptions { file, definitions, output } = options;
@@ -18,7 +19,8 @@ pub fn import_gramine(options: ImportOptions) -> Result<ExitCode> {
     if file.canonicalize().is_ok_and(|file| file == output) {
         return Err(Error::new(format!("the output would replace {file:?}")));
     }
-    let Conversion { request, notes } = gramine::convert(&file, &definitions, &directory)?;
+    let has_namespaces = matches!(clathra_linux::probe().namespaces, Namespaces::Available);
+    let Conversion { request, notes } = convert(&file, &definitions, &directory, has_namespaces)?;
     let mut heading =
         vec![format!("Converted from {file:?} by `clathra import-gramine`."), "".into()];
     heading.extend(notes.iter().cloned());

@@ -1,9 +1,10 @@
-//! The subcommands, one to a file.
+//! The subcommands, and the dispatch to them.
 
-pub mod backend_error;
+mod backend_error;
 mod check;
 mod checkpoint;
 mod doctor;
+#[cfg_attr(not(feature = "edp"), path = "disabled/edp.rs")]
 mod edp;
 mod hosted;
 mod import_gramine;
@@ -12,13 +13,13 @@ mod learn;
 mod lock;
 mod manual;
 mod pack;
-mod restore;
+mod reporting;
 mod run;
-mod sign;
+mod sections;
+#[cfg_attr(not(feature = "sgx"), path = "disabled/sgx.rs")]
+mod sgx;
 mod time_limit;
 mod vault;
-mod verify;
-mod watch;
 
 use std::process::ExitCode;
 
@@ -27,6 +28,7 @@ use clathra_manifest::error::Status;
 use clathra_manifest::output::say;
 
 use self::check::check;
+use self::checkpoint::{checkpoint, restore};
 use self::doctor::doctor;
 use self::import_gramine::import_gramine;
 use self::inspect::inspect;
@@ -35,9 +37,8 @@ use self::lock::lock;
 use self::manual::{completions, manual};
 use self::pack::pack;
 use self::run::run;
-use self::sign::sign;
+use self::sgx::{sign, verify};
 use self::vault::{keygen, vault};
-use self::verify::verify;
 use crate::arguments::Command;
 
 /// Does what this process's arguments say.
@@ -47,8 +48,8 @@ pub fn command() -> ExitCode {
     let result = match command {
         Ok(Command::Run(options)) => run(*options, None),
         Ok(Command::Serve { run: options, serve }) => run(*options, Some(serve)),
-        Ok(Command::Checkpoint(options)) => checkpoint::checkpoint(options),
-        Ok(Command::Restore(options)) => restore::restore(*options),
+        Ok(Command::Checkpoint(options)) => checkpoint(options),
+        Ok(Command::Restore(options)) => restore(*options),
         Ok(Command::Check { file }) => check(&file),
         Ok(Command::Learn(options)) => learn(*options),
         Ok(Command::ImportGramine(options)) => import_gramine(options),

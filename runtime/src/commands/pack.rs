@@ -4,6 +4,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 
+use clathra_bundle::consent::Consent;
+use clathra_bundle::{Bundle, Census, Order, consent, is_bundle, keys};
 use clathra_manifest::error::{Error, Result};
 use clathra_manifest::output::{print, say};
 use clathra_manifest::plan;
@@ -11,17 +13,14 @@ use clathra_manifest::request::{MountKind, Request};
 use clathra_manifest::text::{abridged, shell_word};
 use libos_base::policy::Source;
 
-use super::check::{domains, limits, table};
+use super::sections::{domains, limits, table};
 use crate::arguments::{PackOptions, RunOptions};
-use crate::bundle::{self, Bundle, Census, Order, is_bundle};
-use crate::consent::{self, Consent};
-use crate::keys;
 
 pub fn pack(options: PackOptions) -> Result<ExitCode> {
     let PackOptions { file, output, key, no_precompile } = &options;
     let key = key.as_deref().map(|file| keys::signing(file).map(|key| (key, file))).transpose()?;
     let order = Order { manifest: file, output, key, precompile: !no_precompile };
-    for warning in bundle::pack(order)? {
+    for warning in clathra_bundle::pack(order)? {
         say(format_args!("warning: {}", abridged(&warning)));
     }
     Ok(ExitCode::SUCCESS)
@@ -62,7 +61,7 @@ pub fn check(file: &Path) -> Result<ExitCode> {
     let arguments = program.args.iter().map(shell_word).collect::<Vec<_>>().join(" ");
     let compiled = bundle.compiled_modules()?;
     let sections = [
-        ("bundle", vec![format!("version {}, {} bytes", bundle::VERSION, bundle.size)]),
+        ("bundle", vec![format!("version {}, {} bytes", clathra_bundle::VERSION, bundle.size)]),
         ("sha256", vec![hex::encode(bundle.pin)]),
         ("signer", bundle.signer.iter().map(|key| hex::encode(key.fingerprint())).collect()),
         ("program", vec![shell_word(&program.name)]),

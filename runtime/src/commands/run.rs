@@ -1,28 +1,26 @@
 //! `clathra run` and `clathra serve`
 
-use std::io;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clathra_linux::Sandbox;
-use clathra_linux::checkpoint::Name;
 use clathra_manifest::error::{Error, Result};
 use clathra_manifest::plan::Plan;
 use clathra_manifest::request::Request;
-use clathra_manifest::text::reason;
 use clathra_manifest::vault;
-use clathra_sgx::machine::Machine;
 use host_os::activation;
 
 use super::backend_error::backend_error;
-pub use super::watch::Watch;
+use super::checkpoint::{Description, claim};
+use super::reporting::Watch;
 use crate::arguments::{Backend, RunOptions, ServeOptions};
-use crate::checkpoint::Description;
-use crate::enclave;
 
 pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode> {
     let inherited = activation::inherit().map_err(|error| Error::new(error.to_string()))?;
     let bundle = super::pack::named_by(&options)?;
-    let is_edp = serve.is_none() && super::edp::is_asked_for(&options);
+    let is_edp = serve.is_none() && is_sgxs(&options);
     if is_edp && options.name.is_some() {
         return Err(no_name());
     }
@@ -61,7 +59,7 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
     if is_signed && !inherited.is_empty() {
         return Err(no_sockets());
     }
-    if let Some(option) = policy.first_beyond_variables().filter(|_| is_signed) {
+    if let Some(option) = policy.given().find(|&option| is_signed && option != "--env") {
         return Err(Error::new(format!("{option} cannot be added to a signed manifest"))
             .help("put it in the manifest, and sign that again"));
     }
@@ -94,16 +92,17 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
             clathra_linux::run_movable(Sandbox { config }, None, name, show).map_err(backend_error)
         }
         Backend::Hosted => super::hosted::run(config, plan.launch(), show),
-        Backend::Sgx => enclave::run(Machine::Hardware, &request, config, show),
-        Backend::SgxSim => enclave::run(Machine::Simulated, &request, config, show),
+        Backend::Sgx | Backend::SgxSim => super::sgx::run(backend, &request, config, show),
     })
 }
 
-pub fn claim(name: &str, description: &Description) -> Result<Name> {
-    Name::claim(name, &description.to_bytes()?).map_err(|error| match error.kind() {
-        io::ErrorKind::AddrInUse => Error::new(format!("another sandbox is called {name:?}")),
-        _ => Error::new(format!("cannot call the sandbox {name:?}: {}", reason(&error))),
-    })
+/// Whether the program is a host file in SGXS form, whose first record is always `ECREATE`.
+fn is_sgxs(options: &RunOptions) -> bool {
+    let (None, Some(name)) = (&options.manifest, options.command.first()) else { return false };
+    let mut start = [0; 8];
+    Path::new(name).is_file()
+        && File::open(name).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == *b"ECREATE\0"
 }
 
 fn no_name() -> Error {

@@ -34,8 +34,15 @@ pub struct Builder<'a> {
     on_refusal: Option<Listener>,
 }
 
+impl Wasi {
+    /// Begins to describe a guest under `policy`.
+    pub fn builder(policy: &Policy) -> Builder<'_> {
+        Builder::new(policy)
+    }
+}
+
 impl<'a> Builder<'a> {
-    pub(super) fn new(policy: &'a Policy) -> Self {
+    fn new(policy: &'a Policy) -> Self {
         let (args, env, streams) = Default::default();
         Self {
             policy,

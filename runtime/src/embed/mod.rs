@@ -1,120 +1,15 @@
 //! The library: WASI for a program's own `Linker`, and domains for its own code. All that is public
-//! here is a lasting promise.
+//! here is stable API.
 
 mod builder;
-mod cache;
+pub(crate) mod cache;
 mod domains;
+mod error;
 mod policy;
-
-use std::fmt;
-use std::sync::{Arc, Weak};
-
-use clathra_hosted::Process;
-use clathra_manifest::{error, outcome};
-use libos_base::abi::signal::Signal;
-use libos_base::pal::Outcome;
-use wasi_bridge::preview1;
-use wasmtime::Linker;
+mod wasi;
 
 pub use self::builder::Builder;
-pub(crate) use self::cache::cover_cache;
 pub use self::domains::Domains;
+pub use self::error::Error;
 pub use self::policy::Policy;
-
-/// One guest's kernel: its files, its descriptors and its sockets. It goes in a `Store`'s data.
-///
-/// Dropping it ends the guest as [`finish`](Self::finish) does, but cannot report a failure.
-pub struct Wasi {
-    imports: preview1::Wasi<Arc<Process>>,
-    process: Arc<Process>,
-}
-
-impl Wasi {
-    /// Begins to describe a guest under `policy`.
-    pub fn builder(policy: &Policy) -> Builder<'_> {
-        Builder::new(policy)
-    }
-
-    /// The means to end this guest from another thread.
-    pub fn kill_switch(&self) -> KillSwitch {
-        KillSwitch(Arc::downgrade(&self.process))
-    }
-
-    /// Ends the guest, and closes all that it has open.
-    ///
-    /// # Errors
-    ///
-    /// If the last changes to an encrypted mount could not be stored.
-    pub fn finish(self) -> Result<(), Error> {
-        match self.process.exit(0) {
-            Outcome::Unsaved(error) => Err(Error(outcome::unsaved(error))),
-            _ => Ok(()),
-        }
-    }
-}
-
-impl Drop for Wasi {
-    fn drop(&mut self) {
-        // A kill switch may hold the process for a moment longer.
-        self.process.exit(0);
-    }
-}
-
-impl fmt::Debug for Wasi {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Wasi").finish_non_exhaustive()
-    }
-}
-
-/// Ends a guest from any thread. It keeps nothing of the guest alive.
-#[derive(Clone, Debug)]
-pub struct KillSwitch(Weak<Process>);
-
-impl KillSwitch {
-    /// Ends the guest in the WASI call that it is waiting in, or else in its next that reaches the
-    /// kernel. Its [`exit_status`] is 137. To stop a guest that only computes, use Wasmtime's epochs.
-    pub fn kill(&self) {
-        self.0.upgrade().inspect(|process| process.signal(Signal::KILL));
-    }
-}
-
-/// Defines WASI preview 1 in `linker`. `get` finds the [`Wasi`] in a store's data.
-///
-/// A call from an instance whose `memory` is shared traps.
-///
-/// # Errors
-///
-/// If `linker` has one of those functions already, and does not allow shadowing.
-pub fn add_to_linker<T: 'static>(
-    linker: &mut Linker<T>,
-    get: impl Fn(&T) -> &Wasi + Copy + Send + Sync + 'static,
-) -> wasmtime::Result<()> {
-    fn getter<T, F: Fn(&T) -> &preview1::Wasi<Arc<Process>>>(get: F) -> F {
-        get
-    }
-    preview1::add_to_linker(linker, getter(move |data| &get(data).imports))
-}
-
-/// The guest's status, if `error` from a call into it means that it has exited: the low byte of what
-/// it gave `proc_exit`, or 128 + the signal that ended it. `None` for a trap or any other failure.
-pub fn exit_status(error: &wasmtime::Error) -> Option<u8> {
-    error.downcast_ref().map(|&preview1::Exit(status)| status as u8)
-}
-
-/// A failure of Clathra's. Its text is for people, and may span lines to quote a manifest.
-pub struct Error(error::Error);
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = self.0.to_string();
-        f.write_str(text.strip_prefix("error: ").unwrap_or(&text))
-    }
-}
-
-impl fmt::Debug for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl std::error::Error for Error {}
+pub use self::wasi::{KillSwitch, Wasi, add_to_linker, exit_status};

@@ -11,7 +11,8 @@ use clathra_manifest::request::{MountKind, MountRequest, Request};
 use clathra_manifest::values::GuestPath;
 use libos_base::policy::Limits;
 
-use super::{Error, cover_cache};
+use super::Error;
+use super::cache::cover_cache;
 
 /// What a guest may see and do. One policy serves any number of guests, on any threads.
 ///

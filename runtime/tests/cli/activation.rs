@@ -11,7 +11,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::hosted::imports;
-use crate::scene::{Ran, Scene};
+use crate::scene::{ELF_BACKENDS, Ran, Scene};
 use crate::wali::{self, expand_constants};
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/service");
@@ -63,7 +63,7 @@ fn scene_with_guest() -> Scene {
 fn an_elf_guest_gets_the_sockets_and_no_other_descriptor() {
     let (scene, (tcp, address)) = (scene_with_guest(), listener());
     let [udp, client] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
-    for backend in ["linux", "sgx-sim"] {
+    for backend in ELF_BACKENDS {
         let arguments = format!("run --backend {backend} ./guest aware {}", address.port());
         let mut command = activated(&scene, &[&tcp, &udp], &arguments);
         let guest = command.env("LISTEN_FDNAMES", "web:echo").spawn().unwrap();

@@ -2,7 +2,7 @@
 
 use rustix::process::Resource;
 
-use crate::scene::{Ran, Scene};
+use crate::scene::{ELF_BACKENDS, Ran, Scene};
 
 const LIMIT: u64 = 128;
 
@@ -109,8 +109,8 @@ fn a_watch_takes_no_descriptor() {
 fn the_limit_to_raise_is_named() {
     let scene = tree();
     scene.compile("use", USE_FILES);
-    for backend in ["--backend=linux", "--backend=sgx-sim"] {
-        let ran = run(&scene, &[backend, "./use", "hold"]).exits(0);
+    for backend in ELF_BACKENDS {
+        let ran = run(&scene, &["--backend", backend, "./use", "hold"]).exits(0);
         // The rest are the mounts, the channels and the streams.
         assert!(ran.stdout.trim().parse::<u64>().unwrap() > LIMIT / 2, "{ran:?}");
         assert!(ran.stderr.contains(&format!("its {LIMIT} host descriptors")), "{ran:?}");

@@ -6,8 +6,12 @@ mod check;
 mod checkpoint;
 mod component;
 mod descriptors;
+#[cfg(not(feature = "edp"))]
+mod disabled;
 mod domain;
+#[cfg(feature = "edp")]
 mod edp;
+#[cfg(feature = "sgx")]
 mod enclave;
 mod encrypted;
 mod gramine;
@@ -24,6 +28,7 @@ mod policy;
 mod private_places;
 mod scene;
 mod shutdown;
+#[cfg(feature = "sgx")]
 mod signed;
 mod split;
 mod terminal;

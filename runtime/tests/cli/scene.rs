@@ -5,11 +5,20 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
+use clathra_bundle::SigningKey;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use tempfile::TempDir;
 
 pub const HOME: &str = "/home/tester";
+
+/// A signing key. Making one takes seconds.
+pub static KEY: LazyLock<String> = LazyLock::new(|| SigningKey::generate().to_pem());
+
+/// The backends of this build that run ELF programs on any host.
+pub const ELF_BACKENDS: &[&str] =
+    if cfg!(feature = "sgx") { &["linux", "sgx-sim"] } else { &["linux"] };
 
 pub struct Scene(TempDir);
 

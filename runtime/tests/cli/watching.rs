@@ -30,7 +30,12 @@ const WATCH: &str = r#"
 "#;
 
 /// Each way in which a sandbox reaches the host's files.
-const HOSTS: [(&str, &str); 3] = [("linux", "auto"), ("linux", "off"), ("sgx-sim", "auto")];
+const HOSTS: &[(&str, &str)] = &[
+    ("linux", "auto"),
+    ("linux", "off"),
+    #[cfg(feature = "sgx")]
+    ("sgx-sim", "auto"),
+];
 
 struct Guest {
     child: Child,
@@ -79,7 +84,7 @@ fn replace(scene: &Scene, name: &str, text: &str) {
 
 #[test]
 fn the_hosts_changes_to_a_directory_are_heard() {
-    for host in HOSTS {
+    for &host in HOSTS {
         let scene = Scene::new();
         scene.compile("watch", WATCH).file("data/d/a", "");
         let mut guest = Guest::start(&scene, host, &["--ro", "data::/data", "./watch", "/data/d"]);
@@ -95,7 +100,7 @@ fn the_hosts_changes_to_a_directory_are_heard() {
 
 #[test]
 fn the_directory_of_a_mounted_file_hears_of_that_file_alone() {
-    for host in HOSTS {
+    for &host in HOSTS {
         let scene = Scene::new();
         scene.compile("watch", WATCH).file("conf", "");
         let mut guest = Guest::start(&scene, host, &["--ro", "conf::/d/conf", "./watch", "/d"]);
@@ -130,7 +135,7 @@ fn tail_follows_a_log_that_is_rotated() {
 
 #[test]
 fn a_mounted_file_follows_its_name() {
-    for host in HOSTS {
+    for &host in HOSTS {
         let scene = Scene::new();
         scene.file("conf", "old\n");
         let mut guest = Guest::start(&scene, host, &["--rw", "conf::/tmp/conf", "sh"]);

@@ -170,6 +170,7 @@ fn a_killed_vault_keeps_every_call_that_returned() {
 }
 
 #[test]
+#[cfg(feature = "sgx")]
 fn so_does_one_that_is_sealed_to_a_simulated_enclave() {
     Trial::new(Disk::Large, true).run(6);
 }

@@ -13,17 +13,12 @@ use std::time::Duration;
 
 use enclave_runner::stream_router::StreamRouter;
 use libos_base::policy::network::Network;
-use sgx_isa::{MEAS_ECREATE, Sigstruct};
+use sgx_isa::Sigstruct;
 
 use self::loader::Loader;
 use self::streams::Router;
 use crate::machine::{self, Base, Machine};
 use crate::signature;
-
-/// Whether a file that starts like this is in SGXS form.
-pub fn is_sgxs(start: &[u8]) -> bool {
-    start.starts_with(&MEAS_ECREATE.to_le_bytes())
-}
 
 /// An enclave, and what it is given.
 pub struct Program {

@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use clathra_bundle::Loader;
 use clathra_manifest::error::{Error, Result, Status};
 use clathra_manifest::paths::{as_path, to_bytes};
 use clathra_manifest::plan::search_host;
@@ -14,8 +15,7 @@ use clathra_manifest::view::{View, host_source};
 use footprint::Program;
 use libos_base::policy::HostAccess;
 
-use super::{refusal, unreadable};
-use crate::signing::Loader;
+use super::errors::{refusal, unreadable};
 
 /// As much of a file as the kernel reads to learn its kind.
 const HEAD: u64 = 1024;

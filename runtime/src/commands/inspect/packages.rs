@@ -10,9 +10,10 @@ use footprint::{Analyser, Api, Question, Unresolved};
 use indicatif::{ProgressBar, ProgressIterator, ProgressStyle};
 use serde_json::{Value, json};
 
+use super::errors::{failure, unreadable};
 use super::finder::{Finder, Parts};
-use super::report::kind_of;
-use super::{failure, report, unreadable, wrap};
+use super::report;
+use super::report::{kind_of, wrap};
 use crate::arguments::InspectOptions;
 
 /// How many gains are worked out, and how many APIs of a kind the text shows.
@@ -76,7 +77,7 @@ fn analyse(finder: &mut Finder, packages: &[Package]) -> Findings {
     owners.sort_by_key(|(_, owners)| owners[0]);
     let mut analyser = Analyser::new(owners.iter().flat_map(|(parts, _)| &parts.native));
     for (parts, owners) in owners.iter().progress_with(bar("analysing", owners.len())) {
-        match report(&mut analyser, parts) {
+        match report::analyse(&mut analyser, parts) {
             Ok(report::Report { footprint, .. }) => {
                 for &owner in owners {
                     findings.footprints[owner]

@@ -1,13 +1,16 @@
-//! A program's footprint, for people and as JSON.
+//! Analyses one program, and formats its footprint as text or JSON.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use clathra_manifest::error::Result;
 use clathra_manifest::text::printable;
-use footprint::{Api, Footprint, Question, Support, Unresolved, Vector};
+use footprint::{Analyser, Api, Footprint, Question, Support, Unresolved, Vector};
+use libos_base::abi::nr;
 use serde_json::{Value, json};
 
-use super::wrap;
+use super::errors::{failure, refusal, unreadable};
+use super::finder::Parts;
 
 #[derive(Default)]
 pub struct Report {
@@ -55,6 +58,45 @@ fn topic(question: Question) -> &'static str {
         Question::Dlopen => "dlopen",
         Question::Dlsym => "dlsym",
     }
+}
+
+pub fn analyse(analyser: &mut Analyser, parts: &Parts) -> Result<Report> {
+    let mut report = Report { missing: parts.missing.clone(), ..Report::default() };
+    for program in &parts.native {
+        report.footprint.add(&analyser.footprint(program).map_err(failure)?);
+        report.files.extend(program.files().map(Path::to_owned));
+    }
+    for file in &parts.wasm {
+        let source = footprint::read(file).map_err(|error| unreadable(file, error))?;
+        let imports = wasi_bridge::imports::list(&source, file);
+        for import in imports.map_err(|error| refusal(file, headline(&error.to_string())))? {
+            report.footprint.apis.extend(import.syscall.map(Api::Syscall));
+            // WALI has rows for only some of the kernel's calls.
+            report
+                .withheld
+                .extend(import.syscall.filter(|_| !import.is_provided).and_then(nr::name));
+            report.imports.insert(import.name, import.is_provided);
+        }
+        report.files.insert(file.clone());
+    }
+    Ok(report)
+}
+
+/// An error about wasm text gives its place on a second line, and then quotes it.
+fn headline(message: &str) -> String {
+    Vec::from_iter(message.lines().take(2).map(str::trim)).join(" ")
+}
+
+/// Lines of at most 100 columns, as far as the words allow, that start with `indent`.
+pub fn wrap(indent: &str, words: impl IntoIterator<Item: AsRef<str>>) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in words.into_iter().map(|word| printable(word.as_ref())) {
+        match lines.last_mut().filter(|line| line.len() + word.len() < 100) {
+            Some(line) => line.extend([" ", &word]),
+            None => lines.push(format!("{indent}{word}")),
+        }
+    }
+    lines
 }
 
 /// The union of all reports, with each of them under `programs`.

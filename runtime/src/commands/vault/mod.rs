@@ -7,15 +7,14 @@ mod store_file;
 
 use std::process::ExitCode;
 
+use clathra_bundle::{SigningKey, keys};
 use clathra_manifest::error::Result;
 use clathra_manifest::output::print;
 use clathra_manifest::vault::key;
-use clathra_sgx::signature::SigningKey;
 
 use self::export::export;
 use self::import::import;
 use crate::arguments::{KeyKind, VaultAction};
-use crate::keys;
 
 pub fn keygen(kind: KeyKind) -> Result<ExitCode> {
     if let Some(file) = kind.storage {

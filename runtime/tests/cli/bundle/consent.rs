@@ -4,8 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::{FIXTURE, mount, shell};
-use crate::scene::Scene;
-use crate::signed::KEY;
+use crate::scene::{KEY, Scene};
 
 #[test]
 fn each_thing_of_the_hosts_is_asked_for() {

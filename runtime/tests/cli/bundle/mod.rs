@@ -209,8 +209,8 @@ fn a_wasm_bundle_runs_on_every_backend_and_leaves_nothing_in_the_cache() {
     assert!(scene.clathra(&["check", "app.pack"]).output().contains("compiled   1 module\n"));
     scene.run(&["app.pack"]).prints("a");
     scene.run(&["--backend", "hosted", "app.pack"]).prints("a");
-    let in_enclave = scene.run(&["--backend", "sgx-sim", "app.pack"]);
-    assert_eq!(in_enclave.exits(0).stdout, "a");
+    #[cfg(feature = "sgx")]
+    assert_eq!(scene.run(&["--backend", "sgx-sim", "app.pack"]).exits(0).stdout, "a");
     assert_eq!(fs::read_dir(scene.path(".cache/clathra")).map_or(0, Iterator::count), 0);
 
     scene.try_to_pack(&wasm_manifest(), &["--no-precompile"]).prints("");

@@ -63,6 +63,7 @@ fn a_static_program_calls_domains() {
 }
 
 #[test]
+#[cfg(feature = "sgx")]
 fn a_program_in_a_simulated_enclave_calls_domains() {
     let scene = scene(&[]);
     for act in ["faults_are_error_codes", "a_child_starts_afresh_with_its_parents_revocations"] {

@@ -3,7 +3,6 @@
 use std::fs;
 
 use super::*;
-use crate::signed::KEY;
 
 fn scene(keys: &str, more: &str) -> Scene {
     let start = format!(
@@ -51,9 +50,10 @@ fn a_bundle_holds_its_domains_and_asks_for_all_that_they_get() {
 }
 
 #[test]
+#[cfg(feature = "sgx")]
 fn a_signed_enclave_measures_its_domains() {
     let scene = scene("", "[sgx]\nsize = \"1G\"");
-    scene.file("key.pem", &*KEY).edit_manifest("kind = \"ro\"", "kind = \"trusted\"");
+    scene.file("key.pem", &*crate::scene::KEY).edit_manifest("kind = \"ro\"", "kind = \"trusted\"");
     let sign = || scene.clathra(&["sign", "app.toml", "--key", "key.pem", "-o", "app.signed"]);
     let first = sign().output();
     scene.run(&["--backend", "sgx-sim", "-m", "app.signed"]).exits(42);

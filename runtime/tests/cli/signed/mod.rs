@@ -6,16 +6,10 @@ mod running;
 mod signing;
 
 use std::env;
-use std::sync::LazyLock;
 
-use clathra_sgx::signature::SigningKey;
-
-use crate::scene::{Ran, Scene};
+use crate::scene::{KEY, Ran, Scene};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
-
-/// Making one takes seconds.
-pub static KEY: LazyLock<String> = LazyLock::new(|| SigningKey::generate().to_pem());
 
 /// A shell that takes its script from the host, with `sgx` for more of that table and what follows.
 fn shell_manifest(sgx: &str) -> String {
