@@ -1,6 +1,7 @@
-//! The messages that cross a boundary, for the code on both sides of it.
+//! The wire formats of the two trust boundaries, for the code on both sides of each.
 //!
-//! [`monitor`] is between a sandbox and its monitor, and [`enclave`] between an enclave and its host.
+//! [`monitor`] is between a sandbox and its monitor, and [`enclave`] between an enclave and its
+//! host.
 #![no_std]
 
 extern crate alloc;

@@ -1,4 +1,5 @@
-//! What a picoprocess and its monitor say to each other.
+//! The RPC protocol between a picoprocess and its monitor, the broker that makes privileged calls
+//! for it.
 //!
 //! The launcher confines a new process and executes the image in it, with no arguments or
 //! environment, and with the descriptors below. Each channel is a `SOCK_SEQPACKET` socket, and
@@ -47,7 +48,8 @@ pub struct Boot {
     pub arrival: Option<Arrival>,
     /// One for each host mount of the policy, in order.
     pub roots: Vec<Root>,
-    /// The `F_GETFL` flags of descriptors 0 to 2, or `None` for one that the guest must find closed.
+    /// The `F_GETFL` flags of descriptors 0 to 2, or `None` for one that the guest must find
+    /// closed.
     pub stdio: [Option<u32>; 3],
     /// The caller's IDs, as the picoprocess sees them on files.
     pub caller: User,
@@ -57,7 +59,8 @@ pub struct Boot {
     pub may_signal: bool,
     pub resources: Resources,
     pub processors: Vec<u32>,
-    /// The seccomp program, as `struct sock_filter`s, which the image installs before any guest code.
+    /// The seccomp program, as `struct sock_filter`s, which the image installs before any guest
+    /// code.
     pub filter: Vec<u8>,
 }
 
@@ -85,8 +88,9 @@ impl Boot {
     }
 }
 
-/// An image to go on from, in place of the program. It comes first among the commands, with
-/// [`Take`](libos_base::pal::Command::Take), and each handle that is passed follows in the same way.
+/// A checkpoint to restore, in place of the program. It comes first among the commands, with
+/// [`Take`](libos_base::pal::Command::Take), and each handle that is passed follows in the same
+/// way.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Arrival {
     pub body: Range<u64>,
@@ -179,13 +183,15 @@ pub enum Request {
     Resident {
         pid: i32,
     },
-    /// Answer with [`Answer::Bytes`], as [`read_terminal`](libos_base::pal::Supervisor::read_terminal) does.
+    /// Answer with [`Answer::Bytes`], as
+    /// [`read_terminal`](libos_base::pal::Supervisor::read_terminal) does.
     ReadTerminal {
         length: usize,
     },
     /// Reply with `/dev/sgx_enclave`, newly opened. Only for a sandbox that hosts enclaves.
     EnclaveDevice,
-    /// Answer with [`Answer::Bytes`], as [`Call::Quote`](crate::enclave::Call::Quote) does. Likewise.
+    /// Answer with [`Answer::Bytes`], as [`Call::Quote`](crate::enclave::Call::Quote) does.
+    /// Likewise.
     Quote(Vec<u8>),
     /// Answer with [`Answer::Size`]: how much the host could swap out.
     SwapSpace,
@@ -217,7 +223,7 @@ pub enum SplitStep {
     Pass,
     /// Pass it one of a new pair of sockets, and reply with the other.
     Relay,
-    /// Start it from the subject, which is an image. Reply with the socket for its news.
+    /// Start it from the subject, which is an image. Reply with the socket for its status reports.
     Launch(Subset),
 }
 

@@ -1,4 +1,5 @@
-//! A signed manifest brings its own image, so what that expects of its host must never change.
+//! The enclave-host ABI is frozen: a signed manifest brings its own image, so what that expects of
+//! its host must never change.
 //!
 //! This notices a field of the untrusted memory that moves, and a variant or field of a message
 //! that is added, removed or reordered. It cannot see a change of type or of meaning, nor inside a
@@ -61,14 +62,14 @@ fn description() -> String {
         format!("interface {INTERFACE}"),
         format!("{WORKERS} workers, from {:#x} to {:#x}", layout.tcs(0), layout.tcs(WORKERS - 1)),
         format!("{:?}", (0..7).map(|kind| Exit::from_registers([kind, 9])).collect::<Vec<_>>()),
-        offsets!(UntrustedMemory: clocks crowd ocall_workers requests replies boot_params enclave_slots slots),
-        offsets!(EnclaveSlot: doorbell news vacated last_words to_root from_root),
+        offsets!(UntrustedMemory: clocks cpu_load ocall_workers requests replies boot_params enclave_slots slots),
+        offsets!(EnclaveSlot: doorbell pending host_exited abort_message to_root from_root),
         offsets!(Slot: message payload),
         offsets!(Clocks: real monotonic),
         offsets!(Awaited: subject events),
         parts::<BootParams>(),
         parts::<Additions>(),
-        parts::<Leaf>(),
+        parts::<CpuidLeaf>(),
         parts::<Resources>(),
         parts::<Call>(),
         parts::<Origin>(),
@@ -101,15 +102,20 @@ fn the_interface_is_the_one_that_signed_enclaves_expect() {
 }
 
 /// Names in the first description, and in the source. No name crosses the boundary.
-const RENAMED: [(&str, &str); 9] = [
+const RENAMED: [(&str, &str); 14] = [
     ("Commons", "UntrustedMemory"),
+    ("Leaf:", "CpuidLeaf:"),
     ("NextOrder", "NextCommand"),
     ("Order:", "Command:"),
     ("Seat of", "EnclaveSlot of"),
     ("Welcome:", "BootParams:"),
+    ("crowd@", "cpu_load@"),
     ("delegates@", "ocall_workers@"),
+    ("last_words@", "abort_message@"),
+    ("news@", "pending@"),
     ("seat:", "enclave_slot:"),
     ("seats@", "enclave_slots@"),
+    ("vacated@", "host_exited@"),
     ("welcome@", "boot_params@"),
 ];
 

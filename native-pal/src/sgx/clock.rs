@@ -20,7 +20,8 @@ fn advance(own: &AtomicU64, told: &AtomicU64) -> u64 {
     own.fetch_max(told, Relaxed).max(told)
 }
 
-/// In nanoseconds, as of the host's last word: at most a few milliseconds of this worker's running ago.
+/// In nanoseconds, as of the host's last word: at most a few milliseconds of this worker's running
+/// ago.
 pub fn monotonic() -> u64 {
     advance(&MONOTONIC, &enclave().untrusted_memory.clocks.monotonic)
 }
@@ -32,7 +33,7 @@ pub fn real() -> u64 {
 
 /// Makes both clocks exact.
 pub fn refresh() {
-    if !enclave().untrusted_memory.ocall_workers.is_watched() {
+    if !enclave().untrusted_memory.ocall_workers.has_spinners() {
         leave(Exit::Clock);
     }
 }

@@ -1,12 +1,13 @@
 //! `CPUID`, which faults in an enclave, answered from a table that the host gives at the start.
 //!
 //! A feature that the host invents only faults when it is used. Two kinds of lie would do harm, so
-//! those answers are the enclave's own: the sizes of `XSAVE` areas, for which programs reserve stack,
-//! and the features that all SGX processors have, without which a cipher falls back on tables.
+//! those answers are the enclave's own: the sizes of `XSAVE` areas, for which programs reserve
+//! stack, and the features that all SGX processors have, without which a cipher falls back on
+//! tables.
 
 use alloc::vec::Vec;
 
-use clathra_protocol::enclave::Leaf;
+use clathra_protocol::enclave::CpuidLeaf;
 use libos_base::abi::context::FpuLayout;
 
 use super::boot::enclave;
@@ -15,7 +16,8 @@ use super::spin::Once;
 const FEATURES: u32 = 1;
 const XSAVE: u32 = 0xd;
 
-/// In `ecx`: SSE3, PCLMULQDQ, SSSE3, CMPXCHG16B, SSE4.1, SSE4.2, POPCNT, AES, XSAVE, OSXSAVE, RDRAND.
+/// In `ecx`: SSE3, PCLMULQDQ, SSSE3, CMPXCHG16B, SSE4.1, SSE4.2, POPCNT, AES, XSAVE, OSXSAVE,
+/// RDRAND.
 const CERTAIN_ECX: u32 = 0x4e98_2203;
 /// In `edx`: x87, TSC, CMPXCHG8B, CMOV, MMX, FXSR, SSE, SSE2.
 const CERTAIN_EDX: u32 = 0x0780_8111;
@@ -26,14 +28,14 @@ const BASIC_SIZE: u32 = 576;
 const COMPONENTS: [(u32, u32, u32); 4] =
     [(2, 256, 576), (5, 64, 1088), (6, 512, 1152), (7, 1024, 1664)];
 
-static TABLE: Once<Vec<Leaf>> = Once::new();
+static TABLE: Once<Vec<CpuidLeaf>> = Once::new();
 
-pub fn learn(table: Vec<Leaf>) {
+pub fn learn(table: Vec<CpuidLeaf>) {
     TABLE.set(table);
 }
 
 pub fn answer(leaf: u32, subleaf: u32) -> [u32; 4] {
-    let is_asked = |it: &&Leaf| it.leaf == leaf && it.subleaf.is_none_or(|own| own == subleaf);
+    let is_asked = |it: &&CpuidLeaf| it.leaf == leaf && it.subleaf.is_none_or(|own| own == subleaf);
     let told = TABLE.get().and_then(|table| table.iter().find(is_asked));
     let [a, b, c, d] = told.map_or([0; 4], |it| it.registers);
     match leaf {

@@ -93,7 +93,7 @@ pub fn abort(reason: fmt::Arguments<'_>) -> ! {
     {
         let mut text = Brief::default();
         let _ = text.write_fmt(reason);
-        let _ = enclave.enclave_slot().last_words.store(text.as_bytes());
+        let _ = enclave.enclave_slot().abort_message.store(text.as_bytes());
     }
     exit(Exit::Abort)
 }

@@ -32,9 +32,10 @@ pub fn facts() -> &'static Facts {
 pub fn run(measured_config: MeasuredConfig, boot_params: BootParams) {
     let BootParams { additions, roots, stdio, caller, overflow, resources, workers, .. } =
         boot_params;
-    let config = measured_config.settle(additions, enclave().is_debug()).unwrap_or_else(|what| {
-        abort(format_args!("the signed manifest does not let the host supply {what}"))
-    });
+    let config =
+        measured_config.with_additions(additions, enclave().is_debug()).unwrap_or_else(|what| {
+            abort(format_args!("the signed manifest does not let the host supply {what}"))
+        });
     let expected = config.policy.mounts.iter().map(|mount| mount.source.host_paths().len()).sum();
     if roots.len() != expected || !roots.iter().flatten().all(|name| is_name(name)) {
         abort(format_args!("the host has not supplied the manifest's mounts"));

@@ -1,8 +1,8 @@
 //! Fibers: threads that the enclave schedules itself.
 //!
-//! A fiber runs until it blocks or yields, which it does at once if it is interrupted in guest code.
-//! It holds one token, so an `unblock` that comes before the `block` is not lost. A `block` may also
-//! end for no reason.
+//! A fiber runs until it blocks or yields, which it does at once if it is interrupted in guest
+//! code. It holds one token, so an `unblock` that comes before the `block` is not lost. A `block`
+//! may also end for no reason.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -172,7 +172,7 @@ impl Fiber {
         // guest.
         let is_brief = || GuestContext::find().is_some_and(|own| own.remote_thread.is_some());
         if self.unblock_for_later()
-            && (enclave().untrusted_memory.crowd.excess() < 0 || !is_brief())
+            && (enclave().untrusted_memory.cpu_load.excess() < 0 || !is_brief())
         {
             scheduler::summon();
         }

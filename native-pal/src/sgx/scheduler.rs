@@ -79,7 +79,7 @@ fn dequeue() -> Option<Arc<Fiber>> {
 
 /// Sees to it that some worker looks for work, if one is idle.
 pub fn summon() {
-    if enclave().enclave_slot().doorbell.ring(&enclave().untrusted_memory.crowd) {
+    if enclave().enclave_slot().doorbell.ring(&enclave().untrusted_memory.cpu_load) {
         leave(Exit::Wake { enclave_slot: Some(enclave().number) });
     }
 }
@@ -143,14 +143,15 @@ pub fn work() -> ! {
 
 /// Returns when there may be work.
 fn idle(adaptive_spin: &mut AdaptiveSpin) {
-    let (doorbell, crowd) = (&enclave().enclave_slot().doorbell, &enclave().untrusted_memory.crowd);
+    let (doorbell, cpu_load) =
+        (&enclave().enclave_slot().doorbell, &enclave().untrusted_memory.cpu_load);
     // The root, which has a part in every exchange, is the last to give up its processor.
-    let is_in_the_way = || crowd.excess() > i32::from(enclave().number == ROOT);
-    if !doorbell.is_watched() {
-        let _watching = doorbell.watch();
+    let is_in_the_way = || cpu_load.excess() > i32::from(enclave().number == ROOT);
+    if !doorbell.has_spinners() {
+        let _spinning = doorbell.start_spinning();
         if adaptive_spin.watch(has_work, is_in_the_way) {
             return;
         }
     }
-    doorbell.sleep(crowd, has_work, || leave(Exit::Sleep { until: EARLIEST.load(SeqCst) }));
+    doorbell.sleep(cpu_load, has_work, || leave(Exit::Sleep { until: EARLIEST.load(SeqCst) }));
 }

@@ -1,15 +1,16 @@
-//! How the threads of a sandbox's enclaves and hosts wait for each other. All of it is in the
-//! untrusted memory, so all that can go wrong with it is that somebody waits too long.
+//! Doorbells: spin-then-sleep wake-ups between the threads of a sandbox's enclaves and hosts, over
+//! a futex. All of the state is in untrusted memory, so corrupting it can only make a thread wait
+//! too long.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicI32, AtomicU32, fence};
 
-/// By how many the sandbox's threads that are awake, or being woken, outnumber its processors.
+/// CPU oversubscription: the sandbox's threads that are awake or being woken, less its processors.
 #[repr(C, align(64))]
-pub struct Crowd(AtomicI32);
+pub struct CpuLoad(AtomicI32);
 
-impl Crowd {
-    pub fn grow(&self, threads: i32) {
+impl CpuLoad {
+    pub fn add(&self, threads: i32) {
         self.0.fetch_add(threads, Relaxed);
     }
 
@@ -18,62 +19,62 @@ impl Crowd {
     }
 }
 
-/// Spares whoever has made work the cost of a wake-up, unless nobody is looking for work.
+/// Lets a producer skip the futex wake while a consumer is spinning.
 #[repr(C, align(64))]
 pub struct Doorbell {
-    watchers: AtomicU32,
+    spinners: AtomicU32,
     sleepers: AtomicU32,
     /// The futex to sleep on, while it is 0. It is 1 while a wake-up is on its way.
     pub rung: AtomicU32,
 }
 
 impl Doorbell {
-    /// Comes after work has been made. Returns whether a sleeper must now be woken.
+    /// Called after work has been queued. Returns whether a sleeper must now be woken.
     #[must_use]
-    pub fn ring(&self, crowd: &Crowd) -> bool {
+    pub fn ring(&self, cpu_load: &CpuLoad) -> bool {
         fence(SeqCst);
-        let rings = !self.is_watched() && self.has_sleepers() && self.rung.swap(1, SeqCst) == 0;
+        let rings = !self.has_spinners() && self.has_sleepers() && self.rung.swap(1, SeqCst) == 0;
         if rings {
-            crowd.grow(1);
+            cpu_load.add(1);
         }
         rings
     }
 
-    pub fn is_watched(&self) -> bool {
-        self.watchers.load(SeqCst) != 0
+    pub fn has_spinners(&self) -> bool {
+        self.spinners.load(SeqCst) != 0
     }
 
     pub fn has_sleepers(&self) -> bool {
         self.sleepers.load(SeqCst) != 0
     }
 
-    /// Promises to notice work without being woken. One last look must follow the promise's end.
-    pub fn watch(&self) -> Watching<'_> {
-        self.watchers.fetch_add(1, SeqCst);
-        Watching(self)
+    /// Registers the caller as polling for work. It must check once more after dropping the guard.
+    pub fn start_spinning(&self) -> Spinning<'_> {
+        self.spinners.fetch_add(1, SeqCst);
+        Spinning(self)
     }
 
     /// Calls `sleep`, which waits on [`rung`](Self::rung), unless there is work.
-    pub fn sleep(&self, crowd: &Crowd, has_work: impl FnOnce() -> bool, sleep: impl FnOnce()) {
-        crowd.grow(-1 - self.silence());
+    pub fn sleep(&self, cpu_load: &CpuLoad, has_work: impl FnOnce() -> bool, sleep: impl FnOnce()) {
+        cpu_load.add(-1 - self.reset());
         self.sleepers.fetch_add(1, SeqCst);
         if !has_work() {
             sleep();
         }
         self.sleepers.fetch_sub(1, SeqCst);
-        crowd.grow(1 - self.silence());
+        cpu_load.add(1 - self.reset());
     }
 
-    /// Returns how many wake-ups were on their way.
-    fn silence(&self) -> i32 {
+    /// Clears `rung`, and returns how many wake-ups were in flight.
+    fn reset(&self) -> i32 {
         (self.rung.swap(0, SeqCst) != 0).into()
     }
 }
 
-pub struct Watching<'a>(&'a Doorbell);
+pub struct Spinning<'a>(&'a Doorbell);
 
-impl Drop for Watching<'_> {
+impl Drop for Spinning<'_> {
     fn drop(&mut self) {
-        self.0.watchers.fetch_sub(1, SeqCst);
+        self.0.spinners.fetch_sub(1, SeqCst);
     }
 }

@@ -1,4 +1,5 @@
-//! What is where in an enclave.
+//! The memory layout of an enclave's address range (ELRANGE), with each worker's TCS and SSA
+//! frames.
 //!
 //! It starts at address 0, since a program that is not position-independent must have the addresses
 //! that it was linked for. From the bottom: guest memory, the kernel's heap, the image, the
@@ -12,7 +13,8 @@ use libos_base::abi::memory::PAGE_SIZE;
 pub const SIZES: RangeInclusive<u64> = 256 << 20..=64 << 30;
 pub const DEFAULT_SIZE: u64 = 4 << 30;
 
-/// How many threads of the host's can be in an enclave at once. Guest threads share them.
+/// The number of TCSs, and so of host threads that can be in an enclave at once. Guest threads
+/// share them.
 pub const WORKERS: usize = 16;
 
 /// The `XSAVE` components that an enclave may have: x87, SSE, AVX and the three of AVX-512.
@@ -26,7 +28,7 @@ const WORKERS_DEPTH: u64 = WORKERS as u64 * worker::SIZE;
 /// A gap that faults.
 const GUARD: u64 = 64 << 10;
 
-/// The parts of one worker, counted from its thread control structure.
+/// The parts of one worker, counted from its thread control structure (TCS).
 pub mod worker {
     use super::{PAGE_SIZE, Range};
 

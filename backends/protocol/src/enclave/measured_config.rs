@@ -1,4 +1,5 @@
-//! What an enclave is to run: the part that is measured, and the part that the host may add.
+//! An enclave's configuration: the part that is measured into `MRENCLAVE`, and the boot parameters
+//! that the host may add.
 
 use alloc::vec::Vec;
 
@@ -30,8 +31,8 @@ pub struct Additions {
 }
 
 impl MeasuredConfig {
-    /// What the kernel is to be told, or else what the host has asked for that it may not.
-    pub fn settle(self, additions: Additions, debug: bool) -> Result<Config, &'static str> {
+    /// The kernel's configuration. An error names an addition that the host may not make.
+    pub fn with_additions(self, additions: Additions, debug: bool) -> Result<Config, &'static str> {
         let Self { mut config, host_args, host_env } = self;
         let Additions { args, env, keys, trace, explain } = additions;
         if !args.is_empty() && !host_args {
@@ -70,7 +71,7 @@ fn name(variable: &[u8]) -> Option<&[u8]> {
 /// All that the host tells an enclave at its start. A child enclave uses only `cpuid`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BootParams {
-    pub cpuid: Vec<Leaf>,
+    pub cpuid: Vec<CpuidLeaf>,
     pub additions: Additions,
     /// For each host path of the policy: its name in its directory, if it is a file. The
     /// directories have the handles from [`FIRST_ROOT`] on.
@@ -88,7 +89,7 @@ pub const FIRST_ROOT: u64 = 3;
 
 /// One answer of `CPUID`, which an enclave cannot ask for itself.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Leaf {
+pub struct CpuidLeaf {
     pub leaf: u32,
     /// `None` if the leaf has no subleaves.
     pub subleaf: Option<u32>,

@@ -1,19 +1,19 @@
-//! What an enclave, its signer and its untrusted half agree on.
+//! The enclave-host ABI: what an enclave, its signer and its untrusted runtime agree on.
 //!
-//! A sandbox is a *root* enclave, which holds the kernel and the first process, and a *child enclave*
-//! for each further address space. All have the same measurement. They reach the host, and each
-//! other, through the [`UntrustedMemory`].
+//! A sandbox is a *root* enclave, which holds the kernel and the first process, and a *child
+//! enclave* for each further address space. All have the same measurement. They reach the host, and
+//! each other, through the [`UntrustedMemory`].
 
-mod calls;
 mod doorbell;
 mod layout;
 mod measured_config;
+mod ocall;
 mod untrusted_memory;
 
-pub use calls::*;
 pub use doorbell::*;
 pub use layout::*;
 pub use measured_config::*;
+pub use ocall::*;
 pub use untrusted_memory::*;
 
 /// The version of all that a host must know to run an enclave: the [`UntrustedMemory`], [`Call`]s,

@@ -1,7 +1,8 @@
-//! The untrusted memory that a sandbox's enclaves and their hosts share. It starts as zeros.
+//! The untrusted memory that a sandbox's enclaves and their hosts share: the queues of switchless
+//! OCALLs, the clocks, and the pipes between enclaves. It starts as zeros.
 //!
 //! Any of it may change at any moment. So it holds only atomics and [`Buffer`]s, which can be read
-//! only by copying, and each side keeps its own place in every queue to itself. What a hostile
+//! only by copying, and each side keeps its own index into every queue private. What a hostile
 //! writer can do to an honest reader is stall it, or hand it bytes to check.
 
 use alloc::vec;
@@ -11,7 +12,7 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::{Crowd, Doorbell};
+use super::{CpuLoad, Doorbell};
 
 /// How many calls can be in progress at once. A thread that waits for the host has one.
 pub const SLOTS: usize = 2048;
@@ -27,12 +28,12 @@ pub const PIPE_SIZE: usize = 256 << 10;
 #[repr(C)]
 pub struct UntrustedMemory {
     pub clocks: Clocks,
-    pub crowd: Crowd,
+    pub cpu_load: CpuLoad,
     /// Where OCALL workers wait.
     pub ocall_workers: Doorbell,
-    /// [`Ticket`]s of calls to make, or to cancel.
+    /// [`CallId`]s of calls to make, or to cancel.
     pub requests: Queue,
-    /// [`Ticket`]s of calls whose replies are ready.
+    /// [`CallId`]s of calls whose replies are ready.
     pub replies: Queue,
     /// The [`BootParams`](super::BootParams), in postcard form.
     pub boot_params: Buffer<{ 4 << 20 }>,
@@ -40,7 +41,7 @@ pub struct UntrustedMemory {
     pub slots: [Slot; SLOTS],
 }
 
-/// In nanoseconds. An OCALL worker keeps them fresh for as long as it watches for calls.
+/// In nanoseconds. An OCALL worker keeps them fresh for as long as it polls for calls.
 #[repr(C, align(64))]
 pub struct Clocks {
     pub real: AtomicU64,
@@ -54,35 +55,36 @@ pub struct Slot {
     pub payload: Buffer<MAX_PAYLOAD>,
 }
 
-/// What each enclave has of the untrusted memory.
+/// One enclave's part of the untrusted memory.
 #[repr(C)]
 pub struct EnclaveSlot {
     /// Where its idle workers wait.
     pub doorbell: Doorbell,
-    /// A bit for each slot that it is to look at: at its pipes, and at whether it has been vacated.
-    pub news: [AtomicU64; ENCLAVE_SLOTS / 64],
-    /// Its host has gone.
-    pub vacated: AtomicU32,
+    /// A bit for each slot whose pipes and `host_exited` it is to check.
+    pub pending: [AtomicU64; ENCLAVE_SLOTS / 64],
+    /// Set once its enclave host has exited.
+    pub host_exited: AtomicU32,
     /// Why it aborted, as text.
-    pub last_words: Buffer<512>,
+    pub abort_message: Buffer<512>,
     pub to_root: Pipe,
     pub from_root: Pipe,
 }
 
 impl EnclaveSlot {
-    /// Tells its enclave to look at `enclave_slot`. Returns whether a worker must be woken for that.
+    /// Tells its enclave to look at `enclave_slot`. Returns whether a worker must be woken for
+    /// that.
     #[must_use]
-    pub fn announce(&self, enclave_slot: u32, crowd: &Crowd) -> bool {
-        self.news[enclave_slot as usize / 64].fetch_or(1 << (enclave_slot % 64), SeqCst);
-        self.doorbell.ring(crowd)
+    pub fn notify(&self, enclave_slot: u32, cpu_load: &CpuLoad) -> bool {
+        self.pending[enclave_slot as usize / 64].fetch_or(1 << (enclave_slot % 64), SeqCst);
+        self.doorbell.ring(cpu_load)
     }
 }
 
-/// One use of a slot.
+/// The ID of one OCALL: its slot, and a serial number that tells it from earlier calls there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket(pub u64);
+pub struct CallId(pub u64);
 
-impl Ticket {
+impl CallId {
     const CANCEL: u64 = 1 << 63;
 
     pub fn new(serial: u64, slot: usize) -> Self {
@@ -104,29 +106,29 @@ impl Ticket {
     }
 }
 
-/// Tickets from one writer to one reader. It never fills, since a slot has at most three in it: a
-/// late cancellation, the next call, and that one's.
+/// A single-producer, single-consumer ring of call IDs. It never fills, since a slot has at most
+/// three in it: a late cancellation, the next call, and that one's.
 #[repr(C, align(64))]
 pub struct Queue {
     written: AtomicU64,
-    tickets: [AtomicU64; 4 * SLOTS],
+    ids: [AtomicU64; 4 * SLOTS],
 }
 
 impl Queue {
-    pub fn push(&self, place: &mut u64, ticket: Ticket) {
-        self.tickets[*place as usize % self.tickets.len()].store(ticket.0, Relaxed);
-        *place += 1;
-        self.written.store(*place, Release);
+    pub fn push(&self, index: &mut u64, call_id: CallId) {
+        self.ids[*index as usize % self.ids.len()].store(call_id.0, Relaxed);
+        *index += 1;
+        self.written.store(*index, Release);
     }
 
-    pub fn has_more(&self, place: u64) -> bool {
-        self.written.load(Acquire) != place
+    pub fn has_more(&self, index: u64) -> bool {
+        self.written.load(Acquire) != index
     }
 
-    /// The ticket at `place`, if that has been written.
-    pub fn get(&self, place: u64) -> Option<Ticket> {
-        let ticket = &self.tickets[place as usize % self.tickets.len()];
-        self.has_more(place).then(|| Ticket(ticket.load(Relaxed)))
+    /// The ID at `index`, if that has been written.
+    pub fn get(&self, index: u64) -> Option<CallId> {
+        let call_id = &self.ids[index as usize % self.ids.len()];
+        self.has_more(index).then(|| CallId(call_id.load(Relaxed)))
     }
 }
 
@@ -137,7 +139,7 @@ pub struct Pipe {
     pub written: AtomicU64,
     pub read: AtomicU64,
     /// The writer waits for room.
-    pub starved: AtomicU32,
+    pub writer_waiting: AtomicU32,
     bytes: Bytes<PIPE_SIZE>,
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use clathra_linux::enclave_host::EnclaveHost;
-use clathra_protocol::enclave::{Additions, BootParams, FIRST_ROOT, Leaf, Name, WORKERS};
+use clathra_protocol::enclave::{Additions, BootParams, CpuidLeaf, FIRST_ROOT, Name, WORKERS};
 use libos_base::pal::{Handle, Setup};
 
 /// The `CPUID` leaves that have subleaves, and how many of those are worth telling.
@@ -38,10 +38,10 @@ pub fn prepare(
     (BootParams { cpuid, additions, roots, stdio, caller, overflow, resources, workers }, handles)
 }
 
-fn cpuid() -> Vec<Leaf> {
+fn cpuid() -> Vec<CpuidLeaf> {
     let ask = |leaf, subleaf: Option<u32>| {
         let CpuidResult { eax, ebx, ecx, edx } = __cpuid_count(leaf, subleaf.unwrap_or(0));
-        Leaf { leaf, subleaf, registers: [eax, ebx, ecx, edx] }
+        CpuidLeaf { leaf, subleaf, registers: [eax, ebx, ecx, edx] }
     };
     let family = |first: u32| first..=ask(first, None).registers[0].min(first + 0x20);
     let mut leaves = Vec::new();

@@ -45,7 +45,7 @@ fn tend(
     enclave_host: EnclaveHost,
 ) -> io::Result<String> {
     let shared = Shared::map()?;
-    shared.untrusted_memory.crowd.grow(-(enclave_host.processors.len() as i32));
+    shared.untrusted_memory.cpu_load.add(-(enclave_host.processors.len() as i32));
     let (boot_params, handles) = boot_params::prepare(enclave_host, launch.additions.clone());
     let bytes = postcard::to_allocvec(&boot_params).map_err(io::Error::other)?;
     if !shared.untrusted_memory.boot_params.store(&bytes) {
@@ -63,10 +63,10 @@ fn tend(
                 workers::run(hooks, launch, shared, enclave_slot, boot_params.workers)
             });
             // A child enclave that cannot be built is only a fork that fails.
-            let last_words =
-                &shared.untrusted_memory.enclave_slots[enclave_slot as usize].last_words;
-            if enclave_slot == ROOT && last_words.length.load(SeqCst) == 0 {
-                let _ = last_words.store(error.to_string().as_bytes());
+            let abort_message =
+                &shared.untrusted_memory.enclave_slots[enclave_slot as usize].abort_message;
+            if enclave_slot == ROOT && abort_message.length.load(SeqCst) == 0 {
+                let _ = abort_message.store(error.to_string().as_bytes());
             }
         })
     };
@@ -129,7 +129,7 @@ fn fork(child: impl FnOnce()) -> io::Result<Pid> {
 /// Deals with the end of a host. Returns the reason, if that is the end of the sandbox.
 fn mourn(shared: &Shared, enclave_slot: u32, status: WaitStatus) -> Option<String> {
     let words = shared.untrusted_memory.enclave_slots[enclave_slot as usize]
-        .last_words
+        .abort_message
         .load(usize::MAX)
         .unwrap_or_default();
     if !words.is_empty() {
@@ -147,9 +147,9 @@ fn mourn(shared: &Shared, enclave_slot: u32, status: WaitStatus) -> Option<Strin
 
 fn vacate(shared: &Shared, enclave_slot: u32) {
     let root = &shared.untrusted_memory.enclave_slots[ROOT as usize];
-    shared.untrusted_memory.enclave_slots[enclave_slot as usize].vacated.store(1, SeqCst);
+    shared.untrusted_memory.enclave_slots[enclave_slot as usize].host_exited.store(1, SeqCst);
     // Even if the bell has been rung: the child enclave may have done that, and ended before its
     // wake-up.
-    let _ = root.announce(enclave_slot, &shared.untrusted_memory.crowd);
+    let _ = root.notify(enclave_slot, &shared.untrusted_memory.cpu_load);
     wake(&root.doorbell);
 }

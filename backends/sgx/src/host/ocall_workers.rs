@@ -11,7 +11,7 @@ use std::time::Duration;
 use std::{hint, io, mem, ptr, thread};
 
 use clathra_linux::enclave_host::signal_thread;
-use clathra_protocol::enclave::{Call, Crowd, ROOT, Slot, Ticket};
+use clathra_protocol::enclave::{Call, CallId, CpuLoad, ROOT, Slot};
 use libos_base::abi::Errno;
 use rustix::thread::gettid;
 
@@ -96,8 +96,8 @@ impl OcallWorkers {
         self.serving.lock().expect("nothing panics under it")
     }
 
-    fn crowd(&self) -> &Crowd {
-        &self.shared.untrusted_memory.crowd
+    fn cpu_load(&self) -> &CpuLoad {
+        &self.shared.untrusted_memory.cpu_load
     }
 
     fn has_requests(&self) -> bool {
@@ -106,13 +106,13 @@ impl OcallWorkers {
 
     fn work(&'static self) -> ! {
         let doorbell = &self.shared.untrusted_memory.ocall_workers;
-        self.crowd().grow(1);
+        self.cpu_load().add(1);
         loop {
-            if !doorbell.is_watched() {
+            if !doorbell.has_spinners() {
                 self.watch();
             }
-            let is_needed = || !doorbell.is_watched() && self.has_requests();
-            doorbell.sleep(self.crowd(), is_needed, || self.shared.sleep_at(doorbell, u64::MAX));
+            let is_needed = || !doorbell.has_spinners() && self.has_requests();
+            doorbell.sleep(self.cpu_load(), is_needed, || self.shared.sleep_at(doorbell, u64::MAX));
         }
     }
 
@@ -120,31 +120,31 @@ impl OcallWorkers {
     fn watch(&'static self) {
         let doorbell = &self.shared.untrusted_memory.ocall_workers;
         let mut last = self.shared.set_clocks();
-        let mut watching = Some(doorbell.watch());
+        let mut watching = Some(doorbell.start_spinning());
         while watching.is_some() {
-            let Some(ticket) = self.take() else {
+            let Some(call_id) = self.take() else {
                 watching = watching.filter(|_| self.linger(last));
                 continue;
             };
-            let call = ticket.cancelled().is_none().then(|| self.read(ticket));
+            let call = call_id.cancelled().is_none().then(|| self.read(call_id));
             if call.as_ref().is_none_or(|call| call.as_ref().is_some_and(|(it, _)| is_slow(it))) {
                 drop(watching);
                 self.hand_over();
-                self.crowd().grow(-1);
-                match (ticket.cancelled(), call) {
-                    (Some(ticket), _) => self.cancel(ticket),
-                    (None, call) => self.serve(ticket, call.flatten()),
+                self.cpu_load().add(-1);
+                match (call_id.cancelled(), call) {
+                    (Some(call_id), _) => self.cancel(call_id),
+                    (None, call) => self.serve(call_id, call.flatten()),
                 }
-                self.crowd().grow(1);
+                self.cpu_load().add(1);
                 // Before the reply, so that the next call finds a watcher.
                 self.shared.set_clocks();
-                watching = (!doorbell.is_watched()).then(|| doorbell.watch());
+                watching = (!doorbell.has_spinners()).then(|| doorbell.start_spinning());
             } else {
-                self.serve(ticket, call.flatten());
+                self.serve(call_id, call.flatten());
             }
             last = self.shared.set_clocks();
-            if ticket.cancelled().is_none() {
-                self.reply(ticket);
+            if call_id.cancelled().is_none() {
+                self.reply(call_id);
             }
         }
     }
@@ -174,58 +174,59 @@ impl OcallWorkers {
         later - last < MAX_SPIN || self.has_requests()
     }
 
-    fn take(&self) -> Option<Ticket> {
+    fn take(&self) -> Option<CallId> {
         let mut serving = self.has_requests().then(|| self.serving())?;
-        let ticket = self.shared.untrusted_memory.requests.get(self.requests_read.load(Relaxed))?;
+        let call_id =
+            self.shared.untrusted_memory.requests.get(self.requests_read.load(Relaxed))?;
         self.requests_read.fetch_add(1, Relaxed);
-        if ticket.cancelled().is_none() {
-            serving.insert(ticket.0, Serving { thread: THREAD.with(|&id| id), cancelled: false });
+        if call_id.cancelled().is_none() {
+            serving.insert(call_id.0, Serving { thread: THREAD.with(|&id| id), cancelled: false });
         }
-        Some(ticket)
+        Some(call_id)
     }
 
     fn hand_over(&'static self) {
         let doorbell = &self.shared.untrusted_memory.ocall_workers;
-        if !doorbell.is_watched() && !doorbell.has_sleepers() {
+        if !doorbell.has_spinners() && !doorbell.has_sleepers() {
             // If the host has no thread to spare, later calls wait for this one.
             let _ = self.hire();
-        } else if self.has_requests() && doorbell.ring(self.crowd()) {
+        } else if self.has_requests() && doorbell.ring(self.cpu_load()) {
             wake(doorbell);
         }
     }
 
     /// The call and its payload, unless they are malformed.
-    fn read(&self, ticket: Ticket) -> Option<(Call, Vec<u8>)> {
-        let slot = &self.shared.untrusted_memory.slots[ticket.slot()];
+    fn read(&self, call_id: CallId) -> Option<(Call, Vec<u8>)> {
+        let slot = &self.shared.untrusted_memory.slots[call_id.slot()];
         let call = postcard::from_bytes(&slot.message.load(usize::MAX)?).ok()?;
         Some((call, slot.payload.load(usize::MAX)?))
     }
 
-    fn serve(&self, ticket: Ticket, call: Option<(Call, Vec<u8>)>) {
-        let slot = &self.shared.untrusted_memory.slots[ticket.slot()];
+    fn serve(&self, call_id: CallId, call: Option<(Call, Vec<u8>)>) {
+        let slot = &self.shared.untrusted_memory.slots[call_id.slot()];
         match call {
             Some((call, payload)) => self.hooks.serve(&call, slot, &|call| {
-                store(slot, self.carry_out(ticket, call, &payload));
+                store(slot, self.carry_out(call_id, call, &payload));
             }),
             None => store(slot, Err(Errno::INVAL)),
         }
-        self.serving().remove(&ticket.0);
+        self.serving().remove(&call_id.0);
     }
 
-    fn reply(&self, ticket: Ticket) {
+    fn reply(&self, call_id: CallId) {
         let untrusted_memory = &self.shared.untrusted_memory;
         untrusted_memory
             .replies
-            .push(&mut self.replies_written.lock().expect("nothing panics under it"), ticket);
+            .push(&mut self.replies_written.lock().expect("nothing panics under it"), call_id);
         let root = &untrusted_memory.enclave_slots[ROOT as usize].doorbell;
-        if root.ring(self.crowd()) {
+        if root.ring(self.cpu_load()) {
             wake(root);
             super::affinity::after_waking_a_worker();
         }
     }
 
-    fn carry_out(&self, ticket: Ticket, call: &Call, payload: &[u8]) -> Result<Reply, Errno> {
-        let is_cancelled = || self.serving().get(&ticket.0).is_none_or(|it| it.cancelled);
+    fn carry_out(&self, call_id: CallId, call: &Call, payload: &[u8]) -> Result<Reply, Errno> {
+        let is_cancelled = || self.serving().get(&call_id.0).is_none_or(|it| it.cancelled);
         loop {
             match self.service.serve(call, payload) {
                 // The signal was meant for an earlier call.
@@ -236,12 +237,12 @@ impl OcallWorkers {
     }
 
     /// Signals the call's thread until it is done, since a signal may come just before it waits.
-    fn cancel(&self, ticket: Ticket) {
+    fn cancel(&self, call_id: CallId) {
         let signal = |call: &mut Serving| {
             call.cancelled = true;
             signal_thread(call.thread, CANCEL);
         };
-        while self.serving().get_mut(&ticket.0).map(signal).is_some() {
+        while self.serving().get_mut(&call_id.0).map(signal).is_some() {
             thread::sleep(Duration::from_micros(200));
         }
     }

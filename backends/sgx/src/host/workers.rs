@@ -56,7 +56,7 @@ impl Crew {
     fn work(&self, index: usize, tcs: u64) -> Result<Infallible, Error> {
         self.threads[index].get_or_init(|| gettid().as_raw_pid());
         tick()?;
-        self.shared.untrusted_memory.crowd.grow(1);
+        self.shared.untrusted_memory.cpu_load.add(1);
         let arguments = [
             ptr::from_ref(&self.shared.untrusted_memory).addr() as u64,
             self.enclave_slot.into(),

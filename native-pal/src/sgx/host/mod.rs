@@ -18,7 +18,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::time::Duration;
 
-use clathra_protocol::enclave::{Call, Exit, ROOT, SLOTS, Ticket};
+use clathra_protocol::enclave::{Call, CallId, Exit, ROOT, SLOTS};
 use libos_base::abi::{Errno, Result};
 use serde::de::DeserializeOwned;
 
@@ -37,7 +37,7 @@ const RESERVED_SLOTS: usize = 64;
 
 struct Calls {
     /// For each slot that has ever been used, the call that awaits its reply.
-    awaited: Vec<Option<(Ticket, Arc<Fiber>)>>,
+    awaited: Vec<Option<(CallId, Arc<Fiber>)>>,
     /// The last to be freed is the next to be used, so few pages are ever touched.
     free: Vec<usize>,
     last_serial: u64,
@@ -93,15 +93,15 @@ impl<'a> Request<'a> {
     /// Returns the reply and its payload.
     pub fn send<T: DeserializeOwned>(self) -> Result<(T, Vec<u8>)> {
         let message = postcard::to_allocvec(&self.call).map_err(|_| Errno::NOMEM)?;
-        let ticket = self.take_slot()?;
-        let slot = &enclave().untrusted_memory.slots[ticket.slot()];
+        let call_id = self.take_slot()?;
+        let slot = &enclave().untrusted_memory.slots[call_id.slot()];
         let mut reply = Err(Errno::MSGSIZE);
         if slot.message.store(&message) && slot.payload.store(self.payload) {
-            self.await_reply(ticket);
+            self.await_reply(call_id);
             reply =
                 slot.message.load(usize::MAX).zip(slot.payload.load(self.room)).ok_or(Errno::IO);
         }
-        CALLS.lock().free.push(ticket.slot());
+        CALLS.lock().free.push(call_id.slot());
 
         let (message, payload) = reply?;
         match postcard::take_from_bytes::<Result<T>>(&message) {
@@ -119,7 +119,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    fn take_slot(&self) -> Result<Ticket> {
+    fn take_slot(&self) -> Result<CallId> {
         let most = if self.is_over.is_some() { SLOTS - RESERVED_SLOTS } else { SLOTS };
         loop {
             if self.is_over.is_some_and(|is_over| is_over()) {
@@ -132,30 +132,30 @@ impl<'a> Request<'a> {
                     calls.awaited.len() - 1
                 });
                 calls.last_serial += 1;
-                return Ok(Ticket::new(calls.last_serial, slot));
+                return Ok(CallId::new(calls.last_serial, slot));
             }
             drop(calls);
             scheduler::block_until(clock::after(Duration::from_millis(10)));
         }
     }
 
-    fn await_reply(&self, ticket: Ticket) {
-        CALLS.lock().awaited[ticket.slot()] = Some((ticket, Fiber::this()));
-        submit(ticket);
+    fn await_reply(&self, call_id: CallId) {
+        CALLS.lock().awaited[call_id.slot()] = Some((call_id, Fiber::this()));
+        submit(call_id);
         let mut is_over = self.is_over;
-        while CALLS.lock().awaited[ticket.slot()].is_some() {
+        while CALLS.lock().awaited[call_id.slot()].is_some() {
             match is_over.take_if(|is_over| is_over()) {
-                Some(_) => submit(ticket.cancellation()),
+                Some(_) => submit(call_id.cancellation()),
                 None => Fiber::block(),
             }
         }
     }
 }
 
-fn submit(ticket: Ticket) {
+fn submit(call_id: CallId) {
     let untrusted_memory = enclave().untrusted_memory;
-    untrusted_memory.requests.push(&mut CALLS.lock().requests_written, ticket);
-    if untrusted_memory.ocall_workers.ring(&untrusted_memory.crowd) {
+    untrusted_memory.requests.push(&mut CALLS.lock().requests_written, call_id);
+    if untrusted_memory.ocall_workers.ring(&untrusted_memory.cpu_load) {
         leave(Exit::Wake { enclave_slot: None });
     }
 }
@@ -171,10 +171,10 @@ pub fn take_replies() {
         return;
     }
     let mut calls = CALLS.lock();
-    while let Some(ticket) = enclave().untrusted_memory.replies.get(REPLIES_READ.load(Relaxed)) {
+    while let Some(call_id) = enclave().untrusted_memory.replies.get(REPLIES_READ.load(Relaxed)) {
         REPLIES_READ.fetch_add(1, Relaxed);
-        let call = calls.awaited.get_mut(ticket.slot());
-        match call.and_then(|call| call.take_if(|(own, _)| *own == ticket)) {
+        let call = calls.awaited.get_mut(call_id.slot());
+        match call.and_then(|call| call.take_if(|(own, _)| *own == call_id)) {
             Some((_, fiber)) => fiber.unblock_for_later(),
             None => abort(format_args!("the host has answered a call that was not being made")),
         };

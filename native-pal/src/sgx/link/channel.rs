@@ -26,7 +26,7 @@ use crate::sgx::spin::Spin;
 pub const MAX_DATA: usize = 64 << 10;
 const MAX_FRAME: usize = MAX_DATA + 256;
 /// So little that a writer never waits for room that the reader has not been asked to make.
-const MOST_UNANNOUNCED: u64 = 32 << 10;
+const MAX_UNNOTIFIED: u64 = 32 << 10;
 const HEADER: usize = size_of::<u64>();
 const TAG: usize = 16;
 
@@ -44,7 +44,7 @@ struct Direction {
     pipe: &'static Pipe,
     position: u64,
     /// How far the writer has told the reader to look.
-    announced: u64,
+    notified: u64,
     /// Absent during the handshake.
     cipher: Option<Aes128Gcm>,
     frames: u64,
@@ -52,7 +52,7 @@ struct Direction {
 
 impl Direction {
     fn new(pipe: &'static Pipe) -> Mutex<Self> {
-        Mutex::new(Self { pipe, position: 0, announced: 0, cipher: None, frames: 0 })
+        Mutex::new(Self { pipe, position: 0, notified: 0, cipher: None, frames: 0 })
     }
 
     fn next_nonce(&mut self) -> Nonce<aes_gcm::aead::consts::U12> {
@@ -112,7 +112,7 @@ impl Channel {
         let fits = || end.wrapping_sub(pipe.read.load(SeqCst)) <= PIPE_SIZE as u64;
         let has_room = || {
             fits() || {
-                pipe.starved.store(1, SeqCst);
+                pipe.writer_waiting.store(1, SeqCst);
                 fits()
             }
         };
@@ -120,10 +120,10 @@ impl Channel {
             pipe.put(direction.position, &frame);
             direction.position = end;
             pipe.written.store(end, SeqCst);
-            if is_urgent || end - direction.announced >= MOST_UNANNOUNCED {
-                direction.announced = end;
+            if is_urgent || end - direction.notified >= MAX_UNNOTIFIED {
+                direction.notified = end;
                 drop(direction);
-                self.announce();
+                self.notify();
             }
         }
     }
@@ -143,9 +143,9 @@ impl Channel {
         pipe.get(start + HEADER as u64, &mut frame);
         direction.position += HEADER as u64 + length;
         pipe.read.store(direction.position, SeqCst);
-        if pipe.starved.load(SeqCst) != 0 {
-            pipe.starved.store(0, SeqCst);
-            self.announce();
+        if pipe.writer_waiting.load(SeqCst) != 0 {
+            pipe.writer_waiting.store(0, SeqCst);
+            self.notify();
         }
 
         let nonce = direction.next_nonce();
@@ -162,11 +162,11 @@ impl Channel {
     }
 
     /// Tells the other end to look at the pipes.
-    fn announce(&self) {
+    fn notify(&self) {
         let other = if enclave().number == ROOT { self.enclave_slot } else { ROOT };
         let untrusted_memory = enclave().untrusted_memory;
         if untrusted_memory.enclave_slots[other as usize]
-            .announce(self.enclave_slot, &untrusted_memory.crowd)
+            .notify(self.enclave_slot, &untrusted_memory.cpu_load)
         {
             leave(Exit::Wake { enclave_slot: Some(other) });
         }
@@ -176,7 +176,7 @@ impl Channel {
     fn wait_for(&self, is_ready: impl Fn() -> bool) -> bool {
         let is_gone = || {
             enclave().untrusted_memory.enclave_slots[self.enclave_slot as usize]
-                .vacated
+                .host_exited
                 .load(SeqCst)
                 != 0
         };
@@ -201,12 +201,12 @@ impl Channel {
 }
 
 pub fn has_news() -> bool {
-    enclave().enclave_slot().news.iter().any(|word| word.load(SeqCst) != 0)
+    enclave().enclave_slot().pending.iter().any(|word| word.load(SeqCst) != 0)
 }
 
 /// Unblocks the fibers that wait for a pipe of which there is news. For the scheduler.
 pub fn take_news() {
-    for (first, word) in (0..).step_by(64).zip(&enclave().enclave_slot().news) {
+    for (first, word) in (0..).step_by(64).zip(&enclave().enclave_slot().pending) {
         let mut enclave_slots = if word.load(Relaxed) == 0 { 0 } else { word.swap(0, SeqCst) };
         while enclave_slots != 0 {
             if let Some(listeners) =

@@ -92,7 +92,7 @@ impl Middleman {
         .map(|(way, from, to)| Crossing { way, from, to, waiting: VecDeque::new() });
         loop {
             let moved = crossings.each_mut().map(|crossing| self.advance(crossing));
-            supposed.vacated.store(moved.contains(&None).into(), SeqCst);
+            supposed.host_exited.store(moved.contains(&None).into(), SeqCst);
             if moved == [Some(false); 2] {
                 thread::sleep(Duration::from_micros(200));
                 continue;
@@ -100,7 +100,7 @@ impl Middleman {
             for (enclave_slot, news) in
                 [(&untrusted_memory.enclave_slots[ROOT as usize], SUPPOSED), (actual, ACTUAL)]
             {
-                if enclave_slot.announce(news, &untrusted_memory.crowd) {
+                if enclave_slot.notify(news, &untrusted_memory.cpu_load) {
                     wake(&enclave_slot.doorbell);
                 }
             }

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use clathra_protocol::enclave::{Call, Queue, ROOT, SLOTS, Slot, Ticket};
+use clathra_protocol::enclave::{Call, CallId, Queue, ROOT, SLOTS, Slot};
 
 use super::stage::mark;
 use super::{alone, rest};
@@ -12,7 +12,7 @@ use crate::host::shared::{Shared, wake};
 use crate::machine::{Enclave, Error};
 
 /// Given the ticket of the call in progress and the last that was answered, the tickets to queue.
-type Forgery = fn(Ticket, Ticket) -> Vec<Ticket>;
+type Forgery = fn(CallId, CallId) -> Vec<CallId>;
 
 struct Forger {
     forge: Forgery,
@@ -22,7 +22,7 @@ struct Forger {
 }
 
 /// How many tickets have been put in a queue, and the last of them.
-fn end(queue: &Queue) -> (u64, Ticket) {
+fn end(queue: &Queue) -> (u64, CallId) {
     let end = (0..).find(|&place| !queue.has_more(place)).unwrap();
     (end, queue.get(end - 1).unwrap())
 }
@@ -45,10 +45,12 @@ impl HostHooks for Forger {
             let ((_, current), (place, answered)) =
                 (end(&untrusted_memory.requests), end(&untrusted_memory.replies));
             let mut place = place.wrapping_add_signed(self.leap);
-            for ticket in (self.forge)(current, answered) {
-                untrusted_memory.replies.push(&mut place, ticket);
+            for call_id in (self.forge)(current, answered) {
+                untrusted_memory.replies.push(&mut place, call_id);
             }
-            if untrusted_memory.enclave_slots[ROOT as usize].doorbell.ring(&untrusted_memory.crowd)
+            if untrusted_memory.enclave_slots[ROOT as usize]
+                .doorbell
+                .ring(&untrusted_memory.cpu_load)
             {
                 wake(&untrusted_memory.enclave_slots[ROOT as usize].doorbell);
             }
@@ -63,9 +65,9 @@ fn a_ticket_that_is_replayed_or_invented_ends_the_enclave() {
         (|_, answered| vec![answered], 0),
         (|current, _| vec![current, current], 0),
         (|current, _| vec![current.cancellation()], 0),
-        (|current, _| vec![Ticket(current.0 - SLOTS as u64)], 0),
-        (|_, _| vec![Ticket::new(1, SLOTS - 1)], 0),
-        (|_, _| vec![Ticket(u64::MAX)], 0),
+        (|current, _| vec![CallId(current.0 - SLOTS as u64)], 0),
+        (|_, _| vec![CallId::new(1, SLOTS - 1)], 0),
+        (|_, _| vec![CallId(u64::MAX)], 0),
         (|current, _| vec![current], 1 << 40),
         (|current, _| vec![current], -2),
     ];

@@ -1,9 +1,10 @@
-//! The whole interface between an enclave and its host: 5 [`Exit`]s and 28 [`Call`]s.
+//! The OCALL interface, which is all that an enclave asks of its host: 28 switchless [`Call`]s, and
+//! 5 [`Exit`]s by `EEXIT`. With Intel's SDK, an EDL file would declare it.
 //!
-//! Each call says what its reply holds, and how the enclave checks it. For all of them: the reply is
-//! copied in before it is looked at, one that cannot be decoded or fails its check is `EIO`, and so
-//! is an error that Linux could not have given. The enclave names every handle itself, and no reply
-//! holds an address.
+//! Each call says what its reply holds, and how the enclave checks it. For all of them: the reply
+//! is copied in before it is looked at, one that cannot be decoded or fails its check is `EIO`, and
+//! so is an error that Linux could not have given. The enclave names every handle itself, and no
+//! reply holds an address.
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -16,15 +17,15 @@ use libos_base::abi::net::{Measure, OptionName};
 use libos_base::pal::{Report, SocketPlan};
 use serde::{Deserialize, Serialize};
 
-/// Why a worker leaves its enclave. Nothing comes back in registers.
+/// Why a worker leaves its enclave by `EEXIT`. Nothing comes back in registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
-    /// Sleep at the enclave's doorbell, at most until this monotonic time. The worker then looks
-    /// for itself at what there is to do.
+    /// Sleep at the enclave's doorbell, at most until this monotonic time. The worker then checks
+    /// for work itself.
     Sleep { until: u64 },
     /// Wake a sleeper at the doorbell of this slot, or with `None` an OCALL worker.
     Wake { enclave_slot: Option<u32> },
-    /// Cause an asynchronous exit of this worker.
+    /// Cause an asynchronous exit (AEX) of this worker.
     Interrupt { worker: u32 },
     /// Set the clocks in the untrusted memory. The enclave keeps the latest time that it has seen
     /// of each.
@@ -32,7 +33,7 @@ pub enum Exit {
     /// The enclave cannot go on, and has left its reason in the untrusted memory. It cannot be
     /// entered again.
     Abort,
-    /// Not a request: the handler of an asynchronous exit is done.
+    /// Not a request: the AEX handler is done, and the host is to `ERESUME`.
     Handled,
 }
 
@@ -65,15 +66,16 @@ impl Exit {
 /// The enclave's name for a host handle. No name is used twice.
 pub type Name = u64;
 
-/// A request to an OCALL worker. The reply is a `Result` in postcard form, of `()` unless another
-/// type is named. Bulk bytes travel beside either, as the *payload*.
+/// A switchless OCALL, which an OCALL worker serves. The reply is a `Result` in postcard form, of
+/// `()` unless another type is named. Bulk bytes travel beside either, as the *payload*.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Call {
     /// The reply is ignored.
     Close(Name),
     /// `(u64, Option<SocketAddr>)`, a length and a datagram's sender, and the bytes. These are no
     /// more than were asked for, and as many as the length says unless `MSG_TRUNC` was given. Only
-    /// a datagram is longer than its room. Here and below, an IPv4 socket meets only IPv4 addresses.
+    /// a datagram is longer than its room. Here and below, an IPv4 socket is given only IPv4
+    /// addresses.
     Read {
         handle: Name,
         length: u32,
@@ -179,9 +181,10 @@ pub enum Call {
         report: Report,
         counts: [u64; 2],
     },
-    /// `Command`: a signal, which is one of those that `clathra run` passes on, or `SIGKILL` for all.
+    /// `Command`: a signal, which is one of those that `clathra run` passes on, or `SIGKILL` for
+    /// all.
     NextCommand,
-    /// Builds a child enclave for this slot. It is believed once it has attested itself.
+    /// Builds a child enclave for this slot. It is trusted only after local attestation.
     Launch {
         enclave_slot: u32,
     },
@@ -281,8 +284,8 @@ pub enum SocketRequest {
     /// `SocketAddr`
     LocalAddress,
     NoteSender,
-    /// The value in the payload, which is no longer than `room`. An integer is whole, and `SO_ERROR`
-    /// is one that Linux has.
+    /// The value in the payload, which is no longer than `room`. An integer is whole, and
+    /// `SO_ERROR` is one that Linux has.
     Option {
         name: OptionName,
         room: u32,
