@@ -21,7 +21,7 @@ use crate::futex::Futexes;
 use crate::ipc::mqueue;
 use crate::ipc::sysv::SystemV;
 use crate::machine::Machine;
-use crate::memory::Texts;
+use crate::memory::TextCache;
 use crate::net::Network;
 use crate::pal::{Command, Handle, HostThread, Report, host_io, machine};
 use crate::policy::{Config, Refusal, Usage};
@@ -41,7 +41,7 @@ pub struct Kernel {
     pub(crate) alarms: Alarms,
     pub(crate) sigio_poller: Arc<SigioPoller>,
     pub(crate) futexes: Futexes,
-    pub(crate) texts: Texts,
+    pub(crate) text_cache: TextCache,
     pub(crate) dentries: DentryCache,
     pub(crate) handles: Arc<HandleCache>,
     pub(crate) file_mounts: Arc<FileMounts>,
@@ -56,7 +56,7 @@ pub struct Kernel {
     pub(crate) system_v: SystemV,
     pub(crate) message_queues: mqueue::Queues,
     /// The mount of files that are in no directory.
-    pub(crate) nowhere: Arc<Mount>,
+    pub(crate) anon_mount: Arc<Mount>,
     pub(crate) locks: Arc<Locks>,
     /// Held while one `epoll` instance is added to another.
     pub(crate) epoll_nesting: Mutex<()>,
@@ -87,7 +87,7 @@ impl Kernel {
             alarms: Alarms::new(event_loop.clone()),
             sigio_poller: SigioPoller::new(event_loop),
             futexes: Futexes::default(),
-            texts: Texts::default(),
+            text_cache: TextCache::default(),
             dentries: DentryCache::default(),
             handles: HandleCache::new(resources.handles),
             file_mounts: Arc::default(),
@@ -100,7 +100,7 @@ impl Kernel {
             system_v: SystemV::default(),
             message_queues: mqueue::Queues::default(),
             locks: Arc::default(),
-            nowhere: Mount::new("none", false, Coherence::Private, &watches),
+            anon_mount: Mount::new("none", false, Coherence::Private, &watches),
             watches,
             epoll_nesting: Mutex::default(),
             reported: Mutex::default(),
@@ -115,7 +115,7 @@ impl Kernel {
 
     /// Does what is due by now. Returns how long the event loop may sleep, unless it is woken.
     pub fn tick(&self) -> Option<Duration> {
-        self.alarms.ring(self).map(Instant::remaining)
+        self.alarms.fire(self).map(Instant::remaining)
     }
 
     /// A handle for the event loop to wait for too. When it is readable, call [`relay`](Self::relay).

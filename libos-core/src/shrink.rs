@@ -18,7 +18,7 @@ impl Kernel {
         self.dentries.clear();
         let roots = self.mounts.lock().clone();
         roots.iter().for_each(|root| root.inode.shrink());
-        self.texts.clear();
+        self.text_cache.clear();
         self.handles.clear();
         self.tmpfs.shrink();
     }

@@ -19,7 +19,7 @@ const TRAILER: u64 = size_of::<u64>() as u64;
 
 /// Bytes of a file or of memory.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Stretch {
+pub struct StoredRange {
     /// Their offset in the file, or their address.
     pub place: u64,
     pub length: u64,
@@ -39,7 +39,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Stores `bytes`, which belong at `place`, and adds them to `list`.
-    pub fn store(&mut self, place: u64, bytes: &[u8], list: &mut Vec<Stretch>) -> Result {
+    pub fn store(&mut self, place: u64, bytes: &[u8], list: &mut Vec<StoredRange>) -> Result {
         let (length, stored_at) = (bytes.len() as u64, self.length);
         match list.last_mut() {
             Some(last)
@@ -48,7 +48,7 @@ impl<'a> Writer<'a> {
             {
                 last.length += length;
             }
-            _ => list.push(Stretch { place, length, stored_at }),
+            _ => list.push(StoredRange { place, length, stored_at }),
         }
         self.length += length;
         self.buffer.extend_from_slice(bytes);
@@ -108,31 +108,37 @@ impl Reader {
         Ok(snapshot)
     }
 
-    /// Where the file has `stretch`.
-    fn find(&self, Stretch { place, length, stored_at }: Stretch) -> Result<u64> {
+    /// Where the file has `stored_range`.
+    fn find(&self, StoredRange { place, length, stored_at }: StoredRange) -> Result<u64> {
         let end = stored_at.checked_add(length).zip(place.checked_add(length));
         require(end.is_some_and(|(end, _)| end <= self.body.end - self.body.start))?;
         Ok(self.body.start + stored_at)
     }
 
-    /// Hands `take` the bytes of `stretch` in pieces, each with its place.
-    pub fn read(&self, stretch: Stretch, mut take: impl FnMut(u64, &[u8]) -> Result) -> Result {
-        let start = self.find(stretch)?;
-        let mut buffer = alloc::vec![0; CHUNK.min(stretch.length as usize)];
-        for done in (0..stretch.length).step_by(CHUNK) {
-            let piece = &mut buffer[..CHUNK.min((stretch.length - done) as usize)];
+    /// Hands `take` the bytes of `stored_range` in pieces, each with its place.
+    pub fn read(
+        &self,
+        stored_range: StoredRange,
+        mut take: impl FnMut(u64, &[u8]) -> Result,
+    ) -> Result {
+        let start = self.find(stored_range)?;
+        let mut buffer = alloc::vec![0; CHUNK.min(stored_range.length as usize)];
+        for done in (0..stored_range.length).step_by(CHUNK) {
+            let piece = &mut buffer[..CHUNK.min((stored_range.length - done) as usize)];
             self.file.read_exact_at(piece, start + done)?;
-            take(stretch.place + done, piece)?;
+            take(stored_range.place + done, piece)?;
         }
         Ok(())
     }
 
-    /// Reads `stretch` to its place in the calling thread's address space.
-    pub fn load(&self, stretch: Stretch) -> Result {
-        let (start, mut done) = (self.find(stretch)?, 0);
-        while done < stretch.length {
-            let mut rest =
-                Sink::guest(Ptr::new(stretch.place + done), (stretch.length - done) as usize);
+    /// Reads `stored_range` to its place in the calling thread's address space.
+    pub fn load(&self, stored_range: StoredRange) -> Result {
+        let (start, mut done) = (self.find(stored_range)?, 0);
+        while done < stored_range.length {
+            let mut rest = Sink::guest(
+                Ptr::new(stored_range.place + done),
+                (stored_range.length - done) as usize,
+            );
             let count = rest.lend(|room| host_io().read(&self.file, room, Some(start + done)))?;
             require(count > 0)?;
             done += count as u64;

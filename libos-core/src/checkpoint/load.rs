@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::{Attempt, Reader, Snapshot};
+use super::{CheckpointResult, Reader, Snapshot};
 use crate::abi::Errno;
 use crate::fs::{self, tmpfs};
 use crate::ipc::{mqueue, pipe, sysv};
@@ -14,7 +14,7 @@ use crate::process::{self, Task};
 use crate::{memory, net, tty};
 
 /// What is left to do once every file exists.
-type Chore<'a> = Box<dyn FnOnce(&Loader<'a>) -> Attempt + 'a>;
+type DeferredStep<'a> = Box<dyn FnOnce(&Loader<'a>) -> CheckpointResult + 'a>;
 
 /// Each subsystem's part holds the objects that have been made so far, by their indexes.
 pub struct Loader<'a> {
@@ -24,35 +24,35 @@ pub struct Loader<'a> {
     pub snapshot: &'a Snapshot,
     /// Whether one process has left another sandbox. It then does without what is refused here.
     pub is_split: bool,
-    pub fs: fs::saved::Made,
-    pub nodes: tmpfs::saved::Made,
-    pub pipes: pipe::saved::Made,
-    pub ptys: tty::saved::Made,
-    pub queues: mqueue::saved::Made,
-    pub net: net::saved::Made,
-    chores: Vec<Chore<'a>>,
+    pub fs: fs::saved::Restored,
+    pub nodes: tmpfs::saved::Restored,
+    pub pipes: pipe::saved::Restored,
+    pub ptys: tty::saved::Restored,
+    pub queues: mqueue::saved::Restored,
+    pub net: net::saved::Restored,
+    deferred: Vec<DeferredStep<'a>>,
 }
 
 impl<'a> Loader<'a> {
     /// Puts off a step that needs other files.
-    pub fn later(&mut self, chore: impl FnOnce(&Self) -> Attempt + 'a) {
-        self.chores.push(Box::new(chore));
+    pub fn later(&mut self, step: impl FnOnce(&Self) -> CheckpointResult + 'a) {
+        self.deferred.push(Box::new(step));
     }
 
     /// Makes all but the host's threads and mappings.
-    fn load(mut self) -> Attempt<Vec<process::saved::Crew>> {
-        let people = process::saved::restore(&mut self)?;
+    fn load(mut self) -> CheckpointResult<Vec<process::saved::SpaceThreads>> {
+        let restored = process::saved::restore(&mut self)?;
         tmpfs::saved::restore(&mut self)?;
         tty::saved::restore(&mut self)?;
-        fs::saved::restore_places(&mut self)?;
+        fs::saved::restore_dentries(&mut self)?;
         sysv::saved::restore(&self)?;
         mqueue::saved::restore(&mut self)?;
         fs::saved::restore_files(&mut self)?;
-        core::mem::take(&mut self.chores).into_iter().try_for_each(|chore| chore(&self))?;
-        let layouts = memory::saved::restore(&self, &people.spaces)?;
+        core::mem::take(&mut self.deferred).into_iter().try_for_each(|step| step(&self))?;
+        let layouts = memory::saved::restore(&self, &restored.spaces)?;
         tmpfs::saved::settle(&self)?;
-        fs::saved::link(&self, &people)?;
-        Ok(people.into_crews(layouts))
+        fs::saved::link(&self, &restored)?;
+        Ok(restored.group_by_space(layouts))
     }
 }
 
@@ -62,10 +62,10 @@ impl Kernel {
     /// [`Command::Resume`](crate::pal::Command::Resume), so that the restore is on record before a
     /// guest runs.
     pub fn restore(self: &Arc<Self>, setup: Setup, arrival: Arrival) -> Result<(), Errno> {
-        let visitor = self.visitor();
-        let host = visitor.thread.host.clone();
+        let kernel_task = self.kernel_task();
+        let host = kernel_task.thread.host.clone();
         let body = move || {
-            if let Err(outcome) = visitor.restore_all(setup, arrival) {
+            if let Err(outcome) = kernel_task.restore_all(setup, arrival) {
                 host_io().report(Report::Ended(outcome));
             }
         };
@@ -81,12 +81,12 @@ impl Task {
         machine().migration().inspect(|host| host.continue_clocks(snapshot.machine.clocks));
         snapshot.machine.restore(kernel);
         kernel.tmpfs.skip_inodes(snapshot.tmpfs.last_inode);
-        let _silence = kernel.alarms.silence();
+        let _silence = kernel.alarms.pause();
 
         let is_split = passed.is_some();
-        let fs = fs::saved::Made::with_view(self, setup, passed.unwrap_or_default());
+        let fs = fs::saved::Restored::with_view(self, setup, passed.unwrap_or_default());
         let fs = fs.map_err(Outcome::NotStarted)?;
-        let (nodes, pipes, ptys, queues, net, chores) = Default::default();
+        let (nodes, pipes, ptys, queues, net, deferred) = Default::default();
         let (task, reader) = (self, &*image);
         let loader = Loader {
             task,
@@ -99,9 +99,9 @@ impl Task {
             ptys,
             queues,
             net,
-            chores,
+            deferred,
         };
-        let crews = loader.load().map_err(Outcome::NotRestored)?;
-        process::saved::launch(self, crews, image, is_split).map_err(Outcome::NotRestored)
+        let groups = loader.load().map_err(Outcome::NotRestored)?;
+        process::saved::launch(self, groups, image, is_split).map_err(Outcome::NotRestored)
     }
 }

@@ -21,14 +21,14 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-pub use self::image::{CHUNK, Reader, Stretch};
+pub use self::image::{CHUNK, Reader, StoredRange};
 pub use self::load::Loader;
 pub use self::save::{ResumeGate, Saver};
 pub use self::snapshot::Snapshot;
 use crate::abi::{Errno, Result};
 use crate::pal::CheckpointError;
 
-pub type Attempt<T = ()> = Result<T, CheckpointError>;
+pub type CheckpointResult<T = ()> = Result<T, CheckpointError>;
 
 /// A record's place in its list.
 pub type Index = usize;
@@ -44,13 +44,13 @@ pub fn require(condition: bool) -> Result {
     if condition { Ok(()) } else { Err(MALFORMED) }
 }
 
-pub trait Blame<T> {
+pub trait ErrorContext<T> {
     /// Says what could not be done.
-    fn blame(self, what: impl FnOnce() -> String) -> Attempt<T>;
+    fn with_context(self, what: impl FnOnce() -> String) -> CheckpointResult<T>;
 }
 
-impl<T> Blame<T> for Result<T> {
-    fn blame(self, what: impl FnOnce() -> String) -> Attempt<T> {
+impl<T> ErrorContext<T> for Result<T> {
+    fn with_context(self, what: impl FnOnce() -> String) -> CheckpointResult<T> {
         self.map_err(|error| CheckpointError { what: Some(what()), error: Some(error) })
     }
 }

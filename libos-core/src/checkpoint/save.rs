@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use super::image::Writer;
 use super::snapshot::Machine;
 use super::split::MigratedResources;
-use super::{Attempt, Blame, Index, Snapshot};
+use super::{CheckpointResult, ErrorContext, Index, Snapshot};
 use crate::abi::Errno;
 use crate::fs::{self, File, tmpfs};
 use crate::ipc::{mqueue, sysv};
@@ -62,8 +62,8 @@ impl<'a> Saver<'a> {
         &mut self,
         object: &Arc<T>,
         list: fn(&mut Snapshot) -> &mut Vec<R>,
-        record: impl FnOnce(&mut Self) -> Attempt<R>,
-    ) -> Attempt<Index> {
+        record: impl FnOnce(&mut Self) -> CheckpointResult<R>,
+    ) -> CheckpointResult<Index> {
         if let Some(index) = self.index_of(object) {
             return Ok(index);
         }
@@ -91,7 +91,7 @@ impl<'a> Saver<'a> {
         })
     }
 
-    pub(super) fn write(mut self, freezer: &Freezer) -> Attempt {
+    pub(super) fn write(mut self, freezer: &Freezer) -> CheckpointResult {
         if self.migrated.is_none() {
             tmpfs::saved::save_mounts(&mut self)?;
             sysv::saved::save(&mut self)?;
@@ -107,7 +107,7 @@ impl<'a> Saver<'a> {
         }
         tty::saved::save_sessions(&mut self);
         self.snapshot.machine = Machine::save(&self.task.kernel);
-        self.output.finish(&self.snapshot).blame(|| "cannot write the image".into())
+        self.output.finish(&self.snapshot).with_context(|| "cannot write the image".into())
     }
 }
 
@@ -138,7 +138,7 @@ impl ResumeGate {
 }
 
 /// The supervisor's answer. It goes out when dropped, even by a thread that never started.
-struct Answer(Attempt);
+struct Answer(CheckpointResult);
 
 impl Drop for Answer {
     fn drop(&mut self) {
@@ -149,10 +149,10 @@ impl Drop for Answer {
 impl Kernel {
     /// Writes an image to `output`, and sends [`Report::Saved`]. One is written at a time.
     pub fn save(self: &Arc<Self>, output: Handle) {
-        let (visitor, answer) = (self.visitor(), Answer(Err(Errno::AGAIN.into())));
-        let host = visitor.thread.host.clone();
+        let (kernel_task, answer) = (self.kernel_task(), Answer(Err(Errno::AGAIN.into())));
+        let host = kernel_task.thread.host.clone();
         // If it cannot start, the answer says so.
-        let _ = host.start(Space::Empty, Box::new(move || visitor.save_all(output, answer)));
+        let _ = host.start(Space::Empty, Box::new(move || kernel_task.save_all(output, answer)));
     }
 }
 
@@ -161,12 +161,12 @@ impl Task {
         let Kernel { alarms, vaults, resume_gate, .. } = &*self.kernel;
         let write = || {
             let freezer = Freezer::of_sandbox(self)?;
-            let silence = alarms.silence();
-            vaults.sync(None).blame(|| "cannot sync an encrypted mount".into())?;
+            let pause = alarms.pause();
+            vaults.sync(None).with_context(|| "cannot sync an encrypted mount".into())?;
             Saver::new(self, &output, None).write(&freezer)?;
-            Ok((freezer, silence))
+            Ok((freezer, pause))
         };
-        let held: Attempt<_> = write();
+        let held: CheckpointResult<_> = write();
         resume_gate.is_over.store(false, SeqCst);
         match held {
             Ok(_held) => {

@@ -14,7 +14,7 @@ use crate::{memory, process, tty};
 pub struct Snapshot {
     pub machine: Machine,
     pub tmpfs: tmpfs::saved::Store,
-    pub places: Vec<fs::saved::SavedDentry>,
+    pub dentries: Vec<fs::saved::SavedDentry>,
     /// Empty since version 2.
     pub mapped_files: Vec<fs::saved::FingerprintV1>,
     pub files: Vec<fs::saved::File>,

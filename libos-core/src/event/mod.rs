@@ -1,13 +1,13 @@
 //! Waiting for many files at once, and the files that exist only to be waited for.
 
-pub mod completions;
-pub mod counter;
+pub mod aio;
 pub mod epoll;
+pub mod eventfd;
 pub mod poll;
 pub mod saved;
 pub mod sigio_poller;
-pub mod signals;
-pub mod timer;
+pub mod signalfd;
+pub mod timerfd;
 
 use core::time::Duration;
 

@@ -15,7 +15,7 @@ use crate::time::Instant;
 use crate::wait::{Sources, Subscription, WaitQueue, unless_handled};
 
 /// A list that is on the stack unless it is long.
-pub type Few<T> = SmallVec<[T; 8]>;
+pub type SmallList<T> = SmallVec<[T; 8]>;
 
 /// A question about one descriptor, and its answer.
 pub struct Query {
@@ -60,10 +60,10 @@ pub fn wait(task: &Task, queries: &mut [Query], deadline: Option<Instant>) -> Re
 /// One look at every descriptor, and the sleep that may follow.
 #[derive(Default)]
 struct Round {
-    subscriptions: Few<Subscription>,
-    polled: Few<Polled>,
+    subscriptions: SmallList<Subscription>,
+    polled: SmallList<Polled>,
     /// For each of `polled`, the index of its query, and what keeps the handle open.
-    owners: Few<(usize, Arc<Handle>)>,
+    owners: SmallList<(usize, Arc<Handle>)>,
 }
 
 impl Round {

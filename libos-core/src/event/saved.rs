@@ -7,11 +7,11 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::completions::{self, Completion};
-use super::counter::Counter;
-use super::epoll::{self, Epoll, Operation, Wish};
-use super::signals::SignalFile;
-use super::timer::{State, TimerFile};
+use super::aio::{self, IoEvent};
+use super::epoll::{self, Epoll, EventSpec, Operation};
+use super::eventfd::EventFd;
+use super::signalfd::SignalFd;
+use super::timerfd::{State, TimerFd};
 use crate::abi::fs::Fd;
 use crate::abi::poll::{EpollMode, Events};
 use crate::abi::signal::SigSet;
@@ -23,7 +23,7 @@ use crate::process::{Pid, PidFd, Process, Task};
 
 #[derive(Serialize, Deserialize)]
 pub enum File {
-    Counter { value: u64, semaphore: bool },
+    EventFd { value: u64, semaphore: bool },
     Signals(u64),
     Timer { clock: HostClock, next: Option<(HostClock, Duration)>, interval: Duration, unread: u64 },
     Process { pid: Pid, is_reaped: bool },
@@ -41,7 +41,7 @@ pub struct Entry {
 
 impl File {
     pub(super) fn of_epoll(saver: &mut Saver<'_>, epoll: &Epoll) -> Self {
-        let entry = |(Fd(fd), file, Wish { events, mode, data })| {
+        let entry = |(Fd(fd), file, EventSpec { events, mode, data })| {
             // An entry gives a process that leaves no right to the file.
             let file = match saver.migrated {
                 Some(_) => saver.index_of(&file)?,
@@ -54,13 +54,13 @@ impl File {
 
     pub fn restore(&self, task: &Task) -> Box<dyn FileOps> {
         match *self {
-            Self::Counter { value, semaphore } => Box::new(Counter::new(value, semaphore)),
-            Self::Signals(mask) => Box::new(SignalFile::new(SigSet(mask))),
+            Self::EventFd { value, semaphore } => Box::new(EventFd::new(value, semaphore)),
+            Self::Signals(mask) => Box::new(SignalFd::new(SigSet(mask))),
             Self::Timer { clock, next, interval, unread } => {
-                let file = TimerFile::new(task, clock);
+                let file = TimerFd::new(task, clock);
                 let mut state = file.timer.state.lock();
                 *state = State { next, interval, unread, alarm: None };
-                file.timer.announce(&task.kernel, &mut state);
+                file.timer.notify_expiry(&task.kernel, &mut state);
                 drop(state);
                 Box::new(file)
             }
@@ -78,7 +78,7 @@ impl File {
             let Some(file) = loader.file(file) else { continue };
             let (events, mode) =
                 (Events::from_bits_truncate(events), EpollMode::from_bits_truncate(mode));
-            let operation = Operation::Reinstate(Wish { events, mode, data });
+            let operation = Operation::Reinstate(EventSpec { events, mode, data });
             match epoll::control(task, instance, operation, Fd(fd), &file) {
                 // A standard stream may now be the same as another.
                 Err(Errno::EXIST) => {}
@@ -90,19 +90,19 @@ impl File {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Completions {
+pub struct AioContext {
     capacity: u32,
-    results: Vec<Raw<Completion>>,
+    results: Vec<Raw<IoEvent>>,
 }
 
-impl Completions {
-    pub fn save(context: &completions::Completions) -> Self {
+impl AioContext {
+    pub fn save(context: &aio::AioContext) -> Self {
         let results = context.state.lock().results.iter().copied().map(Raw).collect();
         Self { capacity: context.capacity() as u32, results }
     }
 
-    pub fn restore(&self) -> Arc<completions::Completions> {
-        let context = completions::Completions::new(self.capacity as usize);
+    pub fn restore(&self) -> Arc<aio::AioContext> {
+        let context = aio::AioContext::new(self.capacity as usize);
         context.state.lock().results = self.results.iter().map(|result| result.0).collect();
         Arc::new(context)
     }

@@ -8,7 +8,7 @@ use crate::abi::Result;
 use crate::abi::memory::PAGE_SIZE;
 use crate::fs::{File, Mappable};
 use crate::guest::Ptr;
-use crate::memory::{AddressSpace, Contents, Mapping, Marks, Placement};
+use crate::memory::{AddressSpace, Contents, Mapping, Placement, VmFlags};
 use crate::pal::ExecError;
 use crate::process::Task;
 
@@ -40,8 +40,8 @@ impl Binary {
                 Some(offset) => Contents::File { file: &self.file, offset },
                 None => Contents::Zeros { reserve: true },
             };
-            let (place, marks) = (Placement::Over(start), Marks::empty());
-            memory.map(task, Mapping { place, length, protection, marks, contents })?;
+            let (place, vm_flags) = (Placement::Over(start), VmFlags::empty());
+            memory.map(task, Mapping { place, length, protection, vm_flags, contents })?;
             let zeros = &[0_u8; PAGE_SIZE as usize][..padding as usize];
             Ptr::new(start + length - padding).write_array(zeros)?;
         }

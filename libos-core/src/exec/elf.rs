@@ -131,7 +131,7 @@ fn check_header(head: &[u8]) -> Result<&FileHeader64<LE>, ExecError> {
     let (header, _): (&FileHeader64<LE>, _) =
         pod::from_bytes(head).map_err(|()| ExecError::flawed("is cut short"))?;
     let ident = &header.e_ident;
-    let flaw = match header.e_machine.get(LE) {
+    let reason = match header.e_machine.get(LE) {
         _ if ident.class != elf::ELFCLASS64 => "is a 32-bit program, not an x86-64 one",
         _ if ident.data != elf::ELFDATA2LSB => "is a big-endian program, not an x86-64 one",
         elf::EM_AARCH64 => "is an AArch64 program, not an x86-64 one",
@@ -150,7 +150,7 @@ fn check_header(head: &[u8]) -> Result<&FileHeader64<LE>, ExecError> {
         }
         _ => return Ok(header),
     };
-    Err(ExecError::flawed(flaw))
+    Err(ExecError::flawed(reason))
 }
 
 impl Segment {

@@ -12,7 +12,7 @@ use crate::abi::context::{Context, Registers};
 use crate::abi::memory::{PAGE_SIZE, Protection, page_down};
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
-use crate::memory::{AddressSpace, Contents, Mapping, Marks, Placement, Program};
+use crate::memory::{AddressSpace, Contents, Mapping, Placement, Program, VmFlags};
 use crate::pal::machine;
 use crate::process::{Limit, Resource, Task};
 
@@ -28,7 +28,7 @@ const INITIAL_FLAGS: u64 = 0x202;
 /// All the chance that a new program needs, fetched at once.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Chance {
+struct Entropy {
     secret: [u8; 16],
     /// For the stack, the libraries, the program and the heap.
     slides: [u64; 4],
@@ -44,13 +44,13 @@ impl Executable {
     /// Loads the program into the calling thread's address space, which holds nothing.
     pub fn load(self, task: &Task) -> Result {
         let Self { program, interpreter, command, format, running } = self;
-        let mut chance = Chance::new_zeroed();
-        machine().random(chance.as_mut_bytes());
+        let mut entropy = Entropy::new_zeroed();
+        machine().random(entropy.as_mut_bytes());
         if task.process.personality.load(Relaxed) & NO_RANDOMIZE != 0 {
-            chance.slides = [0; 4];
+            entropy.slides = [0; 4];
         }
         let top = machine().guest_range().end;
-        let slide = |which: usize, span: u64| page_down(chance.slides[which] % span.min(top / 64));
+        let slide = |which: usize, span: u64| page_down(entropy.slides[which] % span.min(top / 64));
 
         let stack_top = top - slide(0, 16 << 30);
         let stack_size = match task.process.limit(Resource::Stack) {
@@ -83,7 +83,7 @@ impl Executable {
         let entry = program.elf.entry.wrapping_add(bias);
 
         let (platform, who) = (machine().platform(), task.credentials());
-        let facts = [
+        let auxv = [
             (aux::AT_SYSINFO_EHDR, platform.vdso),
             (aux::AT_MINSIGSTKSZ, crate::signal::FRAME_SIZE),
             (aux::AT_HWCAP, platform.hwcap),
@@ -109,7 +109,7 @@ impl Executable {
         let (arguments, environment) =
             own.as_ref().map_or((&command.arguments, &command.environment), |own| (own, &none));
         let stack =
-            stack::build(stack_top, &command.path, arguments, environment, &facts, chance.secret);
+            stack::build(stack_top, &command.path, arguments, environment, &auxv, entropy.secret);
 
         let length =
             stack_size.max(stack.bytes.len() as u64 + 32 * PAGE_SIZE).next_multiple_of(PAGE_SIZE);
@@ -117,7 +117,8 @@ impl Executable {
         protection.set(Protection::EXEC, program.elf.executable_stack);
         let (place, contents) =
             (Placement::At(stack_top - length), Contents::Zeros { reserve: false });
-        memory.map(task, Mapping { place, length, protection, marks: Marks::STACK, contents })?;
+        memory
+            .map(task, Mapping { place, length, protection, vm_flags: VmFlags::STACK, contents })?;
         let rsp = stack_top - stack.bytes.len() as u64;
         Ptr::new(rsp).write_array(&stack.bytes)?;
 

@@ -22,7 +22,7 @@ pub use self::wasm::{engine_call, read_program};
 use crate::abi::fs::{Access, Fd, FileKind, OpenFlags};
 use crate::abi::{Errno, Result};
 use crate::binfmt::parse_script;
-use crate::fs::{Busy, Dentry, File, Use};
+use crate::fs::{Dentry, File, Use, WriteCountGuard};
 use crate::pal::ExecError;
 use crate::process::Task;
 
@@ -74,7 +74,7 @@ pub struct Executable {
     /// With `file` and `arguments` those of the last script's interpreter.
     command: Command,
     format: Format,
-    running: Busy,
+    running: WriteCountGuard,
 }
 
 impl Executable {
@@ -82,16 +82,16 @@ impl Executable {
     pub fn find(task: &Task, mut command: Command) -> Result<Box<Self>, ExecError> {
         let mut path = command.path.clone();
         for depth in 0..=MAX_INTERPRETERS {
-            let blame =
+            let with_context =
                 |error: ExecError| if depth > 0 { error.in_interpreter(&path) } else { error };
-            let opened =
-                Opened::new(task, &command.file, command.is_first && depth == 0).map_err(blame)?;
-            let running =
-                Busy::claim(&command.file, Use::Running).map_err(|it| blame(it.into()))?;
+            let opened = Opened::new(task, &command.file, command.is_first && depth == 0)
+                .map_err(with_context)?;
+            let running = WriteCountGuard::claim(&command.file, Use::Running)
+                .map_err(|it| with_context(it.into()))?;
             let Some(line) = opened.head.strip_prefix(b"#!") else {
-                return Self::of_file(task, opened, command, running).map_err(blame);
+                return Self::of_file(task, opened, command, running).map_err(with_context);
             };
-            let (interpreter, option) = parse_script(line).map_err(blame)?;
+            let (interpreter, option) = parse_script(line).map_err(with_context)?;
             command.file = (task.lookup(Fd::CWD, interpreter, true))
                 .map_err(|error| ExecError::from(error).in_interpreter(interpreter))?;
             let rest = command.arguments.iter().skip(1);
@@ -111,7 +111,7 @@ impl Executable {
         task: &Task,
         opened: Opened,
         command: Command,
-        running: Busy,
+        running: WriteCountGuard,
     ) -> Result<Box<Self>, ExecError> {
         let (format, opened) = Format::of(task, &command, opened)?;
         let program = Binary::parse(task, opened)?;

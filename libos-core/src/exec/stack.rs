@@ -18,13 +18,13 @@ pub struct Stack {
     pub auxiliary: Vec<u64>,
 }
 
-/// `facts` are the auxiliary vector, less the entries that point into the stack.
+/// `auxv` are the auxiliary vector, less the entries that point into the stack.
 pub fn build(
     top: u64,
     path: &[u8],
     arguments: &Strings,
     environment: &Strings,
-    facts: &[(u32, u64)],
+    auxv: &[(u32, u64)],
     secret: [u8; 16],
 ) -> Stack {
     // The path's terminator, and the null word that ends every stack.
@@ -44,7 +44,7 @@ pub fn build(
         (aux::AT_NULL, 0),
     ];
     let auxiliary: Vec<u64> =
-        facts.iter().chain(&pointers).flat_map(|&(key, value)| [key.into(), value]).collect();
+        auxv.iter().chain(&pointers).flat_map(|&(key, value)| [key.into(), value]).collect();
     let mut words = alloc::vec![arguments.iter().count() as u64];
     for (strings, mut address) in [(arguments, arguments_at), (environment, environment_at)] {
         for string in strings.iter() {

@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 
 use linux_raw_sys::general::{S_ISGID, S_ISUID, S_IXGRP};
 
-use super::{Busy, Dentry, File, Use};
+use super::{Dentry, File, Use, WriteCountGuard};
 use crate::abi::fs::{Access, Change, FileKind, Metadata, NewTime, OpenFlags};
 use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
@@ -82,7 +82,7 @@ impl Task {
             _ => return Err(Errno::INVAL),
         }
         self.permit(dentry, Access::WRITE)?;
-        let _writing = Busy::claim(dentry, Use::Writing)?;
+        let _writing = WriteCountGuard::claim(dentry, Use::Writing)?;
         self.break_leases(dentry, OpenFlags::TRUNC)?;
         self.set_length(dentry, length)
     }

@@ -19,14 +19,14 @@ use crate::abi::{Errno, Result};
 use crate::policy::NamePattern;
 use crate::process::Task;
 use crate::sync::{Mutex, MutexGuard};
-use crate::time::Freshness;
+use crate::time::Ttl;
 
 /// How far a mount's names can be remembered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Coherence {
     /// They never change, so even the absence of one is remembered.
     Fixed,
-    /// They seldom change, so a name or its absence is believed while it is [fresh](Freshness).
+    /// They seldom change, so a name or its absence is believed while it is [fresh](Ttl).
     Cached,
     /// They change only through dentries.
     Private,
@@ -68,8 +68,8 @@ pub struct Dentry {
     pub mount: Arc<Mount>,
     pub kind: FileKind,
     /// How many have it open for writing; or below zero, how many run it.
-    pub(super) uses: AtomicIsize,
-    freshness: Freshness,
+    pub(super) write_count: AtomicIsize,
+    ttl: Ttl,
     place: Mutex<Position>,
     children: Mutex<Children>,
     /// Held from a change in the file system until `children` agrees with it.
@@ -113,7 +113,7 @@ enum Child {
     Mounted(Arc<Dentry>),
     Cached(Arc<Dentry>),
     InUse(Weak<Dentry>),
-    Absent(Freshness),
+    Absent(Ttl),
 }
 
 impl Child {
@@ -133,13 +133,13 @@ impl Dentry {
     fn new(mount: Arc<Mount>, inode: Arc<dyn Inode>, place: Position) -> Arc<Self> {
         let (kind, place) = (inode.kind(), Mutex::new(place));
         let is_cached = mount.coherence == Coherence::Cached;
-        let freshness = if is_cached { Freshness::now() } else { Freshness::default() };
+        let ttl = if is_cached { Ttl::now() } else { Ttl::default() };
         Arc::new(Self {
             inode,
             mount,
             kind,
-            uses: 0.into(),
-            freshness,
+            write_count: 0.into(),
+            ttl,
             place,
             children: Mutex::default(),
             names: Mutex::new(()),
@@ -280,9 +280,9 @@ impl Dentry {
         }
         let coherence = self.mount.coherence;
         let remembers_absence = matches!(coherence, Coherence::Fixed | Coherence::Cached);
-        let is_current = |freshness: &Freshness| match coherence {
+        let is_current = |ttl: &Ttl| match coherence {
             Coherence::Fixed | Coherence::Private => true,
-            Coherence::Cached => freshness.is_fresh(),
+            Coherence::Cached => ttl.is_fresh(),
             Coherence::Volatile => false,
         };
         loop {
@@ -297,17 +297,17 @@ impl Dentry {
                         None => Ok((root, None)),
                     };
                 }
-                Some(Child::Absent(freshness)) if is_current(freshness) => {
+                Some(Child::Absent(ttl)) if is_current(ttl) => {
                     return Err(Errno::NOENT);
                 }
                 child => child.and_then(Child::dentry),
             };
             drop(children);
             let known = match known {
-                Some(known) if is_current(&known.freshness) => return Ok((known, None)),
+                Some(known) if is_current(&known.ttl) => return Ok((known, None)),
                 Some(known) if let Some(metadata) = known.inode.revalidate() => {
                     if coherence == Coherence::Cached {
-                        known.freshness.renew();
+                        known.ttl.renew();
                     }
                     return Ok((known, Some(metadata)));
                 }
@@ -340,7 +340,7 @@ impl Dentry {
                 Err(Errno::NOENT) => {
                     let was_absent = matches!(children.names.get(name), Some(Child::Absent(_)));
                     let remember = was_absent || remembers_absence && children.absent < MAX_ABSENT;
-                    (remember.then(|| Child::Absent(Freshness::now())), Err(Errno::NOENT))
+                    (remember.then(|| Child::Absent(Ttl::now())), Err(Errno::NOENT))
                 }
                 Err(error) => return Err(error),
             };

@@ -12,7 +12,7 @@ use super::{Dentry, FileOps, Io, Seeking};
 use crate::abi::fs::{DirEntry, OpenFlags, Whence};
 use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::exec;
 use crate::fs::File;
 use crate::fs::saved::FileState;
@@ -122,7 +122,7 @@ impl OpenDirectory {
 }
 
 impl FileOps for OpenDirectory {
-    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> CheckpointResult<FileState> {
         let Cursor { listing, position } = &*self.cursor.lock();
         let entry = |it: &DirEntry| (it.name.clone(), it.inode, it.kind.mode_bits());
         let listing = listing.as_ref().filter(|_| saver.migrated.is_none());

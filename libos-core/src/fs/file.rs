@@ -11,13 +11,13 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::locks::Holder;
 use super::sigio::Sigio;
-use super::{Busy, Dentry, Pager};
+use super::{Dentry, Pager, WriteCountGuard};
 use crate::abi::fs::{FileKind, Metadata, OpenFlags, Whence};
 use crate::abi::inotify::InotifyMask;
 use crate::abi::poll::Events;
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::event::epoll::Memberships;
 use crate::fs::saved::FileState;
 use crate::guest::{Sink, Source};
@@ -69,7 +69,7 @@ pub struct Mappable {
 pub trait FileOps: Any + Send + Sync {
     /// The state of `file`, whose operations these are, for a checkpoint. It has no default, so that a
     /// new kind of file cannot lose its state unnoticed.
-    fn save(&self, saver: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState>;
+    fn save(&self, saver: &mut Saver<'_>, file: &Arc<File>) -> CheckpointResult<FileState>;
 
     fn seeking(&self) -> Seeking {
         Seeking::Stream
@@ -157,7 +157,7 @@ pub struct File {
     position: Mutex<u64>,
     /// How many descriptors lead here.
     pub(super) descriptors: AtomicUsize,
-    pub(super) writing: Mutex<Option<Busy>>,
+    pub(super) writing: Mutex<Option<WriteCountGuard>>,
     released: AtomicBool,
 }
 
@@ -302,7 +302,7 @@ impl File {
     fn positioned(
         &self,
         io: &mut Io<'_>,
-        news: InotifyMask,
+        mask: InotifyMask,
         transfer: impl FnOnce(&mut Io<'_>) -> Result<usize>,
     ) -> Result<usize> {
         let count = match (self.seeking, io.offset) {
@@ -317,7 +317,7 @@ impl File {
             _ => transfer(io),
         }?;
         if count > 0 {
-            self.dentry.notify(news);
+            self.dentry.notify(mask);
         }
         Ok(count)
     }

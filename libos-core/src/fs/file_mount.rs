@@ -145,7 +145,7 @@ impl FileMounts {
 }
 
 impl Alarm for FileMounts {
-    fn ring(self: Arc<Self>, kernel: &Kernel, _: AlarmKey) {
+    fn fire(self: Arc<Self>, kernel: &Kernel, _: AlarmKey) {
         self.is_polling.store(false, SeqCst);
         let mounts = self.mounts.lock().clone();
         let files = mounts.iter().filter_map(|mount| mount.file.as_ref());

@@ -4,11 +4,11 @@ use alloc::boxed::Box;
 use alloc::format;
 use alloc::sync::Arc;
 
-use super::{Busy, Dentry, File, FileOps, Last, Link, OpenDirectory, Opened, Use, Walk};
+use super::{Dentry, File, FileOps, Last, Link, OpenDirectory, Opened, Use, Walk, WriteCountGuard};
 use crate::abi::fs::{Access, Fd, FileKind, OpenFlags, ResolveFlags};
 use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::fs::saved::FileState;
 use crate::pal::Handle;
 use crate::policy::Act;
@@ -23,7 +23,7 @@ struct PathOnly {
 }
 
 impl FileOps for PathOnly {
-    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> CheckpointResult<FileState> {
         Ok(FileState::reopened(file))
     }
 }
@@ -31,7 +31,7 @@ impl FileOps for PathOnly {
 /// What `O_CREAT` came to.
 enum Target {
     Existing(Arc<Dentry>),
-    Made(Arc<File>),
+    Created(Arc<File>),
 }
 
 /// Makes a file of what `open` gives, unless that would write to a running program.
@@ -41,7 +41,7 @@ fn opened(
     open: impl FnOnce(&Arc<Dentry>) -> Result<Box<dyn FileOps>>,
 ) -> Result<Arc<File>> {
     let writes = dentry.kind == FileKind::Regular && flags.access().contains(Access::WRITE);
-    let writing = writes.then(|| Busy::claim(&dentry, Use::Writing)).transpose()?;
+    let writing = writes.then(|| WriteCountGuard::claim(&dentry, Use::Writing)).transpose()?;
     let ops = open(&dentry)?;
     dentry.notify(InotifyMask::OPEN);
     let file = File::new(dentry, ops, flags);
@@ -84,7 +84,7 @@ impl Task {
     ) -> Result<Arc<File>> {
         let dentry = if flags.contains(OpenFlags::CREAT) {
             match self.find_or_make(walk, start, path, flags, mode)? {
-                Target::Made(file) => return Ok(file),
+                Target::Created(file) => return Ok(file),
                 Target::Existing(_) if flags.contains(OpenFlags::EXCL) => return Err(Errno::EXIST),
                 Target::Existing(dentry) if dentry.is_directory() => return Err(Errno::ISDIR),
                 Target::Existing(dentry) => dentry,
@@ -168,7 +168,7 @@ impl Task {
             }
             match self.make_and_open(&last, flags, mode) {
                 Err(Errno::EXIST) if !flags.contains(OpenFlags::EXCL) => {}
-                made => return made.map(Target::Made),
+                made => return made.map(Target::Created),
             }
         };
         let follow = !flags.intersects(OpenFlags::NOFOLLOW | OpenFlags::EXCL);

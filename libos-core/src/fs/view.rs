@@ -7,7 +7,7 @@ use alloc::vec::{self, Vec};
 use super::encrypted::{SealedKeys, Waiting};
 use super::file_mount::FileMount;
 use super::host::Host;
-use super::supplied::Supplied;
+use super::static_node::StaticNode;
 use super::{Coherence, Dentry, File, Inode, Mount, NewNode, Owner, Walk};
 use crate::abi::fs::{Fd, FileKind, ResolveFlags};
 use crate::abi::{Errno, Result};
@@ -20,7 +20,7 @@ use crate::{Kernel, exec};
 /// An empty read-only directory, to be the root and the working directory of the first task.
 pub fn empty_root(kernel: &Kernel) -> Arc<Dentry> {
     let mount = Mount::new("rootfs", true, Coherence::Private, &kernel.watches);
-    Dentry::nameless(mount, Vec::new(), Supplied::directory(kernel))
+    Dentry::nameless(mount, Vec::new(), StaticNode::directory(kernel))
 }
 
 /// Attaches the policy's mounts over the [`empty_root`] of `task`, and leaves it at the new root.
@@ -69,7 +69,7 @@ struct Builder<'t> {
     host: Arc<Host>,
     roots: vec::IntoIter<HostRoot>,
     root_count: usize,
-    /// The mount of the empty root, and of whatever else is [`Supplied`].
+    /// The mount of the empty root, and of whatever else is [`StaticNode`].
     bare: Arc<Mount>,
 }
 
@@ -156,9 +156,9 @@ impl Builder<'_> {
                 mount("tmpfs", false, Coherence::Private),
                 super::tmpfs::root(kernel, self.owner(mode)),
             ),
-            Source::Symlink { target } => (self.bare.clone(), Supplied::symlink(kernel, target)),
-            Source::Text(text) => (self.bare.clone(), Supplied::text(kernel, text)),
-            Source::Outline(outline) => (self.bare.clone(), Supplied::outline(kernel, outline)),
+            Source::Symlink { target } => (self.bare.clone(), StaticNode::symlink(kernel, target)),
+            Source::Text(text) => (self.bare.clone(), StaticNode::text(kernel, text)),
+            Source::Outline(outline) => (self.bare.clone(), StaticNode::outline(kernel, outline)),
             Source::Proc => (mount("proc", false, Coherence::Volatile), super::proc::root(kernel)),
             Source::Sys => (mount("sysfs", true, Coherence::Volatile), super::sys::root(kernel)),
             Source::Dev => {
@@ -183,7 +183,7 @@ impl Builder<'_> {
                 &self.task.kernel,
                 name,
                 self.bare.clone(),
-                Supplied::directory(&self.task.kernel),
+                StaticNode::directory(&self.task.kernel),
             )),
             Err(error) => Err(error),
         }

@@ -1,6 +1,6 @@
 //! Futexes. Their queues are the kernel's, so a wake that finds nobody costs no host call.
 
-mod owned;
+mod pi_robust;
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;

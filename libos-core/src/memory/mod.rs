@@ -3,13 +3,13 @@
 //! The host does the paging. The kernel keeps the map, chooses every address, and so knows what
 //! each one means. The map and the host's mappings change together, under the map's lock.
 
-mod advice;
-mod mapping;
-mod regions;
-mod remap;
+mod madvise;
+mod mmap;
+mod mremap;
 mod rewrite;
 pub mod saved;
-mod texts;
+mod text_cache;
+mod vma;
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
@@ -17,21 +17,21 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
 
-pub use mapping::{Contents, Mapping, Placement, pages};
-pub use regions::{Marks, Object, Region};
-pub use texts::Texts;
+pub use mmap::{Contents, Mapping, Placement, pages};
+pub use text_cache::TextCache;
+pub use vma::{Object, VmFlags, Vma};
 
 use crate::abi::Result;
 use crate::abi::fs::FileId;
 use crate::abi::memory::Protection;
-use crate::event::completions::Completions;
+use crate::event::aio::AioContext;
 use crate::exec::Format;
-use crate::fs::{Busy, Dentry};
+use crate::fs::{Dentry, WriteCountGuard};
 use crate::pal::{Backing, machine};
 use crate::sync::Mutex;
 
 /// `/proc/sys/vm/max_map_count`. It leaves the host's default some room for the kernel's own.
-pub const MAX_REGIONS: usize = 65_000;
+pub const MAX_VMAS: usize = 65_000;
 
 /// What `execve` recorded about the program.
 #[derive(Clone)]
@@ -48,7 +48,7 @@ pub struct Program {
     pub stack_start: u64,
     pub format: Format,
     /// Keeps the executable from being written.
-    pub _running: Option<Arc<Busy>>,
+    pub _running: Option<Arc<WriteCountGuard>>,
     /// Whether it has registered for `membarrier`.
     pub uses_barriers: bool,
 }
@@ -76,14 +76,14 @@ pub struct AddressSpace {
     map: Mutex<Map>,
     pub program: Mutex<Program>,
     /// The contexts of asynchronous I/O, by number.
-    pub completions: Mutex<BTreeMap<u64, Arc<Completions>>>,
+    pub aio_contexts: Mutex<BTreeMap<u64, Arc<AioContext>>>,
     /// How many threads, of any process, run in it.
     pub users: AtomicUsize,
 }
 
 #[derive(Clone, Default)]
 struct Map {
-    regions: regions::Regions,
+    vmas: vma::VmaTree,
     /// From the start of the heap to the program break.
     heap: Range<u64>,
     /// Mappings with no address of their own go below this.
@@ -107,19 +107,19 @@ impl AddressSpace {
 
     fn with(map: Map, program: Program) -> Self {
         let (map, program) = (Mutex::new(map), Mutex::new(program));
-        Self { map, program, completions: Mutex::default(), users: 1.into() }
+        Self { map, program, aio_contexts: Mutex::default(), users: 1.into() }
     }
 
     /// Each mapping, with its start, in order.
-    pub fn regions(&self) -> Vec<(u64, Region)> {
-        self.map.lock().regions.iter().map(|(start, region)| (start, region.clone())).collect()
+    pub fn vmas(&self) -> Vec<(u64, Vma)> {
+        self.map.lock().vmas.iter().map(|(start, vma)| (start, vma.clone())).collect()
     }
 
     /// The shared object that `address` is in, and its offset there.
     pub fn shared_location(&self, address: u64) -> Option<(FileId, u64)> {
         let map = self.map.lock();
-        let (start, region) = map.regions.find(address).filter(|(_, region)| region.is_shared())?;
-        Some((region.object.as_ref()?.id, region.offset + (address - start)))
+        let (start, vma) = map.vmas.find(address).filter(|(_, vma)| vma.is_shared())?;
+        Some((vma.object.as_ref()?.id, vma.offset + (address - start)))
     }
 
     /// Calls `start` with the map for a copy of this space, which cannot change until it returns.
@@ -133,16 +133,15 @@ impl AddressSpace {
     pub fn settle_after_fork(&self) -> Result {
         let mut map = self.map.lock();
         map.lock_future = false;
-        let special = Marks::LOCKED | Marks::DONT_FORK | Marks::WIPE_ON_FORK;
-        let marked = map.regions.iter().filter(|(_, region)| region.marks.intersects(special));
-        let marked: Vec<(Range<u64>, Marks, Protection)> = marked
-            .map(|(start, region)| (start..region.end, region.marks, region.protection))
-            .collect();
-        for (range, marks, protection) in marked {
-            map.regions.update(range.clone(), |region| region.marks -= Marks::LOCKED);
-            if marks.contains(Marks::DONT_FORK) {
+        let special = VmFlags::LOCKED | VmFlags::DONT_FORK | VmFlags::WIPE_ON_FORK;
+        let marked = map.vmas.iter().filter(|(_, vma)| vma.vm_flags.intersects(special));
+        let marked: Vec<(Range<u64>, VmFlags, Protection)> =
+            marked.map(|(start, vma)| (start..vma.end, vma.vm_flags, vma.protection)).collect();
+        for (range, vm_flags, protection) in marked {
+            map.vmas.update(range.clone(), |vma| vma.vm_flags -= VmFlags::LOCKED);
+            if vm_flags.contains(VmFlags::DONT_FORK) {
                 map.unmap(range)?;
-            } else if marks.contains(Marks::WIPE_ON_FORK) {
+            } else if vm_flags.contains(VmFlags::WIPE_ON_FORK) {
                 machine().map(range, protection, false, Backing::Zeros { reserve: false })?;
             }
         }

@@ -11,7 +11,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use super::{AddressSpace, Map, Marks, Region};
+use super::{AddressSpace, Map, VmFlags, Vma};
 use crate::abi::Result;
 use crate::abi::memory::{PAGE_SIZE, Protection};
 use crate::fs::File;
@@ -91,14 +91,14 @@ impl AddressSpace {
     /// Notes that the `syscall` instruction at `site` has trapped, and rewrites it if that pays.
     pub fn trapped(&self, task: &Task, site: u64) {
         let mut map = self.map.lock();
-        let Some((start, region)) = map.regions.find(site) else { return };
-        let Some(object) = region.object.as_ref().filter(|_| is_text(region)) else { return };
-        let (id, offset, text) = (object.id, region.offset + (site - start), start..region.end);
+        let Some((start, vma)) = map.vmas.find(site) else { return };
+        let Some(object) = vma.object.as_ref().filter(|_| is_text(vma)) else { return };
+        let (id, offset, text) = (object.id, vma.offset + (site - start), start..vma.end);
         let traps = map.sites.traps.entry(site).or_default();
         *traps = traps.saturating_add(1);
         let traps = *traps;
         if traps <= TRAPS_BEFORE_REWRITE {
-            task.kernel.texts.trapped(id, offset);
+            task.kernel.text_cache.trapped(id, offset);
         }
         if traps == TRAPS_BEFORE_REWRITE && map.rewrite(site, text).is_some() {
             map.sites.traps.remove(&site);
@@ -106,8 +106,8 @@ impl AddressSpace {
     }
 }
 
-fn is_text(region: &Region) -> bool {
-    region.protection == Protection::READ_EXEC && !region.is_shared()
+fn is_text(vma: &Vma) -> bool {
+    vma.protection == Protection::READ_EXEC && !vma.is_shared()
 }
 
 impl Map {
@@ -132,15 +132,15 @@ impl Map {
 
     fn room_for_stubs(&self, text: &Range<u64>) -> Option<u64> {
         let floor = text.end.saturating_sub(STUB_REACH).max(machine().guest_range().start);
-        let below = |ceiling| self.regions.find_free(floor..ceiling, STUB_AREA, PAGE_SIZE);
+        let below = |ceiling| self.vmas.find_free(floor..ceiling, STUB_AREA, PAGE_SIZE);
         below(text.start.saturating_sub(STUB_DISTANCE)).or_else(|| below(text.start))
     }
 
     fn add_stubs(&mut self, area: StubArea, backing: Backing<'_>) -> Result {
         let (end, protection) = (area.start + STUB_AREA, Protection::READ_EXEC);
         machine().map(area.start..end, protection, false, backing)?;
-        let region = Region { end, protection, marks: Marks::STUBS, object: None, offset: 0 };
-        self.regions.insert(area.start, region);
+        let vma = Vma { end, protection, vm_flags: VmFlags::STUBS, object: None, offset: 0 };
+        self.vmas.insert(area.start, vma);
         self.sites.areas.push(area);
         Ok(())
     }
@@ -155,13 +155,13 @@ impl Map {
     ) -> bool {
         let extent = offset..offset + (text.end - text.start);
         let distance = || Some(text.start - self.room_for_stubs(&text)?);
-        let Some(copy) = task.kernel.texts.rewritten(task, file, extent, distance) else {
+        let Some(copy) = task.kernel.text_cache.rewritten(task, file, extent, distance) else {
             return false;
         };
         let Some(start) = text.start.checked_sub(copy.distance) else { return false };
         let backing = |offset| Backing::File { handle: &copy.memory, offset };
         start >= machine().guest_range().start
-            && self.regions.is_free(start..start + STUB_AREA)
+            && self.vmas.is_free(start..start + STUB_AREA)
             && self
                 .add_stubs(
                     StubArea { start, text: text.clone(), slots: copy.slots.clone() },
@@ -194,7 +194,7 @@ impl Map {
             |area: &mut StubArea| range.start <= area.text.start && area.text.end <= range.end;
         for StubArea { start, .. } in self.sites.areas.extract_if(.., dead) {
             if machine().unmap(start..start + STUB_AREA).is_ok() {
-                self.regions.remove(start..start + STUB_AREA);
+                self.vmas.remove(start..start + STUB_AREA);
             }
         }
     }

@@ -5,7 +5,7 @@
 use alloc::sync::Arc;
 use core::mem;
 
-use super::inbox::{Inbox, Reading};
+use super::receive_queue::{ReadMode, ReceiveQueue};
 use super::unix::ScmRights;
 use super::{AncillaryData, Incoming, Socket};
 use crate::abi::net::option::{SO_OOBINLINE, SO_PASSCRED, SO_RCVBUF, SO_SNDBUF};
@@ -22,7 +22,7 @@ const TCP_SEND_BUFFER: usize = 2 << 20;
 const TCP_WINDOW: usize = 128 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Manner {
+pub enum ConnectionKind {
     Unix,
     Tcp,
 }
@@ -39,14 +39,14 @@ pub enum Progress {
 }
 
 pub(super) struct Connection {
-    pub(super) manner: Manner,
+    pub(super) connection_kind: ConnectionKind,
     sides: Mutex<[Side; 2]>,
     queues: [WaitQueue; 2],
 }
 
 #[derive(Default)]
 pub(super) struct Side {
-    pub(super) inbox: Inbox,
+    pub(super) receive_queue: ReceiveQueue,
     pub(super) progress: Progress,
     pub(super) shut: Shutdown,
     pub(super) closed: bool,
@@ -76,8 +76,8 @@ pub struct End {
 
 impl End {
     /// The ends of a new connection, which notify these queues.
-    pub fn pair(manner: Manner, queues: [WaitQueue; 2]) -> [Self; 2] {
-        let connection = Arc::new(Connection { manner, sides: Mutex::default(), queues });
+    pub fn pair(connection_kind: ConnectionKind, queues: [WaitQueue; 2]) -> [Self; 2] {
+        let connection = Arc::new(Connection { connection_kind, sides: Mutex::default(), queues });
         [Self { connection: connection.clone(), index: 0 }, Self { connection, index: 1 }]
     }
 
@@ -90,7 +90,7 @@ impl End {
     }
 
     fn is_tcp(&self) -> bool {
-        self.connection.manner == Manner::Tcp
+        self.connection.connection_kind == ConnectionKind::Tcp
     }
 
     /// Acts on this side and the other.
@@ -158,7 +158,7 @@ impl End {
                 return Err(error);
             }
             let capacity = self.capacity(socket, peer);
-            let room = capacity.saturating_sub(peer.inbox.cost());
+            let room = capacity.saturating_sub(peer.receive_queue.cost());
             match () {
                 () if this.shut.contains(Shutdown::WRITE) => Err(Errno::PIPE),
                 () if this.progress == Progress::Waiting => Err(Errno::AGAIN),
@@ -175,11 +175,11 @@ impl End {
                     this.wake_at = Some(capacity / 2);
                     Err(Errno::AGAIN)
                 }
-                () if is_stream => peer.inbox.push_stream(from, room, ancillary, urgent),
-                () => peer.inbox.push_message(from, ancillary.clone()),
+                () if is_stream => peer.receive_queue.push_stream(from, room, ancillary, urgent),
+                () => peer.receive_queue.push_message(from, ancillary.clone()),
             }
             .inspect(|_| {
-                if peer.inbox.cost() > capacity / 2 {
+                if peer.receive_queue.cost() > capacity / 2 {
                     this.wake_at = Some(capacity / 2);
                 }
             })
@@ -198,7 +198,7 @@ impl End {
         into: &mut Sink<'_>,
         flags: MessageFlags,
     ) -> Result<Incoming> {
-        let reading = Reading {
+        let reading = ReadMode {
             // Only TCP takes this flag to mean that the bytes are not wanted.
             flags: if self.is_tcp() { flags } else { flags - MessageFlags::TRUNC },
             urgent_inline: socket.is_set(SO_OOBINLINE),
@@ -207,10 +207,10 @@ impl End {
         let (message, made_room) = self.with(|this, peer| {
             let taken = match socket.kind {
                 SocketKind::Stream if flags.contains(MessageFlags::OOB) => {
-                    this.inbox.take_urgent(into, reading)
+                    this.receive_queue.take_urgent(into, reading)
                 }
-                SocketKind::Stream => this.inbox.take_stream(into, reading),
-                _ => this.inbox.take_message(into, flags),
+                SocketKind::Stream => this.receive_queue.take_stream(into, reading),
+                _ => this.receive_queue.take_message(into, flags),
             };
             // `EPIPE` means that the peer had already ended its stream in good order.
             let message = match taken {
@@ -221,7 +221,7 @@ impl End {
                 },
                 outcome => outcome,
             };
-            (message, peer.wake_at.take_if(|cost| this.inbox.cost() <= *cost).is_some())
+            (message, peer.wake_at.take_if(|cost| this.receive_queue.cost() <= *cost).is_some())
         });
         if made_room {
             self.peer_queue().notify(Events::WRITABLE);
@@ -233,14 +233,14 @@ impl End {
         let urgent_inline = socket.is_set(SO_OOBINLINE);
         self.with(|this, peer| {
             let half = self.capacity(socket, peer) / 2;
-            let has_room = peer.inbox.cost() <= half;
+            let has_room = peer.receive_queue.cost() <= half;
             // Either buffer may have shrunk since the last send.
             if !has_room {
                 this.wake_at = Some(half);
             }
             let would_fail = self.is_tcp() && this.shut.contains(Shutdown::WRITE);
-            Events::READABLE.when(this.inbox.is_readable(urgent_inline))
-                | Events::PRI.when(this.inbox.has_urgent())
+            Events::READABLE.when(this.receive_queue.is_readable(urgent_inline))
+                | Events::PRI.when(this.receive_queue.has_urgent())
                 | Events::WRITABLE
                     .when(this.progress != Progress::Waiting && has_room || would_fail)
                 | Events::ERR.when(this.error.is_some())
@@ -267,12 +267,14 @@ impl End {
         let unread = self.with(|this, peer| {
             if peer.progress == Progress::Waiting {
                 peer.reset(Errno::CONNREFUSED);
-            } else if peer.progress != Progress::Broken && (abrupt || !this.inbox.is_empty()) {
+            } else if peer.progress != Progress::Broken
+                && (abrupt || !this.receive_queue.is_empty())
+            {
                 peer.reset(Errno::CONNRESET);
             }
             peer.shut |= if self.is_tcp() { Shutdown::READ } else { Shutdown::all() };
             (this.closed, this.shut) = (true, Shutdown::all());
-            mem::take(&mut this.inbox)
+            mem::take(&mut this.receive_queue)
         });
         self.peer_queue().notify_all();
         drop(unread);
@@ -289,15 +291,17 @@ impl End {
 
     pub fn measure(&self, what: Measure) -> usize {
         self.with(|this, peer| match what {
-            Measure::Unread => this.inbox.len(),
-            Measure::Unsent if self.is_tcp() => peer.inbox.len().saturating_sub(peer.window()),
-            Measure::Unsent => peer.inbox.len(),
-            Measure::AtMark => this.inbox.is_at_mark().into(),
+            Measure::Unread => this.receive_queue.len(),
+            Measure::Unsent if self.is_tcp() => {
+                peer.receive_queue.len().saturating_sub(peer.window())
+            }
+            Measure::Unsent => peer.receive_queue.len(),
+            Measure::AtMark => this.receive_queue.is_at_mark().into(),
         })
     }
 
     pub fn visit_scm_rights(&self, visit: &mut dyn FnMut(&ScmRights)) {
-        self.with(|this, _| this.inbox.in_flight().for_each(visit));
+        self.with(|this, _| this.receive_queue.in_flight().for_each(visit));
     }
 }
 

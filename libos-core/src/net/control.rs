@@ -6,10 +6,9 @@ use core::net::IpAddr;
 use linux_raw_sys::net::SOL_SOCKET;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::interfaces;
 use super::protocol::Packet;
 use super::unix::{MAX_FILES, ScmRights};
-use super::{AncillaryData, Socket};
+use super::{AncillaryData, Socket, interfaces};
 use crate::abi::fs::Fd;
 use crate::abi::net::option::*;
 use crate::abi::net::{ControlHeader, Family, OptionName, Sender};
@@ -49,7 +48,7 @@ pub fn parse(task: &Task, socket: &Socket, mut bytes: &[u8]) -> Result<Ancillary
         bytes = bytes.get(length.next_multiple_of(ALIGNMENT)..).unwrap_or_default();
     }
     if !files.is_empty() {
-        ancillary.scm_rights = Some(ScmRights::new(&socket.network.flight, files)?);
+        ancillary.scm_rights = Some(ScmRights::new(&socket.network.in_flight, files)?);
     }
     Ok(ancillary)
 }

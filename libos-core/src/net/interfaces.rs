@@ -68,7 +68,7 @@ pub fn is_own(ip: IpAddr) -> bool {
 /// `struct ifreq`
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-struct Question {
+struct InterfaceRequest {
     name: [u8; 16],
     value: [u8; 24],
 }
@@ -76,28 +76,28 @@ struct Question {
 /// `struct ifconf`
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-struct Listing {
+struct InterfaceList {
     length: i32,
     padding: u32,
     entries: u64,
 }
 
 impl Interface {
-    fn answer(&self, value: &[u8]) -> Question {
-        let mut answer = Question::default();
+    fn answer(&self, value: &[u8]) -> InterfaceRequest {
+        let mut answer = InterfaceRequest::default();
         answer.name[..self.name.len()].copy_from_slice(self.name.as_bytes());
         answer.value[..value.len()].copy_from_slice(value);
         answer
     }
 
-    fn answer_with(&self, ip: Ipv4Addr) -> Question {
+    fn answer_with(&self, ip: Ipv4Addr) -> InterfaceRequest {
         self.answer(&Address::Inet((ip, 0).into()).encode(Family::IPV4))
     }
 }
 
 /// Answers the `SIOCGIF*` requests, which any socket takes.
 pub fn ioctl(task: &Task, number: u32, argument: u64) -> Result {
-    let answer: fn(&Interface) -> Question = match number {
+    let answer: fn(&Interface) -> InterfaceRequest = match number {
         request::SIOCGIFCONF => return list(task, Ptr::new(argument)),
         request::SIOCGIFNAME | request::SIOCGIFINDEX => |it| it.answer(it.index.as_bytes()),
         request::SIOCGIFFLAGS => |it| it.answer((it.flags as u16).as_bytes()),
@@ -113,8 +113,8 @@ pub fn ioctl(task: &Task, number: u32, argument: u64) -> Result {
         }
         _ => return Err(Errno::NOTTY),
     };
-    let at = Ptr::<Question>::new(argument);
-    let Question { name, value } = at.read()?;
+    let at = Ptr::<InterfaceRequest>::new(argument);
+    let InterfaceRequest { name, value } = at.read()?;
     let is_meant = |interface: &&Interface| match number {
         request::SIOCGIFNAME => value.starts_with(interface.index.as_bytes()),
         _ => name.split(|&byte| byte == 0).next() == Some(interface.name.as_bytes()),
@@ -123,12 +123,12 @@ pub fn ioctl(task: &Task, number: u32, argument: u64) -> Result {
 }
 
 /// With no buffer, it tells how long one would have to be.
-fn list(task: &Task, at: Ptr<Listing>) -> Result {
+fn list(task: &Task, at: Ptr<InterfaceList>) -> Result {
     let listing = at.read()?;
     let mut entries: Vec<_> = all(task).iter().map(|it| it.answer_with(it.ipv4.0)).collect();
     if listing.entries != 0 {
-        entries.truncate(listing.length.max(0) as usize / size_of::<Question>());
+        entries.truncate(listing.length.max(0) as usize / size_of::<InterfaceRequest>());
         Ptr::new(listing.entries).write_array(&entries)?;
     }
-    at.write(&Listing { length: entries.as_bytes().len() as i32, ..listing })
+    at.write(&InterfaceList { length: entries.as_bytes().len() as i32, ..listing })
 }

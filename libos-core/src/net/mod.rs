@@ -2,29 +2,29 @@
 //!
 //! A [`Socket`] does what all kinds have in common: options, waiting and timeouts. Its
 //! [`Protocol`] does the rest. Unix sockets and the private loopback are wholly the kernel's, and
-//! are built of the same parts: a [`connection`] and a [`backlog`], or a [`mailbox`], each of which
-//! keeps what has arrived in an [`inbox`]. Only [`inet`] and [`inherited`] reach the host.
+//! are built of the same parts: a [`connection`] and a [`backlog`], or a [`datagram_queue`], each of which
+//! keeps what has arrived in an [`receive_queue`]. Only [`inet`] and [`inherited`] reach the host.
 //!
 //! Locks are taken in this order, and what may hold a file is dropped under none of them:
 //!
-//! 1. `Flight`, which has the files in flight
+//! 1. `InFlight`, which has the files in flight
 //! 2. a socket's `State`
 //! 3. a table of names or ports
 //! 4. `Backlog::state`
-//! 5. `Connection::sides` or `Mailbox::state`
+//! 5. `Connection::sides` or `DatagramQueue::state`
 //! 6. `Socket::options`
 
 mod backlog;
 mod connection;
 pub mod control;
-mod inbox;
+mod datagram_queue;
 mod inet;
 mod inherited;
 pub mod interfaces;
-mod mailbox;
 mod netlink;
 mod options;
 mod protocol;
+mod receive_queue;
 pub mod saved;
 mod socket;
 mod unix;
@@ -52,12 +52,12 @@ pub const MAX_BACKLOG: u32 = 4096;
 #[derive(Default)]
 pub struct Network {
     names: Arc<unix::Names>,
-    flight: Arc<unix::Flight>,
+    in_flight: Arc<unix::InFlight>,
     /// Notified when any Unix listener or mailbox stops being full, which is rare. One who waits
     /// for room thus need not keep track of whose it is.
     room: WaitQueue,
     tcp: Arc<inet::Ports<inet::Listener>>,
-    udp: Arc<inet::Ports<inet::UdpMailbox>>,
+    udp: Arc<inet::Ports<inet::UdpQueue>>,
     last_netlink_port: AtomicU32,
 }
 

@@ -8,8 +8,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::netlink as linux;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use super::datagram_queue::DatagramQueue;
 use super::interfaces::{self, Interface, QUEUE_LENGTH};
-use super::mailbox::Mailbox;
 use super::{AncillaryData, Incoming, Outgoing, Protocol, Socket};
 use crate::abi::net::option::{SO_RCVBUF, SO_SNDBUF};
 use crate::abi::net::{Address, Family, Measure, MessageFlags, SocketKind};
@@ -38,23 +38,23 @@ struct Header {
 }
 
 /// The mailbox's particulars are the socket's port ID, or 0 until it has one.
-pub struct Netlink(pub(super) Mailbox<u32>);
+pub struct Netlink(pub(super) DatagramQueue<u32>);
 
 impl Netlink {
     pub fn new(kind: SocketKind, protocol: u32, queue: &WaitQueue) -> Result<Self> {
         match (kind, protocol) {
             (SocketKind::Stream | SocketKind::Packets, _) => Err(Errno::SOCKTNOSUPPORT),
-            (_, linux::NETLINK_ROUTE) => Ok(Self(Mailbox::new(queue))),
+            (_, linux::NETLINK_ROUTE) => Ok(Self(DatagramQueue::new(queue))),
             _ => Err(Errno::PROTONOSUPPORT),
         }
     }
 
-    /// The socket's port ID. If it has none it gets `wish`, or if that is 0, a new one.
-    fn port(&self, socket: &Socket, wish: u32) -> u32 {
-        let port = &mut self.0.lock().particulars;
+    /// The socket's port ID. If it has none it gets `requested`, or if that is 0, a new one.
+    fn port(&self, socket: &Socket, requested: u32) -> u32 {
+        let port = &mut self.0.lock().protocol_state;
         if *port == 0 {
             let fresh = || socket.network.last_netlink_port.fetch_add(1, Relaxed) | 1 << 31;
-            *port = if wish == 0 { fresh() } else { wish };
+            *port = if requested == 0 { fresh() } else { requested };
         }
         *port
     }
@@ -158,11 +158,11 @@ impl Protocol for Netlink {
         let capacity = socket.number(SO_RCVBUF) as usize;
         let ancillary = AncillaryData { from: Some(KERNEL), ..AncillaryData::default() };
         let mut contents = self.0.lock();
-        if contents.inbox.cost() >= capacity {
+        if contents.receive_queue.cost() >= capacity {
             contents.error = Some(Errno::NOBUFS);
         } else if !message.is_empty() {
             contents.error = contents
-                .inbox
+                .receive_queue
                 .push_message(&mut message.into(), ancillary)
                 .err()
                 .or(contents.error);
@@ -172,8 +172,12 @@ impl Protocol for Netlink {
     }
 
     fn bind(&self, _: &Task, socket: &Socket, address: &[u8]) -> Result {
-        let wish = parse(address)?;
-        if self.port(socket, wish) == wish || wish == 0 { Ok(()) } else { Err(Errno::INVAL) }
+        let requested = parse(address)?;
+        if self.port(socket, requested) == requested || requested == 0 {
+            Ok(())
+        } else {
+            Err(Errno::INVAL)
+        }
     }
 
     fn connect(&self, _: &Task, socket: &Socket, address: &[u8], _: bool) -> Result {
@@ -181,7 +185,7 @@ impl Protocol for Netlink {
     }
 
     fn local_address(&self, _: &Socket) -> Result<Address> {
-        Ok(Address::Netlink(self.0.lock().particulars))
+        Ok(Address::Netlink(self.0.lock().protocol_state))
     }
 
     fn peer_address(&self) -> Result<Address> {

@@ -13,9 +13,9 @@ use crate::abi::net::{Family, Measure, MessageFlags, SocketKind};
 use crate::abi::poll::Events;
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::fs::saved::FileState;
-use crate::fs::{Anonymous, Dentry, File, FileOps, Inode, Io};
+use crate::fs::{AnonInode, Dentry, File, FileOps, Inode, Io};
 use crate::guest::{Ptr, Sink, Source};
 use crate::process::Task;
 use crate::sync::Mutex;
@@ -61,9 +61,10 @@ impl Socket {
     }
 
     pub fn into_file(self, task: &Task, flags: OpenFlags) -> Arc<File> {
-        let inode = Anonymous::new(task, FileKind::Socket, 0o777);
+        let inode = AnonInode::new(task, FileKind::Socket, 0o777);
         let label = format!("socket:[{}]", inode.id().inode);
-        let dentry = Dentry::nameless(task.kernel.nowhere.clone(), label.into(), Arc::new(inode));
+        let dentry =
+            Dentry::nameless(task.kernel.anon_mount.clone(), label.into(), Arc::new(inode));
         File::new(dentry, Box::new(self), flags | OpenFlags::RDWR)
     }
 
@@ -160,7 +161,7 @@ fn flags_for(io: &Io<'_>) -> MessageFlags {
 }
 
 impl FileOps for Socket {
-    fn save(&self, saver: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, saver: &mut Saver<'_>, file: &Arc<File>) -> CheckpointResult<FileState> {
         Ok(FileState::Socket(Box::new(saved::Socket::save(saver, file, self)?)))
     }
 
@@ -202,7 +203,7 @@ impl FileOps for Socket {
     fn release(&self) {
         self.protocol.release(self);
         if self.family == Family::UNIX {
-            self.network.flight.collect();
+            self.network.in_flight.collect();
         }
     }
 }

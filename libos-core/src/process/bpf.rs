@@ -12,7 +12,7 @@ pub type Input = [u32; 16];
 /// `struct sock_filter`
 #[derive(Clone, Copy, FromBytes, IntoBytes, zerocopy::Immutable)]
 #[repr(C)]
-pub struct Encoded {
+pub struct SockFilter {
     code: u16,
     if_true: u8,
     if_false: u8,
@@ -40,11 +40,11 @@ enum Instruction {
 }
 
 pub struct Program {
-    pub code: Vec<Encoded>,
+    pub code: Vec<SockFilter>,
     instructions: Vec<Instruction>,
 }
 
-impl Encoded {
+impl SockFilter {
     fn decode(self) -> Option<Instruction> {
         use Instruction::{Branch, Compute, Copy, Return};
         let (constant, index) = (Operand::Constant(self.constant), self.constant as usize);
@@ -92,7 +92,7 @@ impl Program {
     /// `BPF_MAXINSNS`
     pub const LONGEST: usize = 4096;
 
-    pub fn new(code: &[Encoded]) -> Result<Self> {
+    pub fn new(code: &[SockFilter]) -> Result<Self> {
         let decoded = code.iter().zip((0..code.len()).rev()).map(|(encoded, following)| {
             encoded.decode().filter(|instruction| match instruction {
                 Instruction::Return(_) => true,

@@ -41,7 +41,7 @@ impl Task {
         let usage = if self.leave_memory() { Usage::default() } else { machine().usage(true) };
         let Self { kernel, thread, resources, exit_code, .. } = self;
         drop(resources);
-        kernel.retire(&thread, Status::Exited(exit_code.get()), usage);
+        kernel.release_thread(&thread, Status::Exited(exit_code.get()), usage);
     }
 }
 
@@ -60,20 +60,20 @@ impl Kernel {
                 }
             }
             self.futexes.forget(&thread);
-            self.lose(&thread);
+            self.end_killed_thread(&thread);
         }
     }
 
     /// Ends the process of a thread that will never run again.
-    pub(super) fn lose(&self, thread: &Arc<Thread>) {
+    pub(super) fn end_killed_thread(&self, thread: &Arc<Thread>) {
         let status = Status::Killed(Signal::KILL);
         thread.process.threads.lock().end(status);
         thread.process.borrowing.store(false, SeqCst);
-        self.retire(thread, status, Usage::default());
+        self.release_thread(thread, status, Usage::default());
     }
 
     /// Removes a thread. If it was the last, its process ends, with `status` unless it has another.
-    fn retire(&self, thread: &Arc<Thread>, status: Status, usage: Usage) {
+    fn release_thread(&self, thread: &Arc<Thread>, status: Status, usage: Usage) {
         // Files close before anyone hears of the end, so that their other ends hear first.
         let resources = thread.resources.lock().take();
         drop(resources);
@@ -125,14 +125,14 @@ impl Kernel {
         });
 
         let mut signals = Vec::new();
-        let heir = table.heir_of(process);
+        let reaper = table.find_subreaper(process);
         for child in children.into_values() {
-            child.parent.store(heir.as_ref().map_or(INIT, |heir| heir.pid), Relaxed);
-            if table.eventful.remove(&(process.pid, child.pid)) {
-                table.eventful.insert((child.parent(), child.pid));
+            child.parent.store(reaper.as_ref().map_or(INIT, |reaper| reaper.pid), Relaxed);
+            if table.waitable.remove(&(process.pid, child.pid)) {
+                table.waitable.insert((child.parent(), child.pid));
             }
-            if let Some(heir) = &heir {
-                heir.family.lock().children.insert(child.pid, child.clone());
+            if let Some(reaper) = &reaper {
+                reaper.family.lock().children.insert(child.pid, child.clone());
             }
             let mut family = child.family.lock();
             family.exit_signal = Some(Signal::CHLD);
@@ -142,16 +142,16 @@ impl Kernel {
                     .map(|signal| (child.clone(), SigInfo::from_kernel(signal))),
             );
             drop(family);
-            signals.extend(child.status().and_then(|status| table.leave_remains(&child, status)));
+            signals.extend(child.status().and_then(|status| table.make_zombie(&child, status)));
         }
-        signals.extend(table.leave_remains(process, status));
+        signals.extend(table.make_zombie(process, status));
         groups.retain(|&group| table.is_orphaned(group));
         drop(table);
 
         for (target, info) in signals {
             self.notify(&target, info);
         }
-        parent.iter().chain(&heir).for_each(|parent| parent.child_events.notify_all());
+        parent.iter().chain(&reaper).for_each(|parent| parent.child_events.notify_all());
         for group in groups {
             self.signal_group(group, Signal::HUP);
             self.signal_group(group, Signal::CONT);
@@ -162,7 +162,7 @@ impl Kernel {
     }
 
     /// Tells a process's parent that it has stopped or continued.
-    pub(crate) fn announce(&self, process: &Arc<Process>, event: Event) {
+    pub(crate) fn notify_parent(&self, process: &Arc<Process>, event: Event) {
         process.changes.notify_all();
         let mut table = self.processes.lock();
         let mut family = process.family.lock();
@@ -172,7 +172,7 @@ impl Kernel {
             return;
         }
         family.event = Some(event);
-        table.eventful.insert((process.parent(), process.pid));
+        table.waitable.insert((process.parent(), process.pid));
         drop((group, family, table));
         if process.pid == self.first.load(Relaxed) && event != Event::Continued {
             host_io().report(Report::Stopped);
@@ -188,7 +188,7 @@ impl Kernel {
 
 impl ProcessTable {
     /// The nearest ancestor that has asked for orphans.
-    fn heir_of(&self, process: &Process) -> Option<Arc<Process>> {
+    fn find_subreaper(&self, process: &Process) -> Option<Arc<Process>> {
         let parent_of = |process: &Process| self.processes.get(&process.parent());
         let mut ancestors =
             core::iter::successors(parent_of(process), |process| parent_of(process));
@@ -196,7 +196,7 @@ impl ProcessTable {
     }
 
     /// Makes a process a zombie, or reaps it if its parent will not. Returns the parent's signal.
-    fn leave_remains(
+    fn make_zombie(
         &mut self,
         process: &Arc<Process>,
         status: Status,
@@ -206,7 +206,7 @@ impl ProcessTable {
         family.event = Some(event);
         let signal = family.exit_signal;
         drop(family);
-        self.eventful.insert((process.parent(), process.pid));
+        self.waitable.insert((process.parent(), process.pid));
         let news = signal.map(|signal| process.describe(signal, event));
         let parent = self.processes.get(&process.parent()).cloned();
         let unwanted = parent.as_ref().is_none_or(|parent| {
@@ -227,7 +227,7 @@ impl ProcessTable {
         }
         self.processes.remove(&process.pid);
         self.groups.remove(&(process.group(), process.pid));
-        self.eventful.remove(&(process.parent(), process.pid));
+        self.waitable.remove(&(process.parent(), process.pid));
         process.threads.lock().leader = None;
     }
 }

@@ -53,11 +53,11 @@ impl Kernel {
 
     /// Enters the first process in the table. It has an empty view, and no descriptors.
     pub(super) fn first_thread(&self) -> (Arc<Thread>, Resources) {
-        self.foundling(view::empty_root(self), |_| [CALLER; 3])
+        self.new_root_process(view::empty_root(self), |_| [CALLER; 3])
     }
 
     /// A task for the kernel's own work. It is in no table, and has an empty view.
-    pub(crate) fn visitor(self: &Arc<Self>) -> Task {
+    pub(crate) fn kernel_task(self: &Arc<Self>) -> Task {
         let process = Process::new(CALLER, [CALLER; 3], Arc::default(), Limits::initial(0));
         let attributes = ThreadAttributes::new(Credentials::of(self.config.policy.user));
         let (signals, resources) = (ThreadSignals::default(), self.blank(view::empty_root(self)));
@@ -75,11 +75,11 @@ impl Kernel {
         }
     }
 
-    /// Enters a process that no other has made. `kin` gives its parent, group and session.
-    pub(super) fn foundling(
+    /// Enters a process that no other has made. `related_ids` gives its parent, group and session.
+    pub(super) fn new_root_process(
         &self,
         root: Arc<Dentry>,
-        kin: fn(Pid) -> [Pid; 3],
+        related_ids: fn(Pid) -> [Pid; 3],
     ) -> (Arc<Thread>, Resources) {
         let resources = self.blank(root);
         let attributes = ThreadAttributes::new(Credentials::of(self.config.policy.user));
@@ -87,7 +87,7 @@ impl Kernel {
         let mut table = self.processes.lock();
         let limits = Limits::initial(machine().resources().handles);
         let pid = table.allocate();
-        let process = Arc::new(Process::new(pid, kin(pid), Arc::default(), limits));
+        let process = Arc::new(Process::new(pid, related_ids(pid), Arc::default(), limits));
         process.family.lock().exit_signal = Some(Signal::CHLD);
         let signals = ThreadSignals::default();
         let thread =

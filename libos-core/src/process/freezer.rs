@@ -15,7 +15,7 @@ use core::time::Duration;
 use super::saved::SavedThread;
 use super::{Process, Task, Thread};
 use crate::abi::Errno;
-use crate::checkpoint::Attempt;
+use crate::checkpoint::CheckpointResult;
 use crate::pal::{CheckpointError, machine};
 use crate::signal::Interrupted;
 use crate::time::Instant;
@@ -26,11 +26,11 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSES: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(4)];
 
 #[derive(Default)]
-pub enum Pause {
+pub enum FreezeState {
     #[default]
     None,
-    Asked,
-    AtRest(Box<SavedThread>),
+    Requested,
+    Frozen(Box<SavedThread>),
 }
 
 /// Processes whose threads are at rest until this is dropped.
@@ -42,10 +42,10 @@ pub struct Freezer {
 
 impl Freezer {
     /// For a `task` that belongs to no process.
-    pub fn of_sandbox(task: &Task) -> Attempt<Self> {
+    pub fn of_sandbox(task: &Task) -> CheckpointResult<Self> {
         let mut freezer = Self { held: Vec::new(), processes: Vec::new() };
         let mut mine = BTreeSet::new();
-        patiently(task, || {
+        retry_until_frozen(task, || {
             if task.kernel.shutdown.has_begun() {
                 return Err(CheckpointError::of("its first process has ended".into()));
             }
@@ -68,31 +68,32 @@ impl Freezer {
                 }
             }
             let is_mine = |thread: &Thread| mine.contains(&Arc::as_ptr(&thread.process));
-            let restless = threads.iter().filter(|it| !(is_mine(it) && it.ask_to_rest())).count();
+            let unfrozen =
+                threads.iter().filter(|it| !(is_mine(it) && it.request_freeze())).count();
             // One that has come to rest since may have started another, or ended one.
             let table = task.kernel.processes.lock();
             let is_same = table.threads.keys().copied().eq(threads.iter().map(|it| it.tid()))
                 && table.processes.len() == freezer.processes.len()
                 && table.retiring == 0;
-            Ok(is_settled && restless == 0 && is_same)
+            Ok(is_settled && unfrozen == 0 && is_same)
         })?;
         Ok(freezer)
     }
 
     /// For the process of `task`, which goes on from `saved_thread` when it is restored. If another
     /// has the process already, the call is to be made again.
-    pub fn of_process(task: &Task, saved_thread: SavedThread) -> Attempt<Self> {
+    pub fn of_process(task: &Task, saved_thread: SavedThread) -> CheckpointResult<Self> {
         let process = &task.process;
         if process.is_held.swap(true, SeqCst) {
             machine().yield_now();
             return Err(Errno::RESTART_ALWAYS.into());
         }
         let freezer = Self { held: [process.clone()].into(), processes: [process.clone()].into() };
-        *task.thread.pause.lock() = Pause::AtRest(Box::new(saved_thread));
-        patiently(task, || {
+        *task.thread.freeze_state.lock() = FreezeState::Frozen(Box::new(saved_thread));
+        retry_until_frozen(task, || {
             let threads = process.all_threads();
-            let restless = threads.iter().filter(|thread| !thread.ask_to_rest()).count();
-            Ok(restless == 0 && process.all_threads().len() == threads.len())
+            let unfrozen = threads.iter().filter(|thread| !thread.request_freeze()).count();
+            Ok(unfrozen == 0 && process.all_threads().len() == threads.len())
         })?;
         Ok(freezer)
     }
@@ -101,16 +102,22 @@ impl Freezer {
 impl Drop for Freezer {
     fn drop(&mut self) {
         for process in &self.held {
-            process.all_threads().iter().for_each(|thread| *thread.pause.lock() = Pause::None);
+            process
+                .all_threads()
+                .iter()
+                .for_each(|thread| *thread.freeze_state.lock() = FreezeState::None);
             process.is_held.store(false, SeqCst);
             process.changes.notify_all();
         }
     }
 }
 
-fn patiently(task: &Task, mut all_are_at_rest: impl FnMut() -> Attempt<bool>) -> Attempt {
+fn retry_until_frozen(
+    task: &Task,
+    mut all_are_frozen: impl FnMut() -> CheckpointResult<bool>,
+) -> CheckpointResult {
     let (deadline, mut pause) = (Instant::now() + TIMEOUT, PAUSES[0]);
-    while !all_are_at_rest()? {
+    while !all_are_frozen()? {
         if deadline.remaining().is_zero() || task.thread.is_exiting() {
             let what = Some("a thread does not come to rest".into());
             return Err(CheckpointError { what, error: Some(Errno::BUSY) });
@@ -124,13 +131,13 @@ fn patiently(task: &Task, mut all_are_at_rest: impl FnMut() -> Attempt<bool>) ->
 
 impl Thread {
     /// Returns whether it is at rest already.
-    fn ask_to_rest(&self) -> bool {
-        let mut pause = self.pause.lock();
-        if matches!(*pause, Pause::AtRest(_)) {
+    fn request_freeze(&self) -> bool {
+        let mut state = self.freeze_state.lock();
+        if matches!(*state, FreezeState::Frozen(_)) {
             return !self.is_exiting();
         }
-        *pause = Pause::Asked;
-        drop(pause);
+        *state = FreezeState::Requested;
+        drop(state);
         self.alert();
         false
     }
@@ -139,22 +146,22 @@ impl Thread {
 impl Task {
     /// Whether the thread has been asked to rest, and can. It cannot while a parent waits in
     /// `vfork`, nor in the vDSO, which is the host's code.
-    pub fn must_rest(&self) -> bool {
+    pub fn must_freeze(&self) -> bool {
         let is_in_guest = || {
             let context = self.context.try_borrow();
             context.is_ok_and(|context| context.registers.rip < machine().guest_range().end)
         };
-        matches!(*self.thread.pause.lock(), Pause::Asked)
+        matches!(*self.thread.freeze_state.lock(), FreezeState::Requested)
             && !self.process.borrowing.load(SeqCst)
             && is_in_guest()
     }
 
-    pub fn rest(&self, call: Option<Interrupted>) {
+    pub fn freeze_self(&self, call: Option<Interrupted>) {
         let saved_thread = Box::new(SavedThread::of(self, call));
-        if let asked @ Pause::Asked = &mut *self.thread.pause.lock() {
-            *asked = Pause::AtRest(saved_thread);
+        if let asked @ FreezeState::Requested = &mut *self.thread.freeze_state.lock() {
+            *asked = FreezeState::Frozen(saved_thread);
         }
-        let is_free = || !matches!(*self.thread.pause.lock(), Pause::AtRest(_));
+        let is_free = || !matches!(*self.thread.freeze_state.lock(), FreezeState::Frozen(_));
         self.wait_unless_killed(&self.process.changes, is_free);
     }
 }

@@ -11,7 +11,7 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use zerocopy::FromBytes;
 
-use super::bpf::{self, Encoded};
+use super::bpf::{self, SockFilter};
 use super::seccomp::Seccomp;
 use super::{CALLER, Capability, Credentials, Process, Status, Task};
 use crate::abi::signal::Signal;
@@ -91,14 +91,14 @@ impl Kernel {
             let error = StartError::Program(Errno::AGAIN.into());
             return host_io().report(Report::JobEnded(number, Outcome::NotStarted(error)));
         };
-        let (thread, resources) = self.foundling(root, |pid| [CALLER, pid, pid]);
+        let (thread, resources) = self.new_root_process(root, |pid| [CALLER, pid, pid]);
         self.jobs.running.lock().insert(number, thread.process.clone());
         let body = Box::new({
             let (kernel, thread) = (self.clone(), thread.clone());
             move || Task::new(kernel, thread, resources).run_job(number, job, stdio)
         });
         if thread.host.clone().start(Space::Empty, body).is_err() {
-            self.lose(&thread);
+            self.end_killed_thread(&thread);
         }
     }
 
@@ -146,7 +146,7 @@ impl Task {
         self.directories().lock().umask = role.umask;
         self.set_limits(&role.limits)?;
         if let Some(bytes) = &role.filter {
-            let code = bytes.chunks(size_of::<Encoded>()).flat_map(Encoded::read_from_bytes);
+            let code = bytes.chunks(size_of::<SockFilter>()).flat_map(SockFilter::read_from_bytes);
             let filter = bpf::Program::new(&code.collect::<Vec<_>>()).map_err(|_| invalid())?;
             self.thread.attributes.lock().seccomp = Seccomp::Filters([filter.into()].into());
             self.thread.filtered.store(true, SeqCst);

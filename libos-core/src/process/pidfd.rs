@@ -7,17 +7,17 @@ use super::{Process, Task};
 use crate::abi::fs::{Fd, OpenFlags};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::event::saved;
 use crate::fs::saved::FileState;
-use crate::fs::{Anonymous, File, FileOps};
+use crate::fs::{AnonInode, File, FileOps};
 use crate::wait::Sources;
 
 pub struct PidFd(pub Arc<Process>);
 
 impl PidFd {
     pub fn install(task: &Task, process: Arc<Process>, flags: OpenFlags) -> Result<Fd> {
-        let dentry = Anonymous::dentry(task, "[pidfd]");
+        let dentry = AnonInode::dentry(task, "[pidfd]");
         task.install(File::new(dentry, Box::new(Self(process)), flags | OpenFlags::RDWR), true)
     }
 
@@ -28,7 +28,7 @@ impl PidFd {
 }
 
 impl FileOps for PidFd {
-    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> CheckpointResult<FileState> {
         let (pid, found) = (self.0.pid, saver.task.kernel.process(self.0.pid));
         let is_reaped = !found.is_ok_and(|it| Arc::ptr_eq(&it, &self.0));
         Ok(FileState::Event(saved::File::Process { pid, is_reaped }))

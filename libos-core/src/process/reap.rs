@@ -61,11 +61,11 @@ impl Task {
                 && (flags.contains(WaitFlags::ALL) || is_clone == flags.contains(WaitFlags::CLONE))
         };
         family.children.range(range.clone()).map(|it| it.1).find(eligible).ok_or(Errno::CHILD)?;
-        let news = |child: &Arc<Process>| Some((child.clone(), child.take_event(flags)?));
-        let found = table.eventful(self.process.pid, range).filter(eligible).find_map(news);
+        let event_of = |child: &Arc<Process>| Some((child.clone(), child.take_event(flags)?));
+        let found = table.waitable(self.process.pid, range).filter(eligible).find_map(event_of);
         let Some((child, event)) = found else { return Ok(None) };
         if child.family.lock().event.is_none() {
-            table.eventful.remove(&(self.process.pid, child.pid));
+            table.waitable.remove(&(self.process.pid, child.pid));
         }
         drop(family);
 

@@ -150,7 +150,7 @@ impl Task {
             }
         });
         if thread.host.clone().start(Space::Empty, body).is_err() {
-            kernel.lose(&thread);
+            kernel.end_killed_thread(&thread);
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::abi::{Errno, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, TryFromBytes)]
 #[repr(u32)]
 #[allow(dead_code, reason = "a guest names them by number")]
-pub enum Class {
+pub enum SchedPolicy {
     #[default]
     Normal = linux::SCHED_NORMAL,
     Fifo = linux::SCHED_FIFO,
@@ -25,7 +25,7 @@ pub enum Class {
     Deadline = linux::SCHED_DEADLINE,
 }
 
-impl Class {
+impl SchedPolicy {
     pub fn new(number: u32) -> Result<Self> {
         Self::try_read_from_bytes(&number.to_ne_bytes()).or(Err(Errno::INVAL))
     }
@@ -42,29 +42,29 @@ impl Class {
 
 /// A scheduling policy with its parameters.
 #[derive(Clone, Copy, Default)]
-pub struct Plan {
-    pub class: Class,
+pub struct SchedParams {
+    pub class: SchedPolicy,
     pub priority: u32,
     pub nice: i32,
     pub reset_on_fork: bool,
-    /// For [`Class::Deadline`]: the runtime, the deadline and the period, in nanoseconds.
+    /// For [`SchedPolicy::Deadline`]: the runtime, the deadline and the period, in nanoseconds.
     pub reservation: [u64; 3],
 }
 
-impl Plan {
+impl SchedParams {
     pub(super) fn is_valid(&self) -> bool {
         let (least, greatest) = self.class.priorities();
         let [runtime, deadline, period] = self.reservation;
         (least..=greatest).contains(&self.priority)
-            && (self.class != Class::Deadline
+            && (self.class != SchedPolicy::Deadline
                 || [1024, runtime, deadline, period, i64::MAX as u64].is_sorted())
     }
 
     /// Whether going from `old` to this plan takes `CAP_SYS_NICE`, for `thread`.
     fn is_privileged(&self, old: &Self, thread: &Thread) -> bool {
         let ceiling = thread.process.limit(Resource::RealTimePriority);
-        let wakes = old.class == Class::Idle && self.class != Class::Idle;
-        self.class == Class::Deadline
+        let wakes = old.class == SchedPolicy::Idle && self.class != SchedPolicy::Idle;
+        self.class == SchedPolicy::Deadline
             || (self.nice < old.nice || wakes) && !thread.may_have_nice(self.nice)
             || self.class.is_real_time() && self.class != old.class && ceiling == 0
             || self.priority > old.priority && u64::from(self.priority) > ceiling
@@ -74,7 +74,7 @@ impl Plan {
 
 #[derive(Clone)]
 pub struct Scheduling {
-    pub plan: Plan,
+    pub sched_params: SchedParams,
     /// The processors that it wants, in order. `None` is all of them.
     pub affinity: Option<Arc<[u32]>>,
     /// As `ioprio_set` takes it.
@@ -86,22 +86,31 @@ pub struct Scheduling {
 
 impl Default for Scheduling {
     fn default() -> Self {
-        let (plan, timer_slack) = (Plan::default(), 50_000);
-        Self { plan, affinity: None, io_priority: 0, timer_slack, inherited_slack: timer_slack }
+        let (sched_params, timer_slack) = (SchedParams::default(), 50_000);
+        Self {
+            sched_params,
+            affinity: None,
+            io_priority: 0,
+            timer_slack,
+            inherited_slack: timer_slack,
+        }
     }
 }
 
 impl Scheduling {
     /// What a new thread or process starts with.
     pub fn for_child(&self) -> Self {
-        let plan = match self.plan {
-            Plan { reset_on_fork: false, .. } => self.plan,
-            Plan { class: Class::Fifo | Class::RoundRobin | Class::Deadline, .. } => {
-                Plan::default()
+        let sched_params = match self.sched_params {
+            SchedParams { reset_on_fork: false, .. } => self.sched_params,
+            SchedParams {
+                class: SchedPolicy::Fifo | SchedPolicy::RoundRobin | SchedPolicy::Deadline,
+                ..
+            } => SchedParams::default(),
+            sched_params => {
+                SchedParams { nice: sched_params.nice.max(0), reset_on_fork: false, ..sched_params }
             }
-            plan => Plan { nice: plan.nice.max(0), reset_on_fork: false, ..plan },
         };
-        Self { plan, inherited_slack: self.timer_slack, ..self.clone() }
+        Self { sched_params, inherited_slack: self.timer_slack, ..self.clone() }
     }
 
     /// Zero puts back what the thread started with.
@@ -111,8 +120,8 @@ impl Scheduling {
 }
 
 impl Thread {
-    pub fn plan(&self) -> Plan {
-        self.attributes.lock().scheduling.plan
+    pub fn sched_params(&self) -> SchedParams {
+        self.attributes.lock().scheduling.sched_params
     }
 
     /// Whether `RLIMIT_NICE` allows `nice`.
@@ -132,26 +141,26 @@ impl Task {
         who.require(Capability::SYS_NICE)
     }
 
-    pub fn set_plan(&self, thread: &Thread, plan: Plan) -> Result {
-        if !plan.is_valid() {
+    pub fn set_sched_params(&self, thread: &Thread, sched_params: SchedParams) -> Result {
+        if !sched_params.is_valid() {
             return Err(Errno::INVAL);
         }
         self.may_schedule(thread)?;
-        if plan.is_privileged(&thread.plan(), thread) {
+        if sched_params.is_privileged(&thread.sched_params(), thread) {
             self.credentials().require(Capability::SYS_NICE)?;
         }
-        thread.attributes.lock().scheduling.plan = plan;
+        thread.attributes.lock().scheduling.sched_params = sched_params;
         Ok(())
     }
 
     /// `setpriority(2)`, for one thread and a value that is in range.
     pub fn set_nice(&self, thread: &Thread, nice: i32) -> Result {
         self.may_schedule(thread)?;
-        let privileged = nice < thread.plan().nice && !thread.may_have_nice(nice);
+        let privileged = nice < thread.sched_params().nice && !thread.may_have_nice(nice);
         if privileged && !self.credentials().has(Capability::SYS_NICE) {
             return Err(Errno::ACCES);
         }
-        thread.attributes.lock().scheduling.plan.nice = nice;
+        thread.attributes.lock().scheduling.sched_params.nice = nice;
         Ok(())
     }
 }

@@ -104,7 +104,7 @@ impl Shutdown {
 }
 
 impl Alarm for Shutdown {
-    fn ring(self: Arc<Self>, kernel: &Kernel, key: AlarmKey) {
+    fn fire(self: Arc<Self>, kernel: &Kernel, key: AlarmKey) {
         let mut stage = self.0.lock();
         match *stage {
             Stage::Waiting { alarm, .. } if alarm != key => {}

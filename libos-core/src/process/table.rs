@@ -23,7 +23,7 @@ pub struct ProcessTable {
     /// Each process, after its group.
     pub(super) groups: BTreeSet<(Pid, Pid)>,
     /// Each process that has an event to collect, after its parent.
-    pub(super) eventful: BTreeSet<(Pid, Pid)>,
+    pub(super) waitable: BTreeSet<(Pid, Pid)>,
     /// The number that was given out most recently.
     pub last: Pid,
     /// Until the numbers have wrapped round, none can be in use as a group or a session.
@@ -64,12 +64,12 @@ impl ProcessTable {
     }
 
     /// Those of a parent's children, among `pids`, that have an event to collect.
-    pub(super) fn eventful(
+    pub(super) fn waitable(
         &self,
         parent: Pid,
         pids: RangeInclusive<Pid>,
     ) -> impl Iterator<Item = &Arc<Process>> {
-        let entries = self.eventful.range((parent, *pids.start())..=(parent, *pids.end()));
+        let entries = self.waitable.range((parent, *pids.start())..=(parent, *pids.end()));
         entries.map(|(_, pid)| &self.processes[pid])
     }
 

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
-use super::freezer::Pause;
+use super::freezer::FreezeState;
 use super::seccomp::Seccomp;
 use super::task_work::TaskWorkQueue;
 use super::{Credentials, Pid, Process, Scheduling};
@@ -51,7 +51,7 @@ pub struct Thread {
     pub signals: ThreadSignals,
     pub time: ThreadTime,
     pub task_works: TaskWorkQueue,
-    pub(super) pause: Mutex<Pause>,
+    pub(super) freeze_state: Mutex<FreezeState>,
     /// Only the thread itself changes its credentials, through [`super::Task`].
     pub attributes: Mutex<ThreadAttributes>,
     /// Whether its calls must pass [`ThreadAttributes::seccomp`].
@@ -83,7 +83,7 @@ impl Thread {
             signals,
             time: ThreadTime::default(),
             task_works: TaskWorkQueue::default(),
-            pause: Mutex::default(),
+            freeze_state: Mutex::default(),
             filtered: (attributes.seccomp.mode() != 0).into(),
             attributes: Mutex::new(attributes),
             sleeping: false.into(),

@@ -19,8 +19,8 @@ impl Task {
     /// runs, the call is left for the caller to make again.
     pub fn deliver_signals(&self, call: &mut Option<Interrupted>) {
         while self.interrupted() && !self.thread.is_exiting() {
-            if self.must_rest() {
-                self.rest(*call);
+            if self.must_freeze() {
+                self.freeze_self(*call);
                 continue;
             }
             let mut group = self.process.threads.lock();
@@ -88,13 +88,13 @@ impl Task {
             group.stopped = true;
             group.members.values().for_each(|thread| thread.alert());
             drop(group);
-            self.kernel.announce(&self.process, Event::Stopped(signal));
+            self.kernel.notify_parent(&self.process, Event::Stopped(signal));
         }
     }
 
     fn stay_stopped(&self) {
         let is_continued = || !self.process.threads.lock().stopped;
-        self.wait_unless_killed(&self.process.changes, || is_continued() || self.must_rest());
+        self.wait_unless_killed(&self.process.changes, || is_continued() || self.must_freeze());
     }
 
     /// Waits for `done`, through any signal but one that ends the thread.
@@ -115,7 +115,7 @@ impl Task {
         const FETCH: u64 = 1 << 4;
         const PAGE_FAULT: u64 = 14;
         if (fault.signal, fault.trap) == (Signal::SEGV, PAGE_FAULT)
-            && self.memory().mend_fault(self, fault.address, fault.error & FETCH != 0)
+            && self.memory().handle_fault(self, fault.address, fault.error & FETCH != 0)
         {
             return;
         }

@@ -58,7 +58,7 @@ impl Task {
         let due = self.thread.is_exiting()
             || !(self.pending_signals() - self.signal_mask()).is_empty()
             || self.process.threads.lock().stopped
-            || self.must_rest();
+            || self.must_freeze();
         if due {
             self.thread.set_attention(true);
         }

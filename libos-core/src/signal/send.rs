@@ -53,7 +53,7 @@ impl Kernel {
         drop(group);
 
         if continued {
-            self.announce(process, Event::Continued);
+            self.notify_parent(process, Event::Continued);
         }
         if let Some(taker) = queued? {
             taker.alert();

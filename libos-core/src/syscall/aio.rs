@@ -5,17 +5,17 @@ use alloc::sync::Arc;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::poll::use_mask;
-use super::transfer::{TransferFlags, unsigned};
+use super::read_write::{TransferFlags, unsigned};
 use crate::abi::fs::Fd;
 use crate::abi::memory::{PAGE_SIZE, Protection};
 use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
-use crate::event::completions::{Completion, Completions};
-use crate::event::counter::Counter;
+use crate::event::aio::{AioContext, IoEvent};
 use crate::event::deadline;
+use crate::event::eventfd::EventFd;
 use crate::fs::{File, Seeking};
 use crate::guest::{Ptr, Sink, Source};
-use crate::memory::{Contents, Mapping, Marks, Placement};
+use crate::memory::{Contents, Mapping, Placement, VmFlags};
 use crate::pal::Span;
 use crate::process::Task;
 
@@ -83,8 +83,8 @@ impl Request {
     }
 }
 
-fn context(task: &Task, id: u64) -> Result<Arc<Completions>> {
-    task.memory().completions.lock().get(&id).cloned().ok_or(Errno::INVAL)
+fn context(task: &Task, id: u64) -> Result<Arc<AioContext>> {
+    task.memory().aio_contexts.lock().get(&id).cloned().ok_or(Errno::INVAL)
 }
 
 fn io_setup(task: &Task, capacity: u32, place: Ptr<u64>) -> Result {
@@ -92,9 +92,9 @@ fn io_setup(task: &Task, capacity: u32, place: Ptr<u64>) -> Result {
         return Err(Errno::INVAL);
     }
     let memory = task.memory();
-    let mut contexts = memory.completions.lock();
+    let mut contexts = memory.aio_contexts.lock();
     let taken: usize = contexts.values().map(|context| context.capacity()).sum();
-    if taken + capacity as usize > Completions::MOST {
+    if taken + capacity as usize > AioContext::MOST {
         return Err(Errno::AGAIN);
     }
     // A context's number is an address, at which libaio looks for a ring before it makes a call.
@@ -102,18 +102,18 @@ fn io_setup(task: &Task, capacity: u32, place: Ptr<u64>) -> Result {
         place: Placement::Near(0),
         length: PAGE_SIZE,
         protection: Protection::READ,
-        marks: Marks::DONT_FORK,
+        vm_flags: VmFlags::DONT_FORK,
         contents: Contents::Zeros { reserve: false },
     };
     let id = memory.map(task, ring)?;
-    contexts.insert(id, Arc::new(Completions::new(capacity as usize)));
+    contexts.insert(id, Arc::new(AioContext::new(capacity as usize)));
     drop(contexts);
     place.write(&id).or_else(|error| io_destroy(task, id).and(Err(error)))
 }
 
 fn io_destroy(task: &Task, id: u64) -> Result {
     let memory = task.memory();
-    let context = memory.completions.lock().remove(&id).ok_or(Errno::INVAL)?;
+    let context = memory.aio_contexts.lock().remove(&id).ok_or(Errno::INVAL)?;
     context.destroy();
     memory.unmap(id, PAGE_SIZE)
 }
@@ -130,7 +130,7 @@ fn io_submit(task: &Task, id: u64, count: i64, requests: Ptr<u64>) -> Result<usi
     Ok(count)
 }
 
-fn submit(task: &Task, context: &Completions, place: Ptr<Request>) -> Result {
+fn submit(task: &Task, context: &AioContext, place: Ptr<Request>) -> Result {
     let request = place.read()?;
     if request.reserved != 0 || request.length > isize::MAX as usize {
         return Err(Errno::INVAL);
@@ -138,7 +138,7 @@ fn submit(task: &Task, context: &Completions, place: Ptr<Request>) -> Result {
     let file = task.file(request.fd)?;
     let counter = (request.flags & Request::NOTIFY != 0).then(|| task.file(request.counter));
     let counter = counter.transpose()?;
-    let counter = counter.as_ref().map(|file| file.downcast::<Counter>().ok_or(Errno::INVAL));
+    let counter = counter.as_ref().map(|file| file.downcast::<EventFd>().ok_or(Errno::INVAL));
     let counter = counter.transpose()?;
     context.perform(|| {
         let result = match request.carry_out(task, &file)? {
@@ -146,7 +146,7 @@ fn submit(task: &Task, context: &Completions, place: Ptr<Request>) -> Result {
             Err(error) if error.is_restart() => -i64::from(Errno::INTR.raw()),
             Err(error) => -i64::from(error.raw()),
         };
-        Ok(Completion { data: request.data, request: place.address(), result, unused: 0 })
+        Ok(IoEvent { data: request.data, request: place.address(), result, unused: 0 })
     })?;
     counter.inspect(|counter| counter.increment());
     Ok(())
@@ -162,7 +162,7 @@ fn io_getevents(
     id: u64,
     least: i64,
     most: i64,
-    results: Ptr<Completion>,
+    results: Ptr<IoEvent>,
     timeout: Ptr<Timespec>,
 ) -> Result<usize> {
     let timeout = timeout.read_optional()?.map(Timespec::duration).transpose()?;
@@ -179,7 +179,7 @@ fn io_pgetevents(
     id: u64,
     least: i64,
     most: i64,
-    results: Ptr<Completion>,
+    results: Ptr<IoEvent>,
     timeout: Ptr<Timespec>,
     mask: Ptr<Span>,
 ) -> Result<usize> {

@@ -105,7 +105,7 @@ fn fcntl(task: &Task, fd: Fd, command: u32, argument: u64) -> Result<u64> {
         linux::F_GETLEASE => Ok(LockMode::number(file.lease(task)).into()),
         linux::F_SETLEASE => file.set_lease(task, fd, LockMode::from_number(number)?).map(|()| 0),
         linux::F_NOTIFY => {
-            file.request_notices(task, fd, Notices::from_bits_retain(number)).map(|()| 0)
+            file.add_dnotify(task, fd, Notices::from_bits_retain(number)).map(|()| 0)
         }
         linux::F_GETOWN => Ok(owner(task, &file) as u64),
         linux::F_SETOWN => set_owner(task, &file, number as i32).map(|()| 0),

@@ -7,9 +7,9 @@ use crate::abi::fs::{Fd, OpenFlags};
 use crate::abi::signal::SigSet;
 use crate::abi::time::{TimerValue, Timespec};
 use crate::abi::{Errno, Result};
-use crate::event::counter::Counter;
-use crate::event::signals::SignalFile;
-use crate::event::timer::TimerFile;
+use crate::event::eventfd::EventFd;
+use crate::event::signalfd::SignalFd;
+use crate::event::timerfd::TimerFd;
 use crate::guest::Ptr;
 use crate::pal::HostClock;
 use crate::process::Task;
@@ -34,7 +34,7 @@ fn eventfd(task: &Task, value: u32) -> Result<Fd> {
 
 fn eventfd2(task: &Task, value: u32, flags: u32) -> Result<Fd> {
     const SEMAPHORE: u32 = 1;
-    let counter = Counter::new(value.into(), flags & SEMAPHORE != 0);
+    let counter = EventFd::new(value.into(), flags & SEMAPHORE != 0);
     let flags = only(OpenFlags::from_bits_retain(flags & !SEMAPHORE), FLAGS)?;
     task.install_anonymous("[eventfd]", counter, flags)
 }
@@ -49,9 +49,9 @@ fn signalfd4(task: &Task, fd: Fd, mask: Ptr<SigSet>, size: usize, flags: OpenFla
     }
     let (mask, flags) = (mask.read()?, only(flags, FLAGS)?);
     if fd == Fd(-1) {
-        return task.install_anonymous("[signalfd]", SignalFile::new(mask), flags);
+        return task.install_anonymous("[signalfd]", SignalFd::new(mask), flags);
     }
-    task.file(fd)?.downcast::<SignalFile>().ok_or(Errno::INVAL)?.set_mask(task, mask);
+    task.file(fd)?.downcast::<SignalFd>().ok_or(Errno::INVAL)?.set_mask(task, mask);
     Ok(fd)
 }
 
@@ -64,7 +64,7 @@ fn timerfd_create(task: &Task, clock: u32, flags: OpenFlags) -> Result<Fd> {
         linux::CLOCK_REALTIME_ALARM | linux::CLOCK_BOOTTIME_ALARM => return Err(Errno::PERM),
         _ => return Err(Errno::INVAL),
     };
-    task.install_anonymous("[timerfd]", TimerFile::new(task, clock), flags)
+    task.install_anonymous("[timerfd]", TimerFd::new(task, clock), flags)
 }
 
 fn timerfd_settime(
@@ -80,10 +80,10 @@ fn timerfd_settime(
         return Err(Errno::INVAL);
     }
     let file = task.file(fd)?;
-    let timer = file.downcast::<TimerFile>().ok_or(Errno::INVAL)?;
+    let timer = file.downcast::<TimerFd>().ok_or(Errno::INVAL)?;
     old.write_optional(&timer.set(task, new, flags & linux::TFD_TIMER_ABSTIME != 0).into())
 }
 
 fn timerfd_gettime(task: &Task, fd: Fd, setting: Ptr<TimerValue<Timespec>>) -> Result {
-    setting.write(&task.file(fd)?.downcast::<TimerFile>().ok_or(Errno::INVAL)?.get().into())
+    setting.write(&task.file(fd)?.downcast::<TimerFd>().ok_or(Errno::INVAL)?.get().into())
 }

@@ -126,14 +126,14 @@ fn decode_wake_operation(packed: u32) -> Result<(impl Fn(u32) -> u32, impl Fn(u3
 /// `struct futex_waitv`
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
-struct Named {
+struct FutexWaitv {
     value: u64,
     address: u64,
     flags: u32,
     reserved: u32,
 }
 
-impl Named {
+impl FutexWaitv {
     /// The futex, and the value that is expected of it.
     fn find<'t>(&self, task: &'t Task) -> Result<(Futex<'t>, u32)> {
         if self.reserved != 0 {
@@ -182,7 +182,7 @@ fn futex_wait(
 
 fn futex_waitv(
     task: &Task,
-    list: Ptr<Named>,
+    list: Ptr<FutexWaitv>,
     count: u32,
     flags: u32,
     time: Ptr<Timespec>,
@@ -203,7 +203,7 @@ fn futex_wake(task: &Task, word: Ptr<u32>, mask: u64, count: i32, flags: u32) ->
 
 fn futex_requeue(
     task: &Task,
-    pair: Ptr<[Named; 2]>,
+    pair: Ptr<[FutexWaitv; 2]>,
     flags: u32,
     wake: i32,
     carry: i32,

@@ -6,7 +6,7 @@ use super::argument::{known, only};
 use crate::abi::fs::{Access, Fd, OpenFlags};
 use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
-use crate::fs::{Anonymous, File, Inotify};
+use crate::fs::{AnonInode, File, Inotify};
 use crate::guest::Str;
 use crate::process::Task;
 
@@ -26,7 +26,7 @@ fn inotify_init(task: &Task) -> Result<Fd> {
 fn inotify_init1(task: &Task, flags: OpenFlags) -> Result<Fd> {
     only(flags, OpenFlags::CLOEXEC | OpenFlags::NONBLOCK)?;
     let instance = Box::new(Inotify::new(&task.kernel.watches)?);
-    let file = File::new(Anonymous::dentry(task, "inotify"), instance, flags);
+    let file = File::new(AnonInode::dentry(task, "inotify"), instance, flags);
     task.install(file, flags.contains(OpenFlags::CLOEXEC))
 }
 

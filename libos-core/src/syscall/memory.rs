@@ -7,7 +7,7 @@ use crate::abi::fs::Fd;
 use crate::abi::memory::{MapFlags, PAGE_SIZE, Protection, RemapFlags};
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
-use crate::memory::{Contents, Mapping, Marks, Placement, pages};
+use crate::memory::{Contents, Mapping, Placement, VmFlags, pages};
 use crate::pal::machine;
 use crate::process::Task;
 
@@ -41,19 +41,19 @@ fn mmap(
         return Err(Errno::INVAL);
     }
     let file = (!flags.contains(MapFlags::ANONYMOUS)).then(|| task.file(fd)).transpose()?;
-    let mut marks = match flags.bits() & linux::MAP_TYPE {
+    let mut vm_flags = match flags.bits() & linux::MAP_TYPE {
         _ if length == 0 => return Err(Errno::INVAL),
-        linux::MAP_PRIVATE => Marks::empty(),
-        linux::MAP_SHARED => Marks::SHARED,
+        linux::MAP_PRIVATE => VmFlags::empty(),
+        linux::MAP_SHARED => VmFlags::SHARED,
         linux::MAP_SHARED_VALIDATE if file.is_some() => {
-            known(flags).map(|_| Marks::SHARED).map_err(|_| Errno::OPNOTSUPP)?
+            known(flags).map(|_| VmFlags::SHARED).map_err(|_| Errno::OPNOTSUPP)?
         }
         _ => return Err(Errno::INVAL),
     };
     if flags.contains(MapFlags::HUGETLB) {
         return Err(if file.is_some() { Errno::INVAL } else { Errno::NOMEM });
     }
-    marks.set(Marks::LOCKED, flags.contains(MapFlags::LOCKED));
+    vm_flags.set(VmFlags::LOCKED, flags.contains(MapFlags::LOCKED));
     let place = match () {
         () if flags.contains(MapFlags::FIXED_NOREPLACE) => Placement::At(address),
         () if flags.contains(MapFlags::FIXED) => Placement::Over(address),
@@ -65,7 +65,8 @@ fn mmap(
         None => Contents::Zeros { reserve: !flags.contains(MapFlags::NORESERVE) },
     };
     let protection = protection & Protection::all();
-    let start = task.memory().map(task, Mapping { place, length, protection, marks, contents })?;
+    let start =
+        task.memory().map(task, Mapping { place, length, protection, vm_flags, contents })?;
     if flags.contains(MapFlags::LOCKED) {
         // As on Linux, the mapping stands even if its pages cannot be brought in.
         let _ = task.memory().set_locked(task, start, length, true);

@@ -34,6 +34,7 @@ mod pipe;
 mod poll;
 mod prctl;
 mod process;
+mod read_write;
 mod remote;
 mod scheduling;
 mod seccomp;
@@ -44,7 +45,6 @@ mod splice;
 mod stat;
 mod sysv;
 mod timers;
-mod transfer;
 mod wait;
 mod xattr;
 
@@ -84,7 +84,7 @@ const SUBJECTS: &[&[table::Call]] = &[
     stat::CALLS,
     sysv::CALLS,
     timers::CALLS,
-    transfer::CALLS,
+    read_write::CALLS,
     wait::CALLS,
     xattr::CALLS,
 ];

@@ -11,7 +11,7 @@ use crate::abi::time::{SigEvent, Timespec};
 use crate::abi::{Errno, Result};
 use crate::fs::File;
 use crate::guest::{Ptr, Str};
-use crate::ipc::mqueue::{Blocking, Cookie, Notice, OpenQueue, Shape};
+use crate::ipc::mqueue::{Blocking, Cookie, Notification, OpenQueue, QueueLimits};
 use crate::process::Task;
 use crate::time::Instant;
 
@@ -58,13 +58,13 @@ fn mq_open(
     mode: u32,
     attributes: Ptr<QueueAttributes>,
 ) -> Result<Fd> {
-    let shape = attributes.read_optional()?.map_or(Shape::USUAL, |given| Shape {
+    let limits = attributes.read_optional()?.map_or(QueueLimits::USUAL, |given| QueueLimits {
         capacity: given.capacity as usize,
         message_size: given.message_size as usize,
     });
     let mode = mode & 0o7777 & !task.directories().lock().umask;
     let (name, fd) = (read_name(name)?, task.reserve_fd()?);
-    Ok(fd.install(task.kernel.message_queues.open(task, &name, flags, (mode, shape))?, true))
+    Ok(fd.install(task.kernel.message_queues.open(task, &name, flags, (mode, limits))?, true))
 }
 
 /// `mq_unlink(2)`
@@ -86,7 +86,7 @@ fn mq_timedsend(
     }
     let file = task.file(fd)?;
     let (blocking, queue) = (blocking(&file, deadline)?, queue(&file, OpenFlags::writable)?);
-    if length > queue.shape().message_size {
+    if length > queue.limits().message_size {
         return Err(Errno::MSGSIZE);
     }
     queue.send(task, text.read_array(length)?, priority, blocking)
@@ -103,7 +103,7 @@ fn mq_timedreceive(
 ) -> Result<usize> {
     let file = task.file(fd)?;
     let (blocking, queue) = (blocking(&file, deadline)?, queue(&file, OpenFlags::readable)?);
-    if room < queue.shape().message_size {
+    if room < queue.limits().message_size {
         return Err(Errno::MSGSIZE);
     }
     let (text, its_priority) = queue.receive(task, blocking)?;
@@ -134,17 +134,17 @@ fn mq_getsetattr(
 
 /// `mq_notify(2)`
 fn mq_notify(task: &Task, fd: Fd, event: Ptr<SigEvent>) -> Result {
-    let notice = |event: SigEvent| match event.notify {
-        linux::SIGEV_NONE => Ok(Notice::Nothing),
+    let notification = |event: SigEvent| match event.notify {
+        linux::SIGEV_NONE => Ok(Notification::Nothing),
         linux::SIGEV_SIGNAL => Ok(Signal::optional(event.signal)?
-            .map_or(Notice::Nothing, |signal| Notice::Signal(signal, event.value))),
+            .map_or(Notification::Nothing, |signal| Notification::Signal(signal, event.value))),
         linux::SIGEV_THREAD => {
             let bytes = Ptr::new(event.value).read()?;
-            Cookie::new(task.file(Fd(event.signal))?, bytes).map(Notice::Cookie)
+            Cookie::new(task.file(Fd(event.signal))?, bytes).map(Notification::Cookie)
         }
         _ => Err(Errno::INVAL),
     };
-    let notice = event.read_optional()?.map(notice).transpose()?;
+    let notification = event.read_optional()?.map(notification).transpose()?;
     let file = task.file(fd)?;
-    queue(&file, |_| true)?.register(task, &file, notice)
+    queue(&file, |_| true)?.register(task, &file, notification)
 }

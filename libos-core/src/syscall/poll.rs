@@ -11,7 +11,7 @@ use crate::abi::signal::SigSet;
 use crate::abi::time::{Timespec, Timeval};
 use crate::abi::{Errno, Result};
 use crate::event::deadline;
-use crate::event::poll::{Few, Query, wait};
+use crate::event::poll::{Query, SmallList, wait};
 use crate::guest::Ptr;
 use crate::pal::Span;
 use crate::process::{Resource, Task};
@@ -84,10 +84,12 @@ fn poll_until(
     if u64::from(count) > task.process.limit(Resource::OpenFiles) {
         return Err(Errno::INVAL);
     }
-    let mut items: Few<_> = smallvec![PollFd { fd: Fd(-1), wanted: 0, ready: 0 }; count as usize];
+    let mut items: SmallList<_> =
+        smallvec![PollFd { fd: Fd(-1), wanted: 0, ready: 0 }; count as usize];
     list.read_into(&mut items)?;
     let wanted = |item: &PollFd| Events::from_bits_truncate(item.wanted) | Events::ALWAYS;
-    let mut queries: Few<_> = items.iter().map(|item| Query::new(item.fd, wanted(item))).collect();
+    let mut queries: SmallList<_> =
+        items.iter().map(|item| Query::new(item.fd, wanted(item))).collect();
     let outcome = wait(task, &mut queries, deadline);
     // Only the answers are written: another thread may be changing the questions.
     for (index, (item, query)) in items.iter().zip(&queries).enumerate() {
@@ -147,7 +149,7 @@ fn select_until(
 ) -> Result<usize> {
     // Programs pass their limit on descriptors, with sets that are far smaller.
     let count = usize::try_from(count).map_err(|_| Errno::INVAL)?.min(task.files().capacity());
-    let mut sets: [Few<u64>; 3] = core::array::from_fn(|_| smallvec![0; count.div_ceil(64)]);
+    let mut sets: [SmallList<u64>; 3] = core::array::from_fn(|_| smallvec![0; count.div_ceil(64)]);
     for (set, place) in sets.iter_mut().zip(places).filter(|(_, place)| !place.is_null()) {
         place.read_into(set)?;
     }
@@ -157,7 +159,7 @@ fn select_until(
         let asked = sets.iter().zip(CONDITIONS).map(|(set, events)| events.when(has(set, fd)));
         Query::new(Fd(fd as i32), asked.collect())
     };
-    let mut queries: Few<_> =
+    let mut queries: SmallList<_> =
         (0..count).map(query).filter(|query| !query.wanted.is_empty()).collect();
     wait(task, &mut queries, deadline)?;
     if queries.iter().any(|query| query.ready == Events::NVAL) {
@@ -166,7 +168,7 @@ fn select_until(
 
     let mut total = 0;
     for ((set, events), place) in sets.iter().zip(CONDITIONS).zip(places) {
-        let mut answer: Few<u64> = smallvec![0; set.len()];
+        let mut answer: SmallList<u64> = smallvec![0; set.len()];
         let ready = queries.iter().filter(|query| query.ready.intersects(events));
         for fd in ready.map(|query| query.fd.0 as usize).filter(|&fd| has(set, fd)) {
             answer[fd / 64] |= 1 << (fd % 64);

@@ -13,7 +13,7 @@ use crate::abi::time::Timespec;
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
 use crate::pal::machine;
-use crate::process::{Capability, Class, Pid, Plan, Scheduling, Task, Thread};
+use crate::process::{Capability, Pid, SchedParams, SchedPolicy, Scheduling, Task, Thread};
 use crate::time::TICK;
 
 const RECORDED: &str = "Reads back and is inherited, but does not reach the host's scheduler.";
@@ -74,8 +74,8 @@ fn scheduling(task: &Task, tid: Pid) -> Result<Scheduling> {
     }
 }
 
-fn plan(task: &Task, tid: Pid) -> Result<Plan> {
-    if tid < 0 { Err(Errno::INVAL) } else { Ok(scheduling(task, tid)?.plan) }
+fn sched_params(task: &Task, tid: Pid) -> Result<SchedParams> {
+    if tid < 0 { Err(Errno::INVAL) } else { Ok(scheduling(task, tid)?.sched_params) }
 }
 
 /// The threads that a `PRIO_*` kind and a number pick. There is at least one.
@@ -156,22 +156,23 @@ fn getcpu(task: &Task, processor: Ptr<u32>, node: Ptr<u32>) -> Result {
 
 /// `sched_getscheduler(2)`
 fn sched_getscheduler(task: &Task, tid: Pid) -> Result<u32> {
-    let plan = plan(task, tid)?;
-    Ok(plan.class as u32 | if plan.reset_on_fork { linux::SCHED_RESET_ON_FORK } else { 0 })
+    let sched_params = sched_params(task, tid)?;
+    Ok(sched_params.class as u32
+        | if sched_params.reset_on_fork { linux::SCHED_RESET_ON_FORK } else { 0 })
 }
 
 /// `sched_setscheduler(2)`
 fn sched_setscheduler(task: &Task, tid: Pid, policy: u32, priority: Ptr<u32>) -> Result {
     let priority = priority.read_optional()?.ok_or(Errno::INVAL)?;
     let thread = valid_target(task, tid)?;
-    let plan = Plan {
-        class: Class::new(policy & !linux::SCHED_RESET_ON_FORK)?,
+    let sched_params = SchedParams {
+        class: SchedPolicy::new(policy & !linux::SCHED_RESET_ON_FORK)?,
         priority,
-        nice: thread.plan().nice,
+        nice: thread.sched_params().nice,
         reset_on_fork: policy & linux::SCHED_RESET_ON_FORK != 0,
         reservation: [0; 3],
     };
-    task.set_plan(&thread, plan)
+    task.set_sched_params(&thread, sched_params)
 }
 
 /// `sched_getparam(2)`
@@ -179,14 +180,14 @@ fn sched_getparam(task: &Task, tid: Pid, priority: Ptr<u32>) -> Result {
     if priority.is_null() {
         return Err(Errno::INVAL);
     }
-    priority.write(&plan(task, tid)?.priority)
+    priority.write(&sched_params(task, tid)?.priority)
 }
 
 /// `sched_setparam(2)`
 fn sched_setparam(task: &Task, tid: Pid, priority: Ptr<u32>) -> Result {
     let priority = priority.read_optional()?.ok_or(Errno::INVAL)?;
     let thread = valid_target(task, tid)?;
-    task.set_plan(&thread, Plan { priority, ..thread.plan() })
+    task.set_sched_params(&thread, SchedParams { priority, ..thread.sched_params() })
 }
 
 /// `sched_getattr(2)`
@@ -195,14 +196,14 @@ fn sched_getattr(task: &Task, tid: Pid, into: Ptr<u8>, size: u32, flags: u32) ->
     if into.is_null() || flags != 0 || !sizes.contains(&(size as usize)) {
         return Err(Errno::INVAL);
     }
-    let plan = plan(task, tid)?;
+    let sched_params = sched_params(task, tid)?;
     let attributes = Attributes {
         size: size.min(size_of::<Attributes>() as u32),
-        class: plan.class as u32,
-        flags: plan.reset_on_fork.into(),
-        nice: if plan.class.is_real_time() { 0 } else { plan.nice },
-        priority: plan.priority,
-        reservation: plan.reservation,
+        class: sched_params.class as u32,
+        flags: sched_params.reset_on_fork.into(),
+        nice: if sched_params.class.is_real_time() { 0 } else { sched_params.nice },
+        priority: sched_params.priority,
+        reservation: sched_params.reservation,
         ..Attributes::default()
     };
     into.write_array(&attributes.as_bytes()[..attributes.size as usize])
@@ -232,40 +233,42 @@ fn sched_setattr(task: &Task, tid: Pid, from: Ptr<Attributes>, flags: u32) -> Re
         return Err(Errno::OPNOTSUPP);
     }
 
-    let mut plan = thread.plan();
+    let mut sched_params = thread.sched_params();
     if !has(linux::SCHED_FLAG_KEEP_POLICY) {
-        plan.class = Class::new(new.class)?;
-        plan.reset_on_fork = has(linux::SCHED_FLAG_RESET_ON_FORK);
+        sched_params.class = SchedPolicy::new(new.class)?;
+        sched_params.reset_on_fork = has(linux::SCHED_FLAG_RESET_ON_FORK);
     }
     if !has(linux::SCHED_FLAG_KEEP_PARAMS) {
         let [runtime, deadline, period] = new.reservation;
-        (plan.priority, plan.reservation) = (new.priority, [0; 3]);
-        match plan.class {
-            Class::Normal | Class::Batch => plan.nice = new.nice.clamp(-20, 19),
-            Class::Deadline if period == 0 => plan.reservation = [runtime, deadline, deadline],
-            Class::Deadline => plan.reservation = new.reservation,
-            Class::Fifo | Class::RoundRobin | Class::Idle => {}
+        (sched_params.priority, sched_params.reservation) = (new.priority, [0; 3]);
+        match sched_params.class {
+            SchedPolicy::Normal | SchedPolicy::Batch => sched_params.nice = new.nice.clamp(-20, 19),
+            SchedPolicy::Deadline if period == 0 => {
+                sched_params.reservation = [runtime, deadline, deadline]
+            }
+            SchedPolicy::Deadline => sched_params.reservation = new.reservation,
+            SchedPolicy::Fifo | SchedPolicy::RoundRobin | SchedPolicy::Idle => {}
         }
     }
-    task.set_plan(&thread, plan)
+    task.set_sched_params(&thread, sched_params)
 }
 
 /// `sched_get_priority_min(2)`
 fn sched_get_priority_min(_: &Task, policy: u32) -> Result<u32> {
-    Ok(Class::new(policy)?.priorities().0)
+    Ok(SchedPolicy::new(policy)?.priorities().0)
 }
 
 /// `sched_get_priority_max(2)`
 fn sched_get_priority_max(_: &Task, policy: u32) -> Result<u32> {
-    Ok(Class::new(policy)?.priorities().1)
+    Ok(SchedPolicy::new(policy)?.priorities().1)
 }
 
 /// `sched_rr_get_interval(2)`
 fn sched_rr_get_interval(task: &Task, tid: Pid, interval: Ptr<Timespec>) -> Result {
-    let slice = match plan(task, tid)?.class {
-        Class::Fifo | Class::Deadline => Duration::ZERO,
-        Class::RoundRobin => Duration::from_millis(100),
-        Class::Normal | Class::Batch | Class::Idle => TICK,
+    let slice = match sched_params(task, tid)?.class {
+        SchedPolicy::Fifo | SchedPolicy::Deadline => Duration::ZERO,
+        SchedPolicy::RoundRobin => Duration::from_millis(100),
+        SchedPolicy::Normal | SchedPolicy::Batch | SchedPolicy::Idle => TICK,
     };
     interval.write(&slice.into())
 }
@@ -273,7 +276,7 @@ fn sched_rr_get_interval(task: &Task, tid: Pid, interval: Ptr<Timespec>) -> Resu
 /// `getpriority(2)`, which counts down from 20 so that no result looks like an error.
 fn getpriority(task: &Task, kind: u32, number: i32) -> Result<i32> {
     let all = schedulings(task, kind, number)?;
-    all.iter().map(|scheduling| 20 - scheduling.plan.nice).max().ok_or(Errno::SRCH)
+    all.iter().map(|scheduling| 20 - scheduling.sched_params.nice).max().ok_or(Errno::SRCH)
 }
 
 /// `setpriority(2)`. A refusal for one thread does not stop it for the others.

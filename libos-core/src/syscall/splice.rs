@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 
 use super::argument::known;
-use super::transfer::unsigned;
+use super::read_write::unsigned;
 use crate::abi::fs::{Fd, FileKind, OpenFlags};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};

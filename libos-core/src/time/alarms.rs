@@ -12,7 +12,7 @@ use crate::sync::{Mutex, MutexGuard};
 
 pub trait Alarm: Send + Sync {
     /// Called with no lock held, and perhaps just after `key` was cancelled.
-    fn ring(self: Arc<Self>, kernel: &Kernel, key: AlarmKey);
+    fn fire(self: Arc<Self>, kernel: &Kernel, key: AlarmKey);
 }
 
 /// One setting of an alarm.
@@ -26,18 +26,18 @@ pub struct Alarms {
     event_loop: Arc<dyn HostThread>,
     schedule: Mutex<Schedule>,
     /// Held while any ring.
-    bell: Mutex<()>,
+    firing: Mutex<()>,
 }
 
 /// No alarm rings while this exists. Those that fall due meanwhile ring afterwards.
-pub struct Silence<'a> {
+pub struct PauseGuard<'a> {
     alarms: &'a Alarms,
-    bell: Option<MutexGuard<'a, ()>>,
+    firing: Option<MutexGuard<'a, ()>>,
 }
 
-impl Drop for Silence<'_> {
+impl Drop for PauseGuard<'_> {
     fn drop(&mut self) {
-        self.bell = None;
+        self.firing = None;
         self.alarms.event_loop.wake();
     }
 }
@@ -52,11 +52,11 @@ struct Schedule {
 
 impl Alarms {
     pub fn new(event_loop: Arc<dyn HostThread>) -> Self {
-        Self { event_loop, schedule: Mutex::default(), bell: Mutex::default() }
+        Self { event_loop, schedule: Mutex::default(), firing: Mutex::default() }
     }
 
-    pub fn silence(&self) -> Silence<'_> {
-        Silence { alarms: self, bell: Some(self.bell.lock()) }
+    pub fn pause(&self) -> PauseGuard<'_> {
+        PauseGuard { alarms: self, firing: Some(self.firing.lock()) }
     }
 
     /// Rings `alarm` once, at `due`, if it still exists.
@@ -78,8 +78,8 @@ impl Alarms {
     }
 
     /// Rings those that are due, and returns when the next one is.
-    pub fn ring(&self, kernel: &Kernel) -> Option<Instant> {
-        let (_bell, now) = (self.bell.try_lock()?, Instant::now());
+    pub fn fire(&self, kernel: &Kernel) -> Option<Instant> {
+        let (_firing, now) = (self.firing.try_lock()?, Instant::now());
         loop {
             let mut schedule = self.schedule.lock();
             schedule.next_look = schedule.alarms.first_key_value().map(|(key, _)| key.due);
@@ -89,7 +89,7 @@ impl Alarms {
             let (key, alarm) = schedule.alarms.pop_first()?;
             drop(schedule);
             if let Some(alarm) = alarm.upgrade() {
-                alarm.ring(kernel, key);
+                alarm.fire(kernel, key);
             }
         }
     }

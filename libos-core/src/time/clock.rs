@@ -84,7 +84,7 @@ impl Clock {
     }
 
     /// The time, which for a thread's clock is as old as the last look. `None` if its owner is gone.
-    pub fn glance(&self) -> Option<Duration> {
+    pub fn read_cached(&self) -> Option<Duration> {
         Some(match self {
             Self::Host(clock) => machine().now(*clock),
             Self::Process(process) => process.upgrade()?.processor_time(),
@@ -98,7 +98,7 @@ impl Clock {
 
     /// The time now.
     pub fn read(&self, task: &Task) -> Result<Duration> {
-        let Self::Thread(thread) = self else { return self.glance().ok_or(Errno::INVAL) };
+        let Self::Thread(thread) = self else { return self.read_cached().ok_or(Errno::INVAL) };
         let thread = thread.upgrade().ok_or(Errno::INVAL)?;
         if Arc::ptr_eq(&thread, &task.thread) {
             return Ok(thread.time.publish());

@@ -2,19 +2,19 @@
 
 mod alarms;
 mod clock;
-mod freshness;
 pub mod saved;
 mod timer;
 mod timers;
+mod ttl;
 
 use core::ops::Add;
 use core::time::Duration;
 
 pub use alarms::{Alarm, AlarmKey, Alarms};
 pub use clock::{Clock, TICK, ThreadTime};
-pub use freshness::Freshness;
 pub use timer::{Expiry, Setting, Timer};
 pub use timers::Timers;
+pub use ttl::Ttl;
 
 use crate::abi::time::Timespec;
 use crate::pal::{HostClock, machine};

@@ -149,7 +149,7 @@ impl Timer {
     fn advance(self: &Arc<Self>, kernel: &Kernel, state: &mut State, now: Duration) {
         let gap = match (state.catch_up(now), self.process.upgrade()) {
             (0, _) | (_, None) => Duration::ZERO,
-            (count, Some(process)) => self.announce(kernel, &process, state, count),
+            (count, Some(process)) => self.notify_expiry(kernel, &process, state, count),
         };
         state.alarm = state.next.as_ref().map(|(clock, next)| {
             let look = clock.next_look(kernel, next.saturating_sub(now).max(gap));
@@ -158,7 +158,7 @@ impl Timer {
     }
 
     /// Returns how long to keep quiet afterwards.
-    fn announce(
+    fn notify_expiry(
         &self,
         kernel: &Kernel,
         process: &Arc<Process>,
@@ -210,12 +210,12 @@ impl Timer {
 }
 
 impl Alarm for Timer {
-    fn ring(self: Arc<Self>, kernel: &Kernel, key: AlarmKey) {
+    fn fire(self: Arc<Self>, kernel: &Kernel, key: AlarmKey) {
         let mut state = self.state.lock();
         if state.alarm != Some(key) {
             return;
         }
-        match state.next.as_ref().and_then(|(clock, _)| clock.glance()) {
+        match state.next.as_ref().and_then(|(clock, _)| clock.read_cached()) {
             Some(now) => self.advance(kernel, &mut state, now),
             None => (state.next, state.alarm) = (None, None),
         }

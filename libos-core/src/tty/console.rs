@@ -10,13 +10,13 @@ use core::time::Duration;
 use linux_raw_sys::ioctl::{FIONREAD, TCFLSH, TCXONC, TIOCSWINSZ};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::jobs::{self, Session};
+use super::job_control::{self, Session};
 use super::{Terminal, When, ioctl};
 use crate::abi::fs::{FileKind, OpenFlags};
 use crate::abi::poll::Events;
 use crate::abi::terminal::{Key, LocalModes, Termios, WindowSize};
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::fs::dev::{CONSOLE, DeviceNode};
 use crate::fs::saved::FileState;
 use crate::fs::{Dentry, File, FileOps, Io, Owner};
@@ -39,7 +39,7 @@ pub fn attach(task: &Task, stdio: [Option<Arc<File>>; 3]) -> [Option<Arc<File>>;
     let kernel = &task.kernel;
     let (uid, gid) = (task.credentials().uid.real, task.credentials().gid.real);
     let node = DeviceNode::new(kernel.new_file_id(), CONSOLE, Owner { uid, gid, mode: 0o620 });
-    let dentry = Dentry::nameless(kernel.nowhere.clone(), b"/dev/console".into(), node.clone());
+    let dentry = Dentry::nameless(kernel.anon_mount.clone(), b"/dev/console".into(), node.clone());
     let console = Arc::new(Console { node, handle: handle.clone(), input, output });
     let session = task.process.session();
     if session == CALLER {
@@ -143,7 +143,7 @@ impl ConsoleFile {
                 return Err(Errno::AGAIN);
             }
             match host_io().read_terminal(into.remaining()) {
-                Err(Errno::BUSY) => jobs::stop_reader(task).map(|()| 0),
+                Err(Errno::BUSY) => job_control::stop_reader(task).map(|()| 0),
                 bytes => into.write(&bytes?),
             }
         };
@@ -158,12 +158,12 @@ impl ConsoleFile {
 }
 
 impl FileOps for ConsoleFile {
-    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> CheckpointResult<FileState> {
         Ok(FileState::reopened(file))
     }
 
     fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
-        jobs::check_read(io.task, &*self.console)?;
+        job_control::check_read(io.task, &*self.console)?;
         match self.input.ops.read(io, into) {
             Err(Errno::BADF) => self.read_through_supervisor(io, into),
             outcome => outcome,
@@ -171,7 +171,7 @@ impl FileOps for ConsoleFile {
     }
 
     fn write(&self, io: &mut Io<'_>, from: &mut Source<'_>) -> Result<usize> {
-        jobs::check_write(io.task, &*self.console)?;
+        job_control::check_write(io.task, &*self.console)?;
         self.output.ops.write(io, from)
     }
 
@@ -187,7 +187,7 @@ impl FileOps for ConsoleFile {
         match request {
             FIONREAD => return self.input.ops.ioctl(task, request, argument),
             TCFLSH => {
-                jobs::check_change(task, &*self.console)?;
+                job_control::check_change(task, &*self.console)?;
                 ioctl::queues(argument)?;
                 host_io().terminal(&self.console.handle, pal::Terminal::Flush(argument as u32))
             }

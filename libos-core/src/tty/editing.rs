@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::discipline::Discipline;
+use super::n_tty::Discipline;
 use super::output::{BACKSPACE, TAB_WIDTH, is_continuation};
 use crate::abi::terminal::{Key, LocalModes};
 

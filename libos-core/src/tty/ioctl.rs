@@ -6,7 +6,7 @@ use linux_raw_sys::general as linux;
 use linux_raw_sys::ioctl::*;
 use zerocopy::IntoBytes;
 
-use super::{Terminal, When, jobs};
+use super::{Terminal, When, job_control};
 use crate::abi::terminal::{Termio, Termios};
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
@@ -33,7 +33,7 @@ pub(super) fn serve(
         TCSETSF | TCSETSF2 | TCSETAF => set(task, &*terminal, request, bytes, When::Flushed),
         // With no serial line to send a break on, all that is left is `tcdrain`.
         TCSBRK | TCSBRKP | TIOCSBRK | TIOCCBRK => {
-            jobs::check_change(task, &*terminal)?;
+            job_control::check_change(task, &*terminal)?;
             terminal.set_settings(task, terminal.settings()?, When::Drained)
         }
         // No setting is ever locked.
@@ -46,21 +46,21 @@ pub(super) fn serve(
         TIOCSETD => Err(Errno::INVAL),
         // As on a Linux that is built without `LEGACY_TIOCSTI`.
         TIOCSTI => Err(Errno::IO),
-        TIOCSCTTY => jobs::acquire(task, terminal, readable, argument as u32 == 1),
-        TIOCNOTTY => jobs::renounce(task, &*terminal),
-        TIOCGSID => bytes.cast().write(&jobs::own(task, &*terminal)?.session),
-        TIOCGPGRP => bytes.cast().write(&jobs::own(task, &*terminal)?.foreground),
+        TIOCSCTTY => job_control::acquire(task, terminal, readable, argument as u32 == 1),
+        TIOCNOTTY => job_control::renounce(task, &*terminal),
+        TIOCGSID => bytes.cast().write(&job_control::own(task, &*terminal)?.session),
+        TIOCGPGRP => bytes.cast().write(&job_control::own(task, &*terminal)?.foreground),
         TIOCSPGRP => {
-            jobs::check_change(task, &*terminal)
+            job_control::check_change(task, &*terminal)
                 .map_err(|error| if error == Errno::IO { Errno::NOTTY } else { error })?;
-            jobs::set_foreground(task, &*terminal, bytes.cast().read()?)
+            job_control::set_foreground(task, &*terminal, bytes.cast().read()?)
         }
         _ => Err(Errno::NOTTY),
     }
 }
 
 fn set(task: &Task, terminal: &dyn Terminal, request: u32, from: Ptr<u8>, when: When) -> Result {
-    jobs::check_change(task, terminal)?;
+    job_control::check_change(task, terminal)?;
     let mut settings = terminal.settings()?;
     match request {
         TCSETA | TCSETAW | TCSETAF => settings = settings.with_termio(from.cast().read()?),

@@ -13,7 +13,7 @@ use crate::abi::poll::Events;
 use crate::abi::signal::{SigSet, Signal};
 use crate::abi::terminal::Notices;
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::fs::saved::FileState;
 use crate::fs::{Dentry, File, FileOps, Io};
 use crate::guest::{Ptr, Sink, Source};
@@ -32,14 +32,14 @@ impl Master {
     fn open_peer(&self, task: &Task, flags: OpenFlags) -> Result<u64> {
         let (Self(pty), fd) = (self, task.reserve_fd()?);
         let label = format!("/dev/pts/{}", pty.index).into();
-        let dentry = Dentry::nameless(task.kernel.nowhere.clone(), label, pty.node());
+        let dentry = Dentry::nameless(task.kernel.anon_mount.clone(), label, pty.node());
         let file = File::new(dentry, pty.clone().open(task, flags)?, flags);
         Ok(fd.install(file, flags.contains(OpenFlags::CLOEXEC)).0 as u64)
     }
 }
 
 impl FileOps for Master {
-    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> CheckpointResult<FileState> {
         saved::End::save(saver, &self.0, true).map(FileState::Terminal)
     }
 

@@ -4,11 +4,11 @@
 //! The locks here come after a file's, and no signal is sent under one.
 
 pub mod console;
-mod discipline;
 mod editing;
 mod ioctl;
-mod jobs;
+mod job_control;
 mod master;
+mod n_tty;
 mod output;
 mod pty;
 pub mod saved;
@@ -60,7 +60,7 @@ pub struct Terminals {
     /// By index. An index stays taken while either end is open.
     ptys: Mutex<BTreeMap<u32, Weak<Pty>>>,
     /// The sessions that have a terminal, or have had theirs hung up.
-    sessions: Mutex<BTreeMap<Pid, jobs::Session>>,
+    sessions: Mutex<BTreeMap<Pid, job_control::Session>>,
 }
 
 impl Terminals {

@@ -6,7 +6,7 @@ use alloc::sync::{Arc, Weak};
 use linux_raw_sys::general as linux;
 use linux_raw_sys::ioctl::{TIOCEXCL, TIOCGEXCL, TIOCNXCL, TIOCSWINSZ};
 
-use super::discipline::Discipline;
+use super::n_tty::Discipline;
 use super::slave::Slave;
 use super::{Terminal, When, ioctl};
 use crate::Kernel;

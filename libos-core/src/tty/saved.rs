@@ -9,10 +9,10 @@ use core::ptr;
 use serde::{Deserialize, Serialize};
 
 use super::console::ConsoleFile;
-use super::discipline::Discipline;
 use super::editing::Editor;
-use super::jobs::Session;
+use super::job_control::Session;
 use super::master::Master;
+use super::n_tty::Discipline;
 use super::output::Output;
 use super::pty::{self, MAX_PTYS, State};
 use super::slave::Slave;
@@ -20,7 +20,7 @@ use super::{Terminal, When};
 use crate::abi::Result;
 use crate::abi::fs::{Metadata, OpenFlags};
 use crate::abi::terminal::{Notices, Termios, WindowSize};
-use crate::checkpoint::{Attempt, Index, Loader, Raw, Saver, at, require};
+use crate::checkpoint::{CheckpointResult, Index, Loader, Raw, Saver, at, require};
 use crate::fs::saved::Attributes;
 use crate::fs::{Dentry, File, FileOps, Inode, Owner};
 use crate::process::{Pid, Task};
@@ -68,7 +68,7 @@ pub struct End {
 }
 
 #[derive(Default)]
-pub struct Made(Vec<Arc<pty::Pty>>);
+pub struct Restored(Vec<Arc<pty::Pty>>);
 
 pub fn is_terminal(file: &File) -> bool {
     file.downcast::<Master>().is_some()
@@ -81,7 +81,7 @@ impl End {
         saver: &mut Saver<'_>,
         pty: &Arc<pty::Pty>,
         is_master: bool,
-    ) -> Attempt<Self> {
+    ) -> CheckpointResult<Self> {
         let pty = saver.once(pty, |it| &mut it.terminals.ptys, |_| Ok(Pty::save(pty)?))?;
         Ok(Self { pty, is_master })
     }
@@ -89,13 +89,13 @@ impl End {
     pub fn restore(
         &self,
         loader: &Loader<'_>,
-        place: Index,
+        dentry_index: Index,
         flags: OpenFlags,
-    ) -> Attempt<Arc<File>> {
+    ) -> CheckpointResult<Arc<File>> {
         let pty = at(&loader.ptys.0, self.pty)?.clone();
-        let dentry = loader.place(place).unwrap_or_else(|_| {
+        let dentry = loader.dentry(dentry_index).unwrap_or_else(|_| {
             let label = format!("/dev/pts/{}", pty.index).into();
-            Dentry::nameless(loader.task.kernel.nowhere.clone(), label, pty.node())
+            Dentry::nameless(loader.task.kernel.anon_mount.clone(), label, pty.node())
         });
         let ops: Box<dyn FileOps> = if self.is_master {
             Box::new(Master(pty))
@@ -205,6 +205,6 @@ pub fn restore(loader: &mut Loader<'_>) -> Result {
         // A terminal that refuses them is as usable as it was.
         let _ = console.set_settings(task, settings, When::Now);
     }
-    loader.ptys = Made(ptys);
+    loader.ptys = Restored(ptys);
     Ok(())
 }

@@ -7,12 +7,12 @@ use linux_raw_sys::general as linux;
 use linux_raw_sys::ioctl::{FIONREAD, TCFLSH, TCXONC, TIOCSPGRP};
 
 use super::pty::{Pty, State};
-use super::{ioctl, jobs, saved};
+use super::{ioctl, job_control, saved};
 use crate::abi::fs::OpenFlags;
 use crate::abi::poll::Events;
 use crate::abi::terminal::{Key, Notices};
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::fs::saved::FileState;
 use crate::fs::{File, FileOps, Io};
 use crate::guest::{Ptr, Sink, Source};
@@ -38,7 +38,7 @@ impl Slave {
         drop(state);
         if flags.readable() && !flags.contains(OpenFlags::NOCTTY) {
             // Only a session leader with no terminal gets one this way, and others are not told.
-            let _ = jobs::acquire(task, pty.clone(), true, false);
+            let _ = job_control::acquire(task, pty.clone(), true, false);
         }
         Ok(Self { pty, readable: flags.readable() })
     }
@@ -115,12 +115,12 @@ impl Slave {
 }
 
 impl FileOps for Slave {
-    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> CheckpointResult<FileState> {
         saved::End::save(saver, &self.pty, false).map(FileState::Terminal)
     }
 
     fn read(&self, io: &mut Io<'_>, into: &mut Sink<'_>) -> Result<usize> {
-        jobs::check_read(io.task, &*self.pty)?;
+        job_control::check_read(io.task, &*self.pty)?;
         let state = self.pty.state.lock();
         if state.hung_up || into.remaining() == 0 {
             return Ok(0);
@@ -137,7 +137,7 @@ impl FileOps for Slave {
     }
 
     fn write(&self, io: &mut Io<'_>, from: &mut Source<'_>) -> Result<usize> {
-        jobs::check_write(io.task, &*self.pty)?;
+        job_control::check_write(io.task, &*self.pty)?;
         let mut state = self.pty.state.lock();
         if state.hung_up {
             return Err(Errno::IO);
@@ -166,7 +166,7 @@ impl FileOps for Slave {
             return Err(if request == TIOCSPGRP { Errno::NOTTY } else { Errno::IO });
         }
         if matches!(request, TCFLSH | TCXONC) {
-            jobs::check_change(task, &*self.pty)?;
+            job_control::check_change(task, &*self.pty)?;
         }
         match request {
             FIONREAD => {

@@ -16,7 +16,7 @@ use alloc::vec::Vec;
 pub use self::migrated::MigratedResources;
 use self::proxy::{Loan, ProxyProcess};
 use self::request::Request;
-use super::{Attempt, Saver, quoted};
+use super::{CheckpointResult, Saver, quoted};
 use crate::abi::fs::Fd;
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result, nr};
@@ -39,7 +39,7 @@ const WRITES: [u32; 5] = [nr::write, nr::writev, nr::pwrite64, nr::pwritev, nr::
 pub struct Move;
 
 impl FileOps for Move {
-    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> CheckpointResult<FileState> {
         Ok(FileState::reopened(file))
     }
 
@@ -72,7 +72,7 @@ pub struct Spawn {
 }
 
 impl FileOps for Spawn {
-    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> CheckpointResult<FileState> {
         Ok(FileState::reopened(file))
     }
 
@@ -97,7 +97,7 @@ impl FileOps for Spawn {
             environment: variables.collect(),
             is_first: false,
         };
-        let executable = Executable::find(task, command).map_err(|flaw| flaw.error)?;
+        let executable = Executable::find(task, command).map_err(|exec_error| exec_error.error)?;
         *self.child.lock() = Some(spawn(task, executable, request)?);
         Ok(length)
     }
@@ -165,7 +165,7 @@ fn reap(task: &Task, child: &Process) {
 
 /// Locks stay behind, and end with their holder here. A process that took the file along would go on
 /// as if it still had them.
-fn check_no_lock_is_lost(task: &Task, migrated: &MigratedResources) -> Attempt {
+fn check_no_lock_is_lost(task: &Task, migrated: &MigratedResources) -> CheckpointResult {
     let others = task.kernel.all_processes().into_iter().filter(|it| it.pid != task.process.pid);
     let tables = others.filter_map(|process| Some(process.representative()?.resources()?.files));
     let is_open_elsewhere = |file: &Arc<File>| {
@@ -202,16 +202,16 @@ fn leave(task: &Task, request: Request, saved_thread: SavedThread) -> Result<Pro
     let freezer = Freezer::of_process(task, saved_thread).map_err(cause)?;
     check_no_lock_is_lost(task, &migrated).map_err(cause)?;
     let image = host_io().create_memory()?;
-    let silence = task.kernel.alarms.silence();
+    let pause = task.kernel.alarms.pause();
     Saver::new(task, &image, Some(&mut migrated)).write(&freezer).map_err(cause)?;
-    drop(silence);
+    drop(pause);
 
     let subset = Subset { streams: migrated.streams, ..subset };
     let child_sandbox = host.split(subset, &image, &migrated.passed)?;
     let proxy = ProxyProcess::new(child_sandbox, migrated.relayed, loan);
     drop(image);
     match proxy.first_report(task)? {
-        Report::Ready => task.give_up_everything(freezer),
+        Report::Ready => task.become_proxy(freezer),
         Report::Ended(Outcome::NotRestored(failure)) => return Err(cause(failure)),
         _ => return Err(Errno::IO),
     }

@@ -49,7 +49,7 @@ impl Drop for Loan {
 }
 
 pub struct ProxyProcess {
-    news: Handle,
+    reports: Handle,
     relays: Vec<Relay>,
     _loan: Loan,
 }
@@ -60,7 +60,7 @@ fn watch(handle: &Handle, wanted: Events) -> Polled {
 
 impl ProxyProcess {
     pub fn new(
-        ChildSandbox { news, relays }: ChildSandbox,
+        ChildSandbox { news: reports, relays }: ChildSandbox,
         files: Vec<Arc<File>>,
         loan: Loan,
     ) -> Self {
@@ -70,13 +70,13 @@ impl ProxyProcess {
             file,
             far,
         };
-        Self { news, relays: files.into_iter().zip(relays).map(relay).collect(), _loan: loan }
+        Self { reports, relays: files.into_iter().zip(relays).map(relay).collect(), _loan: loan }
     }
 
     fn report(&self) -> Result<Report> {
         let mut bytes = vec![0; BUFFER];
         let (length, _) =
-            host_io().receive(&self.news, Output::Kernel(&mut bytes), MessageFlags::DONTWAIT)?;
+            host_io().receive(&self.reports, Output::Kernel(&mut bytes), MessageFlags::DONTWAIT)?;
         postcard::from_bytes(&bytes[..length]).map_err(|_| Errno::IO)
     }
 
@@ -88,7 +88,7 @@ impl ProxyProcess {
                 report => return report,
             }
             task.thread.task_works.run();
-            task.thread.host.park(&mut [watch(&self.news, Events::IN)], None);
+            task.thread.host.park(&mut [watch(&self.reports, Events::IN)], None);
         }
     }
 
@@ -115,7 +115,7 @@ impl ProxyProcess {
             let _heard: Vec<_> =
                 queues.map(|it| it.subscribe(task.thread.clone(), Events::all())).collect();
             let mut polled =
-                Vec::from_iter(status.is_none().then(|| watch(&self.news, Events::IN)));
+                Vec::from_iter(status.is_none().then(|| watch(&self.reports, Events::IN)));
             let mut hosts = sources.iter().map(|sources| sources.host.as_deref());
             self.relays.retain_mut(|relay| {
                 let host = hosts.next().flatten();

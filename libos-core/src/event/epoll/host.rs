@@ -8,7 +8,7 @@ use alloc::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Key, Wish};
+use super::{EventSpec, Key};
 use crate::abi::Result;
 use crate::abi::poll::{EpollMode, Events};
 use crate::pal::{Handle, Interest, RawHandle, SetUpdate, host_io};
@@ -24,16 +24,16 @@ pub struct HostSet {
 struct Registration {
     /// Its handle, and a serial number, since a report may be older than the handle's present use.
     token: u64,
-    entries: SmallVec<[(Key, Wish); 1]>,
+    entries: SmallVec<[(Key, EventSpec); 1]>,
 }
 
 impl Registration {
     fn interest(&self) -> Interest {
-        let wishes = || self.entries.iter().map(|(_, wish)| wish);
+        let specs = || self.entries.iter().map(|(_, spec)| spec);
         Interest {
-            events: wishes().fold(Events::empty(), |events, wish| events | wish.events),
+            events: specs().fold(Events::empty(), |events, spec| events | spec.events),
             // By edge, an entry that has had its one shot needs no host call to keep it quiet.
-            edge: wishes().any(|wish| wish.mode.intersects(EpollMode::EDGE | EpollMode::ONESHOT)),
+            edge: specs().any(|spec| spec.mode.intersects(EpollMode::EDGE | EpollMode::ONESHOT)),
             token: self.token,
         }
     }
@@ -49,19 +49,19 @@ impl HostSet {
     }
 
     /// Watches `handle` for an entry, or changes how. The host then reports it if it is ready.
-    pub fn watch(&mut self, handle: RawHandle, key: Key, wish: Wish) -> Result {
+    pub fn watch(&mut self, handle: RawHandle, key: Key, spec: EventSpec) -> Result {
         let set = match &self.set {
             Some(set) => set,
             None => self.set.insert(Arc::new(host_io().create_set()?)),
         };
         if let Some(place) = self.places.get_mut(&handle) {
             place.entries.retain(|entry| entry.0 != key);
-            place.entries.push((key, wish));
+            place.entries.push((key, spec));
             return host_io().update_set(set, handle, SetUpdate::Change(place.interest()));
         }
         self.last_serial = self.last_serial.wrapping_add(1);
         let token = u64::from(self.last_serial) << 32 | u64::from(handle.0);
-        let place = Registration { token, entries: smallvec![(key, wish)] };
+        let place = Registration { token, entries: smallvec![(key, spec)] };
         host_io().update_set(set, handle, SetUpdate::Add(place.interest()))?;
         self.places.insert(handle, place);
         Ok(())

@@ -1,14 +1,14 @@
 //! `epoll`.
 //!
 //! A wait costs nothing for an entry that is idle. A file of the kernel's puts its entry on a list
-//! of [`candidates`] when it changes. Host handles are all in one [`host`] set, on which the thread
+//! of [`ready_list`] when it changes. Host handles are all in one [`host`] set, on which the thread
 //! sleeps, so that a wait for them alone is one host call.
 //!
 //! `Epoll::table` is locked before the tables of the instances in it, and before any file.
 
-mod candidates;
 mod host;
 mod nesting;
+mod ready_list;
 mod table;
 
 use alloc::sync::{Arc, Weak};
@@ -17,13 +17,13 @@ use core::time::Duration;
 
 use smallvec::{SmallVec, smallvec};
 
-use self::candidates::Candidates;
+use self::ready_list::ReadyList;
 use self::table::Table;
 use super::{AT_ONCE, has_passed, saved};
 use crate::abi::fs::{Fd, Whence};
 use crate::abi::poll::{EpollEvent, EpollMode, Events};
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::fs::saved::FileState;
 use crate::fs::{File, FileOps};
 use crate::guest::Ptr;
@@ -51,13 +51,13 @@ impl Key {
 
 /// What a guest wants to hear about one file.
 #[derive(Clone, Copy)]
-pub struct Wish {
+pub struct EventSpec {
     pub(super) events: Events,
     pub(super) mode: EpollMode,
     pub(super) data: u64,
 }
 
-impl From<EpollEvent> for Wish {
+impl From<EpollEvent> for EventSpec {
     fn from(EpollEvent { events, data }: EpollEvent) -> Self {
         let mode = EpollMode::from_bits_truncate(events);
         Self { events: Events::from_bits_truncate(events as u16) | Events::ALWAYS, mode, data }
@@ -67,11 +67,11 @@ impl From<EpollEvent> for Wish {
 /// `EPOLL_CTL_*`
 #[derive(Clone, Copy)]
 pub enum Operation {
-    Add(Wish),
+    Add(EventSpec),
     /// Adds an entry from a checkpoint. A standard stream may now be a regular file, which is always
     /// ready.
-    Reinstate(Wish),
-    Change(Wish),
+    Reinstate(EventSpec),
+    Change(EventSpec),
     Remove,
 }
 
@@ -102,7 +102,7 @@ impl Memberships {
 
 pub struct Epoll {
     table: Mutex<Table>,
-    candidates: Arc<Candidates>,
+    ready_list: Arc<ReadyList>,
     /// Entries to remove once the table is free. Whoever looks at a file under the table's lock may
     /// turn out to hold its last reference, so a release cannot wait for that lock.
     released: Mutex<Vec<Key>>,
@@ -110,9 +110,9 @@ pub struct Epoll {
 
 impl Default for Epoll {
     fn default() -> Self {
-        let candidates = Arc::<Candidates>::default();
-        let table = Mutex::new(Table::new(candidates.clone()));
-        Self { table, candidates, released: Mutex::default() }
+        let ready_list = Arc::<ReadyList>::default();
+        let table = Mutex::new(Table::new(ready_list.clone()));
+        Self { table, ready_list, released: Mutex::default() }
     }
 }
 
@@ -133,8 +133,8 @@ pub fn control(
     let may_be_exclusive = Events::IN | Events::OUT | Events::ALWAYS;
     let key = Key::new(fd, file);
     match operation {
-        Operation::Add(Wish { events, mode, .. })
-        | Operation::Reinstate(Wish { events, mode, .. })
+        Operation::Add(EventSpec { events, mode, .. })
+        | Operation::Reinstate(EventSpec { events, mode, .. })
             if mode.contains(EpollMode::EXCLUSIVE)
                 && (nested
                     || mode.contains(EpollMode::ONESHOT)
@@ -142,13 +142,13 @@ pub fn control(
         {
             Err(Errno::INVAL)
         }
-        Operation::Add(wish) | Operation::Reinstate(wish) => {
+        Operation::Add(spec) | Operation::Reinstate(spec) => {
             let _nesting = nested.then(|| nesting::permit(task, instance, file)).transpose()?;
-            epoll.with_table(|table| table.add(task, instance, key, file, wish, sources))
+            epoll.with_table(|table| table.add(task, instance, key, file, spec, sources))
         }
-        Operation::Change(wish) if wish.mode.contains(EpollMode::EXCLUSIVE) => Err(Errno::INVAL),
-        Operation::Change(wish) => {
-            epoll.with_table(|table| table.change(task, key, file, wish, sources))
+        Operation::Change(spec) if spec.mode.contains(EpollMode::EXCLUSIVE) => Err(Errno::INVAL),
+        Operation::Change(spec) => {
+            epoll.with_table(|table| table.change(task, key, file, spec, sources))
         }
         Operation::Remove => epoll.with_table(|table| table.remove(key)),
     }
@@ -163,7 +163,7 @@ impl Epoll {
         room: usize,
         deadline: Option<Instant>,
     ) -> Result<usize> {
-        let queue = &self.candidates.queue;
+        let queue = &self.ready_list.queue;
         let _subscription =
             (deadline != AT_ONCE).then(|| queue.subscribe(task.thread.clone(), Events::IN));
         loop {
@@ -191,8 +191,8 @@ impl Epoll {
     }
 
     /// Each entry, with the descriptor that it was added by.
-    pub(super) fn entries(&self) -> Vec<(Fd, Arc<File>, Wish)> {
-        self.with_table(|table| table.wishes().collect())
+    pub(super) fn entries(&self) -> Vec<(Fd, Arc<File>, EventSpec)> {
+        self.with_table(|table| table.specs().collect())
     }
 
     fn with_table<T>(&self, action: impl FnOnce(&mut Table) -> T) -> T {
@@ -229,7 +229,7 @@ fn park(
 }
 
 impl FileOps for Epoll {
-    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> CheckpointResult<FileState> {
         Ok(FileState::Event(saved::File::of_epoll(saver, self)))
     }
 
@@ -243,10 +243,10 @@ impl FileOps for Epoll {
 
     fn sources(&self, _task: &Task) -> Option<Sources> {
         let host = self.with_table(|table| table.host.set());
-        Some(Sources { host, ..(&self.candidates.queue).into() })
+        Some(Sources { host, ..(&self.ready_list.queue).into() })
     }
 
     fn release(&self) {
-        self.with_table(|table| *table = Table::new(self.candidates.clone()));
+        self.with_table(|table| *table = Table::new(self.ready_list.clone()));
     }
 }

@@ -8,9 +8,9 @@ use core::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::candidates::{Candidates, Flag};
 use super::host::HostSet;
-use super::{Key, Wish};
+use super::ready_list::{Flag, ReadyList};
+use super::{EventSpec, Key};
 use crate::abi::fs::Fd;
 use crate::abi::poll::{EpollEvent, EpollMode, Events};
 use crate::abi::{Errno, Result};
@@ -23,7 +23,7 @@ use crate::wait::{SOURCES_CHANGED, Sources, Subscription, Watcher};
 pub struct Table {
     pub host: HostSet,
     entries: BTreeMap<Key, Entry>,
-    candidates: Arc<Candidates>,
+    ready_list: Arc<ReadyList>,
     /// Counts calls that ask about readiness. What the host reported holds for one alone.
     round: u64,
 }
@@ -33,7 +33,7 @@ struct Entry {
     instance: Weak<File>,
     file: Weak<File>,
     /// It has no events once it has had its one shot.
-    wish: Wish,
+    spec: EventSpec,
     flag: Arc<Flag>,
     subscriptions: SmallVec<[Subscription; 1]>,
     handle: Option<Arc<Handle>>,
@@ -42,16 +42,16 @@ struct Entry {
 }
 
 impl Table {
-    pub fn new(candidates: Arc<Candidates>) -> Self {
-        Self { host: HostSet::default(), entries: BTreeMap::new(), candidates, round: 0 }
+    pub fn new(ready_list: Arc<ReadyList>) -> Self {
+        Self { host: HostSet::default(), entries: BTreeMap::new(), ready_list, round: 0 }
     }
 
     pub fn files(&self) -> impl Iterator<Item = Arc<File>> {
         self.entries.values().filter_map(|entry| entry.file.upgrade())
     }
 
-    pub fn wishes(&self) -> impl Iterator<Item = (Fd, Arc<File>, Wish)> {
-        self.entries.values().filter_map(|it| Some((it.key.fd, it.file.upgrade()?, it.wish)))
+    pub fn specs(&self) -> impl Iterator<Item = (Fd, Arc<File>, EventSpec)> {
+        self.entries.values().filter_map(|it| Some((it.key.fd, it.file.upgrade()?, it.spec)))
     }
 
     pub fn add(
@@ -60,7 +60,7 @@ impl Table {
         instance: &Arc<File>,
         key: Key,
         file: &Arc<File>,
-        wish: Wish,
+        spec: EventSpec,
         sources: Sources,
     ) -> Result {
         if self.entries.contains_key(&key) {
@@ -70,13 +70,13 @@ impl Table {
             key,
             instance: Arc::downgrade(instance),
             file: Arc::downgrade(file),
-            wish,
-            flag: Flag::new(key, self.candidates.clone(), wish.mode.contains(EpollMode::EXCLUSIVE)),
+            spec,
+            flag: Flag::new(key, self.ready_list.clone(), spec.mode.contains(EpollMode::EXCLUSIVE)),
             subscriptions: SmallVec::new(),
             handle: None,
             report: (Events::empty(), 0),
         };
-        entry.connect(task, file, sources, &mut self.host, &self.candidates)?;
+        entry.connect(task, file, sources, &mut self.host, &self.ready_list)?;
         file.epolls.0.lock().push((entry.instance.clone(), key.fd));
         self.entries.insert(key, entry);
         Ok(())
@@ -87,15 +87,15 @@ impl Table {
         task: &Task,
         key: Key,
         file: &File,
-        wish: Wish,
+        spec: EventSpec,
         sources: Sources,
     ) -> Result {
         let entry = self.entries.get_mut(&key).ok_or(Errno::NOENT)?;
-        if entry.wish.mode.contains(EpollMode::EXCLUSIVE) {
+        if entry.spec.mode.contains(EpollMode::EXCLUSIVE) {
             return Err(Errno::INVAL);
         }
-        entry.wish = wish;
-        entry.connect(task, file, sources, &mut self.host, &self.candidates)
+        entry.spec = spec;
+        entry.connect(task, file, sources, &mut self.host, &self.ready_list)
     }
 
     pub fn remove(&mut self, key: Key) -> Result {
@@ -104,7 +104,7 @@ impl Table {
             self.host.unwatch(handle.raw(), key);
         }
         if entry.flag.is_raised() {
-            self.candidates.withdraw(key);
+            self.ready_list.withdraw(key);
         }
         Ok(())
     }
@@ -112,7 +112,7 @@ impl Table {
     /// Whether a candidate is ready. What the host has yet to report does not count.
     pub fn any_ready(&mut self, task: &Task) -> bool {
         self.round += 1;
-        for _ in 0..self.candidates.len() {
+        for _ in 0..self.ready_list.len() {
             if let Some((entry, _)) = self.next_candidate(task) {
                 entry.flag.restore();
                 return true;
@@ -140,51 +140,51 @@ impl Table {
         }
         let mut count = 0;
         // Those that are raised again go to the back, and wait for the next call.
-        for _ in 0..self.candidates.len() {
+        for _ in 0..self.ready_list.len() {
             if count == room {
                 break;
             }
             let Some((entry, found)) = self.next_candidate(task) else { continue };
-            let event = EpollEvent { events: found.events.bits().into(), data: entry.wish.data };
+            let event = EpollEvent { events: found.events.bits().into(), data: entry.spec.data };
             if let Err(error) = events.at(count).write(&event) {
                 entry.flag.restore();
                 return if count > 0 { Ok(count) } else { Err(error) };
             }
             count += 1;
-            if entry.wish.mode.contains(EpollMode::ONESHOT) {
-                entry.wish.events = Events::empty();
-            } else if !entry.wish.mode.contains(EpollMode::EDGE) && !found.host_repeats {
+            if entry.spec.mode.contains(EpollMode::ONESHOT) {
+                entry.spec.events = Events::empty();
+            } else if !entry.spec.mode.contains(EpollMode::EDGE) && !found.host_repeats {
                 entry.flag.raise();
             }
         }
         // The host told this thread alone.
-        if !reports.is_empty() && self.candidates.len() > 0 {
-            self.candidates.queue.notify(Events::READABLE);
+        if !reports.is_empty() && self.ready_list.len() > 0 {
+            self.ready_list.queue.notify(Events::READABLE);
         }
         Ok(count)
     }
 
     /// Takes the first candidate, and returns it if it is ready.
-    fn next_candidate(&mut self, task: &Task) -> Option<(&mut Entry, Finding)> {
-        let entry = self.entries.get_mut(&self.candidates.pop()?)?;
+    fn next_candidate(&mut self, task: &Task) -> Option<(&mut Entry, Readiness)> {
+        let entry = self.entries.get_mut(&self.ready_list.pop()?)?;
         let sources_changed = entry.flag.lower();
-        let file = entry.file.upgrade().filter(|_| !entry.wish.events.is_empty())?;
+        let file = entry.file.upgrade().filter(|_| !entry.spec.events.is_empty())?;
         let mut own = Events::empty();
         if sources_changed {
             let sources = file.ops.sources(task).unwrap_or_default();
-            let connected = entry.connect(task, &file, sources, &mut self.host, &self.candidates);
+            let connected = entry.connect(task, &file, sources, &mut self.host, &self.ready_list);
             own = Events::ERR.when(connected.is_err());
         }
-        own |= file.ops.ready(task) & entry.wish.events;
+        own |= file.ops.ready(task) & entry.spec.events;
         let events = own | entry.host_events(task, self.round);
         let host_repeats = own.is_empty()
             && entry.handle.as_ref().is_some_and(|handle| self.host.repeats(handle.raw()));
-        (!events.is_empty()).then_some((entry, Finding { events, host_repeats }))
+        (!events.is_empty()).then_some((entry, Readiness { events, host_repeats }))
     }
 }
 
 /// What an entry is ready for.
-struct Finding {
+struct Readiness {
     events: Events,
     /// The host will report it again by itself, for as long as it stays ready.
     host_repeats: bool,
@@ -198,14 +198,14 @@ impl Entry {
         file: &File,
         sources: Sources,
         host: &mut HostSet,
-        candidates: &Candidates,
+        ready_list: &ReadyList,
     ) -> Result {
         let raw = |handle: &Option<Arc<Handle>>| handle.as_deref().map(Handle::raw);
         let queues = sources.queues.iter();
         self.subscriptions =
-            queues.map(|queue| queue.subscribe(self.flag.clone(), self.wish.events)).collect();
+            queues.map(|queue| queue.subscribe(self.flag.clone(), self.spec.events)).collect();
         if let Some(new) = raw(&sources.host) {
-            host.watch(new, self.key, self.wish)?;
+            host.watch(new, self.key, self.spec)?;
         }
         if raw(&self.handle) != raw(&sources.host) {
             raw(&self.handle).inspect(|&old| host.unwatch(old, self.key));
@@ -213,17 +213,17 @@ impl Entry {
             self.report = (Events::empty(), 0);
             // Whoever sleeps without the host set must now sleep on it.
             if host.len() == 1 {
-                candidates.queue.notify(SOURCES_CHANGED);
+                ready_list.queue.notify(SOURCES_CHANGED);
             }
         }
-        if file.ops.ready(task).intersects(self.wish.events) {
+        if file.ops.ready(task).intersects(self.spec.events) {
             self.flag.notify(Events::empty());
         }
         Ok(())
     }
 
     fn host_events(&self, task: &Task, round: u64) -> Events {
-        let wanted = self.wish.events;
+        let wanted = self.spec.events;
         match (&self.handle, self.report) {
             (None, _) => Events::empty(),
             (Some(_), (events, reported)) if reported == round => events & wanted,

@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 
 use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags, StatFs, Whence};
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::fs::saved::FileState;
 use crate::fs::{Dentry, File, FileOps, Inode, Io, Mappable, Seeking, trusted};
 use crate::guest::Sink;
@@ -33,7 +33,8 @@ pub fn compiled_code(task: &Task, module: &File) -> Result<Arc<File>> {
     };
     let code = task.block_on_host(|| host_io().compiled_code(&module))?;
     let code = Arc::new(Compiled(Arc::new(code), task.kernel.new_file_id()));
-    let dentry = Dentry::nameless(task.kernel.nowhere.clone(), b"[compiled]".into(), code.clone());
+    let dentry =
+        Dentry::nameless(task.kernel.anon_mount.clone(), b"[compiled]".into(), code.clone());
     Ok(File::new(dentry, code.open(task, OpenFlags::RDONLY)?, OpenFlags::RDONLY))
 }
 
@@ -64,7 +65,7 @@ impl Inode for Compiled {
 }
 
 impl FileOps for Compiled {
-    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> CheckpointResult<FileState> {
         Ok(FileState::reopened(file))
     }
 

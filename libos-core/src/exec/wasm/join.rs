@@ -15,7 +15,7 @@ use crate::engine;
 use crate::exec::binary::Binary;
 use crate::exec::{Opened, Strings, stack};
 use crate::guest::Ptr;
-use crate::memory::{Contents, Mapping, Marks, Placement};
+use crate::memory::{Contents, Mapping, Placement, VmFlags};
 use crate::pal::machine;
 use crate::process::{CloneArgs, CloneFlags, Task};
 
@@ -27,7 +27,7 @@ pub fn join(task: &Task, mailbox: u64) -> Result {
     let path = config.engine.first().filter(|_| !config.policy.domains.list.is_empty());
     let path = path.ok_or(Errno::NOENT)?;
     let binary = Opened::interpreter(task, path).and_then(|opened| Binary::parse(task, opened));
-    let binary = binary.map_err(|flaw| flaw.error)?;
+    let binary = binary.map_err(|exec_error| exec_error.error)?;
     if !binary.elf.relocatable {
         return Err(Errno::NOEXEC);
     }
@@ -36,8 +36,8 @@ pub fn join(task: &Task, mailbox: u64) -> Result {
     let (memory, extent) = (task.memory(), binary.elf.extent());
     let length = STACK_SIZE + (extent.end - extent.start);
     let (place, contents) = (Placement::Near(0), Contents::Zeros { reserve: false });
-    let (protection, marks) = (Protection::READ_WRITE, Marks::empty());
-    let bottom = memory.map(task, Mapping { place, length, protection, marks, contents })?;
+    let (protection, vm_flags) = (Protection::READ_WRITE, VmFlags::empty());
+    let bottom = memory.map(task, Mapping { place, length, protection, vm_flags, contents })?;
     let started = start(task, &binary, bottom + STACK_SIZE, mailbox);
     started.inspect_err(|_| _ = memory.unmap(bottom, length))
 }
@@ -49,7 +49,7 @@ fn start(task: &Task, binary: &Binary, stack_top: u64, mailbox: u64) -> Result {
 
     let entry = elf.entry.wrapping_add(bias);
     let auxiliary = memory.program.lock().auxiliary.clone();
-    let fact = |&[key, value]: &[u64; 2]| match key as u32 {
+    let auxv_entry = |&[key, value]: &[u64; 2]| match key as u32 {
         aux::AT_PHDR => Some((aux::AT_PHDR, elf.headers.wrapping_add(bias))),
         aux::AT_PHNUM => Some((aux::AT_PHNUM, elf.header_count.into())),
         aux::AT_ENTRY => Some((aux::AT_ENTRY, entry)),
@@ -57,14 +57,14 @@ fn start(task: &Task, binary: &Binary, stack_top: u64, mailbox: u64) -> Result {
         aux::AT_RANDOM | aux::AT_EXECFN | aux::AT_PLATFORM | aux::AT_NULL => None,
         key => Some((key, value)),
     };
-    let facts: Vec<_> = auxiliary.as_chunks().0.iter().filter_map(fact).collect();
+    let auxv: Vec<_> = auxiliary.as_chunks().0.iter().filter_map(auxv_entry).collect();
     let command = &task.kernel.config.engine;
     let mut arguments: Strings = command.iter().collect();
     arguments.push(format!("{}{mailbox}", engine::MAILBOX).as_bytes());
     let mut secret = [0; 16];
     machine().random(&mut secret);
     let built =
-        stack::build(stack_top, &command[0], &arguments, &Strings::default(), &facts, secret);
+        stack::build(stack_top, &command[0], &arguments, &Strings::default(), &auxv, secret);
     let stack = stack_top - built.bytes.len() as u64;
     Ptr::new(stack).write_array(&built.bytes)?;
 

@@ -6,7 +6,7 @@ use linux_raw_sys::ioctl;
 
 use crate::abi::fs::Whence;
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::fs::saved::FileState;
 use crate::fs::{File, FileOps, Io, Mappable, Seeking};
 use crate::guest::{Ptr, Sink, Source};
@@ -25,7 +25,7 @@ pub(super) enum MemoryDevice {
 }
 
 impl FileOps for MemoryDevice {
-    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> CheckpointResult<FileState> {
         Ok(FileState::reopened(file))
     }
 

@@ -10,8 +10,8 @@ use super::mapping::Mapping;
 use super::node::Node;
 use crate::abi::fs::{OpenFlags, Whence};
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
-use crate::fs::mirror::CHUNK;
+use crate::checkpoint::{CheckpointResult, Saver};
+use crate::fs::page_cache::CHUNK;
 use crate::fs::saved::FileState;
 use crate::fs::{File, FileOps, Inode, Io, Mappable, Seeking};
 use crate::guest::{Sink, Source};
@@ -46,7 +46,7 @@ impl OpenFile {
 }
 
 impl FileOps for OpenFile {
-    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> CheckpointResult<FileState> {
         Ok(FileState::reopened(file))
     }
 

@@ -1,6 +1,6 @@
 //! Mapped files of a store.
 //!
-//! All mappings of a file share one [`Mirror`]. A `write` goes to both that and the store. What a
+//! All mappings of a file share one [`PageCache`]. A `write` goes to both that and the store. What a
 //! guest stores through a mapping leaves no trace, and is found by comparing the two: when the file
 //! is synced, when a writable mapping goes, and at the periodic commit.
 
@@ -16,14 +16,14 @@ use super::node::Node;
 use crate::abi::fs::Whence;
 use crate::abi::{Errno, Result};
 use crate::fs::Pager;
-use crate::fs::mirror::{CHUNK, Mirror};
+use crate::fs::page_cache::{CHUNK, PageCache};
 use crate::pal::{Handle, host_io};
 use crate::protected::vault::Store;
 use crate::protected::{BLOCK_SIZE, ReadAt};
 
 /// What the mappings of one file share.
 pub struct Mapped {
-    mirror: Mirror,
+    page_cache: PageCache,
     /// By the number of the mapping.
     views: BTreeMap<u64, View>,
     /// Outside this range, the mirror holds nothing that the store does not.
@@ -50,7 +50,7 @@ fn hull(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
 
 impl Mapped {
     pub fn memory(&self) -> &Handle {
-        &self.mirror.memory
+        &self.page_cache.memory
     }
 
     /// Brings `bytes`, which the store has at `offset`, up to date.
@@ -70,7 +70,7 @@ impl Mapped {
     /// The parts of a transfer that the mirror has: where each is in the file, and in the transfer.
     fn parts(&self, offset: u64, length: usize) -> impl Iterator<Item = (u64, Range<usize>)> {
         let inside = move |at: u64| (at - offset) as usize;
-        let parts = self.mirror.filled(offset..offset + length as u64).into_iter();
+        let parts = self.page_cache.filled(offset..offset + length as u64).into_iter();
         parts.map(move |part| (part.start, inside(part.start)..inside(part.end)))
     }
 }
@@ -114,7 +114,8 @@ impl State {
             return Ok(());
         };
         let end = range.end.min(mapped.written.end).min(self.store.metadata(inode)?.size);
-        let parts = mapped.mirror.filled(range.start.max(mapped.written.start)..end).into_iter();
+        let parts =
+            mapped.page_cache.filled(range.start.max(mapped.written.start)..end).into_iter();
         let copied = parts.map(|part| copy_changes(mapped.memory(), &mut self.store, inode, part));
         copied.fold(Ok(()), Result::and)
     }
@@ -125,14 +126,14 @@ impl State {
             return;
         };
         if mapped.views.is_empty() {
-            self.discard_mirror(inode);
+            self.discard_page_cache(inode);
         } else if !mapped.written.is_empty() && !mapped.views.values().any(|it| it.is_writable) {
             mapped.written = 0..0;
             self.writable.remove(&inode);
         }
     }
 
-    pub(super) fn discard_mirror(&mut self, inode: u64) {
+    pub(super) fn discard_page_cache(&mut self, inode: u64) {
         self.mapped.remove(&inode);
         self.writable.remove(&inode);
     }
@@ -209,14 +210,14 @@ impl Mapping {
             let mapped = match mapped.entry(node.number) {
                 Entry::Occupied(mapped) => mapped.into_mut(),
                 Entry::Vacant(place) => {
-                    let mirror = Mirror::new(store.metadata(node.number)?.size)?;
+                    let page_cache = PageCache::new(store.metadata(node.number)?.size)?;
                     let views = BTreeMap::new();
-                    place.insert(Mapped { mirror, views, written: 0..0, is_behind: false })
+                    place.insert(Mapped { page_cache, views, written: 0..0, is_behind: false })
                 }
             };
             let number = mapped.views.last_key_value().map_or(0, |(last, _)| last + 1);
             mapped.views.insert(number, View::default());
-            Ok((mapped.mirror.memory.clone(), number))
+            Ok((mapped.page_cache.memory.clone(), number))
         })?;
         Ok((memory, Self { node: node.clone(), number }))
     }
@@ -227,8 +228,8 @@ impl Pager for Mapping {
         let inode = self.node.number;
         self.node.with(|state| {
             let State { store, mapped, .. } = state;
-            let mirror = &mut mapped.get_mut(&inode).ok_or(Errno::IO)?.mirror;
-            mirror.fill(range.clone(), |memory, gap| copy_data(store, inode, memory, gap))?;
+            let page_cache = &mut mapped.get_mut(&inode).ok_or(Errno::IO)?.page_cache;
+            page_cache.fill(range.clone(), |memory, gap| copy_data(store, inode, memory, gap))?;
             state.change_view(inode, self.number, |view| view.range = hull(&view.range, &range));
             Ok(())
         })

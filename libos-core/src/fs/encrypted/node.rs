@@ -87,7 +87,7 @@ impl Drop for Node {
             state.held.remove(&self.number);
             // If the inode cannot be freed now, the next mount tries again.
             if state.store.forget(self.number) == Ok(true) {
-                state.discard_mirror(self.number);
+                state.discard_page_cache(self.number);
             }
         });
     }

@@ -74,7 +74,7 @@ impl Volume {
 }
 
 impl Alarm for Volume {
-    fn ring(self: Arc<Self>, _: &Kernel, _: AlarmKey) {
+    fn fire(self: Arc<Self>, _: &Kernel, _: AlarmKey) {
         // The event loop must not wait for a disk.
         let thread = machine().new_thread();
         let (volume, itself) = (self.clone(), thread.clone());

@@ -96,7 +96,7 @@ impl HandleCache {
 }
 
 impl Alarm for HandleCache {
-    fn ring(self: Arc<Self>, _: &Kernel, _: AlarmKey) {
+    fn fire(self: Arc<Self>, _: &Kernel, _: AlarmKey) {
         self.is_expiring.store(false, SeqCst);
         self.clear();
     }

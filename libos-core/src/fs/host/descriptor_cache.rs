@@ -125,7 +125,7 @@ impl DescriptorCache {
 }
 
 impl Alarm for DescriptorCache {
-    fn ring(self: Arc<Self>, _: &Kernel, _: AlarmKey) {
+    fn fire(self: Arc<Self>, _: &Kernel, _: AlarmKey) {
         self.clear();
     }
 }

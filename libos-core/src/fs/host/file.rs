@@ -7,7 +7,7 @@ use super::node::Node;
 use super::set_id;
 use crate::abi::Result;
 use crate::abi::fs::{Metadata, OpenFlags, Whence};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::fs::saved::FileState;
 use crate::fs::{File, FileOps, Io, Mappable, Seeking};
 use crate::guest::{Sink, Source};
@@ -37,7 +37,7 @@ impl HostFile {
 }
 
 impl FileOps for HostFile {
-    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> CheckpointResult<FileState> {
         Ok(FileState::reopened(file))
     }
 

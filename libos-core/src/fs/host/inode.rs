@@ -36,7 +36,7 @@ impl Node {
     fn open_regular(&self, flags: OpenFlags) -> Result<Arc<Handle>> {
         // If a FIFO has taken the file's place meanwhile, the open must not wait.
         let by_name = || self.open_by_name(for_host(flags) | OpenFlags::NONBLOCK);
-        if self.facts.is_some() {
+        if self.attribute_cache.is_some() {
             return match self.opened(flags) {
                 Some((shared, _)) => Ok(shared),
                 None => by_name().inspect(|handle| self.host.keep(handle.clone())),
@@ -119,8 +119,9 @@ impl Inode for Node {
     }
 
     fn metadata(&self) -> Result<Metadata> {
-        match self.facts.as_ref().filter(|facts| facts.freshness.is_fresh()) {
-            Some(facts) => Ok(facts.known.lock().metadata),
+        match self.attribute_cache.as_ref().filter(|attribute_cache| attribute_cache.ttl.is_fresh())
+        {
+            Some(attribute_cache) => Ok(attribute_cache.cached.lock().metadata),
             None => self.fetch_metadata(),
         }
     }
@@ -134,8 +135,8 @@ impl Inode for Node {
     }
 
     fn ask_host(&self, access: Access) -> Result {
-        let known = self.fresh_facts();
-        if known.is_some_and(|known| known.lock().granted.contains(access)) {
+        let cached = self.fresh_attributes();
+        if cached.is_some_and(|cached| cached.lock().granted.contains(access)) {
             return Ok(());
         }
         match self.place() {
@@ -149,8 +150,8 @@ impl Inode for Node {
             }
             error => Err(error),
         })?;
-        if let Some(known) = known {
-            known.lock().granted.insert(access);
+        if let Some(cached) = cached {
+            cached.lock().granted.insert(access);
         }
         Ok(())
     }
@@ -199,7 +200,7 @@ impl Inode for Node {
 
     fn open(self: Arc<Self>, task: &Task, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
         match self.kind {
-            FileKind::Regular if self.facts.is_none() && !flags.intersects(PASSED) => {
+            FileKind::Regular if self.attribute_cache.is_none() && !flags.intersects(PASSED) => {
                 Ok(Box::new(self.open_or_reuse(task, flags)?))
             }
             FileKind::Regular => {
@@ -223,7 +224,7 @@ impl Inode for Node {
 
     fn read_link(&self, _: &Task) -> Result<Link> {
         let ask = || self.place().and_then(|at| host_io().read_link(&at.directory, &at.name));
-        self.remember(|known| &mut known.target, ask).map(Link::Path)
+        self.remember(|cached| &mut cached.target, ask).map(Link::Path)
     }
 
     fn lookup(self: Arc<Self>, _: &Task, name: &[u8]) -> Result<Found> {
@@ -247,7 +248,7 @@ impl Inode for Node {
     }
 
     fn list(&self, _: &Task) -> Result<Vec<DirEntry>> {
-        self.remember(|known| &mut known.listing, || host_io().list(&*self.directory()?))
+        self.remember(|cached| &mut cached.listing, || host_io().list(&*self.directory()?))
     }
 
     fn sync_directory(&self) -> Result {

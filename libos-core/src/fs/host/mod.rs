@@ -3,9 +3,9 @@
 //! The host is asked about one name in one directory at a time. What it says of the system view is
 //! remembered for a moment; any other mount is asked again at each use.
 
+mod attribute_cache;
 mod cache;
 mod descriptor_cache;
-mod facts;
 mod file;
 mod inode;
 mod node;
@@ -16,8 +16,8 @@ use alloc::boxed::Box;
 use alloc::format;
 use alloc::sync::{Arc, Weak};
 
+pub use self::attribute_cache::is_settled;
 pub use self::cache::HandleCache;
-pub use self::facts::is_settled;
 pub use self::file::HostFile;
 use self::node::{Location, Node};
 pub use self::stream::HostStream;
@@ -122,7 +122,7 @@ impl Host {
             None => stream::open(metadata.kind, handle, flags),
         };
         let label = format!("{label}:[{}]", metadata.id.inode).into();
-        Ok(File::new(Dentry::nameless(task.kernel.nowhere.clone(), label, node), ops, flags))
+        Ok(File::new(Dentry::nameless(task.kernel.anon_mount.clone(), label, node), ops, flags))
     }
 
     /// A regular file that another sandbox has passed to this one.
@@ -131,7 +131,7 @@ impl Host {
         let node = Node::new(self, &metadata, None, false);
         let ops = HostFile::new(node.clone(), node.adopt(stdio.handle, stdio.flags));
         let label = format!("host:[{}]", metadata.id.inode).into();
-        let dentry = Dentry::nameless(task.kernel.nowhere.clone(), label, node);
+        let dentry = Dentry::nameless(task.kernel.anon_mount.clone(), label, node);
         Ok(File::new(dentry, Box::new(ops), stdio.flags))
     }
 

@@ -3,8 +3,8 @@
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 
+use super::attribute_cache::{AttributeCache, CachedAttributes};
 use super::descriptor_cache::CachedDescriptor;
-use super::facts::{Facts, Known};
 use super::{Host, MountSource};
 use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags};
 use crate::abi::{Errno, Result};
@@ -16,7 +16,7 @@ pub struct Node {
     pub id: FileId,
     pub kind: FileKind,
     /// Only in the system view.
-    pub facts: Option<Facts>,
+    pub attribute_cache: Option<AttributeCache>,
     pub cached_descriptor: Mutex<CachedDescriptor>,
     reach: Mutex<Reach>,
 }
@@ -69,7 +69,7 @@ impl Node {
             host: host.clone(),
             id: metadata.id,
             kind: metadata.kind,
-            facts: is_cached.then(|| Facts::new(metadata)),
+            attribute_cache: is_cached.then(|| AttributeCache::new(metadata)),
             cached_descriptor: Mutex::new(CachedDescriptor::new(metadata)),
             reach: Mutex::new(Reach { named: location.is_some(), location, directory, open }),
         })
@@ -105,7 +105,8 @@ impl Node {
     pub fn close_idle_handles(&self) {
         self.cached_descriptor.lock().give_up();
         let reach = self.reach.lock();
-        let of_file = reach.open.first().filter(|_| self.facts.is_some()).map(|(handle, _)| handle);
+        let of_file =
+            reach.open.first().filter(|_| self.attribute_cache.is_some()).map(|(handle, _)| handle);
         let kept = of_file.unwrap_or(&reach.directory).clone();
         drop(reach);
         if kept.strong_count() > 0 {
@@ -203,7 +204,10 @@ impl Node {
     pub fn child(self: &Arc<Self>, name: &[u8]) -> Result<(Arc<Self>, Metadata)> {
         let metadata = self.host.metadata(&*self.directory()?, name)?;
         let location = Location::Entry(self.clone(), name.into());
-        Ok((Self::new(&self.host, &metadata, Some(location), self.facts.is_some()), metadata))
+        Ok((
+            Self::new(&self.host, &metadata, Some(location), self.attribute_cache.is_some()),
+            metadata,
+        ))
     }
 
     /// Asks the host for the metadata.
@@ -217,27 +221,29 @@ impl Node {
 
     /// Notes what the host has just said, unless that was of another file.
     pub fn confirm(&self, metadata: &Metadata) {
-        if let Some(facts) = self.facts.as_ref().filter(|_| metadata.id == self.id) {
-            facts.refresh(metadata);
+        if let Some(attribute_cache) =
+            self.attribute_cache.as_ref().filter(|_| metadata.id == self.id)
+        {
+            attribute_cache.refresh(metadata);
         }
     }
 
     /// For a file of the system view: what is known of it, checked if that is due.
-    pub fn fresh_facts(&self) -> Option<&Mutex<Known>> {
-        let facts = self.facts.as_ref()?;
+    pub fn fresh_attributes(&self) -> Option<&Mutex<CachedAttributes>> {
+        let attribute_cache = self.attribute_cache.as_ref()?;
         let is_confirmed = || self.fetch_metadata().is_ok_and(|file| file.id == self.id);
-        (facts.freshness.is_fresh() || is_confirmed()).then_some(&facts.known)
+        (attribute_cache.ttl.is_fresh() || is_confirmed()).then_some(&attribute_cache.cached)
     }
 
     /// Gives `ask`'s answer, and for a file of the system view remembers it in `slot`.
     pub fn remember<T: Clone>(
         &self,
-        slot: fn(&mut Known) -> &mut Option<T>,
+        slot: fn(&mut CachedAttributes) -> &mut Option<T>,
         ask: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let Some(known) = self.fresh_facts() else { return ask() };
-        match slot(&mut known.lock()) {
-            Some(known) => Ok(known.clone()),
+        let Some(cached) = self.fresh_attributes() else { return ask() };
+        match slot(&mut cached.lock()) {
+            Some(cached) => Ok(cached.clone()),
             unknown => Ok(unknown.insert(ask()?).clone()),
         }
     }

@@ -13,7 +13,7 @@ use linux_raw_sys::ioctl::FIONREAD;
 use crate::abi::fs::{FileKind, OpenFlags, Whence};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::fs::saved::FileState;
 use crate::fs::{File, FileOps, Io, Mappable, Seeking};
 use crate::guest::{Ptr, Sink, Source};
@@ -62,7 +62,7 @@ impl HostStream {
 }
 
 impl FileOps for HostStream {
-    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> CheckpointResult<FileState> {
         Ok(FileState::reopened(file))
     }
 

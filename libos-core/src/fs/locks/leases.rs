@@ -100,7 +100,7 @@ impl File {
             return Err(Errno::AGAIN);
         }
 
-        self.locks.enrol(task);
+        self.locks.register(task);
         let sender = self.sigio.sender(task);
         sender.adopt(task, fd);
         let mut list = leases.list.lock();

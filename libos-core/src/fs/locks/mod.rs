@@ -64,7 +64,7 @@ impl Holder {
     }
 
     /// Comes before its first lock. Until then, closing a file need not look for any.
-    fn enrol(&self, task: &Task) {
+    fn register(&self, task: &Task) {
         self.0.lock().get_or_insert_with(|| task.kernel.locks.clone());
     }
 
@@ -114,16 +114,16 @@ impl Claim<'_> {
     pub fn take(&self, task: &Task, mode: LockMode, wait: bool) -> Result {
         let (subject, wanted) = (self.subject(), self.lock(task, mode)?);
         let locks = &task.kernel.locks;
-        self.holder().enrol(task);
+        self.holder().register(task);
         let mut pause = PAUSES[0];
         loop {
             let mut table = locks.table.lock();
             let queue = match table.try_lock(subject, &wanted) {
                 Ok(()) => return Ok(()),
-                Err(Obstacle::Host(error)) if error != Errno::AGAIN => return Err(error),
+                Err(Blocker::Host(error)) if error != Errno::AGAIN => return Err(error),
                 Err(_) if !wait => return Err(Errno::AGAIN),
-                Err(Obstacle::Host(_)) => None,
-                Err(Obstacle::Guest(queue)) => Some(queue),
+                Err(Blocker::Host(_)) => None,
+                Err(Blocker::Guest(queue)) => Some(queue),
             };
             if self.process.is_some() {
                 if table.would_deadlock(subject, &wanted) {
@@ -165,7 +165,7 @@ impl Claim<'_> {
 }
 
 /// Why a lock could not be taken.
-enum Obstacle {
+enum Blocker {
     /// A lock in the sandbox, with the queue that will tell of a change.
     Guest(WaitQueue),
     Host(Errno),
@@ -186,13 +186,13 @@ impl Table {
         outcome
     }
 
-    fn try_lock(&mut self, subject: Subject, wanted: &Lock) -> Result<(), Obstacle> {
+    fn try_lock(&mut self, subject: Subject, wanted: &Lock) -> Result<(), Blocker> {
         self.with_list(subject, |list, queue| {
             if list.conflicts(wanted).next().is_some() {
-                return Err(Obstacle::Guest(queue.clone()));
+                return Err(Blocker::Guest(queue.clone()));
             }
             // It may have replaced a stronger lock.
-            list.lock(wanted.clone()).map(|()| queue.notify_all()).map_err(Obstacle::Host)
+            list.lock(wanted.clone()).map(|()| queue.notify_all()).map_err(Blocker::Host)
         })
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Claim, Class, Holder};
 use crate::abi::fs::Fd;
 use crate::abi::lock::{Extent, LockMode};
-use crate::checkpoint::{Attempt, Blame, quoted, require};
+use crate::checkpoint::{CheckpointResult, ErrorContext, quoted, require};
 use crate::fs::{FdTable, File};
 use crate::process::Task;
 
@@ -53,7 +53,7 @@ impl Locks {
     }
 
     /// They are those of `process`, or with none the file's own.
-    pub fn restore(&self, task: &Task, file: &File, process: Option<&Holder>) -> Attempt {
+    pub fn restore(&self, task: &Task, file: &File, process: Option<&Holder>) -> CheckpointResult {
         let take = |class, mode, extent: Extent| {
             require(extent.first <= extent.last && extent.last <= Extent::WHOLE.last)?;
             Claim { file, class, extent, process }.take(task, mode, false)
@@ -65,6 +65,6 @@ impl Locks {
             }
             self.lease.map_or(Ok(()), |mode| file.set_lease(task, Fd(-1), Some(mode)))
         };
-        take_all().blame(|| format!("cannot lock {}", quoted(&file.dentry.path_to(b""))))
+        take_all().with_context(|| format!("cannot lock {}", quoted(&file.dentry.path_to(b""))))
     }
 }

@@ -11,7 +11,7 @@ use crate::process::Task;
 use crate::time::{Instant, ticks};
 
 /// How many threads are running, and how many there are.
-fn census(kernel: &Kernel) -> (usize, usize) {
+fn count_threads(kernel: &Kernel) -> (usize, usize) {
     let threads = kernel.all_processes().into_iter().flat_map(|process| process.all_threads());
     threads.fold((0, 0), |(running, all), it| (running + usize::from(state(&it).0 == 'R'), all + 1))
 }
@@ -22,7 +22,7 @@ pub fn uptime(_: &Task, _: Target, text: &mut Text) -> Result {
 }
 
 pub fn load(task: &Task, _: Target, text: &mut Text) -> Result {
-    let (running, all) = census(&task.kernel);
+    let (running, all) = count_threads(&task.kernel);
     let last = task.kernel.processes.lock().last;
     text.line(format_args!("0.00 0.00 0.00 {running}/{all} {last}"))
 }
@@ -36,7 +36,7 @@ pub fn stat(task: &Task, _: Target, text: &mut Text) -> Result {
     }
     let booted = machine().now(HostClock::Real).saturating_sub(Instant::now().0);
     writeln!(text, "intr 0\nctxt 0\nbtime {}\nprocesses 0", booted.as_secs());
-    writeln!(text, "procs_running {}\nprocs_blocked 0", census(&task.kernel).0);
+    writeln!(text, "procs_running {}\nprocs_blocked 0", count_threads(&task.kernel).0);
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use crate::abi::memory::{PAGE_SIZE, Protection};
 use crate::fs::Dentry;
 use crate::fs::dev::split_device_number;
 use crate::fs::synthetic::Text;
-use crate::memory::{AddressSpace, Marks, Region};
+use crate::memory::{AddressSpace, VmFlags, Vma};
 use crate::process::{Task, Thread};
 
 /// How many bytes are mapped, by use.
@@ -30,23 +30,23 @@ impl Sizes {
     pub fn of(memory: &AddressSpace) -> Self {
         let executable = memory.program.lock().executable.as_ref().map(|file| file.inode.id());
         let mut sizes = Self::default();
-        for (start, region) in memory.regions() {
-            let size = region.end - start;
+        for (start, vma) in memory.vmas() {
+            let size = vma.end - start;
             sizes.total += size;
-            if region.marks.contains(Marks::LOCKED) {
+            if vma.vm_flags.contains(VmFlags::LOCKED) {
                 sizes.locked += size;
             }
-            if region.marks.contains(Marks::HEAP) && sizes.heap_start == 0 {
+            if vma.vm_flags.contains(VmFlags::HEAP) && sizes.heap_start == 0 {
                 sizes.heap_start = start;
             }
-            if region.marks.contains(Marks::STACK) {
+            if vma.vm_flags.contains(VmFlags::STACK) {
                 sizes.stack += size;
-            } else if region.protection.contains(Protection::WRITE) {
-                sizes.data += if region.is_shared() { 0 } else { size };
-            } else if region.protection.contains(Protection::EXEC) {
-                if region.object.is_some_and(|object| Some(object.id) == executable) {
+            } else if vma.protection.contains(Protection::WRITE) {
+                sizes.data += if vma.is_shared() { 0 } else { size };
+            } else if vma.protection.contains(Protection::EXEC) {
+                if vma.object.is_some_and(|object| Some(object.id) == executable) {
                     let first = if sizes.code.is_empty() { start } else { sizes.code.start };
-                    sizes.code = first..region.end;
+                    sizes.code = first..vma.end;
                 } else {
                     sizes.libraries += size;
                 }
@@ -89,21 +89,21 @@ pub fn detailed_maps(task: &Task, target: Target, text: &mut Text) -> Result {
         "AnonHugePages:",
         "Swap:",
     ];
-    list(task, target, text, |text, size, region| {
-        let locked = if region.marks.contains(Marks::LOCKED) { size } else { 0 };
+    list(task, target, text, |text, size, vma| {
+        let locked = if vma.vm_flags.contains(VmFlags::LOCKED) { size } else { 0 };
         let known = [("Size:", size), ("KernelPageSize:", PAGE_SIZE), ("MMUPageSize:", PAGE_SIZE)];
         let unknown = UNKNOWN.map(|name| (name, 0));
         for (name, bytes) in known.into_iter().chain(unknown).chain([("Locked:", locked)]) {
             writeln!(text, "{name:<16}{:>8} kB", bytes >> 10);
         }
         let flags = [
-            (region.protection.contains(Protection::READ), "rd"),
-            (region.protection.contains(Protection::WRITE), "wr"),
-            (region.protection.contains(Protection::EXEC), "ex"),
-            (region.is_shared(), "sh"),
-            (region.marks.contains(Marks::LOCKED), "lo"),
-            (region.marks.contains(Marks::DONT_FORK), "dc"),
-            (region.marks.contains(Marks::WIPE_ON_FORK), "wf"),
+            (vma.protection.contains(Protection::READ), "rd"),
+            (vma.protection.contains(Protection::WRITE), "wr"),
+            (vma.protection.contains(Protection::EXEC), "ex"),
+            (vma.is_shared(), "sh"),
+            (vma.vm_flags.contains(VmFlags::LOCKED), "lo"),
+            (vma.vm_flags.contains(VmFlags::DONT_FORK), "dc"),
+            (vma.vm_flags.contains(VmFlags::WIPE_ON_FORK), "wf"),
         ];
         write!(text, "VmFlags: ");
         flags.iter().filter(|(set, _)| *set).for_each(|(_, flag)| write!(text, "{flag} "));
@@ -116,33 +116,33 @@ fn list(
     task: &Task,
     target: Target,
     text: &mut Text,
-    details: impl Fn(&mut Text, u64, &Region),
+    details: impl Fn(&mut Text, u64, &Vma),
 ) -> Result {
     let Some(resources) = target.inspect(task)? else { return Ok(()) };
     let root = task.root();
-    for (start, region) in resources.memory.regions() {
-        describe(text, start, &region, &root);
-        details(text, region.end - start, &region);
+    for (start, vma) in resources.memory.vmas() {
+        describe(text, start, &vma, &root);
+        details(text, vma.end - start, &vma);
     }
     Ok(())
 }
 
-fn describe(text: &mut Text, start: u64, region: &Region, root: &Arc<Dentry>) {
-    let letter = |wanted, letter| if region.protection.contains(wanted) { letter } else { '-' };
-    let (id, offset) = region.object.as_ref().map(|it| (it.id, region.offset)).unwrap_or_default();
+fn describe(text: &mut Text, start: u64, vma: &Vma, root: &Arc<Dentry>) {
+    let letter = |wanted, letter| if vma.protection.contains(wanted) { letter } else { '-' };
+    let (id, offset) = vma.object.as_ref().map(|it| (it.id, vma.offset)).unwrap_or_default();
     let (major, minor) = split_device_number(id.device);
     let head = format!(
         "{start:08x}-{:08x} {}{}{}{} {offset:08x} {major:02x}:{minor:02x} {}",
-        region.end,
+        vma.end,
         letter(Protection::READ, 'r'),
         letter(Protection::WRITE, 'w'),
         letter(Protection::EXEC, 'x'),
-        if region.is_shared() { 's' } else { 'p' },
+        if vma.is_shared() { 's' } else { 'p' },
         id.inode,
     );
-    match region.object.as_ref().map(|object| &object.dentry) {
-        None if region.label().is_empty() => writeln!(text, "{head} "),
-        None => writeln!(text, "{head:<72} {}", region.label()),
+    match vma.object.as_ref().map(|object| &object.dentry) {
+        None if vma.label().is_empty() => writeln!(text, "{head} "),
+        None => writeln!(text, "{head:<72} {}", vma.label()),
         Some(None) => writeln!(text, "{head:<72} /dev/zero (deleted)"),
         Some(Some(file)) => {
             write!(text, "{head:<72} ");

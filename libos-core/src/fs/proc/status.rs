@@ -84,10 +84,13 @@ pub fn stat(task: &Task, target: Target, text: &mut Text) -> Result {
     for time in [own.user, own.system, children.user, children.system] {
         write!(text, " {}", ticks(time));
     }
-    let plan = thread.plan();
-    let priority =
-        if plan.class.is_real_time() { -1 - plan.priority as i32 } else { 20 + plan.nice };
-    write!(text, " {priority} {} {} 0", plan.nice, thread_count(&thread));
+    let sched_params = thread.sched_params();
+    let priority = if sched_params.class.is_real_time() {
+        -1 - sched_params.priority as i32
+    } else {
+        20 + sched_params.nice
+    };
+    write!(text, " {priority} {} {} 0", sched_params.nice, thread_count(&thread));
     write!(text, " {}", ticks(process.started.0));
     write!(text, " {} {}", sizes.total, resident(&thread) / PAGE_SIZE);
     write!(text, " {}", process.limit(Resource::ResidentSet));
@@ -100,7 +103,7 @@ pub fn stat(task: &Task, target: Target, text: &mut Text) -> Result {
         write!(text, " {}", set.0 & 0x7fff_ffff);
     }
     let exit_signal = process.family.lock().exit_signal.map_or(0, Signal::number);
-    write!(text, " 0 0 0 {exit_signal} 0 {} {}", plan.priority, plan.class as u32);
+    write!(text, " 0 0 0 {exit_signal} 0 {} {}", sched_params.priority, sched_params.class as u32);
     write!(text, " 0 0 0 0 0 {}", address(sizes.heap_start));
     for range in [program.argument_range, program.environment_range] {
         write!(text, " {} {}", range.start, range.end);

@@ -6,13 +6,13 @@ use linux_raw_sys::general as linux;
 
 use super::{Entry, Target, net, sysvipc};
 use crate::abi::{Errno, Result};
-use crate::event::completions::Completions;
+use crate::event::aio::AioContext;
 use crate::fs::dev::ENTROPY_BITS;
 use crate::fs::synthetic::Text;
 use crate::fs::{Inotify, Watches};
 use crate::ipc::pipe;
 use crate::machine::Machine;
-use crate::memory::MAX_REGIONS;
+use crate::memory::MAX_VMAS;
 use crate::pal::machine;
 use crate::process::{Limits, MAX_PID, Task};
 use crate::sync::Mutex;
@@ -26,7 +26,7 @@ pub static ENTRIES: &[Entry] = &[
 ];
 
 static FS: &[Entry] = &[
-    Entry::number("aio-max-nr", Completions::MOST as u64),
+    Entry::number("aio-max-nr", AioContext::MOST as u64),
     Entry::text("file-max", |_, _, text| text.line(machine().resources().handles)),
     Entry::directory("inotify", INOTIFY),
     Entry::directory("mqueue", sysvipc::MESSAGE_QUEUE_LIMITS),
@@ -80,7 +80,7 @@ static KERNEL: &[Entry] = &[
 
 static VM: &[Entry] = &[
     Entry::setting("drop_caches", |_, _, text| text.line(0), drop_caches).mode(0o200),
-    Entry::number("max_map_count", MAX_REGIONS as u64),
+    Entry::number("max_map_count", MAX_VMAS as u64),
     Entry::text("mmap_min_addr", |_, _, text| text.line(machine().guest_range().start)),
     Entry::number("nr_hugepages", 0),
 ];
@@ -89,7 +89,7 @@ static VM: &[Entry] = &[
 fn drop_caches(task: &Task, _: Target, line: &[u8]) -> Result {
     let &[digit @ b'1'..=b'3'] = line.trim_ascii() else { return Err(Errno::INVAL) };
     if digit != b'2' {
-        task.kernel.texts.clear();
+        task.kernel.text_cache.clear();
     }
     if digit != b'1' {
         task.kernel.dentries.clear();

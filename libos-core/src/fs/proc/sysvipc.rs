@@ -4,7 +4,7 @@ use super::{Entry, Target};
 use crate::abi::Result;
 use crate::abi::ipc::{Permissions, QueueStatus, SegmentStatus, SetStatus};
 use crate::fs::synthetic::Text;
-use crate::ipc::mqueue::{Queues, Shape};
+use crate::ipc::mqueue::{QueueLimits, Queues};
 use crate::ipc::sysv::{Kind, Queue, Segment, Set};
 use crate::process::Task;
 
@@ -27,10 +27,10 @@ pub static LIMITS: &[Entry] = &[
 
 /// `/proc/sys/fs/mqueue`
 pub static MESSAGE_QUEUE_LIMITS: &[Entry] = &[
-    Entry::number("msg_default", Shape::USUAL.capacity as u64),
-    Entry::number("msg_max", Shape::USUAL.capacity as u64),
-    Entry::number("msgsize_default", Shape::USUAL.message_size as u64),
-    Entry::number("msgsize_max", Shape::USUAL.message_size as u64),
+    Entry::number("msg_default", QueueLimits::USUAL.capacity as u64),
+    Entry::number("msg_max", QueueLimits::USUAL.capacity as u64),
+    Entry::number("msgsize_default", QueueLimits::USUAL.message_size as u64),
+    Entry::number("msgsize_max", QueueLimits::USUAL.message_size as u64),
     Entry::number("queues_max", Queues::MOST as u64),
 ];
 

@@ -12,7 +12,7 @@ use super::SavedDentry;
 use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags, Whence};
 use crate::abi::memory::{PAGE_SIZE, page_down};
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Blame, CHUNK, Index, Saver, Stretch, quoted};
+use crate::checkpoint::{CHUNK, CheckpointResult, ErrorContext, Index, Saver, StoredRange, quoted};
 use crate::fs::host::HostStream;
 use crate::fs::{Coherence, Dentry, File, FileOps, HostFile, Inode, Io, tmpfs};
 use crate::pal::{CheckpointError, host_io};
@@ -126,10 +126,10 @@ impl<'a> Contents<'a> {
         Ok(())
     }
 
-    pub fn store(&self, saver: &mut Saver<'_>, range: Range<u64>) -> Result<Vec<Stretch>> {
-        let mut stretches = Vec::new();
-        self.pages(range, |at, page| saver.output.store(at, page, &mut stretches))?;
-        Ok(stretches)
+    pub fn store(&self, saver: &mut Saver<'_>, range: Range<u64>) -> Result<Vec<StoredRange>> {
+        let mut stored_ranges = Vec::new();
+        self.pages(range, |at, page| saver.output.store(at, page, &mut stored_ranges))?;
+        Ok(stored_ranges)
     }
 }
 
@@ -168,38 +168,43 @@ impl Saver<'_> {
         dentry: &Arc<Dentry>,
         file: &Contents<'_>,
         range: Range<u64>,
-    ) -> Attempt {
+    ) -> CheckpointResult {
         let Some((node, wanted)) = self.wanted(file.metadata.id, range) else { return Ok(()) };
         for part in wanted {
             let stored = file.store(self, part);
-            let stretches =
-                stored.blame(|| format!("cannot copy {}", quoted(&dentry.path_to(b""))))?;
-            self.snapshot.tmpfs.extend(node, file.metadata.size, stretches);
+            let stored_ranges =
+                stored.with_context(|| format!("cannot copy {}", quoted(&dentry.path_to(b""))))?;
+            self.snapshot.tmpfs.extend(node, file.metadata.size, stored_ranges);
         }
         Ok(())
     }
 
     /// The place of a file of which `extent` is mapped. `writes` is whether a shared mapping may be
     /// written to, and `None` for a private one.
-    pub fn mapped_place(
+    pub fn mapped_dentry(
         &mut self,
         (dentry, file): (&Arc<Dentry>, &Contents<'_>),
         extent: Range<u64>,
         writes: Option<bool>,
-    ) -> Attempt<Index> {
-        let place = self.place(dentry)?;
+    ) -> CheckpointResult<Index> {
+        let dentry_index = self.dentry(dentry)?;
         if writes == Some(true) {
-            self.check_no_write_is_lost(place, dentry)?;
+            self.check_no_write_is_lost(dentry_index, dentry)?;
         }
         self.fill(dentry, file, extent.clone())?;
-        self.note_mapped(place, dentry, extent, writes);
-        Ok(place)
+        self.note_mapped(dentry_index, dentry, extent, writes);
+        Ok(dentry_index)
     }
 
     /// Refuses to let a copy stand in for a stored file that the guest may write to, since whoever
     /// reads that file would miss all that is written to the copy.
-    pub(super) fn check_no_write_is_lost(&self, place: Index, dentry: &Arc<Dentry>) -> Attempt {
-        let is_copied = matches!(self.snapshot.places[place], SavedDentry::Unlisted { .. });
+    pub(super) fn check_no_write_is_lost(
+        &self,
+        dentry_index: Index,
+        dentry: &Arc<Dentry>,
+    ) -> CheckpointResult {
+        let is_copied =
+            matches!(self.snapshot.dentries[dentry_index], SavedDentry::Unlisted { .. });
         let is_deleted = || dentry.inode.metadata().is_ok_and(|it| it.links == 0);
         if !is_copied || !is_stored(dentry) || is_deleted() {
             return Ok(());
@@ -209,7 +214,7 @@ impl Saver<'_> {
 
     /// As [`check_no_write_is_lost`](Self::check_no_write_is_lost), for a file that is mapped for
     /// writing and cannot be opened again.
-    pub fn check_no_store_is_lost(&self, dentry: &Arc<Dentry>) -> Attempt {
+    pub fn check_no_store_is_lost(&self, dentry: &Arc<Dentry>) -> CheckpointResult {
         let is_lost = is_stored(dentry) && !dentry.is_removed();
         if is_lost { Err(self.lost_writes(dentry)) } else { Ok(()) }
     }
@@ -232,26 +237,26 @@ impl Saver<'_> {
         id: FileId,
         extent: Range<u64>,
         scan: impl FnOnce(&mut dyn FnMut(u64, &[u8]) -> Result) -> Result,
-    ) -> Attempt<Index> {
+    ) -> CheckpointResult<Index> {
         self.copy_of(&Metadata::new(id, FileKind::Regular, 0o600));
         let (node, wanted) = self.wanted(id, extent.clone()).unwrap_or_default();
-        let mut stretches = Vec::new();
+        let mut stored_ranges = Vec::new();
         if !wanted.is_empty() {
             scan(&mut |at, page| match wanted.iter().any(|part| part.contains(&at)) {
-                true if !is_blank(page) => self.output.store(at, page, &mut stretches),
+                true if !is_blank(page) => self.output.store(at, page, &mut stored_ranges),
                 _ => Ok(()),
             })
-            .blame(|| "cannot save shared memory".into())?;
+            .with_context(|| "cannot save shared memory".into())?;
         }
-        self.snapshot.tmpfs.extend(node, extent.end, stretches);
-        let places = &mut self.snapshot.places;
+        self.snapshot.tmpfs.extend(node, extent.end, stored_ranges);
+        let dentries = &mut self.snapshot.dentries;
         Ok(*self.copies.shared.entry(id).or_insert_with(|| {
-            places.push(SavedDentry::Unlisted {
+            dentries.push(SavedDentry::Unlisted {
                 parent: None,
                 name: b"/dev/zero (deleted)".into(),
                 node,
             });
-            places.len() - 1
+            dentries.len() - 1
         }))
     }
 }

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use super::Contents;
 use crate::abi::fs::{DirEntry, FileKind, OpenFlags, Whence};
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Index, Loader, MALFORMED, Saver, at};
+use crate::checkpoint::{CheckpointResult, Index, Loader, MALFORMED, Saver, at};
 use crate::fs::directory::Cursor;
 use crate::fs::host::HostStream;
 use crate::fs::locks::saved::Locks;
 use crate::fs::sigio::saved::Owner;
-use crate::fs::{self, Anonymous, FileOps, HostFile, Io, OpenDirectory, watch};
+use crate::fs::{self, AnonInode, FileOps, HostFile, Io, OpenDirectory, notify};
 use crate::guest::{Sink, Source};
 use crate::ipc::{mqueue, pipe};
 use crate::pal::{Handle, Stdio};
@@ -59,16 +59,16 @@ pub enum FileState {
     Pipe(pipe::saved::End),
     Socket(Box<net::saved::Socket>),
     Event(event::saved::File),
-    Inotify(watch::saved::Inotify),
+    Inotify(notify::saved::Inotify),
     Queue(Index),
     Terminal(tty::saved::End),
 }
 
 /// A file that could not be opened again, such as that in `/proc` of a process which has ended.
-struct Severed;
+struct StaleFile;
 
-impl FileOps for Severed {
-    fn save(&self, _: &mut Saver<'_>, file: &Arc<fs::File>) -> Attempt<FileState> {
+impl FileOps for StaleFile {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<fs::File>) -> CheckpointResult<FileState> {
         Ok(FileState::reopened(file))
     }
 
@@ -86,14 +86,14 @@ fn position(file: &fs::File) -> u64 {
 }
 
 impl File {
-    pub fn save(saver: &mut Saver<'_>, file: &Arc<fs::File>) -> Attempt<Self> {
+    pub fn save(saver: &mut Saver<'_>, file: &Arc<fs::File>) -> CheckpointResult<Self> {
         let stream = saver.task.kernel.streams.lock().number_of(file);
         let kind = match stream {
             Some(number) => {
                 saver.migrated.iter_mut().for_each(|migrated| migrated.streams[number] = true);
                 Kind::Stream(number)
             }
-            None if let Some(kind) = Kind::of_leaver(saver, file)? => kind,
+            None if let Some(kind) = Kind::for_migration(saver, file)? => kind,
             None => file.ops.save(saver, file).and_then(|body| Kind::at(saver, file, body))?,
         };
         let is_whole = saver.migrated.is_none();
@@ -109,7 +109,7 @@ impl File {
         &'a self,
         loader: &mut Loader<'a>,
         index: Index,
-    ) -> Attempt<Option<Arc<fs::File>>> {
+    ) -> CheckpointResult<Option<Arc<fs::File>>> {
         let (task, flags) = (loader.task, OpenFlags::from_bits_truncate(self.flags));
         let file = match &self.kind {
             Kind::Closed => return Ok(None),
@@ -127,21 +127,28 @@ impl File {
                 file.seek(position as i64, Whence::Start)?;
                 Some(file)
             }
-            &Kind::At(place, ref body) => match body.restore(loader, index, place, flags) {
-                Err(_) if loader.is_split => return Ok(None),
-                Err(_) if at(&loader.snapshot.places, place)?.is_dispensable() => None,
-                file => Some(file?),
-            },
+            &Kind::At(dentry_index, ref body) => {
+                match body.restore(loader, index, dentry_index, flags) {
+                    Err(_) if loader.is_split => return Ok(None),
+                    Err(_) if at(&loader.snapshot.dentries, dentry_index)?.is_dispensable() => None,
+                    file => Some(file?),
+                }
+            }
         };
-        let severed =
-            || fs::File::new(Anonymous::dentry(task, "[severed]"), Box::new(Severed), flags);
-        let file = file.unwrap_or_else(severed);
+        let stale =
+            || fs::File::new(AnonInode::dentry(task, "[severed]"), Box::new(StaleFile), flags);
+        let file = file.unwrap_or_else(stale);
         file.set_flags(OpenFlags::NONBLOCK | OpenFlags::ASYNC, flags);
         Ok(Some(file))
     }
 
     /// Does what needs the other files, or `task`, which holds this one.
-    pub(super) fn link(&self, loader: &Loader<'_>, task: &Task, file: &Arc<fs::File>) -> Attempt {
+    pub(super) fn link(
+        &self,
+        loader: &Loader<'_>,
+        task: &Task,
+        file: &Arc<fs::File>,
+    ) -> CheckpointResult {
         self.locks.restore(task, file, None)?;
         if let Kind::At(_, FileState::Event(saved)) = &self.kind {
             saved.link(loader, task, file)?;
@@ -161,23 +168,26 @@ impl File {
 }
 
 impl Kind {
-    fn at(saver: &mut Saver<'_>, file: &fs::File, body: FileState) -> Attempt<Self> {
-        let (dentry, place) = (&file.dentry, saver.place(&file.dentry)?);
-        let FileState::Plain { position } = body else { return Ok(Self::At(place, body)) };
+    fn at(saver: &mut Saver<'_>, file: &fs::File, body: FileState) -> CheckpointResult<Self> {
+        let (dentry, dentry_index) = (&file.dentry, saver.dentry(&file.dentry)?);
+        let FileState::Plain { position } = body else { return Ok(Self::At(dentry_index, body)) };
         if file.flags().writable() {
-            saver.check_no_write_is_lost(place, dentry)?;
+            saver.check_no_write_is_lost(dentry_index, dentry)?;
         }
         let task = saver.task;
         let contents = Contents::of(task, &dentry.inode).or_else(|| Contents::of_open(task, file));
         if let Some(contents) = contents {
             saver.fill(dentry, &contents, 0..u64::MAX)?;
         }
-        saver.note_open(place, file, position);
-        Ok(Self::At(place, body))
+        saver.note_open(dentry_index, file, position);
+        Ok(Self::At(dentry_index, body))
     }
 
     /// What becomes of a file whose process leaves, unless it is saved as in any checkpoint.
-    fn of_leaver(saver: &mut Saver<'_>, file: &Arc<fs::File>) -> Attempt<Option<Self>> {
+    fn for_migration(
+        saver: &mut Saver<'_>,
+        file: &Arc<fs::File>,
+    ) -> CheckpointResult<Option<Self>> {
         let is_shown = saver.path_of(&file.dentry).is_some();
         let Some(migrated) = &mut saver.migrated else { return Ok(None) };
         let socket = file.downcast::<net::Socket>();
@@ -192,7 +202,7 @@ impl Kind {
             let is_cut = file.downcast().is_some_and(is_cut);
             return Ok((is_refused || is_hosts || is_shared || is_cut).then_some(Self::Closed));
         }
-        Ok(Some(match socket.map(net::saved::conveyance) {
+        Ok(Some(match socket.map(net::saved::migration_mode) {
             None if let Some(own) = file.downcast::<HostFile>() => {
                 Self::PassedFile { handle: migrated.pass(own.handle())?, position: position(file) }
             }
@@ -201,8 +211,8 @@ impl Kind {
             }
             None if is_queue || file.dentry.is_directory() => return Err(Errno::INVAL.into()),
             None if !is_terminal && file.downcast::<pipe::End>().is_none() => return Ok(None),
-            Some(net::saved::Conveyance::None) => return Err(Errno::INVAL.into()),
-            Some(net::saved::Conveyance::Handle) => return Ok(None),
+            Some(net::saved::MigrationMode::None) => return Err(Errno::INVAL.into()),
+            Some(net::saved::MigrationMode::Handle) => return Ok(None),
             _ => Self::PassedStream(migrated.relay(file)?, OpenFlags::RDWR.bits()),
         }))
     }
@@ -218,19 +228,19 @@ impl FileState {
         &'a self,
         loader: &mut Loader<'a>,
         index: Index,
-        place: Index,
+        dentry_index: Index,
         flags: OpenFlags,
-    ) -> Attempt<Arc<fs::File>> {
+    ) -> CheckpointResult<Arc<fs::File>> {
         let ops: Box<dyn FileOps> = match self {
             &Self::Plain { position } => {
-                let file = loader.open(place, flags)?;
+                let file = loader.open(dentry_index, flags)?;
                 if position > 0 {
                     file.seek(position as i64, Whence::Start)?;
                 }
                 return Ok(file);
             }
             Self::Directory { position, listing } => {
-                let file = loader.open(place, flags)?;
+                let file = loader.open(dentry_index, flags)?;
                 let entry = |(name, inode, mode): &(Vec<u8>, u64, u32)| DirEntry {
                     name: name.clone(),
                     inode: *inode,
@@ -241,18 +251,18 @@ impl FileState {
                 *file.downcast::<OpenDirectory>().ok_or(Errno::NOTDIR)?.cursor.lock() = cursor;
                 return Ok(file);
             }
-            Self::Terminal(end) => return end.restore(loader, place, flags),
-            Self::Pipe(end) => end.restore(loader, &loader.place(place)?, flags)?,
+            Self::Terminal(end) => return end.restore(loader, dentry_index, flags),
+            Self::Pipe(end) => end.restore(loader, &loader.dentry(dentry_index)?, flags)?,
             Self::Socket(socket) => Box::new(socket.restore(loader, index)?),
             Self::Event(saved) => saved.restore(loader.task),
             Self::Inotify(saved) => Box::new(saved.restore(loader.task)?),
             &Self::Queue(queue) => Box::new(loader.queues.open(queue)?),
         };
-        Ok(fs::File::new(loader.place(place)?, ops, flags))
+        Ok(fs::File::new(loader.dentry(dentry_index)?, ops, flags))
     }
 }
 
-pub fn restore_files(loader: &mut Loader<'_>) -> Attempt {
+pub fn restore_files(loader: &mut Loader<'_>) -> CheckpointResult {
     for (index, record) in loader.snapshot.files.iter().enumerate() {
         let file = record.restore(loader, index)?;
         loader.fs.files.push(file);

@@ -19,7 +19,9 @@ use crate::abi::Result;
 use crate::abi::fs::{FileId, Metadata, OpenFlags, Whence};
 use crate::abi::memory::page_down;
 use crate::abi::time::Timespec;
-use crate::checkpoint::{Attempt, Blame, Index, Loader, Saver, at, quoted, require};
+use crate::checkpoint::{
+    CheckpointResult, ErrorContext, Index, Loader, Saver, at, quoted, require,
+};
 use crate::fs::{Dentry, File, tmpfs};
 use crate::pal::CheckpointError;
 
@@ -177,7 +179,7 @@ impl Input {
 
     /// The restorer's input goes on at the old offset if it is that file. Only a file that had been
     /// read to its end can give way to other input.
-    fn restore(&self, loader: &Loader<'_>) -> Attempt {
+    fn restore(&self, loader: &Loader<'_>) -> CheckpointResult {
         let &Self { offset, ref fingerprint } = self;
         if let Some(stream) = &loader.fs.streams[0]
             && let Some(file) = Contents::of_open(loader.task, stream)
@@ -204,33 +206,37 @@ pub struct Fingerprints {
 
 impl Fingerprints {
     /// Comes once every file and mapping has been met.
-    pub fn save(saver: &mut Saver<'_>) -> Attempt<Self> {
+    pub fn save(saver: &mut Saver<'_>) -> CheckpointResult<Self> {
         let size_of = |dentry: &Dentry| dentry.inode.metadata().map(|it| it.size);
         let mut usages = Vec::from_iter(core::mem::take(&mut saver.usages.0));
         usages.sort_by_cached_key(|(_, (dentry, _))| size_of(dentry).ok());
         let (mut files, mut budget) = (Vec::new(), BUDGET);
-        for (place, (dentry, usage)) in usages {
+        for (dentry_index, (dentry, usage)) in usages {
             let file = Contents::of(saver.task, &dentry.inode);
             let size = file.as_ref().map_or_else(|| size_of(&dentry), |it| Ok(it.metadata.size));
             let taken =
                 size.and_then(|it| Fingerprint::take(file.as_ref(), it, usage, &mut budget));
-            files.push((place, taken.blame(|| format!("cannot read {}", name(&dentry)))?));
+            files.push((
+                dentry_index,
+                taken.with_context(|| format!("cannot read {}", name(&dentry)))?,
+            ));
         }
         let input =
-            Input::save(saver, &mut budget).blame(|| "cannot read standard input".into())?;
+            Input::save(saver, &mut budget).with_context(|| "cannot read standard input".into())?;
         Ok(Self { files, input })
     }
 
-    pub(super) fn check(&self, loader: &Loader<'_>) -> Attempt {
-        for (place, fingerprint) in &self.files {
+    pub(super) fn check(&self, loader: &Loader<'_>) -> CheckpointResult {
+        for (dentry_index, fingerprint) in &self.files {
             let is_unread = fingerprint.ranges.is_empty();
-            let opened = loader.open(*place, if is_unread { OpenFlags::PATH } else { QUIETLY })?;
+            let opened =
+                loader.open(*dentry_index, if is_unread { OpenFlags::PATH } else { QUIETLY })?;
             let (dentry, file) = (&opened.dentry, Contents::of_open(loader.task, &opened));
             let fault = match opened.is_regular() {
                 true => opened.metadata().and_then(|it| fingerprint.fault(file.as_ref(), it.size)),
                 false => Ok(Some("is no longer a regular file")),
             };
-            if let Some(fault) = fault.blame(|| format!("cannot read {}", name(dentry)))? {
+            if let Some(fault) = fault.with_context(|| format!("cannot read {}", name(dentry)))? {
                 return Err(CheckpointError::of(format!("the file {} {fault}", name(dentry))));
             }
         }
@@ -244,19 +250,20 @@ fn name(dentry: &Arc<Dentry>) -> String {
 
 impl Saver<'_> {
     /// `None` for a file that the image holds. A process that leaves goes on at once, and needs none.
-    fn usage(&mut self, place: Index, dentry: &Arc<Dentry>) -> Option<&mut Usage> {
-        let is_found = matches!(at(&self.snapshot.places, place), Ok(SavedDentry::Path(_)));
+    fn usage(&mut self, dentry_index: Index, dentry: &Arc<Dentry>) -> Option<&mut Usage> {
+        let is_found =
+            matches!(at(&self.snapshot.dentries, dentry_index), Ok(SavedDentry::Path(_)));
         if !is_found || self.migrated.is_some() || tmpfs::saved::holds(&dentry.inode) {
             return None;
         }
-        Some(&mut self.usages.0.entry(place).or_insert((dentry.clone(), Usage::default())).1)
+        Some(&mut self.usages.0.entry(dentry_index).or_insert((dentry.clone(), Usage::default())).1)
     }
 
-    pub(super) fn note_open(&mut self, place: Index, file: &File, offset: u64) {
+    pub(super) fn note_open(&mut self, dentry_index: Index, file: &File, offset: u64) {
         let flags = file.flags();
         if file.is_regular()
             && (flags.readable() || flags.writable())
-            && let Some(usage) = self.usage(place, &file.dentry)
+            && let Some(usage) = self.usage(dentry_index, &file.dentry)
         {
             usage.add_offset(offset);
             usage.overwrites |= flags.writable() && !flags.contains(OpenFlags::APPEND);
@@ -266,12 +273,12 @@ impl Saver<'_> {
     /// `writes` is whether a shared mapping may be written to, and `None` for a private one.
     pub(super) fn note_mapped(
         &mut self,
-        place: Index,
+        dentry_index: Index,
         dentry: &Arc<Dentry>,
         extent: Range<u64>,
         writes: Option<bool>,
     ) {
-        if let Some(usage) = self.usage(place, dentry) {
+        if let Some(usage) = self.usage(dentry_index, dentry) {
             usage.ranges.push(extent);
             usage.overwrites |= writes == Some(true);
             usage.is_mapped_shared |= writes.is_some();
@@ -282,14 +289,14 @@ impl Saver<'_> {
 /// All that an image of version 1 has: the hash of the whole of each mapped file.
 #[derive(Serialize, Deserialize)]
 pub struct FingerprintV1 {
-    place: Index,
+    dentry_index: Index,
     stamp: Option<Stamp>,
     digest: [u8; 32],
 }
 
 impl FingerprintV1 {
-    pub(super) fn check(&self, loader: &Loader<'_>) -> Attempt {
-        let opened = loader.open(self.place, QUIETLY)?;
+    pub(super) fn check(&self, loader: &Loader<'_>) -> CheckpointResult {
+        let opened = loader.open(self.dentry_index, QUIETLY)?;
         let is_same = |file: Contents<'_>| {
             let (size, whole) = (file.metadata.size, 0..u64::MAX);
             self.stamp.is_some() && self.stamp == Stamp::of(&file)

@@ -4,23 +4,23 @@
 //! path leads to, or that belongs to this release's own interpreters, is copied into the image.
 
 mod contents;
+mod dentries;
 mod files;
 mod fingerprints;
-mod places;
 mod tables;
 
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 
 pub use self::contents::{Contents, Copies, is_blank};
+pub use self::dentries::{Attributes, SavedDentry, restore_dentries};
 pub use self::files::{File, FileState, restore_files};
 pub use self::fingerprints::{FingerprintV1, Fingerprints, Usages};
-pub use self::places::{Attributes, SavedDentry, restore_places};
 pub use self::tables::{Directories, Table, link};
 use super::host::Host;
 use super::{Dentry, view};
 use crate::abi::fs::Whence;
-use crate::checkpoint::Attempt;
+use crate::checkpoint::CheckpointResult;
 use crate::pal::{Handle, Setup, StartError, machine};
 use crate::process::Task;
 use crate::sync::Mutex;
@@ -61,18 +61,18 @@ impl Streams {
     }
 }
 
-pub struct Made {
+pub struct Restored {
     host: Arc<Host>,
     streams: [Option<Arc<super::File>>; 3],
     /// Each is taken by the one file that it was passed for.
     passed: Mutex<Vec<Option<Handle>>>,
     /// A place that is missing matters only if something needs it.
-    places: Vec<Attempt<Arc<Dentry>>>,
+    dentries: Vec<CheckpointResult<Arc<Dentry>>>,
     /// With none, its descriptors stay closed.
     files: Vec<Option<Arc<super::File>>>,
 }
 
-impl Made {
+impl Restored {
     /// Gives `task` the view of the policy.
     pub fn with_view(task: &Task, setup: Setup, passed: Vec<Handle>) -> Result<Self, StartError> {
         let host = Host::new(
@@ -84,6 +84,6 @@ impl Made {
         );
         let streams = view::build(task, setup, None)?;
         let passed = Mutex::new(passed.into_iter().map(Some).collect());
-        Ok(Self { host, streams, passed, places: Vec::new(), files: Vec::new() })
+        Ok(Self { host, streams, passed, dentries: Vec::new(), files: Vec::new() })
     }
 }

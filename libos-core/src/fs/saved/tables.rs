@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::abi::Errno;
 use crate::abi::fs::Fd;
 use crate::abi::inotify::Notices;
-use crate::checkpoint::{Attempt, Index, Loader, Saver, require};
+use crate::checkpoint::{CheckpointResult, Index, Loader, Saver, require};
 use crate::fs::locks::saved::Locks;
 use crate::fs::{self, FdTable};
-use crate::process::saved::People;
+use crate::process::saved::RestoredThreads;
 use crate::process::{Limits, Task};
 use crate::sync::Mutex;
 
@@ -26,7 +26,7 @@ struct Descriptor {
     /// The table's own locks on the file.
     locks: Locks,
     /// What it has asked for with `F_NOTIFY`.
-    notices: u32,
+    dnotify_mask: u32,
 }
 
 impl Table {
@@ -37,7 +37,7 @@ impl Table {
             file: saver.file(&file),
             close_on_exec: table.close_on_exec(fd) == Ok(true),
             locks: if is_whole { Locks::of_table(table, &file) } else { Locks::default() },
-            notices: file.notices(table).bits(),
+            dnotify_mask: file.dnotify_mask(table).bits(),
         };
         Self(table.list().into_iter().map(descriptor).collect())
     }
@@ -51,15 +51,22 @@ pub struct Directories {
 }
 
 impl Directories {
-    pub fn save(saver: &mut Saver<'_>, directories: &Mutex<fs::Directories>) -> Attempt<Self> {
+    pub fn save(
+        saver: &mut Saver<'_>,
+        directories: &Mutex<fs::Directories>,
+    ) -> CheckpointResult<Self> {
         let fs::Directories { root, cwd, umask, .. } = directories.lock().clone();
-        Ok(Self { root: saver.place(&root)?, cwd: saver.place(&cwd)?, umask })
+        Ok(Self { root: saver.dentry(&root)?, cwd: saver.dentry(&cwd)?, umask })
     }
 
-    fn restore(&self, loader: &Loader<'_>) -> Attempt<fs::Directories> {
-        let directory = |place| {
-            let dentry = loader.place(place)?;
-            if dentry.is_directory() { Ok(dentry) } else { Attempt::Err(Errno::NOTDIR.into()) }
+    fn restore(&self, loader: &Loader<'_>) -> CheckpointResult<fs::Directories> {
+        let directory = |dentry_index| {
+            let dentry = loader.dentry(dentry_index)?;
+            if dentry.is_directory() {
+                Ok(dentry)
+            } else {
+                CheckpointResult::Err(Errno::NOTDIR.into())
+            }
         };
         let root = directory(self.root)?;
         let cwd = match directory(self.cwd) {
@@ -71,14 +78,14 @@ impl Directories {
 }
 
 /// Gives the processes their directories and descriptors, and then the files their ties.
-pub fn link(loader: &Loader<'_>, people: &People) -> Attempt {
+pub fn link(loader: &Loader<'_>, restored: &RestoredThreads) -> CheckpointResult {
     let snapshot = loader.snapshot;
-    for (saved, directories) in snapshot.directories.iter().zip(&people.directories) {
+    for (saved, directories) in snapshot.directories.iter().zip(&restored.directories) {
         *directories.lock() = saved.restore(loader)?;
     }
     let mut owners: Vec<&Task> = alloc::vec![loader.task; snapshot.files.len()];
     let mut held = Vec::new();
-    for (Table(descriptors), holder) in snapshot.tables.iter().zip(people.holders()).rev() {
+    for (Table(descriptors), holder) in snapshot.tables.iter().zip(restored.holders()).rev() {
         let Some(task) = holder else { continue };
         for descriptor in descriptors {
             require((0..Limits::MOST_FILES as i32).contains(&descriptor.fd))?;
@@ -88,10 +95,10 @@ pub fn link(loader: &Loader<'_>, people: &People) -> Attempt {
             held.push((task, descriptor, file));
         }
     }
-    for (task, Descriptor { fd, locks, notices, .. }, file) in held {
+    for (task, Descriptor { fd, locks, dnotify_mask, .. }, file) in held {
         locks.restore(task, &file, Some(&task.files().locks))?;
-        if *notices != 0 {
-            file.request_notices(task, Fd(*fd), Notices::from_bits_truncate(*notices))?;
+        if *dnotify_mask != 0 {
+            file.add_dnotify(task, Fd(*fd), Notices::from_bits_truncate(*dnotify_mask))?;
         }
     }
     let files = || {

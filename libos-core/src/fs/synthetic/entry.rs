@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use super::Text;
 use crate::abi::Result;
-use crate::fs::{Inode, Link, catalogue};
+use crate::fs::{Inode, Link, pseudo_paths};
 use crate::process::Task;
 
 /// Produces a file's contents for a reader.
@@ -115,7 +115,7 @@ impl<S> Entry<S> {
             (Node::Symlink(target), _) => {
                 let start = if target.starts_with('/') { &[] } else { &place[..place.len() - 1] };
                 let target: Vec<_> = target.split('/').filter(|name| !name.is_empty()).collect();
-                catalogue::has(&[start, &target, names].concat())
+                pseudo_paths::has(&[start, &target, names].concat())
             }
             (Node::Directory(entries), [name, rest @ ..]) => {
                 let mut named = entries.iter().flat_map(Self::expand).filter(|it| it.can_be(name));

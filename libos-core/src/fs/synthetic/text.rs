@@ -13,7 +13,7 @@ use super::{Node, Subject};
 use crate::abi::fs::Whence;
 use crate::abi::memory::PAGE_SIZE;
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::fs::saved::FileState;
 use crate::fs::{File, FileOps, Io, Seeking};
 use crate::guest::{Sink, Source};
@@ -80,7 +80,7 @@ impl<S: Subject> TextFile<S> {
 }
 
 impl<S: Subject> FileOps for TextFile<S> {
-    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> CheckpointResult<FileState> {
         Ok(FileState::reopened(file))
     }
 

@@ -40,7 +40,7 @@ pub fn nameless(task: &Task, name: &[u8], mode: u32, seals: Seals) -> Result<Arc
     if let Body::Regular(file) = &node.body {
         file.lock().seals = seals;
     }
-    Ok(Dentry::nameless(kernel.nowhere.clone(), [b"/", name, b" (deleted)"].concat(), node))
+    Ok(Dentry::nameless(kernel.anon_mount.clone(), [b"/", name, b" (deleted)"].concat(), node))
 }
 
 /// What the files of one mount have in common.

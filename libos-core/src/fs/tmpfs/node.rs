@@ -153,7 +153,7 @@ impl Inode for Node {
         if let (Change::Mode(mode), Body::Regular(regular)) = (change, &self.body)
             && (mode ^ self.metadata.lock().mode) & 0o111 != 0
         {
-            regular.lock().seals.lack(Seals::EXEC)?;
+            regular.lock().seals.check_absent(Seals::EXEC)?;
         }
         self.metadata.lock().apply(change, timestamp());
         Ok(())

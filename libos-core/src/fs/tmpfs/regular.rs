@@ -9,7 +9,7 @@ use super::contents::Contents;
 use super::node::Node;
 use crate::abi::fs::{OpenFlags, Whence};
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::fs::saved::FileState;
 use crate::fs::{File, FileOps, Io, Mappable, Seeking};
 use crate::guest::{Sink, Source};
@@ -33,7 +33,7 @@ impl Seals {
     const ANY_WRITE: Self = Self::WRITE.union(Self::FUTURE_WRITE);
 
     /// Refuses what any of `seals` forbids.
-    pub fn lack(self, seals: Self) -> Result {
+    pub fn check_absent(self, seals: Self) -> Result {
         if self.intersects(seals) { Err(Errno::PERM) } else { Ok(()) }
     }
 }
@@ -56,7 +56,7 @@ impl Regular {
     pub fn resize(&mut self, length: u64) -> Result {
         self.may_reach(length)?;
         if length < self.contents.size() {
-            self.seals.lack(Seals::SHRINK)?;
+            self.seals.check_absent(Seals::SHRINK)?;
         }
         self.contents.resize(length)
     }
@@ -65,7 +65,7 @@ impl Regular {
         if !Seals::all().contains(seals) {
             return Err(Errno::INVAL);
         }
-        self.seals.lack(Seals::SEAL)?;
+        self.seals.check_absent(Seals::SEAL)?;
         // A file that stays executable must stay as it is.
         if seals.contains(Seals::EXEC) && mode & 0o111 != 0 {
             seals |= Seals::SHRINK | Seals::GROW | Seals::ANY_WRITE;
@@ -81,7 +81,7 @@ impl Regular {
         const PUNCH_HOLE: u32 = linux::FALLOC_FL_PUNCH_HOLE | linux::FALLOC_FL_KEEP_SIZE;
         match mode {
             PUNCH_HOLE => {
-                self.seals.lack(Seals::ANY_WRITE)?;
+                self.seals.check_absent(Seals::ANY_WRITE)?;
                 self.contents.punch_hole(start, end)
             }
             0 | linux::FALLOC_FL_KEEP_SIZE => {
@@ -94,7 +94,7 @@ impl Regular {
     }
 
     fn may_reach(&self, end: u64) -> Result {
-        if end > self.contents.size() { self.seals.lack(Seals::GROW) } else { Ok(()) }
+        if end > self.contents.size() { self.seals.check_absent(Seals::GROW) } else { Ok(()) }
     }
 }
 
@@ -106,7 +106,7 @@ pub struct OpenRegular {
 }
 
 impl FileOps for OpenRegular {
-    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> CheckpointResult<FileState> {
         Ok(FileState::reopened(file))
     }
 
@@ -131,7 +131,7 @@ impl FileOps for OpenRegular {
             io.offset = Some(file.contents.size());
         }
         let offset = io.offset.unwrap_or(0);
-        file.seals.lack(Seals::ANY_WRITE)?;
+        file.seals.check_absent(Seals::ANY_WRITE)?;
         file.may_reach(offset.saturating_add(from.remaining() as u64))?;
         let count = file.contents.write(offset, from)?;
         self.node.modified();

@@ -15,7 +15,8 @@ use crate::abi::fs::{FileKind, Metadata};
 use crate::abi::xattr::Xattr;
 use crate::abi::{Errno, Result};
 use crate::checkpoint::{
-    Attempt, Blame, Index, Loader, MALFORMED, Saver, Stretch, at, quoted, require,
+    CheckpointResult, ErrorContext, Index, Loader, MALFORMED, Saver, StoredRange, at, quoted,
+    require,
 };
 use crate::fs::saved::{Attributes, Contents};
 use crate::fs::{Inode, NewNode, Owner};
@@ -44,7 +45,7 @@ struct Node {
     linkable: bool,
     seals: u32,
     size: u64,
-    contents: Vec<Stretch>,
+    contents: Vec<StoredRange>,
     /// Of a link.
     target: Vec<u8>,
 }
@@ -67,14 +68,14 @@ impl Store {
     }
 
     /// Gives a stand-in more contents, and at least this `size`.
-    pub fn extend(&mut self, node: Index, size: u64, contents: Vec<Stretch>) {
+    pub fn extend(&mut self, node: Index, size: u64, contents: Vec<StoredRange>) {
         let node = &mut self.nodes[node];
         node.size = node.size.max(size);
         node.contents.extend(contents);
     }
 }
 
-pub fn save_mounts(saver: &mut Saver<'_>) -> Attempt {
+pub fn save_mounts(saver: &mut Saver<'_>) -> CheckpointResult {
     let tops = saver.task.kernel.mounts.lock().clone();
     for dentry in tops {
         let (Some(node), Some(path)) = (node_of(&dentry.inode), saver.path_of(&dentry)) else {
@@ -96,7 +97,7 @@ pub fn save_mounts(saver: &mut Saver<'_>) -> Attempt {
 }
 
 /// `None` if `inode` is of another file system.
-pub fn save_node(saver: &mut Saver<'_>, inode: &Arc<dyn Inode>) -> Attempt<Option<Index>> {
+pub fn save_node(saver: &mut Saver<'_>, inode: &Arc<dyn Inode>) -> CheckpointResult<Option<Index>> {
     node_of(inode).map(|node| Node::save(saver, &node)).transpose()
 }
 
@@ -107,7 +108,7 @@ impl Node {
         Self { attributes, xattrs, linkable: false, seals, size: metadata.size, contents, target }
     }
 
-    fn save(saver: &mut Saver<'_>, node: &Arc<node::Node>) -> Attempt<Index> {
+    fn save(saver: &mut Saver<'_>, node: &Arc<node::Node>) -> CheckpointResult<Index> {
         saver.snapshot.tmpfs.last_inode = node.volume.store.last_inode();
         saver.once(
             node,
@@ -123,7 +124,8 @@ impl Node {
                         let contents =
                             Contents::of(saver.task, &(node.clone() as _)).ok_or(Errno::IO)?;
                         let stored = contents.store(saver, 0..u64::MAX);
-                        saved.contents = stored.blame(|| "cannot save a file in memory".into())?;
+                        saved.contents =
+                            stored.with_context(|| "cannot save a file in memory".into())?;
                     }
                     _ => {}
                 }
@@ -151,8 +153,8 @@ impl Node {
             require(self.size <= i64::MAX as u64)?;
             let contents = &mut file.lock().contents;
             contents.resize(self.size)?;
-            for &stretch in &self.contents {
-                loader.image.read(stretch, |offset, bytes| {
+            for &stored_range in &self.contents {
+                loader.image.read(stored_range, |offset, bytes| {
                     let count = contents.write(offset, &mut bytes.into())?;
                     if count == bytes.len() { Ok(()) } else { Err(Errno::NOSPC) }
                 })?;
@@ -179,15 +181,15 @@ impl Node {
 }
 
 #[derive(Default)]
-pub struct Made(Vec<Arc<node::Node>>);
+pub struct Restored(Vec<Arc<node::Node>>);
 
-impl Made {
+impl Restored {
     pub fn inode(&self, index: Index) -> Result<Arc<dyn Inode>> {
         Ok(at(&self.0, index)?.clone())
     }
 }
 
-pub fn restore(loader: &mut Loader<'_>) -> Attempt {
+pub fn restore(loader: &mut Loader<'_>) -> CheckpointResult {
     let Store { mounts, nodes, .. } = &loader.snapshot.tmpfs;
     let top_at = |mount: &Mount| {
         let dentry = loader.task.find_again(&mount.path).ok()?;
@@ -201,7 +203,7 @@ pub fn restore(loader: &mut Loader<'_>) -> Attempt {
         node.restore(loader, top.and_then(|it| it.1.as_ref()).map_or(&nameless, |top| &top.volume))
     };
     let made: Result<Vec<_>> = nodes.iter().map(restore).collect();
-    let mut made = made.blame(|| "cannot make its files in memory".into())?;
+    let mut made = made.with_context(|| "cannot make its files in memory".into())?;
     for (mount, top) in mounts.iter().zip(tops) {
         let is_file = |name: &(_, _, Index)| {
             made.get(name.2).is_some_and(|it| it.kind != FileKind::Directory)
@@ -217,7 +219,7 @@ pub fn restore(loader: &mut Loader<'_>) -> Attempt {
             }
         }
     }
-    loader.nodes = Made(made);
+    loader.nodes = Restored(made);
     Ok(())
 }
 

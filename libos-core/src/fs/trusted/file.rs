@@ -7,8 +7,8 @@ use core::ops::Range;
 use super::Volume;
 use crate::abi::fs::Whence;
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
-use crate::fs::mirror::{CHUNK, Mirror};
+use crate::checkpoint::{CheckpointResult, Saver};
+use crate::fs::page_cache::{CHUNK, PageCache};
 use crate::fs::saved::FileState;
 use crate::fs::{File, FileOps, Inode, Io, Mappable, Pager, Seeking, seek_without_holes};
 use crate::guest::Sink;
@@ -29,7 +29,7 @@ pub struct Contents {
     handle: Arc<Handle>,
     /// Where the file starts in `handle`.
     start: u64,
-    mirror: Mutex<Option<Mirror>>,
+    page_cache: Mutex<Option<PageCache>>,
 }
 
 impl Contents {
@@ -40,27 +40,27 @@ impl Contents {
         start: u64,
     ) -> Arc<Self> {
         let volume = Arc::downgrade(volume);
-        Arc::new(Self { volume, entry, handle, start, mirror: Mutex::default() })
+        Arc::new(Self { volume, entry, handle, start, page_cache: Mutex::default() })
     }
 
     fn memory(self: &Arc<Self>) -> Result<Arc<Handle>> {
-        let mut mirror = self.mirror.lock();
-        if let Some(mirror) = &*mirror {
-            return Ok(mirror.memory.clone());
+        let mut page_cache = self.page_cache.lock();
+        if let Some(page_cache) = &*page_cache {
+            return Ok(page_cache.memory.clone());
         }
         if let Some(volume) = self.volume.upgrade().filter(|_| self.entry.size() <= MAX_KEPT_SIZE) {
             let mut kept = volume.kept.lock();
             kept.truncate(MAX_KEPT - 1);
             kept.push_front(self.clone());
         }
-        Ok(mirror.insert(Mirror::new(self.entry.size())?).memory.clone())
+        Ok(page_cache.insert(PageCache::new(self.entry.size())?).memory.clone())
     }
 }
 
 impl Pager for Contents {
     fn fill(&self, range: Range<u64>) -> Result {
         let mut window = Window::new(&self.entry);
-        self.mirror.lock().as_mut().ok_or(Errno::IO)?.fill(range, |memory, mut gap| {
+        self.page_cache.lock().as_mut().ok_or(Errno::IO)?.fill(range, |memory, mut gap| {
             while gap.start < gap.end.min(self.entry.size()) {
                 let bytes = window.show(self, gap.clone())?;
                 memory.write_all_at(bytes, gap.start)?;
@@ -119,7 +119,7 @@ impl OpenFile {
 }
 
 impl FileOps for OpenFile {
-    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, _: &mut Saver<'_>, file: &Arc<File>) -> CheckpointResult<FileState> {
         Ok(FileState::reopened(file))
     }
 

@@ -17,9 +17,9 @@ use crate::abi::net::Family;
 use crate::abi::poll::Events;
 use crate::abi::signal::{SigInfo, Signal};
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::fs::saved::FileState;
-use crate::fs::{Anonymous, Dentry, File, FileOps, Io, Seeking};
+use crate::fs::{AnonInode, Dentry, File, FileOps, Io, Seeking};
 use crate::guest::Sink;
 use crate::net::Socket;
 use crate::process::{Capability, Process, Resource, Task};
@@ -36,12 +36,12 @@ pub struct Queues(Mutex<BTreeMap<Vec<u8>, Arc<Queue>>>);
 
 /// How many messages a queue holds, and how long each may be.
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct QueueLimits {
     pub capacity: usize,
     pub message_size: usize,
 }
 
-impl Shape {
+impl QueueLimits {
     /// The default, and the most for a caller without `CAP_SYS_RESOURCE`.
     pub const USUAL: Self = Self { capacity: 10, message_size: 8192 };
     const LARGEST: Self = Self { capacity: 1 << 16, message_size: 16 << 20 };
@@ -58,7 +58,7 @@ impl Shape {
 
 struct Queue {
     dentry: Arc<Dentry>,
-    shape: Shape,
+    limits: QueueLimits,
     /// The user whose limit it counts against.
     creator: u32,
     state: Mutex<State>,
@@ -76,7 +76,7 @@ struct State {
 }
 
 /// What a process gets when a message arrives in an empty queue that nobody is waiting on.
-pub enum Notice {
+pub enum Notification {
     Nothing,
     Signal(Signal, u64),
     Cookie(Cookie),
@@ -114,15 +114,15 @@ struct Registration {
     process: Weak<Process>,
     /// It ends when this is closed.
     file: Weak<File>,
-    notice: Notice,
+    notification: Notification,
 }
 
 impl State {
     /// The process that is registered for a notice, if it still is.
-    fn registered(&self) -> Option<(Arc<Process>, &Notice)> {
-        let Registration { process, file, notice } = self.registration.as_ref()?;
+    fn registered(&self) -> Option<(Arc<Process>, &Notification)> {
+        let Registration { process, file, notification } = self.registration.as_ref()?;
         let process = process.upgrade().filter(|process| process.status().is_none())?;
-        (file.strong_count() > 0).then_some((process, notice))
+        (file.strong_count() > 0).then_some((process, notification))
     }
 }
 
@@ -130,13 +130,13 @@ impl Queues {
     /// `/proc/sys/fs/mqueue/queues_max`
     pub const MOST: usize = 256;
 
-    /// `mq_open(2)`. The `mode` and the `shape` are for a queue that has to be made.
+    /// `mq_open(2)`. The `mode` and the `limits` are for a queue that has to be made.
     pub fn open(
         &self,
         task: &Task,
         name: &[u8],
         flags: OpenFlags,
-        (mode, shape): (u32, Shape),
+        (mode, limits): (u32, QueueLimits),
     ) -> Result<Arc<File>> {
         let mut queues = self.0.lock();
         let queue = match queues.get(name) {
@@ -152,8 +152,8 @@ impl Queues {
                 queue.clone()
             }
             None if flags.contains(OpenFlags::CREAT) => {
-                Self::admit(task, &queues, shape)?;
-                let queue = Queue::new(task, name, mode, shape);
+                Self::admit(task, &queues, limits)?;
+                let queue = Queue::new(task, name, mode, limits);
                 queues.insert(name.into(), queue.clone());
                 queue
             }
@@ -164,17 +164,17 @@ impl Queues {
     }
 
     /// Whether the caller may add a queue of this shape to `queues`.
-    fn admit(task: &Task, queues: &BTreeMap<Vec<u8>, Arc<Queue>>, shape: Shape) -> Result {
+    fn admit(task: &Task, queues: &BTreeMap<Vec<u8>, Arc<Queue>>, limits: QueueLimits) -> Result {
         let who = task.credentials();
         let privileged = who.has(Capability::SYS_RESOURCE);
         if queues.len() >= Self::MOST && !privileged {
             return Err(Errno::NOSPC);
         }
-        if !shape.fits(if privileged { Shape::LARGEST } else { Shape::USUAL }) {
+        if !limits.fits(if privileged { QueueLimits::LARGEST } else { QueueLimits::USUAL }) {
             return Err(Errno::INVAL);
         }
         let own = queues.values().filter(|queue| queue.creator == who.uid.real);
-        let cost = own.map(|queue| queue.shape.cost()).fold(shape.cost(), u64::saturating_add);
+        let cost = own.map(|queue| queue.limits.cost()).fold(limits.cost(), u64::saturating_add);
         if cost <= task.process.limit(Resource::MessageQueues) { Ok(()) } else { Err(Errno::MFILE) }
     }
 
@@ -191,11 +191,11 @@ impl Queues {
 }
 
 impl Queue {
-    fn new(task: &Task, name: &[u8], mode: u32, shape: Shape) -> Arc<Self> {
-        let inode = Arc::new(Anonymous::new(task, FileKind::Regular, mode));
+    fn new(task: &Task, name: &[u8], mode: u32, limits: QueueLimits) -> Arc<Self> {
+        let inode = Arc::new(AnonInode::new(task, FileKind::Regular, mode));
         Arc::new(Self {
-            dentry: Dentry::nameless(task.kernel.nowhere.clone(), [b"/", name].concat(), inode),
-            shape,
+            dentry: Dentry::nameless(task.kernel.anon_mount.clone(), [b"/", name].concat(), inode),
+            limits,
             creator: task.credentials().uid.real,
             state: Mutex::default(),
             changes: WaitQueue::default(),
@@ -213,15 +213,15 @@ pub enum Blocking {
 pub struct OpenQueue(Arc<Queue>);
 
 impl OpenQueue {
-    pub fn shape(&self) -> Shape {
-        self.0.shape
+    pub fn limits(&self) -> QueueLimits {
+        self.0.limits
     }
 
     /// All but the flags, which are the file's.
     pub fn attributes(&self) -> QueueAttributes {
         QueueAttributes {
-            capacity: self.0.shape.capacity as i64,
-            message_size: self.0.shape.message_size as i64,
+            capacity: self.0.limits.capacity as i64,
+            message_size: self.0.limits.message_size as i64,
             messages: self.0.state.lock().messages.len() as i64,
             ..QueueAttributes::default()
         }
@@ -235,7 +235,7 @@ impl OpenQueue {
         blocking: Blocking,
     ) -> Result {
         let registered = self.wait(task, blocking, |state| {
-            if state.messages.len() >= self.0.shape.capacity {
+            if state.messages.len() >= self.0.limits.capacity {
                 return None;
             }
             state.sent += 1;
@@ -244,17 +244,20 @@ impl OpenQueue {
                 return Some(None);
             }
             let process = state.registered().map(|(process, _)| process);
-            Some(process.zip(state.registration.take().map(|registration| registration.notice)))
+            Some(
+                process
+                    .zip(state.registration.take().map(|registration| registration.notification)),
+            )
         })?;
         self.0.changes.notify(Events::READABLE);
         match registered {
-            Some((process, Notice::Signal(signal, value))) => {
+            Some((process, Notification::Signal(signal, value))) => {
                 let (pid, uid) = (task.process.pid, task.credentials().uid.real);
                 let info = SigInfo::from_process(signal, linux::SI_MESGQ, pid, uid, value);
                 task.kernel.notify(&process, info);
             }
-            Some((_, Notice::Cookie(mut cookie))) => cookie.bytes[31] = Cookie::WOKEN,
-            Some((_, Notice::Nothing)) | None => {}
+            Some((_, Notification::Cookie(mut cookie))) => cookie.bytes[31] = Cookie::WOKEN,
+            Some((_, Notification::Nothing)) | None => {}
         }
         Ok(())
     }
@@ -287,14 +290,20 @@ impl OpenQueue {
     }
 
     /// `mq_notify(2)`, through `file`. No notice withdraws the caller's registration.
-    pub fn register(&self, task: &Task, file: &Arc<File>, notice: Option<Notice>) -> Result {
+    pub fn register(
+        &self,
+        task: &Task,
+        file: &Arc<File>,
+        notification: Option<Notification>,
+    ) -> Result {
         let mut state = self.0.state.lock();
-        match (state.registered(), notice) {
+        match (state.registered(), notification) {
             (Some(_), Some(_)) => return Err(Errno::BUSY),
             (Some((process, _)), None) if process.pid != task.process.pid => {}
-            (_, notice) => {
+            (_, notification) => {
                 let (process, file) = (Arc::downgrade(&task.process), Arc::downgrade(file));
-                state.registration = notice.map(|notice| Registration { process, file, notice });
+                state.registration =
+                    notification.map(|notification| Registration { process, file, notification });
             }
         }
         Ok(())
@@ -302,7 +311,7 @@ impl OpenQueue {
 }
 
 impl FileOps for OpenQueue {
-    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> CheckpointResult<FileState> {
         saved::save_open(saver, self).map(FileState::Queue)
     }
 
@@ -315,11 +324,11 @@ impl FileOps for OpenQueue {
         let state = self.0.state.lock();
         let bytes: usize = state.messages.values().map(Vec::len).sum();
         let (method, signal, pid) = match state.registered() {
-            Some((process, Notice::Signal(signal, _))) => {
+            Some((process, Notification::Signal(signal, _))) => {
                 (linux::SIGEV_SIGNAL, signal.number(), process.pid)
             }
-            Some((process, Notice::Cookie(_))) => (linux::SIGEV_THREAD, 0, process.pid),
-            Some((process, Notice::Nothing)) => (linux::SIGEV_NONE, 0, process.pid),
+            Some((process, Notification::Cookie(_))) => (linux::SIGEV_THREAD, 0, process.pid),
+            Some((process, Notification::Nothing)) => (linux::SIGEV_NONE, 0, process.pid),
             None => (0, 0, 0),
         };
         let line =
@@ -331,7 +340,7 @@ impl FileOps for OpenQueue {
         let count = self.0.state.lock().messages.len();
         let mut ready = Events::empty();
         ready.set(Events::READABLE, count > 0);
-        ready.set(Events::WRITABLE, count < self.0.shape.capacity);
+        ready.set(Events::WRITABLE, count < self.0.limits.capacity);
         ready
     }
 

@@ -7,25 +7,25 @@ use alloc::sync::Arc;
 use super::{End, Pipe};
 use crate::abi::Result;
 use crate::abi::fs::{Change, FileId, FileKind, Metadata, OpenFlags, StatFs};
-use crate::fs::{Anonymous, Dentry, File, FileOps, Inode};
+use crate::fs::{AnonInode, Dentry, File, FileOps, Inode};
 use crate::process::Task;
 
 /// Makes a pipe, and returns its ends: the one that reads, and the one that writes.
 pub fn create(task: &Task, flags: OpenFlags) -> Result<[Arc<File>; 2]> {
-    let identity = Anonymous::new(task, FileKind::Fifo, 0o600);
+    let identity = AnonInode::new(task, FileKind::Fifo, 0o600);
     let label = format!("pipe:[{}]", identity.id().inode);
-    let inode = Arc::new(Nameless { identity, pipe: Arc::default() });
-    let dentry = Dentry::nameless(task.kernel.nowhere.clone(), label.into(), inode.clone());
+    let inode = Arc::new(PipeInode { identity, pipe: Arc::default() });
+    let dentry = Dentry::nameless(task.kernel.anon_mount.clone(), label.into(), inode.clone());
     let end = |flags| Ok(File::new(dentry.clone(), inode.clone().open(task, flags)?, flags));
     Ok([end(flags - OpenFlags::DIRECT)?, end(flags | OpenFlags::WRONLY)?])
 }
 
-pub(super) struct Nameless {
-    pub(super) identity: Anonymous,
+pub(super) struct PipeInode {
+    pub(super) identity: AnonInode,
     pub(super) pipe: Arc<Pipe>,
 }
 
-impl Inode for Nameless {
+impl Inode for PipeInode {
     fn id(&self) -> FileId {
         self.identity.id()
     }

@@ -16,7 +16,7 @@ use self::splice::Front;
 use crate::abi::fs::OpenFlags;
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Saver};
+use crate::checkpoint::{CheckpointResult, Saver};
 use crate::fs::saved::FileState;
 use crate::fs::{File, FileOps, Io};
 use crate::guest::{Ptr, Sink, Source};
@@ -161,7 +161,7 @@ impl End {
 }
 
 impl FileOps for End {
-    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> Attempt<FileState> {
+    fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> CheckpointResult<FileState> {
         saved::End::save(saver, self).map(FileState::Pipe)
     }
 
@@ -212,13 +212,13 @@ impl FileOps for End {
         let mut state = self.pipe.state.lock();
         state.readers.open -= usize::from(self.reads);
         state.writers.open -= usize::from(self.writes);
-        let news = match (state.readers.open, state.writers.open) {
+        let events = match (state.readers.open, state.writers.open) {
             (0, 0) => return state.buffer = Buffer::default(),
             (0, _) => Events::ERR | Events::WRITABLE,
             (_, 0) => Events::HUP | Events::READABLE,
             _ => return,
         };
         drop(state);
-        self.pipe.queue.notify(news);
+        self.pipe.queue.notify(events);
     }
 }

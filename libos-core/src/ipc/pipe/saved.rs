@@ -9,11 +9,11 @@ use core::any::Any;
 use serde::{Deserialize, Serialize};
 
 use super::buffer::PIPE_BUF;
-use super::inode::Nameless;
+use super::inode::PipeInode;
 use crate::abi::fs::OpenFlags;
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Index, Loader, Saver, at, require};
-use crate::fs::{Anonymous, Dentry, FdTable, FileOps, Inode};
+use crate::checkpoint::{CheckpointResult, Index, Loader, Saver, at, require};
+use crate::fs::{AnonInode, Dentry, FdTable, FileOps, Inode};
 
 #[derive(Serialize, Deserialize)]
 pub struct Pipe {
@@ -30,14 +30,14 @@ pub struct End {
 }
 
 #[derive(Default)]
-pub struct Made(BTreeMap<Index, Arc<super::Pipe>>);
+pub struct Restored(BTreeMap<Index, Arc<super::Pipe>>);
 
 pub fn is_nameless(inode: &dyn Any) -> bool {
-    inode.is::<Nameless>()
+    inode.is::<PipeInode>()
 }
 
-pub fn nameless(identity: Anonymous) -> Arc<dyn Inode> {
-    Arc::new(Nameless { identity, pipe: Arc::default() })
+pub fn nameless(identity: AnonInode) -> Arc<dyn Inode> {
+    Arc::new(PipeInode { identity, pipe: Arc::default() })
 }
 
 /// Whether `end` reads a pipe to which some file writes that is not in `table`. A process that left
@@ -50,7 +50,7 @@ pub fn is_fed_from_outside(end: &super::End, table: &FdTable) -> bool {
 }
 
 impl End {
-    pub fn save(saver: &mut Saver<'_>, end: &super::End) -> Attempt<Self> {
+    pub fn save(saver: &mut Saver<'_>, end: &super::End) -> CheckpointResult<Self> {
         let state = end.pipe.state.lock();
         let empty = Pipe { capacity: state.buffer.capacity() as u32, runs: Vec::new() };
         let pipe = saver.once(&end.pipe, |it| &mut it.pipes, |_| Ok(empty))?;

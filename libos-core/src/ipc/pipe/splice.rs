@@ -42,10 +42,10 @@ impl Drop for Loan<'_> {
         let mut state = self.end.pipe.state.lock();
         let was_full = state.buffer.is_full();
         state.buffer.discard(self.used);
-        let news = Events::READABLE.when(core::mem::take(&mut state.front) == Front::Missed)
+        let events = Events::READABLE.when(core::mem::take(&mut state.front) == Front::Missed)
             | Events::WRITABLE.when(was_full && !state.buffer.is_full());
         drop(state);
-        self.end.pipe.queue.notify(news);
+        self.end.pipe.queue.notify(events);
     }
 }
 

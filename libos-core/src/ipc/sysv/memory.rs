@@ -16,7 +16,7 @@ use crate::abi::memory::{Protection, page_up};
 use crate::abi::{Errno, Result};
 use crate::fs::tmpfs::{self, Seals};
 use crate::fs::{Dentry, File};
-use crate::memory::{Contents, Mapping, Marks, Placement, Region};
+use crate::memory::{Contents, Mapping, Placement, VmFlags, Vma};
 use crate::process::{Capability, Resource, Task};
 
 /// `SHM_DEST`, in the mode: the segment ends with its last attachment.
@@ -75,14 +75,14 @@ impl Registry<Segment> {
     /// `shmdt(2)`. `mprotect` and `munmap` may have cut the attachment into pieces.
     pub fn detach(&self, task: &Task, address: u64) -> Result {
         let memory = task.memory();
-        let mut pieces = memory.regions();
-        pieces.retain(|(start, region)| start.checked_sub(region.offset) == Some(address));
-        let file_of = |region: &Region| Some(region.object.as_ref()?.id);
-        let (file, segment) = (pieces.iter().filter_map(|(_, region)| file_of(region)))
+        let mut pieces = memory.vmas();
+        pieces.retain(|(start, vma)| start.checked_sub(vma.offset) == Some(address));
+        let file_of = |vma: &Vma| Some(vma.object.as_ref()?.id);
+        let (file, segment) = (pieces.iter().filter_map(|(_, vma)| file_of(vma)))
             .find_map(|file| Some((file, self.with_file(file)?)))
             .ok_or(Errno::INVAL)?;
-        for (start, region) in pieces.iter().filter(|(_, region)| file_of(region) == Some(file)) {
-            memory.unmap(*start, region.end - start)?;
+        for (start, vma) in pieces.iter().filter(|(_, vma)| file_of(vma) == Some(file)) {
+            memory.unmap(*start, vma.end - start)?;
         }
         segment.record(task, |status| &mut status.detached);
         Ok(())
@@ -122,7 +122,7 @@ impl Object<Segment> {
         let flags = if writes { OpenFlags::RDWR } else { OpenFlags::RDONLY };
         let file = File::new(dentry.clone(), dentry.inode.clone().open(task, flags)?, flags);
         let (length, contents) = (self.size()?, Contents::File { file: &file, offset: 0 });
-        let mapping = Mapping { place, length, protection, marks: Marks::SHARED, contents };
+        let mapping = Mapping { place, length, protection, vm_flags: VmFlags::SHARED, contents };
         let address = task.memory().map(task, mapping)?;
         self.record(task, |status| &mut status.attached);
         Ok(address)
@@ -156,7 +156,7 @@ fn count_mappings(kernel: &Kernel, id: FileId) -> u64 {
     (kernel.all_processes().iter())
         .filter_map(|process| Some(process.representative()?.resources()?.memory))
         .filter(|space| seen.insert(Arc::as_ptr(space)))
-        .flat_map(|space| space.regions())
-        .filter(|(_, region)| region.object.as_ref().is_some_and(|object| object.id == id))
+        .flat_map(|space| space.vmas())
+        .filter(|(_, vma)| vma.object.as_ref().is_some_and(|object| object.id == id))
         .count() as u64
 }

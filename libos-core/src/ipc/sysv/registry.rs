@@ -109,7 +109,9 @@ impl<T> State<T> {
 }
 
 /// All the objects of one kind.
-pub struct Registry<T>(Mutex<Table<T>>);
+pub struct Registry<T> {
+    table: Mutex<Table<T>>,
+}
 
 struct Table<T> {
     by_index: BTreeMap<i32, Arc<Object<T>>>,
@@ -122,14 +124,14 @@ struct Table<T> {
 impl<T> Default for Registry<T> {
     fn default() -> Self {
         let (by_index, by_key) = Default::default();
-        Self(Mutex::new(Table { by_index, by_key, lingering: Vec::new(), next_id: 0 }))
+        Self { table: Mutex::new(Table { by_index, by_key, lingering: Vec::new(), next_id: 0 }) }
     }
 }
 
 impl<T: Kind> Registry<T> {
     /// The table, without the objects that have lapsed.
     fn table(&self) -> MutexGuard<'_, Table<T>> {
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         let Table { by_index, lingering, .. } = &mut *table;
         lingering.retain(|index| {
             if by_index.get(index).is_some_and(|object| object.has_lapsed()) {
@@ -191,7 +193,7 @@ impl<T: Kind> Registry<T> {
         body: T,
         lingers: bool,
     ) {
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         table.insert(id, permissions, changed, body);
         table.lingering.extend(lingers.then_some(id % INDEXES));
         table.next_id = table.next_id.max(id.saturating_add(1));

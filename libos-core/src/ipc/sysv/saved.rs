@@ -9,7 +9,7 @@ use super::semaphores::Semaphore;
 use super::{Kind, Message, Registry};
 use crate::abi::Errno;
 use crate::abi::ipc::{Permissions, QueueStatus, SegmentStatus};
-use crate::checkpoint::{Attempt, Index, Loader, Raw, Saver, require};
+use crate::checkpoint::{CheckpointResult, Index, Loader, Raw, Saver, require};
 use crate::process::Pid;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -44,12 +44,15 @@ struct Set {
 #[derive(Serialize, Deserialize)]
 struct Segment {
     status: Raw<SegmentStatus>,
-    place: Index,
+    dentry_index: Index,
     is_removed: bool,
 }
 
 impl<T: Kind> Registry<T> {
-    fn save<R>(&self, mut body: impl FnMut(&T) -> Attempt<R>) -> Attempt<Vec<Object<R>>> {
+    fn save<R>(
+        &self,
+        mut body: impl FnMut(&T) -> CheckpointResult<R>,
+    ) -> CheckpointResult<Vec<Object<R>>> {
         let save = |object: &Arc<super::Object<T>>| {
             let (id, state) = (object.id, object.lock()?);
             let (permissions, changed) = (Raw(state.permissions), state.changed);
@@ -59,7 +62,11 @@ impl<T: Kind> Registry<T> {
     }
 
     /// `body` also says whether the object has outlived `IPC_RMID`.
-    fn restore<R>(&self, saved: &[Object<R>], body: impl Fn(&R) -> Attempt<(T, bool)>) -> Attempt {
+    fn restore<R>(
+        &self,
+        saved: &[Object<R>],
+        body: impl Fn(&R) -> CheckpointResult<(T, bool)>,
+    ) -> CheckpointResult {
         saved.iter().try_for_each(|object| {
             require(object.id >= 0)?;
             let (body, lingers) = body(&object.body)?;
@@ -69,7 +76,7 @@ impl<T: Kind> Registry<T> {
     }
 }
 
-pub fn save(saver: &mut Saver<'_>) -> Attempt {
+pub fn save(saver: &mut Saver<'_>) -> CheckpointResult {
     let super::SystemV { queues, sets, segments } = &saver.task.kernel.system_v;
     let queues = queues.save(|queue| {
         let messages = queue.messages.iter().map(|it| (it.kind, it.text.clone())).collect();
@@ -81,14 +88,18 @@ pub fn save(saver: &mut Saver<'_>) -> Attempt {
         Ok(Set { values, adjustments, operated: set.operated })
     })?;
     let segments = segments.save(|segment| {
-        let place = saver.place(&segment.file.upgrade().ok_or(Errno::IDRM)?)?;
-        Ok(Segment { status: Raw(segment.status), place, is_removed: segment.anchor.is_none() })
+        let dentry_index = saver.dentry(&segment.file.upgrade().ok_or(Errno::IDRM)?)?;
+        Ok(Segment {
+            status: Raw(segment.status),
+            dentry_index,
+            is_removed: segment.anchor.is_none(),
+        })
     })?;
     saver.snapshot.system_v = SystemV { queues, sets, segments };
     Ok(())
 }
 
-pub fn restore(loader: &Loader<'_>) -> Attempt {
+pub fn restore(loader: &Loader<'_>) -> CheckpointResult {
     let (system_v, saved) = (&loader.task.kernel.system_v, &loader.snapshot.system_v);
     system_v.queues.restore(&saved.queues, |Queue { status, messages }| {
         let bytes = messages.iter().map(|(_, text)| text.len() as u64).sum();
@@ -105,8 +116,8 @@ pub fn restore(loader: &Loader<'_>) -> Attempt {
         set.operated = *operated;
         Ok((set, false))
     })?;
-    system_v.segments.restore(&saved.segments, |&Segment { status, place, is_removed }| {
-        let dentry = loader.place(place)?;
+    system_v.segments.restore(&saved.segments, |&Segment { status, dentry_index, is_removed }| {
+        let dentry = loader.dentry(dentry_index)?;
         let (file, id) = (Arc::downgrade(&dentry), dentry.inode.id());
         let anchor = Some(dentry).filter(|_| !is_removed);
         Ok((super::Segment { file, id, anchor, status: status.0 }, is_removed))

@@ -42,7 +42,7 @@ struct Request {
 }
 
 /// Why operations were not performed.
-enum Obstacle {
+enum Blocker {
     Blocked(Operation),
     Failed(Errno),
 }
@@ -72,11 +72,11 @@ impl Set {
     pub const VALUE: u16 = i16::MAX as u16;
 
     /// Performs all of `operations`, whose indexes are in range, or none.
-    fn perform(&mut self, pid: Pid, operations: &[Operation]) -> Result<(), Obstacle> {
+    fn perform(&mut self, pid: Pid, operations: &[Operation]) -> Result<(), Blocker> {
         for (done, &operation) in operations.iter().enumerate() {
-            if let Err(obstacle) = self.check(pid, operation) {
+            if let Err(blocker) = self.check(pid, operation) {
                 operations[..done].iter().rev().for_each(|&earlier| self.apply(pid, earlier, -1));
-                return Err(obstacle);
+                return Err(blocker);
             }
             self.apply(pid, operation, 1);
         }
@@ -87,18 +87,18 @@ impl Set {
         Ok(())
     }
 
-    fn check(&self, pid: Pid, operation: Operation) -> Result<(), Obstacle> {
+    fn check(&self, pid: Pid, operation: Operation) -> Result<(), Blocker> {
         let old = self.semaphores[usize::from(operation.index)].value;
         let new = i32::from(old) + i32::from(operation.change);
         if new < 0 || operation.change == 0 && old != 0 {
-            let refused = Obstacle::Failed(Errno::AGAIN);
-            return Err(if operation.waits() { Obstacle::Blocked(operation) } else { refused });
+            let refused = Blocker::Failed(Errno::AGAIN);
+            return Err(if operation.waits() { Blocker::Blocked(operation) } else { refused });
         }
         let adjustment = || self.adjustments.get(&(pid, operation.index)).copied().unwrap_or(0);
         if new > Self::VALUE.into()
             || operation.is_undone() && adjustment().checked_sub(operation.change).is_none()
         {
-            return Err(Obstacle::Failed(Errno::RANGE));
+            return Err(Blocker::Failed(Errno::RANGE));
         }
         Ok(())
     }
@@ -120,8 +120,8 @@ impl Set {
         while let Some((request, _)) = self.waiting.get(next).cloned() {
             let outcome = match self.perform(request.thread.process.pid, &request.operations) {
                 Ok(()) => Ok(()),
-                Err(Obstacle::Failed(error)) => Err(error),
-                Err(Obstacle::Blocked(operation)) => {
+                Err(Blocker::Failed(error)) => Err(error),
+                Err(Blocker::Blocked(operation)) => {
                     self.waiting[next].1 = operation;
                     next += 1;
                     continue;
@@ -236,8 +236,8 @@ impl Object<Set> {
                 set.serve();
                 return Ok(());
             }
-            Err(Obstacle::Failed(error)) => return Err(error),
-            Err(Obstacle::Blocked(operation)) => operation,
+            Err(Blocker::Failed(error)) => return Err(error),
+            Err(Blocker::Blocked(operation)) => operation,
         };
         let thread = task.thread.clone();
         let request = Arc::new(Request { operations, thread, outcome: Mutex::new(None) });

@@ -21,7 +21,7 @@ pub use self::activation::hand_over;
 use self::ports::{Binding, Request};
 pub use self::ports::{EPHEMERAL, Ports};
 pub use self::tcp::{Listener, Tcp};
-pub use self::udp::{Udp, UdpMailbox};
+pub use self::udp::{Udp, UdpQueue};
 use super::Socket;
 use crate::abi::net::option::{IPV6_V6ONLY, SO_REUSEADDR, SO_REUSEPORT};
 use crate::abi::net::{Family, SocketKind, Transport, parse_inet};

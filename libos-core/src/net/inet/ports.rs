@@ -16,12 +16,14 @@ use crate::time::Instant;
 /// `/proc/sys/net/ipv4/ip_local_port_range`
 pub const EPHEMERAL: RangeInclusive<u16> = 32768..=60999;
 
-pub struct Ports<T>(Mutex<Table<T>>);
+pub struct Ports<T> {
+    table: Mutex<Table<T>>,
+}
 
 impl<T> Default for Ports<T> {
     fn default() -> Self {
         let (holders, used) = Default::default();
-        Self(Mutex::new(Table { holders, used, last_serial: 0, cursor: None }))
+        Self { table: Mutex::new(Table { holders, used, last_serial: 0, cursor: None }) }
     }
 }
 
@@ -96,7 +98,7 @@ impl<T> Table<T> {
 
 impl<T> Ports<T> {
     pub fn bind(self: &Arc<Self>, mut request: Request) -> Result<Binding<T>> {
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         if request.address.port() == 0 {
             request.address.set_port(table.free_port().ok_or(Errno::ADDRINUSE)?);
         }
@@ -115,7 +117,7 @@ impl<T> Ports<T> {
     /// The receiver that is closest to `to`, of those that `accept` the caller. Equals take their
     /// callers by the port that each calls from.
     pub fn find(&self, to: SocketAddr, from: u16, accept: impl Fn(&T) -> bool) -> Option<Arc<T>> {
-        let table = self.0.lock();
+        let table = self.table.lock();
         let mut found: SmallVec<[_; 4]> = (table.at(to.port()).iter())
             .filter_map(|holder| {
                 let Holder { request, receiver, .. } = holder;
@@ -131,13 +133,13 @@ impl<T> Ports<T> {
     }
 
     pub fn is_held(&self, port: u16) -> bool {
-        !self.0.lock().at(port).is_empty()
+        !self.table.lock().at(port).is_empty()
     }
 
     /// Whether `address` is one that the sandbox has, or has had.
     pub fn has_used(&self, address: SocketAddr) -> bool {
         let port = address.port();
-        let bits = self.0.lock().used.get(usize::from(port / 8)).copied().unwrap_or(0);
+        let bits = self.table.lock().used.get(usize::from(port / 8)).copied().unwrap_or(0);
         is_own(address.ip()) && bits >> (port % 8) & 1 != 0
     }
 }
@@ -156,7 +158,7 @@ impl<T> Binding<T> {
 
     /// Lets callers find `receiver` here; or with none, makes the socket idle again.
     pub fn receive_with(&self, receiver: Option<Arc<T>>) -> Result {
-        let mut table = self.ports.0.lock();
+        let mut table = self.ports.table.lock();
         let port = self.address().port();
         let mut others = table.at(port).iter().filter(|holder| holder.serial != self.serial);
         if receiver.is_some() && others.any(|holder| holder.excludes(&self.request)) {
@@ -172,7 +174,7 @@ impl<T> Binding<T> {
 
 impl<T> Drop for Binding<T> {
     fn drop(&mut self) {
-        let mut table = self.ports.0.lock();
+        let mut table = self.ports.table.lock();
         let port = self.address().port();
         let holders = table.holders.entry(port).or_default();
         holders.retain(|holder| holder.serial != self.serial);

@@ -25,7 +25,7 @@ const AAAA: [u8; 4] = [0, 28, 0, 1];
 
 /// `RCODE`
 #[derive(Clone, Copy)]
-enum Verdict {
+enum ResponseCode {
     Found = 0,
     Failed = 2,
     NoSuchName = 3,
@@ -40,20 +40,20 @@ pub fn answer(task: &Task, query: &[u8]) -> Result<Option<Vec<u8>>> {
     let Some(question) = Question::parse(query) else { return Ok(None) };
     if !task.kernel.config.policy.network.names().any(|name| name == question.name) {
         task.kernel.explain(|| Refusal::LookUp(question.name.clone()));
-        return Ok(Some(question.reply(Verdict::NoSuchName, &[])));
+        return Ok(Some(question.reply(ResponseCode::NoSuchName, &[])));
     }
     match rules::resolve(task, &question.name) {
         Err(Errno::RESTART) => Err(Errno::RESTART),
         Ok(resolved) if !resolved.current.is_empty() => {
-            Ok(Some(question.reply(Verdict::Found, &resolved.current)))
+            Ok(Some(question.reply(ResponseCode::Found, &resolved.current)))
         }
-        _ => Ok(Some(question.reply(Verdict::Failed, &[]))),
+        _ => Ok(Some(question.reply(ResponseCode::Failed, &[]))),
     }
 }
 
 /// Notes what a real name server has told a guest. Where [`answer`] could not have stood in for
 /// it, the guest needs that `server`.
-pub fn overhear(task: &Task, server: SocketAddr, reply: &[u8]) {
+pub fn observe_reply(task: &Task, server: SocketAddr, reply: &[u8]) {
     if !task.kernel.config.learn || server.port() != PORT {
         return;
     }
@@ -130,7 +130,7 @@ impl<'a> Question<'a> {
         Some(Self { id, name: labels.join("."), kind, section })
     }
 
-    fn reply(&self, verdict: Verdict, addresses: &[IpAddr]) -> Vec<u8> {
+    fn reply(&self, response_code: ResponseCode, addresses: &[IpAddr]) -> Vec<u8> {
         /// A response, to a query that wished for recursion, from a server that offers it.
         const FLAGS: u16 = 0x8180;
         /// A pointer to the name in the question.
@@ -141,7 +141,8 @@ impl<'a> Question<'a> {
             _ => None,
         });
         let answers: Vec<_> = fitting.take(MAX_ANSWERS).collect();
-        let header = [FLAGS | verdict as u16, 1, answers.len() as u16, 0, 0].map(u16::to_be_bytes);
+        let header =
+            [FLAGS | response_code as u16, 1, answers.len() as u16, 0, 0].map(u16::to_be_bytes);
         let mut reply = [&self.id, header.as_flattened(), self.section].concat();
         for data in answers {
             let (lifetime, length) = (LIFETIME_SECONDS.to_be_bytes(), [0, data.len() as u8]);
@@ -165,7 +166,7 @@ mod tests {
         let header = b"\x12\x34\x81\x80\0\x01\0\x01\0\0\0\0";
         let record = b"\xc0\x0c\0\x01\0\x01\0\0\0\x0a\0\x04\xc0\0\x02\x07";
         let expected = [header, &QUERY[HEADER..], record].concat();
-        assert_eq!(question.reply(Verdict::Found, &addresses), expected);
+        assert_eq!(question.reply(ResponseCode::Found, &addresses), expected);
     }
 
     #[test]

@@ -7,14 +7,14 @@ use core::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::tcp::{self, Call, Listener};
+use super::tcp::{self, Listener, PendingConnection};
 use super::{Binding, udp};
 use crate::abi::Result;
 use crate::abi::net::Address;
-use crate::checkpoint::{Attempt, Blame, Index, Loader, Saver};
+use crate::checkpoint::{CheckpointResult, ErrorContext, Index, Loader, Saver};
 use crate::fs::File;
-use crate::net::connection::{self, Manner};
-use crate::net::saved::{End, Mail};
+use crate::net::connection::{self, ConnectionKind};
+use crate::net::saved::{End, SavedDatagrams};
 use crate::net::{MAX_BACKLOG, Protocol, Socket};
 
 #[derive(Serialize, Deserialize)]
@@ -53,7 +53,7 @@ enum Stage {
 pub struct Udp {
     bound: Option<Bound>,
     peer: Option<SocketAddr>,
-    mail: Mail,
+    datagrams: SavedDatagrams,
 }
 
 impl Bound {
@@ -73,7 +73,7 @@ impl Bound {
 
 impl Tcp {
     pub fn save(saver: &mut Saver<'_>, file: &Arc<File>, tcp: &tcp::Tcp) -> Result<Self> {
-        let state = tcp.0.lock();
+        let state = tcp.state.lock();
         let migrated = saver.migrated.as_mut().filter(|migrated| migrated.is_named(file));
         let stage = match (&state.stage, migrated) {
             (tcp::Stage::Host(host) | tcp::Stage::Listening(_, Some(host)), Some(migrated)) => {
@@ -122,7 +122,7 @@ impl Tcp {
         loader: &Loader<'_>,
         socket: &Socket,
         ends: &[connection::End],
-    ) -> Attempt {
+    ) -> CheckpointResult {
         let tcp = socket.protocol_as::<tcp::Tcp>()?;
         let passed = |handle| loader.passed(handle).map(Arc::new);
         let stage = match (&self.stage, ends) {
@@ -130,12 +130,12 @@ impl Tcp {
                 let address = self.address().unwrap_or(socket.family.wildcard());
                 return self
                     .bind(loader, socket, ends)
-                    .blame(|| format!("cannot listen on {address}"));
+                    .with_context(|| format!("cannot listen on {address}"));
             }
             (Stage::Private(_), [end, ..]) => tcp::Stage::Private(end.clone()),
             (Stage::Reset, _) => {
                 let queues = [socket.queue.clone(), Default::default()];
-                let [near, far] = connection::End::pair(Manner::Tcp, queues);
+                let [near, far] = connection::End::pair(ConnectionKind::Tcp, queues);
                 far.close(true);
                 tcp::Stage::Private(near)
             }
@@ -146,7 +146,7 @@ impl Tcp {
                 tcp::Stage::Listening(Arc::new(Listener::new(&socket.queue)), Some(passed(handle)?))
             }
         };
-        let mut state = tcp.0.lock();
+        let mut state = tcp.state.lock();
         // A connection needs no address but to keep others from it, and may have shared it.
         state.binding =
             self.address().and_then(|it| socket.bind_privately(&socket.network.tcp, it).ok());
@@ -160,7 +160,7 @@ impl Tcp {
         let tcp = socket.protocol_as::<tcp::Tcp>()?;
         match self.bound {
             Some(Bound { address, is_implicit: true }) => {
-                let mut state = tcp.0.lock();
+                let mut state = tcp.state.lock();
                 state.binding = Some(socket.bind_privately(&socket.network.tcp, address)?);
                 state.is_implicit = true;
             }
@@ -168,9 +168,9 @@ impl Tcp {
         }
         let Stage::Listening { backlog, calls } = &self.stage else { return Ok(()) };
         tcp.listen(loader.task, socket, (*backlog).min(MAX_BACKLOG as usize))?;
-        if let tcp::Stage::Listening(listener, _) = &tcp.0.lock().stage {
+        if let tcp::Stage::Listening(listener, _) = &tcp.state.lock().stage {
             for (end, &(_, from, to)) in ends.iter().zip(calls) {
-                listener.reinstate(end.clone(), Call { from, to });
+                listener.reinstate(end.clone(), PendingConnection { from, to });
             }
         }
         Ok(())
@@ -180,15 +180,15 @@ impl Tcp {
 impl Udp {
     pub fn save(saver: &mut Saver<'_>, udp: &udp::Udp) -> Self {
         let (peer, state) = (udp.peer(), udp.state.lock());
-        let mail = Mail::save(saver, &udp.mailbox.lock());
-        Self { bound: Bound::save(&state.binding, state.is_implicit), peer, mail }
+        let datagrams = SavedDatagrams::save(saver, &udp.datagram_queue.lock());
+        Self { bound: Bound::save(&state.binding, state.is_implicit), peer, datagrams }
     }
 
     pub fn address(&self) -> Option<SocketAddr> {
         self.bound.map(|bound| bound.address)
     }
 
-    pub fn restore(&self, loader: &Loader<'_>, socket: &Socket) -> Attempt {
+    pub fn restore(&self, loader: &Loader<'_>, socket: &Socket) -> CheckpointResult {
         let udp = socket.protocol_as::<udp::Udp>()?;
         if let Some(bound @ Bound { address, is_implicit }) = self.bound {
             let privately = || {
@@ -197,7 +197,7 @@ impl Udp {
                 udp.adopt(socket, &mut state, socket.bind_privately(&socket.network.udp, address)?)
             };
             let bound = if is_implicit { privately() } else { bound.ask(loader, socket) };
-            bound.blame(|| format!("cannot listen on {address}"))?;
+            bound.with_context(|| format!("cannot listen on {address}"))?;
         }
         if let Some(peer) = self.peer {
             // A peer that the rules refuse stays the peer, and each datagram to it is refused.
@@ -205,6 +205,6 @@ impl Udp {
             let connected = udp.connect(loader.task, socket, &address, false);
             connected.or_else(|_| udp.set_peer(socket, Some(peer), false))?;
         }
-        Ok(self.mail.restore(loader, &mut udp.mailbox.lock())?)
+        Ok(self.datagrams.restore(loader, &mut udp.datagram_queue.lock())?)
     }
 }

@@ -15,7 +15,7 @@ use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::guest::{Sink, Source};
 use crate::net::backlog::Backlog;
-use crate::net::connection::{End, Manner, Progress};
+use crate::net::connection::{ConnectionKind, End, Progress};
 use crate::net::{Incoming, Outgoing, Protocol, Socket};
 use crate::pal::{Handle, Purpose, SEND_FLAGS, host_io};
 use crate::policy::{Refusal, Usage};
@@ -26,16 +26,18 @@ use crate::wait::{Sources, WaitQueue};
 /// The size of `struct tcp_info` in Linux 6.1.
 const INFO_SIZE: usize = 232;
 
-pub type Listener = Backlog<Call>;
+pub type Listener = Backlog<PendingConnection>;
 
 /// The addresses of a connection that waits to be accepted.
-pub struct Call {
+pub struct PendingConnection {
     pub(super) from: SocketAddr,
     pub(super) to: SocketAddr,
 }
 
 #[derive(Default)]
-pub struct Tcp(pub(super) Mutex<State>);
+pub struct Tcp {
+    pub(super) state: Mutex<State>,
+}
 
 #[derive(Default)]
 pub(super) struct State {
@@ -120,7 +122,7 @@ impl State {
         }
     }
 
-    fn call_privately(
+    fn connect_privately(
         &mut self,
         socket: &Socket,
         peer: SocketAddr,
@@ -129,9 +131,10 @@ impl State {
         let local = source(self.bound(socket).map_err(|_| Errno::ADDRNOTAVAIL)?.address(), peer);
         // Of the sockets that share the address, the caller's port decides which one answers.
         let listener = socket.network.tcp.find(peer, local.port(), |_| true).or(listener);
-        let [near, far] = End::pair(Manner::Tcp, [socket.queue.clone(), WaitQueue::default()]);
+        let [near, far] =
+            End::pair(ConnectionKind::Tcp, [socket.queue.clone(), WaitQueue::default()]);
         near.offer_window(socket);
-        let call = Call { from: local, to: peer };
+        let call = PendingConnection { from: local, to: peer };
         if listener.is_none_or(|listener| listener.push(far.clone(), call, true).is_err()) {
             far.hold_peer();
             far.close(true);
@@ -165,11 +168,11 @@ impl State {
 
 impl Tcp {
     fn stage(&self) -> Stage {
-        self.0.lock().stage.clone()
+        self.state.lock().stage.clone()
     }
 
     fn accepted(stage: Stage, local: Option<SocketAddr>, peer: SocketAddr) -> Self {
-        Self(Mutex::new(State { stage, local, peer: Some(peer), ..State::default() }))
+        Self { state: Mutex::new(State { stage, local, peer: Some(peer), ..State::default() }) }
     }
 
     /// Begins a connection. Returns `false` if one is under way already.
@@ -178,7 +181,7 @@ impl Tcp {
             false if !state.is_connecting => Err(Errno::ISCONN),
             is_idle => Ok(is_idle),
         };
-        if !is_free(&self.0.lock())? {
+        if !is_free(&self.state.lock())? {
             return Ok(false);
         }
         let peer = socket.parse_peer(address)?;
@@ -188,7 +191,7 @@ impl Tcp {
             return Err(rules::refuse(task, Refusal::Connect(peer)));
         }
 
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if !is_free(&state)? {
             return Ok(false);
         }
@@ -197,7 +200,7 @@ impl Tcp {
             let (host, local) = state.open_host(socket, Purpose::Connect(peer))?;
             (state.stage, state.local) = (Stage::Host(host), Some(local));
         } else {
-            state.call_privately(socket, peer, listener)?;
+            state.connect_privately(socket, peer, listener)?;
         }
         (state.peer, state.is_connecting) = (Some(peer), true);
         drop(state);
@@ -207,7 +210,7 @@ impl Tcp {
 
     /// Tells how the connection that was begun has turned out.
     fn finish(&self, socket: &Socket) -> Result {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         match state.stage.progress()? {
             Progress::Waiting => Err(Errno::AGAIN),
             Progress::Established => {
@@ -227,12 +230,12 @@ impl Protocol for Tcp {
     fn bind(&self, task: &Task, socket: &Socket, address: &[u8]) -> Result {
         let is_free = |state: &State| state.binding.is_none() && state.stage.is_idle();
         let address = socket.parse_local(address)?;
-        if !is_free(&self.0.lock()) {
+        if !is_free(&self.state.lock()) {
             return Err(Errno::INVAL);
         }
         let Bound { binding, host, is_inherited } =
             socket.bind_inet(task, &socket.network.tcp, address)?;
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if !is_free(&state) {
             return Err(Errno::INVAL);
         }
@@ -244,7 +247,7 @@ impl Protocol for Tcp {
 
     fn connect(&self, task: &Task, socket: &Socket, address: &[u8], may_wait: bool) -> Result {
         if Family::of(address)? == Family::NONE {
-            self.0.lock().disconnect(socket, true);
+            self.state.lock().disconnect(socket, true);
             return Ok(());
         }
         let is_new = self.begin(task, socket, address)?;
@@ -258,7 +261,7 @@ impl Protocol for Tcp {
     }
 
     fn listen(&self, _: &Task, socket: &Socket, backlog: usize) -> Result {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if let Stage::Listening(listener, _) = &state.stage {
             listener.open(backlog);
             return Ok(());
@@ -280,14 +283,14 @@ impl Protocol for Tcp {
     }
 
     fn accept(&self, socket: &Socket) -> Result<(Socket, Address)> {
-        let state = self.0.lock();
+        let state = self.state.lock();
         let (Stage::Listening(listener, host), exposed) = (state.stage.clone(), state.exposed)
         else {
             return Err(Errno::INVAL);
         };
         drop(state);
         let (queue, stage, local, peer) = match listener.pop(&socket.queue) {
-            Some((end, Call { from, to })) => {
+            Some((end, PendingConnection { from, to })) => {
                 end.offer_window(socket);
                 (end.queue().clone(), Stage::Private(end), Some(to), from)
             }
@@ -301,7 +304,7 @@ impl Protocol for Tcp {
     }
 
     fn local_address(&self, socket: &Socket) -> Result<Address> {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if let (Stage::Host(host), None) = (&state.stage, state.local) {
             state.local = Some(host_io().local_address(host)?);
         }
@@ -310,7 +313,7 @@ impl Protocol for Tcp {
     }
 
     fn peer_address(&self) -> Result<Address> {
-        let state = self.0.lock();
+        let state = self.state.lock();
         let is_sure = matches!(state.stage, Stage::Host(_)) && !state.is_connecting;
         if !is_sure && state.stage.progress()? != Progress::Established {
             return Err(Errno::NOTCONN);
@@ -353,7 +356,7 @@ impl Protocol for Tcp {
     }
 
     fn shut_down(&self, socket: &Socket, how: Shutdown) -> Result {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         match &state.stage {
             Stage::Idle => return Err(Errno::NOTCONN),
             Stage::Listening(..) if !how.contains(Shutdown::READ) => {}
@@ -369,7 +372,7 @@ impl Protocol for Tcp {
     }
 
     fn ready(&self, socket: &Socket) -> Events {
-        match &self.0.lock().stage {
+        match &self.state.lock().stage {
             Stage::Idle => Events::WRITABLE | Events::HUP,
             Stage::Listening(listener, _) => Events::READABLE.when(!listener.is_empty()),
             Stage::Private(end) => end.ready(socket),
@@ -378,7 +381,7 @@ impl Protocol for Tcp {
     }
 
     fn sources(&self, socket: &Socket) -> Sources {
-        let state = self.0.lock();
+        let state = self.state.lock();
         match &state.stage {
             // With no queue to look at, a wait makes one host call fewer.
             Stage::Host(host) if !state.is_connecting => host.into(),
@@ -397,7 +400,7 @@ impl Protocol for Tcp {
     }
 
     fn is_listening(&self) -> bool {
-        matches!(self.0.lock().stage, Stage::Listening(..))
+        matches!(self.state.lock().stage, Stage::Listening(..))
     }
 
     fn take_error(&self) -> Option<Errno> {
@@ -437,6 +440,6 @@ impl Protocol for Tcp {
 
     fn release(&self, socket: &Socket) {
         let abrupt = socket.options.lock().resets_on_close();
-        mem::take(&mut *self.0.lock()).disconnect(socket, abrupt);
+        mem::take(&mut *self.state.lock()).disconnect(socket, abrupt);
     }
 }

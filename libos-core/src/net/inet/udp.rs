@@ -11,7 +11,7 @@ use crate::abi::net::{Address, Family, Measure, MessageFlags, Shutdown};
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::guest::{Sink, Source};
-use crate::net::mailbox::Mailbox;
+use crate::net::datagram_queue::DatagramQueue;
 use crate::net::protocol::Packet;
 use crate::net::{AncillaryData, Incoming, Outgoing, Protocol, Socket};
 use crate::pal::{Handle, Input, Output, Purpose, host_io};
@@ -23,10 +23,10 @@ use crate::wait::{SOURCES_CHANGED, WaitQueue};
 const MAX_OVER_IPV4: usize = 65_507;
 const MAX_OVER_IPV6: usize = 65_527;
 
-pub type UdpMailbox = Mailbox<Particulars>;
+pub type UdpQueue = DatagramQueue<ProtocolState>;
 
 #[derive(Default)]
-pub struct Particulars {
+pub struct ProtocolState {
     /// A socket that has one takes datagrams from no other.
     peer: Option<SocketAddr>,
     /// `SO_RCVBUF`
@@ -34,13 +34,13 @@ pub struct Particulars {
 }
 
 pub struct Udp {
-    pub(super) mailbox: Arc<UdpMailbox>,
+    pub(super) datagram_queue: Arc<UdpQueue>,
     pub(super) state: Mutex<State>,
 }
 
 #[derive(Default)]
 pub(super) struct State {
-    pub(super) binding: Option<Binding<UdpMailbox>>,
+    pub(super) binding: Option<Binding<UdpQueue>>,
     /// `bind` was never called, so the binding ends with the connection.
     pub(super) is_implicit: bool,
     /// The address that a connection has settled on.
@@ -61,7 +61,7 @@ enum Role {
 
 /// Where a datagram goes.
 enum Route {
-    Private(Arc<UdpMailbox>),
+    Private(Arc<UdpQueue>),
     Host,
     Resolver,
     /// To a port of the sandbox's own, at which nobody takes it.
@@ -70,21 +70,21 @@ enum Route {
     Refused,
 }
 
-impl UdpMailbox {
+impl UdpQueue {
     fn accepts(&self, sender: SocketAddr) -> bool {
-        self.lock().particulars.peer.is_none_or(|peer| peer == sender)
+        self.lock().protocol_state.peer.is_none_or(|peer| peer == sender)
     }
 
     /// Leaves a datagram, or loses it if there is no room.
     fn deliver(&self, datagram: &mut Source<'_>, sender: SocketAddr, packet: Packet) -> Result {
         let mut contents = self.lock();
-        if contents.inbox.cost() < contents.particulars.capacity {
+        if contents.receive_queue.cost() < contents.protocol_state.capacity {
             let ancillary = AncillaryData {
                 from: Some(Address::Inet(sender)),
                 packet,
                 ..AncillaryData::default()
             };
-            contents.inbox.push_message(datagram, ancillary)?;
+            contents.receive_queue.push_message(datagram, ancillary)?;
             drop(contents);
             self.queue.notify(Events::READABLE);
         }
@@ -94,21 +94,21 @@ impl UdpMailbox {
 
 impl Udp {
     pub fn new(queue: &WaitQueue) -> Self {
-        Self { mailbox: Arc::new(Mailbox::new(queue)), state: Mutex::default() }
+        Self { datagram_queue: Arc::new(DatagramQueue::new(queue)), state: Mutex::default() }
     }
 
     pub(super) fn peer(&self) -> Option<SocketAddr> {
-        self.mailbox.lock().particulars.peer
+        self.datagram_queue.lock().protocol_state.peer
     }
 
     pub(super) fn adopt(
         &self,
         socket: &Socket,
         state: &mut State,
-        binding: Binding<UdpMailbox>,
+        binding: Binding<UdpQueue>,
     ) -> Result {
         self.options_changed(socket);
-        binding.receive_with(Some(self.mailbox.clone()))?;
+        binding.receive_with(Some(self.datagram_queue.clone()))?;
         state.binding = Some(binding);
         Ok(())
     }
@@ -128,8 +128,8 @@ impl Udp {
 
     fn route(task: &Task, socket: &Socket, from: SocketAddr, to: SocketAddr) -> Result<Route> {
         let ports = &socket.network.udp;
-        Ok(match ports.find(to, from.port(), |mailbox| mailbox.accepts(from)) {
-            Some(mailbox) => Route::Private(mailbox),
+        Ok(match ports.find(to, from.port(), |datagram_queue| datagram_queue.accepts(from)) {
+            Some(datagram_queue) => Route::Private(datagram_queue),
             None if rules::may_connect(task, to)? => Route::Host,
             None if resolver::stands_in_for(task, to) => Route::Resolver,
             None if ports.has_used(to) => Route::Nowhere,
@@ -192,18 +192,22 @@ impl Udp {
             }
         }
         match route {
-            Route::Private(mailbox) => mailbox.deliver(from, sender, header(socket, to, packet)),
+            Route::Private(datagram_queue) => {
+                datagram_queue.deliver(from, sender, header(socket, to, packet))
+            }
             Route::Host => {
                 self.note_peer(task, to);
                 self.send_outside(socket, from, to)
             }
             Route::Resolver => match resolver::answer(task, &from.read_to_vec(MAX_OVER_IPV6)?)? {
-                Some(answer) => self.mailbox.deliver(&mut answer[..].into(), to, Packet::default()),
+                Some(answer) => {
+                    self.datagram_queue.deliver(&mut answer[..].into(), to, Packet::default())
+                }
                 None => Ok(()),
             },
             Route::Nowhere => {
                 if self.peer() == Some(to) {
-                    self.mailbox.lock().error = Some(Errno::CONNREFUSED);
+                    self.datagram_queue.lock().error = Some(Errno::CONNREFUSED);
                     socket.queue.notify(Events::ERR);
                 }
                 Ok(())
@@ -231,14 +235,14 @@ impl Udp {
         drop(state);
 
         let sender = sender.ok_or(Errno::AGAIN)?;
-        if !self.mailbox.accepts(sender) {
+        if !self.datagram_queue.accepts(sender) {
             if flags.contains(MessageFlags::PEEK) {
                 host_io().receive(host, Output::Kernel(&mut []), MessageFlags::empty())?;
             }
             return Ok(None);
         }
         bytes.truncate(length);
-        resolver::overhear(task, sender, &bytes);
+        resolver::observe_reply(task, sender, &bytes);
         into.write_all(&bytes)?;
         let ancillary =
             AncillaryData { from: Some(Address::Inet(sender)), ..AncillaryData::default() };
@@ -264,7 +268,7 @@ impl Udp {
             None if state.is_implicit => *state = State::default(),
             _ => {}
         }
-        self.mailbox.lock().particulars.peer = peer;
+        self.datagram_queue.lock().protocol_state.peer = peer;
         socket.queue.notify(SOURCES_CHANGED);
         Ok(())
     }
@@ -344,7 +348,7 @@ impl Protocol for Udp {
         if let Some(error) = self.take_error() {
             return Err(error);
         }
-        if self.mailbox.lock().shut.contains(Shutdown::WRITE) {
+        if self.datagram_queue.lock().shut.contains(Shutdown::WRITE) {
             return Err(Errno::PIPE);
         }
         self.send_to(task, socket, &mut from.clone(), to, message.ancillary.packet)?;
@@ -360,7 +364,7 @@ impl Protocol for Udp {
         flags: MessageFlags,
     ) -> Result<Incoming> {
         let flags = flags - MessageFlags::OOB;
-        match self.mailbox.receive(into, flags) {
+        match self.datagram_queue.receive(into, flags) {
             Err(Errno::AGAIN) => {}
             outcome => return outcome,
         }
@@ -376,12 +380,12 @@ impl Protocol for Udp {
 
     /// As on Linux, a socket with no peer is shut down although the call fails.
     fn shut_down(&self, _: &Socket, how: Shutdown) -> Result {
-        self.mailbox.shut_down(how);
+        self.datagram_queue.shut_down(how);
         self.peer_address().map(drop)
     }
 
     fn ready(&self, _: &Socket) -> Events {
-        self.mailbox.ready() | Events::WRITABLE.when(self.host().is_none())
+        self.datagram_queue.ready() | Events::WRITABLE.when(self.host().is_none())
     }
 
     fn host(&self) -> Option<Arc<Handle>> {
@@ -389,19 +393,21 @@ impl Protocol for Udp {
     }
 
     fn take_error(&self) -> Option<Errno> {
-        self.mailbox.lock().error.take()
+        self.datagram_queue.lock().error.take()
     }
 
     fn options_changed(&self, socket: &Socket) {
-        self.mailbox.lock().particulars.capacity = socket.number(SO_RCVBUF) as usize;
+        self.datagram_queue.lock().protocol_state.capacity = socket.number(SO_RCVBUF) as usize;
     }
 
     fn measure(&self, what: Measure) -> Result<usize> {
         match (what, self.host()) {
-            (Measure::Unread, Some(host)) if self.mailbox.lock().inbox.is_empty() => {
+            (Measure::Unread, Some(host))
+                if self.datagram_queue.lock().receive_queue.is_empty() =>
+            {
                 host_io().measure(&host, what)
             }
-            (Measure::Unread, _) => Ok(self.mailbox.lock().inbox.first_length()),
+            (Measure::Unread, _) => Ok(self.datagram_queue.lock().receive_queue.first_length()),
             (Measure::Unsent, _) => Ok(0),
             (Measure::AtMark, _) => Err(Errno::NOTTY),
         }
@@ -409,6 +415,6 @@ impl Protocol for Udp {
 
     fn release(&self, _: &Socket) {
         *self.state.lock() = State::default();
-        self.mailbox.close();
+        self.datagram_queue.close();
     }
 }

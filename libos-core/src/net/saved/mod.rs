@@ -3,7 +3,7 @@
 //! What is wholly the kernel's comes back as it was. A socket that was bound is bound again, under the
 //! new policy. A connection with the outside cannot be, and reads as reset.
 
-mod mail;
+mod queues;
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -14,7 +14,7 @@ use core::time::Duration;
 use serde::{Deserialize, Serialize};
 use zerocopy::IntoBytes;
 
-pub use self::mail::{End, Made, Mail, Name};
+pub use self::queues::{End, Name, Restored, SavedDatagrams};
 use super::inet::saved::{Tcp, Udp};
 use super::netlink::Netlink;
 use super::options::for_host;
@@ -22,7 +22,7 @@ use super::unix::saved::{Datagram, Stream};
 use super::{Protocol, inet, unix};
 use crate::abi::net::{Family, OptionName, SocketKind};
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Index, Loader, MALFORMED, Saver};
+use crate::checkpoint::{CheckpointResult, Index, Loader, MALFORMED, Saver};
 use crate::fs::File;
 use crate::wait::WaitQueue;
 
@@ -46,11 +46,11 @@ enum State {
     Tcp(Tcp),
     Udp(Udp),
     /// With its port ID.
-    Netlink(Mail, u32),
+    Netlink(SavedDatagrams, u32),
 }
 
 /// How a socket can follow its process to another sandbox.
-pub enum Conveyance {
+pub enum MigrationMode {
     /// The host's own socket goes along.
     Handle,
     /// Its bytes are passed on.
@@ -58,13 +58,13 @@ pub enum Conveyance {
     None,
 }
 
-pub fn conveyance(socket: &super::Socket) -> Conveyance {
+pub fn migration_mode(socket: &super::Socket) -> MigrationMode {
     match socket.kind {
         SocketKind::Stream if socket.is::<inet::Tcp>() && socket.protocol.host().is_some() => {
-            Conveyance::Handle
+            MigrationMode::Handle
         }
-        SocketKind::Stream if !socket.protocol.is_listening() => Conveyance::Relay,
-        _ => Conveyance::None,
+        SocketKind::Stream if !socket.protocol.is_listening() => MigrationMode::Relay,
+        _ => MigrationMode::None,
     }
 }
 
@@ -85,7 +85,11 @@ impl super::Socket {
 }
 
 impl Socket {
-    pub fn save(saver: &mut Saver<'_>, file: &Arc<File>, socket: &super::Socket) -> Attempt<Self> {
+    pub fn save(
+        saver: &mut Saver<'_>,
+        file: &Arc<File>,
+        socket: &super::Socket,
+    ) -> CheckpointResult<Self> {
         let state = match () {
             () if let Ok(it) = socket.protocol_as() => {
                 State::Stream(Box::new(Stream::save(saver, it)))
@@ -94,9 +98,9 @@ impl Socket {
             () if let Ok(it) = socket.protocol_as() => State::Tcp(Tcp::save(saver, file, it)?),
             () if let Ok(it) = socket.protocol_as() => State::Udp(Udp::save(saver, it)),
             () => {
-                let Netlink(mailbox) = socket.protocol_as().map_err(|_| Errno::OPNOTSUPP)?;
-                let contents = mailbox.lock();
-                State::Netlink(Mail::save(saver, &contents), contents.particulars)
+                let Netlink(datagram_queue) = socket.protocol_as().map_err(|_| Errno::OPNOTSUPP)?;
+                let contents = datagram_queue.lock();
+                State::Netlink(SavedDatagrams::save(saver, &contents), contents.protocol_state)
             }
         };
         let options = socket.options.lock();
@@ -112,7 +116,11 @@ impl Socket {
     }
 
     /// It is to be the file with this `index`.
-    pub fn restore<'a>(&'a self, loader: &mut Loader<'a>, index: Index) -> Attempt<super::Socket> {
+    pub fn restore<'a>(
+        &'a self,
+        loader: &mut Loader<'a>,
+        index: Index,
+    ) -> CheckpointResult<super::Socket> {
         let kind = SocketKind::try_from(self.kind).map_err(|_| MALFORMED)?;
         let (ends, is_connected) = match &self.state {
             State::Stream(stream) => (stream.end().into_iter().collect(), true),
@@ -141,10 +149,10 @@ impl Socket {
             State::Stream(_) | State::Datagram(_) => Ok(()),
             State::Tcp(tcp) => tcp.restore(loader, socket, &ends),
             State::Udp(udp) => udp.restore(loader, socket),
-            State::Netlink(mail, port) => {
+            State::Netlink(datagrams, port) => {
                 let mut contents = socket.protocol_as::<Netlink>()?.0.lock();
-                contents.particulars = *port;
-                Ok(mail.restore(loader, &mut contents)?)
+                contents.protocol_state = *port;
+                Ok(datagrams.restore(loader, &mut contents)?)
             }
         };
         if !self.was_handed {

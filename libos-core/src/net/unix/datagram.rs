@@ -13,39 +13,39 @@ use crate::abi::net::{
 use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::guest::{Sink, Source};
-use crate::net::mailbox::{Contents, Mailbox};
+use crate::net::datagram_queue::{Contents, DatagramQueue};
 use crate::net::{Incoming, Outgoing, Protocol, Socket};
 use crate::process::Task;
 use crate::sync::Mutex;
 use crate::wait::{Sources, WaitQueue};
 
-pub type UnixMailbox = Mailbox<Particulars>;
+pub type UnixQueue = DatagramQueue<ProtocolState>;
 
 #[derive(Default)]
-pub struct Particulars {
+pub struct ProtocolState {
     pub(super) name: UnixName,
     /// A socket that has one takes datagrams from no other.
-    pub(super) peer: Option<Arc<UnixMailbox>>,
+    pub(super) peer: Option<Arc<UnixQueue>>,
     /// Some sender has found the mailbox full.
     is_awaited: bool,
 }
 
 pub struct Datagram {
-    pub(super) mailbox: Arc<UnixMailbox>,
+    pub(super) datagram_queue: Arc<UnixQueue>,
     pub(super) claim: Mutex<Option<Claim>>,
     /// Who made it, if it is one of a pair.
     pub(super) maker: Mutex<Option<Identity>>,
 }
 
-impl Contents<Particulars> {
-    fn accepts(&self, sender: &Arc<UnixMailbox>) -> bool {
-        self.particulars.peer.as_ref().is_none_or(|peer| Arc::ptr_eq(peer, sender))
+impl Contents<ProtocolState> {
+    fn accepts(&self, sender: &Arc<UnixQueue>) -> bool {
+        self.protocol_state.peer.as_ref().is_none_or(|peer| Arc::ptr_eq(peer, sender))
     }
 
     /// Whether there is room for a datagram from a socket with this buffer. If not, news will come.
     fn has_room(&mut self, capacity: i32) -> bool {
-        let has_room = self.inbox.cost() < capacity as usize;
-        self.particulars.is_awaited |= !has_room;
+        let has_room = self.receive_queue.cost() < capacity as usize;
+        self.protocol_state.is_awaited |= !has_room;
         has_room
     }
 }
@@ -53,7 +53,7 @@ impl Contents<Particulars> {
 impl Datagram {
     pub fn new(queue: &WaitQueue) -> Self {
         Self {
-            mailbox: Arc::new(Mailbox::new(queue)),
+            datagram_queue: Arc::new(DatagramQueue::new(queue)),
             claim: Mutex::default(),
             maker: Mutex::default(),
         }
@@ -62,17 +62,17 @@ impl Datagram {
     pub fn pair(task: &Task, queues: &[WaitQueue; 2]) -> [Self; 2] {
         let make = |queue| Self { maker: Mutex::new(Some(Identity::of(task))), ..Self::new(queue) };
         let [first, second] = queues.each_ref().map(make);
-        first.set_peer(Some(second.mailbox.clone()));
-        second.set_peer(Some(first.mailbox.clone()));
+        first.set_peer(Some(second.datagram_queue.clone()));
+        second.set_peer(Some(first.datagram_queue.clone()));
         [first, second]
     }
 
-    fn peer(&self) -> Option<Arc<UnixMailbox>> {
-        self.mailbox.lock().particulars.peer.clone()
+    fn peer(&self) -> Option<Arc<UnixQueue>> {
+        self.datagram_queue.lock().protocol_state.peer.clone()
     }
 
-    fn set_peer(&self, peer: Option<Arc<UnixMailbox>>) {
-        self.mailbox.lock().particulars.peer = peer;
+    fn set_peer(&self, peer: Option<Arc<UnixQueue>>) {
+        self.datagram_queue.lock().protocol_state.peer = peer;
     }
 
     fn take_name(&self, task: &Task, socket: &Socket, name: UnixName) -> Result {
@@ -80,9 +80,9 @@ impl Datagram {
         if claim.is_some() {
             return if name == UnixName::Unnamed { Ok(()) } else { Err(Errno::INVAL) };
         }
-        let target = Target::Mailbox(self.mailbox.clone());
+        let target = Target::Datagram(self.datagram_queue.clone());
         let claim = claim.insert(socket.network.names.claim(task, name, socket.kind, target)?);
-        self.mailbox.lock().particulars.name = claim.name.clone();
+        self.datagram_queue.lock().protocol_state.name = claim.name.clone();
         Ok(())
     }
 
@@ -96,9 +96,9 @@ impl Datagram {
     }
 }
 
-fn find(task: &Task, socket: &Socket, address: &[u8]) -> Result<Arc<UnixMailbox>> {
+fn find(task: &Task, socket: &Socket, address: &[u8]) -> Result<Arc<UnixQueue>> {
     match socket.network.names.find(task, address, SocketKind::Datagram)? {
-        Target::Mailbox(mailbox) => Ok(mailbox),
+        Target::Datagram(datagram_queue) => Ok(datagram_queue),
         Target::Listener(_) => Err(Errno::PROTOTYPE),
     }
 }
@@ -112,7 +112,7 @@ impl Protocol for Datagram {
         let mut peer = None;
         if Family::of(address)? != Family::NONE {
             self.prepare(task, socket)?;
-            if !peer.insert(find(task, socket, address)?).lock().accepts(&self.mailbox) {
+            if !peer.insert(find(task, socket, address)?).lock().accepts(&self.datagram_queue) {
                 return Err(Errno::PERM);
             }
         }
@@ -122,11 +122,11 @@ impl Protocol for Datagram {
     }
 
     fn local_address(&self, _: &Socket) -> Result<Address> {
-        Ok(Address::Unix(self.mailbox.lock().particulars.name.clone()))
+        Ok(Address::Unix(self.datagram_queue.lock().protocol_state.name.clone()))
     }
 
     fn peer_address(&self) -> Result<Address> {
-        Ok(Address::Unix(self.peer().ok_or(Errno::NOTCONN)?.lock().particulars.name.clone()))
+        Ok(Address::Unix(self.peer().ok_or(Errno::NOTCONN)?.lock().protocol_state.name.clone()))
     }
 
     fn send(
@@ -145,8 +145,8 @@ impl Protocol for Datagram {
             Some(address) => find(task, socket, address)?,
             None => self.peer().ok_or(Errno::NOTCONN)?,
         };
-        let own = self.mailbox.lock();
-        let (name, shut) = (own.particulars.name.clone(), own.shut);
+        let own = self.datagram_queue.lock();
+        let (name, shut) = (own.protocol_state.name.clone(), own.shut);
         drop(own);
         let (ancillary, capacity) =
             (stamp(task, &message.ancillary, name), socket.number(SO_SNDBUF));
@@ -154,10 +154,14 @@ impl Protocol for Datagram {
         let mut contents = target.lock();
         if contents.closed {
             drop(contents);
-            self.mailbox.lock().particulars.peer.take_if(|peer| Arc::ptr_eq(peer, &target));
+            self.datagram_queue
+                .lock()
+                .protocol_state
+                .peer
+                .take_if(|peer| Arc::ptr_eq(peer, &target));
             return Err(Errno::CONNREFUSED);
         }
-        if !contents.accepts(&self.mailbox) {
+        if !contents.accepts(&self.datagram_queue) {
             return Err(Errno::PERM);
         }
         if shut.contains(Shutdown::WRITE) || contents.shut.contains(Shutdown::READ) {
@@ -166,7 +170,7 @@ impl Protocol for Datagram {
         if !contents.has_room(capacity) {
             return Err(Errno::AGAIN);
         }
-        let count = contents.inbox.push_message(from, ancillary)?;
+        let count = contents.receive_queue.push_message(from, ancillary)?;
         drop(contents);
         target.queue.notify(Events::READABLE);
         Ok(count)
@@ -182,15 +186,15 @@ impl Protocol for Datagram {
         if flags.contains(MessageFlags::OOB) {
             return Err(Errno::OPNOTSUPP);
         }
-        let message = self.mailbox.receive(into, flags)?;
-        if mem::take(&mut self.mailbox.lock().particulars.is_awaited) {
+        let message = self.datagram_queue.receive(into, flags)?;
+        if mem::take(&mut self.datagram_queue.lock().protocol_state.is_awaited) {
             socket.network.room.notify(Events::WRITABLE);
         }
         Ok(message)
     }
 
     fn shut_down(&self, socket: &Socket, how: Shutdown) -> Result {
-        self.mailbox.shut_down(how);
+        self.datagram_queue.shut_down(how);
         socket.network.room.notify(Events::WRITABLE);
         Ok(())
     }
@@ -198,7 +202,7 @@ impl Protocol for Datagram {
     fn ready(&self, socket: &Socket) -> Events {
         let capacity = socket.number(SO_SNDBUF);
         let has_room = self.peer().is_none_or(|peer| peer.lock().has_room(capacity));
-        self.mailbox.ready() | Events::WRITABLE.when(has_room)
+        self.datagram_queue.ready() | Events::WRITABLE.when(has_room)
     }
 
     fn sources(&self, socket: &Socket) -> Sources {
@@ -216,20 +220,20 @@ impl Protocol for Datagram {
 
     fn measure(&self, what: Measure) -> Result<usize> {
         match what {
-            Measure::Unread => Ok(self.mailbox.lock().inbox.first_length()),
-            Measure::Unsent => Ok(self.peer().map_or(0, |peer| peer.lock().inbox.len())),
+            Measure::Unread => Ok(self.datagram_queue.lock().receive_queue.first_length()),
+            Measure::Unsent => Ok(self.peer().map_or(0, |peer| peer.lock().receive_queue.len())),
             Measure::AtMark => Ok(0),
         }
     }
 
     fn visit_scm_rights(&self, visit: &mut dyn FnMut(&ScmRights)) {
-        self.mailbox.lock().inbox.in_flight().for_each(visit);
+        self.datagram_queue.lock().receive_queue.in_flight().for_each(visit);
     }
 
     fn release(&self, socket: &Socket) {
         *self.claim.lock() = None;
-        let was_in_use = !self.mailbox.lock().inbox.is_empty();
-        self.mailbox.close();
+        let was_in_use = !self.datagram_queue.lock().receive_queue.is_empty();
+        self.datagram_queue.close();
         if was_in_use {
             socket.network.room.notify(Events::WRITABLE);
         }

@@ -1,7 +1,7 @@
 //! Unix sockets. They are wholly the kernel's, so one of the host's can never be reached.
 
 mod datagram;
-mod flight;
+mod garbage;
 mod names;
 pub mod saved;
 mod stream;
@@ -13,8 +13,8 @@ use alloc::vec::Vec;
 use zerocopy::IntoBytes;
 
 use self::datagram::Datagram;
-pub use self::datagram::UnixMailbox;
-pub use self::flight::{Flight, MAX_FILES, ScmRights};
+pub use self::datagram::UnixQueue;
+pub use self::garbage::{InFlight, MAX_FILES, ScmRights};
 pub use self::names::Names;
 use self::stream::Stream;
 use super::{AncillaryData, Protocol, Socket};

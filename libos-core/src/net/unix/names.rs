@@ -7,7 +7,7 @@ use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::sync::Arc;
 
-use super::datagram::UnixMailbox;
+use super::datagram::UnixQueue;
 use super::stream::Listener;
 use crate::abi::fs::{Access, Fd, FileId, FileKind};
 use crate::abi::net::{SocketKind, UnixName};
@@ -20,7 +20,9 @@ use crate::sync::Mutex;
 const AUTOMATIC_NAMES: u64 = 1 << 20;
 
 #[derive(Default)]
-pub struct Names(Mutex<Table>);
+pub struct Names {
+    table: Mutex<Table>,
+}
 
 #[derive(Default)]
 struct Table {
@@ -45,7 +47,7 @@ struct Entry {
 #[derive(Clone)]
 pub enum Target {
     Listener(Arc<Listener>),
-    Mailbox(Arc<UnixMailbox>),
+    Datagram(Arc<UnixQueue>),
 }
 
 /// A socket's hold on its name, given up when dropped.
@@ -93,7 +95,7 @@ impl Names {
             UnixName::Abstract(name) => Some(Key::Abstract(kind, name.clone())),
             UnixName::Unnamed => None,
         };
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         table.last_serial += 1;
         let serial = table.last_serial;
         let key = match key {
@@ -125,7 +127,7 @@ impl Names {
                 Key::Node(node.inode.id())
             }
         };
-        let table = self.0.lock();
+        let table = self.table.lock();
         let entry = table.entries.get(&key).ok_or(Errno::CONNREFUSED)?;
         if entry.kind == kind { Ok(entry.target.clone()) } else { Err(Errno::PROTOTYPE) }
     }
@@ -141,7 +143,7 @@ impl Table {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let mut table = self.names.0.lock();
+        let mut table = self.names.table.lock();
         if table.entries.get(&self.key).is_some_and(|entry| entry.serial == self.serial) {
             table.entries.remove(&self.key);
         }

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::names::{self, Target};
 use super::stream::{self, Listener};
-use super::{UnixMailbox, datagram};
+use super::{UnixQueue, datagram};
 use crate::abi::fs::{Fd, FileKind};
 use crate::abi::net::Shutdown;
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Blame, Index, Loader, Saver, quoted};
+use crate::checkpoint::{CheckpointResult, ErrorContext, Index, Loader, Saver, quoted};
 use crate::fs::NewNode;
 use crate::net::backlog::Backlog;
-use crate::net::saved::{End, Mail, Name};
+use crate::net::saved::{End, Name, SavedDatagrams};
 use crate::net::{MAX_BACKLOG, Socket, connection};
 use crate::process::Pid;
 use crate::process::saved::Credentials;
@@ -25,7 +25,7 @@ use crate::sync::Mutex;
 pub struct Stream {
     name: Name,
     bound: Option<Bound>,
-    connected: Option<(End, Party)>,
+    connected: Option<(End, PeerInfo)>,
     shut: u32,
 }
 
@@ -33,12 +33,12 @@ pub struct Stream {
 struct Bound {
     claim: Claim,
     backlog: Option<usize>,
-    calls: Vec<(End, Party)>,
-    owner: Option<Party>,
+    calls: Vec<(End, PeerInfo)>,
+    owner: Option<PeerInfo>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Party(Name, Identity);
+struct PeerInfo(Name, Identity);
 
 #[derive(Serialize, Deserialize)]
 struct Identity(Pid, Credentials);
@@ -49,17 +49,17 @@ struct Claim(Option<Vec<u8>>);
 
 #[derive(Serialize, Deserialize)]
 pub struct Datagram {
-    mailbox: Index,
+    datagram_queue: Index,
     name: Name,
     claim: Option<Claim>,
     /// Its mailbox, and its name.
     peer: Option<(Index, Name)>,
     maker: Option<Identity>,
-    mail: Mail,
+    datagrams: SavedDatagrams,
 }
 
 pub fn is_unbound(socket: &Socket) -> bool {
-    socket.protocol_as::<stream::Stream>().is_ok_and(|it| it.0.lock().bound.is_none())
+    socket.protocol_as::<stream::Stream>().is_ok_and(|it| it.state.lock().bound.is_none())
         || socket.protocol_as::<datagram::Datagram>().is_ok_and(|it| it.claim.lock().is_none())
 }
 
@@ -73,13 +73,13 @@ impl Identity {
     }
 }
 
-impl Party {
-    fn save(party: &stream::Party) -> Self {
-        Self(Name::save(&party.name), Identity::save(&party.identity))
+impl PeerInfo {
+    fn save(peer_info: &stream::PeerInfo) -> Self {
+        Self(Name::save(&peer_info.name), Identity::save(&peer_info.identity))
     }
 
-    fn restore(&self) -> stream::Party {
-        stream::Party { name: self.0.restore(), identity: self.1.restore() }
+    fn restore(&self) -> stream::PeerInfo {
+        stream::PeerInfo { name: self.0.restore(), identity: self.1.restore() }
     }
 }
 
@@ -95,7 +95,7 @@ impl Claim {
         socket: &Socket,
         name: &Name,
         target: Target,
-    ) -> Attempt<names::Claim> {
+    ) -> CheckpointResult<names::Claim> {
         let task = loader.task;
         let find = |path: &Vec<u8>| {
             match task.find_again(path) {
@@ -103,7 +103,7 @@ impl Claim {
                 Err(Errno::NOENT) => task.make_node(Fd::CWD, path, NewNode::Socket, 0o777),
                 found => found,
             }
-            .blame(|| format!("cannot bind {}", quoted(path)))
+            .with_context(|| format!("cannot bind {}", quoted(path)))
         };
         let node = self.0.as_ref().map(find).transpose()?;
         Ok(socket.network.names.claim_at(task, name.restore(), node, socket.kind, target)?)
@@ -112,15 +112,15 @@ impl Claim {
 
 impl Stream {
     pub fn save(saver: &mut Saver<'_>, stream: &stream::Stream) -> Self {
-        let state = stream.0.lock();
+        let state = stream.state.lock();
         let bound = state.bound.as_ref().map(|(claim, listener)| {
             let (backlog, calls) =
-                listener.backlog.describe(|end, it| (End::save(saver, end), Party::save(it)));
-            let owner = listener.owner.lock().as_ref().map(Party::save);
+                listener.backlog.describe(|end, it| (End::save(saver, end), PeerInfo::save(it)));
+            let owner = listener.owner.lock().as_ref().map(PeerInfo::save);
             Bound { claim: Claim::save(saver, claim), backlog, calls, owner }
         });
         let connected =
-            state.connected.as_ref().map(|(end, it)| (End::save(saver, end), Party::save(it)));
+            state.connected.as_ref().map(|(end, it)| (End::save(saver, end), PeerInfo::save(it)));
         Self { name: Name::save(&state.name), bound, connected, shut: state.shut.bits() }
     }
 
@@ -133,7 +133,7 @@ impl Stream {
         loader: &mut Loader<'a>,
         socket: &Socket,
         end: Option<connection::End>,
-    ) -> Attempt {
+    ) -> CheckpointResult {
         let mut bound = None;
         if let Some(Bound { claim, backlog: length, calls, owner }) = &self.bound {
             let backlog = Backlog::new(&socket.queue);
@@ -143,12 +143,12 @@ impl Stream {
             }
             let listener = Arc::new(Listener {
                 backlog,
-                owner: Mutex::new(owner.as_ref().map(Party::restore)),
+                owner: Mutex::new(owner.as_ref().map(PeerInfo::restore)),
             });
             let target = Target::Listener(listener.clone());
             bound = Some((claim.restore(loader, socket, &self.name, target)?, listener));
         }
-        *socket.protocol_as::<stream::Stream>()?.0.lock() = stream::State {
+        *socket.protocol_as::<stream::Stream>()?.state.lock() = stream::State {
             name: self.name.restore(),
             bound,
             connected: end.zip(self.connected.as_ref().map(|(_, peer)| peer.restore())),
@@ -161,49 +161,49 @@ impl Stream {
 impl Datagram {
     pub fn save(saver: &mut Saver<'_>, datagram: &datagram::Datagram) -> Self {
         let claim = datagram.claim.lock().as_ref().map(|claim| Claim::save(saver, claim));
-        let contents = datagram.mailbox.lock();
+        let contents = datagram.datagram_queue.lock();
         let (name, peer) =
-            (Name::save(&contents.particulars.name), contents.particulars.peer.clone());
-        let mail = Mail::save(saver, &contents);
+            (Name::save(&contents.protocol_state.name), contents.protocol_state.peer.clone());
+        let datagrams = SavedDatagrams::save(saver, &contents);
         drop(contents);
         Self {
-            mailbox: saver.tag(&datagram.mailbox),
+            datagram_queue: saver.tag(&datagram.datagram_queue),
             name,
             claim,
-            peer: peer.map(|peer| (saver.tag(&peer), Name::save(&peer.lock().particulars.name))),
+            peer: peer.map(|peer| (saver.tag(&peer), Name::save(&peer.lock().protocol_state.name))),
             maker: datagram.maker.lock().as_ref().map(Identity::save),
-            mail,
+            datagrams,
         }
     }
 
-    pub fn restore<'a>(&'a self, loader: &mut Loader<'a>, socket: &Socket) -> Attempt {
+    pub fn restore<'a>(&'a self, loader: &mut Loader<'a>, socket: &Socket) -> CheckpointResult {
         let datagram = socket.protocol_as::<datagram::Datagram>()?;
-        let mailbox = datagram.mailbox.clone();
-        mailbox.lock().particulars.name = self.name.restore();
+        let datagram_queue = datagram.datagram_queue.clone();
+        datagram_queue.lock().protocol_state.name = self.name.restore();
         *datagram.maker.lock() = self.maker.as_ref().map(Identity::restore);
         if let Some(claim) = &self.claim {
-            let target = Target::Mailbox(mailbox.clone());
+            let target = Target::Datagram(datagram_queue.clone());
             *datagram.claim.lock() = Some(claim.restore(loader, socket, &self.name, target)?);
         }
-        loader.net.mailboxes.insert(self.mailbox, mailbox.clone());
-        loader.later(move |loader| Ok(self.fill(loader, &mailbox)?));
+        loader.net.datagram_queues.insert(self.datagram_queue, datagram_queue.clone());
+        loader.later(move |loader| Ok(self.fill(loader, &datagram_queue)?));
         Ok(())
     }
 
-    fn fill(&self, loader: &Loader<'_>, mailbox: &UnixMailbox) -> Result {
+    fn fill(&self, loader: &Loader<'_>, datagram_queue: &UnixQueue) -> Result {
         let peer = self.peer.as_ref().map(|(peer, name)| {
-            loader.net.mailboxes.get(peer).cloned().unwrap_or_else(|| {
-                let closed = UnixMailbox::new(&Default::default());
+            loader.net.datagram_queues.get(peer).cloned().unwrap_or_else(|| {
+                let closed = UnixQueue::new(&Default::default());
                 closed.close();
-                closed.lock().particulars.name = name.restore();
+                closed.lock().protocol_state.name = name.restore();
                 Arc::new(closed)
             })
         });
         let mut contents = Default::default();
-        self.mail.restore(loader, &mut contents)?;
-        let mut own = mailbox.lock();
-        contents.particulars = core::mem::take(&mut own.particulars);
-        contents.particulars.peer = peer;
+        self.datagrams.restore(loader, &mut contents)?;
+        let mut own = datagram_queue.lock();
+        contents.protocol_state = core::mem::take(&mut own.protocol_state);
+        contents.protocol_state.peer = peer;
         *own = contents;
         Ok(())
     }

@@ -12,37 +12,39 @@ use crate::abi::poll::Events;
 use crate::abi::{Errno, Result};
 use crate::guest::{Sink, Source};
 use crate::net::backlog::Backlog;
-use crate::net::connection::{End, Manner, after_shutdown};
+use crate::net::connection::{ConnectionKind, End, after_shutdown};
 use crate::net::{Incoming, Outgoing, Protocol, Socket};
 use crate::process::Task;
 use crate::sync::Mutex;
 use crate::wait::{SOURCES_CHANGED, Sources, WaitQueue};
 
 #[derive(Default)]
-pub struct Stream(pub(super) Mutex<State>);
+pub struct Stream {
+    pub(super) state: Mutex<State>,
+}
 
 #[derive(Default)]
 pub(super) struct State {
     pub(super) name: UnixName,
     /// For a socket that was itself bound, and not accepted.
     pub(super) bound: Option<(Claim, Arc<Listener>)>,
-    pub(super) connected: Option<(End, Party)>,
+    pub(super) connected: Option<(End, PeerInfo)>,
     /// What was shut down while there was no connection.
     pub(super) shut: Shutdown,
 }
 
 /// What one end of a connection knows of the other.
 #[derive(Clone)]
-pub(super) struct Party {
+pub(super) struct PeerInfo {
     pub(super) name: UnixName,
     pub(super) identity: Identity,
 }
 
 /// What the name of a socket leads to, whether or not it listens yet.
 pub struct Listener {
-    pub(super) backlog: Backlog<Party>,
+    pub(super) backlog: Backlog<PeerInfo>,
     /// Set while the socket takes calls.
-    pub(super) owner: Mutex<Option<Party>>,
+    pub(super) owner: Mutex<Option<PeerInfo>>,
 }
 
 impl State {
@@ -53,21 +55,21 @@ impl State {
 
 impl Stream {
     pub fn pair(task: &Task, queues: &[WaitQueue; 2]) -> [Self; 2] {
-        let party = Party { name: UnixName::Unnamed, identity: Identity::of(task) };
-        End::pair(Manner::Unix, queues.clone())
-            .map(|end| Self::connected(UnixName::Unnamed, end, party.clone()))
+        let peer_info = PeerInfo { name: UnixName::Unnamed, identity: Identity::of(task) };
+        End::pair(ConnectionKind::Unix, queues.clone())
+            .map(|end| Self::connected(UnixName::Unnamed, end, peer_info.clone()))
     }
 
-    fn connected(name: UnixName, end: End, peer: Party) -> Self {
-        Self(Mutex::new(State { name, connected: Some((end, peer)), ..State::default() }))
+    fn connected(name: UnixName, end: End, peer: PeerInfo) -> Self {
+        Self { state: Mutex::new(State { name, connected: Some((end, peer)), ..State::default() }) }
     }
 
     fn end(&self) -> Option<End> {
-        self.0.lock().connected.as_ref().map(|connected| connected.0.clone())
+        self.state.lock().connected.as_ref().map(|connected| connected.0.clone())
     }
 
     fn take_name(&self, task: &Task, socket: &Socket, name: UnixName) -> Result {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if state.name != UnixName::Unnamed {
             return if name == UnixName::Unnamed { Ok(()) } else { Err(Errno::INVAL) };
         }
@@ -86,15 +88,16 @@ impl Stream {
             return Err(Errno::PROTOTYPE);
         };
         let owner = listener.owner.lock().clone().ok_or(Errno::CONNREFUSED)?;
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if state.connected.is_some() {
             return Err(Errno::ISCONN);
         }
         if state.listener().is_some() {
             return Err(Errno::INVAL);
         }
-        let [near, far] = End::pair(Manner::Unix, [socket.queue.clone(), WaitQueue::default()]);
-        let caller = Party { name: state.name.clone(), identity: Identity::of(task) };
+        let [near, far] =
+            End::pair(ConnectionKind::Unix, [socket.queue.clone(), WaitQueue::default()]);
+        let caller = PeerInfo { name: state.name.clone(), identity: Identity::of(task) };
         listener.backlog.push(far, caller, false)?;
         state.connected = Some((near, owner));
         drop(state);
@@ -116,19 +119,19 @@ impl Protocol for Stream {
     }
 
     fn listen(&self, task: &Task, socket: &Socket, backlog: usize) -> Result {
-        let state = self.0.lock();
+        let state = self.state.lock();
         let (Some((_, listener)), None) = (&state.bound, &state.connected) else {
             return Err(Errno::INVAL);
         };
         listener.backlog.open(backlog);
-        let owner = Party { name: state.name.clone(), identity: Identity::of(task) };
+        let owner = PeerInfo { name: state.name.clone(), identity: Identity::of(task) };
         *listener.owner.lock() = Some(owner);
         socket.network.room.notify(Events::WRITABLE);
         Ok(())
     }
 
     fn accept(&self, socket: &Socket) -> Result<(Socket, Address)> {
-        let state = self.0.lock();
+        let state = self.state.lock();
         let listener = state.listener().ok_or(Errno::INVAL)?;
         let none = if state.shut.contains(Shutdown::READ) { Errno::INVAL } else { Errno::AGAIN };
         let (end, caller) = listener.backlog.pop(&socket.network.room).ok_or(none)?;
@@ -137,11 +140,11 @@ impl Protocol for Stream {
     }
 
     fn local_address(&self, _: &Socket) -> Result<Address> {
-        Ok(Address::Unix(self.0.lock().name.clone()))
+        Ok(Address::Unix(self.state.lock().name.clone()))
     }
 
     fn peer_address(&self) -> Result<Address> {
-        let state = self.0.lock();
+        let state = self.state.lock();
         let (_, peer) = state.connected.as_ref().ok_or(Errno::NOTCONN)?;
         Ok(Address::Unix(peer.name.clone()))
     }
@@ -153,7 +156,7 @@ impl Protocol for Stream {
         from: &mut Source<'_>,
         message: &Outgoing<'_>,
     ) -> Result<usize> {
-        let (end, name) = (self.end(), self.0.lock().name.clone());
+        let (end, name) = (self.end(), self.state.lock().name.clone());
         let is_stream = socket.kind == SocketKind::Stream;
         if message.flags.contains(MessageFlags::OOB) && (!is_stream || from.remaining() == 0) {
             return Err(Errno::OPNOTSUPP);
@@ -184,7 +187,7 @@ impl Protocol for Stream {
     }
 
     fn shut_down(&self, socket: &Socket, how: Shutdown) -> Result {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if let Some((end, _)) = &state.connected {
             end.shut_down(how);
             return Ok(());
@@ -198,7 +201,7 @@ impl Protocol for Stream {
     }
 
     fn ready(&self, socket: &Socket) -> Events {
-        let state = self.0.lock();
+        let state = self.state.lock();
         after_shutdown(state.shut)
             | match (&state.connected, state.listener()) {
                 (Some((end, _)), _) => end.ready(socket),
@@ -209,7 +212,7 @@ impl Protocol for Stream {
 
     fn sources(&self, socket: &Socket) -> Sources {
         let mut sources = Sources::from(&socket.queue);
-        let state = self.0.lock();
+        let state = self.state.lock();
         if state.connected.is_none() && state.listener().is_none() {
             sources.queues.push(socket.network.room.clone());
         }
@@ -217,7 +220,7 @@ impl Protocol for Stream {
     }
 
     fn is_listening(&self) -> bool {
-        self.0.lock().listener().is_some()
+        self.state.lock().listener().is_some()
     }
 
     fn take_error(&self) -> Option<Errno> {
@@ -225,7 +228,7 @@ impl Protocol for Stream {
     }
 
     fn option(&self, name: OptionName) -> Option<Vec<u8>> {
-        let state = self.0.lock();
+        let state = self.state.lock();
         match &state.connected {
             Some((_, peer)) => peer.identity.option(name),
             None => state.listener()?.owner.lock().as_ref()?.identity.option(name),
@@ -240,7 +243,7 @@ impl Protocol for Stream {
     }
 
     fn visit_scm_rights(&self, visit: &mut dyn FnMut(&ScmRights)) {
-        let state = self.0.lock();
+        let state = self.state.lock();
         match (&state.connected, &state.bound) {
             (Some((end, _)), _) => end.visit_scm_rights(visit),
             (None, Some((_, listener))) => listener.backlog.visit_scm_rights(visit),
@@ -249,7 +252,7 @@ impl Protocol for Stream {
     }
 
     fn release(&self, socket: &Socket) {
-        let State { bound, connected, .. } = mem::take(&mut *self.0.lock());
+        let State { bound, connected, .. } = mem::take(&mut *self.state.lock());
         if let Some((claim, listener)) = bound {
             drop(claim);
             listener.backlog.close();

@@ -6,10 +6,10 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use crate::abi::Result;
-use crate::checkpoint::{Attempt, Index, MALFORMED, Raw, Saver, at, require};
-use crate::process::bpf::{Encoded, Program};
+use crate::checkpoint::{CheckpointResult, Index, MALFORMED, Raw, Saver, at, require};
+use crate::process::bpf::{Program, SockFilter};
 use crate::process::seccomp::Seccomp;
-use crate::process::{self, Capability, Class, Ids, Plan, Scheduling, SecureBits};
+use crate::process::{self, Capability, Ids, SchedParams, SchedPolicy, Scheduling, SecureBits};
 
 #[derive(Serialize, Deserialize)]
 pub struct Credentials {
@@ -57,7 +57,7 @@ impl Credentials {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Filter(Vec<Raw<Encoded>>);
+pub struct Filter(Vec<Raw<SockFilter>>);
 
 impl Filter {
     pub fn restore(&self) -> Result<Arc<Program>> {
@@ -84,10 +84,13 @@ pub struct ThreadAttributes {
 
 impl ThreadAttributes {
     /// Affinity is left out, since it names the processors of this machine.
-    pub fn save(saver: &mut Saver<'_>, attributes: &process::ThreadAttributes) -> Attempt<Self> {
-        let Scheduling { plan, io_priority, timer_slack, inherited_slack, .. } =
+    pub fn save(
+        saver: &mut Saver<'_>,
+        attributes: &process::ThreadAttributes,
+    ) -> CheckpointResult<Self> {
+        let Scheduling { sched_params, io_priority, timer_slack, inherited_slack, .. } =
             attributes.scheduling;
-        let Plan { class, priority, nice, reset_on_fork, reservation } = plan;
+        let SchedParams { class, priority, nice, reset_on_fork, reservation } = sched_params;
         let save = |program: &Arc<Program>| {
             let filter = Filter(program.code.iter().copied().map(Raw).collect());
             saver.once(program, |it| &mut it.processes.filters, |_| Ok(filter))
@@ -106,7 +109,7 @@ impl ThreadAttributes {
                 Seccomp::Strict => None,
                 Seccomp::Off => Some(Vec::new()),
                 Seccomp::Filters(filters) => {
-                    Some(filters.iter().map(save).collect::<Attempt<_>>()?)
+                    Some(filters.iter().map(save).collect::<CheckpointResult<_>>()?)
                 }
             },
         })
@@ -114,16 +117,16 @@ impl ThreadAttributes {
 
     pub fn restore(&self, filters: &[Arc<Program>]) -> Result<process::ThreadAttributes> {
         let &Self { priority, nice, reset_on_fork, reservation, io_priority, .. } = self;
-        let class = Class::new(self.class).map_err(|_| MALFORMED)?;
-        let plan = Plan { class, priority, nice, reset_on_fork, reservation };
-        require(plan.is_valid() && (-20..20).contains(&nice) && self.name.len() < 16)?;
+        let class = SchedPolicy::new(self.class).map_err(|_| MALFORMED)?;
+        let sched_params = SchedParams { class, priority, nice, reset_on_fork, reservation };
+        require(sched_params.is_valid() && (-20..20).contains(&nice) && self.name.len() < 16)?;
         let [timer_slack, inherited_slack] = self.timer_slack;
         let filter = |&index: &Index| at(filters, index).cloned();
         Ok(process::ThreadAttributes {
             credentials: self.credentials.restore(),
             name: self.name.clone(),
             scheduling: Scheduling {
-                plan,
+                sched_params,
                 affinity: None,
                 io_priority,
                 timer_slack,

@@ -6,9 +6,9 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::{Life, SavedThread};
+use super::{LiveThread, SavedThread};
 use crate::abi::Result;
-use crate::checkpoint::{Attempt, Blame, Index, Reader, at};
+use crate::checkpoint::{CheckpointResult, ErrorContext, Index, Reader, at};
 use crate::fs::{Directories, FdTable};
 use crate::memory::AddressSpace;
 use crate::memory::saved::Layout;
@@ -18,15 +18,15 @@ use crate::sync::Mutex;
 use crate::wait::WaitQueue;
 
 /// The restored threads, and what they share.
-pub struct People {
+pub struct RestoredThreads {
     pub spaces: Vec<Arc<AddressSpace>>,
     pub tables: Vec<Arc<FdTable>>,
     pub directories: Vec<Arc<Mutex<Directories>>>,
-    pub(super) sleepers: Vec<Sleeper>,
+    pub(super) pending_threads: Vec<PendingThread>,
 }
 
 /// A thread that has yet to start.
-pub(super) struct Sleeper {
+pub(super) struct PendingThread {
     task: Task,
     saved_thread: SavedThread,
     space: Index,
@@ -34,38 +34,48 @@ pub(super) struct Sleeper {
 }
 
 /// The threads of one address space.
-pub struct Crew {
+pub struct SpaceThreads {
     layout: Layout,
-    sleepers: Vec<Sleeper>,
+    pending_threads: Vec<PendingThread>,
 }
 
-impl People {
-    pub(super) fn resources(&self, life: &Life) -> Result<Resources> {
+impl RestoredThreads {
+    pub(super) fn resources(&self, live: &LiveThread) -> Result<Resources> {
         Ok(Resources {
-            memory: at(&self.spaces, life.space)?.clone(),
-            files: at(&self.tables, life.table)?.clone(),
-            directories: at(&self.directories, life.directories)?.clone(),
+            memory: at(&self.spaces, live.space)?.clone(),
+            files: at(&self.tables, live.table)?.clone(),
+            directories: at(&self.directories, live.directories)?.clone(),
         })
     }
 
-    pub(super) fn add(&mut self, task: Task, life: &Life) {
-        let &Life { space, table, .. } = life;
-        self.sleepers.push(Sleeper { task, saved_thread: life.saved_thread.clone(), space, table });
+    pub(super) fn add(&mut self, task: Task, live: &LiveThread) {
+        let &LiveThread { space, table, .. } = live;
+        self.pending_threads.push(PendingThread {
+            task,
+            saved_thread: live.saved_thread.clone(),
+            space,
+            table,
+        });
     }
 
     /// For each table of descriptors, a task that has it.
     pub fn holders(&self) -> Vec<Option<&Task>> {
         let mut holders = alloc::vec![None; self.tables.len()];
-        self.sleepers.iter().rev().for_each(|sleeper| holders[sleeper.table] = Some(&sleeper.task));
+        self.pending_threads
+            .iter()
+            .rev()
+            .for_each(|pending| holders[pending.table] = Some(&pending.task));
         holders
     }
 
     /// There is one of `layouts` for each space.
-    pub fn into_crews(self, layouts: Vec<Layout>) -> Vec<Crew> {
-        let crew = |layout| Crew { layout, sleepers: Vec::new() };
-        let mut crews: Vec<_> = layouts.into_iter().map(crew).collect();
-        self.sleepers.into_iter().for_each(|sleeper| crews[sleeper.space].sleepers.push(sleeper));
-        crews
+    pub fn group_by_space(self, layouts: Vec<Layout>) -> Vec<SpaceThreads> {
+        let space_threads = |layout| SpaceThreads { layout, pending_threads: Vec::new() };
+        let mut groups: Vec<_> = layouts.into_iter().map(space_threads).collect();
+        self.pending_threads
+            .into_iter()
+            .for_each(|pending| groups[pending.space].pending_threads.push(pending));
+        groups
     }
 }
 
@@ -86,39 +96,48 @@ impl Gate {
     }
 }
 
-/// Starts every thread, from a `visitor` whose own address space is empty.
-pub fn launch(visitor: &Task, crews: Vec<Crew>, image: Arc<Reader>, is_split: bool) -> Attempt {
-    let awaited = crews.iter().map(|crew| crew.sleepers.len()).sum::<usize>().into();
+/// Starts every thread, from a `kernel_task` whose own address space is empty.
+pub fn launch(
+    kernel_task: &Task,
+    groups: Vec<SpaceThreads>,
+    image: Arc<Reader>,
+    is_split: bool,
+) -> CheckpointResult {
+    let awaited = groups
+        .iter()
+        .map(|space_threads| space_threads.pending_threads.len())
+        .sum::<usize>()
+        .into();
     let gate = Arc::new(Gate { awaited, ..Gate::default() });
-    for Crew { layout, mut sleepers } in crews {
-        let Some(pioneer) = sleepers.pop() else { continue };
-        pioneer.task.memory().users.store(sleepers.len() + 1, SeqCst);
+    for SpaceThreads { layout, mut pending_threads } in groups {
+        let Some(pioneer) = pending_threads.pop() else { continue };
+        pioneer.task.memory().users.store(pending_threads.len() + 1, SeqCst);
         let (image, shared) = (image.clone(), gate.clone());
         pioneer.start(Space::Copy, &gate, move || {
-            layout.load(&image).blame(|| "cannot map a process's memory".into())?;
-            sleepers.into_iter().try_for_each(|it| it.start(Space::Same, &shared, || Ok(())))
+            layout.load(&image).with_context(|| "cannot map a process's memory".into())?;
+            pending_threads.into_iter().try_for_each(|it| it.start(Space::Same, &shared, || Ok(())))
         })?;
     }
     drop(image);
     let is_settled = || gate.awaited.load(SeqCst) == 0 || gate.failure.lock().is_some();
-    visitor.wait_unless_killed(&gate.arrivals, is_settled);
+    kernel_task.wait_unless_killed(&gate.arrivals, is_settled);
     gate.failure.lock().take().map_or(Ok(()), Err)?;
     host_io().report(Report::Ready);
     if !is_split {
-        visitor.kernel.resume_gate.await_first(visitor);
+        kernel_task.kernel.resume_gate.await_first(kernel_task);
     }
     gate.is_open.store(true, SeqCst);
     gate.opening.notify_all();
     Ok(())
 }
 
-impl Sleeper {
+impl PendingThread {
     fn start(
         self,
         space: Space,
         gate: &Arc<Gate>,
-        prepare: impl FnOnce() -> Attempt + Send + 'static,
-    ) -> Attempt {
+        prepare: impl FnOnce() -> CheckpointResult + Send + 'static,
+    ) -> CheckpointResult {
         let Self { task, saved_thread, .. } = self;
         let (host, gate) = (task.thread.host.clone(), gate.clone());
         let body = move || match prepare().and_then(|()| Ok(saved_thread.restore(&task)?)) {
@@ -132,6 +151,6 @@ impl Sleeper {
                 task.run_from(call);
             }
         };
-        host.start(space, Box::new(body)).blame(|| "cannot start a thread".into())
+        host.start(space, Box::new(body)).with_context(|| "cannot start a thread".into())
     }
 }

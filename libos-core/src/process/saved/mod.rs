@@ -13,13 +13,13 @@ use serde::{Deserialize, Serialize};
 
 pub use self::attributes::Credentials;
 use self::attributes::ThreadAttributes;
-pub use self::launch::{Crew, People, launch};
+pub use self::launch::{RestoredThreads, SpaceThreads, launch};
 pub use self::saved_thread::SavedThread;
-use super::freezer::Pause;
+use super::freezer::FreezeState;
 use super::{CALLER, Event, Family, Freezer, Limit, Limits, MAX_PID, Pid, Resources, Status, Task};
 use crate::abi::signal::{SigAction, SigInfo, SigSet, Signal};
 use crate::abi::{Errno, Result};
-use crate::checkpoint::{Attempt, Index, Loader, MALFORMED, Raw, Saver, at, require};
+use crate::checkpoint::{CheckpointResult, Index, Loader, MALFORMED, Raw, Saver, at, require};
 use crate::fs::saved::{Directories, Table as Descriptors};
 use crate::memory::AddressSpace;
 use crate::memory::saved::Space;
@@ -43,7 +43,7 @@ pub struct Table {
 struct Process {
     pid: Pid,
     /// Its parent, its group and its session.
-    kin: [Pid; 3],
+    related_ids: [Pid; 3],
     started: Duration,
     event: Option<Event>,
     exit_signal: Option<Signal>,
@@ -73,18 +73,18 @@ struct Thread {
     pending: Vec<Raw<SigInfo>>,
     robust_list: u64,
     time: Duration,
-    life: Option<Life>,
+    live: Option<LiveThread>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Life {
+struct LiveThread {
     space: Index,
     table: Index,
     directories: Index,
     saved_thread: SavedThread,
 }
 
-pub fn save(saver: &mut Saver<'_>, freezer: &Freezer) -> Attempt {
+pub fn save(saver: &mut Saver<'_>, freezer: &Freezer) -> CheckpointResult {
     for process in &freezer.processes {
         let record = Process::save(saver, process)?;
         saver.snapshot.processes.processes.push(record);
@@ -95,7 +95,7 @@ pub fn save(saver: &mut Saver<'_>, freezer: &Freezer) -> Attempt {
         (kernel.first.load(Relaxed), table.last, table.wrapped);
     if let (Some(_), [alone]) = (&saver.migrated, &mut record.processes[..]) {
         record.first = alone.pid;
-        (alone.kin, alone.event, alone.parent_death_signal) = ([CALLER; 3], None, None);
+        (alone.related_ids, alone.event, alone.parent_death_signal) = ([CALLER; 3], None, None);
         alone.stopped = false;
     }
     Ok(())
@@ -110,7 +110,7 @@ fn restore_pending(saved: &[Raw<SigInfo>]) -> Pending {
 }
 
 impl Process {
-    fn save(saver: &mut Saver<'_>, process: &super::Process) -> Attempt<Self> {
+    fn save(saver: &mut Saver<'_>, process: &super::Process) -> CheckpointResult<Self> {
         let group = process.threads.lock();
         let (actions, pending) = (group.actions.clone(), save_pending(&group.pending));
         let others = group.members.values().filter(|thread| thread.tid() != process.pid);
@@ -118,13 +118,13 @@ impl Process {
         let stopped = group.stopped;
         drop(group);
         let threads = threads.iter().map(|thread| Thread::save(saver, thread));
-        let threads = threads.collect::<Attempt<_>>()?;
+        let threads = threads.collect::<CheckpointResult<_>>()?;
         let copy = |_: &mut Saver<'_>| Ok(Raw(*actions.0.lock()));
         let (total, timers) = (process.processor_time(), Timers::save(process));
         let family = process.family.lock();
         Ok(Self {
             pid: process.pid,
-            kin: [process.parent(), process.group(), process.session()],
+            related_ids: [process.parent(), process.group(), process.session()],
             started: process.started.0,
             event: family.event,
             exit_signal: family.exit_signal,
@@ -148,7 +148,7 @@ impl Process {
 
     /// With no thread yet.
     fn restore(&self, actions: &[Arc<Actions>]) -> Result<Arc<super::Process>> {
-        let &Self { pid, kin, event, exit_signal, parent_death_signal, .. } = self;
+        let &Self { pid, related_ids, event, exit_signal, parent_death_signal, .. } = self;
         let (usage, children_usage) = (bounded(self.usage)?, bounded(self.children_usage)?);
         let mut limits = self.limits.0;
         let files = &mut limits[super::Resource::OpenFiles as usize];
@@ -169,10 +169,10 @@ impl Process {
             dumpable: self.dumpable.into(),
             personality: self.personality.into(),
             oom_adjustment: self.oom_adjustment.into(),
-            ..super::Process::new(pid, kin, actions, Limits(Mutex::new(limits)))
+            ..super::Process::new(pid, related_ids, actions, Limits(Mutex::new(limits)))
         };
         let ending = process.status();
-        require(ending.is_some() == self.threads.iter().all(|thread| thread.life.is_none()))?;
+        require(ending.is_some() == self.threads.iter().all(|thread| thread.live.is_none()))?;
         let mut group = process.threads.lock();
         (group.pending, group.stopped) = (restore_pending(&self.pending), self.stopped);
         group.ending = ending;
@@ -187,8 +187,8 @@ fn bounded(usage: Usage) -> Result<Usage> {
 }
 
 impl Thread {
-    fn save(saver: &mut Saver<'_>, thread: &Arc<super::Thread>) -> Attempt<Self> {
-        let life = thread.resources().map(|resources| Life::save(saver, thread, &resources));
+    fn save(saver: &mut Saver<'_>, thread: &Arc<super::Thread>) -> CheckpointResult<Self> {
+        let live = thread.resources().map(|resources| LiveThread::save(saver, thread, &resources));
         let attributes = thread.attributes.lock().clone();
         let pending = save_pending(&thread.signals.pending.lock());
         Ok(Self {
@@ -198,7 +198,7 @@ impl Thread {
             pending,
             robust_list: thread.robust_list.load(Relaxed),
             time: thread.time.last(),
-            life: life.transpose()?,
+            live: live.transpose()?,
         })
     }
 
@@ -213,7 +213,7 @@ impl Thread {
         let thread = super::Thread::new(self.tid, process.clone(), signals, attributes, resources);
         thread.robust_list.store(self.robust_list, Relaxed);
         thread.time.continue_from(self.time);
-        if self.life.is_none() {
+        if self.live.is_none() {
             thread.exiting.store(true, Relaxed);
             thread.task_works.close();
             *thread.resources.lock() = None;
@@ -222,11 +222,15 @@ impl Thread {
     }
 }
 
-impl Life {
-    fn save(saver: &mut Saver<'_>, thread: &super::Thread, resources: &Resources) -> Attempt<Self> {
-        let saved_thread = match &*thread.pause.lock() {
-            Pause::AtRest(saved_thread) => SavedThread::clone(saved_thread),
-            Pause::None | Pause::Asked => return Err(Errno::SRCH.into()),
+impl LiveThread {
+    fn save(
+        saver: &mut Saver<'_>,
+        thread: &super::Thread,
+        resources: &Resources,
+    ) -> CheckpointResult<Self> {
+        let saved_thread = match &*thread.freeze_state.lock() {
+            FreezeState::Frozen(saved_thread) => SavedThread::clone(saved_thread),
+            FreezeState::None | FreezeState::Requested => return Err(Errno::SRCH.into()),
         };
         let Resources { memory, files, directories } = resources;
         Ok(Self {
@@ -243,7 +247,7 @@ impl Life {
 }
 
 /// Enters every process and thread in the table. Their resources are still empty.
-pub fn restore(loader: &mut Loader<'_>) -> Attempt<People> {
+pub fn restore(loader: &mut Loader<'_>) -> CheckpointResult<RestoredThreads> {
     let (task, snapshot) = (loader.task, loader.snapshot);
     let (kernel, saved) = (&task.kernel, &snapshot.processes);
     let actions: Vec<_> =
@@ -251,11 +255,11 @@ pub fn restore(loader: &mut Loader<'_>) -> Attempt<People> {
     let filters =
         saved.filters.iter().map(attributes::Filter::restore).collect::<Result<Vec<_>>>()?;
     let top = || Arc::new(Mutex::new(task.directories().lock().clone()));
-    let mut people = People {
+    let mut restored = RestoredThreads {
         spaces: snapshot.spaces.iter().map(|_| Arc::new(AddressSpace::new(0, 0))).collect(),
         tables: snapshot.tables.iter().map(|_| Arc::default()).collect(),
         directories: snapshot.directories.iter().map(|_| top()).collect(),
-        sleepers: Vec::new(),
+        pending_threads: Vec::new(),
     };
     let mut table = kernel.processes.lock();
     for record in &saved.processes {
@@ -263,21 +267,21 @@ pub fn restore(loader: &mut Loader<'_>) -> Attempt<People> {
         require(record.threads.first().is_some_and(|leader| leader.tid == record.pid))?;
         require(table.processes.insert(record.pid, process.clone()).is_none())?;
         table.groups.insert((process.group(), record.pid));
-        table.eventful.extend(record.event.map(|_| (process.parent(), record.pid)));
+        table.waitable.extend(record.event.map(|_| (process.parent(), record.pid)));
         for saved in &record.threads {
             require((CALLER + 1..MAX_PID).contains(&saved.tid))?;
-            let resources = match &saved.life {
-                Some(life) => people.resources(life)?,
+            let resources = match &saved.live {
+                Some(live) => restored.resources(live)?,
                 None => task.resources.borrow().clone(),
             };
             let thread =
                 saved.restore(&process, saved.attributes.restore(&filters)?, resources.clone());
             let mut group = process.threads.lock();
             group.leader.get_or_insert_with(|| thread.clone());
-            if let Some(life) = &saved.life {
+            if let Some(live) = &saved.live {
                 require(table.threads.insert(saved.tid, thread.clone()).is_none())?;
                 group.members.insert(saved.tid, thread.clone());
-                people.add(Task::new(kernel.clone(), thread, resources), life);
+                restored.add(Task::new(kernel.clone(), thread, resources), live);
             }
         }
     }
@@ -302,7 +306,7 @@ pub fn restore(loader: &mut Loader<'_>) -> Attempt<People> {
     for record in &saved.processes {
         record.timers.restore(kernel, &kernel.process(record.pid).map_err(|_| MALFORMED)?)?;
     }
-    Ok(people)
+    Ok(restored)
 }
 
 impl super::Process {

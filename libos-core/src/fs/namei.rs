@@ -1,0 +1,384 @@
+//! From a path to a dentry.
+//!
+//! Every component is resolved here, links included, and a file system is only ever asked for one
+//! name in one directory. That is what keeps a guest inside its view. The host may be asked whether a
+//! longer path still leads to a directory that was found in that way.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::convert::Infallible;
+use core::ops::ControlFlow::{self, Break, Continue};
+
+use super::{Coherence, Dentry, Link};
+use crate::abi::fs::{Access, AtFlags, Fd, FileKind, Metadata, ResolveFlags};
+use crate::abi::{Errno, Result};
+use crate::pal::Handle;
+use crate::policy::{Act, Config, Refusal};
+use crate::process::{Credentials, Task};
+
+/// `MAXSYMLINKS`
+const MAX_LINKS: u32 = 40;
+
+/// Where a process's paths start. Threads share it, by `CLONE_FS`.
+#[derive(Clone)]
+pub struct Directories {
+    pub root: Arc<Dentry>,
+    pub cwd: Arc<Dentry>,
+    pub umask: u32,
+    /// What [holds](super::Inode::hold) each of the two.
+    held: [Option<Arc<Handle>>; 2],
+}
+
+impl Directories {
+    pub fn new(root: Arc<Dentry>, cwd: Arc<Dentry>, umask: u32) -> Self {
+        // One that cannot be held is still found by its name.
+        let held = [&root, &cwd].map(|directory| directory.inode.hold().ok().flatten());
+        Self { root, cwd, umask, held }
+    }
+
+    pub fn set_root(&mut self, root: Arc<Dentry>) -> Result {
+        (self.held[0], self.root) = (root.inode.hold()?, root);
+        Ok(())
+    }
+
+    pub fn set_cwd(&mut self, cwd: Arc<Dentry>) -> Result {
+        (self.held[1], self.cwd) = (cwd.inode.hold()?, cwd);
+        Ok(())
+    }
+}
+
+/// The last component of a path, which has not been looked up.
+pub struct Last<'p> {
+    pub directory: Arc<Dentry>,
+    /// May be `.` or `..`, and is empty if the path is `/`.
+    pub name: &'p [u8],
+    pub trailing_slash: bool,
+}
+
+impl Last<'_> {
+    /// Whether the name is one that a directory can hold.
+    pub fn is_entry(&self) -> bool {
+        is_entry(self.name)
+    }
+}
+
+fn is_entry(name: &[u8]) -> bool {
+    !matches!(name, b"" | b"." | b"..")
+}
+
+/// The state of one look-up. If it ends outside the view, `--explain` hears of that.
+pub struct Walk<'t> {
+    task: &'t Task,
+    who: Arc<Credentials>,
+    root: Arc<Dentry>,
+    flags: ResolveFlags,
+    links: u32,
+    tried_cached: bool,
+    /// The metadata of the dentry last returned, if its look-up fetched that.
+    pub metadata: Option<Metadata>,
+    /// After `ENOENT`: the directory that lacked a name, and the path from that name on.
+    pub missing: Option<(Arc<Dentry>, Vec<u8>)>,
+    /// Whether the caller means to change what it finds.
+    pub writing: bool,
+}
+
+impl<'t> Walk<'t> {
+    /// Prepares to resolve `path` from `at`, and returns the directory to start in.
+    pub fn new(
+        task: &'t Task,
+        at: Fd,
+        path: &[u8],
+        flags: ResolveFlags,
+    ) -> Result<(Self, Arc<Dentry>)> {
+        if path.is_empty() {
+            return Err(Errno::NOENT);
+        }
+        Self::begin(task, at, path, flags)
+    }
+
+    /// As [`new`](Self::new), for a call that takes `AT_*` flags.
+    pub fn with(
+        task: &'t Task,
+        at: Fd,
+        path: &[u8],
+        flags: AtFlags,
+    ) -> Result<(Self, Arc<Dentry>)> {
+        if path.is_empty() && !flags.contains(AtFlags::EMPTY_PATH) {
+            return Err(Errno::NOENT);
+        }
+        Self::begin(task, at, path, ResolveFlags::empty())
+    }
+
+    fn begin(
+        task: &'t Task,
+        at: Fd,
+        path: &[u8],
+        flags: ResolveFlags,
+    ) -> Result<(Self, Arc<Dentry>)> {
+        let root = task.root();
+        let scoped = flags.intersects(ResolveFlags::BENEATH | ResolveFlags::IN_ROOT);
+        let start = match path.first() {
+            Some(b'/') if !flags.contains(ResolveFlags::IN_ROOT) => root.clone(),
+            _ if at == Fd::CWD => task.cwd(),
+            _ => task.files().get_any(at)?.dentry.clone(),
+        };
+        let root = if scoped { start.clone() } else { root };
+        let who = task.credentials();
+        Ok((
+            Self {
+                task,
+                who,
+                root,
+                flags,
+                links: 0,
+                tried_cached: false,
+                metadata: None,
+                missing: None,
+                writing: false,
+            },
+            start,
+        ))
+    }
+
+    /// Judges permissions for `who`, not for the caller.
+    pub fn act_as(&mut self, who: Arc<Credentials>) {
+        self.who = who;
+    }
+
+    /// Resolves what [`with`](Self::with) prepared.
+    pub fn finish(
+        &mut self,
+        start: Arc<Dentry>,
+        path: &[u8],
+        flags: AtFlags,
+    ) -> Result<Arc<Dentry>> {
+        if path.is_empty() {
+            return Ok(start);
+        }
+        self.resolve(start, path, !flags.contains(AtFlags::SYMLINK_NOFOLLOW))
+    }
+
+    /// Resolves all of `path`. A link at its end is followed only if `follow` is set.
+    pub fn resolve(
+        &mut self,
+        start: Arc<Dentry>,
+        path: &[u8],
+        follow: bool,
+    ) -> Result<Arc<Dentry>> {
+        let dentry = match self.descend(start, path, Self::walk_cached)? {
+            Break(found) => found?,
+            Continue(Last { directory, name, trailing_slash }) => {
+                let dentry = self.step(&directory, name, follow || trailing_slash)?;
+                if trailing_slash && !dentry.is_directory() {
+                    return Err(Errno::NOTDIR);
+                }
+                dentry
+            }
+        };
+        self.task.kernel.note_file(Act::Found, &dentry, b"");
+        Ok(dentry)
+    }
+
+    /// Resolves `path` as far as the directory that holds its last component.
+    pub fn all_but_last<'p>(&mut self, start: Arc<Dentry>, path: &'p [u8]) -> Result<Last<'p>> {
+        let Continue(last) = self.descend(start, path, |_, _, _| None::<Infallible>)?;
+        Ok(last)
+    }
+
+    /// As `all_but_last`, unless `shortcut` gives something for a directory and the rest of the path.
+    fn descend<'p, T>(
+        &mut self,
+        start: Arc<Dentry>,
+        path: &'p [u8],
+        shortcut: impl Fn(&mut Self, &Arc<Dentry>, &[u8]) -> Option<T>,
+    ) -> Result<ControlFlow<T, Last<'p>>> {
+        let mut directory = start;
+        self.metadata = None;
+        if path.starts_with(b"/") {
+            if self.flags.contains(ResolveFlags::BENEATH) {
+                return Err(Errno::XDEV);
+            }
+            directory = if self.links > 0 {
+                self.cross(&directory, self.root.clone())?
+            } else {
+                self.root.clone()
+            };
+        }
+        let mut rest = skip_slashes(path);
+        loop {
+            let end = rest.iter().position(|&byte| byte == b'/').unwrap_or(rest.len());
+            let (name, after) = rest.split_at(end);
+            if !directory.is_directory() {
+                return Err(Errno::NOTDIR);
+            }
+            if !name.is_empty() {
+                self.permit(&directory, Access::EXECUTE)?;
+            }
+            if skip_slashes(after).is_empty() {
+                return Ok(Continue(Last { directory, name, trailing_slash: !after.is_empty() }));
+            }
+            if let Some(found) = shortcut(self, &directory, rest) {
+                return Ok(Break(found));
+            }
+            rest = skip_slashes(after);
+            directory = self.step(&directory, name, true).inspect_err(|_| {
+                if let Some((_, missing)) = &mut self.missing {
+                    missing.extend_from_slice(after);
+                }
+            })?;
+        }
+    }
+
+    /// Resolves a path through several known directories of a volatile mount, with one question about
+    /// the last of them.
+    ///
+    /// The others may have been replaced, and that one moved. So it gives nothing from which a walk
+    /// could go up to them: no directory, and no link.
+    fn walk_cached(&mut self, from: &Arc<Dentry>, path: &[u8]) -> Option<Result<Arc<Dentry>>> {
+        let may_leap = from.mount.coherence == Coherence::Volatile
+            && !self.tried_cached
+            && !self.flags.contains(ResolveFlags::NO_SYMLINKS);
+        may_leap.then_some(())?;
+        let slash = path.iter().rposition(|&byte| byte == b'/')?;
+        let (middle, name) = (&path[..slash], &path[slash + 1..]);
+        (middle.contains(&b'/') && is_entry(name) && from.inode.judged_by_host(&self.who))
+            .then_some(())?;
+        let known =
+            |above: Arc<Dentry>, name| above.known_child(name).filter(|it| it.is_directory());
+        let directory = middle.split(|&byte| byte == b'/').try_fold(from.clone(), known)?;
+        let is_an_end = |it: &Dentry| !matches!(it.kind, FileKind::Directory | FileKind::Symlink);
+        directory.known_child(name).is_none_or(|it| is_an_end(&it)).then_some(())?;
+
+        self.tried_cached = true;
+        directory.inode.is_at(&from.inode, middle).then_some(())?;
+        let found = self.step(&directory, name, false);
+        found.as_deref().map_or(true, is_an_end).then_some(found)
+    }
+
+    /// Whether the permission bits allow `access` to the dentry last returned.
+    pub fn permit(&self, dentry: &Dentry, access: Access) -> Result {
+        match &self.metadata {
+            Some(metadata) if !dentry.inode.judged_by_host(&self.who) => {
+                self.who.permit(metadata, access)
+            }
+            _ => dentry.inode.permit(&self.who, access),
+        }
+    }
+
+    /// Resolves one component, in a directory that the caller may search.
+    pub fn step(
+        &mut self,
+        directory: &Arc<Dentry>,
+        name: &[u8],
+        follow: bool,
+    ) -> Result<Arc<Dentry>> {
+        self.metadata = None;
+        let next = match name {
+            b"" | b"." => return Ok(directory.clone()),
+            b".." if !Arc::ptr_eq(directory, &self.root) => {
+                self.task.kernel.note_file(Act::Found, directory, b"");
+                directory.parent().unwrap_or_else(|| directory.clone())
+            }
+            b".." if self.flags.contains(ResolveFlags::BENEATH) => return Err(Errno::XDEV),
+            b".." => directory.clone(),
+            _ => {
+                let (child, metadata) = directory.child(self.task, name).inspect_err(|&error| {
+                    let Config { explain, explain_serious, .. } = self.task.kernel.config;
+                    if error == Errno::NOENT && (explain || explain_serious && self.writing) {
+                        self.missing = Some((directory.clone(), name.to_vec()));
+                    }
+                })?;
+                self.metadata = metadata;
+                child
+            }
+        };
+        let next = self.cross(directory, next)?;
+        if !follow || next.kind != FileKind::Symlink {
+            return Ok(next);
+        }
+        match self.read_link(&next)? {
+            Link::Path(target) => self.resolve(directory.clone(), &target, true),
+            Link::Jump(target) => self.jump(directory, target),
+        }
+    }
+
+    /// Reads a link that is about to be followed, if the rules of this walk allow that.
+    pub fn read_link(&mut self, link: &Arc<Dentry>) -> Result<Link> {
+        self.task.kernel.note_file(Act::Found, link, b"");
+        self.metadata = None;
+        self.links += 1;
+        if self.links > MAX_LINKS || self.flags.contains(ResolveFlags::NO_SYMLINKS) {
+            return Err(Errno::LOOP);
+        }
+        let scoped = self.flags.intersects(ResolveFlags::BENEATH | ResolveFlags::IN_ROOT);
+        match link.inode.read_link(self.task)? {
+            Link::Path(target) if target.is_empty() => Err(Errno::NOENT),
+            Link::Jump(_) if self.flags.contains(ResolveFlags::NO_MAGICLINKS) => Err(Errno::LOOP),
+            Link::Jump(_) if scoped => Err(Errno::XDEV),
+            link => Ok(link),
+        }
+    }
+
+    /// Follows a link in `directory` that leads straight to `target`.
+    pub fn jump(&self, directory: &Dentry, target: Arc<Dentry>) -> Result<Arc<Dentry>> {
+        // The host may have given its name to another file. A look-up would mark it as removed.
+        if target.mount.coherence.may_change()
+            && let Some(parent) = target.parent()
+        {
+            let _ = parent.child(self.task, &target.name());
+        }
+        self.cross(directory, target)
+    }
+
+    fn cross(&self, from: &Dentry, to: Arc<Dentry>) -> Result<Arc<Dentry>> {
+        if self.flags.contains(ResolveFlags::NO_XDEV) && !Arc::ptr_eq(&from.mount, &to.mount) {
+            return Err(Errno::XDEV);
+        }
+        Ok(to)
+    }
+}
+
+impl Drop for Walk<'_> {
+    fn drop(&mut self) {
+        // These two show all that there is, so the policy has hidden nothing in them.
+        if let Some((directory, rest)) = &self.missing
+            && !matches!(directory.mount.file_system, "hostfs" | "proc")
+        {
+            let hidden = || Refusal::Hidden { path: directory.path_to(rest), write: self.writing };
+            self.task.kernel.explain(hidden);
+        }
+    }
+}
+
+fn skip_slashes(path: &[u8]) -> &[u8] {
+    &path[path.iter().take_while(|&&byte| byte == b'/').count()..]
+}
+
+impl Task {
+    pub fn root(&self) -> Arc<Dentry> {
+        self.resources.borrow().directories.lock().root.clone()
+    }
+
+    pub fn cwd(&self) -> Arc<Dentry> {
+        self.resources.borrow().directories.lock().cwd.clone()
+    }
+
+    /// The file that a call with `AT_*` flags means.
+    pub fn find(&self, at: Fd, path: &[u8], flags: AtFlags) -> Result<Arc<Dentry>> {
+        let (mut walk, start) = Walk::with(self, at, path, flags)?;
+        walk.finish(start, path, flags)
+    }
+
+    /// As [`find`](Self::find), for a call that changes the file.
+    pub fn find_to_change(&self, at: Fd, path: &[u8], flags: AtFlags) -> Result<Arc<Dentry>> {
+        let (mut walk, start) = Walk::with(self, at, path, flags)?;
+        walk.writing = true;
+        walk.finish(start, path, flags)
+    }
+
+    /// The file at `path`, which if it is relative starts at `at`.
+    pub fn lookup(&self, at: Fd, path: &[u8], follow: bool) -> Result<Arc<Dentry>> {
+        let (mut walk, start) = Walk::new(self, at, path, ResolveFlags::empty())?;
+        walk.resolve(start, path, follow)
+    }
+}
