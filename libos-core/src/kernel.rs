@@ -33,6 +33,7 @@ use crate::tty::Terminals;
 /// How many refusals are reported although the user has not asked for them.
 const UNASKED_REFUSALS: usize = 256;
 
+/// One sandbox's kernel: all the state that its processes share.
 pub struct Kernel {
     pub(crate) config: Config,
     pub(crate) machine: Machine,
@@ -74,7 +75,8 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// A kernel with no process yet. `event_loop` is the thread that will call [`tick`](Self::tick).
+    /// A kernel with no process yet. `event_loop` is the thread that will call
+    /// [`tick`](Self::tick).
     pub fn new(config: Config, event_loop: Arc<dyn HostThread>) -> Arc<Self> {
         let watches = Arc::default();
         let resources = machine().resources();
@@ -118,7 +120,8 @@ impl Kernel {
         self.alarms.fire(self).map(Instant::remaining)
     }
 
-    /// A handle for the event loop to wait for too. When it is readable, call [`relay`](Self::relay).
+    /// A handle for the event loop to wait for too. When it is readable, call
+    /// [`relay`](Self::relay).
     pub fn sigio_poller(&self) -> Option<Arc<Handle>> {
         self.sigio_poller.set()
     }

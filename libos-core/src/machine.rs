@@ -1,4 +1,5 @@
-//! The computer, as a guest sees it. Its names are the sandbox's own, not the host's.
+//! The machine as a guest sees it: its processors, and its names, as in Linux's `uts_namespace`.
+//! The names are the sandbox's own, not the host's.
 
 use alloc::vec::Vec;
 

@@ -1,4 +1,4 @@
-//! What the kernel does when the host allows it no more handles.
+//! Shrinkers: what the kernel does when the host allows it no more handles.
 //!
 //! All of a sandbox's processes share one limit. Caches give their handles up before a guest's call
 //! fails, as Linux's shrinkers give up memory.

@@ -1,4 +1,4 @@
-//! The kernel's lock.
+//! The kernel's mutex.
 //!
 //! It lives wherever its owner does, which may be memory that several address spaces share, and
 //! sleeps only through the PAL. This module uses `unsafe` because a lock's promise of exclusion

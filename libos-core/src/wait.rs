@@ -1,4 +1,4 @@
-//! The one way to wait.
+//! Wait queues, like Linux's `wait_queue_head`. They are the kernel's one way to wait.
 //!
 //! A waiter subscribes to the queues that it cares about, looks at their state once more, and then
 //! parks, on host handles too if it has any. A notification or a signal that comes in between
@@ -23,14 +23,15 @@ use crate::time::Instant;
 /// Sent to a file's queues when its [`Sources`] are no longer the same. No guest sees it.
 pub const SOURCES_CHANGED: Events = Events::from_bits_retain(1 << 15);
 
-/// Something that wants to hear of changes: a thread, or an entry of an `epoll` set.
+/// Something that is notified of changes, like Linux's `wait_queue_entry`: a thread, or an entry of
+/// an `epoll` set.
 pub trait Watcher: Send + Sync {
     /// May come for no reason, and shortly after the subscription has ended. The caller may hold
     /// the lock of the object that changed, so this must not look at that object.
     fn notify(&self, events: Events);
 
-    /// `Some` for one of those who share the work, and so need not all hear of it: whether it would
-    /// take the news up at once.
+    /// `Some` for an exclusive waiter (`EPOLLEXCLUSIVE`), of which not all need be woken: whether
+    /// it would handle the event at once.
     fn stands_ready(&self) -> Option<bool> {
         None
     }
@@ -42,7 +43,7 @@ impl Watcher for Thread {
     }
 }
 
-/// Those who wait for one object to change. A clone is the same queue.
+/// The waiters for one object to change: Linux's `wait_queue_head`. A clone is the same queue.
 #[derive(Clone, Default)]
 pub struct WaitQueue(Arc<Queue>);
 
@@ -83,7 +84,8 @@ impl WaitQueue {
         Subscription { queue: self.clone(), id }
     }
 
-    /// Announces a change that has been made. It is best called with the object's lock released.
+    /// Wakes the waiters for a change that has been made. It is best called with the object's lock
+    /// released.
     pub fn notify(&self, events: Events) {
         fence(SeqCst);
         if self.0.length.load(Relaxed) == 0 {
@@ -109,7 +111,7 @@ impl WaitQueue {
         self.0.length.load(SeqCst) > 0
     }
 
-    /// Announces a change to every watcher, whatever it asked for.
+    /// Wakes every watcher, whatever it asked for.
     pub fn notify_all(&self) {
         self.notify(Events::all());
     }
@@ -127,7 +129,8 @@ impl Drop for Subscription {
     }
 }
 
-/// Where news of a file's readiness comes from. A file with none is always as ready as it is now.
+/// What to wait on for a file's readiness, as Linux's `poll_wait` registers it. A file with none is
+/// always as ready as it is now.
 #[derive(Clone, Default)]
 pub struct Sources {
     pub queues: SmallVec<[WaitQueue; 2]>,

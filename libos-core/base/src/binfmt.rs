@@ -1,4 +1,5 @@
-//! Telling a program's format from its first bytes, as Linux's `binfmt_script` and `binfmt_misc` do.
+//! Telling a program's format from its first bytes, as Linux's `binfmt_script` and `binfmt_misc`
+//! do.
 
 use crate::pal::ExecError;
 

@@ -23,7 +23,8 @@ pub const ARGUMENT: &str = "--as-engine";
 /// `ENOSYS` in a process that is not running a wasm file.
 pub const SYSCALL: u32 = 0x1000;
 
-/// `(buffer, length)`: returns the size of the [`Launch`] in postcard form, and copies it if it fits.
+/// `(buffer, length)`: returns the size of the [`Launch`] in postcard form, and copies it if it
+/// fits.
 pub const LAUNCH: u32 = 0;
 /// Returns a new close-on-exec descriptor that reads the wasm file.
 pub const MODULE: u32 = 1;
@@ -50,7 +51,8 @@ pub struct Launch {
     pub args: Vec<Vec<u8>>,
     pub env: Vec<Vec<u8>>,
     pub preopens: Vec<Preopen>,
-    /// Where to listen on behalf of a guest that cannot make a socket. Only the first program has any.
+    /// Where to listen on behalf of a guest that cannot make a socket. Only the first program has
+    /// any.
     pub listeners: Vec<SocketAddr>,
     /// Only the first program can be served.
     pub service: Option<Service>,

@@ -1,4 +1,5 @@
-//! What the kernel and its hosts share, so that a host can name a type without compiling the kernel.
+//! What the kernel and its hosts share, so that a host can name a type without compiling the
+//! kernel.
 //!
 //! Each module imports only those above it in this list:
 //!

@@ -1,5 +1,6 @@
-//! The body of an image: bulk data, then the [`Snapshot`] in postcard form, then the length of that
-//! in eight bytes. So it is written in one pass, to a stream, with little of it ever in memory.
+//! The body of a checkpoint image: bulk data, then the [`Snapshot`] in postcard form, then the
+//! length of that in eight bytes. So it is written in one pass, to a stream, with little of it ever
+//! in memory.
 
 use alloc::vec::Vec;
 use core::ops::Range;

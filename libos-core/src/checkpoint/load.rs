@@ -1,4 +1,4 @@
-//! Making a sandbox from an image. No guest code runs unless all of it has been made.
+//! Restoring a sandbox from a checkpoint image. No guest code runs unless all of it has been made.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -18,7 +18,7 @@ type DeferredStep<'a> = Box<dyn FnOnce(&Loader<'a>) -> CheckpointResult + 'a>;
 
 /// Each subsystem's part holds the objects that have been made so far, by their indexes.
 pub struct Loader<'a> {
-    /// Whoever is at work. It has the new view, and is no process.
+    /// The task that does the work. It has the new view, and is no process.
     pub task: &'a Task,
     pub image: &'a Reader,
     pub snapshot: &'a Snapshot,
@@ -57,7 +57,7 @@ impl<'a> Loader<'a> {
 }
 
 impl Kernel {
-    /// Goes on from an image, in place of [`start`](Self::start). The supervisor gets
+    /// Restores a sandbox from an image, in place of [`start`](Self::start). The supervisor gets
     /// [`Report::Ready`], or hears why not. A whole sandbox then waits for
     /// [`Command::Resume`](crate::pal::Command::Resume), so that the restore is on record before a
     /// guest runs.

@@ -1,12 +1,13 @@
-//! Checkpoints: a sandbox as an image, from which another goes on.
+//! Checkpoint and restore of a sandbox, as CRIU does for Linux processes.
 //!
-//! Every thread is brought to rest at the guest's boundary, where all its state is plain data. A
-//! [`Saver`] then describes the kernel's objects in a [`Snapshot`], and a [`Loader`] makes them again
-//! through the checks that a guest's own calls would meet. Each subsystem has its records, and both
+//! Every thread is frozen at the guest's boundary, where all its state is plain data. A [`Saver`]
+//! then describes the kernel's objects in a [`Snapshot`], and a [`Loader`] makes them again through
+//! the checks that a guest's own calls would meet. Each subsystem has its records, and both
 //! directions, in a module called `saved`.
 //!
-//! Those records are a stored format: a change to one needs a new version, and a way to read the old.
-//! An image is untrusted, so nothing in it is an address of the kernel's, or believed unchecked.
+//! Those records are a stored format: a change to one needs a new version, and a way to read the
+//! old. An image is untrusted, so nothing in it is an address of the kernel's, or believed
+//! unchecked.
 
 mod image;
 mod load;
@@ -44,6 +45,7 @@ pub fn require(condition: bool) -> Result {
     if condition { Ok(()) } else { Err(MALFORMED) }
 }
 
+/// Adds to an error what was being done.
 pub trait ErrorContext<T> {
     /// Says what could not be done.
     fn with_context(self, what: impl FnOnce() -> String) -> CheckpointResult<T>;

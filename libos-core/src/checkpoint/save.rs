@@ -1,4 +1,4 @@
-//! Writing an image.
+//! Writing a checkpoint image.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
@@ -21,7 +21,7 @@ use crate::tty;
 use crate::wait::WaitQueue;
 
 pub struct Saver<'a> {
-    /// Whoever is at work. Its own state is saved only if it is at rest too.
+    /// The task that does the work. Its own state is saved only if it is frozen too.
     pub task: &'a Task,
     pub output: Writer<'a>,
     pub snapshot: Snapshot,
@@ -115,11 +115,11 @@ fn address<T: ?Sized>(object: &Arc<T>) -> usize {
     Arc::as_ptr(object).addr()
 }
 
-/// The time between a checkpoint, or a restore, and the supervisor's word to go on.
+/// The time between a checkpoint, or a restore, and the supervisor's command to resume.
 #[derive(Default)]
 pub struct ResumeGate {
     is_over: AtomicBool,
-    /// Whether that word has ever come.
+    /// Whether that command has ever come.
     has_resumed: AtomicBool,
     changes: WaitQueue,
 }
@@ -131,7 +131,7 @@ impl ResumeGate {
         self.changes.notify_all();
     }
 
-    /// Waits for the word that a restored sandbox may go on.
+    /// Waits for the first command to resume a restored sandbox.
     pub fn await_first(&self, task: &Task) {
         task.wait_unless_killed(&self.changes, || self.has_resumed.load(SeqCst));
     }

@@ -1,4 +1,5 @@
-//! The contexts of Linux's asynchronous I/O. Each holds the results that have not been collected.
+//! AIO contexts, like `struct kioctx` in Linux's `fs/aio.c`. Each holds the results that have not
+//! been collected.
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
@@ -21,6 +22,7 @@ pub struct IoEvent {
     pub unused: i64,
 }
 
+/// Linux's `struct kioctx`.
 pub struct AioContext {
     capacity: usize,
     pub(super) state: Mutex<State>,

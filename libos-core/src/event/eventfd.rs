@@ -1,4 +1,4 @@
-//! The counter behind an `eventfd`.
+//! `eventfd`, like Linux's `fs/eventfd.c`.
 
 use alloc::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Waiting for many files at once, and the files that exist only to be waited for.
+//! `poll`, `select` and `epoll`; and `eventfd`, `signalfd`, `timerfd` and AIO.
 
 pub mod aio;
 pub mod epoll;
@@ -17,7 +17,7 @@ use crate::time::Instant;
 /// The deadline of a call that only looks.
 const AT_ONCE: Option<Instant> = Some(Instant(Duration::ZERO));
 
-/// Spares a call that has slept to its deadline one more look at the host.
+/// Lets a call that has slept to its deadline skip a last poll of the host.
 fn has_passed(deadline: Option<Instant>) -> bool {
     deadline.is_some_and(|deadline| deadline.remaining().is_zero())
 }

@@ -1,4 +1,4 @@
-//! The wait behind `poll` and `select`.
+//! The wait behind `poll` and `select`, like Linux's `fs/select.c`.
 
 use alloc::sync::Arc;
 use core::time::Duration;

@@ -1,4 +1,4 @@
-//! The files that exist only to be waited for, in a checkpoint.
+//! `epoll` instances, `eventfd`s, `signalfd`s, `timerfd`s and AIO contexts in a checkpoint.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -42,7 +42,7 @@ pub struct Entry {
 impl File {
     pub(super) fn of_epoll(saver: &mut Saver<'_>, epoll: &Epoll) -> Self {
         let entry = |(Fd(fd), file, EventSpec { events, mode, data })| {
-            // An entry gives a process that leaves no right to the file.
+            // An entry gives a migrating process no right to the file.
             let file = match saver.migrated {
                 Some(_) => saver.index_of(&file)?,
                 None => saver.file(&file),

@@ -1,4 +1,5 @@
-//! A `signalfd`. It holds only a mask: the signals are those of whoever reads it.
+//! `signalfd`, like Linux's `fs/signalfd.c`. It holds only a mask: the signals are those of whoever
+//! reads it.
 
 use alloc::sync::Arc;
 

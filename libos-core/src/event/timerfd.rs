@@ -1,7 +1,7 @@
-//! The timer behind a `timerfd`.
+//! `timerfd`, like Linux's `fs/timerfd.c`.
 //!
-//! Expiries are counted from the clock when someone asks. An alarm announces only the first since
-//! the last read, so a short interval costs nothing while nobody reads.
+//! Expiries are counted from the clock when someone asks. An alarm wakes readers only for the first
+//! since the last read, so a short interval costs nothing while nobody reads.
 
 use alloc::sync::{Arc, Weak};
 use core::time::Duration;
@@ -67,7 +67,7 @@ impl State {
 }
 
 impl Timer {
-    /// Announces unread expiries, or else sets an alarm for the next.
+    /// Wakes readers if there are unread expiries, or else sets an alarm for the next.
     pub(super) fn notify_expiry(self: &Arc<Self>, kernel: &Kernel, state: &mut State) {
         if let Some(alarm) = state.alarm.take() {
             kernel.alarms.cancel(alarm);

@@ -1,4 +1,4 @@
-//! An open ELF file, and mapping it.
+//! An open ELF file, and mapping its segments, like Linux's `elf_map`.
 
 use alloc::sync::Arc;
 

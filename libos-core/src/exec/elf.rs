@@ -1,4 +1,4 @@
-//! ELF files: checking one, and working out what to map.
+//! ELF parsing: checking a file, and working out what to map, as Linux's `fs/binfmt_elf.c` does.
 //!
 //! Everything that loading relies on is checked first, while `execve` can still return an error.
 

@@ -49,8 +49,8 @@ impl Format {
         !is_wasm(head)
     }
 
-    /// Whether a bare `name` is that of a module. Container images often name theirs so, and have it
-    /// in the working directory with no execute bit.
+    /// Whether a bare `name` is that of a module. Container images often name theirs so, and have
+    /// it in the working directory with no execute bit.
     pub(super) fn is_module_name(name: &[u8]) -> bool {
         name.ends_with(b".wasm")
     }
@@ -63,8 +63,8 @@ impl Format {
         }
     }
 
-    /// The arguments that go on the stack, if they are not the guest's. The environment there is then
-    /// empty, so that nothing meant for the guest steers the interpreter's loader.
+    /// The arguments that go on the stack, if they are not the guest's. The environment there is
+    /// then empty, so that nothing meant for the guest steers the interpreter's loader.
     pub(super) fn own_arguments(&self, task: &Task) -> Option<Strings> {
         match self {
             Self::Elf => None,
@@ -73,8 +73,8 @@ impl Format {
     }
 }
 
-/// Whether the guest path `path` is in the tree of the interpreters that this kernel came with. That
-/// tree is not listed, does not follow the host's files, and is copied into a checkpoint.
+/// Whether the guest path `path` is in the tree of the interpreters that this kernel came with.
+/// That tree is not listed, does not follow the host's files, and is copied into a checkpoint.
 pub fn is_reserved(path: &[u8]) -> bool {
     beneath(path, engine::TREE.as_bytes()).is_some()
 }

@@ -1,4 +1,4 @@
-//! Laying a program out in an empty address space.
+//! Loading a program into an empty address space, like Linux's `load_elf_binary`.
 
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
@@ -25,7 +25,7 @@ const UNLIMITED_STACK: u64 = 4 << 30;
 /// Interrupts enabled, and the bit that is always set.
 const INITIAL_FLAGS: u64 = 0x202;
 
-/// All the chance that a new program needs, fetched at once.
+/// All the random bytes that a new program needs, for ASLR and `AT_RANDOM`, fetched at once.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Entropy {

@@ -67,7 +67,7 @@ pub struct Command {
     pub is_first: bool,
 }
 
-/// A program that is ready to load.
+/// A program that is ready to load, like Linux's `linux_binprm`.
 pub struct Executable {
     program: Binary,
     interpreter: Option<Binary>,

@@ -1,4 +1,5 @@
-//! The stack that a program starts with, as the System V ABI lays it out.
+//! A program's initial stack: `argv`, `envp` and the auxiliary vector, as the System V ABI lays
+//! them out. Linux's counterpart is `create_elf_tables`.
 
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -18,7 +19,7 @@ pub struct Stack {
     pub auxiliary: Vec<u64>,
 }
 
-/// `auxv` are the auxiliary vector, less the entries that point into the stack.
+/// `auxv` is the auxiliary vector, less the entries that point into the stack.
 pub fn build(
     top: u64,
     path: &[u8],

@@ -1,4 +1,5 @@
-//! The inode of something that is in no directory, such as an `eventfd` or a socket.
+//! Anonymous inodes, like Linux's `fs/anon_inodes.c`. One stands for something that is in no
+//! directory, such as an `eventfd` or a socket.
 
 use alloc::format;
 use alloc::sync::Arc;

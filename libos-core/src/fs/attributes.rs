@@ -1,4 +1,4 @@
-//! Changing a file's permissions, owners, times and length.
+//! Changing a file's permissions, owners, times and length, like Linux's `notify_change`.
 
 use alloc::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Names in the guest's view, and the cache of them.
+//! Dentries and the dcache, like Linux's `fs/dcache.c`.
 //!
 //! While a name is in use it has one dentry, which follows it through renames. So `..` and `getcwd`
 //! are answered here, and never lead out of a mount. A child holds its parent; a parent holds a
@@ -41,6 +41,7 @@ impl Coherence {
     }
 }
 
+/// A mounted file system, like Linux's `struct mount`.
 pub struct Mount {
     /// As `/proc/mounts` gives it.
     pub file_system: &'static str,
@@ -63,6 +64,7 @@ impl Mount {
     }
 }
 
+/// One name for an inode in the view: Linux's `struct dentry`.
 pub struct Dentry {
     pub inode: Arc<dyn Inode>,
     pub mount: Arc<Mount>,
@@ -76,7 +78,7 @@ pub struct Dentry {
     names: Mutex<()>,
 }
 
-/// A directory in which the kernel changes no name but for the holder of this.
+/// A locked directory: the kernel changes no name in it but for the holder of this.
 pub struct Names<'d> {
     directory: &'d Arc<Dentry>,
     _guard: MutexGuard<'d, ()>,
@@ -146,7 +148,8 @@ impl Dentry {
         })
     }
 
-    /// The root of the view, or something that is in no directory and that `/proc` shows as `label`.
+    /// The root of the view, or something that is in no directory and that `/proc` shows as
+    /// `label`.
     pub fn nameless(mount: Arc<Mount>, label: Vec<u8>, inode: Arc<dyn Inode>) -> Arc<Self> {
         Self::new(
             mount,
@@ -193,7 +196,8 @@ impl Dentry {
         self.parent().is_some_and(|parent| !Arc::ptr_eq(&parent.mount, &self.mount))
     }
 
-    /// Whether no change is allowed to `name` in this directory, or with an empty name to this file.
+    /// Whether no change is allowed to `name` in this directory, or with an empty name to this
+    /// file.
     pub fn is_read_only(&self, name: &[u8]) -> bool {
         let is_refused = || self.children.lock().read_only.iter().any(|it| it.matches(name));
         self.mount.read_only || self.mount.coherence == Coherence::Private && is_refused()
@@ -468,7 +472,7 @@ impl Drop for Dentry {
     }
 }
 
-/// Keeps the names that were found most recently, although nothing uses them.
+/// The dcache. It keeps the names that were found most recently, although nothing uses them.
 #[derive(Default)]
 pub struct DentryCache {
     /// Held while a name moves to another directory, so that two moves cannot make a cycle.

@@ -1,4 +1,4 @@
-//! An open directory.
+//! An open directory, for `getdents`, like Linux's `fs/readdir.c`.
 //!
 //! It is listed once, at the first read and again after a rewind, and a position is an index into
 //! that listing. So no entry is missed or repeated, whatever is made or removed meanwhile.

@@ -1,11 +1,12 @@
-//! Which of a table's descriptor numbers are taken.
+//! The bitmap of descriptor numbers in use, like `open_fds` and `full_fds_bits` in Linux's
+//! `fdtable`.
 
 use alloc::vec::Vec;
 
 const BITS: usize = u64::BITS as usize;
 
-/// A bit for each number, and above those a bit for each word that is full. So the lowest free number
-/// is found with one look for each 4,096 that are taken.
+/// A bit for each number, and above those a bit for each word that is full. So the lowest free
+/// number is found with one look for each 4,096 that are taken.
 #[derive(Clone, Default)]
 pub struct FdBitmap {
     taken: Bits,

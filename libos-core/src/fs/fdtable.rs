@@ -1,4 +1,5 @@
-//! A process's descriptors. They are the kernel's own: the host's table is one for the whole sandbox.
+//! A process's file descriptor table, like Linux's `files_struct` and `fs/file.c`. It is the
+//! kernel's own: the host's table is one for the whole sandbox.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -16,6 +17,7 @@ use crate::guest::Ptr;
 use crate::process::{Resource, Task};
 use crate::sync::Mutex;
 
+/// Linux's `files_struct`. Threads share it, by `CLONE_FILES`.
 #[derive(Default)]
 pub struct FdTable {
     slots: Mutex<Slots>,
@@ -31,7 +33,8 @@ struct Slots {
     reserved: Vec<usize>,
 }
 
-/// A number that is kept for a file which is still to be opened, as by Linux's `get_unused_fd_flags`.
+/// A number that is kept for a file which is still to be opened, as by Linux's
+/// `get_unused_fd_flags`.
 ///
 /// A call takes one before it changes anything, so that `EMFILE` leaves no trace.
 pub struct ReservedFd<'t> {

@@ -1,7 +1,7 @@
-//! Open files.
+//! Open file descriptions, like Linux's `struct file`.
 //!
 //! A [`File`] does what all kinds have in common: access modes, the position, and waiting. Its
-//! [`FileOps`] need never wait; they answer `EAGAIN`, and say where news will come from.
+//! [`FileOps`] need never wait; they answer `EAGAIN`, and say what to wait on.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -67,8 +67,8 @@ pub struct Mappable {
 
 /// The behaviour of one open file: Linux's `file_operations`, with its `private_data`.
 pub trait FileOps: Any + Send + Sync {
-    /// The state of `file`, whose operations these are, for a checkpoint. It has no default, so that a
-    /// new kind of file cannot lose its state unnoticed.
+    /// The state of `file`, whose operations these are, for a checkpoint. It has no default, so
+    /// that a new kind of file cannot lose its state unnoticed.
     fn save(&self, saver: &mut Saver<'_>, file: &Arc<File>) -> CheckpointResult<FileState>;
 
     fn seeking(&self) -> Seeking {
@@ -84,7 +84,8 @@ pub trait FileOps: Any + Send + Sync {
         Err(Errno::INVAL)
     }
 
-    /// A stream that takes only part is called again with the rest, unless the file is non-blocking.
+    /// A stream that takes only part is called again with the rest, unless the file is
+    /// non-blocking.
     fn write(&self, _io: &mut Io<'_>, _from: &mut Source<'_>) -> Result<usize> {
         Err(Errno::INVAL)
     }
@@ -142,7 +143,7 @@ pub trait FileOps: Any + Send + Sync {
     fn release(&self) {}
 }
 
-/// An open file description.
+/// An open file description: Linux's `struct file`.
 pub struct File {
     pub dentry: Arc<Dentry>,
     pub ops: Box<dyn FileOps>,

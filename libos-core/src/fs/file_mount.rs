@@ -1,8 +1,8 @@
 //! A host file that is mounted alone.
 //!
-//! A bind mount stays with its first file when an editor puts another in its place. This one follows
-//! the name. Renaming or removing a file changes its `ctime`, so the host is asked for the name only
-//! after that has changed.
+//! A bind mount stays with its first file when an editor puts another in its place. This one
+//! follows the name. Renaming or removing a file changes its `ctime`, so the host is asked for the
+//! name only after that has changed.
 //!
 //! No watch on the host covers the name, since its directory is outside the view. While a guest
 //! watches the file or the directory that holds it, the name is polled.
@@ -128,7 +128,7 @@ impl FileMounts {
         }
     }
 
-    /// Comes after a guest has begun to watch `dentry`.
+    /// Called after a guest has begun to watch `dentry`.
     pub(super) fn watched(self: &Arc<Self>, kernel: &Kernel, dentry: &Arc<Dentry>) {
         let roots = dentry.mounted().into_iter().chain([dentry.clone()]);
         let polled = roots.filter(|it| it.mount.file.as_ref().is_some_and(|it| it.poll(kernel)));

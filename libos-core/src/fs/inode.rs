@@ -1,4 +1,4 @@
-//! What a file system implements.
+//! The VFS interface that a file system implements, like Linux's `inode_operations`.
 //!
 //! Callers have checked what all file systems have in common: names, kinds, permissions and
 //! read-only mounts. A `name` is one component, and never `.` or `..`.
@@ -76,6 +76,7 @@ pub struct Owner {
     pub mode: u32,
 }
 
+/// A file as its file system knows it: Linux's `struct inode`, with its `inode_operations`.
 pub trait Inode: Any + Send + Sync {
     fn id(&self) -> FileId;
 
@@ -141,7 +142,8 @@ pub trait Inode: Any + Send + Sync {
         None
     }
 
-    /// Whether `path`, which has several components, is sure to lead to this directory `from` another.
+    /// Whether `path`, which has several components, is sure to lead to this directory `from`
+    /// another.
     fn is_at(&self, _from: &Arc<dyn Inode>, _path: &[u8]) -> bool {
         false
     }

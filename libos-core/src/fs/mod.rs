@@ -1,4 +1,4 @@
-//! Files: the view that a guest has, and what it has open.
+//! The virtual file system (VFS): the view that a guest has, and what it has open.
 //!
 //! An [`Inode`] is a file as its file system knows it, and a [`Dentry`] is one name for it in the
 //! view. Opening a dentry makes a [`File`], whose [`FileOps`] do the reading and writing, and which

@@ -1,8 +1,8 @@
-//! From a path to a dentry.
+//! Path resolution, like Linux's `fs/namei.c`.
 //!
 //! Every component is resolved here, links included, and a file system is only ever asked for one
-//! name in one directory. That is what keeps a guest inside its view. The host may be asked whether a
-//! longer path still leads to a directory that was found in that way.
+//! name in one directory. That is what keeps a guest inside its view. The host may be asked whether
+//! a longer path still leads to a directory that was found in that way.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -19,7 +19,7 @@ use crate::process::{Credentials, Task};
 /// `MAXSYMLINKS`
 const MAX_LINKS: u32 = 40;
 
-/// Where a process's paths start. Threads share it, by `CLONE_FS`.
+/// The root and the working directory: Linux's `fs_struct`. Threads share it, by `CLONE_FS`.
 #[derive(Clone)]
 pub struct Directories {
     pub root: Arc<Dentry>,
@@ -66,7 +66,8 @@ fn is_entry(name: &[u8]) -> bool {
     !matches!(name, b"" | b"." | b"..")
 }
 
-/// The state of one look-up. If it ends outside the view, `--explain` hears of that.
+/// The state of one look-up: Linux's `nameidata`. If it ends outside the view, that is reported for
+/// `--explain`.
 pub struct Walk<'t> {
     task: &'t Task,
     who: Arc<Credentials>,
@@ -185,7 +186,8 @@ impl<'t> Walk<'t> {
         Ok(last)
     }
 
-    /// As `all_but_last`, unless `shortcut` gives something for a directory and the rest of the path.
+    /// As `all_but_last`, unless `shortcut` gives something for a directory and the rest of the
+    /// path.
     fn descend<'p, T>(
         &mut self,
         start: Arc<Dentry>,
@@ -229,8 +231,8 @@ impl<'t> Walk<'t> {
         }
     }
 
-    /// Resolves a path through several known directories of a volatile mount, with one question about
-    /// the last of them.
+    /// Resolves a path through several known directories of a volatile mount, with one question
+    /// about the last of them.
     ///
     /// The others may have been replaced, and that one moved. So it gives nothing from which a walk
     /// could go up to them: no directory, and no link.

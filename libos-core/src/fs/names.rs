@@ -1,4 +1,5 @@
-//! Making, removing and moving names.
+//! `mknod`, `mkdir`, `link`, `unlink` and `rename`, like `vfs_mknod` and the rest in Linux's
+//! `fs/namei.c`.
 //!
 //! Each change is made with its directory's names locked, first in the file system and then among
 //! the dentries. Errors come in the order in which Linux finds them.
@@ -132,7 +133,8 @@ impl Task {
         self.check_writable(&from.directory, from.name)?;
         self.check_writable(&to.directory, to.name)?;
 
-        // Only the holder of the first lock takes two directories' locks, so their order is free.
+        // Only the holder of `DentryCache::rename_lock` takes two `Dentry::names`, so their order
+        // is free.
         let apart = !Arc::ptr_eq(&from.directory, &to.directory);
         let _rename_lock = apart.then(|| self.kernel.dentries.rename_lock.lock());
         let old_names = from.directory.lock_names();

@@ -1,4 +1,4 @@
-//! From a path to an open file.
+//! Opening a file by its path, like Linux's `do_filp_open`.
 
 use alloc::boxed::Box;
 use alloc::format;

@@ -1,5 +1,5 @@
-//! What is mapped in place of a file whose bytes the host must not supply: a memory object as long
-//! as the file, into which the kernel copies each range before a guest can see it.
+//! A page cache for mapping a file whose bytes the host must not supply. It is a memory object as
+//! long as the file, into which the kernel copies each range before a guest can see it.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
@@ -14,10 +14,10 @@ pub const CHUNK: usize = 128 << 10;
 
 /// Keeps a memory object and a file alike, for as long as any of it is mapped.
 pub trait Pager: Send + Sync {
-    /// Comes before these whole pages of the file are mapped.
+    /// Called before these whole pages of the file are mapped.
     fn fill(&self, range: Range<u64>) -> Result;
 
-    /// Comes before a shared mapping can change the object.
+    /// Called before a shared mapping can change the object.
     fn expect_writes(&self) {}
 
     /// Makes durable what has been written through a mapping.

@@ -1,4 +1,4 @@
-//! Who may do what to a file, and who owns a new one.
+//! Permission checks, like Linux's `inode_permission`; and who owns a new file.
 //!
 //! Where the host will judge an operation anyway, nothing is fetched here to judge it twice.
 

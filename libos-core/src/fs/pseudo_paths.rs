@@ -4,8 +4,8 @@ use alloc::vec::Vec;
 
 use super::{dev, proc, sys};
 
-/// Whether a sandbox can have a pseudo-file at `path`, whichever numbers are in it. A name that ends
-/// in `*` stands for any that starts so.
+/// Whether a sandbox can have a pseudo-file at `path`, whichever numbers are in it. A name that
+/// ends in `*` stands for any that starts so.
 pub fn has_pseudo_file(path: &str) -> bool {
     let names: Vec<_> = path.split('/').filter(|name| !["", "."].contains(name)).collect();
     has(&names)

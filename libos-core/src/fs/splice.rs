@@ -1,4 +1,4 @@
-//! Moving bytes from one open file to another, through a buffer of the kernel's.
+//! `splice` and `sendfile`, like Linux's `fs/splice.c`, but through a buffer of the kernel's.
 //!
 //! No byte is lost when the output takes only part: a file that can seek is read at an offset, a
 //! pipe lends its bytes, and any other input is read only for a pipe that has room.

@@ -1,5 +1,5 @@
-//! What the policy itself puts in the view: links, texts, outlines of host files, and the directories
-//! that lead to mounts.
+//! Static nodes, which the policy itself puts in the view: links, texts, outlines of host files,
+//! and the directories that lead to mounts.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;

@@ -1,4 +1,4 @@
-//! `/sys`, as far as runtimes read it: the processors that the sandbox may run on.
+//! sysfs, as far as runtimes read it: the processors that the sandbox may run on.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;

@@ -1,5 +1,5 @@
-//! Builds the guest's view from the policy. Afterwards nothing is unmounted, and only a vault
-//! that waits for its key is mounted.
+//! Builds the guest's view, its mount tree, from the policy. Afterwards nothing is unmounted, and
+//! only a vault that waits for its key is mounted.
 
 use alloc::sync::Arc;
 use alloc::vec::{self, Vec};
@@ -43,7 +43,8 @@ pub fn build(
         builder.attach(mount).map_err(|error| StartError::Mount { index, error })?;
     }
     for ReadOnlyNames { directory, names } in &policy.read_only_names {
-        // A sandbox that has split off lacks those that led only to mounts which it has left behind.
+        // A sandbox that has split off lacks those that led only to mounts which it has left
+        // behind.
         if let Ok(directory) = task.find_again(directory) {
             directory.make_read_only(names.clone());
         }
@@ -69,7 +70,7 @@ struct Builder<'t> {
     host: Arc<Host>,
     roots: vec::IntoIter<HostRoot>,
     root_count: usize,
-    /// The mount of the empty root, and of whatever else is [`StaticNode`].
+    /// The mount of the empty root, and of any other [`StaticNode`].
     bare: Arc<Mount>,
 }
 
@@ -167,7 +168,7 @@ impl Builder<'_> {
         })
     }
 
-    /// The directory `name` in `at`, which is supplied if it is missing.
+    /// The directory `name` in `at`, which is made as a static node if it is missing.
     fn enter(&self, at: &Arc<Dentry>, name: &[u8]) -> Result<Arc<Dentry>> {
         let (mut walk, _) = Walk::new(self.task, Fd::CWD, name, ResolveFlags::empty())?;
         let found = walk.step(at, name, true);

@@ -1,4 +1,5 @@
-//! A file is not written while it runs as a program, nor run while it is open for writing.
+//! `ETXTBSY`, like Linux's `i_writecount`. A file is not written while it runs as a program, nor
+//! run while it is open for writing.
 //!
 //! This is kept for each name, so a hard link or another sandbox gets round it.
 

@@ -1,4 +1,5 @@
-//! Who may use which extended attributes. There are no access control lists.
+//! Permission checks for extended attributes, like Linux's `xattr_permission`. There are no access
+//! control lists.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;

@@ -1,4 +1,5 @@
-//! Futexes. Their queues are the kernel's, so a wake that finds nobody costs no host call.
+//! Futexes, like Linux's `kernel/futex/`. Their queues are the kernel's, so a wake that finds
+//! nobody costs no host call.
 
 mod pi_robust;
 
@@ -22,7 +23,7 @@ const BUCKETS: usize = 64;
 /// `FUTEX_BITSET_MATCH_ANY`
 pub const ANY: u32 = u32::MAX;
 
-/// What tells a futex from all others, in whatever address space it is named.
+/// What identifies a futex, in whatever address space it is named: Linux's `futex_key`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Key {
     Private { space: usize, address: u64 },
@@ -39,6 +40,7 @@ impl Key {
     }
 }
 
+/// Linux's `futex_q`.
 struct Waiter {
     thread: Arc<Thread>,
     bits: u32,
@@ -47,6 +49,7 @@ struct Waiter {
     woken: AtomicBool,
 }
 
+/// The counterpart of Linux's `futex_hash_bucket`.
 type Bucket = VecDeque<(Key, Arc<Waiter>)>;
 
 pub struct Futexes([Mutex<Bucket>; BUCKETS]);
@@ -98,8 +101,8 @@ impl Task {
     }
 }
 
-/// Waiters that have been taken off their queue. They are woken when this is dropped, which is
-/// best done with the bucket's lock released.
+/// Waiters that have been taken off their queue, like Linux's `wake_q_head`. They are woken when
+/// this is dropped, which is best done with the bucket's lock released.
 #[derive(Default)]
 struct Woken(SmallVec<[Arc<Waiter>; 2]>);
 
@@ -222,7 +225,8 @@ impl<'t> Futex<'t> {
         woken.take(&mut bucket, self.key, bits, count)
     }
 
-    /// Wakes up to `wake` waiters, and moves up to `carry` more to `target`. Returns how many in all.
+    /// Wakes up to `wake` waiters, and moves up to `carry` more to `target`. Returns how many in
+    /// all.
     pub fn requeue(
         self,
         target: Self,

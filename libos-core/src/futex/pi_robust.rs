@@ -1,4 +1,5 @@
-//! Futexes whose word names their owner: priority-inheritance locks, and robust ones.
+//! Priority-inheritance (PI) and robust futexes, whose word names their owner. Linux's counterparts
+//! are `kernel/futex/pi.c` and `exit_robust_list`.
 //!
 //! The host schedules the threads, so there is no priority to inherit; the locking protocol is all.
 

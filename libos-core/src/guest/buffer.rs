@@ -1,4 +1,4 @@
-//! The two ends of a transfer: where bytes come from and where they go.
+//! The source and the sink of a transfer, like Linux's `iov_iter`.
 //!
 //! Each is a cursor over kernel memory or over a guest's scattered buffers, so that one `read` or
 //! `write` of a file serves `readv`, `sendfile` and the ELF loader alike.

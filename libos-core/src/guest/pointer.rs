@@ -1,4 +1,4 @@
-//! Typed guest pointers. A bad one is `EFAULT`.
+//! Typed guest pointers, like Linux's `__user` pointers. A bad one is `EFAULT`.
 
 use alloc::vec::Vec;
 use core::marker::PhantomData;
@@ -76,7 +76,8 @@ impl<T: FromBytes + IntoBytes> Ptr<T> {
         Ok(values)
     }
 
-    /// Reads a structure that grows with each version of Linux, of which the guest has `size` bytes.
+    /// Reads a structure that grows with each version of Linux, of which the guest has `size`
+    /// bytes.
     pub fn read_extensible(self, size: usize, first_size: usize) -> Result<T> {
         if size > PAGE_SIZE as usize {
             return Err(Errno::TOOBIG);

@@ -1,4 +1,4 @@
-//! The ways in which processes talk to each other.
+//! Interprocess communication: pipes, POSIX message queues and System V IPC.
 
 pub mod mqueue;
 pub mod pipe;

@@ -1,4 +1,4 @@
-//! A queue of bytes, for pipes, stream sockets and terminals.
+//! A ring buffer of bytes, for pipes, stream sockets and terminals.
 //!
 //! It has no memory until it is written to, and grows as needed. Its owner sets the limit.
 

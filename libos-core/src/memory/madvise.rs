@@ -1,4 +1,4 @@
-//! What a guest may say about pages that it has mapped: `madvise`, `msync`, `mlock`, `mseal`.
+//! `madvise`, `msync`, `mlock` and `mseal`, like Linux's `mm/madvise.c` and `mm/mlock.c`.
 
 use alloc::vec::Vec;
 use core::ops::Range;

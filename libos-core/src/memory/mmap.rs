@@ -1,4 +1,4 @@
-//! Making, removing and protecting mappings.
+//! `mmap`, `munmap`, `mprotect` and `brk`, like Linux's `mm/mmap.c`.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -293,7 +293,8 @@ impl Map {
         }
     }
 
-    /// The highest free place above `floor`, as on Linux, unless that lies past many that are too small.
+    /// The highest free place above `floor`, as on Linux, unless that lies past many that are too
+    /// small.
     fn find_room(&mut self, floor: u64, length: u64, alignment: u64) -> Option<u64> {
         let mut near = self.vmas.gaps(floor..self.frontier).take(MOST_GAPS_TRIED);
         let found = near.find_map(|gap| {

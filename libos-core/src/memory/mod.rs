@@ -1,4 +1,4 @@
-//! Guest address spaces.
+//! Guest address spaces, like Linux's `mm_struct`.
 //!
 //! The host does the paging. The kernel keeps the map, chooses every address, and so knows what
 //! each one means. The map and the host's mappings change together, under the map's lock.
@@ -54,8 +54,8 @@ pub struct Program {
 }
 
 impl Default for Program {
-    /// The default `Arc` of a slice keeps its count in a `static`, of which each picoprocess has its
-    /// own copy. One that was made in one picoprocess and dropped in another would free that.
+    /// The default `Arc` of a slice keeps its count in a `static`, of which each picoprocess has
+    /// its own copy. One that was made in one picoprocess and dropped in another would free that.
     fn default() -> Self {
         Self {
             executable: None,
@@ -72,6 +72,7 @@ impl Default for Program {
     }
 }
 
+/// Linux's `mm_struct`.
 pub struct AddressSpace {
     map: Mutex<Map>,
     pub program: Mutex<Program>,
@@ -90,7 +91,8 @@ struct Map {
     ceiling: u64,
     /// Where the search for room starts: nothing has been freed above it.
     frontier: u64,
-    /// Where it goes on if there is no room near the frontier: below the lowest place that it found.
+    /// Where it goes on if there is no room near the frontier: below the lowest place that it
+    /// found.
     bottom: u64,
     stack_top: u64,
     /// `MCL_FUTURE`

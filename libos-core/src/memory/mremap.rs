@@ -1,4 +1,4 @@
-//! Resizing and moving a mapping.
+//! `mremap`, like Linux's `mm/mremap.c`.
 
 use super::mmap::pages;
 use super::{AddressSpace, Placement, VmFlags, Vma};

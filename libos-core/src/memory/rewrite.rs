@@ -1,10 +1,11 @@
-//! Turning the system call sites of one address space into jumps.
+//! Binary rewriting: turning the system call sites of one address space into jumps.
 //!
 //! Only a site that has trapped is known to be code, so only such a site is rewritten; and only in
 //! a file's private, read-only text, never in what a guest writes or shares. The PAL knows the
 //! instructions. This module finds room for the stubs, and makes the change.
 //!
-//! A thread that faults on text while it is being changed waits for the map's lock, and tries again.
+//! A thread that faults on text while it is being changed waits for the map's lock, and tries
+//! again.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;

@@ -1,4 +1,5 @@
-//! Rewritten text that a sandbox's processes share, so that a short one need not trap at all.
+//! A cache of rewritten text, which a sandbox's processes share so that a short one need not trap
+//! at all.
 //!
 //! The sites that trap in each file are remembered. Once they have cost as much as a copy of the
 //! file's text would, the next mapping of that text makes the copy, rewrites them all in it, and

@@ -1,4 +1,4 @@
-//! The map of an address space, as plain bookkeeping.
+//! Virtual memory areas (VMAs), like Linux's `vm_area_struct`. This is bookkeeping alone.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
@@ -49,7 +49,7 @@ bitflags::bitflags! {
     }
 }
 
-/// A run of pages that are alike.
+/// A run of pages that are alike: Linux's `vm_area_struct`.
 #[derive(Clone)]
 pub struct Vma {
     pub end: u64,
@@ -57,7 +57,7 @@ pub struct Vma {
     pub vm_flags: VmFlags,
     /// `None` for private anonymous memory.
     pub object: Option<Arc<Object>>,
-    /// Where in the object the region starts.
+    /// Where in the object the VMA starts.
     pub offset: u64,
 }
 
@@ -82,14 +82,14 @@ impl Vma {
         self.object.as_ref()?.pager.as_ref()
     }
 
-    /// Comes before the region can be written to.
+    /// Called before the VMA can be written to.
     pub fn expect_writes(&self) {
         if let Some(pager) = self.pager().filter(|_| self.is_shared()) {
             pager.expect_writes();
         }
     }
 
-    /// What `/proc/PID/maps` calls a region that has no file.
+    /// What `/proc/PID/maps` calls a VMA that has no file.
     pub fn label(&self) -> &'static str {
         match self.vm_flags {
             vm_flags if vm_flags.contains(VmFlags::HEAP) => "[heap]",
@@ -99,7 +99,7 @@ impl Vma {
         }
     }
 
-    /// Whether `next` carries on where this region, which is `length` long, ends.
+    /// Whether `next` carries on where this VMA, which is `length` long, ends.
     fn continues_with(&self, length: u64, next: &Self) -> bool {
         let same_object = match (&self.object, &next.object) {
             (None, None) => true,
@@ -110,7 +110,7 @@ impl Vma {
     }
 }
 
-/// Regions by their start. None overlap, and neighbours that are alike are one.
+/// VMAs by their start. None overlap, and neighbours that are alike are one.
 #[derive(Clone, Default)]
 pub struct VmaTree {
     map: BTreeMap<u64, Vma>,
@@ -131,13 +131,13 @@ impl VmaTree {
         self.size
     }
 
-    /// The region that holds `address`, with its start.
+    /// The VMA that holds `address`, with its start.
     pub fn find(&self, address: u64) -> Option<(u64, &Vma)> {
         let (&start, vma) = self.map.range(..=address).next_back()?;
         (address < vma.end).then_some((start, vma))
     }
 
-    /// The regions that meet `range`, each with the part of it that they cover.
+    /// The VMAs that meet `range`, each with the part of it that they cover.
     pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, &Vma)> {
         let first = self.find(range.start).map_or(range.start, |(start, _)| start);
         let vmas = self.map.range(first..if range.is_empty() { first } else { range.end });
@@ -155,7 +155,7 @@ impl VmaTree {
             .fold(start, |end, (part, _)| if part.start == end { part.end } else { end })
     }
 
-    /// What is free between each two regions inside `bounds`, from the top down. Some may be empty.
+    /// What is free between each two VMAs inside `bounds`, from the top down. Some may be empty.
     pub fn gaps(&self, bounds: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         let below = self.map.range(..bounds.end).rev().map(|(&start, vma)| start..vma.end);
         below.chain(Some(0..0)).scan(bounds.end, move |ceiling, taken| {
@@ -169,7 +169,7 @@ impl VmaTree {
         self.gaps(bounds).find_map(|gap| fit(gap, length, alignment))
     }
 
-    /// Adds a region in a place that is free.
+    /// Adds a VMA in a place that is free.
     pub fn insert(&mut self, start: u64, vma: Vma) {
         let end = vma.end;
         self.size += end - start;

@@ -1,4 +1,4 @@
-//! The connections that wait for a listener to accept them.
+//! A listener's accept queue, like Linux's `request_sock_queue`.
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
@@ -11,7 +11,7 @@ use crate::abi::{Errno, Result};
 use crate::sync::Mutex;
 use crate::wait::WaitQueue;
 
-/// `C` is what the listener is told of each caller.
+/// An accept queue. `C` is what the listener is told of each client.
 pub struct Backlog<C> {
     state: Mutex<State<C>>,
     /// The listener's.
@@ -21,7 +21,7 @@ pub struct Backlog<C> {
 struct State<C> {
     /// Zero unless the socket listens.
     capacity: usize,
-    /// The callers past `capacity` are kept waiting.
+    /// The clients past `capacity` are kept waiting.
     calls: VecDeque<(End, C)>,
 }
 
@@ -42,7 +42,7 @@ impl<C> Backlog<C> {
         self.state.lock().capacity > 0
     }
 
-    /// What [`open`](Self::open) was given, if the socket listens; and `show` of each call.
+    /// What [`open`](Self::open) was given, if the socket listens; and `show` of each connection.
     pub fn describe<T>(&self, mut show: impl FnMut(&End, &C) -> T) -> (Option<usize>, Vec<T>) {
         let state = self.state.lock();
         (
@@ -51,7 +51,7 @@ impl<C> Backlog<C> {
         )
     }
 
-    /// Adds a call whose caller knows already how it stands.
+    /// Adds a restored connection, whose client already has its state.
     pub fn reinstate(&self, end: End, caller: C) {
         self.state.lock().calls.push_back((end, caller));
     }
@@ -60,8 +60,8 @@ impl<C> Backlog<C> {
         self.state.lock().calls.is_empty()
     }
 
-    /// Adds a call. If there is no room, a `patient` caller is kept waiting, as TCP's is, and any
-    /// other gets `EAGAIN`.
+    /// Adds a connection. If there is no room, a client that `may_wait` is kept waiting, as TCP's
+    /// is, and any other gets `EAGAIN`.
     pub fn push(&self, end: End, caller: C, patient: bool) -> Result {
         let mut state = self.state.lock();
         if state.capacity == 0 {
@@ -84,7 +84,7 @@ impl<C> Backlog<C> {
         Ok(())
     }
 
-    /// Takes the first call, and tells `room` if the backlog was full.
+    /// Takes the first connection, and tells `room` if the backlog was full.
     pub fn pop(&self, room: &WaitQueue) -> Option<(End, C)> {
         let mut state = self.state.lock();
         let call = state.calls.pop_front()?;
@@ -101,7 +101,7 @@ impl<C> Backlog<C> {
         Some(call)
     }
 
-    /// Stops listening, and turns every caller away.
+    /// Stops listening, and turns every client away.
     pub fn close(&self) {
         let closed = State { capacity: 0, calls: VecDeque::new() };
         let State { calls, .. } = mem::replace(&mut *self.state.lock(), closed);

@@ -51,7 +51,7 @@ pub(super) struct Side {
     pub(super) shut: Shutdown,
     pub(super) closed: bool,
     pub(super) error: Option<Errno>,
-    /// This side wants to hear when the other's inbox has shrunk to this cost.
+    /// This side wants a wake-up when the other's receive queue has shrunk to this cost.
     pub(super) wake_at: Option<usize>,
     /// `SO_RCVBUF`, if a TCP socket has set it.
     pub(super) window: Option<usize>,

@@ -1,4 +1,5 @@
-//! Control messages: an [`AncillaryData`] as `sendmsg` and `recvmsg` spell it.
+//! Control messages (`cmsghdr`): [`AncillaryData`] as `sendmsg` and `recvmsg` encode it, like
+//! Linux's `net/core/scm.c`.
 
 use alloc::vec::Vec;
 use core::net::IpAddr;

@@ -1,4 +1,4 @@
-//! Where the datagrams for one socket are left.
+//! The receiving side of a datagram socket: its receive queue, pending error and shutdown state.
 
 use core::mem;
 

@@ -1,4 +1,5 @@
-//! The network interfaces that a guest sees. None of them is the host's.
+//! The network interfaces that a guest sees, like Linux's `net_device`s. None of them is the
+//! host's.
 
 use alloc::vec::Vec;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};

@@ -1,15 +1,15 @@
-//! Sockets.
+//! Sockets, like Linux's `net/socket.c`.
 //!
-//! A [`Socket`] does what all kinds have in common: options, waiting and timeouts. Its
-//! [`Protocol`] does the rest. Unix sockets and the private loopback are wholly the kernel's, and
-//! are built of the same parts: a [`connection`] and a [`backlog`], or a [`datagram_queue`], each of which
-//! keeps what has arrived in an [`receive_queue`]. Only [`inet`] and [`inherited`] reach the host.
+//! A [`Socket`] does what all kinds have in common: options, waiting and timeouts. Its [`Protocol`]
+//! does the rest. Unix sockets and the private loopback are wholly the kernel's, and are built of
+//! the same parts: a [`connection`] and a [`backlog`], or a [`datagram_queue`], each of which keeps
+//! what has arrived in a [`receive_queue`]. Only [`inet`] and [`inherited`] reach the host.
 //!
 //! Locks are taken in this order, and what may hold a file is dropped under none of them:
 //!
-//! 1. `InFlight`, which has the files in flight
-//! 2. a socket's `State`
-//! 3. a table of names or ports
+//! 1. `InFlight::state`
+//! 2. `Tcp::state`, `Udp::state`, `Stream::state` or `Datagram::claim`
+//! 3. `Names::table` or `Ports::table`
 //! 4. `Backlog::state`
 //! 5. `Connection::sides` or `DatagramQueue::state`
 //! 6. `Socket::options`
@@ -48,13 +48,13 @@ use crate::wait::WaitQueue;
 /// `/proc/sys/net/core/somaxconn`
 pub const MAX_BACKLOG: u32 = 4096;
 
-/// What the sockets of one sandbox share.
+/// What the sockets of one sandbox share, like Linux's `struct net`.
 #[derive(Default)]
 pub struct Network {
     names: Arc<unix::Names>,
     in_flight: Arc<unix::InFlight>,
-    /// Notified when any Unix listener or mailbox stops being full, which is rare. One who waits
-    /// for room thus need not keep track of whose it is.
+    /// Notified when any Unix listener or datagram queue stops being full, which is rare. One who
+    /// waits for room thus need not keep track of whose it is.
     room: WaitQueue,
     tcp: Arc<inet::Ports<inet::Listener>>,
     udp: Arc<inet::Ports<inet::UdpQueue>>,

@@ -1,6 +1,7 @@
-//! As much of `NETLINK_ROUTE` as it takes to list the [`interfaces`] and their addresses.
+//! rtnetlink: as much of `NETLINK_ROUTE` as it takes to list the [`interfaces`] and their
+//! addresses.
 //!
-//! They never change, so a socket that joins a group rightly hears nothing.
+//! They never change, so a socket that joins a group rightly receives nothing.
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
@@ -37,7 +38,7 @@ struct Header {
     port: u32,
 }
 
-/// The mailbox's particulars are the socket's port ID, or 0 until it has one.
+/// The queue's protocol state is the socket's port ID, or 0 until it has one.
 pub struct Netlink(pub(super) DatagramQueue<u32>);
 
 impl Netlink {

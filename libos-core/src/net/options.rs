@@ -1,4 +1,4 @@
-//! Socket options.
+//! Socket options, like Linux's `sock_setsockopt`.
 //!
 //! The kernel remembers each, since a socket may gain a host socket later, and passes on those
 //! that the host takes.

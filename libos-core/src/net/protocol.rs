@@ -1,4 +1,5 @@
-//! What a kind of socket implements, and what passes through it.
+//! What a kind of socket implements, like Linux's `proto_ops`; and the messages that pass through
+//! it.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -58,8 +59,8 @@ impl Incoming {
 
 /// The behaviour of one socket. An address is a `struct sockaddr`, as the guest gave it.
 ///
-/// Only `connect` waits. The rest answer `EAGAIN`, and [`sources`](Self::sources) say where news
-/// will come from.
+/// Only `connect` waits. The rest answer `EAGAIN`, and [`sources`](Self::sources) say what to wait
+/// on.
 pub trait Protocol: core::any::Any + Send + Sync {
     fn bind(&self, task: &Task, socket: &Socket, address: &[u8]) -> Result;
 

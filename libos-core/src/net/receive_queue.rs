@@ -1,4 +1,5 @@
-//! What has arrived at a socket: bytes, in runs that each have an [`AncillaryData`].
+//! A socket's receive queue, like Linux's `sk_receive_queue`. It holds bytes in runs, each of which
+//! has [`AncillaryData`], as an `sk_buff` does.
 //!
 //! A run is one message, or as much of a stream as came from one sender with nothing attached.
 
@@ -24,6 +25,7 @@ pub struct ReceiveQueue {
     pub(super) urgent_taken: bool,
 }
 
+/// The counterpart of an `sk_buff`, but for its bytes.
 pub(super) struct Run {
     pub(super) length: usize,
     pub(super) ancillary: AncillaryData,
@@ -121,7 +123,8 @@ impl ReceiveQueue {
         Ok(count)
     }
 
-    /// Reads a stream up to the urgent byte, or to the end of a run that has an `SCM_RIGHTS` message.
+    /// Reads a stream up to the urgent byte, or to the end of a run that has an `SCM_RIGHTS`
+    /// message.
     pub fn take_stream(&mut self, into: &mut Sink<'_>, reading: ReadMode) -> Result<Incoming> {
         let skipped = usize::from(self.is_at_mark() && !reading.urgent_inline);
         let first = self.runs.get(skipped).ok_or(Errno::AGAIN)?;

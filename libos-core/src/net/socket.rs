@@ -1,4 +1,4 @@
-//! What all sockets have in common: being a file, and waiting.
+//! What all sockets have in common, like Linux's `struct socket`: being a file, and waiting.
 
 use alloc::boxed::Box;
 use alloc::format;
@@ -21,6 +21,7 @@ use crate::process::Task;
 use crate::sync::Mutex;
 use crate::wait::{Sources, WaitQueue, unless_handled};
 
+/// Linux's `struct socket`, with the generic part of its `struct sock`.
 pub struct Socket {
     pub family: Family,
     pub kind: SocketKind,

@@ -1,4 +1,5 @@
-//! Classic BPF, as far as seccomp filters may use it. A program only jumps forwards, so it ends.
+//! A classic BPF interpreter, for as much as seccomp filters may use. A program only jumps
+//! forwards, so it ends.
 
 use alloc::vec::Vec;
 

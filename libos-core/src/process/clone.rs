@@ -1,4 +1,4 @@
-//! New threads and processes.
+//! `clone` and `fork`, like Linux's `kernel/fork.c`.
 //!
 //! The parent builds all of the child, and the child starts on a fresh stack, so no frame returns
 //! twice. A child that shares its parent's memory is a thread to the host, whatever it is here.

@@ -1,4 +1,5 @@
-//! Who a thread is. These IDs are emulated faithfully, but are no security boundary.
+//! A thread's credentials, like Linux's `struct cred`. These IDs are emulated faithfully, but are
+//! no security boundary.
 
 use alloc::vec::Vec;
 
@@ -65,6 +66,7 @@ bitflags::bitflags! {
     }
 }
 
+/// Linux's `struct cred`.
 #[derive(Clone, Debug)]
 pub struct Credentials {
     pub uid: Ids,

@@ -63,8 +63,8 @@ impl Embedded {
     ///
     /// # Safety
     ///
-    /// An argument that the call takes as a pointer is null, or an address in this process. The memory
-    /// there must be fit for all that the call does to it, now or when the process ends.
+    /// An argument that the call takes as a pointer is null, or an address in this process. The
+    /// memory there must be fit for all that the call does to it, now or when the process ends.
     ///
     /// ```compile_fail,E0133
     /// fn forge(process: &mut libos_core::Embedded) {
@@ -107,7 +107,8 @@ impl Embedded {
         self.task.as_ref().ok_or(Errno::SRCH)
     }
 
-    /// Ends the process, which closes its files and saves its vaults, and undoes the kernel's cycles.
+    /// Ends the process, which closes its files and saves its vaults, and undoes the kernel's
+    /// cycles.
     fn end(&mut self) {
         let Some(task) = self.task.take() else { return };
         let (kernel, process) = (task.kernel.clone(), task.process.clone());

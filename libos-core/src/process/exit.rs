@@ -1,4 +1,5 @@
-//! The end of a thread, and of a process with its last one.
+//! Exit, zombies and reparenting, like Linux's `kernel/exit.c`. A process ends with its last
+//! thread.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -37,7 +38,7 @@ impl Task {
     }
 
     pub(super) fn exit(self) {
-        // The host accounts for an address space as a whole, so its last user takes the bill.
+        // The host accounts for an address space as a whole, so its last user is charged.
         let usage = if self.leave_memory() { Usage::default() } else { machine().usage(true) };
         let Self { kernel, thread, resources, exit_code, .. } = self;
         drop(resources);
@@ -187,7 +188,7 @@ impl Kernel {
 }
 
 impl ProcessTable {
-    /// The nearest ancestor that has asked for orphans.
+    /// The nearest ancestor that has set `PR_SET_CHILD_SUBREAPER`.
     fn find_subreaper(&self, process: &Process) -> Option<Arc<Process>> {
         let parent_of = |process: &Process| self.processes.get(&process.parent());
         let mut ancestors =

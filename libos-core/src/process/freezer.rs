@@ -1,8 +1,8 @@
 //! Freezes threads so that they can be saved, like Linux's `kernel/freezer.c`.
 //!
-//! A thread is asked as it would be told of a signal. Its call unwinds, it leaves a record of its
-//! registers, and it runs nothing but task work until it is let go. Its guest sees no more than after
-//! `SIGSTOP` and `SIGCONT`.
+//! The request reaches a thread as a signal would. Its call unwinds, it leaves a record of its
+//! registers, and it runs nothing but task work until it is thawed. Its guest sees no more than
+//! after `SIGSTOP` and `SIGCONT`.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
@@ -20,7 +20,7 @@ use crate::pal::{CheckpointError, machine};
 use crate::signal::Interrupted;
 use crate::time::Instant;
 
-/// How long threads get to come to rest.
+/// How long threads get to freeze.
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Those that have not are asked again, after a pause that doubles from the first to the second.
 const PAUSES: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(4)];
@@ -33,7 +33,7 @@ pub enum FreezeState {
     Frozen(Box<SavedThread>),
 }
 
-/// Processes whose threads are at rest until this is dropped.
+/// Processes whose threads are frozen until this is dropped.
 pub struct Freezer {
     held: Vec<Arc<Process>>,
     /// All of them but those that have been reaped meanwhile.
@@ -70,7 +70,7 @@ impl Freezer {
             let is_mine = |thread: &Thread| mine.contains(&Arc::as_ptr(&thread.process));
             let unfrozen =
                 threads.iter().filter(|it| !(is_mine(it) && it.request_freeze())).count();
-            // One that has come to rest since may have started another, or ended one.
+            // One that has frozen since may have started another, or ended one.
             let table = task.kernel.processes.lock();
             let is_same = table.threads.keys().copied().eq(threads.iter().map(|it| it.tid()))
                 && table.processes.len() == freezer.processes.len()
@@ -130,7 +130,7 @@ fn retry_until_frozen(
 }
 
 impl Thread {
-    /// Returns whether it is at rest already.
+    /// Returns whether it is frozen already.
     fn request_freeze(&self) -> bool {
         let mut state = self.freeze_state.lock();
         if matches!(*state, FreezeState::Frozen(_)) {
@@ -144,7 +144,7 @@ impl Thread {
 }
 
 impl Task {
-    /// Whether the thread has been asked to rest, and can. It cannot while a parent waits in
+    /// Whether the thread has been asked to freeze, and can. It cannot while a parent waits in
     /// `vfork`, nor in the vDSO, which is the host's code.
     pub fn must_freeze(&self) -> bool {
         let is_in_guest = || {

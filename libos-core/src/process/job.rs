@@ -1,4 +1,5 @@
-//! Processes that a container's supervisor starts: the first, which waits for its word, and jobs.
+//! Processes that a container's supervisor starts: the first, which waits for the command to start,
+//! and jobs.
 //!
 //! A job leads a session of its own. Its parent is [`CALLER`], so its end goes to the supervisor.
 
@@ -64,7 +65,8 @@ impl From<Status> for Outcome {
 }
 
 impl Kernel {
-    /// As [`start`](Self::start), but the process reports that it is [ready](Report::Ready), and waits.
+    /// As [`start`](Self::start), but the process reports that it is [ready](Report::Ready), and
+    /// waits.
     pub fn start_container(self: &Arc<Self>, setup: Setup, container: Container) -> Result {
         let Container { host_name, domain_name, role, host_capabilities } = container;
         *self.machine.host_name.lock() = host_name;

@@ -1,4 +1,4 @@
-//! Resource limits. They are the kernel's own, and never reach the host.
+//! Resource limits (`rlimit`s). They are the kernel's own, and never reach the host.
 
 use linux_raw_sys::general as linux;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};

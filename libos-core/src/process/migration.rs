@@ -1,4 +1,5 @@
-//! What the process table sees of a process that moves to another sandbox.
+//! The process side of a split: starting the child that is to move, and turning a process into its
+//! proxy.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;

@@ -80,6 +80,7 @@ pub enum Event {
     Continued,
 }
 
+/// A thread group, like Linux's `signal_struct`.
 pub struct Process {
     pub pid: Pid,
     pub started: Instant,
@@ -103,7 +104,7 @@ pub struct Process {
     borrowing: AtomicBool,
     /// Whether a [`Freezer`] has it.
     is_held: AtomicBool,
-    /// Whether it only stands in for a process that has moved to another sandbox.
+    /// Whether it is only the proxy for a process that has moved to another sandbox.
     pub has_moved: AtomicBool,
     /// `PR_SET_CHILD_SUBREAPER`
     pub adopts_orphans: AtomicBool,

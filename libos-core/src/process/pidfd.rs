@@ -1,4 +1,4 @@
-//! A descriptor that stands for a process.
+//! `pidfd`: a descriptor that refers to a process.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;

@@ -1,4 +1,4 @@
-//! Waiting for children.
+//! Waiting for children and reaping zombies, like Linux's `do_wait`.
 
 use alloc::sync::Arc;
 
@@ -42,7 +42,7 @@ pub struct Waited {
 }
 
 impl Task {
-    /// Waits for news of a child. With `NOHANG`, `None` if there is none yet.
+    /// Waits for a child to change state. With `NOHANG`, `None` if there is none yet.
     pub fn wait_for_child(&self, which: Children, flags: WaitFlags) -> Result<Option<Waited>> {
         self.wait_until(&self.process.child_events, None, || match self.collect(which, flags) {
             Ok(None) if !flags.contains(WaitFlags::NOHANG) => None,

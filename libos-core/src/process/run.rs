@@ -1,4 +1,4 @@
-//! The life of a thread: guest code, a system call, signals, and guest code again.
+//! A thread's main loop: guest code, a system call, signals, and guest code again.
 //!
 //! Exits and new programs take effect here, after the call that asked for them has unwound. So a
 //! thread holds no lock and no half-done work when it dies.

@@ -1,4 +1,4 @@
-//! What a thread has asked of the scheduler.
+//! A thread's scheduling policy, priority and affinity.
 //!
 //! It is checked, reads back and is inherited as on Linux. None of it reaches the host, whose
 //! scheduler treats all of a sandbox's threads alike.

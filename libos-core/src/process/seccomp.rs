@@ -1,4 +1,4 @@
-//! The filters that a guest puts on its own system calls.
+//! The seccomp filters that a guest puts on its own system calls, like Linux's `kernel/seccomp.c`.
 //!
 //! They bind a guest that keeps to system calls. Only the host's filter is a security boundary.
 

@@ -1,7 +1,8 @@
 //! The end of a sandbox, which follows that of its first process.
 //!
-//! Other processes may still be writing what the first has given them. They get a grace period, then
-//! `SIGTERM`, and then the sandbox ends. A container's end at once, as in a PID namespace.
+//! Other processes may still be writing what the first has given them. They get a grace period,
+//! then `SIGTERM`, and then the sandbox ends. In a container they end at once, as in a PID
+//! namespace.
 
 use alloc::format;
 use alloc::sync::Arc;
@@ -52,7 +53,7 @@ impl Shutdown {
         !matches!(*self.0.lock(), Stage::Running)
     }
 
-    /// Comes at the end of each process, with its status if it is the first. Returns whether the
+    /// Called at the end of each process, with its status if it is the first. Returns whether the
     /// sandbox is over.
     pub(super) fn process_ended(self: &Arc<Self>, kernel: &Kernel, first: Option<Status>) -> bool {
         let mut stage = self.0.lock();

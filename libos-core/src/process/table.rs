@@ -1,4 +1,4 @@
-//! Every process and thread of a sandbox, by number.
+//! The PID table, like Linux's `kernel/pid.c`: every process and thread of a sandbox, by number.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
@@ -14,6 +14,7 @@ use crate::policy::User;
 /// `/proc/sys/kernel/pid_max`
 pub const MAX_PID: Pid = 1 << 22;
 
+/// The PID table. Its lock, `Kernel::processes`, is like Linux's `tasklist_lock`.
 #[derive(Default)]
 pub struct ProcessTable {
     /// Zombies too.

@@ -1,9 +1,9 @@
-//! A thread, as it sees itself.
+//! The running thread, like Linux's `current`: the part of a `task_struct` that only the thread
+//! itself uses.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::cell::{Cell, RefCell};
-
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::{Capability, Credentials, Ids, Pid, Process, Resources, Thread};
@@ -19,6 +19,7 @@ use crate::pal::Fault;
 use crate::sync::Mutex;
 use crate::time::Instant;
 
+/// The running thread's own state. Every system call starts from it.
 pub struct Task {
     pub kernel: Arc<Kernel>,
     pub process: Arc<Process>,

@@ -1,7 +1,7 @@
 //! Work that only a given thread can do, such as reading the memory of its address space. Linux's
 //! counterpart is `kernel/task_work.c`.
 //!
-//! The thread runs them whenever it looks at its signals, and its guest notices nothing.
+//! The thread runs it whenever it looks at its signals, and its guest notices nothing.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -49,7 +49,7 @@ struct Answer<T> {
     queue: WaitQueue,
 }
 
-/// Settles its answer when dropped, whether or not the task work has run.
+/// Completes its [`Answer`] when dropped, whether or not the task work has run.
 struct Promise<T>(Arc<Answer<T>>);
 
 impl<T> Promise<T> {

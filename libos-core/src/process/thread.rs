@@ -1,4 +1,4 @@
-//! A thread, as other threads see it.
+//! A thread as other threads see it: the shared part of Linux's `task_struct`.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -43,6 +43,7 @@ impl ThreadAttributes {
     }
 }
 
+/// What other threads can see of a thread.
 pub struct Thread {
     /// Changes when a thread other than the leader runs `execve`.
     pub(super) tid: AtomicI32,
@@ -62,7 +63,7 @@ pub struct Thread {
     pub robust_list: AtomicU64,
     /// A copy of the task's, for other threads; `None` once the thread has ended.
     pub(super) resources: Mutex<Option<Resources>>,
-    /// There may be a signal to take, or a stop or an exit to join.
+    /// Linux's `TIF_SIGPENDING`: there may be a signal to take, or a stop or an exit to join.
     attention: AtomicBool,
     /// It must exit at its next safe point.
     pub(super) exiting: AtomicBool,

@@ -1,4 +1,5 @@
-//! Acting on signals, at the safe point between a system call and guest code.
+//! Signal delivery, like Linux's `get_signal`, at the safe point between a system call and guest
+//! code.
 
 use super::{Effect, STOPPING};
 use crate::abi::Errno;
@@ -10,7 +11,8 @@ use crate::process::{Event, Status, Task};
 /// The length of the `syscall` instruction.
 const SYSCALL_LENGTH: u64 = 2;
 
-/// A system call that has unwound for a signal, with its number and arguments still in the registers.
+/// A system call that has unwound for a signal, with its number and arguments still in the
+/// registers.
 #[derive(Clone, Copy)]
 pub struct Interrupted(pub Errno);
 

@@ -1,4 +1,5 @@
-//! The frame that a handler runs on, and the alternate stack. The layouts are those of x86-64 Linux.
+//! The signal frame (`rt_sigframe`) that a handler runs on, and the alternate stack. The layouts
+//! are those of x86-64 Linux.
 
 use linux_raw_sys::general::{MINSIGSTKSZ, SS_AUTODISARM, SS_DISABLE, SS_ONSTACK};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
@@ -78,7 +79,8 @@ impl Task {
         Ok(())
     }
 
-    /// Saves the guest's state on its stack, and points it at the handler. `mask` is for its return.
+    /// Saves the guest's state on its stack, and points it at the handler. `mask` is for its
+    /// return.
     pub(super) fn push_frame(&self, info: SigInfo, action: &SigAction, mask: SigSet) -> Result {
         let stack = self.describe_signal_stack();
         let mut context = self.context.borrow_mut();

@@ -1,4 +1,5 @@
-//! Signals. They are wholly the kernel's: no guest's mask or handler reaches the host.
+//! Signals, like Linux's `kernel/signal.c`. They are wholly the kernel's: no guest's mask or
+//! handler reaches the host.
 //!
 //! A sender queues the signal and alerts a thread that can take it. That thread acts on it at its
 //! next safe point, on the way back to guest code. `SIGKILL` is no exception.
@@ -45,7 +46,7 @@ impl Effect {
     }
 }
 
-/// A process's table of handlers.
+/// A process's table of handlers: Linux's `sighand_struct`.
 pub struct Actions(pub Mutex<[SigAction; 64]>);
 
 impl Default for Actions {

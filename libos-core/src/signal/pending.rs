@@ -1,4 +1,4 @@
-//! Signals that have been sent and not yet taken.
+//! Pending signals, like Linux's `struct sigpending`.
 
 use alloc::collections::VecDeque;
 

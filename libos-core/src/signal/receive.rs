@@ -1,4 +1,4 @@
-//! A thread's own view of its signals: its mask, and what is waiting for it.
+//! A thread's signal mask, and dequeuing its pending signals, like Linux's `dequeue_signal`.
 
 use core::sync::atomic::Ordering::SeqCst;
 

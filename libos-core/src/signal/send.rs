@@ -1,4 +1,5 @@
-//! Sending signals. Permission has been checked by the time these run.
+//! Sending signals, like Linux's `send_signal_locked`. Permission has been checked by the time
+//! these run.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -75,7 +76,8 @@ impl ThreadGroup {
         let signal = info.signal();
         let effect = Effect::of(signal, &self.actions.get(signal));
         let first = target.or(self.members.get(&pid)).or(self.members.values().next());
-        // What is blocked is kept even if ignored, since it may have a handler by the time it is not.
+        // What is blocked is kept even if ignored, since it may have a handler by the time it is
+        // not.
         if effect == Effect::Ignore
             && first.is_none_or(|first| !first.signals.mask().contains(signal))
         {

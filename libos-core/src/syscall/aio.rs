@@ -1,4 +1,5 @@
-//! Asynchronous I/O. A request is carried out as it is submitted, as Linux does for cached files.
+//! `io_setup`, `io_submit` and `io_getevents`: asynchronous I/O. A request is carried out as it is
+//! submitted, as Linux does for cached files.
 
 use alloc::sync::Arc;
 

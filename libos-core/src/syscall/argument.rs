@@ -1,4 +1,4 @@
-//! From registers to types, and back.
+//! System call arguments and results: from registers to types, and back.
 
 use core::fmt;
 

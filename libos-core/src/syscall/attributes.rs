@@ -1,4 +1,4 @@
-//! Changing a file's permissions, owners, times and length, and flushing files to storage.
+//! `chmod`, `chown`, `utimensat`, `truncate` and `sync`.
 
 use alloc::sync::Arc;
 

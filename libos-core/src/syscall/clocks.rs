@@ -1,4 +1,5 @@
-//! Reading clocks, and sleeping. The clocks are the host's, so nobody in a sandbox may set one.
+//! `clock_gettime`, `nanosleep` and the other calls on clocks. The clocks are the host's, so nobody
+//! in a sandbox may set one.
 
 use core::time::Duration;
 

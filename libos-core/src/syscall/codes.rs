@@ -1,7 +1,9 @@
-//! The codes that the vectored calls serve, for tools that ask without running anything.
+//! The codes that `ioctl` and the other vectored calls serve, for tools that ask without running
+//! anything.
 //!
-//! The handlers are spread over the kinds of file. So the test `codes_are_those_that_the_kernel_serves`
-//! tries every code on a running kernel, and fails if these lists have one too many or too few.
+//! The handlers are spread over the kinds of file. So the test
+//! `codes_are_those_that_the_kernel_serves` tries every code on a running kernel, and fails if
+//! these lists have one too many or too few.
 
 /// Pairs constants of a module of `linux-raw-sys` with their names.
 #[macro_export]

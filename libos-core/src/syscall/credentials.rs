@@ -1,4 +1,4 @@
-//! User and group IDs, and capabilities.
+//! `setuid`, `setgid`, `setgroups`, `capset`, and the calls that read them back.
 
 use core::array;
 

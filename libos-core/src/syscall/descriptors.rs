@@ -1,4 +1,4 @@
-//! Closing, copying and controlling descriptors.
+//! `close`, `dup`, `fcntl` and `ioctl`.
 
 use linux_raw_sys::{general as linux, ioctl as request};
 

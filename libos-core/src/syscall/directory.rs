@@ -1,4 +1,4 @@
-//! Listing directories, and where a process's paths start.
+//! `getdents`, `getcwd`, `chdir`, `chroot` and `umask`.
 
 use alloc::sync::Arc;
 use core::mem::replace;

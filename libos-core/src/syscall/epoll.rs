@@ -1,4 +1,4 @@
-//! `epoll`.
+//! `epoll_create`, `epoll_ctl` and `epoll_wait`.
 
 use core::time::Duration;
 

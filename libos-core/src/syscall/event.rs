@@ -1,4 +1,4 @@
-//! Descriptors that stand for counters, timers and signals.
+//! `eventfd`, `signalfd` and `timerfd_create`.
 
 use linux_raw_sys::general as linux;
 

@@ -1,4 +1,4 @@
-//! Running a new program.
+//! `execve` and `execveat`.
 
 use alloc::format;
 

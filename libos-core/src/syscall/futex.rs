@@ -1,4 +1,4 @@
-//! Futexes.
+//! `futex`, `futex_waitv` and `set_robust_list`.
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;

@@ -1,4 +1,4 @@
-//! Watching files.
+//! `inotify_init`, `inotify_add_watch` and `inotify_rm_watch`.
 
 use alloc::boxed::Box;
 

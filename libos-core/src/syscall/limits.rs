@@ -1,4 +1,4 @@
-//! Resource limits.
+//! `getrlimit`, `setrlimit` and `prlimit64`.
 
 use alloc::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Questions about the computer.
+//! `uname`, `sethostname`, `sysinfo`, `getrandom` and `personality`.
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;

@@ -1,4 +1,4 @@
-//! Files in memory that have no name.
+//! `memfd_create`.
 
 use linux_raw_sys::general as linux;
 

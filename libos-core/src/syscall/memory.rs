@@ -1,4 +1,4 @@
-//! Guest memory.
+//! `mmap`, `mprotect`, `mremap`, `brk`, `madvise` and `mlock`.
 
 use linux_raw_sys::general as linux;
 

@@ -1,4 +1,4 @@
-//! POSIX message queues.
+//! `mq_open`, `mq_timedsend`, `mq_timedreceive` and `mq_notify`: POSIX message queues.
 
 use alloc::vec::Vec;
 

@@ -1,4 +1,4 @@
-//! Making, removing and moving names.
+//! `mkdir`, `mknod`, `symlink`, `link`, `unlink` and `rename`.
 
 use linux_raw_sys::general::S_IFMT;
 

@@ -1,4 +1,4 @@
-//! Opening files by path.
+//! `open`, `creat`, `openat` and `openat2`.
 
 use super::argument::known;
 use crate::abi::fs::{Fd, OpenFlags, ResolveFlags};

@@ -1,4 +1,4 @@
-//! Making pipes.
+//! `pipe` and `pipe2`.
 
 use super::argument::only;
 use crate::abi::Result;

@@ -1,4 +1,4 @@
-//! Making and ending processes, and their numbers.
+//! `fork`, `clone`, `exit`, `getpid`, `setsid` and `pidfd_open`.
 
 use linux_raw_sys::general as linux;
 use zerocopy::{FromBytes, IntoBytes};

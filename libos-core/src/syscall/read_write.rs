@@ -1,4 +1,4 @@
-//! Reading and writing open files, and managing their storage.
+//! `read`, `write`, `lseek`, `fsync` and `fallocate`, with their vectored and positioned forms.
 
 use linux_raw_sys::general as linux;
 

@@ -1,4 +1,4 @@
-//! Reaching into other threads and processes.
+//! `process_vm_readv`, `process_vm_writev`, `kcmp` and `membarrier`.
 
 use alloc::sync::Arc;
 use alloc::vec;

@@ -1,4 +1,4 @@
-//! Scheduling policies, priorities and affinity.
+//! `sched_setscheduler`, `sched_setaffinity`, `setpriority`, `ioprio_set` and their like.
 
 use alloc::sync::Arc;
 use alloc::vec;

@@ -1,4 +1,4 @@
-//! A guest's own seccomp filters.
+//! `seccomp`, for a guest's own filters.
 
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;

@@ -1,4 +1,4 @@
-//! Signals.
+//! `rt_sigaction`, `rt_sigprocmask`, `sigaltstack`, `kill` and their like.
 
 use alloc::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Making sockets, giving them addresses and peers, and their options.
+//! `socket`, `bind`, `listen`, `accept`, `connect` and `setsockopt`.
 
 use alloc::vec::Vec;
 

@@ -1,4 +1,4 @@
-//! Sending and receiving through sockets.
+//! `sendto`, `sendmsg`, `recvfrom`, `recvmsg` and their batched forms.
 
 use core::mem::offset_of;
 

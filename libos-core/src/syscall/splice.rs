@@ -1,4 +1,4 @@
-//! Moving bytes between open files, without a trip through guest memory.
+//! `sendfile`, `splice`, `tee`, `vmsplice` and `copy_file_range`.
 
 use alloc::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Questions about a file.
+//! `stat`, `statx`, `statfs`, `access` and `readlink`.
 
 use alloc::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! System V message queues, semaphores and shared memory.
+//! `msgget`, `semget`, `shmget` and the other calls of System V IPC.
 
 use alloc::vec::Vec;
 

@@ -1,4 +1,4 @@
-//! The system call table.
+//! The system call table, like Linux's `sys_call_table`.
 
 use core::fmt;
 use core::sync::atomic::Ordering::Relaxed;

@@ -1,4 +1,4 @@
-//! Timers that send signals.
+//! `alarm`, `setitimer` and `timer_create`.
 
 use alloc::sync::Arc;
 use core::time::Duration;

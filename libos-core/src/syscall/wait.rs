@@ -1,4 +1,4 @@
-//! Waiting for children, and what processes have used.
+//! `wait4`, `waitid`, `getrusage` and `times`.
 
 use linux_raw_sys::general as linux;
 use zerocopy::{Immutable, IntoBytes};

@@ -1,4 +1,4 @@
-//! Extended attributes.
+//! `getxattr`, `setxattr`, `listxattr` and `removexattr`.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;

@@ -1,6 +1,7 @@
-//! Things that must happen at a set time although no thread is waiting for them.
+//! Alarms: the kernel's own timers, like Linux's `hrtimer`s. One fires at a set time although no
+//! thread is waiting for it.
 //!
-//! The sandbox's event loop rings them. It has no guest, so an alarm cannot touch guest memory.
+//! The sandbox's event loop fires them. It has no guest, so an alarm cannot touch guest memory.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
@@ -25,11 +26,11 @@ pub struct AlarmKey {
 pub struct Alarms {
     event_loop: Arc<dyn HostThread>,
     schedule: Mutex<Schedule>,
-    /// Held while any ring.
+    /// Held while any alarm fires.
     firing: Mutex<()>,
 }
 
-/// No alarm rings while this exists. Those that fall due meanwhile ring afterwards.
+/// No alarm fires while this exists. Those that fall due meanwhile fire afterwards.
 pub struct PauseGuard<'a> {
     alarms: &'a Alarms,
     firing: Option<MutexGuard<'a, ()>>,
@@ -59,7 +60,7 @@ impl Alarms {
         PauseGuard { alarms: self, firing: Some(self.firing.lock()) }
     }
 
-    /// Rings `alarm` once, at `due`, if it still exists.
+    /// Fires `alarm` once, at `due`, if it still exists.
     pub fn set(&self, due: Instant, alarm: Weak<dyn Alarm>) -> AlarmKey {
         let mut schedule = self.schedule.lock();
         schedule.last_serial += 1;
@@ -77,7 +78,7 @@ impl Alarms {
         self.schedule.lock().alarms.remove(&key);
     }
 
-    /// Rings those that are due, and returns when the next one is.
+    /// Fires those that are due, and returns when the next one is.
     pub fn fire(&self, kernel: &Kernel) -> Option<Instant> {
         let (_firing, now) = (self.firing.try_lock()?, Instant::now());
         loop {

@@ -1,4 +1,4 @@
-//! The clocks that a guest can name.
+//! The clocks that a `clockid_t` can name, like Linux's `k_clock`s.
 
 use alloc::sync::{Arc, Weak};
 use core::sync::atomic::Ordering::SeqCst;
@@ -83,7 +83,8 @@ impl Clock {
         }
     }
 
-    /// The time, which for a thread's clock is as old as the last look. `None` if its owner is gone.
+    /// The time, which for a thread's clock is as old as the last reading. `None` if its owner is
+    /// gone.
     pub fn read_cached(&self) -> Option<Duration> {
         Some(match self {
             Self::Host(clock) => machine().now(*clock),

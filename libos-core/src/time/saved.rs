@@ -31,7 +31,7 @@ struct Timer {
     overruns: [i32; 2],
 }
 
-/// Here and below, the number 0 is that of one who has gone.
+/// Here and below, the number 0 means a process or thread that has ended.
 #[derive(Serialize, Deserialize)]
 enum Clock {
     Host(HostClock),
@@ -108,7 +108,7 @@ impl Timer {
         };
         let timer = super::Timer::new(process, self.clock.restore(kernel), expiry);
         let next = self.next.as_ref().map(|(clock, time)| (clock.restore(kernel), *time));
-        // When it first rings, it finds out for itself how long it has to go.
+        // When it first fires, it finds out for itself how long it has to go.
         let is_heard = next.is_some() && !matches!(self.expiry, Expiry::Nothing);
         let alarm =
             is_heard.then(|| kernel.alarms.set(Instant::now(), Arc::downgrade(&timer) as _));

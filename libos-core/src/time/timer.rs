@@ -1,6 +1,7 @@
-//! One timer, on any clock, that tells a process by a signal.
+//! A POSIX timer or an interval timer, like Linux's `k_itimer`. It runs on any clock, and signals a
+//! process.
 //!
-//! A timer's lock comes before those of its process.
+//! `Timer::state` is locked before `Process::threads` and `ThreadSignals::pending`.
 
 use alloc::sync::{Arc, Weak};
 use core::time::Duration;
@@ -15,7 +16,7 @@ use crate::process::{Limit, Process, Resource, Task, Thread};
 use crate::signal::Pending;
 use crate::sync::Mutex;
 
-/// The least time between two expiries that are announced, so that a tiny interval cannot keep the
+/// The least time between two expiries that are signalled, so that a tiny interval cannot keep the
 /// event loop busy. Those in between are overruns.
 const LEAST_GAP: Duration = Duration::from_micros(100);
 /// The same, while the last signal has not been taken.
@@ -90,7 +91,7 @@ impl Timer {
             let now = clock.read(task).ok()?;
             let mut ahead = State { next: Some((clock, next)), interval, ..State::default() };
             ahead.catch_up(now);
-            // One that is due but has yet to be announced is still running.
+            // One that is due but has yet to be signalled is still running.
             let announces = !matches!(self.expiry, Expiry::Nothing);
             ahead.next.map(|(_, next)| next - now).or(announces.then_some(Duration::from_micros(1)))
         });
@@ -145,7 +146,7 @@ impl Timer {
         self.in_queue(|queue| queue.discard(|info| self.sent(info)));
     }
 
-    /// Announces the expiries up to `now`, and sets an alarm for the next.
+    /// Signals the expiries up to `now`, and sets an alarm for the next.
     fn advance(self: &Arc<Self>, kernel: &Kernel, state: &mut State, now: Duration) {
         let gap = match (state.catch_up(now), self.process.upgrade()) {
             (0, _) | (_, None) => Duration::ZERO,
@@ -157,7 +158,7 @@ impl Timer {
         });
     }
 
-    /// Returns how long to keep quiet afterwards.
+    /// Returns the least time until the next signal.
     fn notify_expiry(
         &self,
         kernel: &Kernel,

@@ -1,4 +1,4 @@
-//! How long the kernel believes what the host has said of files that seldom change.
+//! The time to live (TTL) of what the host has said of files that seldom change.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;

@@ -25,7 +25,8 @@ use crate::pal::{self, Handle, host_io};
 use crate::process::{CALLER, Task};
 use crate::wait::Sources;
 
-/// Puts those of the standard streams that are a terminal under job control, in the session of `task`.
+/// Puts those of the standard streams that are a terminal under job control, in the session of
+/// `task`.
 pub fn attach(task: &Task, stdio: [Option<Arc<File>>; 3]) -> [Option<Arc<File>>; 3] {
     let handles = stdio.each_ref().map(|stream| host_terminal(task, stream.as_ref()?));
     let terminals =

@@ -1,4 +1,4 @@
-//! The `ioctl`s that every terminal has.
+//! The `ioctl`s that every terminal has, like Linux's `tty_ioctl`.
 
 use alloc::sync::Arc;
 

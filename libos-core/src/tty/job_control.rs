@@ -1,4 +1,5 @@
-//! Job control: which session a terminal belongs to, and which group is in its foreground.
+//! Job control, like Linux's `drivers/tty/tty_jobctrl.c`: which session a terminal belongs to, and
+//! which group is in its foreground.
 
 use alloc::sync::Arc;
 use core::ptr;

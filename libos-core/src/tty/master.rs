@@ -1,4 +1,4 @@
-//! The master end of a pseudo-terminal, which plays the keyboard and the screen.
+//! The master end of a pseudo-terminal, from `/dev/ptmx`.
 
 use alloc::boxed::Box;
 use alloc::format;

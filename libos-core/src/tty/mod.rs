@@ -1,7 +1,8 @@
-//! Terminals: the caller's, and pseudo-terminals.
+//! Terminals, like Linux's `drivers/tty/`: the caller's, and pseudo-terminals.
 //!
 //! Each is a [`Terminal`]. What they have in common is written once: job control, and the `ioctl`s.
-//! The locks here come after a file's, and no signal is sent under one.
+//! `Pty::state`, `Terminals::ptys` and `Terminals::sessions` are locked after `File::position`, and
+//! no signal is sent under any lock here.
 
 pub mod console;
 mod editing;

@@ -1,4 +1,4 @@
-//! The line discipline: what becomes of the bytes that are typed at a pseudo-terminal.
+//! The line discipline, like Linux's `drivers/tty/n_tty.c`: input processing for a pseudo-terminal.
 //!
 //! It is plain state. Locking, waiting and the sending of signals are its owner's.
 

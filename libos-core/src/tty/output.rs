@@ -1,4 +1,4 @@
-//! The way from a program to the screen: output processing, and the column that the cursor is in.
+//! The line discipline's output processing (`OPOST`), and the column that the cursor is in.
 
 use alloc::collections::VecDeque;
 

@@ -1,4 +1,5 @@
-//! A pseudo-terminal: the state that its master and its slaves share.
+//! A pseudo-terminal, like Linux's `drivers/tty/pty.c`: the state that its master and its slaves
+//! share.
 
 use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};

@@ -1,4 +1,5 @@
-//! Terminals in a checkpoint. The new caller's terminal, if there is one, takes the old one's place.
+//! Terminals in a checkpoint. The new caller's terminal, if there is one, takes the old one's
+//! place.
 
 use alloc::boxed::Box;
 use alloc::format;
@@ -54,7 +55,8 @@ struct Pty {
     notices: Option<u8>,
     input: Vec<u8>,
     lines: Vec<u32>,
-    /// The line that is being typed, whether its next byte is literal, and whether it is being erased.
+    /// The line that is being typed, whether its next byte is literal, and whether it is being
+    /// erased.
     editor: (Vec<u8>, bool, bool),
     output: Vec<u8>,
     sent_before_stop: Option<usize>,
@@ -164,7 +166,7 @@ impl Pty {
     }
 }
 
-/// Comes after the files.
+/// Called after the files.
 pub fn save_sessions(saver: &mut Saver<'_>) {
     if saver.migrated.is_some() {
         return;

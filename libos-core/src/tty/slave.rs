@@ -1,4 +1,4 @@
-//! The slave end of a pseudo-terminal, which a program takes for a real one.
+//! The slave end of a pseudo-terminal, `/dev/pts/N`.
 
 use alloc::sync::Arc;
 use core::time::Duration;

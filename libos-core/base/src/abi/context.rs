@@ -1,4 +1,4 @@
-//! A guest thread's registers.
+//! A guest thread's registers, like Linux's `pt_regs`.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 

@@ -1,4 +1,4 @@
-//! The errors that a guest sees.
+//! `errno` values: the errors that a guest sees.
 
 use core::fmt;
 

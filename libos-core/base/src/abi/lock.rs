@@ -1,4 +1,4 @@
-//! File locks.
+//! File locks of `flock` and `fcntl`.
 
 use linux_raw_sys::general as linux;
 use serde::{Deserialize, Serialize};

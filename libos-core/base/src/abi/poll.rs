@@ -1,4 +1,4 @@
-//! Readiness.
+//! Readiness events of `poll` and `epoll`.
 
 use linux_raw_sys::general as linux;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};

@@ -1,4 +1,4 @@
-//! Terminals: their settings and their size.
+//! Terminal settings and size: `termios` and `winsize`.
 
 use linux_raw_sys::general as linux;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};

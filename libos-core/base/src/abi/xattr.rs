@@ -18,7 +18,8 @@ pub enum Xattr {
     Get {
         name: Vec<u8>,
     },
-    /// With `must_be_new` an attribute that exists is `EEXIST`; with `must_exist` a new one is `ENODATA`.
+    /// With `must_be_new` an attribute that exists is `EEXIST`; with `must_exist` a new one is
+    /// `ENODATA`.
     Set {
         name: Vec<u8>,
         value: Vec<u8>,

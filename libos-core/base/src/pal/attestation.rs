@@ -1,4 +1,5 @@
-//! What a trusted processor offers: proof of what runs on it, and keys that only that can have.
+//! Attestation and sealing: proof of what runs on a trusted processor, and keys that only that code
+//! can have. On SGX these are `EREPORT`, quotes and `EGETKEY`.
 
 use alloc::vec::Vec;
 

@@ -52,8 +52,8 @@ pub trait Directories {
     /// Describes `name` in `handle`; or, if `name` is empty, `handle` itself, of whatever kind.
     fn metadata(&self, handle: &Handle, name: &[u8]) -> Result<Metadata>;
 
-    /// Which file a `path` of several components leads to, if the host can say so in one call. It may
-    /// follow links on the way, so the answer is good only for knowing a file again.
+    /// Which file a `path` of several components leads to, if the host can say so in one call. It
+    /// may follow links on the way, so the answer is good only for knowing a file again.
     fn find_id(&self, _directory: &Handle, _path: &[u8]) -> Result<FileId> {
         Err(Errno::NOSYS)
     }

@@ -48,7 +48,8 @@ pub trait Memory {
     /// The addresses that a guest may use. Nothing of the kernel's is among them.
     fn guest_range(&self) -> Range<u64>;
 
-    /// Whether a guest faults on a page that it may not use, and has far more addresses than memory.
+    /// Whether a guest faults on a page that it may not use, and has far more addresses than
+    /// memory.
     fn is_paged(&self) -> bool {
         true
     }
@@ -121,7 +122,7 @@ pub trait Memory {
         self.protect(pages, Protection::READ_EXEC).and(written)
     }
 
-    /// Comes before others hear that a thread is done with the address space. Where shared mappings
-    /// are only copies, it makes what was written to them seen.
+    /// Called before others hear that a thread is done with the address space. Where shared
+    /// mappings are only copies, it makes what was written to them seen.
     fn publish(&self) {}
 }

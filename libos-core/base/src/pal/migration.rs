@@ -1,4 +1,4 @@
-//! What a host adds, if its sandboxes can be saved, restored and split.
+//! Checkpoint, restore and split: what a host adds to support them.
 
 use alloc::string::String;
 use alloc::sync::Arc;

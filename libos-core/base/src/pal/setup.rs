@@ -14,7 +14,8 @@ pub struct Setup {
     pub stdio: [Option<Stdio>; 3],
     /// The IDs that the caller's files have on the host. The guest sees them as its own.
     pub caller: User,
-    /// The IDs that the host reports for owners whom it will not name. The guest sees them as root's.
+    /// The IDs that the host reports for owners whom it will not name. The guest sees them as
+    /// root's.
     pub overflow: Option<User>,
 }
 

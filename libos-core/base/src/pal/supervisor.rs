@@ -1,4 +1,4 @@
-//! Whoever started the sandbox, and stays outside it.
+//! The supervisor, which started the sandbox and stays outside it.
 
 use alloc::string::String;
 use alloc::vec::Vec;

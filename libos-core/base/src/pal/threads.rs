@@ -1,4 +1,4 @@
-//! Threads, and the only ways in which the kernel sleeps.
+//! Host threads, and parking, which is the only way in which the kernel sleeps.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;

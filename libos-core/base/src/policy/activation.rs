@@ -1,4 +1,5 @@
-//! The sockets that a service manager has bound, and that the caller grants by passing them on.
+//! Socket activation: the sockets that a service manager has bound, and that the caller grants by
+//! passing them on.
 
 use alloc::string::String;
 use core::net::SocketAddr;

@@ -20,7 +20,8 @@ pub struct Policy {
     /// The guest's whole view, over an empty read-only root. A mount comes after any that it is in.
     pub mounts: Vec<Mount>,
     pub read_only_names: Vec<ReadOnlyNames>,
-    /// The directories that a WASI guest starts with, in order. One that cannot be opened is left out.
+    /// The directories that a WASI guest starts with, in order. One that cannot be opened is left
+    /// out.
     pub preopens: Vec<Preopen>,
     /// The IDs that the first process has.
     pub user: User,
@@ -59,7 +60,8 @@ pub struct Config {
     pub explain_serious: bool,
     /// Report each [`Usage`](super::Usage).
     pub learn: bool,
-    /// The sandbox has these sockets whatever its rules. They grant nothing else at their addresses.
+    /// The sandbox has these sockets whatever its rules. They grant nothing else at their
+    /// addresses.
     pub inherited: Vec<Inherited>,
 }
 

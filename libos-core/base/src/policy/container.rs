@@ -20,7 +20,8 @@ pub struct Container {
     pub host_capabilities: Option<u64>,
 }
 
-/// A further process. As for a container's first, a program's bare name is looked for on its `PATH`.
+/// A further process. As for a container's first, a program's bare name is looked for on its
+/// `PATH`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Job {
     pub program: Program,

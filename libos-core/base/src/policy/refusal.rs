@@ -1,4 +1,4 @@
-//! What `--explain` reports.
+//! Policy refusals, as `--explain` reports them.
 
 use alloc::string::String;
 use alloc::vec::Vec;

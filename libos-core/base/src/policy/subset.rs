@@ -1,7 +1,7 @@
-//! The part of its policy that a process keeps, when it moves to a sandbox of its own.
+//! Policy narrowing: the part of its policy that a process keeps when it moves to a child sandbox.
 //!
-//! The kernel narrows a policy to learn what must be copied. The supervisor narrows its own copy, and
-//! that result is the one that counts.
+//! The kernel narrows a policy to learn what must be copied. The supervisor narrows its own copy,
+//! and that result is the one that counts.
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;

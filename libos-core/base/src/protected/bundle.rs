@@ -1,4 +1,5 @@
-//! What the kernel knows of a bundle: it is an [index](super::index) that holds its files' bytes too.
+//! What the kernel knows of a bundle: it is an [index](super::index) that holds its files' bytes
+//! too.
 //!
 //! A file's bytes start at a block of the bundle, and end where its Merkle tree begins. The rest of
 //! the format, which `docs/bundles.md` gives, is the host's business.

@@ -163,8 +163,8 @@ fn reap(task: &Task, child: &Process) {
     let _ = task.wait_for_child(Children::Only(child.pid), WaitFlags::EXITED | WaitFlags::NOHANG);
 }
 
-/// Locks stay behind, and end with their holder here. A process that took the file along would go on
-/// as if it still had them.
+/// Locks stay behind, and end with their holder here. A process that took the file along would go
+/// on as if it still had them.
 fn check_no_lock_is_lost(task: &Task, migrated: &MigratedResources) -> CheckpointResult {
     let others = task.kernel.all_processes().into_iter().filter(|it| it.pid != task.process.pid);
     let tables = others.filter_map(|process| Some(process.representative()?.resources()?.files));

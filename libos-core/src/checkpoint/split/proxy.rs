@@ -1,7 +1,7 @@
 //! The proxy process, which stays in place of a process that has moved to a child sandbox.
 //!
-//! It has no memory and no descriptors. It passes on the bytes of the streams that could not move, and
-//! ends as the process does. If it is killed, the other sandbox ends.
+//! It has no memory and no descriptors. It passes on the bytes of the streams that could not move,
+//! and ends as the process does. If it is killed, the other sandbox ends.
 
 use alloc::sync::Arc;
 use alloc::vec;
@@ -133,7 +133,8 @@ impl ProxyProcess {
     }
 }
 
-/// One stream. Each direction has the bytes that it could not yet pass on, or `None` once it is over.
+/// One stream. Each direction has the bytes that it could not yet pass on, or `None` once it is
+/// over.
 struct Relay {
     file: Arc<File>,
     /// Leads to the process that has moved.

@@ -1,4 +1,4 @@
-//! The host handles of one instance's entries, kept in one host set.
+//! The host `epoll` set that holds the host handles of one instance's entries.
 //!
 //! The host takes each handle once, so entries that share one, as after `dup`, share its place:
 //! the host watches for all their events, and by edge if any of them does.

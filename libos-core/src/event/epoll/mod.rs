@@ -1,10 +1,11 @@
-//! `epoll`.
+//! `epoll`, like Linux's `fs/eventpoll.c`.
 //!
-//! A wait costs nothing for an entry that is idle. A file of the kernel's puts its entry on a list
-//! of [`ready_list`] when it changes. Host handles are all in one [`host`] set, on which the thread
+//! A wait costs nothing for an entry that is idle. A file of the kernel's puts its entry on the
+//! [`ready_list`] when it changes. Host handles are all in one [`host`] set, on which the thread
 //! sleeps, so that a wait for them alone is one host call.
 //!
-//! `Epoll::table` is locked before the tables of the instances in it, and before any file.
+//! `Epoll::table` is locked before the `Epoll::table` of each instance in it, and before any lock
+//! of a file, such as `Pipe::state`.
 
 mod host;
 mod nesting;
@@ -49,7 +50,7 @@ impl Key {
     }
 }
 
-/// What a guest wants to hear about one file.
+/// The events, mode and data that a guest has registered for one file: a decoded `epoll_event`.
 #[derive(Clone, Copy)]
 pub struct EventSpec {
     pub(super) events: Events,
@@ -68,8 +69,8 @@ impl From<EpollEvent> for EventSpec {
 #[derive(Clone, Copy)]
 pub enum Operation {
     Add(EventSpec),
-    /// Adds an entry from a checkpoint. A standard stream may now be a regular file, which is always
-    /// ready.
+    /// Adds an entry from a checkpoint. A standard stream may now be a regular file, which is
+    /// always ready.
     Reinstate(EventSpec),
     Change(EventSpec),
     Remove,
@@ -100,6 +101,7 @@ impl Memberships {
     }
 }
 
+/// An `epoll` instance: Linux's `struct eventpoll`.
 pub struct Epoll {
     table: Mutex<Table>,
     ready_list: Arc<ReadyList>,

@@ -1,5 +1,5 @@
-//! Instances within instances. They form no loop and no long chain, since news travels up one and
-//! questions down it by recursion.
+//! Nested `epoll` instances, checked as by Linux's `ep_loop_check`. They form no loop and no long
+//! chain, since wake-ups go up a chain, and polls down it, by recursion.
 
 use alloc::sync::Arc;
 use alloc::vec;

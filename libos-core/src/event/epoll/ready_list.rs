@@ -1,4 +1,5 @@
-//! The entries of an instance that may be ready. Files add to them without taking its table's lock.
+//! The ready list of an `epoll` instance, like Linux's `eventpoll::rdllist`. Its entries, the
+//! candidates, may be ready. Files add to it without taking its table's lock.
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
@@ -13,7 +14,7 @@ use crate::wait::{SOURCES_CHANGED, WaitQueue, Watcher};
 #[derive(Default)]
 pub struct ReadyList {
     keys: Mutex<VecDeque<Key>>,
-    /// Those who wait for the instance.
+    /// The waiters for the instance.
     pub queue: WaitQueue,
 }
 
@@ -22,7 +23,8 @@ impl ReadyList {
         self.keys.lock().len()
     }
 
-    /// Takes the oldest. If its entry still exists, the caller must [`lower`](Flag::lower) its flag.
+    /// Takes the oldest. If its entry still exists, the caller must [`lower`](Flag::lower) its
+    /// flag.
     pub fn pop(&self) -> Option<Key> {
         self.keys.lock().pop_front()
     }
@@ -66,7 +68,7 @@ impl Flag {
         }
     }
 
-    /// Comes before a look at the file, so that no later change is missed. Returns whether the
+    /// Called before a look at the file, so that no later change is missed. Returns whether the
     /// file's sources have changed.
     pub fn lower(&self) -> bool {
         self.raised.store(false, SeqCst);

@@ -1,6 +1,7 @@
-//! The entries of one instance.
+//! The interest list of an `epoll` instance. Each entry is like Linux's `epitem`.
 //!
-//! Being a candidate proves nothing: an entry's file is asked afresh each time it is to be reported.
+//! Being on the ready list proves nothing: an entry's file is asked afresh each time it is to be
+//! reported.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
@@ -28,6 +29,7 @@ pub struct Table {
     round: u64,
 }
 
+/// Linux's `struct epitem`.
 struct Entry {
     key: Key,
     instance: Weak<File>,
@@ -191,7 +193,7 @@ struct Readiness {
 }
 
 impl Entry {
-    /// Listens to `sources` for what is wished, in place of whatever was listened to before.
+    /// Listens to `sources` for the requested events, in place of whatever was listened to before.
     fn connect(
         &mut self,
         task: &Task,

@@ -1,4 +1,4 @@
-//! The devices that have no state: `null`, `zero`, `full` and the random ones.
+//! `/dev/null`, `zero`, `full` and the random devices, like Linux's `drivers/char/mem.c`.
 
 use alloc::sync::Arc;
 

@@ -162,8 +162,8 @@ impl State {
     }
 }
 
-/// How much of a transfer to do next, so that the rest is aligned. One that covers no whole block is
-/// done at once, and so takes one record of the journal.
+/// How much of a transfer to do next, so that the rest is aligned. One that covers no whole block
+/// is done at once, and so takes one record of the journal.
 fn step(offset: u64, wanted: usize) -> usize {
     match offset as usize % BLOCK_SIZE {
         0 => wanted.min(CHUNK - offset as usize % CHUNK),

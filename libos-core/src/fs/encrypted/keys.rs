@@ -1,4 +1,5 @@
-//! Keys that the host never has: those of the processor, and those that a guest brings.
+//! Vault keys that the host never has: the processor's sealing keys, and those that a guest
+//! provides.
 
 use alloc::string::String;
 use alloc::sync::Arc;

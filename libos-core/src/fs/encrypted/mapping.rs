@@ -1,8 +1,8 @@
-//! Mapped files of a store.
+//! `mmap` of a store's files, and writeback.
 //!
-//! All mappings of a file share one [`PageCache`]. A `write` goes to both that and the store. What a
-//! guest stores through a mapping leaves no trace, and is found by comparing the two: when the file
-//! is synced, when a writable mapping goes, and at the periodic commit.
+//! All mappings of a file share one [`PageCache`]. A `write` goes to both that and the store. What
+//! a guest stores through a mapping leaves no trace, and is found by comparing the two: when the
+//! file is synced, when a writable mapping goes, and at the periodic commit.
 
 use alloc::collections::BTreeMap;
 use alloc::collections::btree_map::Entry;
@@ -26,7 +26,7 @@ pub struct Mapped {
     page_cache: PageCache,
     /// By the number of the mapping.
     views: BTreeMap<u64, View>,
-    /// Outside this range, the mirror holds nothing that the store does not.
+    /// Outside this range, the page cache holds nothing that the store does not.
     written: Range<u64>,
     /// A mapping has gone whose stores could not all be written back.
     is_behind: bool,
@@ -67,7 +67,8 @@ impl Mapped {
         if may_have_grown { host_io().set_length(self.memory(), size) } else { Ok(()) }
     }
 
-    /// The parts of a transfer that the mirror has: where each is in the file, and in the transfer.
+    /// The parts of a transfer that the page cache has: where each is in the file, and in the
+    /// transfer.
     fn parts(&self, offset: u64, length: usize) -> impl Iterator<Item = (u64, Range<usize>)> {
         let inside = move |at: u64| (at - offset) as usize;
         let parts = self.page_cache.filled(offset..offset + length as u64).into_iter();
@@ -96,8 +97,8 @@ impl State {
         Ok(())
     }
 
-    /// Writes back at most `limit` bytes, from the first at or after `offset` that may have changed.
-    /// Returns where to go on, if anywhere. A failure comes again at the next sync.
+    /// Writes back at most `limit` bytes, from the first at or after `offset` that may have
+    /// changed. Returns where to go on, if anywhere. A failure comes again at the next sync.
     pub(super) fn write_back_some(&mut self, inode: u64, offset: u64, limit: u64) -> Option<u64> {
         let mapped = self.mapped.get(&inode)?;
         // A file with no name would not outlast a crash.
@@ -204,7 +205,7 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    /// Comes with the memory to map.
+    /// Also returns the memory to map.
     pub fn new(node: &Arc<Node>) -> Result<(Arc<Handle>, Self)> {
         let (memory, number) = node.with(|State { store, mapped, .. }| {
             let mapped = match mapped.entry(node.number) {
@@ -251,7 +252,7 @@ impl Drop for Mapping {
         self.node.with(|state| {
             let view = state.mapped.get_mut(&inode).and_then(|it| it.views.remove(&self.number));
             let written = view.filter(|view| view.is_writable).map(|view| view.range);
-            // After a failure the mirror stays, and the next sync tries again.
+            // After a failure the page cache stays, and the next sync tries again.
             if written.is_some_and(|range| state.write_back_range(inode, range).is_err()) {
                 state.mapped.entry(inode).and_modify(|mapped| mapped.is_behind = true);
             }

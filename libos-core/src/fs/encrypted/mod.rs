@@ -1,8 +1,8 @@
 //! A vault as a file system.
 //!
 //! The [`Store`] has the files. This adds what lives only while the sandbox does: who holds which
-//! inode, FIFOs, and mappings. One lock covers a whole mount. No other is taken under it, and no
-//! [`Node`] is dropped under it.
+//! inode, FIFOs, and mappings. One lock, `Volume::state`, covers a whole mount. No other is taken
+//! under it, and no [`Node`] is dropped under it.
 
 mod file;
 mod host;
@@ -39,7 +39,8 @@ pub struct Vaults {
 }
 
 impl Vaults {
-    /// Opens the `store`, and returns its top directory. If another sandbox has it, that is `EBUSY`.
+    /// Opens the `store`, and returns its top directory. If another sandbox has it, that is
+    /// `EBUSY`.
     pub fn mount(
         &self,
         task: &Task,
@@ -60,7 +61,8 @@ impl Vaults {
         Ok(volume.with(|state| Node::new(&volume, state, ROOT))?)
     }
 
-    /// Makes all changes durable, stores through mappings among them, in the mount with this `device` or else in every one.
+    /// Makes all changes durable, stores through mappings among them, in the mount with this
+    /// `device` or else in every one.
     pub fn sync(&self, device: Option<u64>) -> Result {
         let volumes = self.open.lock().clone();
         let chosen = volumes.iter().filter(|volume| device.is_none_or(|it| it == volume.device));
@@ -81,7 +83,7 @@ struct State {
     /// By inode.
     held: BTreeMap<u64, Held>,
     mapped: BTreeMap<u64, Mapped>,
-    /// Those of them whose mirrors may hold what the store does not.
+    /// Those of them whose page caches may hold what the store does not.
     writable: BTreeSet<u64>,
     schedule: Schedule,
     /// For bytes on their way between the guest and the store.

@@ -1,4 +1,4 @@
-//! What is remembered of a file of the system view.
+//! The attribute cache for a file of the system view, like an NFS client's.
 
 use alloc::vec::Vec;
 

@@ -1,5 +1,4 @@
-//! Handles that stay open although nothing uses them: those of directories, and of the system
-//! view's files.
+//! A cache of idle host handles: those of directories, and of the system view's files.
 //!
 //! A [`Node`](super::node::Node) holds its handles weakly, and opens one again by name when it has
 //! gone. So the cache can let go of any at any time.

@@ -1,4 +1,4 @@
-//! Handles that are kept for a moment after a guest has closed them.
+//! The descriptor cache: handles that are kept for a moment after a guest has closed them.
 //!
 //! A server opens the same files again and again. Each look-up asks the host what a name leads to,
 //! and if that is the same file, unchanged, the last handle serves as well as a new one. That saves

@@ -1,4 +1,5 @@
-//! Host files: the mounts of the policy, and the caller's standard streams.
+//! Host files, like gVisor's gofer file system: the mounts of the policy, and the caller's standard
+//! streams.
 //!
 //! The host is asked about one name in one directory at a time. What it says of the system view is
 //! remembered for a moment; any other mount is asked again at each use.

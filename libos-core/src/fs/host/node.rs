@@ -75,7 +75,7 @@ impl Node {
         })
     }
 
-    /// Where the file is. One that has lost its name but is still open is nowhere: `ESTALE`.
+    /// Where the file is. One that has lost its name but is still open has no location: `ESTALE`.
     ///
     /// If it is not open either, only a call in progress can know of it, and that may as well have
     /// come a moment later and found whatever has the name now.

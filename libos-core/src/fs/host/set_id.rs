@@ -1,5 +1,5 @@
-//! Set-ID bits of host files. A program that has one gives its owner's rights to whoever runs it on
-//! the host, so no guest may choose its contents.
+//! Set-user-ID and set-group-ID bits of host files. A program that has one gives its owner's rights
+//! to whoever runs it on the host, so no guest may choose its contents.
 
 use linux_raw_sys::general::{FALLOC_FL_KEEP_SIZE, S_ISGID, S_ISUID, S_IXGRP};
 
@@ -11,7 +11,8 @@ use crate::pal::{Handle, host_io};
 impl Host {
     /// Refuses a mode that the host would not give to a file of this `kind`.
     ///
-    /// A container's files are its image's, whose packages expect to set such bits. They are left out.
+    /// A container's files are its image's, whose packages expect to set such bits. They are left
+    /// out.
     pub(super) fn check_mode(&self, kind: FileKind, mode: u32) -> Result {
         let is_set_id = kind != FileKind::Directory && mode & (S_ISUID | S_ISGID) != 0;
         let is_container = || self.kernel.upgrade().is_some_and(|it| it.jobs.is_container());
@@ -27,7 +28,8 @@ pub fn remove_privileges(file: &Handle) -> Result {
     if mode & 0o111 == 0 && !is_set_id(mode) {
         return Ok(());
     }
-    // Neither changes a byte. The first is for the file's owner, and the second for any writer.
+    // Neither call changes a byte. The first is for the file's owner, and the second for any
+    // writer.
     let _ = host_io().change(file, Change::Owner { uid: None, gid: None }).or_else(|error| {
         if is_set_id(mode) {
             host_io().allocate(file, FALLOC_FL_KEEP_SIZE, 0, 1)

@@ -1,4 +1,5 @@
-//! Leases: the promise of a signal, and of time to finish, before another process opens a file.
+//! File leases (`F_SETLEASE`): the holder gets a signal, and time to finish, before another process
+//! opens the file.
 //!
 //! Only opens within the sandbox break one. The host does not tell of the others.
 

@@ -1,4 +1,4 @@
-//! The locks of one kind on one file, and their image on the host.
+//! The locks of one class on one file, and their copies on the host.
 //!
 //! The kernel settles conflicts within the sandbox. Against programs outside it, each lock on a
 //! host file is also held on the host, by a *carrier*: an open host file, which holds the union of
@@ -17,6 +17,7 @@ use crate::process::Pid;
 /// The most locks on one file.
 const MAX_LOCKS: usize = 1 << 16;
 
+/// Linux's `struct file_lock`.
 #[derive(Clone)]
 pub struct Lock {
     pub owner: Owner,
@@ -88,8 +89,8 @@ impl List {
         Ok(record.mode()?.map(|_| record))
     }
 
-    /// Adds a lock that has no [`conflicts`](Self::conflicts), in place of what its owner has there.
-    /// `EAGAIN` if a program outside is in the way.
+    /// Adds a lock that has no [`conflicts`](Self::conflicts), in place of what its owner has
+    /// there. `EAGAIN` if a program outside is in the way.
     pub fn lock(&mut self, mut new: Lock) -> Result {
         if self.0.len() >= MAX_LOCKS {
             return Err(Errno::NOLCK);
@@ -103,7 +104,7 @@ impl List {
         let moved = || replaced.iter().filter(|lock| lock.carrier != new.carrier);
         moved().for_each(|lock| self.unload(lock));
         if let Err(error) = load(&new) {
-            // A program outside may have taken the moment in which these had no carrier.
+            // A program outside may have taken the range while these had no carrier.
             replaced.retain(|lock| lock.carrier == new.carrier || load(lock).is_ok());
             replaced.into_iter().for_each(|lock| self.insert(lock));
             return Err(error);

@@ -1,4 +1,4 @@
-//! Advisory locks: `flock`'s on whole files, and `fcntl`'s on records.
+//! Advisory locks, like Linux's `fs/locks.c`: `flock`'s on whole files, and `fcntl`'s on records.
 //!
 //! A lock belongs to a [`Holder`]. A descriptor table has one, for POSIX locks, and so does an open
 //! file, for the rest. One table has all the locks of a sandbox, so that it can see a deadlock.
@@ -54,7 +54,7 @@ struct Table {
     waiting: BTreeMap<Pid, (Subject, Lock)>,
 }
 
-/// Something that can own locks. It must not move while it does.
+/// A lock owner, like Linux's `fl_owner_t`. It must not move while it has locks.
 #[derive(Default)]
 pub struct Holder(Mutex<Option<Arc<Locks>>>);
 
@@ -63,7 +63,7 @@ impl Holder {
         core::ptr::from_ref(self).addr()
     }
 
-    /// Comes before its first lock. Until then, closing a file need not look for any.
+    /// Called before its first lock. Until then, closing a file need not look for any.
     fn register(&self, task: &Task) {
         self.0.lock().get_or_insert_with(|| task.kernel.locks.clone());
     }
@@ -110,7 +110,7 @@ impl Claim<'_> {
         task.kernel.locks.table.lock().unlock(subject, self.holder().owner(), self.extent);
     }
 
-    /// Takes the lock. If another is in the way and there is no leave to `wait`, that is `EAGAIN`.
+    /// Takes the lock. If another is in the way and `wait` is not set, that is `EAGAIN`.
     pub fn take(&self, task: &Task, mode: LockMode, wait: bool) -> Result {
         let (subject, wanted) = (self.subject(), self.lock(task, mode)?);
         let locks = &task.kernel.locks;

@@ -1,4 +1,5 @@
-//! `F_NOTIFY`: a signal to a directory's owner when something in it changes.
+//! dnotify (`F_NOTIFY`), like Linux's `fs/notify/dnotify/`: a signal to a directory's owner when
+//! something in it changes.
 
 use alloc::sync::Arc;
 
@@ -10,7 +11,7 @@ use crate::fs::sigio::Sender;
 use crate::fs::{FdTable, File};
 use crate::process::Task;
 
-/// What one descriptor table has asked to hear through one open directory.
+/// What one descriptor table has asked for on one open directory: Linux's `dnotify_struct`.
 #[derive(Clone)]
 pub struct Request {
     sender: Arc<Sender>,
@@ -43,7 +44,7 @@ impl Request {
 }
 
 impl File {
-    /// Adds to what the caller hears through `fd`. Asking for nothing ends it all.
+    /// Adds to the caller's events on `fd`. An empty mask removes the request.
     pub fn add_dnotify(self: &Arc<Self>, task: &Task, fd: Fd, wanted: Notices) -> Result {
         let files = task.files();
         if (wanted - Notices::MULTISHOT).is_empty() {
@@ -75,7 +76,7 @@ impl File {
 }
 
 impl File {
-    /// What `files` has asked to hear through this file.
+    /// What `files` has asked for on this file.
     pub(in crate::fs) fn dnotify_mask(&self, files: &FdTable) -> Notices {
         let Some(sender) = self.sigio.existing_sender() else { return Notices::empty() };
         let own = Request { sender, table: files.address(), wanted: Notices::empty() };

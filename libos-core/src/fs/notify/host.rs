@@ -1,8 +1,8 @@
 //! The host's side of an `inotify` instance.
 //!
-//! An instance that watches a host file has one of the host's behind it. All changes to that file are
-//! heard from there, whoever has made them, so none is told twice. Opens and reads are announced by
-//! the kernel, since the host does not see them as a guest makes them.
+//! An instance that watches a host file has one of the host's behind it. All changes to that file
+//! come from there, whoever has made them, so none is reported twice. Opens and reads are reported
+//! by the kernel, since the host does not see them as a guest makes them.
 //!
 //! [`EventQueue::host`] is locked before `Watches::by_file`.
 
@@ -20,7 +20,7 @@ use crate::abi::{Errno, Result};
 use crate::pal::{Handle, host_io};
 use crate::wait::SOURCES_CHANGED;
 
-/// What the kernel announces to every watcher.
+/// What the kernel itself reports to every watcher.
 pub const USES: InotifyMask =
     InotifyMask::OPEN.union(InotifyMask::ACCESS).union(InotifyMask::CLOSE_NOWRITE);
 
@@ -81,7 +81,7 @@ impl HostInstance {
     pub fn relay(&mut self, event_queue: &Arc<EventQueue>, watches: &Watches) -> Result {
         let Some(instance) = event_queue.host_handle() else { return Ok(()) };
         let mut buffer = [0; BUFFER];
-        // A host that never stops has overflowed the inbox by then.
+        // A host that never stops has overflowed the event queue by then.
         for _ in 0..Inotify::RECORDS * size_of::<RecordHeader>() / BUFFER {
             let length = match host_io().inotify_read(&instance, &mut buffer) {
                 Err(Errno::AGAIN) => break,

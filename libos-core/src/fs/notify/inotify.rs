@@ -1,4 +1,4 @@
-//! One `inotify` descriptor, and the records that wait to be read from it.
+//! An `inotify` instance and its event queue, like Linux's `fsnotify_group`.
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
@@ -119,7 +119,7 @@ impl EventQueue {
 impl Inotify {
     /// For the whole sandbox.
     pub const MOST: usize = 128;
-    /// How many records can wait. Past that, news is lost, and one more record says so.
+    /// How many records can wait. Past that, events are lost, and one more record says so.
     pub const RECORDS: usize = 16384;
 
     pub fn new(watches: &Arc<Watches>) -> Result<Self> {
@@ -131,7 +131,8 @@ impl Inotify {
     pub fn watch(&self, kernel: &Kernel, dentry: &Arc<Dentry>, mask: InotifyMask) -> Result<i32> {
         let on_host = dentry.inode.hold()?;
         let mut host = self.event_queue.host.lock();
-        // The file may have the number of one whose end is still to be heard of.
+        // The file may have the number of a deleted one whose event has not been read from the host
+        // yet.
         host.relay(&self.event_queue, &self.watches)?;
         let watch = |file| host.watch(&self.event_queue, (dentry.inode.id(), file), mask);
         let host_watch = on_host.as_deref().map(watch).transpose()?.flatten();

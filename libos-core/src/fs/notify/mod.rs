@@ -1,8 +1,8 @@
-//! `inotify` and `F_NOTIFY`: news of what is done to files. The kernel announces what the sandbox's
-//! processes do, and [`host`] passes on the changes to host files.
+//! `inotify` and dnotify (`F_NOTIFY`), like Linux's `fs/notify/`. The kernel reports what the
+//! sandbox's processes do, and [`host`] passes on the changes to host files.
 //!
-//! While nothing is watched, an announcement costs one load. The table's lock may be taken under
-//! any lock of a file or a directory, and no such lock is taken under it.
+//! While nothing is watched, an event costs one load. `Watches::by_file` may be locked under any
+//! lock of a file or a directory, such as `Dentry::names`, and no such lock is taken under it.
 
 mod dnotify;
 mod host;

@@ -1,4 +1,4 @@
-//! Who watches which file.
+//! The watches on each file, like Linux's `fsnotify_mark`s.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
@@ -42,7 +42,7 @@ pub(super) enum Listener {
     Signal(Request),
 }
 
-/// One thing that has happened.
+/// One event, on its way to the watches on a file.
 #[derive(Clone, Copy)]
 pub struct FsEvent<'a> {
     pub what: InotifyMask,
@@ -197,7 +197,8 @@ impl Watches {
         self.end_where(id, |watch| watch.handle_event(event));
     }
 
-    /// Tells `event_queue` what the host has reported for the watch `descriptor`, which is on the file `id`.
+    /// Tells `event_queue` what the host has reported for the watch `descriptor`, which is on the
+    /// file `id`.
     pub(super) fn deliver_from_host(
         &self,
         id: FileId,

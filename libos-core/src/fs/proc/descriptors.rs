@@ -1,4 +1,4 @@
-//! `/proc/PID/fd` and `fdinfo`.
+//! `/proc/PID/fd` and `fdinfo`, like Linux's `fs/proc/fd.c`.
 
 use alloc::vec::Vec;
 

@@ -1,4 +1,5 @@
-//! The sandbox as a whole. Its uptime is that of the clock that a guest reads.
+//! `/proc/stat`, `uptime` and the other files about the whole sandbox. Its uptime is that of the
+//! clock that a guest reads.
 
 use super::Target;
 use super::status::state;

@@ -1,4 +1,5 @@
-//! A process's memory. The host does the paging, and tells only how much of the whole is resident.
+//! `/proc/PID/maps` and `smaps`, like Linux's `fs/proc/task_mmu.c`. The host does the paging, and
+//! tells only how much of the whole is resident.
 
 use alloc::format;
 use alloc::sync::Arc;
@@ -111,7 +112,7 @@ pub fn detailed_maps(task: &Task, target: Target, text: &mut Text) -> Result {
     })
 }
 
-/// Gives a line for each region, followed by its `details`.
+/// Gives a line for each VMA, followed by its `details`.
 fn list(
     task: &Task,
     target: Target,

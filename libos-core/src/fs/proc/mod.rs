@@ -1,4 +1,5 @@
-//! `/proc`: the sandbox's own processes, and the machine as the kernel knows it.
+//! procfs, like Linux's `fs/proc/`: the sandbox's own processes, and the machine as the kernel
+//! knows it.
 //!
 //! The files have Linux's layouts. A figure that the kernel does not know is given as 0.
 

@@ -1,4 +1,4 @@
-//! The mounts of the guest's view. No host path is shown.
+//! `/proc/PID/mounts` and `mountinfo`, like Linux's `fs/proc_namespace.c`. No host path is shown.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;

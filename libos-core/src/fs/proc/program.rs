@@ -1,4 +1,4 @@
-//! What a process runs, with what arguments, and where.
+//! `/proc/PID/exe`, `cmdline`, `environ`, `cwd` and their like, as in Linux's `fs/proc/base.c`.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;

@@ -1,4 +1,4 @@
-//! The state of a process or a thread, as `ps` reads it.
+//! `/proc/PID/stat` and `status`, which `ps` reads, like Linux's `fs/proc/array.c`.
 
 use alloc::format;
 use alloc::string::String;

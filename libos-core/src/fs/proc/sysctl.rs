@@ -1,4 +1,5 @@
-//! `/proc/sys`: the kernel's limits and rules. A file can be written only if that changes one.
+//! `/proc/sys`: the sysctls, which are the kernel's limits and rules. A file can be written only if
+//! that changes one.
 
 use alloc::vec::Vec;
 

@@ -138,7 +138,7 @@ impl<'a> Contents<'a> {
 pub struct Copies {
     /// Each with the parts that it has been given.
     nodes: BTreeMap<FileId, (Index, Vec<Range<u64>>)>,
-    /// The places of shared memory.
+    /// The dentry indexes of shared memory.
     shared: BTreeMap<FileId, Index>,
 }
 
@@ -179,8 +179,8 @@ impl Saver<'_> {
         Ok(())
     }
 
-    /// The place of a file of which `extent` is mapped. `writes` is whether a shared mapping may be
-    /// written to, and `None` for a private one.
+    /// The dentry index of a file of which `extent` is mapped. `writes` is whether a shared mapping
+    /// may be written to, and `None` for a private one.
     pub fn mapped_dentry(
         &mut self,
         (dentry, file): (&Arc<Dentry>, &Contents<'_>),
@@ -231,7 +231,8 @@ impl Saver<'_> {
         }
     }
 
-    /// The place of shared memory, of which `scan` shows the pages in `extent`, with their offsets.
+    /// The dentry index of shared memory, of which `scan` shows the pages in `extent`, with their
+    /// offsets.
     pub fn shared_memory(
         &mut self,
         id: FileId,

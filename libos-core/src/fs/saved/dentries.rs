@@ -1,4 +1,4 @@
-//! How a [`Dentry`] is found again, or made again.
+//! Dentries in a checkpoint: how each [`Dentry`] is found again, or made again.
 
 use alloc::format;
 use alloc::sync::Arc;
@@ -122,7 +122,7 @@ impl Saver<'_> {
         let (inode, name) = (&*dentry.inode as &dyn Any, dentry.name().to_vec());
         let Ok(metadata) = dentry.inode.metadata() else { return Ok(SavedDentry::Lost) };
         let attributes = Attributes::save(&metadata);
-        // A process that leaves takes no tree along, only copies.
+        // A migrating process takes no tree along, only copies.
         let is_own = self.migrated.is_none() || dentry.parent().is_none();
         Ok(match dentry.kind {
             _ if inode.is::<AnonInode>() => SavedDentry::AnonInode { label: name, attributes },
@@ -189,7 +189,7 @@ impl Loader<'_> {
         at(&self.fs.dentries, index)?.clone()
     }
 
-    /// Opens a place, and neither makes nor empties anything.
+    /// Opens a restored dentry, and neither makes nor empties anything.
     pub fn open(&self, dentry_index: Index, flags: OpenFlags) -> CheckpointResult<Arc<File>> {
         let dentry = self.dentry(dentry_index)?;
         let open = || {

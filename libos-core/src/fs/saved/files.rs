@@ -1,4 +1,4 @@
-//! Open files, of every kind.
+//! Open files of every kind, in a checkpoint.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -157,7 +157,7 @@ impl File {
         Ok(())
     }
 
-    /// Comes last, so that no watcher hears of the restoring itself.
+    /// Called last, so that no watcher sees the restoring itself.
     pub(super) fn watch(&self, task: &Task, file: &fs::File) -> Result {
         if let Kind::At(_, FileState::Inotify(saved)) = &self.kind {
             saved.watch(task, file)
@@ -183,7 +183,7 @@ impl Kind {
         Ok(Self::At(dentry_index, body))
     }
 
-    /// What becomes of a file whose process leaves, unless it is saved as in any checkpoint.
+    /// What becomes of a file whose process migrates, unless it is saved as in any checkpoint.
     fn for_migration(
         saver: &mut Saver<'_>,
         file: &Arc<fs::File>,

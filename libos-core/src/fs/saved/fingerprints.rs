@@ -1,4 +1,5 @@
-//! What the files that a checkpoint leaves outside must still hold when it is restored.
+//! Fingerprints: what the files that a checkpoint leaves outside must still hold when it is
+//! restored.
 //!
 //! A guest goes on at its old offsets, so each file that it has open or mapped must have the bytes
 //! that it had. They are compared by a hash, so that a copy will do.
@@ -51,7 +52,8 @@ impl Usage {
         self.ranges.push(offset.saturating_sub(MARGIN)..offset.saturating_add(MARGIN));
     }
 
-    /// The parts of a file of `size` bytes that stand for it: in order, and each from a page's start.
+    /// The parts of a file of `size` bytes that stand for it: in order, and each from a page's
+    /// start.
     fn sample(mut self, size: u64) -> Vec<Range<u64>> {
         self.add_offset(0);
         self.add_offset(size);
@@ -70,7 +72,7 @@ impl Usage {
     }
 }
 
-/// The files that have been met, by their places.
+/// The files that have been met, by their dentry indexes.
 #[derive(Default)]
 pub struct Usages(BTreeMap<Index, (Arc<Dentry>, Usage)>);
 
@@ -199,13 +201,13 @@ impl Input {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Fingerprints {
-    /// With their places.
+    /// With their dentry indexes.
     files: Vec<(Index, Fingerprint)>,
     input: Option<Input>,
 }
 
 impl Fingerprints {
-    /// Comes once every file and mapping has been met.
+    /// Called once every file and mapping has been met.
     pub fn save(saver: &mut Saver<'_>) -> CheckpointResult<Self> {
         let size_of = |dentry: &Dentry| dentry.inode.metadata().map(|it| it.size);
         let mut usages = Vec::from_iter(core::mem::take(&mut saver.usages.0));
@@ -249,7 +251,7 @@ fn name(dentry: &Arc<Dentry>) -> String {
 }
 
 impl Saver<'_> {
-    /// `None` for a file that the image holds. A process that leaves goes on at once, and needs none.
+    /// `None` for a file that the image holds. A migrating process goes on at once, and needs none.
     fn usage(&mut self, dentry_index: Index, dentry: &Arc<Dentry>) -> Option<&mut Usage> {
         let is_found =
             matches!(at(&self.snapshot.dentries, dentry_index), Ok(SavedDentry::Path(_)));

@@ -66,7 +66,7 @@ pub struct Restored {
     streams: [Option<Arc<super::File>>; 3],
     /// Each is taken by the one file that it was passed for.
     passed: Mutex<Vec<Option<Handle>>>,
-    /// A place that is missing matters only if something needs it.
+    /// A dentry that is missing matters only if something needs it.
     dentries: Vec<CheckpointResult<Arc<Dentry>>>,
     /// With none, its descriptors stay closed.
     files: Vec<Option<Arc<super::File>>>,

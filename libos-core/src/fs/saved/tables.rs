@@ -1,4 +1,4 @@
-//! Tables of descriptors, and where processes are in the view.
+//! Descriptor tables, and root and working directories, in a checkpoint.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -77,7 +77,7 @@ impl Directories {
     }
 }
 
-/// Gives the processes their directories and descriptors, and then the files their ties.
+/// Gives the processes their directories and descriptors, and then links the files to each other.
 pub fn link(loader: &Loader<'_>, restored: &RestoredThreads) -> CheckpointResult {
     let snapshot = loader.snapshot;
     for (saved, directories) in snapshot.directories.iter().zip(&restored.directories) {

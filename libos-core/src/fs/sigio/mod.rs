@@ -1,6 +1,7 @@
-//! `O_ASYNC`: a signal to a file's owner when the file becomes ready.
+//! `O_ASYNC` and `SIGIO`, like Linux's `fasync_struct` and `fown_struct`: a signal to a file's
+//! owner when the file becomes ready.
 //!
-//! Of what happens at a host handle, the owner hears only of input, errors and hang-ups.
+//! For a host handle, the owner is signalled only for input, errors and hang-ups.
 
 pub mod saved;
 
@@ -94,7 +95,7 @@ impl Sigio {
         current.queues = queues.iter().map(|it| it.subscribe(sender.clone(), wanted)).collect();
         let host = host.filter(|_| wanted.contains(Events::IN));
         if current.host.as_ref().map(|it| it.handle.raw()) != host.as_deref().map(Handle::raw) {
-            // A host file that cannot be waited for has no news.
+            // A host file that cannot be waited for sends no signal.
             current.host =
                 host.and_then(|it| task.kernel.sigio_poller.watch(it, sender.clone()).ok());
         }
@@ -165,7 +166,7 @@ impl Sender {
         self.settings.lock().signal = signal;
     }
 
-    /// Makes the caller the recipient, if there is none, of news about `fd`.
+    /// Makes the caller the recipient, if there is none, of signals about `fd`.
     pub fn adopt(&self, task: &Task, fd: Fd) {
         let mut settings = self.settings.lock();
         settings.fd = fd;

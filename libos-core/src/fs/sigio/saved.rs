@@ -1,4 +1,4 @@
-//! Who gets a file's signals, in a checkpoint.
+//! A file's owner (`F_SETOWN`), in a checkpoint.
 
 use serde::{Deserialize, Serialize};
 

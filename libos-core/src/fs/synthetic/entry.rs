@@ -1,4 +1,4 @@
-//! The rows that a synthetic tree is written in.
+//! The table entries that declare a synthetic tree, like Linux's `pid_entry`.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;

@@ -1,4 +1,4 @@
-//! File systems that store nothing, and are declared as tables: `/proc`, `/sys` and `/dev`.
+//! Pseudo file systems, which store nothing and are declared as tables: `/proc`, `/sys` and `/dev`.
 //!
 //! A directory is a static list of [`Entry`]. An inode is made only when its name is looked up, so
 //! mounting a tree costs one allocation. Each inode has a [`Subject`], which the numbered names on

@@ -1,4 +1,4 @@
-//! Files whose contents are produced when they are read.
+//! Files whose contents are produced when they are read, like Linux's `seq_file`.
 //!
 //! A read at the start takes a new snapshot, and later reads go on in it. So a reader with a small
 //! buffer sees one moment, and one that rewinds sees the next.

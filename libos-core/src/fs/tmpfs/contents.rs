@@ -1,8 +1,8 @@
-//! The bytes of a regular file.
+//! The bytes of a regular tmpfs file.
 //!
 //! A small file lives on the kernel's heap, and costs no host call. One that is mapped, or grows
-//! large, moves to a host memory object, which can be shared and can have holes. If the sandbox runs
-//! out of handles, it is [stashed](Stash) until it is next changed or mapped.
+//! large, moves to a host memory object, which can be shared and can have holes. If the sandbox
+//! runs out of handles, it is [stashed](Stash) until it is next changed or mapped.
 
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;

@@ -1,7 +1,8 @@
-//! A file system in memory, which all processes of a sandbox share.
+//! tmpfs, like Linux's `mm/shmem.c`: a file system in memory, which all processes of a sandbox
+//! share.
 //!
-//! Locks are taken in this order: `Volume::names`, one `Directory` or one `Regular`, and one
-//! `Node::metadata`.
+//! Locks are taken in this order: `Volume::names`, one `Body::Directory` or one `Body::Regular`,
+//! and one `Node::metadata`.
 
 mod contents;
 mod directory;

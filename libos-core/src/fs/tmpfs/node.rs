@@ -1,4 +1,4 @@
-//! A file of any kind, and its metadata.
+//! A tmpfs inode of any kind, like Linux's `shmem_inode_info`.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;

@@ -1,4 +1,4 @@
-//! Regular files, and the seals that limit how one may change.
+//! Regular tmpfs files, and the `memfd` seals that limit how one may change.
 
 use alloc::sync::Arc;
 

@@ -34,7 +34,8 @@ struct Mount {
     path: Vec<u8>,
     device: u64,
     top: Index,
-    /// Each name, after its directory and before its node. A directory's own comes before any in it.
+    /// Each name, after its directory and before its node. A directory's own comes before any in
+    /// it.
     names: Vec<(Index, Vec<u8>, Index)>,
 }
 

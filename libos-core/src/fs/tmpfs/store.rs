@@ -1,4 +1,5 @@
-//! The count of what all the memory file systems of a sandbox hold.
+//! Block and inode accounting for all the tmpfs mounts of a sandbox, like Linux's `shmem_sb_info`
+//! for one.
 
 use alloc::sync::Weak;
 use alloc::vec::Vec;

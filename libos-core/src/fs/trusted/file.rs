@@ -1,4 +1,5 @@
-//! The bytes of a pinned file. A guest sees only copies that have been checked.
+//! The bytes of a pinned file, checked against a Merkle tree as by Linux's fs-verity. A guest sees
+//! only copies that have been checked.
 
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;

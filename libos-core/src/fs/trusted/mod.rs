@@ -1,4 +1,4 @@
-//! Host files that a manifest has pinned.
+//! Trusted mounts: host files that a manifest has pinned.
 //!
 //! Names, kinds, permissions, sizes and links come from the index. The host supplies only a file's
 //! bytes, which are checked, and its times, which are not. A bundle is an index that has the bytes

@@ -1,4 +1,4 @@
-//! POSIX message queues. Their names are private to the sandbox.
+//! POSIX message queues, like Linux's `ipc/mqueue.c`. Their names are private to the sandbox.
 
 pub mod saved;
 
@@ -118,7 +118,7 @@ struct Registration {
 }
 
 impl State {
-    /// The process that is registered for a notice, if it still is.
+    /// The process that is registered for a notification, if it still is.
     fn registered(&self) -> Option<(Arc<Process>, &Notification)> {
         let Registration { process, file, notification } = self.registration.as_ref()?;
         let process = process.upgrade().filter(|process| process.status().is_none())?;
@@ -289,7 +289,7 @@ impl OpenQueue {
         }
     }
 
-    /// `mq_notify(2)`, through `file`. No notice withdraws the caller's registration.
+    /// `mq_notify(2)`, through `file`. `None` withdraws the caller's registration.
     pub fn register(
         &self,
         task: &Task,

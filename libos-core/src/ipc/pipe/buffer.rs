@@ -1,4 +1,4 @@
-//! What a pipe holds: a stream of bytes, of which some runs may be packets (`O_DIRECT`).
+//! A pipe's buffer: a stream of bytes, of which some runs may be packets (`O_DIRECT`).
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;

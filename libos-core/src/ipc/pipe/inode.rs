@@ -1,4 +1,5 @@
-//! A pipe with no name. It can still be opened again, through `/proc/self/fd`.
+//! The inode of an anonymous pipe, as in Linux's pipefs. It can still be opened again, through
+//! `/proc/self/fd`.
 
 use alloc::boxed::Box;
 use alloc::format;

@@ -1,4 +1,5 @@
-//! Pipes and FIFOs. They are wholly the kernel's, and need the host only to sleep and to wake.
+//! Pipes and FIFOs, like Linux's `fs/pipe.c`. They are wholly the kernel's, and need the host only
+//! to sleep and to wake.
 
 mod buffer;
 mod inode;
@@ -27,6 +28,7 @@ use crate::wait::{Sources, WaitQueue};
 /// `/proc/sys/fs/pipe-max-size`
 pub const MAX_SIZE: usize = 1 << 20;
 
+/// Linux's `pipe_inode_info`.
 #[derive(Default)]
 struct Pipe {
     state: Mutex<State>,
@@ -84,7 +86,8 @@ impl Fifo {
     }
 }
 
-/// Announces a new end. No pipe is ever ready for this, so only those who wait in `open` care.
+/// Signals a newly opened end. No pipe is ever ready for this, so only those who wait in `open`
+/// care.
 const ARRIVAL: Events = Events::PRI;
 
 /// An open pipe.

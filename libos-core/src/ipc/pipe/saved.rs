@@ -54,7 +54,7 @@ impl End {
         let state = end.pipe.state.lock();
         let empty = Pipe { capacity: state.buffer.capacity() as u32, runs: Vec::new() };
         let pipe = saver.once(&end.pipe, |it| &mut it.pipes, |_| Ok(empty))?;
-        // A process that leaves takes along only what it could have read.
+        // A migrating process takes along only what it could have read.
         let runs = &mut saver.snapshot.pipes[pipe].runs;
         if runs.is_empty() && (end.reads || saver.migrated.is_none()) {
             *runs = state.buffer.runs();

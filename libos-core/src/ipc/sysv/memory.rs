@@ -1,4 +1,4 @@
-//! Shared memory segments.
+//! System V shared memory, like Linux's `ipc/shm.c`.
 //!
 //! A segment is a tmpfs file with no name, and an attachment is a shared mapping of it. The
 //! mappings are the only record of attachments, so `fork`, `exec` and `munmap` need not know.
@@ -150,7 +150,7 @@ impl Object<Segment> {
     }
 }
 
-/// How many regions, in all the sandbox's address spaces, show the file `id`.
+/// How many VMAs, in all the sandbox's address spaces, show the file `id`.
 fn count_mappings(kernel: &Kernel, id: FileId) -> u64 {
     let mut seen = BTreeSet::new();
     (kernel.all_processes().iter())

@@ -1,6 +1,6 @@
 //! System V IPC: message queues, semaphores and shared memory. Keys are private to the sandbox.
 //!
-//! A registry's lock comes before that of any object in it.
+//! `Registry::table` is locked before any `Object::state`.
 
 mod memory;
 mod queues;

@@ -1,4 +1,4 @@
-//! Message queues.
+//! System V message queues, like Linux's `ipc/msg.c`.
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;

@@ -1,4 +1,4 @@
-//! What the three kinds of object have in common: keys, IDs, owners and removal.
+//! Keys, IDs, owners and removal of System V objects, like Linux's `ipc_ids` and `ipc/util.c`.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
@@ -12,7 +12,8 @@ use crate::process::{Capability, Credentials, Task};
 use crate::sync::{Mutex, MutexGuard};
 use crate::wait::WaitQueue;
 
-/// An ID is an index below this, plus a multiple of it that tells the index's tenants apart.
+/// An ID is an index below this, plus a multiple of it that tells the index's successive objects
+/// apart.
 const INDEXES: i32 = 1 << 15;
 
 pub trait Kind: Sized {
@@ -245,7 +246,8 @@ impl<T: Kind> Table<T> {
         self.by_index.insert(id % INDEXES, object);
     }
 
-    /// An ID at the lowest free index, so that `ipcs` has few to try, that has not been used lately.
+    /// An ID at the lowest free index, so that `ipcs` has few to try, that has not been used
+    /// lately.
     fn allocate(&mut self) -> Result<i32> {
         let count = self.by_index.len() as i32;
         if count as u32 >= T::MOST {

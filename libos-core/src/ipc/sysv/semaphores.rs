@@ -1,4 +1,4 @@
-//! Sets of semaphores.
+//! System V semaphore sets, like Linux's `ipc/sem.c`.
 //!
 //! Whoever changes a value also performs the operations that were waiting for it. So waiters are
 //! served in order, and one that waits for zero sees even a zero that does not last.

@@ -186,8 +186,8 @@ impl Vma {
     }
 }
 
-/// A restored process may be one of several copies, as a child of `fork` is. One that has only moved
-/// to another sandbox is not.
+/// A restored process may be one of several copies, as a child of `fork` is. One that has only
+/// moved to another sandbox is not.
 fn is_wiped(vm_flags: VmFlags, is_split: bool) -> bool {
     vm_flags.contains(VmFlags::WIPE_ON_FORK) && !is_split
 }

@@ -1,4 +1,4 @@
-//! Reading the pages of an address space whose threads are at rest.
+//! Reading the pages of an address space whose threads are frozen.
 
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -15,7 +15,7 @@ const PAGE: usize = PAGE_SIZE as usize;
 /// How many pages the host is asked about at a time.
 const WINDOW: usize = 4096;
 
-/// One region to read, through a `thread` that runs in its space.
+/// One VMA to read, through a `thread` that runs in its space.
 pub struct Scan<'a> {
     pub task: &'a Task,
     pub thread: &'a Thread,

@@ -1,8 +1,9 @@
-//! TCP and UDP.
+//! TCP and UDP sockets, like Linux's `net/ipv4/af_inet.c`.
 //!
-//! A socket is undecided until it is bound or connected. Every bound socket has its place among
-//! the sandbox's own [`ports`], where other guests reach it with no host call. One that the
-//! [`rules`] let the outside reach, or that reaches out itself, has a host socket as well.
+//! Whether a socket is private or the host's is decided when it is bound or connected. Every bound
+//! socket has its place among the sandbox's own [`ports`], where other guests reach it with no host
+//! call. One that the [`rules`] let the outside reach, or that reaches out itself, has a host
+//! socket as well.
 //!
 //! An IPv4 address is never held in its mapped form, whatever the family of the socket.
 

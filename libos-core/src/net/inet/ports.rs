@@ -1,4 +1,5 @@
-//! The sandbox's own ports, for one transport. `T` is what a caller finds at one.
+//! The table of bound ports for one transport, like Linux's `inet_bind_hashbucket`s. They are the
+//! sandbox's own. `T` is what a client finds at one.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;

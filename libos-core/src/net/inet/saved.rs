@@ -35,7 +35,7 @@ struct Bound {
 #[derive(Serialize, Deserialize)]
 enum Stage {
     Idle,
-    /// With the private calls that wait, each from and to an address.
+    /// With the private connections that wait, each from and to an address.
     Listening {
         backlog: usize,
         calls: Vec<(End, SocketAddr, SocketAddr)>,
@@ -107,7 +107,7 @@ impl Tcp {
         self.bound.map(|bound| bound.address)
     }
 
-    /// The ends of its connection, or of the calls that wait for it.
+    /// The ends of its connection, or of the connections that wait for it.
     pub fn ends(&self) -> Vec<&End> {
         match &self.stage {
             Stage::Private(end) => [end].into(),

@@ -1,4 +1,4 @@
-//! UDP. Each datagram finds its own way: to a socket of the sandbox, to the host, or to the
+//! UDP. Each datagram is routed on its own: to a socket of the sandbox, to the host, or to the
 //! kernel's [`resolver`].
 
 use alloc::sync::Arc;
@@ -53,7 +53,7 @@ pub(super) struct State {
 enum Role {
     /// It listens under a rule. Anyone may write to it, and be answered.
     Server,
-    /// It sends where the rules allow, and hears only from there.
+    /// It sends where the rules allow, and receives only from there.
     Client,
     /// The host has connected it to this peer.
     Connected(SocketAddr),
@@ -216,7 +216,7 @@ impl Udp {
         }
     }
 
-    /// Takes one datagram from the host, unless its sender is not one to be heard.
+    /// Takes one datagram from the host, unless its sender is not allowed.
     fn receive_outside(
         &self,
         task: &Task,

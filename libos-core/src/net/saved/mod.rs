@@ -1,7 +1,7 @@
 //! Sockets in a checkpoint.
 //!
-//! What is wholly the kernel's comes back as it was. A socket that was bound is bound again, under the
-//! new policy. A connection with the outside cannot be, and reads as reset.
+//! What is wholly the kernel's comes back as it was. A socket that was bound is bound again, under
+//! the new policy. A connection with the outside cannot be, and reads as reset.
 
 mod queues;
 
@@ -68,8 +68,8 @@ pub fn migration_mode(socket: &super::Socket) -> MigrationMode {
     }
 }
 
-/// Whether a socket is closed for a process that leaves without naming it. Only one that has no name
-/// and no address is copied, and it finds its peer gone unless that comes along too.
+/// Whether a socket is closed for a migrating process that has not named it. Only one that has no
+/// name and no address is copied, and it finds its peer gone unless that comes along too.
 pub fn stays_behind(socket: &super::Socket) -> bool {
     !(socket.is::<Netlink>() || unix::saved::is_unbound(socket))
 }

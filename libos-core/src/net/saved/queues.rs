@@ -1,4 +1,4 @@
-//! What has arrived at a socket, and the ends of connections, in a checkpoint.
+//! Receive queues and the ends of connections, in a checkpoint.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
@@ -118,7 +118,7 @@ impl ReceiveQueue {
     }
 }
 
-/// What a mailbox has in common with any other.
+/// What every datagram queue has, whatever its protocol.
 #[derive(Serialize, Deserialize)]
 pub struct SavedDatagrams {
     receive_queue: ReceiveQueue,

@@ -26,7 +26,7 @@ pub struct ProtocolState {
     pub(super) name: UnixName,
     /// A socket that has one takes datagrams from no other.
     pub(super) peer: Option<Arc<UnixQueue>>,
-    /// Some sender has found the mailbox full.
+    /// Some sender has found the queue full.
     is_awaited: bool,
 }
 
@@ -42,7 +42,8 @@ impl Contents<ProtocolState> {
         self.protocol_state.peer.as_ref().is_none_or(|peer| Arc::ptr_eq(peer, sender))
     }
 
-    /// Whether there is room for a datagram from a socket with this buffer. If not, news will come.
+    /// Whether there is room for a datagram from a socket with this buffer. If not, the sender will
+    /// be woken.
     fn has_room(&mut self, capacity: i32) -> bool {
         let has_room = self.receive_queue.cost() < capacity as usize;
         self.protocol_state.is_awaited |= !has_room;

@@ -1,4 +1,5 @@
-//! Files in flight: sent by `SCM_RIGHTS`, and not yet received.
+//! Garbage collection of files in flight, like Linux's `net/unix/garbage.c`. Those have been sent
+//! by `SCM_RIGHTS`, and not yet received.
 //!
 //! A socket may be in flight to itself, or around a longer cycle, and would then never be closed.
 //! So whenever a Unix socket closes, those that nobody could ever receive are found and closed too.
@@ -67,7 +68,7 @@ impl ScmRights {
         Ok(Arc::new(Self { in_flight: in_flight.clone(), files }))
     }
 
-    /// For one who looks while no guest runs.
+    /// For a checkpoint, while no guest runs.
     pub fn files(&self) -> impl Iterator<Item = &Arc<File>> {
         self.files.iter().map(|entry| &entry.file)
     }
@@ -104,7 +105,7 @@ impl Drop for ScmRights {
 
 /// A socket that only `SCM_RIGHTS` messages refer to.
 struct Candidate {
-    /// How many of those `SCM_RIGHTS` messages are not in another suspect.
+    /// How many of those `SCM_RIGHTS` messages are not in another candidate.
     outside: usize,
     /// The sockets in the `SCM_RIGHTS` messages that wait in this one.
     holds: Vec<usize>,
@@ -140,7 +141,7 @@ impl InFlight {
     }
 }
 
-/// Removes each suspect that could still be received, at once or by way of others.
+/// Removes each candidate that could still be received, at once or by way of others.
 fn remove_reachable(candidates: &mut BTreeMap<usize, Candidate>) {
     let held: Vec<_> =
         candidates.values().flat_map(|candidate| &candidate.holds).copied().collect();

@@ -1,4 +1,5 @@
-//! Unix sockets. They are wholly the kernel's, so one of the host's can never be reached.
+//! Unix sockets, like Linux's `net/unix/af_unix.c`. They are wholly the kernel's, so one of the
+//! host's can never be reached.
 
 mod datagram;
 mod garbage;

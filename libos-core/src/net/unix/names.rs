@@ -1,4 +1,4 @@
-//! The names of Unix sockets.
+//! The addresses of Unix sockets: paths, and the abstract namespace.
 //!
 //! A path leads to a node in a file system, and the node's identity to a socket here. A node that
 //! no socket of this sandbox has made leads nowhere.

@@ -52,7 +52,7 @@ pub struct Datagram {
     datagram_queue: Index,
     name: Name,
     claim: Option<Claim>,
-    /// Its mailbox, and its name.
+    /// Its datagram queue, and its name.
     peer: Option<(Index, Name)>,
     maker: Option<Identity>,
     datagrams: SavedDatagrams,

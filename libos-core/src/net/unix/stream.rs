@@ -43,7 +43,7 @@ pub(super) struct PeerInfo {
 /// What the name of a socket leads to, whether or not it listens yet.
 pub struct Listener {
     pub(super) backlog: Backlog<PeerInfo>,
-    /// Set while the socket takes calls.
+    /// Set while the socket listens.
     pub(super) owner: Mutex<Option<PeerInfo>>,
 }
 

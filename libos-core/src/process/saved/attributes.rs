@@ -1,4 +1,4 @@
-//! Who a thread is, and what it has asked for, in a checkpoint.
+//! A thread's credentials, scheduling and seccomp filters, in a checkpoint.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;

@@ -33,7 +33,7 @@ pub(super) struct PendingThread {
     table: Index,
 }
 
-/// The threads of one address space.
+/// The restored threads of one address space.
 pub struct SpaceThreads {
     layout: Layout,
     pending_threads: Vec<PendingThread>,

@@ -287,7 +287,7 @@ pub fn restore(loader: &mut Loader<'_>) -> CheckpointResult<RestoredThreads> {
     }
     for child in table.processes.values() {
         if let Some(parent) = table.processes.get(&child.parent()) {
-            // A line of ancestors must end.
+            // The chain of parents must have no cycle.
             require(parent.pid != child.pid && parent.started <= child.started)?;
             parent.family.lock().children.insert(child.pid, child.clone());
         }

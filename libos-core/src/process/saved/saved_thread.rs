@@ -1,4 +1,4 @@
-//! What only a thread itself knows: its registers, and the call that it is in.
+//! The state that only a thread itself can save: its registers, and the call that it is in.
 
 use alloc::vec::Vec;
 use core::time::Duration;

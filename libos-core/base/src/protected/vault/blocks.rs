@@ -79,8 +79,8 @@ pub struct Blocks {
     length: u64,
     /// How many blocks to ask the host for next. It falls as the host fills up.
     step: u64,
-    /// On a full host, how far the file has been searched for storage that an earlier run set aside:
-    /// a group, or `None` once all of it has.
+    /// On a full host, how far the file has been searched for storage that an earlier run set
+    /// aside: a group, or `None` once all of it has.
     search: Option<u64>,
     ciphertext: Vec<u8>,
 }
@@ -103,7 +103,8 @@ impl Blocks {
         self.length
     }
 
-    /// Takes the stored `map`, and the addresses of its `own` blocks. A file that has been cut is `EIO`.
+    /// Takes the stored `map`, and the addresses of its `own` blocks. A file that has been cut is
+    /// `EIO`.
     pub fn load_map(&mut self, map: &[u8], own: Vec<u64>) -> Result {
         verify(own.iter().all(|&address| address < self.length))?;
         self.space = Space::new(map, own);

@@ -1,4 +1,5 @@
-//! The contents of a directory: slots that never move, so that a change of one name is one small write.
+//! The contents of a directory: slots that never move, so that a change of one name is one small
+//! write.
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};

@@ -16,7 +16,8 @@ use crate::abi::{Errno, Result};
 use crate::protected::{BLOCK, BLOCK_SIZE, verify};
 
 impl Store {
-    /// Reads up to the end of the file, and returns the count. After a failure `into` holds rubbish.
+    /// Reads up to the end of the file, and returns the count. After a failure `into` holds
+    /// rubbish.
     pub fn read(&mut self, number: u64, offset: u64, into: &mut [u8]) -> Result<usize> {
         self.trim();
         let (inode, blocks) = self.inode(number)?;
@@ -132,7 +133,8 @@ impl Store {
         Ok((start < end).then_some(start..end))
     }
 
-    /// Passes over the `data`, or else the hole, at the start of `range`, but not past its end or the file's.
+    /// Passes over the `data`, or else the hole, at the start of `range`, but not past its end or
+    /// the file's.
     pub fn skip(&mut self, number: u64, range: Range<u64>, data: bool) -> Result<u64> {
         let end = range.end.min(self.inode(number)?.0.contents.size());
         let mut at = range.start;

@@ -1,4 +1,4 @@
-//! The first two blocks of a store: two copies of the head.
+//! The head, or superblock, of a store. Its two copies are the first two blocks.
 //!
 //! A commit writes one, makes it durable, and then writes the other. So a torn write leaves a whole
 //! copy, and damage to one copy does not bring back an earlier commit.
@@ -40,7 +40,8 @@ pub struct Head {
     pub length: U64,
 }
 
-/// A head as it is stored. The magic, the version and the checksum keep their places in every version.
+/// A head as it is stored. The magic, the version and the checksum keep their places in every
+/// version.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Envelope {

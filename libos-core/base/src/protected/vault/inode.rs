@@ -129,8 +129,9 @@ impl Store {
         Ok(())
     }
 
-    /// Makes a file with no name, of the kind and with the attributes of `like`. A link's `target` is
-    /// its contents. Returns its inode, which is to be [linked](Self::link) or [forgotten](Self::forget).
+    /// Makes a file with no name, of the kind and with the attributes of `like`. A link's `target`
+    /// is its contents. Returns its inode, which is to be [linked](Self::link) or
+    /// [forgotten](Self::forget).
     pub fn create(&mut self, like: &Metadata, target: &[u8]) -> Result<u64> {
         self.trim();
         if self.orphans.len() >= MAX_ORPHANS {
@@ -157,7 +158,8 @@ impl Store {
         self.change(number).map(|_| number)
     }
 
-    /// Says that nothing has the inode open. If it has no name either, it is freed. Returns whether it was.
+    /// Says that nothing has the inode open. If it has no name either, it is freed. Returns whether
+    /// it was.
     pub fn forget(&mut self, number: u64) -> Result<bool> {
         if !self.orphans.contains(&number) {
             return Ok(false);

@@ -2,8 +2,8 @@
 //!
 //! It is a run of bytes in a list of blocks, each of which ends with the address of the next. A
 //! record's key comes from the secret in the head, the tag of the record before, and a random salt.
-//! So a record opens only in its own place after its own commit, and the first that does not open is
-//! the end. The links need no protection, since a false one leads to no record.
+//! So a record opens only in its own place after its own commit, and the first that does not open
+//! is the end. The links need no protection, since a false one leads to no record.
 
 use alloc::vec;
 use alloc::vec::Vec;

@@ -1,8 +1,8 @@
 //! The store behind an `encrypted` mount, as `docs/encrypted-files.md` gives it.
 //!
-//! A whole file system is kept in one host file, as a tree of sealed blocks. Each block has a random
-//! key of its own, which is held with its tag in the block above it; so no key seals twice, and the
-//! head at the top vouches for everything.
+//! A whole file system is kept in one host file, as a tree of sealed blocks. Each block has a
+//! random key of its own, which is held with its tag in the block above it; so no key seals twice,
+//! and the head at the top vouches for everything.
 //!
 //! No block that the head on storage leads to is ever overwritten. A [commit](Store::commit) writes
 //! what has changed elsewhere, and then a new head. Between commits each operation is recorded in a
@@ -64,7 +64,8 @@ pub const ROOT: u64 = 1;
 /// As a user or a group: whoever the sandbox runs as.
 pub const GUEST: u32 = u32::MAX;
 
-/// How long to wait for a store's lock. The last processes of a sandbox outlive its command briefly.
+/// How long to wait for a store's lock. The last processes of a sandbox outlive its command
+/// briefly.
 pub const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How many blocks and inodes may be brought into memory before it is cleared, and how many pages
@@ -237,13 +238,14 @@ impl Store {
         self.changed
     }
 
-    /// Makes every change so far durable, and empties the journal. After `ENOSPC` it may be tried again.
+    /// Makes every change so far durable, and empties the journal. After `ENOSPC` it may be tried
+    /// again.
     pub fn commit(&mut self) -> Result {
         if self.changed { self.write_commit(self.working_spare()) } else { Ok(()) }
     }
 
-    /// Makes every change so far durable. If the host has gone back on the storage that it set aside,
-    /// a synced journal does that as well as a commit.
+    /// Makes every change so far durable. If the host has gone back on the storage that it set
+    /// aside, a synced journal does that as well as a commit.
     pub fn sync(&mut self) -> Result {
         match self.commit() {
             Err(Errno::NOSPC) if self.mode == Mode::Journaling && !self.frozen => {
@@ -356,7 +358,7 @@ impl Store {
         Ok(())
     }
 
-    /// Comes before each operation.
+    /// Called before each operation.
     fn trim(&mut self) {
         if self.blocks.cached >= CACHE_LIMIT {
             self.empty_cache();

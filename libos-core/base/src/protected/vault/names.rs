@@ -1,4 +1,4 @@
-//! Finding, making, removing and moving names.
+//! Directory operations: lookup, link, unlink and rename.
 
 use alloc::vec::Vec;
 
@@ -47,7 +47,8 @@ impl Store {
         self.set_entry(place, Some(Target { inode, kind: file.kind }))
     }
 
-    /// Removes a name. If it was a file's last, the file stays until it is [forgotten](Self::forget).
+    /// Removes a name. If it was a file's last, the file stays until it is
+    /// [forgotten](Self::forget).
     pub fn remove(&mut self, place: EntryName<'_>) -> Result {
         self.trim();
         let target = self.entry(place)?.ok_or(Errno::NOENT)?;

@@ -79,7 +79,8 @@ impl Store {
         journal.append(&mut self.blocks, &record)
     }
 
-    /// Pins the blocks of the records, and adds them to `count`, up to the first that is not wholly stored.
+    /// Pins the blocks of the records, and adds them to `count`, up to the first that is not wholly
+    /// stored.
     pub(super) fn scan_journal(&mut self, anchor: &Anchor, count: &mut u64) -> Result {
         let mut reader = Reader::new(anchor);
         while let Some(record) = reader.next(&mut self.blocks)? {

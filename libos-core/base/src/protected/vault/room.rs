@@ -1,4 +1,5 @@
-//! Sets the host's storage aside before an operation, so that the next commit cannot run out.
+//! Space reservation: sets the host's storage aside before an operation, so that the next commit
+//! cannot run out.
 //!
 //! A commit writes every changed page anew, and only then frees the old ones. So the store always
 //! keeps as many spare blocks as that would take. It keeps a margin besides, which only operations
@@ -52,7 +53,8 @@ impl Cost {
 }
 
 impl Store {
-    /// Comes before an operation changes anything. It may commit, but leaves all that is in memory.
+    /// Called before an operation changes anything. It may commit, but leaves all that is in
+    /// memory.
     pub(super) fn make_room(&mut self, cost: Cost) -> Result {
         if self.mode == Mode::Replaying {
             // What cannot be written stays in memory.

@@ -1,4 +1,5 @@
-//! Which blocks of a store are in use, and which of the others have the host's storage behind them.
+//! The block allocator's bitmaps: which blocks of a store are in use, and which of the others have
+//! the host's storage behind them.
 
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;

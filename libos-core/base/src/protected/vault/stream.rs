@@ -1,8 +1,8 @@
 //! A run of bytes, stored as a tree of blocks that may have holes.
 //!
-//! Level 0 holds the bytes, and each level above it pointers to the one below. The pages that are in
-//! memory form the top of that tree, and those above a changed page count as changed too. Whatever
-//! lies past a stream's end is zero.
+//! Level 0 holds the bytes, and each level above it pointers to the one below. The pages that are
+//! in memory form the top of that tree, and those above a changed page count as changed too.
+//! Whatever lies past a stream's end is zero.
 //!
 //! A change touches only memory, and cannot fail once the pages that it needs have been loaded.
 
@@ -52,7 +52,8 @@ pub struct Stream {
     /// The level of the root.
     height: u8,
     size: u64,
-    /// How many blocks of bytes are not holes. Some may be unwritten, and those may lie past the end.
+    /// How many blocks of bytes are not holes. Some may be unwritten, and those may lie past the
+    /// end.
     stored: u64,
 }
 
@@ -94,14 +95,16 @@ impl Stream {
         (0..=self.height_for(size)).map(|level| size.div_ceil(BLOCK).div_ceil(span(level))).sum()
     }
 
-    /// The level and the number of each page that a write to `range` changes. It is at most a block long.
+    /// The level and the number of each page that a write to `range` changes. It is at most a block
+    /// long.
     pub fn pages(&self, range: Range<u64>) -> impl Iterator<Item = (u8, u64)> + use<> {
         let ends = [range.start / BLOCK, (range.end - 1) / BLOCK];
         (0..=self.height_for(range.end))
             .flat_map(move |level| ends.map(|at| (level, at / span(level))))
     }
 
-    /// Reads up to the end of the stream, and returns the count. After a failure `into` holds rubbish.
+    /// Reads up to the end of the stream, and returns the count. After a failure `into` holds
+    /// rubbish.
     pub fn read(&mut self, blocks: &mut Blocks, offset: u64, into: &mut [u8]) -> Result<usize> {
         let count = self.size.saturating_sub(offset).min(into.len() as u64) as usize;
         let mut done = 0;
@@ -128,7 +131,8 @@ impl Stream {
         self.read(blocks, 0, &mut bytes).map(|_| bytes)
     }
 
-    /// Loads all that a [`write`](Self::write) to `range` needs. Returns whether it would fill a hole.
+    /// Loads all that a [`write`](Self::write) to `range` needs. Returns whether it would fill a
+    /// hole.
     pub fn load(&mut self, blocks: &mut Blocks, range: Range<u64>) -> Result<bool> {
         let mut has_hole = false;
         for index in range.start / BLOCK..range.end.div_ceil(BLOCK) {
@@ -172,7 +176,8 @@ impl Stream {
         Ok(())
     }
 
-    /// Puts whole blocks at `offset`, all under one parent. Unwritten ones do not lengthen the stream.
+    /// Puts whole blocks at `offset`, all under one parent. Unwritten ones do not lengthen the
+    /// stream.
     pub fn attach(&mut self, blocks: &mut Blocks, offset: u64, pointers: &[Pointer]) -> Result {
         let (index, first) = (offset / BLOCK, slot(offset / BLOCK, 1));
         verify(offset.is_multiple_of(BLOCK) && (1..=FAN - first).contains(&pointers.len()))?;
@@ -212,12 +217,14 @@ impl Stream {
         Ok(())
     }
 
-    /// What a change of size clears. A stream that grows keeps the blocks that are set aside for it.
+    /// What a change of size clears. A stream that grows keeps the blocks that are set aside for
+    /// it.
     pub fn cut_by(&self, size: u64) -> Range<u64> {
         if size <= self.size { size..u64::MAX } else { 0..0 }
     }
 
-    /// Loads all that it takes to [clear](Self::clear) `range`: the pages that its ends cut through.
+    /// Loads all that it takes to [clear](Self::clear) `range`: the pages that its ends cut
+    /// through.
     pub fn load_ends(&mut self, blocks: &mut Blocks, range: Range<u64>) -> Result {
         let (parts, whole) = self.split(range);
         for part in parts.into_iter().filter(|part| !part.is_empty()) {
@@ -242,7 +249,8 @@ impl Stream {
         self.top.discard(blocks, self.height + 1, whole, &mut self.stored)
     }
 
-    /// The bytes of `range` that are in the stream and share a block with others, and its whole blocks.
+    /// The bytes of `range` that are in the stream and share a block with others, and its whole
+    /// blocks.
     fn split(&self, Range { start, mut end }: Range<u64>) -> ([Range<u64>; 2], Range<u64>) {
         if end >= self.size {
             end = end.max(self.size.next_multiple_of(BLOCK));
@@ -254,8 +262,8 @@ impl Stream {
         ([start..head_end.min(bytes_end), tail..bytes_end], first..last.min(span(self.height)))
     }
 
-    /// Whether the byte at `offset`, which is inside the stream, has been written or lies in a hole; and
-    /// an offset up to which the same is true.
+    /// Whether the byte at `offset`, which is inside the stream, has been written or lies in a
+    /// hole; and an offset up to which the same is true.
     pub fn probe(&mut self, blocks: &mut Blocks, offset: u64) -> Result<(bool, u64)> {
         let (index, mut page, mut level) = (offset / BLOCK, &mut self.top, self.height + 1);
         while level > 1 && page.has(slot(index, level)) {
