@@ -148,7 +148,7 @@ impl Task {
         if flags.contains(RenameFlags::NOREPLACE) && change.target.is_some() {
             return Err(Errno::EXIST);
         }
-        change.check_rename_lock()?;
+        change.check_kinds_and_cycles()?;
         if change.target.as_ref().is_some_and(|it| it.inode.id() == change.source.inode.id()) {
             return Ok(());
         }
@@ -182,7 +182,7 @@ struct Move<'a> {
 
 impl Move<'_> {
     /// Whether the files are of the kinds that the paths ask for, and the tree stays a tree.
-    fn check_rename_lock(&self) -> Result {
+    fn check_kinds_and_cycles(&self) -> Result {
         let Self { from, to, source, target, exchange } = self;
         let named_by_to = if *exchange { target.as_ref().ok_or(Errno::NOENT)? } else { source };
         if from.trailing_slash && !source.is_directory()

@@ -22,12 +22,12 @@ struct State<C> {
     /// Zero unless the socket listens.
     capacity: usize,
     /// The clients past `capacity` are kept waiting.
-    calls: VecDeque<(End, C)>,
+    pending: VecDeque<(End, C)>,
 }
 
 impl<C> Backlog<C> {
     pub fn new(queue: &WaitQueue) -> Self {
-        let state = Mutex::new(State { capacity: 0, calls: VecDeque::new() });
+        let state = Mutex::new(State { capacity: 0, pending: VecDeque::new() });
         Self { state, queue: queue.clone() }
     }
 
@@ -35,7 +35,7 @@ impl<C> Backlog<C> {
     pub fn open(&self, length: usize) {
         let state = &mut *self.state.lock();
         state.capacity = length + 1;
-        state.calls.iter().take(state.capacity).for_each(|call| call.0.admit_peer());
+        state.pending.iter().take(state.capacity).for_each(|entry| entry.0.admit_peer());
     }
 
     pub fn is_open(&self) -> bool {
@@ -47,38 +47,38 @@ impl<C> Backlog<C> {
         let state = self.state.lock();
         (
             state.capacity.checked_sub(1),
-            state.calls.iter().map(|call| show(&call.0, &call.1)).collect(),
+            state.pending.iter().map(|entry| show(&entry.0, &entry.1)).collect(),
         )
     }
 
     /// Adds a restored connection, whose client already has its state.
-    pub fn reinstate(&self, end: End, caller: C) {
-        self.state.lock().calls.push_back((end, caller));
+    pub fn reinstate(&self, end: End, client: C) {
+        self.state.lock().pending.push_back((end, client));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.state.lock().calls.is_empty()
+        self.state.lock().pending.is_empty()
     }
 
     /// Adds a connection. If there is no room, a client that `may_wait` is kept waiting, as TCP's
     /// is, and any other gets `EAGAIN`.
-    pub fn push(&self, end: End, caller: C, patient: bool) -> Result {
+    pub fn push(&self, end: End, client: C, may_wait: bool) -> Result {
         let mut state = self.state.lock();
         if state.capacity == 0 {
             return Err(Errno::CONNREFUSED);
         }
-        if state.calls.len() >= state.capacity {
-            if !patient {
+        if state.pending.len() >= state.capacity {
+            if !may_wait {
                 return Err(Errno::AGAIN);
             }
-            if state.calls.len().is_power_of_two() {
-                state.calls.retain(|call| !call.0.is_abandoned());
+            if state.pending.len().is_power_of_two() {
+                state.pending.retain(|entry| !entry.0.is_abandoned());
             }
         }
-        if state.calls.len() >= state.capacity {
+        if state.pending.len() >= state.capacity {
             end.hold_peer();
         }
-        state.calls.push_back((end, caller));
+        state.pending.push_back((end, client));
         drop(state);
         self.queue.notify(Events::READABLE);
         Ok(())
@@ -87,29 +87,29 @@ impl<C> Backlog<C> {
     /// Takes the first connection, and tells `room` if the backlog was full.
     pub fn pop(&self, room: &WaitQueue) -> Option<(End, C)> {
         let mut state = self.state.lock();
-        let call = state.calls.pop_front()?;
+        let entry = state.pending.pop_front()?;
         let last = state.capacity.saturating_sub(1);
-        while state.calls.get(last).is_some_and(|next| next.0.is_abandoned()) {
-            state.calls.remove(last);
+        while state.pending.get(last).is_some_and(|next| next.0.is_abandoned()) {
+            state.pending.remove(last);
         }
-        state.calls.get(last).inspect(|next| next.0.admit_peer());
-        let was_full = state.calls.len() >= last;
+        state.pending.get(last).inspect(|next| next.0.admit_peer());
+        let was_full = state.pending.len() >= last;
         drop(state);
         if was_full {
             room.notify(Events::WRITABLE);
         }
-        Some(call)
+        Some(entry)
     }
 
     /// Stops listening, and turns every client away.
     pub fn close(&self) {
-        let closed = State { capacity: 0, calls: VecDeque::new() };
-        let State { calls, .. } = mem::replace(&mut *self.state.lock(), closed);
-        calls.iter().for_each(|call| call.0.close(true));
+        let closed = State { capacity: 0, pending: VecDeque::new() };
+        let State { pending, .. } = mem::replace(&mut *self.state.lock(), closed);
+        pending.iter().for_each(|entry| entry.0.close(true));
         self.queue.notify_all();
     }
 
     pub fn visit_scm_rights(&self, visit: &mut dyn FnMut(&ScmRights)) {
-        self.state.lock().calls.iter().for_each(|call| call.0.visit_scm_rights(visit));
+        self.state.lock().pending.iter().for_each(|entry| entry.0.visit_scm_rights(visit));
     }
 }

@@ -285,7 +285,7 @@ impl End {
     }
 
     /// Whether the peer will send no more.
-    pub fn has_heard_the_end(&self) -> bool {
+    pub fn peer_has_shut_down(&self) -> bool {
         self.with(|_, peer| peer.shut.contains(Shutdown::WRITE))
     }
 

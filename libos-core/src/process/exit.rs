@@ -208,7 +208,7 @@ impl ProcessTable {
         let signal = family.exit_signal;
         drop(family);
         self.waitable.insert((process.parent(), process.pid));
-        let news = signal.map(|signal| process.describe(signal, event));
+        let info = signal.map(|signal| process.describe(signal, event));
         let parent = self.processes.get(&process.parent()).cloned();
         let unwanted = parent.as_ref().is_none_or(|parent| {
             let action = parent.action(Signal::CHLD);
@@ -218,7 +218,7 @@ impl ProcessTable {
         if unwanted {
             self.remove(process);
         }
-        parent.zip(news)
+        parent.zip(info)
     }
 
     /// Forgets a process that has no thread.

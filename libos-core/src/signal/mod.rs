@@ -23,7 +23,8 @@ use crate::sync::Mutex;
 /// The signals whose default action is to stop the process.
 const STOPPING: SigSet = SigSet::of(&[Signal::STOP, Signal::TSTP, Signal::TTIN, Signal::TTOU]);
 /// The signals whose default action is nothing.
-const HARMLESS: SigSet = SigSet::of(&[Signal::CHLD, Signal::CONT, Signal::URG, Signal::WINCH]);
+const IGNORED_BY_DEFAULT: SigSet =
+    SigSet::of(&[Signal::CHLD, Signal::CONT, Signal::URG, Signal::WINCH]);
 
 /// What a signal does when it is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +39,7 @@ impl Effect {
     pub fn of(signal: Signal, action: &SigAction) -> Self {
         match action.handler {
             SigAction::IGNORE => Self::Ignore,
-            SigAction::DEFAULT if HARMLESS.contains(signal) => Self::Ignore,
+            SigAction::DEFAULT if IGNORED_BY_DEFAULT.contains(signal) => Self::Ignore,
             SigAction::DEFAULT if STOPPING.contains(signal) => Self::Stop,
             SigAction::DEFAULT => Self::Terminate,
             _ => Self::Handle,

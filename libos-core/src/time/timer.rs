@@ -20,7 +20,7 @@ use crate::sync::Mutex;
 /// event loop busy. Those in between are overruns.
 const LEAST_GAP: Duration = Duration::from_micros(100);
 /// The same, while the last signal has not been taken.
-const LEAST_GAP_UNHEARD: Duration = Duration::from_millis(1);
+const LEAST_GAP_WHILE_PENDING: Duration = Duration::from_millis(1);
 
 /// What a timer does when it expires.
 pub enum Expiry {
@@ -179,7 +179,7 @@ impl Timer {
                 };
                 if self.in_queue(recount).flatten().is_some() {
                     state.overruns[0] = total;
-                    return LEAST_GAP_UNHEARD;
+                    return LEAST_GAP_WHILE_PENDING;
                 }
                 state.overruns = [count, state.overruns[0]];
                 let fields = [SigInfo::pair(*id as u32, count as u32), *value, 0, 0];

@@ -38,7 +38,7 @@ enum Stage {
     /// With the private connections that wait, each from and to an address.
     Listening {
         backlog: usize,
-        calls: Vec<(End, SocketAddr, SocketAddr)>,
+        pending: Vec<(End, SocketAddr, SocketAddr)>,
     },
     Private(End),
     Reset,
@@ -84,9 +84,9 @@ impl Tcp {
             (tcp::Stage::Host(_), _) => Stage::Reset,
             (tcp::Stage::Private(end), _) => Stage::Private(End::save(saver, end)),
             (tcp::Stage::Listening(listener, _), _) => {
-                let (backlog, calls) =
+                let (backlog, pending) =
                     listener.describe(|end, it| (End::save(saver, end), it.from, it.to));
-                Stage::Listening { backlog: backlog.unwrap_or(0), calls }
+                Stage::Listening { backlog: backlog.unwrap_or(0), pending }
             }
         };
         let &tcp::State { local, peer, is_connecting, is_implicit, .. } = &*state;
@@ -111,7 +111,7 @@ impl Tcp {
     pub fn ends(&self) -> Vec<&End> {
         match &self.stage {
             Stage::Private(end) => [end].into(),
-            Stage::Listening { calls, .. } => calls.iter().map(|call| &call.0).collect(),
+            Stage::Listening { pending, .. } => pending.iter().map(|entry| &entry.0).collect(),
             _ => Vec::new(),
         }
     }
@@ -166,10 +166,10 @@ impl Tcp {
             }
             bound => bound.map_or(Ok(()), |bound| bound.ask(loader, socket))?,
         }
-        let Stage::Listening { backlog, calls } = &self.stage else { return Ok(()) };
+        let Stage::Listening { backlog, pending } = &self.stage else { return Ok(()) };
         tcp.listen(loader.task, socket, (*backlog).min(MAX_BACKLOG as usize))?;
         if let tcp::Stage::Listening(listener, _) = &tcp.state.lock().stage {
-            for (end, &(_, from, to)) in ends.iter().zip(calls) {
+            for (end, &(_, from, to)) in ends.iter().zip(pending) {
                 listener.reinstate(end.clone(), PendingConnection { from, to });
             }
         }

@@ -414,7 +414,7 @@ impl Protocol for Tcp {
             Stage::Listening(..) => tcp_state::LISTEN,
             Stage::Private(end) => match end.progress() {
                 Progress::Waiting => tcp_state::SYN_SENT,
-                Progress::Established if end.has_heard_the_end() => tcp_state::CLOSE_WAIT,
+                Progress::Established if end.peer_has_shut_down() => tcp_state::CLOSE_WAIT,
                 Progress::Established => tcp_state::ESTABLISHED,
                 Progress::Broken => tcp_state::CLOSE,
             },

@@ -33,7 +33,7 @@ pub struct Stream {
 struct Bound {
     claim: Claim,
     backlog: Option<usize>,
-    calls: Vec<(End, PeerInfo)>,
+    pending: Vec<(End, PeerInfo)>,
     owner: Option<PeerInfo>,
 }
 
@@ -114,10 +114,10 @@ impl Stream {
     pub fn save(saver: &mut Saver<'_>, stream: &stream::Stream) -> Self {
         let state = stream.state.lock();
         let bound = state.bound.as_ref().map(|(claim, listener)| {
-            let (backlog, calls) =
+            let (backlog, pending) =
                 listener.backlog.describe(|end, it| (End::save(saver, end), PeerInfo::save(it)));
             let owner = listener.owner.lock().as_ref().map(PeerInfo::save);
-            Bound { claim: Claim::save(saver, claim), backlog, calls, owner }
+            Bound { claim: Claim::save(saver, claim), backlog, pending, owner }
         });
         let connected =
             state.connected.as_ref().map(|(end, it)| (End::save(saver, end), PeerInfo::save(it)));
@@ -135,10 +135,10 @@ impl Stream {
         end: Option<connection::End>,
     ) -> CheckpointResult {
         let mut bound = None;
-        if let Some(Bound { claim, backlog: length, calls, owner }) = &self.bound {
+        if let Some(Bound { claim, backlog: length, pending, owner }) = &self.bound {
             let backlog = Backlog::new(&socket.queue);
             length.inspect(|&length| backlog.open(length.min(MAX_BACKLOG as usize)));
-            for (end, caller) in calls {
+            for (end, caller) in pending {
                 backlog.reinstate(end.restore(loader)?, caller.restore());
             }
             let listener = Arc::new(Listener {

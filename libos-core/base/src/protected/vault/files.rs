@@ -8,7 +8,7 @@ use zerocopy::IntoBytes;
 use super::blocks::Pointer;
 use super::inode::Inode;
 use super::operation::Operation;
-use super::room::{Cost, MAX_RUN};
+use super::reservation::{Cost, MAX_RUN};
 use super::stream::{FAN, MAX_SIZE, end_of};
 use super::{CACHE_LIMIT, Store};
 use crate::abi::fs::PATH_MAX;

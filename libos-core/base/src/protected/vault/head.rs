@@ -44,7 +44,7 @@ pub struct Head {
 /// version.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Envelope {
+struct StoredHead {
     magic: [u8; 8],
     version: U32,
     salt: [u8; 32],
@@ -57,10 +57,10 @@ struct Envelope {
 
 /// A store that holds nothing, and that the first key to open it will own.
 pub fn blank() -> Vec<u8> {
-    Envelope::blank().as_bytes().repeat(COPIES as usize)
+    StoredHead::blank().as_bytes().repeat(COPIES as usize)
 }
 
-impl Envelope {
+impl StoredHead {
     fn blank() -> Self {
         Self { magic: MAGIC, version: PLAIN.into(), ..Self::new_zeroed() }.with_checksum()
     }
@@ -111,9 +111,9 @@ impl Heads {
     pub fn read(host: &dyn Host, keys: &dyn Keyring) -> Result<(Self, Option<Head>)> {
         let mut intact = Vec::new();
         for copy in 0..COPIES {
-            let mut envelope = Envelope::new_zeroed();
-            let read = host.read_exact_at(envelope.as_mut_bytes(), copy * BLOCK);
-            match read.and_then(|()| envelope.open(keys)) {
+            let mut stored = StoredHead::new_zeroed();
+            let read = host.read_exact_at(stored.as_mut_bytes(), copy * BLOCK);
+            match read.and_then(|()| stored.open(keys)) {
                 Err(Errno::IO) => {}
                 head => intact.push((copy, head?)),
             }
@@ -133,16 +133,16 @@ impl Heads {
         self.generation = self.generation.checked_add(1).ok_or(Errno::IO)?;
         head.generation = self.generation.into();
         let version = if head.journal.is_null() { PLAIN } else { JOURNALED }.into();
-        let mut envelope = Envelope { magic: MAGIC, version, ..Envelope::new_zeroed() };
-        host.random(&mut envelope.salt);
-        let (sealed, edition) = Envelope::parts(&mut envelope.body, version)?;
+        let mut stored = StoredHead { magic: MAGIC, version, ..StoredHead::new_zeroed() };
+        host.random(&mut stored.salt);
+        let (sealed, edition) = StoredHead::parts(&mut stored.body, version)?;
         sealed.copy_from_slice(&head.as_bytes()[..sealed.len()]);
         *edition = self.edition;
-        envelope.tag = seal(&self.key.for_head(&envelope.salt), sealed);
-        let envelope = envelope.with_checksum();
+        stored.tag = seal(&self.key.for_head(&stored.salt), sealed);
+        let stored = stored.with_checksum();
 
-        host.write_all_at(envelope.as_bytes(), (1 - self.current) * BLOCK)?;
+        host.write_all_at(stored.as_bytes(), (1 - self.current) * BLOCK)?;
         host.sync()?;
-        host.write_all_at(envelope.as_bytes(), self.current * BLOCK).map(|()| head)
+        host.write_all_at(stored.as_bytes(), self.current * BLOCK).map(|()| head)
     }
 }

@@ -9,7 +9,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::blocks::Blocks;
 use super::operation::Operation;
-use super::room::Cost;
+use super::reservation::Cost;
 use super::stream::{Stream, StreamRecord};
 use super::{MAX_ORPHANS, ROOT, Store};
 use crate::abi::fs::{FileId, FileKind, Metadata};

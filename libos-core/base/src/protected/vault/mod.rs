@@ -22,7 +22,7 @@ mod journal;
 mod key;
 mod names;
 mod operation;
-mod room;
+mod reservation;
 mod space;
 mod stream;
 #[cfg(test)]

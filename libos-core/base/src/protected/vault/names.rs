@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use super::Store;
 use super::directory::{Directory, Target};
 use super::operation::Operation;
-use super::room::Cost;
+use super::reservation::Cost;
 use crate::abi::fs::{DirEntry, FileKind, RenameFlags};
 use crate::abi::{Errno, Result};
 use crate::protected::verify;

@@ -8,7 +8,7 @@ use zerocopy::FromBytes;
 
 use super::blocks::Pointer;
 use super::journal::{Anchor, Reader};
-use super::room::Cost;
+use super::reservation::Cost;
 use super::{EntryName, Mode, Store};
 use crate::abi::fs::{FileId, FileKind, Metadata, RenameFlags};
 use crate::abi::time::Timespec;

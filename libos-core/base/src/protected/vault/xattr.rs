@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use super::Store;
 use super::operation::Operation;
-use super::room::Cost;
+use super::reservation::Cost;
 use crate::abi::xattr::{NAME_MAX, Xattr};
 use crate::abi::{Errno, Result};
 use crate::protected::{BLOCK_SIZE, verify};
