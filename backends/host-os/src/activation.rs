@@ -1,4 +1,5 @@
-//! The sockets that a service manager has passed to this process, as `sd_listen_fds(3)` tells.
+//! Socket activation: the sockets that a service manager has passed to this process, as
+//! `sd_listen_fds(3)` describes.
 //!
 //! Only TCP listeners and unconnected UDP sockets are taken. Any other would let a sandbox do what
 //! no rule could: through a Unix socket, for one, a peer can pass it files.
@@ -13,12 +14,13 @@ use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::net::{self, AddressFamily, SocketType, ipproto, sockopt};
 
+use crate::address::local_address;
 use crate::checked;
-use crate::network::local_address;
 
 const MOST_SOCKETS: RawFd = 256;
 
-/// They stay open for as long as the process lasts, so that a guest can close one and bind it again.
+/// They stay open for as long as the process lasts, so that a guest can close one and bind it
+/// again.
 static SOCKETS: OnceLock<Vec<OwnedFd>> = OnceLock::new();
 
 #[derive(Debug, thiserror::Error)]

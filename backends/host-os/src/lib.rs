@@ -3,21 +3,14 @@
 //! No policy is applied here: the monitor calls these once it has judged a request.
 
 pub mod activation;
+mod address;
+mod errno;
 pub mod inotify;
 pub mod metadata;
 pub mod network;
+mod proc_fd;
 mod user;
 pub mod xattr;
 
-use std::io;
-
+pub use self::errno::checked;
 pub use self::user::{cache_directory, caller};
-
-/// The result of a call through libc.
-pub fn checked(result: impl Into<i64>) -> rustix::io::Result<()> {
-    match result.into() {
-        -1 => Err(rustix::io::Errno::from_io_error(&io::Error::last_os_error())
-            .unwrap_or(rustix::io::Errno::IO)),
-        _ => Ok(()),
-    }
-}

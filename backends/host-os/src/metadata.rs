@@ -1,7 +1,7 @@
-//! What is known about a host file, as against its contents.
+//! A host file's metadata: `chmod`, `chown`, `utimensat`, `truncate`, `statfs` and `flock` on a
+//! descriptor.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::path::PathBuf;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use libos_base::abi::fs::{Change, NewTime, StatFs};
 use libos_base::abi::lock::LockMode;
@@ -13,12 +13,8 @@ use rustix::io::{Errno, Result};
 use rustix::path::Arg;
 
 use crate::checked;
+pub use crate::proc_fd::proc_path;
 use crate::xattr::is_sealed;
-
-/// A path that leads to `file` itself, even if that is a symbolic link or has no name.
-pub fn proc_path(file: impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
-}
 
 /// `file` may be an `O_PATH` descriptor. As in `chown`, -1 is no ID.
 pub fn change(file: BorrowedFd<'_>, change: Change) -> Result<()> {

@@ -1,4 +1,5 @@
-//! Making the host's sockets, and looking up names. No rule is applied here.
+//! Host sockets and name resolution: `socket`, `bind`, `listen`, `connect` and `getaddrinfo`. No
+//! network rule is applied here.
 //!
 //! Every socket is non-blocking, and none lingers when closed.
 
@@ -11,24 +12,28 @@ use libos_base::pal::{Purpose, Resolved, SETTABLE_OPTIONS, SocketPlan};
 use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType, sockopt};
 
+pub use crate::address::local_address;
 use crate::{activation, checked};
 
-/// A name stands for at most this many addresses now, and as many from earlier.
+/// The most current addresses that are kept for a name, and the most former ones.
 const MAX_ADDRESSES: usize = 32;
 
 type Prepare<'a> = &'a dyn Fn(BorrowedFd<'_>) -> Result<()>;
 
 /// Returns the socket and its address. A UDP client goes to `prepare_client` before it has a port.
 pub fn open(plan: &SocketPlan, prepare_client: Prepare<'_>) -> Result<(OwnedFd, SocketAddr)> {
-    match carry_out(plan, prepare_client) {
+    match open_as_planned(plan, prepare_client) {
         Err(Errno::AFNOSUPPORT) if plan.family == Family::IPV6 => {
-            carry_out(&in_ipv4(plan)?, prepare_client)
+            open_as_planned(&in_ipv4(plan)?, prepare_client)
         }
         outcome => outcome,
     }
 }
 
-fn carry_out(plan: &SocketPlan, prepare_client: Prepare<'_>) -> Result<(OwnedFd, SocketAddr)> {
+fn open_as_planned(
+    plan: &SocketPlan,
+    prepare_client: Prepare<'_>,
+) -> Result<(OwnedFd, SocketAddr)> {
     let socket = match plan.purpose {
         Purpose::Inherit { index } => adopt(plan, index)?,
         _ => {
@@ -102,7 +107,7 @@ fn create(plan: &SocketPlan) -> Result<OwnedFd> {
         if !SETTABLE_OPTIONS.contains(name) {
             return Err(Errno::NOPROTOOPT);
         }
-        // The host would take that as leave to choose a port which another program has.
+        // With these set, the host could choose a port that another program is using.
         if plan.local.is_none() && [SO_REUSEADDR, SO_REUSEPORT].contains(name) {
             continue;
         }
@@ -121,11 +126,6 @@ pub unsafe fn set_option<T>(socket: impl AsFd, name: OptionName, value: &T) -> R
     checked(unsafe { libc::setsockopt(socket.as_fd().as_raw_fd(), level, number, value, size) })
 }
 
-/// `EAFNOSUPPORT` for any but an Internet socket.
-pub fn local_address(socket: impl AsFd) -> Result<SocketAddr> {
-    Ok(canonical(net::getsockname(socket)?.try_into()?))
-}
-
 /// `peer` as the rules have read it. Linux would take the unspecified address for the socket's own.
 fn destination(family: Family, peer: SocketAddr) -> SocketAddr {
     family.spell(match canonical(peer) {
@@ -135,7 +135,7 @@ fn destination(family: Family, peer: SocketAddr) -> SocketAddr {
     })
 }
 
-/// Asks the host's resolver, which may take long. A name that it cannot find stands for nothing.
+/// Asks the host's resolver, which may take long. A name that it cannot find has no addresses.
 pub fn look_up(name: &str) -> impl Iterator<Item = IpAddr> + use<> {
     (name, 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip().to_canonical())
 }

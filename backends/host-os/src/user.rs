@@ -1,4 +1,4 @@
-//! The user who runs this process.
+//! The user who runs this process: the effective IDs, and the XDG cache directory.
 
 use std::env;
 use std::path::PathBuf;

@@ -8,7 +8,7 @@ use libos_base::pal::MAX_HOST_XATTR;
 use rustix::fs::{XattrFlags, fgetxattr, flistxattr, listxattr, removexattr, setxattr};
 use rustix::io::{Errno, Result};
 
-use crate::metadata::proc_path;
+use crate::proc_fd::proc_path;
 
 /// The attribute that marks an entry in the cache of compiled code.
 pub const SEAL: &str = "user.clathra.name";

@@ -1,7 +1,8 @@
-//! A guest that has this whole process to itself, as under `clathra run --backend hosted`.
+//! `clathra run --backend hosted`: runs one guest that has this whole process to itself, and
+//! enforces its limits on time and memory.
 //!
 //! Nothing can stop a thread that only computes. So the guest runs on a thread of its own, and when
-//! a signal or a limit ends its process, that thread is left behind for the caller's exit to take.
+//! a signal or a limit ends its process, that thread is abandoned, and ends when the caller exits.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
@@ -37,9 +38,9 @@ const FASTEST_GROWTH: f64 = 8e9;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
-enum News {
+enum Event {
     Report(Report),
-    Over(Outcome),
+    Ended(Outcome),
 }
 
 /// Runs `guest` to its end, on the caller's standard streams and within the policy's limits. The
@@ -52,9 +53,9 @@ pub fn run(
 ) -> Result<(Outcome, Statistics), Error> {
     let (limits, started) = (config.policy.limits, Instant::now());
     let signals = block_signals();
-    let (sender, news) = mpsc::sync_channel(BACKLOG);
+    let (sender, events) = mpsc::sync_channel(BACKLOG);
     let reports = sender.clone();
-    let pass_on = move |report| _ = reports.send(News::Report(report));
+    let pass_on = move |report| _ = reports.send(Event::Report(report));
     // The default backend's guests have no capability either, even when the caller is root.
     let none = CapabilitySet::empty();
     let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
@@ -74,9 +75,9 @@ pub fn run(
     spawn(&process, &sender, move |process| await_signal(&process, &signals))?;
     spawn(&process, &sender, guest)?;
     let outcome =
-        watch(limits, started, &news, report).map_err(Error::host("watch the guest's memory"))?;
+        watch(limits, started, &events, report).map_err(Error::host("watch the guest's memory"))?;
     // A call that is waiting to report must not keep the process from ending.
-    drop(news);
+    drop(events);
     Ok(match process.kill() {
         unsaved @ Outcome::Unsaved(_) => (unsaved, process.statistics()),
         _ => (outcome, process.statistics()),
@@ -86,7 +87,7 @@ pub fn run(
 /// Runs `work`, whose result ends the job, on a new thread.
 fn spawn(
     process: &Arc<Process>,
-    sender: &SyncSender<News>,
+    sender: &SyncSender<Event>,
     work: impl FnOnce(Arc<Process>) -> Outcome + Send + 'static,
 ) -> Result<(), Error> {
     let (process, sender) = (process.clone(), sender.clone());
@@ -94,7 +95,7 @@ fn spawn(
         let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| work(process)));
         let outcome = outcome.unwrap_or_else(|_| Outcome::Failed("a bug in Clathra".into()));
         // Another end may have come first.
-        let _ = sender.send(News::Over(outcome));
+        let _ = sender.send(Event::Ended(outcome));
     };
     let spawned = thread::Builder::new().stack_size(STACK).spawn(body);
     spawned.map(drop).map_err(Error::host("start a thread"))
@@ -104,7 +105,7 @@ fn spawn(
 fn watch(
     limits: Limits,
     started: Instant,
-    news: &Receiver<News>,
+    events: &Receiver<Event>,
     report: &mut dyn FnMut(Report),
 ) -> io::Result<Outcome> {
     let mut next_sample = Duration::ZERO;
@@ -121,9 +122,9 @@ fn watch(
             next_sample = now + pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         }
         let due = limits.time.into_iter().chain(limits.memory.and(Some(next_sample))).min();
-        match news.recv_timeout(due.map_or(Duration::MAX, |due| due - now)) {
-            Ok(News::Report(item)) => report(item),
-            Ok(News::Over(outcome)) => return Ok(outcome),
+        match events.recv_timeout(due.map_or(Duration::MAX, |due| due - now)) {
+            Ok(Event::Report(item)) => report(item),
+            Ok(Event::Ended(outcome)) => return Ok(outcome),
             Err(RecvTimeoutError::Timeout) => {}
             Err(error) => return Err(io::Error::other(error)),
         }

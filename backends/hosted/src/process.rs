@@ -1,4 +1,4 @@
-//! A kernel of its own for one guest, with the thread that keeps its time.
+//! An embedded kernel with its one guest process, and the event loop thread that fires its timers.
 
 use std::io;
 use std::sync::atomic::AtomicBool;
@@ -57,7 +57,8 @@ pub struct Process {
 
 // These are spelt out so that an embedder's compiler need not walk all of the kernel's types, which
 // would pass its limit on recursion.
-// SAFETY: the assertion below covers the kernel's part, and the other fields are so by their bounds.
+// SAFETY: the assertion below covers the kernel's part, and the other fields are so by their
+// bounds.
 unsafe impl Send for Process {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Process {}
@@ -163,35 +164,35 @@ impl Process {
     }
 }
 
-/// The thread that rings a kernel's alarms, such as that for a vault's next commit.
+/// The thread that fires a kernel's timers, such as that for a vault's next commit.
 struct EventLoop {
     thread: Arc<dyn HostThread>,
-    dismissed: Arc<AtomicBool>,
+    stopping: Arc<AtomicBool>,
     running: Option<JoinHandle<()>>,
 }
 
 impl EventLoop {
     fn start(kernel: Arc<Kernel>, thread: Arc<dyn HostThread>) -> io::Result<Self> {
-        let dismissed = Arc::new(AtomicBool::new(false));
-        let (itself, is_over) = (thread.clone(), dismissed.clone());
-        let keep = move || {
-            while !is_over.load(SeqCst) {
+        let stopping = Arc::new(AtomicBool::new(false));
+        let (itself, should_stop) = (thread.clone(), stopping.clone());
+        let event_loop = move || {
+            while !should_stop.load(SeqCst) {
                 let (wanted, ready, sigio_poller) =
                     (Events::IN, Events::empty(), kernel.sigio_poller());
-                let mut news =
+                let mut polled =
                     sigio_poller.as_ref().map(|set| Polled { handle: set.raw(), wanted, ready });
-                itself.park(news.as_mut_slice(), kernel.tick());
+                itself.park(polled.as_mut_slice(), kernel.tick());
                 kernel.relay();
             }
         };
-        let running = thread::Builder::new().name("clathra-events".into()).spawn(keep)?;
-        Ok(Self { thread, dismissed, running: Some(running) })
+        let running = thread::Builder::new().name("clathra-events".into()).spawn(event_loop)?;
+        Ok(Self { thread, stopping, running: Some(running) })
     }
 }
 
 impl Drop for EventLoop {
     fn drop(&mut self) {
-        self.dismissed.store(true, SeqCst);
+        self.stopping.store(true, SeqCst);
         self.thread.wake();
         // A panic of its own has been reported already.
         let _ = self.running.take().map(JoinHandle::join);

@@ -1,4 +1,5 @@
-//! What a kernel is handed at its start.
+//! The host descriptors that a kernel starts with: the roots of its mounts, and its standard
+//! streams.
 
 use std::ffi::OsStr;
 use std::io;

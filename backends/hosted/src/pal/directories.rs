@@ -1,4 +1,4 @@
-//! Names in host directories.
+//! The `Directories` trait, by `openat(2)` and the other `*at` calls, one path component at a time.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
@@ -11,7 +11,9 @@ use libos_base::pal::{Directories, Handle, MountedFile, NewEntry};
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::{self, Errno};
 
-use super::{Host, fd, host, own, scope};
+use super::host::Host;
+use super::syscall::{fd, host, own};
+use super::threads;
 
 /// The kernel's flags, which are those of x86-64, and this host's.
 pub const FLAGS: [(OpenFlags, OFlags); 12] = [
@@ -34,7 +36,8 @@ const ALWAYS: OFlags = OFlags::NOFOLLOW.union(OFlags::NOCTTY).union(OFlags::CLOE
 /// How often a writer looks for a FIFO's reader.
 const FIFO_PAUSE: Duration = Duration::from_millis(10);
 
-/// Nothing outside the kernel confines a look-up, so the promise about names is checked here.
+/// Nothing outside the kernel confines a look-up, so this checks that a name is one component, and
+/// not `..`.
 fn component(name: &[u8]) -> io::Result<&[u8]> {
     if name == b".." || name.contains(&b'/') { Err(Errno::INVAL) } else { Ok(name) }
 }
@@ -47,7 +50,7 @@ fn open_stream(directory: BorrowedFd<'_>, name: &[u8], flags: OFlags) -> io::Res
     };
     match fs::openat(directory, name, flags | OFlags::NONBLOCK, Mode::empty()) {
         Err(Errno::NXIO) if is_fifo() => {
-            scope::park(&mut [], Some(FIFO_PAUSE));
+            threads::park(&mut [], Some(FIFO_PAUSE));
             Err(Errno::INTR)
         }
         opened => opened.and_then(|file| fs::fcntl_setfl(&file, flags).map(|()| file)),

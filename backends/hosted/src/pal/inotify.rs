@@ -1,10 +1,11 @@
-//! Watching host files.
+//! The `HostInotify` trait, by the host's `inotify(7)`.
 
 use host_os::inotify;
 use libos_base::abi::Result;
 use libos_base::pal::{Handle, HostInotify};
 
-use super::{Host, fd, host, own};
+use super::host::Host;
+use super::syscall::{fd, host, own};
 
 impl HostInotify for Host {
     fn inotify_init(&self) -> Result<Handle> {

@@ -1,4 +1,5 @@
-//! The clocks and the rest of the machine, whose processor runs no native guest.
+//! The `Machine` and `Processor` traits: clocks, randomness and resource sizes. No native guest
+//! code runs here.
 
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use rustix::process::{Resource, getrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use super::{Host, host};
+use super::host::Host;
+use super::syscall::host;
 
 pub fn read_clock(clock: libc::clockid_t) -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };

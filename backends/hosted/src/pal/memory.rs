@@ -1,4 +1,5 @@
-//! Guest memory, which the embedder owns. The kernel copies to and from it, and maps nothing.
+//! The `Memory` trait: copies to and from guest memory, as Linux's `copy_to_user` and
+//! `copy_from_user`. The embedder owns that memory, so nothing is mapped.
 
 use std::ops::Range;
 use std::ptr;
@@ -9,10 +10,11 @@ use libos_base::abi::memory::Protection;
 use libos_base::abi::{Errno, Result};
 use libos_base::pal::{Advice, Backing, Memory};
 
-use super::{Host, scope};
+use super::host::Host;
+use super::scope;
 
 /// The `length` bytes at `address`. Null is the one bad pointer that a caller may pass.
-fn place(address: u64, length: usize) -> Result<*mut u8> {
+fn guest_pointer(address: u64, length: usize) -> Result<*mut u8> {
     match (address, length) {
         (_, 0) => Ok(ptr::dangling_mut()),
         (0, _) => Err(Errno::FAULT),
@@ -52,12 +54,12 @@ impl Memory for Host {
 
     unsafe fn read_guest(&self, address: u64, into: &mut [u8]) -> Result {
         // SAFETY: whoever made the system call has vouched for its pointers.
-        unsafe { ptr::copy(place(address, into.len())?, into.as_mut_ptr(), into.len()) };
+        unsafe { ptr::copy(guest_pointer(address, into.len())?, into.as_mut_ptr(), into.len()) };
         Ok(())
     }
 
     unsafe fn read_guest_text(&self, address: u64, into: &mut [u8]) -> Result {
-        let text = place(address, into.len())?;
+        let text = guest_pointer(address, into.len())?;
         for (index, byte) in into.iter_mut().enumerate() {
             // SAFETY: whoever made the system call has vouched for the string, up to its end.
             *byte = unsafe { text.add(index).read() };
@@ -70,13 +72,13 @@ impl Memory for Host {
 
     unsafe fn write_guest(&self, address: u64, from: &[u8]) -> Result {
         // SAFETY: whoever made the system call has vouched for its pointers.
-        unsafe { ptr::copy(from.as_ptr(), place(address, from.len())?, from.len()) };
+        unsafe { ptr::copy(from.as_ptr(), guest_pointer(address, from.len())?, from.len()) };
         Ok(())
     }
 
     unsafe fn compare_exchange_guest(&self, address: u64, expected: u32, new: u32) -> Result<u32> {
         // SAFETY: whoever made the system call has vouched for the word, which is aligned.
-        let word = unsafe { AtomicU32::from_ptr(place(address, 4)?.cast()) };
+        let word = unsafe { AtomicU32::from_ptr(guest_pointer(address, 4)?.cast()) };
         let (Ok(found) | Err(found)) = word.compare_exchange(expected, new, SeqCst, SeqCst);
         Ok(found)
     }

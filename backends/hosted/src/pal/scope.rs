@@ -1,16 +1,12 @@
-//! On whose behalf a host thread is in the kernel.
+//! The thread-local record of whose call a host thread is making, like Linux's `current`.
 //!
-//! One PAL serves all the kernels of a process, and a guest may come in on any thread. So the
-//! thread says whose call it is making.
+//! One PAL serves all the kernels of a process, and a guest may come in on any thread. So each call
+//! enters a [`Scope`].
 
 use std::cell::Cell;
 use std::ptr;
-use std::time::Duration;
 
-use libos_base::abi::{Errno, Result};
-use libos_base::pal::{Handle, HostThread, Polled, Report, Supervisor};
-
-use super::Host;
+use libos_base::pal::{HostThread, Report};
 
 thread_local! {
     /// Null, or the scope that this thread is in.
@@ -26,9 +22,9 @@ pub struct Scope<'a> {
 }
 
 /// Puts the outer scope back, even after a panic.
-struct Outer(*const Scope<'static>);
+struct RestoreOuter(*const Scope<'static>);
 
-impl Drop for Outer {
+impl Drop for RestoreOuter {
     fn drop(&mut self) {
         CURRENT.set(self.0);
     }
@@ -51,7 +47,7 @@ impl<'a> Scope<'a> {
 
     /// Runs `act` in this scope.
     pub fn enter<T>(&self, act: impl FnOnce() -> T) -> T {
-        let _outer = Outer(CURRENT.replace(ptr::from_ref(self).cast()));
+        let _outer = RestoreOuter(CURRENT.replace(ptr::from_ref(self).cast()));
         act()
     }
 
@@ -74,25 +70,11 @@ pub fn count_request() {
     with_current(|scope| scope.requests.update(|count| count + 1));
 }
 
-/// Parks the scope's thread, or without one a thread that nobody can wake.
-pub fn park(handles: &mut [Polled], timeout: Option<Duration>) {
-    if with_current(|scope| scope.thread.map(|it| it.park(handles, timeout))).flatten().is_none() {
-        Host::new_thread().park(handles, timeout);
-    }
+pub fn report(report: Report) {
+    with_current(|scope| (scope.report)(report));
 }
 
-impl Supervisor for Host {
-    fn report(&self, report: Report) {
-        with_current(|scope| (scope.report)(report));
-    }
-
-    /// No handle of a terminal is withheld from the kernel, so one that refuses is not for reading.
-    fn read_terminal(&self, _: usize) -> Result<Vec<u8>> {
-        Err(Errno::BADF)
-    }
-
-    /// Code from the cache is only ever run inside a sandbox.
-    fn compiled_code(&self, _: &Handle) -> Result<Handle> {
-        Err(Errno::OPNOTSUPP)
-    }
+/// Calls `act` with the scope's thread, if there is one.
+pub fn with_thread<T>(act: impl FnOnce(&dyn HostThread) -> T) -> Option<T> {
+    with_current(|scope| scope.thread.map(act)).flatten()
 }

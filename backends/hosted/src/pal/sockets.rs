@@ -1,4 +1,4 @@
-//! Host sockets.
+//! The `Sockets` trait, by the host's sockets.
 //!
 //! This PAL has no rules: it carries out any plan, and its UDP sockets hear from, and send to,
 //! anyone. A kernel that lets a guest have those must judge their peers for itself.
@@ -17,8 +17,10 @@ use libos_base::pal::{Handle, Input, Output, Resolved, SocketPlan, Sockets, Span
 use rustix::io::Errno;
 use rustix::net::{self, SocketFlags, sockopt};
 
+use super::host::Host;
+use super::resolver;
+use super::syscall::{fd, host, length, own};
 use super::transfer::{with_input, with_output};
-use super::{Host, fd, host, length, names, own};
 
 /// `SIOCATMARK`, which `libc` lacks.
 const AT_MARK: libc::Ioctl = 0x8905;
@@ -126,6 +128,6 @@ impl Sockets for Host {
     }
 
     fn resolve(&self, name: &str) -> Result<Resolved> {
-        host(|| names::resolve(name))
+        host(|| resolver::resolve(name))
     }
 }

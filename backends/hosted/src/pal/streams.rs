@@ -1,4 +1,4 @@
-//! Open host descriptors.
+//! The `Streams` trait: I/O, locks, terminals and `epoll` on open host descriptors.
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
@@ -13,7 +13,9 @@ use libos_base::pal::{
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::fs::{self, FallocateFlags, MemfdFlags};
 
-use super::{Host, fd, host, own, transfer};
+use super::host::Host;
+use super::syscall::{fd, host, own};
+use super::transfer;
 
 impl Streams for Host {
     unsafe fn close(&self, handle: RawHandle) {

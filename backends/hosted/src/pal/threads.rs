@@ -1,4 +1,4 @@
-//! Threads: parking and waking them, with no signal.
+//! The `Threads` and `HostThread` traits: parking and waking threads, with no signal.
 //!
 //! A thread with only the kernel's objects to wait for parks on a futex. One that waits for host
 //! handles too polls an eventfd beside them. Any host thread may do the parking, one at a time.
@@ -18,8 +18,11 @@ use rustix::event::{EventfdFlags, epoll, eventfd};
 use rustix::thread::futex;
 use rustix::time::Timespec;
 
+use super::host::Host;
 use super::machine::read_clock;
-use super::{Host, Scope, fd, host};
+use super::scope;
+use super::scope::Scope;
+use super::syscall::{fd, host};
 
 const AWAKE: u32 = 0;
 /// Awake, with a wake-up that no park has used yet.
@@ -27,14 +30,14 @@ const NOTIFIED: u32 = 1;
 const ON_FUTEX: u32 = 2;
 const ON_HANDLES: u32 = 3;
 
-/// How long a thread sleeps at a time while the host has no descriptor for its bell.
-const NAP: Duration = Duration::from_millis(10);
+/// How long a thread sleeps at a time while the host has no descriptor for its eventfd.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 struct Thread {
     state: AtomicU32,
     /// The eventfd, which is made for the first wait on handles.
-    bell: OnceLock<OwnedFd>,
+    wake_fd: OnceLock<OwnedFd>,
 }
 
 impl Host {
@@ -44,7 +47,7 @@ impl Host {
     }
 }
 
-/// A time too long to be told is for ever.
+/// A timeout too long for a `timespec` is infinite.
 fn timespec(timeout: Option<Duration>) -> Option<Timespec> {
     timeout.and_then(|timeout| timeout.try_into().ok())
 }
@@ -57,8 +60,15 @@ pub fn poll(handles: &mut [Polled], timeout: Option<Duration>) {
     let (list, count) = (handles.as_mut_ptr().cast(), handles.len() as libc::nfds_t);
     // SAFETY: the pointers are valid for the call, and `Polled` is `struct pollfd`.
     let call = || checked(unsafe { libc::ppoll(list, count, time, ptr::null()) });
-    // A mere look must not miss what is ready because the embedder has caught a signal.
+    // A non-blocking poll must not miss what is ready because the embedder has caught a signal.
     while host(call) == Err(Errno::INTR) && timeout == Some(Duration::ZERO) {}
+}
+
+/// Parks the scope's thread, or without one a thread that nobody can wake.
+pub fn park(handles: &mut [Polled], timeout: Option<Duration>) {
+    if scope::with_thread(|thread| thread.park(handles, timeout)).is_none() {
+        Host::new_thread().park(handles, timeout);
+    }
 }
 
 fn input(handle: RawHandle) -> Polled {
@@ -66,29 +76,29 @@ fn input(handle: RawHandle) -> Polled {
 }
 
 impl Thread {
-    /// Runs `sleep` in the given state. With a wake-up waiting, it is told to only look.
+    /// Runs `sleep` in the given state. With a wake-up pending, its timeout is zero.
     fn parked(&self, state: u32, timeout: Option<Duration>, sleep: impl FnOnce(Option<Duration>)) {
         let notified = self.state.swap(state, SeqCst) == NOTIFIED;
         sleep(if notified { Some(Duration::ZERO) } else { timeout });
         self.state.swap(AWAKE, SeqCst);
     }
 
-    fn bell(&self) -> Option<&OwnedFd> {
-        self.bell.get().or_else(|| {
-            let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).ok()?;
-            Some(self.bell.get_or_init(|| bell))
+    fn wake_fd(&self) -> Option<&OwnedFd> {
+        self.wake_fd.get().or_else(|| {
+            let wake_fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).ok()?;
+            Some(self.wake_fd.get_or_init(|| wake_fd))
         })
     }
 
     fn park_on_handles(&self, handles: &mut [Polled], timeout: Option<Duration>) {
-        let Some(bell) = self.bell() else {
-            return poll(handles, Some(timeout.unwrap_or(NAP).min(NAP)));
+        let Some(wake_fd) = self.wake_fd() else {
+            return poll(handles, Some(timeout.unwrap_or(POLL_INTERVAL).min(POLL_INTERVAL)));
         };
-        let mut all = [handles, &[input(RawHandle(bell.as_raw_fd() as u32))][..]].concat();
+        let mut all = [handles, &[input(RawHandle(wake_fd.as_raw_fd() as u32))][..]].concat();
         self.parked(ON_HANDLES, timeout, |timeout| poll(&mut all, timeout));
-        if all.pop().is_some_and(|bell| !bell.ready.is_empty()) {
+        if all.pop().is_some_and(|wake_fd| !wake_fd.ready.is_empty()) {
             // It has just been found readable, and has no other reader.
-            let _ = rustix::io::read(bell, &mut [0; 8]);
+            let _ = rustix::io::read(wake_fd, &mut [0; 8]);
         }
         handles.copy_from_slice(&all);
     }
@@ -114,7 +124,7 @@ impl HostThread for Thread {
                 let time = timespec(timeout);
                 let wait =
                     || futex::wait(&self.state, futex::Flags::PRIVATE, ON_FUTEX, time.as_ref());
-                // A park may end for no reason.
+                // Spurious wake-ups are allowed.
                 let _ = host(wait);
             }),
         }
@@ -136,10 +146,10 @@ impl HostThread for Thread {
     }
 
     fn wake(&self) {
-        match (self.state.swap(NOTIFIED, SeqCst), self.bell.get()) {
+        match (self.state.swap(NOTIFIED, SeqCst), self.wake_fd.get()) {
             (ON_FUTEX, _) => Host.lock_wake(&self.state),
-            // This fails only if the bell is ringing already.
-            (ON_HANDLES, Some(bell)) => _ = rustix::io::write(bell, &1u64.to_ne_bytes()),
+            // This fails only if the eventfd is readable already.
+            (ON_HANDLES, Some(wake_fd)) => _ = rustix::io::write(wake_fd, &1u64.to_ne_bytes()),
             _ => {}
         }
     }

@@ -1,4 +1,5 @@
-//! Reading and writing, such that no wait is beyond an interrupt and no `SIGPIPE` gets out.
+//! `preadv2(2)` and `pwritev2(2)`, such that every wait can be interrupted and no `SIGPIPE` reaches
+//! the embedder.
 //!
 //! Others may share a stream's description, so its flags are never changed. Whoever would wait for
 //! one parks until it is ready instead.
@@ -13,7 +14,8 @@ use libos_base::pal::{Input, Output, Polled, Position, RawHandle, Span};
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 use rustix::io::{Errno, Result};
 
-use super::{length, scope, threads};
+use super::syscall::length;
+use super::{scope, threads};
 
 const _: () =
     assert!(size_of::<Span>() == size_of::<iovec>(), "the host must have 64-bit pointers");
@@ -56,12 +58,12 @@ pub fn read(file: BorrowedFd<'_>, into: Output<'_>, offset: Option<u64>) -> Resu
 
 pub fn write(file: BorrowedFd<'_>, from: Input<'_>, position: Position) -> Result<usize> {
     with_input(from, |spans| match position {
-        Position::At(offset) => put(file, spans, explicit(offset)?, 0),
-        Position::End => put(file, spans, CURRENT, libc::RWF_APPEND),
+        Position::At(offset) => pwritev(file, spans, explicit(offset)?, 0),
+        Position::End => pwritev(file, spans, CURRENT, libc::RWF_APPEND),
         Position::Current => match FileType::from_raw_mode(fstat(file)?.st_mode) {
-            FileType::RegularFile | FileType::BlockDevice => put(file, spans, CURRENT, 0),
+            FileType::RegularFile | FileType::BlockDevice => pwritev(file, spans, CURRENT, 0),
             FileType::CharacterDevice => write_stream(file, spans),
-            _ => write_quietly(file, spans),
+            _ => write_without_sigpipe(file, spans),
         },
     })
 }
@@ -71,14 +73,14 @@ fn explicit(offset: u64) -> Result<i64> {
     offset.try_into().or(Err(Errno::INVAL))
 }
 
-fn put(file: BorrowedFd<'_>, spans: &[Span], offset: i64, flags: i32) -> Result<usize> {
+fn pwritev(file: BorrowedFd<'_>, spans: &[Span], offset: i64, flags: i32) -> Result<usize> {
     let (list, count) = (spans.as_ptr().cast(), spans.len() as i32);
     // SAFETY: the host only reads the spans.
     length(unsafe { libc::pwritev2(file.as_raw_fd(), list, count, offset, flags) })
 }
 
 fn write_stream(file: BorrowedFd<'_>, spans: &[Span]) -> Result<usize> {
-    match put(file, spans, CURRENT, libc::RWF_NOWAIT) {
+    match pwritev(file, spans, CURRENT, libc::RWF_NOWAIT) {
         Err(Errno::AGAIN | Errno::OPNOTSUPP) => wait_until(file, Events::OUT)?,
         outcome => return outcome,
     }
@@ -89,7 +91,7 @@ fn write_stream(file: BorrowedFd<'_>, spans: &[Span]) -> Result<usize> {
         room -= length;
         Span { address, length }
     };
-    put(file, &spans.iter().map(fit).collect::<Vec<_>>(), CURRENT, 0)
+    pwritev(file, &spans.iter().map(fit).collect::<Vec<_>>(), CURRENT, 0)
 }
 
 /// Returns once a transfer would not wait, or with `EINTR`.
@@ -100,12 +102,12 @@ fn wait_until(file: BorrowedFd<'_>, wanted: Events) -> Result<()> {
     if !polled[0].ready.is_empty() || fcntl_getfl(file)?.contains(OFlags::NONBLOCK) {
         return Ok(());
     }
-    scope::park(&mut polled, None);
+    threads::park(&mut polled, None);
     if polled[0].ready.is_empty() { Err(Errno::INTR) } else { Ok(()) }
 }
 
 /// Writes with `SIGPIPE` blocked in this thread, and takes back any that it has raised.
-fn write_quietly(file: BorrowedFd<'_>, spans: &[Span]) -> Result<usize> {
+fn write_without_sigpipe(file: BorrowedFd<'_>, spans: &[Span]) -> Result<usize> {
     let whole = spans.iter().map(|span| span.length as usize).sum();
     // SAFETY: all zeros is a valid set or time, and every pointer is valid for its call.
     unsafe {

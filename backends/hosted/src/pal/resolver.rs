@@ -1,4 +1,4 @@
-//! What host names stand for. That is the same for every kernel of the process.
+//! Host name resolution by `getaddrinfo(3)`, with one cache for all the kernels of the process.
 //!
 //! A name has at most one look-up under way, on a thread of its own, since a name server may take
 //! long and the asker must stay interruptible.
@@ -15,7 +15,7 @@ use libos_base::pal::{NAME_LIFETIME, Polled, RawHandle, Resolved};
 use rustix::io::{Errno, Result};
 use rustix::pipe::{PipeFlags, pipe_with};
 
-use super::scope;
+use super::threads;
 
 /// Only names from policies are asked for, so a guest cannot make this grow.
 static NAMES: Mutex<BTreeMap<String, Entry>> = Mutex::new(BTreeMap::new());
@@ -46,7 +46,7 @@ pub fn resolve(name: &str) -> Result<Resolved> {
         drop(names);
         let handle = RawHandle(pending.as_raw_fd() as u32);
         let mut polled = [Polled { handle, wanted: Events::IN, ready: Events::empty() }];
-        scope::park(&mut polled, None);
+        threads::park(&mut polled, None);
         if polled[0].ready.is_empty() {
             return Err(Errno::INTR);
         }
