@@ -1,4 +1,5 @@
-//! What a program with no libc must bring for itself.
+//! The freestanding runtime of an image, which has no libc: `_start`, `memcpy` and its kin, and
+//! guest copies that survive a fault, as with Linux's exception tables.
 
 use core::arch::global_asm;
 use core::fmt;
@@ -31,25 +32,25 @@ pub fn base() -> u64 {
     address
 }
 
-/// Text that is cut short rather than allocated.
-pub struct Brief {
+/// A string of fixed capacity, for messages that must not allocate. What does not fit is dropped.
+pub struct FixedString {
     bytes: [u8; 512],
     length: usize,
 }
 
-impl Default for Brief {
+impl Default for FixedString {
     fn default() -> Self {
         Self { bytes: [0; _], length: 0 }
     }
 }
 
-impl Brief {
+impl FixedString {
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes[..self.length]
     }
 }
 
-impl fmt::Write for Brief {
+impl fmt::Write for FixedString {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         let room = self.bytes.get_mut(self.length..self.length + text.len()).ok_or(fmt::Error)?;
         room.copy_from_slice(text.as_bytes());

@@ -1,4 +1,5 @@
-//! From the image's entry point to a running kernel.
+//! The boot of the picoprocess image, from `_start` to a running kernel: maps the heap and the
+//! stacks, installs the seccomp filter, and starts the first process.
 
 use alloc::sync::Arc;
 use alloc::vec;
@@ -30,8 +31,8 @@ const DESCRIPTORS: u64 = 16 << 10;
 /// Called once, by `_start`, with the stack pointer that the host gave it.
 pub unsafe extern "C" fn main(initial_stack: *const u64) -> ! {
     // SAFETY: the caller's promise is passed on.
-    let (kernel, may_linger) = unsafe { start(initial_stack) };
-    zygote::run(&kernel, may_linger)
+    let (kernel, may_defer_reaping) = unsafe { start(initial_stack) };
+    zygote::run(&kernel, may_defer_reaping)
 }
 
 /// Unwraps a step of the start, or tells the user which one the host has refused.
@@ -39,7 +40,7 @@ fn step<T>(what: &str, result: Result<T>) -> T {
     result.unwrap_or_else(|error| monitor::fail(format_args!("cannot {what}: {error:?}")))
 }
 
-/// Also returns whether dead picoprocesses may linger.
+/// Also returns whether dead picoprocesses may stay zombies for a while.
 ///
 /// # Safety
 /// As for [`main`].
@@ -62,12 +63,13 @@ unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, bool) {
             "mark the kernel's stacks",
             host!(early: madvise, STACKS.start, length, linux::MADV_WIPEONFORK),
         );
-        // A large page would have to be cleared for each new picoprocess. A host that has none refuses.
+        // A large page would have to be cleared for each new picoprocess. A host that has none
+        // refuses.
         let _ = host!(early: madvise, STACKS.start, length, linux::MADV_NOHUGEPAGE);
         heap::initialize();
         let slots = Slots::default();
         let slot = slots.take();
-        step("trap system calls", stack::settle(Stack::FIRST.top(), slot));
+        step("trap system calls", stack::init_thread(Stack::FIRST.top(), slot));
         slot.tid.store(step("learn its own number", host!(getpid)) as i32, Relaxed);
         (slots, slot)
     };
@@ -79,17 +81,17 @@ unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, bool) {
         (boot.setup(), boot)
     };
     step("grow the descriptor table", grow_descriptor_table(boot.resources.handles));
-    step("install the seccomp filter", confine(&boot.filter));
+    step("install the seccomp filter", install_seccomp_filter(&boot.filter));
 
-    // SAFETY: the host has put the auxiliary vector on that stack, and the sandbox's place is free.
+    // SAFETY: the host has put the auxiliary vector on that stack, and nothing is at `SANDBOX` yet.
     unsafe {
-        let fact = |key| auxiliary(initial_stack, key);
-        let timekeeping = fact(auxvec::AT_SYSINFO_EHDR).and_then(|host| vdso::link(host));
-        let vdso = timekeeping.as_ref().map_or(0, |_| step("map the vDSO", vdso::install()));
+        let entry = |key| getauxval(initial_stack, key);
+        let vdso_data = entry(auxvec::AT_SYSINFO_EHDR).and_then(|host| vdso::link(host));
+        let vdso = vdso_data.as_ref().map_or(0, |_| step("map the vDSO", vdso::install()));
         let [hwcap, hwcap2] =
-            [auxvec::AT_HWCAP, auxvec::AT_HWCAP2].map(|key| fact(key).unwrap_or(0));
+            [auxvec::AT_HWCAP, auxvec::AT_HWCAP2].map(|key| entry(key).unwrap_or(0));
         (SANDBOX as *mut Sandbox).write(Sandbox {
-            timekeeping: timekeeping.unwrap_or_default(),
+            vdso_data: vdso_data.unwrap_or_default(),
             slots,
             zygote: Arc::default(),
             spawn_queue: Default::default(),
@@ -104,8 +106,9 @@ unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, bool) {
     }
     sandbox().zygote.begin(slot);
 
-    // The host counts the dead against a limit on processes, which a container can get at any time.
-    let may_linger = boot.config.policy.limits.processes.is_none() && boot.container.is_none();
+    // The host counts zombies against a limit on processes, which a container can get at any time.
+    let may_defer_reaping =
+        boot.config.policy.limits.processes.is_none() && boot.container.is_none();
     let kernel = Kernel::new(boot.config, sandbox().zygote.clone());
     let started = match (boot.container, boot.arrival) {
         (Some(container), _) => kernel.start_container(setup, container),
@@ -115,7 +118,7 @@ unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, bool) {
         (None, None) => kernel.start(setup),
     };
     step("start the first process", started);
-    (kernel, may_linger)
+    (kernel, may_defer_reaping)
 }
 
 /// The flags and descriptor with which to map the heap. That is a memory object which stays open,
@@ -156,7 +159,7 @@ fn grow_descriptor_table(limit: u64) -> Result {
         .map(drop)
 }
 
-fn confine(filter: &[u8]) -> Result {
+fn install_seccomp_filter(filter: &[u8]) -> Result {
     /// `struct sock_fprog`
     #[repr(C)]
     struct Program(u16, *const u8);
@@ -169,7 +172,7 @@ fn confine(filter: &[u8]) -> Result {
 /// # Safety
 /// `stack` is where the host has put the argument count, the arguments, the environment and the
 /// auxiliary vector.
-unsafe fn auxiliary(stack: *const u64, key: u32) -> Option<u64> {
+unsafe fn getauxval(stack: *const u64, key: u32) -> Option<u64> {
     // SAFETY: each list ends with a zero, and no word is read past the last list's.
     let mut words = (0..).map(|index| unsafe { stack.add(index).read() });
     let count = words.next()?;

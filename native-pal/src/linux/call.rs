@@ -77,7 +77,7 @@ unsafe impl Process for Picoprocess {
 
     unsafe fn waiting(number: u32, arguments: [u64; 6]) -> Result<u64> {
         // SAFETY: the caller vouches for the call.
-        local().slot.at_rest(|| unsafe { Self::interruptible(number, arguments) })
+        local().slot.while_quiescent(|| unsafe { Self::interruptible(number, arguments) })
     }
 
     #[inline]

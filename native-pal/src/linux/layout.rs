@@ -1,4 +1,4 @@
-//! What is where in a picoprocess.
+//! The address space layout of a picoprocess.
 //!
 //! From the bottom: the guest, the kernel's stacks, the shared heap, and wherever the host has put
 //! the image and its own vDSO. The first stack and the start of the heap are close, so that a new
@@ -36,7 +36,7 @@ pub const SANDBOX: u64 = VDSO + libos_base::abi::memory::PAGE_SIZE;
 #[repr(C)]
 pub struct Sandbox {
     /// First, since the vDSO reads it.
-    pub timekeeping: super::vdso::Timekeeping,
+    pub vdso_data: super::vdso::VdsoData,
     pub slots: Slots,
     pub zygote: Arc<Thread>,
     /// Threads that wait for the zygote to give them an empty address space.

@@ -1,4 +1,5 @@
-//! Guest memory, which is the lower part of the picoprocess's own.
+//! The `Memory` trait: the host's `mmap` and its kin, and copies like Linux's `copy_from_user`.
+//! Guest memory is the lower part of the picoprocess's own.
 
 use core::ops::Range;
 

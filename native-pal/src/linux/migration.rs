@@ -1,4 +1,4 @@
-//! What saving, restoring and splitting a sandbox need of the host.
+//! The `Migration` trait: what checkpoint, restore and splitting need of the host.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -22,11 +22,11 @@ const LONGEST_TICK: Duration = Duration::from_millis(10);
 
 impl Migration for Linux {
     fn continue_clocks(&self, SteadyClocks { monotonic, raw, boot }: SteadyClocks) {
-        let timekeeping = &sandbox().timekeeping;
+        let vdso_data = &sandbox().vdso_data;
         let steady = [linux::CLOCK_MONOTONIC, linux::CLOCK_MONOTONIC_COARSE];
-        timekeeping.shift(&steady, monotonic.saturating_add(LONGEST_TICK));
-        timekeeping.shift(&[linux::CLOCK_MONOTONIC_RAW], raw);
-        timekeeping.shift(&[linux::CLOCK_BOOTTIME], boot.saturating_add(LONGEST_TICK));
+        vdso_data.set_offset(&steady, monotonic.saturating_add(LONGEST_TICK));
+        vdso_data.set_offset(&[linux::CLOCK_MONOTONIC_RAW], raw);
+        vdso_data.set_offset(&[linux::CLOCK_BOOTTIME], boot.saturating_add(LONGEST_TICK));
     }
 
     fn may_swap(&self) -> bool {

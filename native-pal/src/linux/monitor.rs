@@ -1,4 +1,5 @@
-//! The picoprocess's end of the [protocol](clathra_protocol::monitor).
+//! The picoprocess's end of the [monitor protocol](clathra_protocol::monitor), and the panic
+//! handler, which reports through it.
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -10,7 +11,7 @@ use libos_base::pal::{Command, Handle, Outcome, Report};
 use libos_core::sync::Mutex;
 
 use super::call::Io;
-use crate::image::Brief;
+use crate::image::FixedString;
 
 /// Each lock lets one call at a time use its channel, and guards the number of the last.
 #[derive(Default)]
@@ -26,9 +27,10 @@ pub fn next_command() -> (Command, Vec<Handle>) {
     Io::next_command().unwrap_or_else(|error| fail(format_args!("the monitor has gone: {error:?}")))
 }
 
-/// Ends the sandbox with a reason. It needs neither the heap nor `gs`, as either may be the trouble.
+/// Ends the sandbox with a reason. It needs neither the heap nor `gs`, as either may be the
+/// trouble.
 pub fn fail(reason: fmt::Arguments<'_>) -> ! {
-    let mut text = Brief::default();
+    let mut text = FixedString::default();
     let _ = text.write_fmt(reason);
     // The notice ends with its string, so an empty one is encoded, and its length byte replaced.
     let notice = Notice::Report(Report::Ended(Outcome::Failed(String::new())));

@@ -1,4 +1,4 @@
-//! The processor, the clocks and the rest of the machine.
+//! The `Processor` and `Machine` traits: running guest code, clocks, randomness and resource sizes.
 
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -31,7 +31,7 @@ impl Processor for Linux {
         // SAFETY: this PAL checks every address.
         let peek = |address, into: &mut [u8]| unsafe { self.read_guest(address, into) }.is_ok();
         // SAFETY: this is the thread's own `Cpu`.
-        let exit = local.slot.at_rest(|| unsafe { local.cpu.run(context, &peek) });
+        let exit = local.slot.while_quiescent(|| unsafe { local.cpu.run(context, &peek) });
         if let Exit::Syscall { trapped } = exit {
             local.slot.syscalls.bump();
             if trapped {
@@ -85,7 +85,7 @@ impl Machine for Linux {
     }
 
     fn now(&self, clock: HostClock) -> Duration {
-        sandbox().timekeeping.now(match clock {
+        sandbox().vdso_data.now(match clock {
             HostClock::Real => linux::CLOCK_REALTIME,
             HostClock::RealCoarse => linux::CLOCK_REALTIME_COARSE,
             HostClock::Monotonic => linux::CLOCK_MONOTONIC,

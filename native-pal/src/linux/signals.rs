@@ -1,6 +1,6 @@
-//! Host signals: trapped system calls, faults and interrupts.
+//! The host signal handler: `SIGSYS` from Syscall User Dispatch, faults and interrupts.
 //!
-//! The handler does no work. It changes where the thread goes on, so that the kernel never runs
+//! The handler does no work. It changes the saved context, so that the kernel never runs
 //! inside a handler, and a guest's own signal mask never needs to reach the host.
 
 use core::sync::atomic::Ordering::Relaxed;
@@ -36,7 +36,8 @@ pub fn install() -> Result {
     };
     let ignored = SigAction { handler: SigAction::IGNORE, ..SigAction::default() };
     let set = |number: u32, action: &SigAction| {
-        // SAFETY: the action is valid, and its handler is safe to run on any thread that has a `Local`.
+        // SAFETY: the action is valid, and its handler is safe to run on any thread that has a
+        // `Local`.
         unsafe {
             host!(early: rt_sigaction, number, core::ptr::from_ref(action), 0, size_of::<SigSet>())
                 .map(drop)
@@ -63,7 +64,7 @@ extern "C" fn handle(number: u32, info: &SigInfo, saved: &mut UContext) {
             if about_to_wait.contains(&stopped.rip) {
                 stopped.rip = address_of(clathra_interrupted);
             } else if Cpu::was_leaving(stopped) {
-                Cpu::turn_back(stopped);
+                Cpu::cancel_entry(stopped);
             }
         }
         // Another process of the host's has sent this, and the thread has done nothing.

@@ -1,7 +1,8 @@
-//! A record of each host thread that can be read with no lock.
+//! Per-thread slots: each host thread's IDs, state and counters, which can be read with no lock.
 //!
-//! When the host kills a picoprocess, any lock may be held for ever. The zygote learns here
-//! whether one can be. Slots are reused and never freed, so their counts add up to the sandbox's.
+//! When the host kills a picoprocess, any lock may be held for ever. The zygote checks here whether
+//! its threads were all quiescent, and so held none. Slots are reused and never freed, so their
+//! counts add up to the sandbox's.
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
@@ -27,14 +28,14 @@ impl Counter {
 #[derive(Default)]
 #[repr(align(64))]
 pub struct Slot {
-    /// The host's number for the thread, which the host stores here as it makes it.
+    /// The host's thread ID, which `CLONE_PARENT_SETTID` stores here.
     pub tid: AtomicI32,
-    /// That of its picoprocess, if the thread is not the first there.
-    pub joined: AtomicI32,
+    /// The ID of its thread group's leader, or 0 if it is the leader.
+    pub leader: AtomicI32,
     /// The address of the [`Thread`](super::thread::Thread) that runs on it, or 0.
     pub thread: AtomicUsize,
     /// Whether it is in guest code or in a wait, and so holds no lock.
-    pub resting: AtomicBool,
+    pub quiescent: AtomicBool,
     pub syscalls: Counter,
     pub traps: Counter,
     pub host_calls: Counter,
@@ -42,19 +43,19 @@ pub struct Slot {
 }
 
 impl Slot {
-    /// The host's number for the thread's picoprocess; 0 if the slot is free.
+    /// The host's ID for the thread's picoprocess; 0 if the slot is free.
     pub fn pid(&self) -> i32 {
-        match self.joined.load(Relaxed) {
+        match self.leader.load(Relaxed) {
             0 => self.tid.load(Relaxed),
             pid => pid,
         }
     }
 
     #[inline]
-    pub fn at_rest<T>(&self, rest: impl FnOnce() -> T) -> T {
-        self.resting.store(true, Release);
-        let outcome = rest();
-        self.resting.store(false, Release);
+    pub fn while_quiescent<T>(&self, body: impl FnOnce() -> T) -> T {
+        self.quiescent.store(true, Release);
+        let outcome = body();
+        self.quiescent.store(false, Release);
         outcome
     }
 }
@@ -84,9 +85,9 @@ impl Slots {
         let mut free = self.free.lock();
         free.push(slot);
         slot.thread.store(0, Relaxed);
-        slot.resting.store(false, Relaxed);
+        slot.quiescent.store(false, Relaxed);
         slot.tid.store(0, Relaxed);
-        slot.joined.store(0, Relaxed);
+        slot.leader.store(0, Relaxed);
     }
 
     pub fn statistics(&self) -> Statistics {

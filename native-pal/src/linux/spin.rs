@@ -1,8 +1,8 @@
-//! Watching for a wake-up briefly before sleeping for it.
+//! Adaptive spinning: a thread polls briefly for a wake-up before it sleeps on a futex.
 //!
 //! Two threads that answer each other from two processors spend most of their time in the host,
-//! which lets each processor idle and then has to rouse it. Watching pays only for such threads, so
-//! one that watches in vain does so ever more rarely.
+//! which lets each processor idle and then has to wake it. Spinning pays only for such threads, so
+//! one whose spin fails backs off exponentially.
 
 use core::arch::x86_64::_rdtsc;
 use core::hint::spin_loop;
@@ -11,14 +11,14 @@ use core::sync::atomic::Ordering::Relaxed;
 
 /// Long enough for a partner that did sleep to wake and answer: 40 µs at 2.5 GHz.
 const CYCLES: u64 = 100_000;
-/// The most waits that pass between two tries.
-const RAREST: u32 = 1023;
+/// The most waits that skip spinning between two tries.
+const MAX_BACKOFF: u32 = 1023;
 
-/// What one thread's earlier waits say of its next. Only that thread uses it.
+/// One thread's backoff state. Only that thread uses it.
 #[derive(Default)]
 pub struct Spin {
-    /// How many waits were to pass after the last try, and how many still are.
-    gap: AtomicU32,
+    /// How many waits were to skip spinning after the last try, and how many still are.
+    backoff: AtomicU32,
     left: AtomicU32,
 }
 
@@ -32,12 +32,12 @@ impl Spin {
         while !is_over() && cycles().wrapping_sub(start) < CYCLES {
             spin_loop();
         }
-        let gap = self.gap.load(Relaxed);
-        let (gap, left) = match is_over() {
-            true => (gap / 2, 0),
-            false => ((gap * 4 + 3).min(RAREST), gap),
+        let backoff = self.backoff.load(Relaxed);
+        let (backoff, left) = match is_over() {
+            true => (backoff / 2, 0),
+            false => ((backoff * 4 + 3).min(MAX_BACKOFF), backoff),
         };
-        self.gap.store(gap, Relaxed);
+        self.backoff.store(backoff, Relaxed);
         self.left.store(left, Relaxed);
     }
 }

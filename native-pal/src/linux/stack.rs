@@ -1,4 +1,4 @@
-//! Kernel stacks, and the per-thread state at the top of each.
+//! Kernel stacks, each with its thread's `sigaltstack` and per-thread state at the top.
 //!
 //! They all lie in one mapping that a fork does not copy, together with the table of which are in
 //! use. The host clears a stack's entry once its thread is quite gone.
@@ -35,8 +35,8 @@ pub struct Local {
 #[inline]
 pub fn local() -> &'static Local {
     let this: *const Local;
-    // SAFETY: `settle` has pointed `gs` at a `Local`, which outlives its thread. A `Local` is not
-    // `Sync`, so the reference stays with that thread.
+    // SAFETY: `init_thread` has pointed `gs` at a `Local`, which outlives its thread. A `Local` is
+    // not `Sync`, so the reference stays with that thread.
     unsafe {
         asm!("mov {}, gs:[{}]", out(reg) this, const core::mem::offset_of!(Local, this), options(pure, readonly, nostack, preserves_flags));
         &*this
@@ -74,11 +74,12 @@ impl Stack {
     }
 }
 
-/// Gives the calling thread its [`Local`] and its signal stack, and makes its guest's system calls trap.
+/// Gives the calling thread its [`Local`] and its signal stack, and makes its guest's system calls
+/// trap.
 ///
 /// # Safety
 /// `top` is the [`Stack::top`] of a stack that is this thread's alone.
-pub unsafe fn settle(top: u64, slot: &'static Slot) -> Result {
+pub unsafe fn init_thread(top: u64, slot: &'static Slot) -> Result {
     let this = top as *mut Local;
     let base = top + size_of::<Local>() as u64;
     let signal_stack = SigStack { base, size: SIGNAL_STACK_SIZE, ..SigStack::default() };

@@ -1,4 +1,4 @@
-//! Host threads: starting, parking, waking and interrupting them.
+//! Host threads: starting them by `clone(2)`, and parking, waking and interrupting them.
 //!
 //! A thread with only the kernel's objects to wait for parks on a futex. One that waits for host
 //! handles too is woken by the same signal that brings a thread out of guest code.
@@ -30,8 +30,8 @@ const AWAKE: u32 = 0;
 const NOTIFIED: u32 = 1;
 const ON_FUTEX: u32 = 2;
 const ON_HANDLES: u32 = 3;
-/// About to wait on the futex, but still watching the state itself.
-const WATCHING: u32 = 4;
+/// About to wait on the futex, but still spinning on the state.
+const SPINNING: u32 = 4;
 
 #[derive(Default)]
 pub struct Thread {
@@ -70,7 +70,7 @@ impl Start {
             Space::Empty => (linux::SIGCHLD, Stack::FIRST),
         };
         if space == Space::Same {
-            self.slot.joined.store(local().slot.pid(), Relaxed);
+            self.slot.leader.store(local().slot.pid(), Relaxed);
         }
         let flags = (flags | linux::CLONE_FILES | linux::CLONE_PARENT_SETTID).into();
         let (id, start) = (self.slot.tid.as_ptr(), Box::into_raw(self));
@@ -86,14 +86,15 @@ impl Start {
     }
 }
 
-/// The whole life of a host thread.
+/// The entry point of a host thread.
 ///
 /// # Safety
 /// Called by `clathra_clone` alone, with what `Start::launch` gave that.
 pub unsafe extern "C" fn thread_main(start: *mut Start, top: u64) {
     // SAFETY: the parent has given up both. `gs` comes first, since the heap's lock may need it.
     let Start { thread, slot, body } = unsafe {
-        stack::settle(top, (*start).slot).expect("the host refused what it allowed the zygote");
+        stack::init_thread(top, (*start).slot)
+            .expect("the host refused what it allowed the zygote");
         *Box::from_raw(start)
     };
     thread.begin(slot);
@@ -116,7 +117,7 @@ impl Thread {
         local().slot.thread.load(Relaxed) == ptr::from_ref(self).addr()
     }
 
-    /// Runs `sleep` in the given state. With a wake-up waiting, it is told to only look.
+    /// Runs `sleep` in the given state. With a wake-up pending, its timeout is zero.
     fn parked<T>(
         &self,
         state: u32,
@@ -134,8 +135,8 @@ impl Thread {
 
     /// Takes a wake-up that comes within a moment, at no cost to the host. A later one is left.
     fn is_woken_soon(&self) -> bool {
-        if self.state.compare_exchange(AWAKE, WATCHING, SeqCst, Relaxed).is_ok() {
-            self.spin.until(|| self.state.load(Relaxed) != WATCHING);
+        if self.state.compare_exchange(AWAKE, SPINNING, SeqCst, Relaxed).is_ok() {
+            self.spin.until(|| self.state.load(Relaxed) != SPINNING);
         }
         self.state.swap(AWAKE, SeqCst) == NOTIFIED
     }
@@ -155,7 +156,8 @@ impl Thread {
                 let time = timeout.map(Timespec::from);
                 let (word, time) =
                     (self.state.as_ptr(), time.as_ref().map_or(ptr::null(), ptr::from_ref));
-                // SAFETY: the pointers are valid for the call. The caller looks again, however it ends.
+                // SAFETY: the pointers are valid for the call. The caller looks again, however it
+                // ends.
                 let _ = unsafe { host!(waiting: futex, word, linux::FUTEX_WAIT, ON_FUTEX, time) };
             }
         });
@@ -173,7 +175,7 @@ impl Thread {
     fn kick(&self) {
         let (tid, pid) = (self.tid.load(SeqCst), self.pid.load(Relaxed));
         if tid == 0 {
-            // It has yet to take its first look at its signals, or has taken its last.
+            // It has not started, and will check its signals when it does; or it has ended.
         } else if sandbox().may_signal {
             // SAFETY: the signal's handler is the image's. If the thread has just gone, so be it.
             let _ = unsafe { host!(tgkill, pid, tid, KICK) };
@@ -215,7 +217,7 @@ impl HostThread for Thread {
     }
 
     fn interrupt(&self) {
-        if !self.is_current() && !matches!(self.notify(), ON_FUTEX | WATCHING) {
+        if !self.is_current() && !matches!(self.notify(), ON_FUTEX | SPINNING) {
             self.kick();
         }
     }

@@ -1,4 +1,5 @@
-//! The host's vDSO, and the one in front of it that guests see.
+//! The guests' vDSO, which calls the host's and adds an offset to each clock, as a Linux time
+//! namespace does.
 
 use core::arch::global_asm;
 use core::mem::offset_of;
@@ -26,20 +27,20 @@ const NAMES: [&str; 4] =
     ["__vdso_clock_gettime", "__vdso_gettimeofday", "__vdso_time", "__vdso_getcpu"];
 const NANOS: i64 = 1_000_000_000;
 
-/// What the guests' vDSO finds on the page after its own.
+/// The data on the page after the guests' vDSO, like Linux's `vvar` page.
 #[derive(Default)]
 #[repr(C)]
-pub struct Timekeeping {
+pub struct VdsoData {
     /// The host's functions, by [`NAMES`].
     functions: [u64; 4],
     /// What is added to each of the host's first clocks, in nanoseconds.
-    shifts: [AtomicI64; 8],
+    offsets: [AtomicI64; 8],
 }
 
 global_asm!(
     include_str!("vdso.s"),
-    FUNCTIONS = const SANDBOX - VDSO + offset_of!(Timekeeping, functions) as u64,
-    SHIFTS = const SANDBOX - VDSO + offset_of!(Timekeeping, shifts) as u64,
+    FUNCTIONS = const SANDBOX - VDSO + offset_of!(VdsoData, functions) as u64,
+    OFFSETS = const SANDBOX - VDSO + offset_of!(VdsoData, offsets) as u64,
     NANOS = const NANOS,
     CLOCK_GETTIME = const nr::clock_gettime,
     HOST_CLOCKS = const 0xff & !(1 << linux::CLOCK_PROCESS_CPUTIME_ID | 1 << linux::CLOCK_THREAD_CPUTIME_ID),
@@ -69,7 +70,7 @@ pub unsafe fn install() -> Result<u64> {
 ///
 /// # Safety
 /// `host` is the address of the host's vDSO.
-pub unsafe fn link(host: u64) -> Option<Timekeeping> {
+pub unsafe fn link(host: u64) -> Option<VdsoData> {
     // SAFETY: the host maps the whole file, which ends with its section headers.
     let (header, file) = unsafe {
         let header = &*(host as *const FileHeader64<LE>);
@@ -83,26 +84,26 @@ pub unsafe fn link(host: u64) -> Option<Timekeeping> {
         )
     };
     let symbols = header.sections(LE, file).ok()?.symbols(LE, file, SHT_DYNSYM).ok()?;
-    let mut timekeeping = Timekeeping::default();
-    for (name, function) in NAMES.iter().zip(&mut timekeeping.functions) {
+    let mut vdso_data = VdsoData::default();
+    for (name, function) in NAMES.iter().zip(&mut vdso_data.functions) {
         let symbol = symbols
             .iter()
             .find(|symbol| symbol.name(LE, symbols.strings()) == Ok(name.as_bytes()))?;
         *function = host + symbol.st_value(LE);
     }
-    Some(timekeeping)
+    Some(vdso_data)
 }
 
-impl Timekeeping {
+impl VdsoData {
     /// Reads a clock as guests see it, with no host call if the host's vDSO has it.
     #[inline]
     pub fn now(&self, clock: u32) -> Duration {
         let quick = (clock != linux::CLOCK_THREAD_CPUTIME_ID).then(|| self.ask(clock)).flatten();
         let time =
             quick.map_or_else(|| read_clock(clock as i32), Timespec::duration).unwrap_or_default();
-        match self.shifts.get(clock as usize).map_or(0, |shift| shift.load(Relaxed)) {
+        match self.offsets.get(clock as usize).map_or(0, |offset| offset.load(Relaxed)) {
             0 => time,
-            shift => Duration::from_nanos((time.as_nanos() as u64).saturating_add_signed(shift)),
+            offset => Duration::from_nanos((time.as_nanos() as u64).saturating_add_signed(offset)),
         }
     }
 
@@ -120,15 +121,15 @@ impl Timekeeping {
         (status == 0).then_some(time)
     }
 
-    /// Shifts `clocks` alike, so that the first reads `time` now.
-    pub fn shift(&self, clocks: &[u32], time: Duration) {
+    /// Gives `clocks` one offset, so that the first reads `time` now.
+    pub fn set_offset(&self, clocks: &[u32], time: Duration) {
         let nanos = |time: Duration| time.as_nanos().min(1 << 62) as i64;
-        let shift = nanos(time) - nanos(self.now(clocks[0]));
-        clocks.iter().for_each(|&clock| self.shifts[clock as usize].store(shift, Relaxed));
+        let offset = nanos(time) - nanos(self.now(clocks[0]));
+        clocks.iter().for_each(|&clock| self.offsets[clock as usize].store(offset, Relaxed));
     }
 }
 
-/// Answers, with no shift, a `clock_gettime` that the host's vDSO has passed on for a guest.
+/// Answers, with no offset, a `clock_gettime` that the host's vDSO has passed on for a guest.
 /// The guests' vDSO is about to add that.
 pub fn answer_for_host(registers: &mut Registers) -> bool {
     let is_hosts = registers.rip > HEAP.end && registers.rax == nr::clock_gettime.into();

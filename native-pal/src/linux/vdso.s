@@ -100,7 +100,7 @@ clathra_vdso:
     mov eax, {HOST_CLOCKS}
     bt eax, edi
     jnc 2f
-    lea rax, [rip + .Lstart + {SHIFTS}]
+    lea rax, [rip + .Lstart + {OFFSETS}]
     mov edi, edi
     mov rax, [rax + 8 * rdi]
     test rax, rax

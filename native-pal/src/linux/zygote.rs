@@ -1,5 +1,5 @@
 //! The zygote, picoprocess 0. It holds no guest, and so can always be copied to make an empty
-//! address space. It also runs the kernel's event loop, which rings alarms and handles the
+//! address space. It also runs the kernel's event loop, which fires timers and handles the
 //! monitor's commands, and it reaps dead picoprocesses.
 
 use alloc::sync::Arc;
@@ -29,12 +29,12 @@ use super::slots::Slot;
 /// In place of a slot's thread number: the host has killed it, and the kernel has not been told.
 const KILLED: i32 = -1;
 
-/// While picoprocesses keep ending, they are collected this often, and not at each end. To collect
-/// one costs a wake-up, and the host a look at all the others.
+/// While picoprocesses keep ending, they are reaped this often, and not at each exit. Each reaping
+/// costs a wake-up, and a scan of all the children in the host.
 const REAPING_PERIOD: Duration = Duration::from_millis(4);
 
-/// Unless it `may_linger`, a picoprocess that has ended is collected at once.
-pub fn run(kernel: &Arc<Kernel>, may_linger: bool) -> ! {
+/// Without `may_defer_reaping`, a picoprocess that has ended is reaped at once.
+pub fn run(kernel: &Arc<Kernel>, may_defer_reaping: bool) -> ! {
     let input = |handle| Polled { handle, wanted: Events::IN, ready: Events::empty() };
     let mut polled = [input(RawHandle(EVENTS)); 2];
     loop {
@@ -44,7 +44,7 @@ pub fn run(kernel: &Arc<Kernel>, may_linger: bool) -> ! {
                 kernel.killed_by_host(|other| core::ptr::addr_eq(Arc::as_ptr(other), &*thread));
             }
         }
-        let [commands, news] = polled.map(|source| !source.ready.is_empty());
+        let [commands, has_sigio] = polled.map(|source| !source.ready.is_empty());
         if commands {
             match monitor::next_command() {
                 (Command::StartJob(number), handles) => start_job(kernel, number, handles),
@@ -55,10 +55,10 @@ pub fn run(kernel: &Arc<Kernel>, may_linger: bool) -> ! {
                 (command, _) => kernel.handle_command(command),
             }
         }
-        if news {
+        if has_sigio {
             kernel.relay();
         }
-        let is_busy = reap() && may_linger;
+        let is_busy = reap() && may_defer_reaping;
         reap_threads(kernel);
         let sigio_poller = kernel.sigio_poller().inspect(|set| polled[1] = input(set.raw()));
         let timeout = kernel.tick().into_iter().chain(is_busy.then_some(REAPING_PERIOD)).min();
@@ -93,7 +93,7 @@ fn next_to_spawn() -> Option<alloc::boxed::Box<super::thread::Start>> {
     sandbox().spawn_queue.lock().pop_front()
 }
 
-/// Collects picoprocesses that have ended, and returns whether there were any. It takes no lock,
+/// Reaps picoprocesses that have ended, and returns whether there were any. It takes no lock,
 /// since one that was killed may hold any.
 fn reap() -> bool {
     let (mut status, mut any) = (0i32, false);
@@ -105,13 +105,13 @@ fn reap() -> bool {
             continue;
         }
         for slot in sandbox().slots.all().filter(|slot| slot.pid() == pid as i32) {
-            if !slot.resting.load(Acquire) {
+            if !slot.quiescent.load(Acquire) {
                 monitor::fail(format_args!(
                     "the host ended a process with signal {signal} while it was in the kernel"
                 ));
             }
             slot.tid.store(KILLED, Relaxed);
-            slot.joined.store(0, Relaxed);
+            slot.leader.store(0, Relaxed);
         }
         sandbox().has_killed.store(true, Relaxed);
     }

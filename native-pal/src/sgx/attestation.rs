@@ -1,4 +1,5 @@
-//! Reports, quotes and sealing keys, for `/dev/attestation` and for vaults.
+//! Remote attestation and sealing: reports, DCAP quotes and sealing keys, for vaults and for
+//! `/dev/attestation`, which Gramine also has.
 
 use alloc::vec::Vec;
 
@@ -10,8 +11,8 @@ use libos_base::protected::vault::Edition;
 use sgx_isa::{Keyname, Keypolicy, Keyrequest, Report, Targetinfo};
 
 use super::boot::enclave;
-use super::host::Request;
-use super::{Sgx, instructions, link};
+use super::ocall::Request;
+use super::{Sgx, instructions, rpc};
 
 /// A quote is a header, the body of a report, and some kilobytes of signatures and certificates.
 const QUOTE_HEADER: usize = 48;
@@ -64,10 +65,10 @@ impl Attestation for Sgx {
     }
 }
 
-/// A guest may report data that the host has chosen, to a target that the host has chosen. That must
-/// never let the host pass for an enclave of this sandbox.
+/// A guest may report data that the host has chosen, to a target that the host has chosen. That
+/// must never let the host pass for an enclave of this sandbox.
 fn report(target: &Target, data: &ReportData) -> Result<Report> {
-    if data.ends_with(link::HANDSHAKE_MARK) {
+    if data.ends_with(rpc::HANDSHAKE_MARK) {
         return Err(Errno::PERM);
     }
     Ok(instructions::report(&Targetinfo::try_copy_from(target).ok_or(Errno::INVAL)?, data))

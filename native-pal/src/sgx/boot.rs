@@ -1,4 +1,4 @@
-//! From a worker's first entry to a running enclave.
+//! Enclave initialization, from the first `EENTER` to a running kernel or child enclave.
 
 use alloc::boxed::Box;
 use core::sync::atomic::AtomicBool;
@@ -28,7 +28,7 @@ pub struct Enclave {
     pub untrusted_memory: &'static UntrustedMemory,
     /// Its slot in the untrusted memory.
     pub number: u32,
-    /// The processor's report on it.
+    /// Its own `EREPORT`.
     pub identity: Report,
 }
 
@@ -52,7 +52,8 @@ impl Enclave {
     }
 }
 
-/// The whole life of a worker. Only the first one's arguments count.
+/// The entry point of a worker, and in effect the only ECALL. It never returns. Only the first
+/// one's arguments count.
 pub extern "C" fn main(untrusted_memory: u64, number: u64) -> ! {
     static CLAIMED: AtomicBool = AtomicBool::new(false);
     static STARTED: AtomicBool = AtomicBool::new(false);
@@ -69,13 +70,13 @@ pub extern "C" fn main(untrusted_memory: u64, number: u64) -> ! {
 fn start(untrusted_memory: u64, number: u64) {
     static HOST_IO: &dyn HostIo = &Sgx;
     static MACHINE: &dyn Machine = &Sgx;
-    let Some(layout) = Layout::new(crate::image::base() + IMAGE_DEPTH) else { refuse() };
+    let Some(layout) = Layout::new(crate::image::base() + IMAGE_DEPTH) else { abort_silently() };
     let outside = layout.size()..HOST_END - size_of::<UntrustedMemory>() as u64;
     if !outside.contains(&untrusted_memory)
         || !untrusted_memory.is_multiple_of(4096)
         || number >= ENCLAVE_SLOTS as u64
     {
-        refuse();
+        abort_silently();
     }
 
     // SAFETY: only this worker runs, and only now.
@@ -106,7 +107,7 @@ fn start(untrusted_memory: u64, number: u64) {
     else {
         abort(format_args!("the host's first message is malformed"));
     };
-    cpuid::learn(core::mem::take(&mut boot_params.cpuid));
+    cpuid::set_table(core::mem::take(&mut boot_params.cpuid));
     let body: Box<dyn FnOnce() + Send> = match enclave().number {
         ROOT => Box::new(|| event_loop::run(measured_config(), boot_params)),
         _ => Box::new(child_enclave::serve),
@@ -115,14 +116,14 @@ fn start(untrusted_memory: u64, number: u64) {
 }
 
 /// Ends an enclave that has nowhere to say why.
-fn refuse() -> ! {
+fn abort_silently() -> ! {
     abort(format_args!(""))
 }
 
 fn measured_config() -> MeasuredConfig {
     let room = enclave().layout.measured_config();
-    // SAFETY: the measured config is measured and read-only. Decoding stops at its end, and so never
-    // reaches the pages of its room that are absent.
+    // SAFETY: the measured config is measured and read-only. Decoding stops at its end, and so
+    // never reaches the pages of its room that are absent.
     let bytes =
         unsafe { slice::from_raw_parts(room.start as *const u8, (room.end - room.start) as usize) };
     postcard::from_bytes(bytes).expect("the signer has written it")

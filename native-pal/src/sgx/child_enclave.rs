@@ -1,5 +1,6 @@
-//! A child enclave: one address space's memory, and a remote thread for each of its threads. It has
-//! no kernel, makes no call to the host, and does only what the root tells it to.
+//! The RPC server in a child enclave, which holds one address space's memory, and a remote thread
+//! for each of its threads. It has no kernel, makes no OCALL, and only carries out the root's
+//! commands.
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -17,12 +18,12 @@ use super::boot::enclave;
 use super::entry::abort;
 use super::fiber::Fiber;
 use super::guest::{self, Freezer};
-use super::link::{Answer, Channel, Command, Job, Prefetch, State};
+use super::rpc::{Answer, Channel, Command, Job, Prefetch, State};
 use super::scheduler;
 use super::spin::Spin;
 use crate::x86::fpu;
 
-/// What has been handed out is remembered in pieces of this size.
+/// Used memory is tracked in pieces of this size, so that a wipe can skip the rest.
 const PIECE: u64 = 256 << 10;
 
 /// The number of a command, its job and its data; or else the remote thread's end.
@@ -62,22 +63,22 @@ impl ChildEnclave {
                 answer(&bytes);
             }
             Command::Write { address } => {
-                self.note(address..address + data.len() as u64);
+                self.mark_used(address..address + data.len() as u64);
                 guest::write(address, &data);
             }
             Command::Clear(range) => {
-                self.note(range.clone());
+                self.mark_used(range.clone());
                 guest::clear(range);
             }
             Command::Duplicate { from, to } => {
-                self.note(to..to + (from.end - from.start));
+                self.mark_used(to..to + (from.end - from.start));
                 guest::duplicate(from, to);
             }
             Command::Exchange { address, expected, new } => {
                 answer(guest::compare_exchange(address, expected, new).as_bytes());
             }
-            Command::Survey(range) => answer(&guest::survey(range)),
-            Command::Freezer(wanted) => self.freezer = wanted.then(Freezer::begin),
+            Command::ScanPages(range) => answer(&guest::scan_pages(range)),
+            Command::Freeze(wanted) => self.freezer = wanted.then(Freezer::begin),
             Command::Wipe => self.wipe(),
             Command::Begin(remote_thread) => {
                 _ = self
@@ -96,7 +97,7 @@ impl ChildEnclave {
         }
     }
 
-    fn note(&mut self, range: Range<u64>) {
+    fn mark_used(&mut self, range: Range<u64>) {
         self.used.extend(range.start / PIECE..range.end.div_ceil(PIECE));
     }
 
@@ -129,7 +130,7 @@ impl RemoteThread {
     }
 }
 
-/// The life of a remote thread.
+/// The main loop of a remote thread.
 fn work(channel: &Channel, assignments: &Spin<VecDeque<Assignment>>) {
     let (mut context, layout) = (Context::default(), enclave().fpu());
     loop {

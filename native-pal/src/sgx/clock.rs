@@ -1,4 +1,5 @@
-//! Time, which only the host can tell. It may stand still or leap, but it never runs backwards.
+//! The enclave's clocks, which are untrusted: the host writes the time to untrusted memory. It may
+//! stand still or leap, but it never runs backwards.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
@@ -20,8 +21,8 @@ fn advance(own: &AtomicU64, told: &AtomicU64) -> u64 {
     own.fetch_max(told, Relaxed).max(told)
 }
 
-/// In nanoseconds, as of the host's last word: at most a few milliseconds of this worker's running
-/// ago.
+/// In nanoseconds, as of the host's last update: at most a few milliseconds of this worker's
+/// running ago.
 pub fn monotonic() -> u64 {
     advance(&MONOTONIC, &enclave().untrusted_memory.clocks.monotonic)
 }
@@ -44,8 +45,8 @@ pub fn after(timeout: Duration) -> u64 {
     monotonic().saturating_add(timeout.as_nanos().try_into().unwrap_or(u64::MAX))
 }
 
-/// What stands in for the time-stamp counter: nanoseconds, of which no two readings are equal.
-pub fn stamp() -> u64 {
+/// The emulated time-stamp counter: nanoseconds, of which no two readings are equal.
+pub fn tsc() -> u64 {
     monotonic();
     MONOTONIC.fetch_add(1, Relaxed) + 1
 }

@@ -1,4 +1,5 @@
-//! `CPUID`, which faults in an enclave, answered from a table that the host gives at the start.
+//! `CPUID` emulation. The instruction faults in an enclave, so it is answered from a table that the
+//! host gives at the start.
 //!
 //! A feature that the host invents only faults when it is used. Two kinds of lie would do harm, so
 //! those answers are the enclave's own: the sizes of `XSAVE` areas, for which programs reserve
@@ -30,7 +31,7 @@ const COMPONENTS: [(u32, u32, u32); 4] =
 
 static TABLE: Once<Vec<CpuidLeaf>> = Once::new();
 
-pub fn learn(table: Vec<CpuidLeaf>) {
+pub fn set_table(table: Vec<CpuidLeaf>) {
     TABLE.set(table);
 }
 

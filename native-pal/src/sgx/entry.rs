@@ -1,4 +1,5 @@
-//! Entering and leaving the enclave, by `EENTER` and `EEXIT`.
+//! Enclave entry and exit, by `EENTER` and `EEXIT`. Intel's SDK builds its ECALLs and ordinary
+//! OCALLs on these.
 
 use core::arch::{asm, global_asm};
 use core::fmt::{self, Write};
@@ -9,26 +10,26 @@ use core::sync::atomic::Ordering::SeqCst;
 use clathra_protocol::enclave::{Exit, XFRM, worker};
 use libos_base::abi::context::FpuState;
 
+use super::aex;
 use super::boot::{self, ENCLAVE};
-use super::exception;
 use super::fiber::Fiber;
-use crate::image::Brief;
+use crate::image::FixedString;
 use crate::x86::cpu::KERNEL_FLAGS;
 use crate::x86::fpu;
 
 /// A worker's own page. It starts like a [`Fiber`], so that `gs` leads to the TCS from either.
 #[repr(C)]
-struct Page {
+struct WorkerPage {
     fiber: [u8; 1024],
-    /// How many SSA frames were in use at the entry that is now running.
-    depth: u64,
+    /// `TCS.CSSA` at the entry that is now running: how many SSA frames were in use.
+    cssa: u64,
     /// The stack of a worker that has left by `clathra_call`, or else 0.
     suspended: u64,
-    /// For each depth, the host's `rsp`, `rbp` and return address.
+    /// For each value of `cssa`, the host's `rsp`, `rbp` and return address.
     callers: [[u64; 4]; worker::SSA_FRAMES as usize],
 }
 
-const _: () = assert!(Fiber::TCS < offset_of!(Page, depth));
+const _: () = assert!(Fiber::TCS < offset_of!(WorkerPage, cssa));
 
 /// Once it is set, every entry leaves at once.
 static ABORTED: AtomicBool = AtomicBool::new(false);
@@ -39,9 +40,9 @@ global_asm!(
     STACK = const worker::STACK.end,
     HANDLER_STACK = const worker::HANDLER_STACK.end,
     TCS = const Fiber::TCS,
-    DEPTH = const offset_of!(Page, depth),
-    SUSPENDED = const offset_of!(Page, suspended),
-    CALLERS = const offset_of!(Page, callers),
+    CSSA = const offset_of!(WorkerPage, cssa),
+    SUSPENDED = const offset_of!(WorkerPage, suspended),
+    CALLERS = const offset_of!(WorkerPage, callers),
     FLAGS = const KERNEL_FLAGS,
     XFRM = const XFRM,
     FPU_SIZE = const size_of::<FpuState>(),
@@ -49,7 +50,7 @@ global_asm!(
     INITIAL_FPU = sym fpu::INITIAL,
     ABORTED = sym ABORTED,
     main = sym boot::main,
-    handler = sym exception::handler,
+    handler = sym aex::handler,
 );
 
 unsafe extern "C" {
@@ -91,7 +92,7 @@ pub fn abort(reason: fmt::Arguments<'_>) -> ! {
     if !ABORTED.swap(true, SeqCst)
         && let Some(enclave) = ENCLAVE.get()
     {
-        let mut text = Brief::default();
+        let mut text = FixedString::default();
         let _ = text.write_fmt(reason);
         let _ = enclave.enclave_slot().abort_message.store(text.as_bytes());
     }

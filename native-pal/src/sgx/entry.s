@@ -31,7 +31,7 @@
 _start:
     lea r10, [rbx + {LOCAL}]
     mov [r10 + {TCS}], rbx
-    mov [r10 + {DEPTH}], rax
+    mov [r10 + {CSSA}], rax
     mov r8, rax
     shl rax, 5
     mov [r10 + rax + {CALLERS}], rsp
@@ -105,8 +105,8 @@ clathra_call:
 clathra_exit:
     mov r10, rdx
     reset_fpu
-    mov rax, [r10 + {DEPTH}]
-    mov qword ptr [r10 + {DEPTH}], 0
+    mov rax, [r10 + {CSSA}]
+    mov qword ptr [r10 + {CSSA}], 0
     shl rax, 5
     mov rbp, [r10 + rax + {CALLERS} + 8]
     mov rbx, [r10 + rax + {CALLERS} + 16]

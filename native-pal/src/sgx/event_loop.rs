@@ -1,4 +1,4 @@
-//! The root enclave's first fiber, which starts the kernel and then runs its event loop.
+//! The kernel's event loop in the root enclave. It is the first fiber, and starts the kernel.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -15,18 +15,18 @@ use super::entry::abort;
 use super::fiber::Fiber;
 use super::spin::Once;
 use super::thread::Thread;
-use super::{handles, host};
+use super::{handles, ocall};
 
 /// The machine, as guests are told of it.
-pub struct Facts {
+pub struct MachineInfo {
     pub resources: Resources,
     pub workers: u32,
 }
 
-static FACTS: Once<Facts> = Once::new();
+static MACHINE_INFO: Once<MachineInfo> = Once::new();
 
-pub fn facts() -> &'static Facts {
-    FACTS.get().expect("the event loop sets them before it makes the kernel")
+pub fn machine_info() -> &'static MachineInfo {
+    MACHINE_INFO.get().expect("the event loop sets them before it makes the kernel")
 }
 
 pub fn run(measured_config: MeasuredConfig, boot_params: BootParams) {
@@ -47,7 +47,7 @@ pub fn run(measured_config: MeasuredConfig, boot_params: BootParams) {
     let handles = resources.handles.clamp(16, 1 << 20);
     let resources =
         Resources { memory, free_memory: memory.saturating_sub(super::heap::in_use()), handles };
-    FACTS.set(Facts { resources, workers: workers.clamp(1, WORKERS as u32) });
+    MACHINE_INFO.set(MachineInfo { resources, workers: workers.clamp(1, WORKERS as u32) });
 
     let stream = |name: u64| {
         let flags = OpenFlags::from_bits_truncate(stdio[name as usize]?);
@@ -62,7 +62,7 @@ pub fn run(measured_config: MeasuredConfig, boot_params: BootParams) {
     let handle_command = Box::new({
         let kernel = kernel.clone();
         move || loop {
-            kernel.handle_command(host::next_command());
+            kernel.handle_command(ocall::next_command());
         }
     });
     if let Err(error) =

@@ -1,8 +1,8 @@
-//! Fibers: threads that the enclave schedules itself.
+//! Fibers: user-level threads, which the enclave schedules M:N on its workers.
 //!
 //! A fiber runs until it blocks or yields, which it does at once if it is interrupted in guest
 //! code. It holds one token, so an `unblock` that comes before the `block` is not lost. A `block`
-//! may also end for no reason.
+//! may also return spuriously.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -50,7 +50,7 @@ pub struct Fiber {
     state: AtomicU8,
     /// The stack pointer of whichever is not running: the fiber, or its worker's scheduler.
     other_stack: Cell<u64>,
-    pause: Cell<Pause>,
+    stop_reason: Cell<StopReason>,
     thread_pointer: Cell<u64>,
     body: Cell<Option<Box<dyn FnOnce() + Send>>>,
     stack: UnsafeCell<Vec<u64>>,
@@ -65,7 +65,7 @@ unsafe impl Sync for Fiber {}
 
 /// Why a fiber has stopped running.
 #[derive(Clone, Copy)]
-enum Pause {
+enum StopReason {
     Yield,
     Block,
     End,
@@ -87,7 +87,7 @@ extern "C" fn begin() -> ! {
     if let Some(body) = fiber.body.take() {
         body();
     }
-    fiber.stop(Pause::End);
+    fiber.stop(StopReason::End);
     unreachable!("a fiber that has ended is not run again")
 }
 
@@ -119,7 +119,7 @@ impl Fiber {
             since: Cell::new(0),
             state: NOTIFIED.into(),
             other_stack: Cell::new(top.wrapping_sub(8).addr() as u64),
-            pause: Cell::new(Pause::Yield),
+            stop_reason: Cell::new(StopReason::Yield),
             thread_pointer: Cell::new(0),
             body: Cell::new(Some(body)),
             stack: stack.into(),
@@ -129,7 +129,7 @@ impl Fiber {
 
     pub fn launch(self: Arc<Self>) {
         scheduler::enqueue(self);
-        scheduler::summon();
+        scheduler::wake_worker();
     }
 
     /// The calling fiber. The reference is not to leave it.
@@ -157,14 +157,14 @@ impl Fiber {
     pub fn block() {
         let fiber = Self::current();
         if fiber.state.swap(AWAKE, SeqCst) != NOTIFIED {
-            fiber.stop(Pause::Block);
+            fiber.stop(StopReason::Block);
             fiber.state.swap(AWAKE, SeqCst);
         }
     }
 
     /// Lets every fiber that is ready run first.
     pub fn yield_now() {
-        Self::current().stop(Pause::Yield);
+        Self::current().stop(StopReason::Yield);
     }
 
     pub fn unblock(self: &Arc<Self>) {
@@ -174,7 +174,7 @@ impl Fiber {
         if self.unblock_for_later()
             && (enclave().untrusted_memory.cpu_load.excess() < 0 || !is_brief())
         {
-            scheduler::summon();
+            scheduler::wake_worker();
         }
     }
 
@@ -194,13 +194,14 @@ impl Fiber {
         fiber.spent.load(Relaxed) + (clock::monotonic() - fiber.since.get())
     }
 
-    fn stop(&self, pause: Pause) {
-        self.pause.set(pause);
+    fn stop(&self, stop_reason: StopReason) {
+        self.stop_reason.set(stop_reason);
         // SAFETY: the other stack is that of the scheduler, which is waiting in `run`.
         unsafe { switch(self.other_stack.as_ptr()) };
     }
 
-    /// Runs the fiber until it stops. For the scheduler, which then [`settle`](Self::settle)s it.
+    /// Runs the fiber until it stops. For the scheduler, which then calls
+    /// [`finish_switch`](Self::finish_switch).
     pub fn run(self: &Arc<Self>) {
         let page = entry::page();
         self.tcs.set(entry::tcs());
@@ -226,13 +227,13 @@ impl Fiber {
 
     /// Returns whether a fiber that has stopped is still ready. If not, another worker may have it
     /// from now on.
-    pub fn settle(&self) -> bool {
-        matches!(self.pause.get(), Pause::Yield)
-            || matches!(self.pause.get(), Pause::Block) && !self.fall_asleep()
+    pub fn finish_switch(&self) -> bool {
+        matches!(self.stop_reason.get(), StopReason::Yield)
+            || matches!(self.stop_reason.get(), StopReason::Block) && !self.try_block()
     }
 
     /// Marks a fiber that has stopped as blocked, unless a token has come meanwhile.
-    fn fall_asleep(&self) -> bool {
+    fn try_block(&self) -> bool {
         self.state.compare_exchange(AWAKE, BLOCKED, SeqCst, SeqCst).is_ok()
     }
 }

@@ -1,4 +1,5 @@
-//! This enclave's own guest memory, and the gate through which fibers pass to run its code.
+//! This enclave's own guest memory, and the entry into its guest code, which a freezer can hold
+//! shut.
 //!
 //! All of it is always readable, writable and executable, and at first holds whatever the host
 //! likes. The root's [`Space`](super::space::Space) knows which parts a guest has been given.
@@ -111,7 +112,7 @@ fn pages(range: Range<u64>) -> impl Iterator<Item = *mut u8> {
     range.step_by(PAGE_SIZE as usize).map(|page| page as *mut u8)
 }
 
-fn is_blank(page: *const u8) -> bool {
+fn is_zero_page(page: *const u8) -> bool {
     let zeros: u32;
     // SAFETY: `pages` has checked the page, which is only read.
     unsafe {
@@ -134,7 +135,7 @@ fn is_blank(page: *const u8) -> bool {
 /// Fills whole pages with zeros. One that is blank already is not written, and so costs the host
 /// no memory that it had not spent.
 pub fn clear(range: Range<u64>) {
-    for page in pages(range).filter(|&page| !is_blank(page)) {
+    for page in pages(range).filter(|&page| !is_zero_page(page)) {
         // SAFETY: as in `read`.
         unsafe {
             asm!("rep stosb", inout("rdi") page => _, inout("rcx") PAGE_SIZE => _, in("al") 0_u8, options(nostack, preserves_flags));
@@ -143,6 +144,6 @@ pub fn clear(range: Range<u64>) {
 }
 
 /// A byte for each page: 1 if it holds anything but zeros, and else 0.
-pub fn survey(range: Range<u64>) -> Vec<u8> {
-    pages(range).map(|page| u8::from(!is_blank(page))).collect()
+pub fn scan_pages(range: Range<u64>) -> Vec<u8> {
+    pages(range).map(|page| u8::from(!is_zero_page(page))).collect()
 }

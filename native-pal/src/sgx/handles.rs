@@ -1,4 +1,5 @@
-//! What the kernel's handles stand for: something of the host's, or memory of the enclave's own.
+//! The handle table, the enclave's counterpart of a file descriptor table. A handle refers to a
+//! host object, or to a file in the enclave's own memory.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
@@ -13,29 +14,29 @@ use libos_base::abi::{Errno, Result};
 use libos_base::pal::{Handle, RawHandle};
 use libos_core::sync::Mutex;
 
-use super::host;
 use super::memory_file::MemoryFile;
+use super::ocall;
 use super::spin::Spin;
 
 /// It lasts for as long as a handle or a mapping refers to it.
 pub struct Object {
     pub kind: Kind,
     /// Found when it is first needed.
-    history: Spin<Option<Arc<History>>>,
+    inode: Spin<Option<Arc<Inode>>>,
     /// What it is, if it is a socket that the enclave has asked for.
-    pub species: Spin<Option<(Family, Transport)>>,
+    pub socket_kind: Spin<Option<(Family, Transport)>>,
 }
 
-/// What all the objects that stand for one file have in common.
+/// The state that all open objects of one file share, as with Linux's `struct inode`.
 #[derive(Default)]
-pub struct History {
+pub struct Inode {
     /// How many times the sandbox has changed its contents.
     pub version: AtomicU64,
     /// Held while a shared mapping's changes are merged into it.
     pub merging: Mutex<()>,
 }
 
-static HISTORIES: Spin<BTreeMap<FileId, Weak<History>>> = Spin::new(BTreeMap::new());
+static INODES: Spin<BTreeMap<FileId, Weak<Inode>>> = Spin::new(BTreeMap::new());
 
 pub enum Kind {
     Host(Name),
@@ -54,33 +55,33 @@ static NEXT_NAME: AtomicU64 = AtomicU64::new(1 << 20);
 
 impl Object {
     pub fn new(kind: Kind) -> Arc<Self> {
-        Arc::new(Self { kind, history: Spin::default(), species: Spin::default() })
+        Arc::new(Self { kind, inode: Spin::default(), socket_kind: Spin::default() })
     }
 
-    pub fn history(&self) -> Arc<History> {
-        if let Some(history) = self.history.lock().clone() {
-            return history;
+    pub fn inode(&self) -> Arc<Inode> {
+        if let Some(inode) = self.inode.lock().clone() {
+            return inode;
         }
-        let file = self.name().and_then(|name| host::metadata(name, b""));
-        let history = file.map_or_else(|_| Arc::default(), |file| History::of(file.id));
-        self.history.lock().get_or_insert(history).clone()
+        let file = self.name().and_then(|name| ocall::metadata(name, b""));
+        let inode = file.map_or_else(|_| Arc::default(), |file| Inode::of(file.id));
+        self.inode.lock().get_or_insert(inode).clone()
     }
 
     pub fn version(&self) -> u64 {
-        self.history().version.load(SeqCst)
+        self.inode().version.load(SeqCst)
     }
 
     /// Comes after a change of a file's contents.
     pub fn changed(&self) {
         // Until some host file is mapped, it is not worth a call to learn which one this is.
-        if matches!(self.kind, Kind::Memory(_)) || !HISTORIES.lock().is_empty() {
-            self.history().version.fetch_add(1, SeqCst);
+        if matches!(self.kind, Kind::Memory(_)) || !INODES.lock().is_empty() {
+            self.inode().version.fetch_add(1, SeqCst);
         }
     }
 
     pub fn resize(&self, how: Resize) -> Result {
         match (&self.kind, how) {
-            (&Kind::Host(handle), _) => host::call(Call::Resize { handle, how })?,
+            (&Kind::Host(handle), _) => ocall::call(Call::Resize { handle, how })?,
             (Kind::Memory(memory), Resize::Length(length)) => memory.set_length(length),
             (Kind::Memory(memory), Resize::Allocate { mode, offset, length }) => {
                 memory.allocate(mode, offset..offset.saturating_add(length))?;
@@ -92,7 +93,7 @@ impl Object {
 
     pub fn sync(&self, data_only: bool) -> Result {
         match self.kind {
-            Kind::Host(handle) => host::call(Call::Sync { handle, data_only }),
+            Kind::Host(handle) => ocall::call(Call::Sync { handle, data_only }),
             Kind::Memory(_) => Ok(()),
         }
     }
@@ -105,16 +106,16 @@ impl Object {
     }
 }
 
-impl History {
+impl Inode {
     fn of(file: FileId) -> Arc<Self> {
-        let mut all = HISTORIES.lock();
+        let mut all = INODES.lock();
         all.get(&file).and_then(Weak::upgrade).unwrap_or_else(|| {
             if all.len().is_power_of_two() {
-                all.retain(|_, history| history.strong_count() > 0);
+                all.retain(|_, inode| inode.strong_count() > 0);
             }
-            let history = Arc::default();
-            all.insert(file, Arc::downgrade(&history));
-            history
+            let inode = Arc::default();
+            all.insert(file, Arc::downgrade(&inode));
+            inode
         })
     }
 }
@@ -122,7 +123,7 @@ impl History {
 impl Drop for Object {
     fn drop(&mut self) {
         if let Kind::Host(name) = self.kind {
-            let _ = host::call::<()>(Call::Close(name));
+            let _ = ocall::call::<()>(Call::Close(name));
         }
     }
 }

@@ -1,5 +1,5 @@
-//! The kernel's heap. Its pages are not measured, so they start with whatever the host likes, which
-//! an allocator never reads.
+//! The kernel's heap in the enclave. Its EPC pages are not measured, so they start with whatever
+//! the host likes, which an allocator never reads.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ops::Range;
@@ -59,7 +59,7 @@ pub fn room() -> u64 {
     HEAP.lock().counters().available_bytes as u64
 }
 
-/// Whether only the last eighth is left, which is for the kernel to go on with.
+/// Whether only the last eighth is left, which is the kernel's reserve.
 pub fn is_low() -> bool {
     let Range { start, end } = super::boot::enclave().layout.heap();
     in_use() > (end - start) / 8 * 7

@@ -1,4 +1,4 @@
-//! What the processor does for an enclave: reports, keys and randomness.
+//! The instructions for reports, keys and randomness: `EREPORT`, `EGETKEY` and `RDRAND`.
 
 use core::arch::asm;
 use core::arch::x86_64::_rdrand64_step;
@@ -44,7 +44,7 @@ pub fn key(request: &Keyrequest) -> Option<[u8; 16]> {
 }
 
 /// Whether this processor has made `report`, for this enclave.
-pub fn is_genuine(report: &Report) -> bool {
+pub fn verify_report(report: &Report) -> bool {
     let (keyname, keyid) = (Keyname::Report as u16, report.keyid);
     key(&Keyrequest { keyname, keyid, ..Keyrequest::default() }).is_some_and(|key| {
         let mac = <Cmac<Aes128> as Mac>::new(&key.into()).chain_update(report.mac_data());

@@ -1,5 +1,5 @@
-//! A file in the enclave's heap. It stands where a picoprocess would have a memory object of the
-//! host's: under tmpfs, shared memory, and mappings of trusted and encrypted files.
+//! The enclave's counterpart of a `memfd`: a file in its heap. It backs tmpfs, shared memory, and
+//! mappings of trusted and encrypted files.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;

@@ -1,13 +1,14 @@
-//! The SGX PAL.
+//! The SGX PAL: the trusted runtime inside the enclave, like Gramine's `Linux-SGX` PAL.
 //!
 //! The kernel lives in the root enclave, with the first process. Every other address space is a
 //! [`child_enclave`], which only holds memory and runs guest code as the root tells it to. Threads
-//! are [`fiber`]s on a fixed set of workers, and call the [`host`] without leaving the enclave.
+//! are [`fiber`]s on a fixed set of workers, and reach the host by switchless [`ocall`]s.
 //!
 //! An enclave is never copied, so unlike a picoprocess it keeps its state in statics. Nothing that
-//! comes from outside is believed: it is copied in, then checked, then used.
+//! comes from outside is trusted: it is copied in, then checked, then used.
 
 mod adaptive_spin;
+mod aex;
 mod attestation;
 mod boot;
 mod child_enclave;
@@ -15,16 +16,15 @@ mod clock;
 mod cpuid;
 mod entry;
 mod event_loop;
-mod exception;
 mod fiber;
 mod guest;
 mod handles;
 mod heap;
-mod host;
 mod instructions;
-mod link;
 mod memory_file;
+mod ocall;
 mod processor;
+mod rpc;
 mod scheduler;
 mod space;
 mod spin;

@@ -1,4 +1,5 @@
-//! The processor as a thread's guest sees it, in whichever enclave that runs; and the machine.
+//! The `Processor` and `Machine` traits: running a thread's guest code, in whichever enclave holds
+//! it; and clocks, randomness and resource sizes.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -17,9 +18,9 @@ use libos_base::pal::{
 use zerocopy::FromZeros;
 
 use super::boot::enclave;
-use super::event_loop::facts;
+use super::event_loop::machine_info;
 use super::fiber::Fiber;
-use super::link::RemoteThread;
+use super::rpc::RemoteThread;
 use super::space::Space;
 use super::{Sgx, clock, cpuid, guest, heap, instructions};
 use crate::x86::{cpu, fpu, rewrite};
@@ -30,21 +31,21 @@ const FSGSBASE: u64 = 1 << 1;
 /// How many system calls guests have made, and how many of those by an exception.
 pub static COUNTS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
-/// A fiber's share in a guest.
+/// What a fiber needs to run guest code: its address space, and any remote thread.
 pub struct GuestContext {
     pub space: Arc<Space>,
     pub remote_thread: Option<Arc<RemoteThread>>,
-    /// How much of its time the space's meter has been told of.
-    billed: Cell<u64>,
+    /// How much of its CPU time has been added to the space's accounting.
+    accounted: Cell<u64>,
 }
 
 impl GuestContext {
     pub fn new(space: Arc<Space>, remote_thread: Option<Arc<RemoteThread>>) -> Self {
-        Self { space, remote_thread, billed: Cell::new(0) }
+        Self { space, remote_thread, accounted: Cell::new(0) }
     }
 
     /// Runs `body` on the calling fiber as this guest context, starting from the state `fpu`.
-    pub fn host(self, fpu: Option<Box<FpuState>>, body: impl FnOnce()) {
+    pub fn enter(self, fpu: Option<Box<FpuState>>, body: impl FnOnce()) {
         Fiber::current().guest_context.set(&raw const self);
         if let Some(mut fpu) = fpu {
             // The state is the processor's own, so it is sound.
@@ -56,7 +57,7 @@ impl GuestContext {
 
     /// That of the calling fiber, if it has a guest. The reference is not to leave the fiber.
     pub fn find() -> Option<&'static Self> {
-        // SAFETY: the pointer is set only while `host`, further up this stack, holds the guest
+        // SAFETY: the pointer is set only while `enter`, further up this stack, holds the guest
         // context.
         unsafe { Fiber::current().guest_context.get().as_ref() }
     }
@@ -66,9 +67,9 @@ impl GuestContext {
     }
 
     /// Comes before the thread waits.
-    pub fn rest(&self) {
-        self.space.rest();
-        self.remote_thread.as_ref().inspect(|remote_thread| remote_thread.forget());
+    pub fn before_wait(&self) {
+        self.space.before_wait();
+        self.remote_thread.as_ref().inspect(|remote_thread| remote_thread.drop_prefetch());
     }
 
     /// The guest's floating-point state, but for the registers that a `Context` holds.
@@ -78,16 +79,16 @@ impl GuestContext {
         state
     }
 
-    /// Brings the space's meter up to the moment. Returns the thread's own time, in nanoseconds.
-    pub fn read_meter(&self) -> u64 {
+    /// Brings the space's accounting up to date. Returns the thread's own time, in nanoseconds.
+    pub fn update_accounting(&self) -> u64 {
         clock::refresh();
-        self.bill()
+        self.account_time()
     }
 
-    fn bill(&self) -> u64 {
+    fn account_time(&self) -> u64 {
         let time = Fiber::time_spent()
             + self.remote_thread.as_ref().map_or(0, |remote_thread| remote_thread.time_spent());
-        self.space.meter.time.fetch_add(time - self.billed.replace(time), Relaxed);
+        self.space.accounting.time.fetch_add(time - self.accounted.replace(time), Relaxed);
         time
     }
 }
@@ -109,7 +110,7 @@ impl Processor for Sgx {
             Some(remote_thread) => remote_thread.run(context, watched),
             None => guest::run(context),
         });
-        own.bill();
+        own.account_time();
         if let Exit::Syscall { trapped } = exit {
             COUNTS[0].fetch_add(1, Relaxed);
             COUNTS[1].fetch_add(trapped.into(), Relaxed);
@@ -161,7 +162,7 @@ impl Machine for Sgx {
         }
         Duration::from_nanos(match clock {
             HostClock::Real | HostClock::RealCoarse | HostClock::Atomic => clock::real(),
-            HostClock::Thread => GuestContext::current().bill(),
+            HostClock::Thread => GuestContext::current().account_time(),
             _ => clock::monotonic(),
         })
     }
@@ -171,7 +172,7 @@ impl Machine for Sgx {
     }
 
     fn resources(&self) -> Resources {
-        facts().resources
+        machine_info().resources
     }
 
     fn heap_in_use(&self) -> u64 {
@@ -179,6 +180,6 @@ impl Machine for Sgx {
     }
 
     fn processors(&self) -> Vec<u32> {
-        (0..facts().workers).collect()
+        (0..machine_info().workers).collect()
     }
 }

@@ -1,7 +1,8 @@
-//! Workers, which take turns at the fibers that are ready.
+//! The fiber scheduler: one run queue, served by the workers, each of which is a host thread on a
+//! TCS.
 //!
-//! Between two fibers a worker looks at what has come from outside. With nothing to do, one worker
-//! watches for a while, and then sleeps outside the enclave as the others do.
+//! Between two fibers a worker polls for OCALL replies, messages and timers. With nothing to do,
+//! one worker spins for a while, and then sleeps outside the enclave as the others do.
 
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::Arc;
@@ -16,7 +17,7 @@ use super::boot::enclave;
 use super::entry::{leave, tcs};
 use super::fiber::Fiber;
 use super::spin::Spin;
-use super::{clock, host, link};
+use super::{clock, ocall, rpc};
 use crate::x86::cpu::Cpu;
 
 static READY: Spin<VecDeque<Arc<Fiber>>> = Spin::new(VecDeque::new());
@@ -77,8 +78,8 @@ fn dequeue() -> Option<Arc<Fiber>> {
     fiber
 }
 
-/// Sees to it that some worker looks for work, if one is idle.
-pub fn summon() {
+/// Makes an idle worker, if there is one, check for work.
+pub fn wake_worker() {
     if enclave().enclave_slot().doorbell.ring(&enclave().untrusted_memory.cpu_load) {
         leave(Exit::Wake { enclave_slot: Some(enclave().number) });
     }
@@ -110,7 +111,7 @@ fn wake_sleepers() {
 }
 
 fn has_work() -> bool {
-    READY_COUNT.load(SeqCst) != 0 || host::has_replies() || link::has_news() || is_due()
+    READY_COUNT.load(SeqCst) != 0 || ocall::has_replies() || rpc::has_notifications() || is_due()
 }
 
 pub fn work() -> ! {
@@ -118,8 +119,8 @@ pub fn work() -> ! {
     let mut adaptive_spin = AdaptiveSpin::default();
     let mut yielded = None;
     loop {
-        host::take_replies();
-        link::take_news();
+        ocall::take_replies();
+        rpc::take_notifications();
         if is_due() {
             wake_sleepers();
         }
@@ -131,13 +132,13 @@ pub fn work() -> ! {
             continue;
         };
         if READY_COUNT.load(SeqCst) != 0 {
-            summon();
+            wake_worker();
         }
         worker.fiber.store(Arc::as_ptr(&fiber).cast_mut(), SeqCst);
         fiber.run();
         // First, or this worker's handler could find the fiber in guest code on another.
         worker.fiber.store(ptr::null_mut(), SeqCst);
-        yielded = fiber.settle().then_some(fiber);
+        yielded = fiber.finish_switch().then_some(fiber);
     }
 }
 
@@ -146,10 +147,10 @@ fn idle(adaptive_spin: &mut AdaptiveSpin) {
     let (doorbell, cpu_load) =
         (&enclave().enclave_slot().doorbell, &enclave().untrusted_memory.cpu_load);
     // The root, which has a part in every exchange, is the last to give up its processor.
-    let is_in_the_way = || cpu_load.excess() > i32::from(enclave().number == ROOT);
+    let should_yield = || cpu_load.excess() > i32::from(enclave().number == ROOT);
     if !doorbell.has_spinners() {
         let _spinning = doorbell.start_spinning();
-        if adaptive_spin.watch(has_work, is_in_the_way) {
+        if adaptive_spin.spin(has_work, should_yield) {
             return;
         }
     }

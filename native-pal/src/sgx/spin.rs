@@ -1,4 +1,4 @@
-//! Locks for the scheduler and the heap, which cannot wait for anything by sleeping.
+//! Spinlocks, for the scheduler and the heap, which cannot sleep.
 
 use alloc::boxed::Box;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};

@@ -1,4 +1,5 @@
-//! The kernel's threads, each a fiber of the root enclave.
+//! The `Threads` and `HostThread` traits. Each of the kernel's threads is a fiber of the root
+//! enclave.
 
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
@@ -13,18 +14,18 @@ use libos_base::pal;
 use libos_base::pal::{Handle, HostThread, Polled, Ready, Threads, Usage};
 
 use super::fiber::Fiber;
-use super::link::RemoteThread;
 use super::processor::GuestContext;
-use super::space::{Meter, Space};
+use super::rpc::RemoteThread;
+use super::space::{Accounting, Space};
 use super::spin::Spin;
-use super::{Sgx, clock, heap, host, scheduler};
+use super::{Sgx, clock, heap, ocall, scheduler};
 
 #[derive(Default)]
 pub struct Thread {
     /// A wake-up that no park has used yet.
     notified: AtomicBool,
-    place: Spin<Option<Runner>>,
-    meter: Spin<Arc<Meter>>,
+    runner: Spin<Option<Runner>>,
+    accounting: Spin<Arc<Accounting>>,
 }
 
 /// Where a thread runs.
@@ -38,13 +39,13 @@ struct Runner {
 impl Thread {
     /// The calling fiber, as a thread that has no guest.
     pub fn adopt() -> Self {
-        let place = Spin::new(Some(Runner { fiber: Fiber::this(), remote_thread: None }));
-        Self { place, ..Self::default() }
+        let runner = Spin::new(Some(Runner { fiber: Fiber::this(), remote_thread: None }));
+        Self { runner, ..Self::default() }
     }
 
     /// Unless it has started again elsewhere.
     fn end(&self) {
-        let ended = self.place.lock().take_if(|place| ptr::eq(&*place.fiber, Fiber::current()));
+        let ended = self.runner.lock().take_if(|runner| ptr::eq(&*runner.fiber, Fiber::current()));
         drop(ended);
     }
 
@@ -57,7 +58,7 @@ impl Thread {
         if timeout == Some(Duration::ZERO) || self.notified.swap(false, SeqCst) {
             return wait(Some(Duration::ZERO), &|| false);
         }
-        GuestContext::find().inspect(|own| own.rest());
+        GuestContext::find().inspect(|own| own.before_wait());
         let outcome = wait(timeout, &|| self.notified.load(SeqCst));
         self.notified.swap(false, SeqCst);
         outcome
@@ -78,15 +79,15 @@ impl HostThread for Thread {
             // The event loop starts the first process.
             (_, None) => Arc::new(Space::in_root()),
         };
-        let remote_thread = space.link().map(RemoteThread::begin);
-        *self.meter.lock() = space.meter.clone();
+        let remote_thread = space.rpc().map(RemoteThread::begin);
+        *self.accounting.lock() = space.accounting.clone();
         let guest_context = GuestContext::new(space, remote_thread.clone());
         let thread = self.clone();
         let fiber = Fiber::new(Box::new(move || {
-            guest_context.host(fpu, body);
+            guest_context.enter(fpu, body);
             thread.end();
         }))?;
-        let former = self.place.lock().replace(Runner { fiber: fiber.clone(), remote_thread });
+        let former = self.runner.lock().replace(Runner { fiber: fiber.clone(), remote_thread });
         drop(former);
         fiber.launch();
         Ok(())
@@ -94,7 +95,7 @@ impl HostThread for Thread {
 
     fn park(&self, handles: &mut [Polled], timeout: Option<Duration>) {
         self.parked(timeout, |timeout, is_woken| match timeout {
-            _ if !handles.is_empty() => host::wait(handles, timeout, is_woken),
+            _ if !handles.is_empty() => ocall::wait(handles, timeout, is_woken),
             Some(Duration::ZERO) => {}
             Some(timeout) => {
                 let deadline = clock::after(timeout);
@@ -111,19 +112,19 @@ impl HostThread for Thread {
     }
 
     fn park_on_set(&self, set: &Handle, ready: &mut [Ready], timeout: Option<Duration>) -> usize {
-        self.parked(timeout, |timeout, is_woken| host::wait_on_set(set, ready, timeout, is_woken))
+        self.parked(timeout, |timeout, is_woken| ocall::wait_on_set(set, ready, timeout, is_woken))
     }
 
     fn wake(&self) {
         if !self.notified.swap(true, SeqCst) {
-            let fiber = self.place.lock().as_ref().map(|place| place.fiber.clone());
+            let fiber = self.runner.lock().as_ref().map(|runner| runner.fiber.clone());
             fiber.inspect(|fiber| fiber.unblock());
         }
     }
 
     fn interrupt(&self) {
-        let place = self.place.lock().clone();
-        let Some(Runner { fiber, remote_thread }) = place else { return };
+        let runner = self.runner.lock().clone();
+        let Some(Runner { fiber, remote_thread }) = runner else { return };
         if ptr::eq(&*fiber, Fiber::current()) {
             return;
         }
@@ -140,18 +141,18 @@ impl HostThread for Thread {
     }
 
     fn space_time(&self) -> Duration {
-        let meter = self.meter.lock().clone();
-        GuestContext::find().map(GuestContext::read_meter);
-        Duration::from_nanos(meter.time.load(Relaxed))
+        let accounting = self.accounting.lock().clone();
+        GuestContext::find().map(GuestContext::update_accounting);
+        Duration::from_nanos(accounting.time.load(Relaxed))
     }
 
     fn space_resident(&self) -> u64 {
-        self.meter.lock().bytes.load(Relaxed)
+        self.accounting.lock().bytes.load(Relaxed)
     }
 }
 
 /// The fibers that wait for one of the kernel's locks, with its address.
-static LOCKED_OUT: Spin<VecDeque<(usize, Arc<Fiber>)>> = Spin::new(VecDeque::new());
+static FUTEX_WAITERS: Spin<VecDeque<(usize, Arc<Fiber>)>> = Spin::new(VecDeque::new());
 
 impl Threads for Sgx {
     fn new_thread(&self) -> Arc<dyn HostThread> {
@@ -159,18 +160,18 @@ impl Threads for Sgx {
     }
 
     fn lock_wait(&self, word: &AtomicU32, expected: u32) {
-        let mut waiters = LOCKED_OUT.lock();
+        let mut waiters = FUTEX_WAITERS.lock();
         if word.load(SeqCst) != expected {
             return;
         }
         waiters.push_back((word.as_ptr().addr(), Fiber::this()));
         drop(waiters);
         Fiber::block();
-        LOCKED_OUT.lock().retain(|(_, fiber)| !ptr::eq(&**fiber, Fiber::current()));
+        FUTEX_WAITERS.lock().retain(|(_, fiber)| !ptr::eq(&**fiber, Fiber::current()));
     }
 
     fn lock_wake(&self, word: &AtomicU32) {
-        let mut waiters = LOCKED_OUT.lock();
+        let mut waiters = FUTEX_WAITERS.lock();
         let first = waiters.iter().position(|(address, _)| *address == word.as_ptr().addr());
         let first = first.and_then(|index| waiters.remove(index));
         drop(waiters);
@@ -183,10 +184,14 @@ impl Threads for Sgx {
 
     fn usage(&self, whole_space: bool) -> Usage {
         let own = GuestContext::current();
-        let (time, meter) = (own.read_meter(), &own.space.meter);
+        let (time, accounting) = (own.update_accounting(), &own.space.accounting);
         Usage {
-            user: Duration::from_nanos(if whole_space { meter.time.load(Relaxed) } else { time }),
-            peak_memory: meter.peak_bytes.load(Relaxed) >> 10,
+            user: Duration::from_nanos(if whole_space {
+                accounting.time.load(Relaxed)
+            } else {
+                time
+            }),
+            peak_memory: accounting.peak_bytes.load(Relaxed) >> 10,
             ..Usage::default()
         }
     }

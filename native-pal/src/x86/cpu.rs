@@ -1,4 +1,5 @@
-//! A thread's passage between the kernel and guest code.
+//! The switch between the kernel and guest code, and the per-thread state that it finds through
+//! `gs`, as Linux's entry code finds its per-CPU data.
 
 use core::arch::{asm, global_asm};
 use core::cell::Cell;
@@ -123,17 +124,18 @@ impl Cpu {
         self.in_guest.load(Relaxed) && !entry_code.contains(&stopped.rip)
     }
 
-    /// Whether it was on its way to guest code, and past its last look for interrupts.
+    /// Whether it was leaving the kernel for guest code, and past its last check for interrupts.
     pub fn was_leaving(stopped: &Registers) -> bool {
         (address_of(clathra_leaving)..address_of(clathra_syscall)).contains(&stopped.rip)
     }
 
-    /// Makes a thread that [was leaving](Self::was_leaving) turn back when it goes on.
-    pub fn turn_back(stopped: &mut Registers) {
+    /// Makes a thread that [was leaving](Self::was_leaving) return to the kernel when it resumes.
+    pub fn cancel_entry(stopped: &mut Registers) {
         (stopped.rip, stopped.rflags) = (address_of(clathra_abandon), KERNEL_FLAGS);
     }
 
-    /// Makes a thread that [was in guest code](Self::was_in_guest) enter the kernel when it goes on.
+    /// Makes a thread that [was in guest code](Self::was_in_guest) enter the kernel when it goes
+    /// on.
     pub fn divert(&self, stopped: &mut Registers, exit: Exit) {
         let context = self.context.get();
         // SAFETY: `run` is still waiting for the entry code to return, and lent it this context.

@@ -1,4 +1,4 @@
-//! The guest's floating-point and vector state, which is saved whole only for signal frames.
+//! The guest's FPU and vector state, which is saved whole, by `XSAVE`, only for signal frames.
 //!
 //! All of it is live in the processor but `xmm0` to `xmm15`, which the kernel uses too, and which
 //! are in the thread's [`Context`].
@@ -68,7 +68,8 @@ pub fn load(layout: FpuLayout, context: &mut Context, from: Option<&mut FpuState
         0 => context.xmm = Default::default(),
         _ => context.xmm.as_mut_bytes().copy_from_slice(&state.0[XMM]),
     }
-    // SAFETY: the image is aligned and valid, and the compiler is told that vector registers change.
+    // SAFETY: the image is aligned and valid, and the compiler is told that vector registers
+    // change.
     unsafe {
         asm!("xrstor64 [{}]", in(reg) state, in("eax") layout.features as u32, in("edx") 0, clobber_abi("C"), options(nostack));
     }

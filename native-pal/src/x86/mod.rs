@@ -1,4 +1,4 @@
-//! Entering and leaving x86-64 guest code, on any host.
+//! x86-64 system call entry and exit, for both PALs. Linux's counterpart is `arch/x86/entry`.
 
 #[cfg(any(feature = "image", feature = "enclave"))]
 pub(crate) mod cpu;

@@ -1,4 +1,5 @@
-//! Turning a `syscall` instruction into a jump.
+//! System call rewriting: patches a `syscall` instruction into a jump to a trampoline, called a
+//! *stub* here.
 //!
 //! A jump takes five bytes and `syscall` has two, so a neighbouring instruction moves to a stub:
 //!
@@ -39,10 +40,10 @@ const INVALID_OPCODES: [u8; 19] = [
     0xd4, 0xd6, 0xea,
 ];
 
-/// The end of a stub, which says what it stands for.
+/// The end of a stub, which identifies the site that it belongs to.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Label {
+struct Trailer {
     /// From the stub to the `syscall` instruction.
     site: i32,
     /// The length of the instruction that moved; negative if it came before `syscall`.
@@ -51,7 +52,7 @@ struct Label {
 }
 
 const MAGIC: [u8; 8] = *b"\xf4clathra";
-const LABEL_AT: usize = STUB_SIZE - size_of::<Label>();
+const TRAILER_AT: usize = STUB_SIZE - size_of::<Trailer>();
 
 /// Plans the rewriting of the `syscall` at `text[at]`, with its stub at one of `places`.
 pub fn plan(text: &[u8], at: usize, mut places: &mut dyn Iterator<Item = i64>) -> Option<Rewrite> {
@@ -71,10 +72,10 @@ pub fn plan(text: &[u8], at: usize, mut places: &mut dyn Iterator<Item = i64>) -
     }
 
     let length = movable(following).filter(|&length| length >= 3)?;
-    let is_mined = |distance: &i64| {
+    let has_invalid_opcode = |distance: &i64| {
         INVALID_OPCODES.contains(&((distance - JUMP_LENGTH) >> 8).to_le_bytes()[0])
     };
-    let mut stub = Stub { code: Vec::new(), distance: (&mut places).find(is_mined)? };
+    let mut stub = Stub { code: Vec::new(), distance: (&mut places).find(has_invalid_opcode)? };
     stub.enter(stub.distance + ENTRY_LENGTH as i64);
     stub.code.extend(&following[..length]);
     stub.relative(&[JUMP], 2 + length as i64);
@@ -150,8 +151,9 @@ impl Stub {
     fn finish(self, moved: i32) -> Rewrite {
         let mut stub = [0xcc; STUB_SIZE];
         stub[..self.code.len()].copy_from_slice(&self.code);
-        stub[LABEL_AT..]
-            .copy_from_slice(Label { site: -self.distance as i32, moved, magic: MAGIC }.as_bytes());
+        stub[TRAILER_AT..].copy_from_slice(
+            Trailer { site: -self.distance as i32, moved, magic: MAGIC }.as_bytes(),
+        );
         let offset = moved.min(0) as i8;
         let mut jump = [JUMP; 5];
         jump[1..].copy_from_slice(
@@ -164,11 +166,11 @@ impl Stub {
 /// Reads guest memory, and says whether it could.
 pub type Peek<'a> = &'a dyn Fn(u64, &mut [u8]) -> bool;
 
-/// The site of the stub at `stub`, and [`Label::moved`]; if there is a stub there.
+/// The site of the stub at `stub`, and [`Trailer::moved`]; if there is a stub there.
 fn identify(peek: Peek<'_>, stub: u64) -> Option<(u64, i64)> {
-    let mut label = Label::new_zeroed();
-    (peek(stub.wrapping_add(LABEL_AT as u64), label.as_mut_bytes()) && label.magic == MAGIC)
-        .then(|| (stub.wrapping_add_signed(label.site.into()), label.moved.into()))
+    let mut trailer = Trailer::new_zeroed();
+    (peek(stub.wrapping_add(TRAILER_AT as u64), trailer.as_mut_bytes()) && trailer.magic == MAGIC)
+        .then(|| (stub.wrapping_add_signed(trailer.site.into()), trailer.moved.into()))
 }
 
 /// The address in the guest's own code that is as good as `address`, which may be in a stub.

@@ -1,4 +1,5 @@
-//! Keeps a file's large shared mappings in step with the calls that read and write it.
+//! Writeback and invalidation, which keep a file's large shared mappings coherent with `read` and
+//! `write`.
 
 use alloc::boxed::Box;
 use core::ops::Range;
@@ -13,17 +14,17 @@ use super::rmap::{self, WHOLE};
 use super::turns::{Turn, wait_for};
 use crate::sgx::fiber::Fiber;
 use crate::sgx::handles::{Kind, Object};
-use crate::sgx::{clock, host};
+use crate::sgx::{clock, ocall};
 
 /// Stores reach a host file after this long at most, unless that takes over a tenth of the time.
 const WRITEBACK_INTERVAL: Duration = Duration::from_millis(250);
 
-/// How many calls are changing mapped files. Each is counted under its file's `merging` lock.
+/// How many calls are changing mapped files. Each is counted under its file's `Inode::merging`.
 pub static WRITERS: AtomicUsize = AtomicUsize::new(0);
 
 /// Comes before `offsets` of a file are read, or synced. Returns whether it is mapped.
 pub fn before_read(file: &Object, offsets: Range<u64>) -> bool {
-    rmap::history_if_mapped(file).inspect(|history| rmap::write_back(history, &offsets)).is_some()
+    rmap::inode_if_mapped(file).inspect(|inode| rmap::write_back(inode, &offsets)).is_some()
 }
 
 /// Lets `change` alter a file at the offsets that `extent` makes of its size.
@@ -32,23 +33,23 @@ pub fn change_file<T>(
     extent: impl FnOnce(u64) -> Range<u64>,
     change: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    let Some(history) = rmap::history_if_mapped(file) else {
+    let Some(inode) = rmap::inode_if_mapped(file) else {
         let outcome = change();
         // It may have been mapped meanwhile.
-        rmap::history_if_mapped(file).inspect(|history| rmap::invalidate(history, WHOLE, None));
+        rmap::inode_if_mapped(file).inspect(|inode| rmap::invalidate(inode, WHOLE, None));
         return outcome;
     };
     let offsets = extent(match &file.kind {
-        Kind::Host(name) => host::metadata(*name, b"")?.size,
+        Kind::Host(name) => ocall::metadata(*name, b"")?.size,
         Kind::Memory(memory) => memory.metadata().size,
     });
-    rmap::write_back(&history, &offsets);
-    let merging = history.merging.lock();
+    rmap::write_back(&inode, &offsets);
+    let merging = inode.merging.lock();
     WRITERS.fetch_add(1, SeqCst);
     drop(merging);
     let outcome = change();
     WRITERS.fetch_sub(1, SeqCst);
-    rmap::invalidate(&history, offsets, None);
+    rmap::invalidate(&inode, offsets, None);
     outcome
 }
 

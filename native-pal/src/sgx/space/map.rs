@@ -1,4 +1,5 @@
-//! Mappings without paging: the pages are always there, and mapping one is giving it its contents.
+//! `mmap`, `mprotect` and `mremap` without paging: the pages are always there, so mapping one means
+//! filling it.
 
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
@@ -11,20 +12,20 @@ use libos_base::abi::{Errno, Result};
 use libos_base::pal::Span;
 use libos_core::sync::Mutex;
 
-use super::Meter;
-use super::areas::{Area, Areas, Sharing, View};
-use super::home::Home;
+use super::Accounting;
+use super::enclave_memory::EnclaveMemory;
 use super::rmap::{self, Window};
 use super::shared::{Baselines, SMALL};
-use crate::sgx::host;
+use super::vma::{Sharing, Vma, VmaFile, Vmas};
+use crate::sgx::ocall;
 
 pub struct Map {
-    pub home: Arc<Home>,
-    pub areas: Areas,
-    /// The shared areas, as the reverse map has them.
+    pub memory: Arc<EnclaveMemory>,
+    pub vmas: Vmas,
+    /// The shared VMAs, as the reverse map has them.
     pub windows: Arc<[Window]>,
     baselines: Baselines,
-    meter: Arc<Meter>,
+    accounting: Arc<Accounting>,
     this: Weak<Mutex<Self>>,
 }
 
@@ -43,24 +44,24 @@ pub enum Merge {
 }
 
 impl Map {
-    pub fn new(home: Arc<Home>, meter: Arc<Meter>) -> Arc<Mutex<Self>> {
-        let (areas, windows, baselines) = Default::default();
+    pub fn new(memory: Arc<EnclaveMemory>, accounting: Arc<Accounting>) -> Arc<Mutex<Self>> {
+        let (vmas, windows, baselines) = Default::default();
         Arc::new_cyclic(|this| {
-            Mutex::new(Self { home, areas, windows, baselines, meter, this: this.clone() })
+            Mutex::new(Self { memory, vmas, windows, baselines, accounting, this: this.clone() })
         })
     }
 
-    /// Comes after a change to the areas.
+    /// Comes after a change to the VMAs.
     fn update_windows(&mut self) {
-        let window = |(pages, area): (Range<u64>, &Area)| {
-            Some(area.view.as_ref()?.window(pages, area.protection))
+        let window = |(pages, vma): (Range<u64>, &Vma)| {
+            Some(vma.file.as_ref()?.window(pages, vma.protection))
         };
-        let windows: Vec<_> = self.areas.shared().filter_map(window).collect();
+        let windows: Vec<_> = self.vmas.shared().filter_map(window).collect();
         let is_same = |(a, b): (&Window, &Window)| {
             (&a.pages, a.shift, a.protection) == (&b.pages, b.shift, b.protection) && a.meets(b)
         };
         if windows.len() != self.windows.len() || !windows.iter().zip(&*self.windows).all(is_same) {
-            rmap::update(&self.home, &self.this, &self.windows, &windows);
+            rmap::update(&self.memory, &self.this, &self.windows, &windows);
             self.windows = windows.into();
         }
     }
@@ -70,11 +71,11 @@ impl Map {
         &mut self,
         pages: Range<u64>,
         protection: Protection,
-        view: Option<View>,
+        file: Option<VmaFile>,
     ) -> Result {
         self.remove(pages.clone());
-        let area = Area { end: pages.end, protection: Protection::empty(), filled: false, view };
-        self.areas.insert(pages.start, area);
+        let vma = Vma { end: pages.end, protection: Protection::empty(), filled: false, file };
+        self.vmas.insert(pages.start, vma);
         self.protect(pages.clone(), protection).inspect_err(|_| self.remove(pages))
     }
 
@@ -82,14 +83,14 @@ impl Map {
         // As on Linux, only `msync` can tell of a write that fails.
         let _ = self.merge(pages.clone(), Merge::Out);
         self.baselines.shift(pages.clone(), None);
-        for (start, area) in self.areas.remove(pages).iter().filter(|(_, area)| area.filled) {
-            self.meter.bytes.fetch_sub(area.end - start, Relaxed);
+        for (start, vma) in self.vmas.remove(pages).iter().filter(|(_, vma)| vma.filled) {
+            self.accounting.bytes.fetch_sub(vma.end - start, Relaxed);
         }
         self.update_windows();
     }
 
     pub fn protect(&mut self, pages: Range<u64>, protection: Protection) -> Result {
-        self.areas.isolate(pages.clone());
+        self.vmas.isolate(pages.clone());
         // From now on it hears of changes, so none is missed while it is filled.
         self.update_windows();
         let outcome = self.fill_and_protect(pages, protection);
@@ -98,14 +99,14 @@ impl Map {
     }
 
     fn fill_and_protect(&mut self, pages: Range<u64>, protection: Protection) -> Result {
-        for (part, area) in self.areas.touching(pages) {
-            if !area.filled && !protection.is_empty() {
-                fill(&self.home, &mut self.baselines, part.clone(), area.view.as_mut())?;
-                area.filled = true;
-                self.meter.grow(part.end - part.start);
+        for (part, vma) in self.vmas.touching(pages) {
+            if !vma.filled && !protection.is_empty() {
+                fill(&self.memory, &mut self.baselines, part.clone(), vma.file.as_mut())?;
+                vma.filled = true;
+                self.accounting.grow(part.end - part.start);
             }
-            area.protection = protection;
-            if let Some(sharing) = area.view.as_mut().and_then(|view| view.sharing.as_mut()) {
+            vma.protection = protection;
+            if let Some(sharing) = vma.file.as_mut().and_then(|file| file.sharing.as_mut()) {
                 sharing.writable |= protection.contains(Protection::WRITE);
             }
         }
@@ -115,51 +116,51 @@ impl Map {
     /// Forgets private changes.
     pub fn discard(&mut self, pages: Range<u64>) -> Result {
         let mut private =
-            self.areas.touching(pages).filter(|(_, it)| it.filled && it.sharing().is_none());
-        private.try_for_each(|(part, area)| {
-            fill(&self.home, &mut self.baselines, part, area.view.as_mut())
+            self.vmas.touching(pages).filter(|(_, it)| it.filled && it.sharing().is_none());
+        private.try_for_each(|(part, vma)| {
+            fill(&self.memory, &mut self.baselines, part, vma.file.as_mut())
         })
     }
 
     /// Moves what is at `from` to `to`, and continues it to the end of that.
     pub fn remap(&mut self, from: Range<u64>, to: Range<u64>) -> Result {
         let distance = to.start.wrapping_sub(from.start);
-        let moved = |mut area: Area| {
-            area.view.iter_mut().for_each(|view| view.shift = view.shift.wrapping_sub(distance));
-            Area { end: area.end.wrapping_add(distance), ..area }
+        let moved = |mut vma: Vma| {
+            vma.file.iter_mut().for_each(|file| file.shift = file.shift.wrapping_sub(distance));
+            Vma { end: vma.end.wrapping_add(distance), ..vma }
         };
         self.merge(from.start..from.end.max(from.start + PAGE_SIZE), Merge::Out)?;
         let last =
-            self.areas.find(from.end.saturating_sub(1).max(from.start)).ok_or(Errno::FAULT)?;
-        let Area { protection, view, .. } = moved(last.1.clone());
+            self.vmas.find(from.end.saturating_sub(1).max(from.start)).ok_or(Errno::FAULT)?;
+        let Vma { protection, file, .. } = moved(last.1.clone());
         if distance != 0 {
             self.remove(to.clone());
             self.baselines.shift(from.clone(), Some(to.start));
-            for (start, area) in self.areas.remove(from.clone()) {
-                if area.filled {
-                    self.home.duplicate(start..area.end, start.wrapping_add(distance));
+            for (start, vma) in self.vmas.remove(from.clone()) {
+                if vma.filled {
+                    self.memory.duplicate(start..vma.end, start.wrapping_add(distance));
                 }
-                self.areas.insert(start.wrapping_add(distance), moved(area));
+                self.vmas.insert(start.wrapping_add(distance), moved(vma));
             }
         }
         self.update_windows();
         let growth = from.end.wrapping_add(distance)..to.end;
-        if growth.is_empty() { Ok(()) } else { self.place(growth, protection, view) }
+        if growth.is_empty() { Ok(()) } else { self.place(growth, protection, file) }
     }
 
     /// Merges the shared pages that `range` touches.
     pub fn merge(&mut self, range: Range<u64>, how: Merge) -> Result {
-        if !self.areas.has_shared() || range.is_empty() {
+        if !self.vmas.has_shared() || range.is_empty() {
             return Ok(());
         }
         let pages = page_down(range.start)..range.end.next_multiple_of(PAGE_SIZE);
-        let first = self.areas.find(pages.start).map_or(pages.start, |(start, _)| start);
-        for (part, area) in self.areas.touching(pages.clone()).filter(|(_, area)| area.filled) {
+        let first = self.vmas.find(pages.start).map_or(pages.start, |(start, _)| start);
+        for (part, vma) in self.vmas.touching(pages.clone()).filter(|(_, vma)| vma.filled) {
             let is_whole =
-                part.end == area.end && (part.start != pages.start || first == part.start);
-            let Some(view) = &mut area.view else { continue };
-            let Some(Sharing { writable, seen }) = view.sharing else { continue };
-            let version = view.object.version();
+                part.end == vma.end && (part.start != pages.start || first == part.start);
+            let Some(file) = &mut vma.file else { continue };
+            let Some(Sharing { writable, seen }) = file.sharing else { continue };
+            let version = file.object.version();
             let wanted = Sharing {
                 writable: writable && !matches!(how, Merge::In | Merge::Refresh),
                 seen: match how {
@@ -168,21 +169,21 @@ impl Map {
                     Merge::In | Merge::Both => seen,
                 },
             };
-            self.baselines.merge(&self.home, part, view, wanted)?;
+            self.baselines.merge(&self.memory, part, file, wanted)?;
             if is_whole && how != Merge::Out {
-                view.sharing = Some(Sharing { writable, seen: version });
+                file.sharing = Some(Sharing { writable, seen: version });
             }
         }
         Ok(())
     }
 
-    fn small(&self) -> impl Iterator<Item = (Range<u64>, &Area)> {
-        self.areas.shared().filter(|(pages, _)| pages.end - pages.start <= SMALL)
+    fn small(&self) -> impl Iterator<Item = (Range<u64>, &Vma)> {
+        self.vmas.shared().filter(|(pages, _)| pages.end - pages.start <= SMALL)
     }
 
     /// The small shared mappings that the guest may write to.
     pub fn small_and_writable(&self) -> Vec<Span> {
-        let writable = self.small().filter(|(_, area)| area.protection.contains(Protection::WRITE));
+        let writable = self.small().filter(|(_, vma)| vma.protection.contains(Protection::WRITE));
         writable
             .map(|(pages, _)| Span { address: pages.start, length: pages.end - pages.start })
             .collect()
@@ -197,15 +198,15 @@ impl Map {
     /// Looks for changes that programs outside have made to the host files of large mappings.
     pub fn revalidate(&self) {
         let large = self.windows.iter().filter(|it| it.is_host_file && it.is_large());
-        let views = large.filter_map(|it| self.areas.find(it.pages.start)?.1.view.as_ref());
-        views.for_each(|view| rmap::revalidate(&view.object));
+        let files = large.filter_map(|it| self.vmas.find(it.pages.start)?.1.file.as_ref());
+        files.for_each(|file| rmap::revalidate(&file.object));
     }
 
     /// Takes in what others have changed, before guest code runs. A failure is left for `msync`.
     pub fn catch_up(&mut self) {
         self.revalidate();
         let windows = self.windows.clone();
-        for addresses in rmap::take_stale(&self.home, &windows) {
+        for addresses in rmap::take_stale(&self.memory, &windows) {
             let _ = self.merge(addresses, Merge::Refresh);
         }
         for window in windows.iter().filter(|it| !it.is_large()) {
@@ -217,45 +218,45 @@ impl Map {
     /// Gives `other`, which is empty, all that this has.
     pub fn copy_to(&self, other: &mut Self) -> Result {
         let mut runs: Vec<Range<u64>> = Vec::new();
-        for (start, area) in self.areas.iter().filter(|(_, area)| area.filled) {
-            other.meter.grow(area.end - start);
+        for (start, vma) in self.vmas.iter().filter(|(_, vma)| vma.filled) {
+            other.accounting.grow(vma.end - start);
             match runs.last_mut().filter(|run| run.end == start) {
-                Some(run) => run.end = area.end,
-                None => runs.push(start..area.end),
+                Some(run) => run.end = vma.end,
+                None => runs.push(start..vma.end),
             }
         }
-        runs.into_iter().try_for_each(|run| self.home.copy_to(&other.home, run))?;
-        (other.areas, other.baselines) = (self.areas.clone(), self.baselines.clone());
+        runs.into_iter().try_for_each(|run| self.memory.copy_to(&other.memory, run))?;
+        (other.vmas, other.baselines) = (self.vmas.clone(), self.baselines.clone());
         other.update_windows();
-        rmap::inherit_stale(&self.home, &other.home);
+        rmap::inherit_stale(&self.memory, &other.memory);
         Ok(())
     }
 }
 
 impl Drop for Map {
     fn drop(&mut self) {
-        rmap::update(&self.home, &self.this, &self.windows, &[]);
+        rmap::update(&self.memory, &self.this, &self.windows, &[]);
     }
 }
 
 /// Gives `pages` their first contents. Past the end of a file they are zeros.
 fn fill(
-    home: &Home,
+    memory: &EnclaveMemory,
     baselines: &mut Baselines,
     pages: Range<u64>,
-    view: Option<&mut View>,
+    file: Option<&mut VmaFile>,
 ) -> Result {
     let mut next = pages.start;
-    if let Some(View { object, shift, sharing }) = view {
+    if let Some(VmaFile { object, shift, sharing }) = file {
         sharing.iter_mut().for_each(|sharing| sharing.seen = object.version());
         while next < pages.end {
             let length = MAX_PAYLOAD.min((pages.end - next) as usize);
-            let mut bytes = host::read_file(object, next.wrapping_add(*shift), length)?;
+            let mut bytes = ocall::read_file(object, next.wrapping_add(*shift), length)?;
             let is_last = bytes.len() < length;
             bytes.resize(bytes.len().next_multiple_of(PAGE_SIZE as usize), 0);
             match bytes.iter().all(|&byte| byte == 0) {
-                true => home.clear(next..next + bytes.len() as u64),
-                false => home.write(next, &bytes),
+                true => memory.clear(next..next + bytes.len() as u64),
+                false => memory.write(next, &bytes),
             }
             if sharing.is_some() {
                 baselines.set(next, &bytes);
@@ -266,6 +267,6 @@ fn fill(
             }
         }
     }
-    home.clear(next..pages.end);
+    memory.clear(next..pages.end);
     Ok(())
 }

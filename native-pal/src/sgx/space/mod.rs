@@ -1,16 +1,21 @@
-//! Address spaces, as the root enclave keeps them for the kernel.
+//! Address spaces, which the root enclave keeps for the kernel: the `Memory` trait. A [`Space`] is
+//! the counterpart of Linux's `mm_struct`.
 //!
-//! An enclave's pages cannot be mapped, protected or shared once it is built. So the map here is all
-//! that tells a good pointer from a bad one, and no guest's own access ever faults in guest memory.
+//! An enclave's pages cannot be mapped, protected or shared once it is built. So the map here is
+//! all that tells a good pointer from a bad one, and no guest's own access ever faults in guest
+//! memory.
+//!
+//! Lock order: a [`Turn`], `Space::map` (a parent's before its new child's), `Inode::merging`,
+//! `rmap::RMAP`.
 
-mod admission;
-mod areas;
+mod enclave_memory;
 mod files;
-mod home;
+mod limits;
 mod map;
 mod rmap;
 mod shared;
 mod turns;
+mod vma;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -26,39 +31,39 @@ use libos_base::pal::{Advice, Backing, Memory, Span};
 use libos_core::sync::{Mutex, MutexGuard};
 use linux_raw_sys::general::{FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE};
 
-use self::areas::{Sharing, View};
+use self::enclave_memory::EnclaveMemory;
 pub use self::files::{before_read, change_file, write_back_all};
-use self::home::Home;
 use self::map::{Map, Merge};
 use self::rmap::{Entry, Window};
 use self::turns::{Turn, wait_for};
+use self::vma::{Sharing, VmaFile};
 use super::boot::enclave;
 use super::handles::{self, Kind, Object};
-use super::link::{Lease, Link, MOST_ASKED};
 use super::memory_file::MemoryFile;
 use super::processor::GuestContext;
+use super::rpc::{Lease, MOST_ASKED, RpcClient};
 use super::{Sgx, clock};
 
 pub struct Space {
-    home: Arc<Home>,
+    memory: Arc<EnclaveMemory>,
     map: Arc<Mutex<Map>>,
     /// Whether it has ever had a shared mapping.
     shares: AtomicBool,
     /// How many of its threads are running without the turn.
     turnless: AtomicU32,
-    pub meter: Arc<Meter>,
+    pub accounting: Arc<Accounting>,
 }
 
 /// What an address space has used.
 #[derive(Default)]
-pub struct Meter {
+pub struct Accounting {
     /// In nanoseconds.
     pub time: AtomicU64,
     pub bytes: AtomicU64,
     pub peak_bytes: AtomicU64,
 }
 
-impl Meter {
+impl Accounting {
     fn grow(&self, bytes: u64) {
         self.peak_bytes.fetch_max(self.bytes.fetch_add(bytes, Relaxed) + bytes, Relaxed);
     }
@@ -67,42 +72,42 @@ impl Meter {
 impl Space {
     /// There is only one.
     pub fn in_root() -> Self {
-        Self::new(Home::Root)
+        Self::new(EnclaveMemory::Root)
     }
 
     pub fn in_child_enclave() -> Result<Self> {
-        Ok(Self::new(Home::ChildEnclave(Lease::take()?)))
+        Ok(Self::new(EnclaveMemory::ChildEnclave(Lease::take()?)))
     }
 
-    fn new(home: Home) -> Self {
-        let (home, meter) = (Arc::new(home), Arc::<Meter>::default());
-        let map = Map::new(home.clone(), meter.clone());
-        Self { home, map, shares: false.into(), turnless: 0.into(), meter }
+    fn new(memory: EnclaveMemory) -> Self {
+        let (memory, accounting) = (Arc::new(memory), Arc::<Accounting>::default());
+        let map = Map::new(memory.clone(), accounting.clone());
+        Self { memory, map, shares: false.into(), turnless: 0.into(), accounting }
     }
 
-    pub fn link(&self) -> Option<&Arc<Link>> {
-        match &*self.home {
-            Home::Root => None,
-            Home::ChildEnclave(Lease(link)) => Some(link),
+    pub fn rpc(&self) -> Option<&Arc<RpcClient>> {
+        match &*self.memory {
+            EnclaveMemory::Root => None,
+            EnclaveMemory::ChildEnclave(Lease(rpc)) => Some(rpc),
         }
     }
 
     /// A child enclave with what this holds at one moment.
     pub fn copy(&self) -> Result<Self> {
-        admission::check_size(&self.home, &self.windows())?;
+        limits::check_size(&self.memory, &self.windows())?;
         let mut copy = Self::in_child_enclave()?;
         let mut map = self.map.lock();
-        self.home.while_frozen(|| {
+        self.memory.while_frozen(|| {
             map.merge(enclave().layout.guest(), Merge::Out)?;
             map.copy_to(&mut copy.map.lock())
         })?;
-        copy.shares = map.areas.has_shared().into();
+        copy.shares = map.vmas.has_shared().into();
         Ok(copy)
     }
 
     /// How many of the `length` bytes at `address` the guest could read, or write.
-    pub fn reach(&self, address: u64, length: u64, writing: bool) -> u64 {
-        self.map.lock().areas.reach(address, length, writing)
+    pub fn accessible_length(&self, address: u64, length: u64, writing: bool) -> u64 {
+        self.map.lock().vmas.accessible_length(address, length, writing)
     }
 
     /// Runs guest code, with all that others have stored in its shared mappings. The small ones are
@@ -123,7 +128,7 @@ impl Space {
         let (mut written, mut room) = (map.small_and_writable(), MOST_ASKED);
         drop(map);
         if let Some((turn, Some(start))) = &turn {
-            turn.repay(*start);
+            turn.extend_quantum(*start);
         }
         written.retain(|span| room.checked_sub(span.length).map(|left| room = left).is_some());
         let outcome = run(&written);
@@ -138,7 +143,7 @@ impl Space {
 
     fn needs_turn(&self) -> bool {
         let writes = |it: &Entry| it.is_dirty || it.window.is_writable();
-        let is_written = |it: &Window| !rmap::find(&it.history, &it.offsets(), writes).is_empty();
+        let is_written = |it: &Window| !rmap::find(&it.inode, &it.offsets(), writes).is_empty();
         self.windows().iter().any(is_written)
     }
 
@@ -146,18 +151,17 @@ impl Space {
     /// had to, it also returns when that began.
     fn take_turn(&self) -> (Turn, Option<u64>) {
         let (turn, windows, mut start) = (Turn::take(self), self.windows(), None);
-        let is_others = |it: &Entry| it.is_dirty && !it.is_in(&self.home);
-        for entry in windows.iter().flat_map(|it| rmap::find(&it.history, &it.offsets(), is_others))
-        {
+        let is_others = |it: &Entry| it.is_dirty && !it.is_in(&self.memory);
+        for entry in windows.iter().flat_map(|it| rmap::find(&it.inode, &it.offsets(), is_others)) {
             start.get_or_insert_with(|| clock::after(Duration::ZERO));
             entry.clean();
         }
-        rmap::mark_dirty(&self.home, &windows);
+        rmap::mark_dirty(&self.memory, &windows);
         (turn, start)
     }
 
-    /// Lets `change` put `new` windows in the place of whatever is at `pages`, unless they could not
-    /// be kept coherent. The kernel makes one such change to a space at a time.
+    /// Lets `change` put `new` windows in the place of whatever is at `pages`, unless they could
+    /// not be kept coherent. The kernel makes one such change to a space at a time.
     fn change(
         &self,
         pages: &Range<u64>,
@@ -169,12 +173,12 @@ impl Space {
         }
         let (windows, around) = (self.windows(), [0..pages.start, pages.end..u64::MAX]);
         let kept = windows.iter().flat_map(|it| around.iter().filter_map(|side| it.within(side)));
-        admission::check_aliases(new, &kept.collect::<Vec<_>>())?;
-        admission::check_size(&self.home, new)?;
+        limits::check_aliases(new, &kept.collect::<Vec<_>>())?;
+        limits::check_size(&self.memory, new)?;
         if new.iter().any(|it| it.is_host_file && it.is_large() && it.is_writable()) {
             files::start_writeback()?;
         }
-        new.iter().for_each(|it| rmap::write_back(&it.history, &it.offsets()));
+        new.iter().for_each(|it| rmap::write_back(&it.inode, &it.offsets()));
         self.shares.store(true, SeqCst);
         change(&mut self.map.lock())?;
         if new.iter().any(Window::is_writable) {
@@ -185,9 +189,9 @@ impl Space {
     }
 
     /// Comes before one of its threads waits, or ends.
-    pub fn rest(&self) {
+    pub fn before_wait(&self) {
         if self.shares.load(Relaxed) {
-            Turn::pass(self);
+            Turn::yield_quantum(self);
         }
     }
 
@@ -198,29 +202,29 @@ impl Space {
         address: u64,
         length: usize,
         writing: bool,
-        access: impl FnOnce(&Home) -> T,
+        access: impl FnOnce(&EnclaveMemory) -> T,
     ) -> Result<T> {
         let (mut map, mut turn) = (self.map.lock(), None);
         let range = address..address.saturating_add(length as u64);
-        let is_shared = map.areas.has_shared()
-            && map.areas.touching(range.clone()).any(|(_, area)| area.sharing().is_some());
+        let is_shared = map.vmas.has_shared()
+            && map.vmas.touching(range.clone()).any(|(_, vma)| vma.sharing().is_some());
         if is_shared {
             let windows = map.windows.clone();
             MutexGuard::unlocked(&mut map, || {
                 turn = writing.then(|| Turn::take(self));
                 let touched = windows.iter().filter_map(|it| it.within(&range));
-                touched.for_each(|it| rmap::write_back(&it.history, &it.offsets()));
+                touched.for_each(|it| rmap::write_back(&it.inode, &it.offsets()));
             });
         }
-        if map.areas.reach(address, length as u64, writing) < length as u64 {
+        if map.vmas.accessible_length(address, length as u64, writing) < length as u64 {
             return Err(Errno::FAULT);
         }
         if !is_shared {
             drop(map);
-            return Ok(access(&self.home));
+            return Ok(access(&self.memory));
         }
         map.merge(range.clone(), Merge::Both).map_err(|_| Errno::FAULT)?;
-        let outcome = access(&self.home);
+        let outcome = access(&self.memory);
         if turn.is_some() {
             map.merge(range, Merge::Both).map_err(|_| Errno::FAULT)?;
         }
@@ -245,8 +249,8 @@ fn each_shared(
     pages: Range<u64>,
     action: impl Fn(&Object, Range<u64>) -> Result,
 ) -> Result {
-    map.areas.touching(pages).try_for_each(|(part, area)| match &area.view {
-        Some(View { object, shift, sharing: Some(_) }) => {
+    map.vmas.touching(pages).try_for_each(|(part, vma)| match &vma.file {
+        Some(VmaFile { object, shift, sharing: Some(_) }) => {
             action(object, part.start.wrapping_add(*shift)..part.end.wrapping_add(*shift))
         }
         _ => Ok(()),
@@ -276,17 +280,17 @@ impl Memory for Sgx {
                 (Object::new(Kind::Memory(MemoryFile::of_length(pages.end - pages.start))), 0)
             }),
         };
-        let view = shown.map(|(object, offset)| View {
+        let file = shown.map(|(object, offset)| VmaFile {
             object,
             shift: offset.wrapping_sub(pages.start),
             sharing: shared.then_some(Sharing { writable: false, seen: 0 }),
         });
         let window =
-            view.as_ref().filter(|_| shared).map(|it| it.window(pages.clone(), protection));
-        if let Some(View { object, shift, sharing: None }) = &view {
+            file.as_ref().filter(|_| shared).map(|it| it.window(pages.clone(), protection));
+        if let Some(VmaFile { object, shift, sharing: None }) = &file {
             before_read(object, pages.start.wrapping_add(*shift)..pages.end.wrapping_add(*shift));
         }
-        space().change(&pages, window.as_slice(), |map| map.place(pages.clone(), protection, view))
+        space().change(&pages, window.as_slice(), |map| map.place(pages.clone(), protection, file))
     }
 
     fn unmap(&self, range: Range<u64>) -> Result {
@@ -318,7 +322,7 @@ impl Memory for Sgx {
         if matches!(advice, Advice::Sync | Advice::Remove) {
             let windows = space().windows();
             let touched = windows.iter().filter_map(|it| it.within(&pages));
-            touched.for_each(|it| rmap::write_back(&it.history, &it.offsets()));
+            touched.for_each(|it| rmap::write_back(&it.inode, &it.offsets()));
         }
         let mut map = space().map.lock();
         match advice {
@@ -328,7 +332,7 @@ impl Memory for Sgx {
                 each_shared(&mut map, pages, |object, _| object.sync(true))
             }
             Advice::Remove
-                if map.areas.touching(pages.clone()).any(|it| it.1.sharing().is_none()) =>
+                if map.vmas.touching(pages.clone()).any(|it| it.1.sharing().is_none()) =>
             {
                 Err(Errno::INVAL)
             }
@@ -337,7 +341,7 @@ impl Memory for Sgx {
                 let mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
                 each_shared(&mut map, pages.clone(), |object, Range { start, end }| {
                     object.resize(Resize::Allocate { mode, offset: start, length: end - start })?;
-                    rmap::invalidate(&object.history(), start..end, None);
+                    rmap::invalidate(&object.inode(), start..end, None);
                     Ok(())
                 })?;
                 map.merge(pages, Merge::Thorough)
@@ -351,7 +355,7 @@ impl Memory for Sgx {
     fn residency(&self, start: u64, pages: &mut [u8]) -> Result {
         let map = space().map.lock();
         for (address, page) in (start..).step_by(PAGE_SIZE as usize).zip(pages) {
-            *page = map.areas.find(address).ok_or(Errno::NOMEM)?.1.filled.into();
+            *page = map.vmas.find(address).ok_or(Errno::NOMEM)?.1.filled.into();
         }
         Ok(())
     }
@@ -360,35 +364,36 @@ impl Memory for Sgx {
         if into.is_empty() {
             return Ok(());
         }
-        space().access(address, into.len(), false, |home| home.read(address, into))?
+        space().access(address, into.len(), false, |memory| memory.read(address, into))?
     }
 
     unsafe fn write_guest(&self, address: u64, from: &[u8]) -> Result {
         if from.is_empty() {
             return Ok(());
         }
-        space().access(address, from.len(), true, |home| home.write(address, from))
+        space().access(address, from.len(), true, |memory| memory.write(address, from))
     }
 
     unsafe fn compare_exchange_guest(&self, address: u64, expected: u32, new: u32) -> Result<u32> {
         if !address.is_multiple_of(4) {
             return Err(Errno::FAULT);
         }
-        space().access(address, 4, true, |home| home.compare_exchange(address, expected, new))?
+        space()
+            .access(address, 4, true, |memory| memory.compare_exchange(address, expected, new))?
     }
 
     unsafe fn write_code(&self, address: u64, code: &[u8]) -> Result {
         let map = space().map.lock();
-        if map.areas.reach(address, code.len() as u64, false) < code.len() as u64 {
+        if map.vmas.accessible_length(address, code.len() as u64, false) < code.len() as u64 {
             return Err(Errno::FAULT);
         }
-        map.home.while_frozen(|| map.home.write(address, code));
+        map.memory.while_frozen(|| map.memory.write(address, code));
         Ok(())
     }
 
     fn publish(&self) {
         // There is nobody left to tell of a failure.
         let _ = space().map.lock().merge(self.guest_range(), Merge::Out);
-        space().rest();
+        space().before_wait();
     }
 }

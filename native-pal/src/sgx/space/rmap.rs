@@ -1,4 +1,4 @@
-//! The reverse map: for each object, the shared mappings that show it.
+//! The reverse map, like Linux's `i_mmap`: for each object, the shared mappings of it.
 //!
 //! A large mapping costs too much to merge at every system call. So it is written back only when
 //! somebody needs its stores, and it takes in only the ranges that others have changed.
@@ -13,11 +13,11 @@ use libos_base::abi::memory::Protection;
 use libos_base::abi::time::Timespec;
 use libos_core::sync::Mutex;
 
-use super::home::Home;
+use super::enclave_memory::EnclaveMemory;
 use super::map::{Map, Merge};
 use super::shared::SMALL;
-use crate::sgx::handles::{History, Object};
-use crate::sgx::host;
+use crate::sgx::handles::{Inode, Object};
+use crate::sgx::ocall;
 use crate::sgx::spin::Spin;
 
 /// A space that has fallen further behind than this many changes takes in all between them.
@@ -28,10 +28,10 @@ pub const WHOLE: Range<u64> = 0..u64::MAX;
 /// Pages that show a shared object.
 #[derive(Clone)]
 pub struct Window {
-    pub history: Arc<History>,
+    pub inode: Arc<Inode>,
     pub is_host_file: bool,
     pub pages: Range<u64>,
-    /// As in a [`View`](super::areas::View).
+    /// As in a [`VmaFile`](super::vma::VmaFile).
     pub shift: u64,
     pub protection: Protection,
 }
@@ -66,7 +66,7 @@ impl Window {
 
     /// Whether the two show a page in common.
     pub fn meets(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.history, &other.history) && self.addresses_of(&other.offsets()).is_some()
+        Arc::ptr_eq(&self.inode, &other.inode) && self.addresses_of(&other.offsets()).is_some()
     }
 }
 
@@ -74,7 +74,8 @@ fn overlap(a: &Range<u64>, b: &Range<u64>) -> Option<Range<u64>> {
     Some(a.start.max(b.start)..a.end.min(b.end)).filter(|both| !both.is_empty())
 }
 
-/// Objects are known by the addresses of their histories, and spaces by those of their homes.
+/// Objects are known by the addresses of their [`Inode`]s, and spaces by those of their
+/// [`EnclaveMemory`].
 fn key<T>(it: &T) -> usize {
     ptr::from_ref(it).addr()
 }
@@ -90,11 +91,11 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn is_in(&self, home: &Home) -> bool {
-        self.space == key(home)
+    pub fn is_in(&self, memory: &EnclaveMemory) -> bool {
+        self.space == key(memory)
     }
 
-    /// Puts its stores at `offsets` in the object. The caller holds no space's lock. A failure is
+    /// Puts its stores at `offsets` in the object. The caller holds no `Space::map`. A failure is
     /// left for `msync` to tell of.
     pub fn write_back(&self, offsets: &Range<u64>) {
         if let Some((map, addresses)) = self.map.upgrade().zip(self.window.addresses_of(offsets)) {
@@ -107,7 +108,7 @@ impl Entry {
         self.write_back(&WHOLE);
         let is_it = |it: &Self| (it.space, &it.window.pages) == (self.space, &self.window.pages);
         let mut rmap = RMAP.lock();
-        let entries = rmap.entries(&self.window.history);
+        let entries = rmap.entries(&self.window.inode);
         entries.filter(|it| is_it(it)).for_each(|it| it.is_dirty = false);
     }
 }
@@ -130,8 +131,8 @@ static RMAP: Spin<Rmap> =
     Spin::new(Rmap { objects: BTreeMap::new(), has_host_files: false, stale: BTreeMap::new() });
 
 impl Rmap {
-    fn entries(&mut self, history: &History) -> impl Iterator<Item = &mut Entry> + use<'_> {
-        self.objects.get_mut(&key(history)).into_iter().flat_map(|it| &mut it.entries)
+    fn entries(&mut self, inode: &Inode) -> impl Iterator<Item = &mut Entry> + use<'_> {
+        self.objects.get_mut(&key(inode)).into_iter().flat_map(|it| &mut it.entries)
     }
 
     fn add_stale(&mut self, space: usize, object: usize, mut offsets: Range<u64>) {
@@ -149,47 +150,43 @@ impl Rmap {
     }
 }
 
-/// Replaces the `old` windows of the space at `home` with the `new`.
-pub fn update(home: &Home, map: &Weak<Mutex<Map>>, old: &[Window], new: &[Window]) {
-    let (mut rmap, space) = (RMAP.lock(), key(home));
+/// Replaces the `old` windows of the space that owns `memory` with the `new`.
+pub fn update(memory: &EnclaveMemory, map: &Weak<Mutex<Map>>, old: &[Window], new: &[Window]) {
+    let (mut rmap, space) = (RMAP.lock(), key(memory));
     let entry = |window: &Window| {
-        let was_dirty = rmap.entries(&window.history).any(|it| it.is_in(home) && it.is_dirty);
+        let was_dirty = rmap.entries(&window.inode).any(|it| it.is_in(memory) && it.is_dirty);
         Entry { window: window.clone(), space, map: map.clone(), is_dirty: was_dirty }
     };
     let new: Vec<_> = new.iter().map(entry).collect();
     for window in old {
-        let mapped = rmap.objects.get_mut(&key(&*window.history));
-        mapped.into_iter().for_each(|it| it.entries.retain(|it| !it.is_in(home)));
+        let mapped = rmap.objects.get_mut(&key(&*window.inode));
+        mapped.into_iter().for_each(|it| it.entries.retain(|it| !it.is_in(memory)));
     }
     if new.is_empty() {
         rmap.stale.remove(&space);
     }
     for entry in new {
-        rmap.objects.entry(key(&*entry.window.history)).or_default().entries.push(entry);
+        rmap.objects.entry(key(&*entry.window.inode)).or_default().entries.push(entry);
     }
     rmap.objects.retain(|_, mapped| !mapped.entries.is_empty());
     rmap.has_host_files = rmap.objects.values().any(|it| it.entries[0].window.is_host_file);
 }
 
-/// The history of `object`, if it has a shared mapping.
-pub fn history_if_mapped(object: &Object) -> Option<Arc<History>> {
+/// The inode of `object`, if it has a shared mapping.
+pub fn inode_if_mapped(object: &Object) -> Option<Arc<Inode>> {
     let rmap = RMAP.lock();
     // It takes a call to learn which file one of the host's is.
     let is_possible =
         if object.name().is_ok() { rmap.has_host_files } else { !rmap.objects.is_empty() };
     drop(rmap);
-    let history = is_possible.then(|| object.history())?;
-    RMAP.lock().objects.contains_key(&key(&*history)).then_some(history)
+    let inode = is_possible.then(|| object.inode())?;
+    RMAP.lock().objects.contains_key(&key(&*inode)).then_some(inode)
 }
 
 /// The windows on `offsets` of an object that are `wanted`.
-pub fn find(
-    history: &History,
-    offsets: &Range<u64>,
-    wanted: impl Fn(&Entry) -> bool,
-) -> Vec<Entry> {
+pub fn find(inode: &Inode, offsets: &Range<u64>, wanted: impl Fn(&Entry) -> bool) -> Vec<Entry> {
     let mut rmap = RMAP.lock();
-    let meeting = rmap.entries(history).filter(|it| it.window.addresses_of(offsets).is_some());
+    let meeting = rmap.entries(inode).filter(|it| it.window.addresses_of(offsets).is_some());
     meeting.filter(|it| wanted(it)).map(|it| it.clone()).collect()
 }
 
@@ -199,46 +196,48 @@ pub fn dirty_host_files() -> Vec<Entry> {
     all.filter(|it| it.is_dirty && it.window.is_host_file).cloned().collect()
 }
 
-/// Puts in an object all that has been stored at `offsets`. The caller holds no space's lock.
-pub fn write_back(history: &History, offsets: &Range<u64>) {
-    find(history, offsets, |it| it.is_dirty).iter().for_each(|it| it.write_back(offsets));
+/// Puts in an object all that has been stored at `offsets`. The caller holds no `Space::map`.
+pub fn write_back(inode: &Inode, offsets: &Range<u64>) {
+    find(inode, offsets, |it| it.is_dirty).iter().for_each(|it| it.write_back(offsets));
 }
 
-/// Comes before the space at `home` runs with the turn.
-pub fn mark_dirty(home: &Home, windows: &[Window]) {
+/// Comes before the space that owns `memory` runs with the turn.
+pub fn mark_dirty(memory: &EnclaveMemory, windows: &[Window]) {
     for window in windows.iter().filter(|it| it.is_large() && it.is_writable()) {
         let mut rmap = RMAP.lock();
-        let own = rmap.entries(&window.history).filter(|it| it.is_in(home));
+        let own = rmap.entries(&window.inode).filter(|it| it.is_in(memory));
         own.filter(|it| it.window.pages == window.pages).for_each(|it| it.is_dirty = true);
     }
 }
 
 /// Tells the large windows on an object that `offsets` have changed. The change may have come from
-/// the one with this home and shift.
-pub fn invalidate(history: &History, offsets: Range<u64>, source: Option<(&Home, u64)>) {
-    let is_source =
-        |it: &Entry| source.is_some_and(|(home, shift)| it.is_in(home) && it.window.shift == shift);
+/// the one with this memory and shift.
+pub fn invalidate(inode: &Inode, offsets: Range<u64>, source: Option<(&EnclaveMemory, u64)>) {
+    let is_source = |it: &Entry| {
+        source.is_some_and(|(memory, shift)| it.is_in(memory) && it.window.shift == shift)
+    };
     let behind = |it: &&mut Entry| {
         it.window.is_large() && it.window.addresses_of(&offsets).is_some() && !is_source(it)
     };
     let mut rmap = RMAP.lock();
-    let spaces: Vec<_> = rmap.entries(history).filter(behind).map(|it| it.space).collect();
-    spaces.into_iter().for_each(|space| rmap.add_stale(space, key(history), offsets.clone()));
+    let spaces: Vec<_> = rmap.entries(inode).filter(behind).map(|it| it.space).collect();
+    spaces.into_iter().for_each(|space| rmap.add_stale(space, key(inode), offsets.clone()));
 }
 
 /// A new copy of a space is as far behind as its original.
-pub fn inherit_stale(from: &Home, to: &Home) {
+pub fn inherit_stale(from: &EnclaveMemory, to: &EnclaveMemory) {
     let mut rmap = RMAP.lock();
     for (object, offsets) in rmap.stale.get(&key(from)).cloned().unwrap_or_default() {
         rmap.add_stale(key(to), object, offsets);
     }
 }
 
-/// The addresses in `windows`, which are those of the space at `home`, that others have changed.
-pub fn take_stale(home: &Home, windows: &[Window]) -> Vec<Range<u64>> {
-    let stale = RMAP.lock().stale.remove(&key(home)).unwrap_or_default();
+/// The addresses in `windows`, which are those of the space that owns `memory`, that others have
+/// changed.
+pub fn take_stale(memory: &EnclaveMemory, windows: &[Window]) -> Vec<Range<u64>> {
+    let stale = RMAP.lock().stale.remove(&key(memory)).unwrap_or_default();
     let addresses = stale.iter().flat_map(|(object, offsets)| {
-        let on_it = windows.iter().filter(move |it| key(&*it.history) == *object);
+        let on_it = windows.iter().filter(move |it| key(&*it.inode) == *object);
         on_it.filter_map(|window| window.addresses_of(offsets))
     });
     addresses.collect()
@@ -246,12 +245,12 @@ pub fn take_stale(home: &Home, windows: &[Window]) -> Vec<Range<u64>> {
 
 /// Invalidates a host file whose size or time has changed while the sandbox wrote nothing to it.
 pub fn revalidate(object: &Object) {
-    let (history, version) = (object.history(), object.version());
-    let Ok(file) = object.name().and_then(|name| host::metadata(name, b"")) else { return };
+    let (inode, version) = (object.inode(), object.version());
+    let Ok(file) = object.name().and_then(|name| ocall::metadata(name, b"")) else { return };
     let now = (file.size, file.modified);
     let replace = |mapped: &mut Mapped| mapped.stamp.replace((now, version));
-    let last = RMAP.lock().objects.get_mut(&key(&*history)).and_then(replace);
+    let last = RMAP.lock().objects.get_mut(&key(&*inode)).and_then(replace);
     if last.is_some_and(|(then, old)| then != now && old == version) {
-        invalidate(&history, WHOLE, None);
+        invalidate(&inode, WHOLE, None);
     }
 }

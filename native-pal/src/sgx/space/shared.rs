@@ -1,8 +1,9 @@
-//! Shared mappings. Enclaves share no memory, so each has a copy, which is merged with the object.
+//! `MAP_SHARED` by diffing and merging, as in software distributed shared memory. Enclaves share no
+//! memory, so each has a copy, which is merged with the object.
 //!
-//! A merge compares the copy with how it was after the last one. Bytes that the guest has changed go
-//! to the object, and then bytes in which the object differs come back. So writes to different bytes
-//! never undo each other. It is [taking turns](super::turns) that makes instructions atomic.
+//! A merge compares the copy with how it was after the last one. Bytes that the guest has changed
+//! go to the object, and then bytes in which the object differs come back. So writes to different
+//! bytes never undo each other. It is [taking turns](super::turns) that makes instructions atomic.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
@@ -14,20 +15,20 @@ use core::sync::atomic::Ordering::SeqCst;
 use libos_base::abi::Result;
 use libos_base::abi::memory::PAGE_SIZE;
 
-use super::areas::{Sharing, View};
+use super::enclave_memory::EnclaveMemory;
 use super::files::WRITERS;
-use super::home::Home;
 use super::rmap;
-use crate::sgx::host;
-use crate::sgx::link::MAX_DATA;
+use super::vma::{Sharing, VmaFile};
+use crate::sgx::ocall;
+use crate::sgx::rpc::MAX_DATA;
 
 /// A mapping up to this size is merged at every system call, and whenever its thread is preempted.
 pub const SMALL: u64 = 64 << 10;
 
 const PAGE: usize = PAGE_SIZE as usize;
 
-/// The pages of shared mappings as they were after their last merges, by address. One that is absent
-/// was all zeros.
+/// The pages of shared mappings as they were after their last merges, by address. One that is
+/// absent was all zeros.
 #[derive(Clone, Default)]
 pub struct Baselines(BTreeMap<u64, Box<[u8]>>);
 
@@ -61,12 +62,12 @@ impl Baselines {
     /// Merges whole `pages` of a shared mapping. Without `sharing.writable` it only takes in.
     pub fn merge(
         &mut self,
-        home: &Home,
+        memory: &EnclaveMemory,
         pages: Range<u64>,
-        view: &View,
+        file: &VmaFile,
         sharing: Sharing,
     ) -> Result {
-        let is_stale = view.object.version() != sharing.seen;
+        let is_stale = file.object.version() != sharing.seen;
         if !is_stale && !sharing.writable {
             return Ok(());
         }
@@ -75,15 +76,15 @@ impl Baselines {
             let before = self.get(part);
             let mut mine = before.clone();
             if sharing.writable {
-                home.read(start, &mut mine)?;
+                memory.read(start, &mut mine)?;
             }
             if is_stale || mine != before {
-                let merged = exchange(home, view, start, &before, &mine)?;
+                let merged = exchange(memory, file, start, &before, &mine)?;
                 for run in differences(&mine, &merged) {
-                    home.write(start + run.start as u64, &merged[run]);
+                    memory.write(start + run.start as u64, &merged[run]);
                 }
                 self.set(start, &merged);
-                home.forget_prefetches();
+                memory.forget_prefetches();
             }
         }
         Ok(())
@@ -91,17 +92,23 @@ impl Baselines {
 }
 
 /// Puts in the object what has changed from `before` to `mine`, and returns all that it then holds.
-fn exchange(home: &Home, view: &View, address: u64, before: &[u8], mine: &[u8]) -> Result<Vec<u8>> {
-    let offset = address.wrapping_add(view.shift);
-    let history = view.object.history();
-    let _merging = history.merging.lock();
-    let mut merged = host::read_file(&view.object, offset, mine.len())?;
+fn exchange(
+    memory: &EnclaveMemory,
+    file: &VmaFile,
+    address: u64,
+    before: &[u8],
+    mine: &[u8],
+) -> Result<Vec<u8>> {
+    let offset = address.wrapping_add(file.shift);
+    let inode = file.object.inode();
+    let _merging = inode.merging.lock();
+    let mut merged = ocall::read_file(&file.object, offset, mine.len())?;
     let changes: Vec<_> = differences(&before[..merged.len()], &mine[..merged.len()]).collect();
     changes.iter().for_each(|run| merged[run.clone()].copy_from_slice(&mine[run.clone()]));
     if let Some((first, last)) = changes.first().zip(changes.last()) {
         let all = first.start..last.end;
         let write = |run: &Range<usize>| {
-            host::write_file(&view.object, offset + run.start as u64, &merged[run.clone()])
+            ocall::write_file(&file.object, offset + run.start as u64, &merged[run.clone()])
         };
         // One write for all would undo whatever a `write` has just put in between.
         let written = if WRITERS.load(SeqCst) == 0 {
@@ -110,7 +117,7 @@ fn exchange(home: &Home, view: &View, address: u64, before: &[u8], mine: &[u8]) 
             changes.iter().try_for_each(write)
         };
         let offsets = offset + all.start as u64..offset + all.end as u64;
-        rmap::invalidate(&history, offsets, Some((home, view.shift)));
+        rmap::invalidate(&inode, offsets, Some((memory, file.shift)));
         written?;
     }
     // Past the object's end there are zeros.

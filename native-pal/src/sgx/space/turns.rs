@@ -1,8 +1,9 @@
-//! Address spaces that can write to shared mappings, or read what others can write, take turns
-//! at running guest code.
+//! A global lock with a time slice, the *turn*, which an address space must hold to run guest code
+//! if it can write to a shared mapping, or read what others can write.
 //!
-//! A turn starts by taking in what has been stored in earlier ones. So each such process finds all that the others have
-//! written, and its atomic instructions are atomic, as on a machine with one processor.
+//! A turn starts by taking in what has been stored in earlier ones. So each such process finds all
+//! that the others have written, and its atomic instructions are atomic, as on a machine with one
+//! processor.
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
@@ -49,7 +50,7 @@ impl Turn {
                 turns.running += 1;
                 if let Some(place) = turns.waiting.iter().position(is_me) {
                     turns.waiting.remove(place);
-                    call_next(turns);
+                    wake_next(turns);
                 }
                 return Self(());
             }
@@ -62,18 +63,19 @@ impl Turn {
         }
     }
 
-    /// Lets the space keep the turn for as long again as it has spent on taking over, since `start`.
-    pub fn repay(&self, start: u64) {
+    /// Lets the space keep the turn for as long again as it has spent on taking over, since
+    /// `start`.
+    pub fn extend_quantum(&self, start: u64) {
         let now = clock::after(Duration::ZERO);
         TURNS.lock().until = now + QUANTUM.max(now - start);
     }
 
     /// Gives up what is left of a space's quantum, as one of its threads is about to wait.
-    pub fn pass(space: &Space) {
+    pub fn yield_quantum(space: &Space) {
         let mut turns = TURNS.lock();
         if turns.holder == ptr::from_ref(space).addr() {
             turns.until = 0;
-            call_next(turns);
+            wake_next(turns);
         }
     }
 }
@@ -83,7 +85,7 @@ impl Drop for Turn {
         let mut turns = TURNS.lock();
         turns.running -= 1;
         if turns.running == 0 && clock::monotonic() >= turns.until {
-            call_next(turns);
+            wake_next(turns);
         }
     }
 }
@@ -104,7 +106,7 @@ pub fn wait_for(timeout: Duration, condition: impl Fn() -> bool) -> bool {
     false
 }
 
-fn call_next(turns: impl core::ops::Deref<Target = Turns>) {
+fn wake_next(turns: impl core::ops::Deref<Target = Turns>) {
     let next = turns.waiting.front().map(|(_, fiber)| fiber.clone());
     drop(turns);
     next.inspect(|fiber| fiber.unblock());

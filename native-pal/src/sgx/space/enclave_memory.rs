@@ -1,8 +1,8 @@
-//! The enclave that holds an address space's pages.
+//! Access to an address space's pages: direct in the root enclave, and by RPC in a child enclave.
 //!
-//! The host can take a child enclave away at any moment. Its memory then cannot be read, so that
-//! nothing is ever taken for its contents. Writes to it are lost, and its threads are killed when
-//! they next try to run.
+//! The host can take a child enclave away at any moment. Its memory then cannot be read, so that no
+//! made-up bytes pass for its contents. Writes to it are lost, and its threads are killed when they
+//! next try to run.
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -13,46 +13,48 @@ use libos_base::abi::{Errno, Result};
 use zerocopy::FromBytes;
 
 use crate::sgx::guest::{self, Freezer};
-use crate::sgx::link::{Command, Lease, Link, MAX_DATA};
 use crate::sgx::processor::GuestContext;
+use crate::sgx::rpc::{Command, Lease, MAX_DATA, RpcClient};
 
-pub enum Home {
+pub enum EnclaveMemory {
     Root,
     ChildEnclave(Lease),
 }
 
 /// The data that answers `command`.
-fn fetch(link: &Link, command: Command) -> Result<Vec<u8>> {
-    link.ask(command, &[]).map(|(_, data)| data).ok_or(Errno::FAULT)
+fn fetch(rpc: &RpcClient, command: Command) -> Result<Vec<u8>> {
+    rpc.call(command, &[]).map(|(_, data)| data).ok_or(Errno::FAULT)
 }
 
-impl Home {
+impl EnclaveMemory {
     pub fn read(&self, address: u64, into: &mut [u8]) -> Result {
-        let Self::ChildEnclave(Lease(link)) = self else {
+        let Self::ChildEnclave(Lease(rpc)) = self else {
             guest::read(address, into);
             return Ok(());
         };
         let remote_thread = GuestContext::find().and_then(|own| own.remote_thread.as_ref());
-        if remote_thread.is_some_and(|remote_thread| remote_thread.recall(link, address, into)) {
+        if remote_thread
+            .is_some_and(|remote_thread| remote_thread.read_prefetched(rpc, address, into))
+        {
             return Ok(());
         }
         for (address, part) in (address..).step_by(MAX_DATA).zip(into.chunks_mut(MAX_DATA)) {
-            part.copy_from_slice(&fetch(link, Command::Read { address, length: part.len() })?);
+            part.copy_from_slice(&fetch(rpc, Command::Read { address, length: part.len() })?);
         }
         Ok(())
     }
 
     pub fn write(&self, address: u64, from: &[u8]) {
-        let Self::ChildEnclave(Lease(link)) = self else { return guest::write(address, from) };
+        let Self::ChildEnclave(Lease(rpc)) = self else { return guest::write(address, from) };
         for (address, part) in (address..).step_by(MAX_DATA).zip(from.chunks(MAX_DATA)) {
-            link.tell(Command::Write { address }, part);
+            rpc.post(Command::Write { address }, part);
         }
     }
 
-    /// Sees to it that what is read from now on is newer than anything that has been read.
+    /// Invalidates every prefetch, so that later reads see the pages as they are now.
     pub fn forget_prefetches(&self) {
-        if let Self::ChildEnclave(Lease(link)) = self {
-            link.invalidate_prefetches();
+        if let Self::ChildEnclave(Lease(rpc)) = self {
+            rpc.invalidate_prefetches();
         }
     }
 
@@ -60,7 +62,7 @@ impl Home {
         match self {
             _ if pages.is_empty() => {}
             Self::Root => guest::clear(pages),
-            Self::ChildEnclave(Lease(link)) => link.tell(Command::Clear(pages), &[]),
+            Self::ChildEnclave(Lease(rpc)) => rpc.post(Command::Clear(pages), &[]),
         }
     }
 
@@ -68,36 +70,36 @@ impl Home {
     pub fn duplicate(&self, from: Range<u64>, to: u64) {
         match self {
             Self::Root => guest::duplicate(from, to),
-            Self::ChildEnclave(Lease(link)) => link.tell(Command::Duplicate { from, to }, &[]),
+            Self::ChildEnclave(Lease(rpc)) => rpc.post(Command::Duplicate { from, to }, &[]),
         }
     }
 
     pub fn compare_exchange(&self, address: u64, expected: u32, new: u32) -> Result<u32> {
-        let Self::ChildEnclave(Lease(link)) = self else {
+        let Self::ChildEnclave(Lease(rpc)) = self else {
             return Ok(guest::compare_exchange(address, expected, new));
         };
-        let word = fetch(link, Command::Exchange { address, expected, new })?;
+        let word = fetch(rpc, Command::Exchange { address, expected, new })?;
         u32::read_from_bytes(&word).or(Err(Errno::FAULT))
     }
 
-    /// Does `work` while none of the space's guest code runs. The caller holds the space's lock.
+    /// Does `work` while none of the space's guest code runs. The caller holds `Space::map`.
     pub fn while_frozen<T>(&self, work: impl FnOnce() -> T) -> T {
-        let Self::ChildEnclave(Lease(link)) = self else {
+        let Self::ChildEnclave(Lease(rpc)) = self else {
             let _freezer = Freezer::begin();
             return work();
         };
-        link.tell(Command::Freezer(true), &[]);
+        rpc.post(Command::Freeze(true), &[]);
         let outcome = work();
-        link.tell(Command::Freezer(false), &[]);
+        rpc.post(Command::Freeze(false), &[]);
         outcome
     }
 
     /// Gives `other` the same contents at `pages`. Only pages that hold something travel.
     pub fn copy_to(&self, other: &Self, pages: Range<u64>) -> Result {
-        const SURVEYED: u64 = MAX_DATA as u64 * PAGE_SIZE;
+        const SCAN_SIZE: u64 = MAX_DATA as u64 * PAGE_SIZE;
         let mut buffer = vec![0; MAX_DATA];
-        for mut start in pages.clone().step_by(SURVEYED as usize) {
-            for run in self.survey(start..pages.end.min(start + SURVEYED))?.chunk_by(u8::eq) {
+        for mut start in pages.clone().step_by(SCAN_SIZE as usize) {
+            for run in self.scan_pages(start..pages.end.min(start + SCAN_SIZE))?.chunk_by(u8::eq) {
                 let end = start + run.len() as u64 * PAGE_SIZE;
                 if run[0] == 0 {
                     other.clear(start..end);
@@ -114,10 +116,10 @@ impl Home {
         Ok(())
     }
 
-    fn survey(&self, pages: Range<u64>) -> Result<Vec<u8>> {
+    fn scan_pages(&self, pages: Range<u64>) -> Result<Vec<u8>> {
         match self {
-            Self::Root => Ok(guest::survey(pages)),
-            Self::ChildEnclave(Lease(link)) => fetch(link, Command::Survey(pages)),
+            Self::Root => Ok(guest::scan_pages(pages)),
+            Self::ChildEnclave(Lease(rpc)) => fetch(rpc, Command::ScanPages(pages)),
         }
     }
 }

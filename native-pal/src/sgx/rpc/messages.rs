@@ -1,4 +1,4 @@
-//! What the root and a child enclave say to each other. Each message may have data after it.
+//! The RPC messages between the root and a child enclave. Each may have data after it.
 
 use core::ops::Range;
 
@@ -33,10 +33,10 @@ pub enum Command {
         expected: u32,
         new: u32,
     },
-    /// Answered, with a [survey](crate::sgx::guest::survey) as data.
-    Survey(Range<u64>),
-    /// Whether guest code is to stand still from now on.
-    Freezer(bool),
+    /// Answered, with a [map of non-zero pages](crate::sgx::guest::scan_pages) as data.
+    ScanPages(Range<u64>),
+    /// Whether guest code is frozen from now on.
+    Freeze(bool),
     /// Clear every page that has been handed out.
     Wipe,
 
@@ -51,7 +51,8 @@ pub enum Command {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Job {
-    /// Spans follow the state, and a [`Prefetch`](super::Prefetch) of them the state that comes back.
+    /// Spans follow the state, and a [`Prefetch`](super::Prefetch) of them the state that comes
+    /// back.
     Run,
     /// An `FpuState` follows the state that comes back.
     SaveFpu,

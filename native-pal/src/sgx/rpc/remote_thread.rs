@@ -1,5 +1,5 @@
-//! A remote thread: the fiber of a child enclave that runs a thread's guest code, as the root sees
-//! it.
+//! A remote thread: the root's proxy for the fiber that runs a thread's guest code in a child
+//! enclave.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -14,7 +14,7 @@ use libos_base::pal::{Exit, Fault, Span};
 use linux_raw_sys::general::SI_KERNEL;
 use zerocopy::IntoBytes;
 
-use super::{Answer, Command, Job, Link, Prefetch, State};
+use super::{Answer, Command, Job, Prefetch, RpcClient, State};
 use crate::sgx::fiber::Fiber;
 use crate::sgx::spin::Spin;
 
@@ -28,20 +28,20 @@ const LOST: Exit = Exit::Fault(Fault {
 });
 
 pub struct RemoteThread {
-    link: Arc<Link>,
+    rpc: Arc<RpcClient>,
     number: u64,
     running: AtomicBool,
     spent: AtomicU64,
-    /// That of its last stop, with the link's epoch from before it.
+    /// That of its last stop, with the client's epoch from before it.
     prefetch: Spin<Option<(u64, Prefetch)>>,
 }
 
 impl RemoteThread {
-    pub fn begin(link: &Arc<Link>) -> Arc<Self> {
-        let number = link.number();
-        link.tell(Command::Begin(number), &[]);
+    pub fn begin(rpc: &Arc<RpcClient>) -> Arc<Self> {
+        let number = rpc.number();
+        rpc.post(Command::Begin(number), &[]);
         Arc::new(Self {
-            link: link.clone(),
+            rpc: rpc.clone(),
             number,
             running: false.into(),
             spent: 0.into(),
@@ -52,14 +52,14 @@ impl RemoteThread {
     /// Returns the answer, and what follows the state in its data.
     fn assign(&self, job: Job, context: &mut Context, more: &[u8]) -> Option<(Answer, Vec<u8>)> {
         let data = [State::capture(context).as_bytes(), more].concat();
-        let (answer, data) = self.link.ask(Command::Assign(self.number, job), &data)?;
+        let (answer, data) = self.rpc.call(Command::Assign(self.number, job), &data)?;
         Some((answer, State::adopt(&data, context).into()))
     }
 
     /// The `watched` spans are likely to be read next.
     pub fn run(&self, context: &mut Context, watched: &[Span]) -> Exit {
-        self.forget();
-        let epoch = self.link.epoch.load(SeqCst);
+        self.drop_prefetch();
+        let epoch = self.rpc.epoch.load(SeqCst);
         self.running.store(true, SeqCst);
         let exit = match Fiber::current().cpu.kicked.swap(false, SeqCst) {
             true => Exit::Interrupt,
@@ -79,27 +79,27 @@ impl RemoteThread {
     /// Brings it out of guest code. Returns whether it may have been there.
     pub fn interrupt(&self) -> bool {
         // It may be given task work that reads what has been written since.
-        self.link.invalidate_prefetches();
+        self.rpc.invalidate_prefetches();
         let running = self.running.load(SeqCst);
         if running {
-            self.link.tell(Command::Interrupt(self.number), &[]);
+            self.rpc.post(Command::Interrupt(self.number), &[]);
         }
         running
     }
 
-    /// Fills `into` from its prefetch of the child enclave at `link`, which it widens for a short
+    /// Fills `into` from its prefetch of the child enclave at `rpc`, which it widens for a short
     /// read. Returns whether it could.
-    pub fn recall(&self, link: &Link, address: u64, into: &mut [u8]) -> bool {
+    pub fn read_prefetched(&self, rpc: &RpcClient, address: u64, into: &mut [u8]) -> bool {
         // A futex's word must be read as it is now, under the kernel's lock.
-        if !ptr::eq(link, &*self.link) || into.len() == size_of::<u32>() {
+        if !ptr::eq(rpc, &*self.rpc) || into.len() == size_of::<u32>() {
             return false;
         }
-        let epoch = link.epoch.load(SeqCst);
+        let epoch = rpc.epoch.load(SeqCst);
         let fresh = self.prefetch.lock().take().filter(|(own, _)| *own == epoch);
         let mut prefetch = fresh.map(|(_, prefetch)| prefetch).unwrap_or_default();
         if prefetch.find(address, into.len()).is_none()
             && let Some(length) = Prefetch::ahead(address, into.len())
-            && let Some((_, bytes)) = link.ask(Command::Read { address, length }, &[])
+            && let Some((_, bytes)) = rpc.call(Command::Read { address, length }, &[])
         {
             prefetch.add(address, &bytes);
         }
@@ -109,7 +109,7 @@ impl RemoteThread {
     }
 
     /// Comes before its thread waits.
-    pub fn forget(&self) {
+    pub fn drop_prefetch(&self) {
         *self.prefetch.lock() = None;
     }
 
@@ -133,6 +133,6 @@ impl RemoteThread {
 
 impl Drop for RemoteThread {
     fn drop(&mut self) {
-        self.link.tell(Command::End(self.number), &[]);
+        self.rpc.post(Command::End(self.number), &[]);
     }
 }

@@ -1,4 +1,5 @@
-//! The host's sockets. All that comes from a network is the host's to forge, as it is any router's.
+//! The `Sockets` trait, as OCALLs. The host can forge all that comes from a network, as any router
+//! can.
 
 use alloc::vec::Vec;
 use core::net::SocketAddr;
@@ -18,22 +19,25 @@ fn about(socket: &Handle, request: SocketRequest) -> Result<Call> {
     Ok(Call::Socket { handle: name_of(socket)?, request })
 }
 
-type Species = Option<(Family, Transport)>;
+type SocketKind = Option<(Family, Transport)>;
 
-fn species(socket: &Handle) -> Result<Species> {
-    Ok(*handles::get(socket.raw())?.species.lock())
+fn socket_kind(socket: &Handle) -> Result<SocketKind> {
+    Ok(*handles::get(socket.raw())?.socket_kind.lock())
 }
 
-/// Passes an address that such a socket could have, or meet. A guest has room for no other.
-fn fitting(species: Species, address: SocketAddr) -> Result<SocketAddr> {
-    check(address, address.is_ipv4() || !matches!(species, Some((Family::IPV4, _))))
+/// Checks that an address suits the socket's family. A guest has room for no other.
+fn check_family(socket_kind: SocketKind, address: SocketAddr) -> Result<SocketAddr> {
+    check(address, address.is_ipv4() || !matches!(socket_kind, Some((Family::IPV4, _))))
 }
 
 /// Has the host make a socket, by a call whose reply is an address.
-fn new_socket(species: Species, ask: impl FnOnce(Name) -> Call) -> Result<(Handle, SocketAddr)> {
+fn new_socket(
+    socket_kind: SocketKind,
+    ask: impl FnOnce(Name) -> Call,
+) -> Result<(Handle, SocketAddr)> {
     let (socket, address) = handles::open(|new| call(ask(new)))?;
-    *handles::get(socket.raw())?.species.lock() = species;
-    Ok((socket, fitting(species, address)?))
+    *handles::get(socket.raw())?.socket_kind.lock() = socket_kind;
+    Ok((socket, check_family(socket_kind, address)?))
 }
 
 /// Whether the option could have this value, or in so little `room` start with it.
@@ -51,18 +55,18 @@ fn is_possible(name: OptionName, value: &[u8], room: usize) -> bool {
 impl Sockets for Sgx {
     fn open_socket(&self, plan: SocketPlan) -> Result<(Handle, SocketAddr)> {
         let port = plan.local.map_or(0, |local| local.port());
-        let species = Some((plan.family, plan.transport));
-        let (socket, local) = new_socket(species, |new| Call::OpenSocket { plan, new })?;
+        let socket_kind = Some((plan.family, plan.transport));
+        let (socket, local) = new_socket(socket_kind, |new| Call::OpenSocket { plan, new })?;
         check((socket, local), port == 0 || local.port() == port)
     }
 
     fn accept(&self, listener: &Handle) -> Result<(Handle, SocketAddr)> {
-        let (species, listener) = (species(listener)?, name_of(listener)?);
-        new_socket(species, |new| Call::Accept { listener, new })
+        let (socket_kind, listener) = (socket_kind(listener)?, name_of(listener)?);
+        new_socket(socket_kind, |new| Call::Accept { listener, new })
     }
 
     fn local_address(&self, socket: &Handle) -> Result<SocketAddr> {
-        fitting(species(socket)?, call(about(socket, SocketRequest::LocalAddress)?)?)
+        check_family(socket_kind(socket)?, call(about(socket, SocketRequest::LocalAddress)?)?)
     }
 
     fn send(&self, socket: &Handle, from: Input<'_>, flags: MessageFlags) -> Result<usize> {
@@ -87,10 +91,10 @@ impl Sockets for Sgx {
     ) -> Result<(usize, Option<SocketAddr>)> {
         let (room, from) = (transfer::room_of(&into)?, Origin::Socket(flags.bits()));
         let (length, sender, bytes) = transfer::read_once(name_of(socket)?, room, from)?;
-        let species = species(socket)?;
+        let socket_kind = socket_kind(socket)?;
         // Only a datagram can have been longer than the room for it.
-        check((), length <= room || !matches!(species, Some((_, Transport::Tcp))))?;
-        let sender = sender.map(|sender| fitting(species, sender)).transpose()?;
+        check((), length <= room || !matches!(socket_kind, Some((_, Transport::Tcp))))?;
+        let sender = sender.map(|sender| check_family(socket_kind, sender)).transpose()?;
         transfer::scatter(&mut into, 0, &bytes).map(|()| (length, sender))
     }
 

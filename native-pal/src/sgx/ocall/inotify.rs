@@ -1,4 +1,4 @@
-//! Watching host files.
+//! The `HostInotify` trait, as OCALLs to the host's `inotify(7)`.
 
 use clathra_protocol::enclave::{Call, InotifyRequest};
 use libos_base::abi::Result;

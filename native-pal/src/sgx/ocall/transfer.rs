@@ -1,4 +1,5 @@
-//! Reading and writing: between the kernel's or a guest's buffers, and an object.
+//! The `Read` and `Write` OCALLs: scatter-gather copies between an object and the kernel's or a
+//! guest's buffers.
 
 use alloc::borrow::Cow;
 use alloc::vec;
@@ -31,7 +32,8 @@ fn parts(spans: &[Span], skip: usize, length: usize) -> impl Iterator<Item = (u6
 fn usable(spans: &[Span], writing: bool) -> Result<usize> {
     let mut total = 0;
     for span in spans {
-        let length = GuestContext::current().space.reach(span.address, span.length, writing);
+        let length =
+            GuestContext::current().space.accessible_length(span.address, span.length, writing);
         total += length as usize;
         if length < span.length {
             return if total == 0 { Err(Errno::FAULT) } else { Ok(total) };

@@ -1,9 +1,9 @@
-//! The root's link to a child enclave: commands one way, and answers the other.
+//! RPC from the root enclave to a child enclave: commands one way, and answers the other.
 //!
 //! A child enclave carries out its commands in order, so most need no answer.
 
 mod channel;
-mod handshake;
+mod local_attestation;
 mod messages;
 mod pool;
 mod prefetch;
@@ -18,8 +18,8 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use libos_base::abi::{Errno, Result};
 
-pub use self::channel::{Channel, MAX_DATA, has_news, take_news};
-pub use self::handshake::HANDSHAKE_MARK;
+pub use self::channel::{Channel, MAX_DATA, has_notifications, take_notifications};
+pub use self::local_attestation::HANDSHAKE_MARK;
 pub use self::messages::{Answer, Command, Job, State};
 pub use self::pool::Lease;
 pub use self::prefetch::{MOST_ASKED, Prefetch};
@@ -27,42 +27,42 @@ pub use self::remote_thread::RemoteThread;
 use super::fiber::Fiber;
 use super::spin::Spin;
 
-pub struct Link {
+pub struct RpcClient {
     channel: Channel,
     last_number: AtomicU64,
     /// How many times every [`Prefetch`] so far has been made out of date.
     epoch: AtomicU64,
     /// By the numbers of their commands. `None` once the child enclave has gone.
-    askers: Spin<Option<BTreeMap<u64, Asker>>>,
+    pending: Spin<Option<BTreeMap<u64, PendingCall>>>,
 }
 
-struct Asker {
+struct PendingCall {
     fiber: Arc<Fiber>,
     answer: Option<(Answer, Vec<u8>)>,
 }
 
-impl Link {
+impl RpcClient {
     /// Waits for the child enclave at `enclave_slot` to attest itself.
     fn open(enclave_slot: u32) -> Result<Arc<Self>> {
         let channel = Channel::open(enclave_slot).ok_or(Errno::AGAIN)?;
-        let askers = Spin::new(Some(BTreeMap::new()));
-        let link = Arc::new(Self { channel, last_number: 0.into(), epoch: 0.into(), askers });
-        let listener = link.clone();
+        let pending = Spin::new(Some(BTreeMap::new()));
+        let rpc = Arc::new(Self { channel, last_number: 0.into(), epoch: 0.into(), pending });
+        let listener = rpc.clone();
         Fiber::new(Box::new(move || listener.listen()))?.launch();
-        Ok(link)
+        Ok(rpc)
     }
 
-    /// One that has not been used on this link.
+    /// One that this client has not used yet.
     fn number(&self) -> u64 {
         self.last_number.fetch_add(1, Relaxed) + 1
     }
 
     fn is_alive(&self) -> bool {
-        self.askers.lock().is_some()
+        self.pending.lock().is_some()
     }
 
     /// If the child enclave has gone, its threads will hear of it when they next ask for something.
-    pub fn tell(&self, command: Command, data: &[u8]) {
+    pub fn post(&self, command: Command, data: &[u8]) {
         self.send(0, command, data);
     }
 
@@ -81,29 +81,32 @@ impl Link {
     }
 
     /// `None` if the child enclave has gone.
-    pub fn ask(&self, command: Command, data: &[u8]) -> Option<(Answer, Vec<u8>)> {
+    pub fn call(&self, command: Command, data: &[u8]) -> Option<(Answer, Vec<u8>)> {
         let number = self.number();
-        self.askers.lock().as_mut()?.insert(number, Asker { fiber: Fiber::this(), answer: None });
+        self.pending
+            .lock()
+            .as_mut()?
+            .insert(number, PendingCall { fiber: Fiber::this(), answer: None });
         self.send(number, command, data);
         loop {
-            let mut askers = self.askers.lock();
-            if askers.as_ref()?[&number].answer.is_some() {
-                return askers.as_mut()?.remove(&number)?.answer;
+            let mut pending = self.pending.lock();
+            if pending.as_ref()?[&number].answer.is_some() {
+                return pending.as_mut()?.remove(&number)?.answer;
             }
-            drop(askers);
+            drop(pending);
             Fiber::block();
         }
     }
 
     fn listen(&self) {
         while let Some(((number, answer), data)) = self.channel.receive::<(u64, Answer)>() {
-            let mut askers = self.askers.lock();
-            let asker = askers.as_mut().and_then(|askers| askers.get_mut(&number));
-            let asker = asker.expect("a child enclave answers only what it is asked");
-            asker.answer = Some((answer, data));
-            asker.fiber.unblock_for_later();
+            let mut pending = self.pending.lock();
+            let call = pending.as_mut().and_then(|pending| pending.get_mut(&number));
+            let call = call.expect("a child enclave answers only what it is asked");
+            call.answer = Some((answer, data));
+            call.fiber.unblock_for_later();
         }
-        let abandoned = self.askers.lock().take().unwrap_or_default();
-        abandoned.values().for_each(|asker| asker.fiber.unblock());
+        let abandoned = self.pending.lock().take().unwrap_or_default();
+        abandoned.values().for_each(|call| call.fiber.unblock());
     }
 }

@@ -1,4 +1,5 @@
-//! Reports to whoever started the sandbox, and commands from there.
+//! The `Supervisor` trait, as OCALLs: reports to whoever started the sandbox, and commands from
+//! there.
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;

@@ -1,4 +1,5 @@
-//! Messages between the root and a child enclave, through a pair of pipes in the untrusted memory.
+//! The secure channel between the root and a child enclave, over a pair of pipes in untrusted
+//! memory.
 //!
 //! A frame is its length, and then that many bytes sealed with AES-GCM. Each direction has its own
 //! key, and counts its frames for nonces. So a frame that is altered, replayed, dropped or moved
@@ -16,7 +17,7 @@ use libos_core::sync::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::handshake;
+use super::local_attestation;
 use crate::sgx::boot::enclave;
 use crate::sgx::entry::{abort, leave};
 use crate::sgx::fiber::Fiber;
@@ -30,8 +31,8 @@ const MAX_UNNOTIFIED: u64 = 32 << 10;
 const HEADER: usize = size_of::<u64>();
 const TAG: usize = 16;
 
-/// The fibers that wait for news of a pipe, by the slot that it belongs to.
-static LISTENERS: Spin<BTreeMap<u32, Vec<Arc<Fiber>>>> = Spin::new(BTreeMap::new());
+/// The fibers that wait for a notification about a pipe, by the slot that it belongs to.
+static WAITERS: Spin<BTreeMap<u32, Vec<Arc<Fiber>>>> = Spin::new(BTreeMap::new());
 
 pub struct Channel {
     /// The child enclave's, at either end.
@@ -81,7 +82,7 @@ impl Channel {
             channel.send(&(), mine);
             channel.receive::<()>().map(|((), theirs)| theirs)
         };
-        let [sending, receiving] = handshake::agree(is_root, exchange)?;
+        let [sending, receiving] = local_attestation::agree(is_root, exchange)?;
         channel.outgoing.lock().cipher = Some(Aes128Gcm::new(&sending.into()));
         channel.incoming.lock().cipher = Some(Aes128Gcm::new(&receiving.into()));
         Some(channel)
@@ -187,12 +188,12 @@ impl Channel {
             if is_gone() {
                 return false;
             }
-            let mut listeners = LISTENERS.lock();
-            let listeners_here = listeners.entry(self.enclave_slot).or_default();
-            if !listeners_here.iter().any(|fiber| core::ptr::eq(&**fiber, Fiber::current())) {
-                listeners_here.push(Fiber::this());
+            let mut waiters = WAITERS.lock();
+            let waiters_here = waiters.entry(self.enclave_slot).or_default();
+            if !waiters_here.iter().any(|fiber| core::ptr::eq(&**fiber, Fiber::current())) {
+                waiters_here.push(Fiber::this());
             }
-            drop(listeners);
+            drop(waiters);
             if !is_ready() && !is_gone() {
                 Fiber::block();
             }
@@ -200,19 +201,18 @@ impl Channel {
     }
 }
 
-pub fn has_news() -> bool {
+pub fn has_notifications() -> bool {
     enclave().enclave_slot().pending.iter().any(|word| word.load(SeqCst) != 0)
 }
 
-/// Unblocks the fibers that wait for a pipe of which there is news. For the scheduler.
-pub fn take_news() {
+/// Unblocks the fibers that wait for a pipe with a pending notification. For the scheduler.
+pub fn take_notifications() {
     for (first, word) in (0..).step_by(64).zip(&enclave().enclave_slot().pending) {
         let mut enclave_slots = if word.load(Relaxed) == 0 { 0 } else { word.swap(0, SeqCst) };
         while enclave_slots != 0 {
-            if let Some(listeners) =
-                LISTENERS.lock().get_mut(&(first + enclave_slots.trailing_zeros()))
+            if let Some(waiters) = WAITERS.lock().get_mut(&(first + enclave_slots.trailing_zeros()))
             {
-                listeners.drain(..).for_each(|fiber| _ = fiber.unblock_for_later());
+                waiters.drain(..).for_each(|fiber| _ = fiber.unblock_for_later());
             }
             enclave_slots &= enclave_slots - 1;
         }

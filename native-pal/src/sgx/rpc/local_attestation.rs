@@ -1,7 +1,8 @@
-//! Mutual local attestation.
+//! Mutual local attestation with a key exchange, which is the job of `sgx_dh` in Intel's SDK.
 //!
 //! Each end makes a fresh X25519 key, and has the processor report both public keys, and its own
-//! role, to the other. Only an enclave that is this one's very like can pass.
+//! role, to the other. Only an enclave with the same `MRENCLAVE`, `MRSIGNER`, attributes, product
+//! ID and SVN can pass.
 
 use alloc::vec::Vec;
 
@@ -16,7 +17,7 @@ use crate::sgx::instructions;
 /// How the data of a handshake's report ends. No guest can have such a report made.
 pub const HANDSHAKE_MARK: &[u8; 32] = b"clathra: for its own enclaves   ";
 
-fn impostor() -> ! {
+fn attestation_failed() -> ! {
     abort(format_args!("another enclave of the sandbox has failed to attest itself"))
 }
 
@@ -27,7 +28,7 @@ pub fn agree(is_root: bool, exchange: impl Fn(&[u8]) -> Option<Vec<u8>>) -> Opti
     instructions::random(&mut secret);
     // This function, unlike the crate's types, keeps to the registers that the kernel saves.
     let mine = x25519(secret, X25519_BASEPOINT_BYTES);
-    let Ok(theirs) = <[u8; 32]>::try_from(exchange(&mine)?) else { impostor() };
+    let Ok(theirs) = <[u8; 32]>::try_from(exchange(&mine)?) else { attestation_failed() };
 
     let publics = if is_root { [mine, theirs] } else { [theirs, mine] }.concat();
     let claim = |by_root: bool| -> [u8; 64] {
@@ -39,14 +40,16 @@ pub fn agree(is_root: bool, exchange: impl Fn(&[u8]) -> Option<Vec<u8>>) -> Opti
     };
     let own = &enclave().identity;
     let report = instructions::report(&Targetinfo::from(own.clone()), &claim(is_root));
-    let Some(other) = Report::try_copy_from(&exchange(report.as_ref())?) else { impostor() };
+    let Some(other) = Report::try_copy_from(&exchange(report.as_ref())?) else {
+        attestation_failed()
+    };
     let identity =
         |it: &Report| (it.mrenclave, it.mrsigner, it.attributes, it.isvsvn, it.isvprodid);
-    if !instructions::is_genuine(&other)
+    if !instructions::verify_report(&other)
         || identity(&other) != identity(own)
         || other.reportdata != claim(!is_root)
     {
-        impostor();
+        attestation_failed();
     }
 
     let shared = x25519(secret, theirs);

@@ -1,8 +1,10 @@
-//! Asynchronous exits: faults, instructions that an enclave may not use, and interrupts.
+//! The handler of asynchronous enclave exits (AEX): exceptions, instructions that an enclave may
+//! not use, and interrupts.
 //!
-//! The processor has saved the stopped code's state, and the cause, in the worker's first SSA frame.
-//! The handler has a stack of its own, takes no lock, and only changes where that code goes on. The
-//! host may call it at any exit, or twice, which is no more than an interrupt.
+//! The processor has saved the stopped code's state, and the cause, in the first frame of the
+//! worker's state save area (SSA). The handler has a stack of its own, takes no lock, and only
+//! changes where `ERESUME` continues. The host may call it at any exit, or twice, which is no more
+//! than an interrupt.
 
 use core::mem;
 use core::sync::atomic::Ordering::Relaxed;
@@ -22,7 +24,7 @@ use crate::x86::cpu::Cpu;
 
 /// The end of an SSA frame: `EXINFO` and `GPRSGX`.
 #[repr(C)]
-struct Frame {
+struct SsaFrame {
     address: u64,
     error: u32,
     _reserved: u32,
@@ -31,11 +33,11 @@ struct Frame {
     rflags: u64,
     rip: u64,
     _host_stack: [u64; 2],
-    cause: u32,
+    exit_info: u32,
     _bases: [u32; 5],
 }
 
-/// In `cause`: there was an exception, whose vector is in the low byte.
+/// In `exit_info`: there was an exception, whose vector is in the low byte.
 const VALID: u32 = 1 << 31;
 
 const DIVIDE: u8 = 0;
@@ -53,7 +55,7 @@ const CPUID: [u8; 2] = [0x0f, 0xa2];
 const RDTSC: [u8; 2] = [0x0f, 0x31];
 const RDTSCP: [u8; 3] = [0x0f, 0x01, 0xf9];
 
-impl Frame {
+impl SsaFrame {
     fn registers(&self) -> Registers {
         let [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15] =
             self.general;
@@ -104,19 +106,21 @@ impl Frame {
     }
 }
 
-/// `faulted` is the host's word for it. A false one ends the enclave, or has a fault happen again.
+/// `faulted` is the host's claim that there was a fault. A lie ends the enclave, or makes the fault
+/// happen again.
 pub extern "C" fn handler(faulted: u64) -> ! {
     let end = tcs() + worker::SSA.start + 4096;
     // SAFETY: the frame is this worker's, and the processor leaves it alone until `ERESUME`.
-    let frame = unsafe { &mut *((end - size_of::<Frame>() as u64) as *mut Frame) };
+    let frame = unsafe { &mut *((end - size_of::<SsaFrame>() as u64) as *mut SsaFrame) };
     let mut stopped = frame.registers();
-    let cause = mem::take(&mut frame.cause);
+    let exit_info = mem::take(&mut frame.exit_info);
     let cpu = ENCLAVE.get().and_then(|_| Worker::current().cpu());
-    match (cause & VALID != 0).then(|| frame.fault(cause as u8)) {
+    match (exit_info & VALID != 0).then(|| frame.fault(exit_info as u8)) {
         Some(fault) if fault.trap != PAGE_FAULT.into() => take_exception(cpu, &mut stopped, fault),
-        // The host may evict any page. Once it has put it back, the instruction only has to run again.
+        // The host may evict any page from the EPC. Once it has put it back, the instruction only
+        // has to run again.
         _ if faulted == 0 => cpu.into_iter().for_each(|cpu| take_interrupt(cpu, &mut stopped)),
-        Some(fault) if is_hosts_doing(&stopped, fault.address) => {
+        Some(fault) if is_host_induced(&stopped, fault.address) => {
             abort(format_args!("a fault on a page that the host has taken away"))
         }
         Some(fault) => take_exception(cpu, &mut stopped, fault),
@@ -128,9 +132,9 @@ pub extern "C" fn handler(faulted: u64) -> ! {
     exit(enclave::Exit::Handled)
 }
 
-/// Whether a page fault is on a page that the enclave has, and may use in that way. If it were passed
-/// on, the host could run a guest's handler of `SIGSEGV` at any instruction.
-fn is_hosts_doing(stopped: &Registers, address: u64) -> bool {
+/// Whether a page fault is on a page that the enclave has, and may use in that way. If it were
+/// passed on, the host could run a guest's handler of `SIGSEGV` at any instruction.
+fn is_host_induced(stopped: &Registers, address: u64) -> bool {
     let is_usable = |layout: Layout| {
         let is_data = layout.heap().contains(&address) && !layout.heap().contains(&stopped.rip);
         is_data || layout.guest().contains(&address)
@@ -144,7 +148,7 @@ fn take_interrupt(cpu: &Cpu, stopped: &mut Registers) {
     }
     cpu.kicked.store(true, Relaxed);
     if Cpu::was_leaving(stopped) {
-        Cpu::turn_back(stopped);
+        Cpu::cancel_entry(stopped);
     }
 }
 
@@ -196,7 +200,7 @@ fn emulate(code: [u8; 3], it: &mut Registers) -> Option<u64> {
     } else if !code.starts_with(&RDTSC) {
         return None;
     }
-    let stamp = clock::stamp();
-    (it.rax, it.rdx) = (stamp & 0xffff_ffff, stamp >> 32);
+    let tsc = clock::tsc();
+    (it.rax, it.rdx) = (tsc & 0xffff_ffff, tsc >> 32);
     Some(if code == RDTSCP { 3 } else { 2 })
 }

@@ -1,4 +1,4 @@
-//! Names in host directories.
+//! The `Directories` trait, as OCALLs with checked replies.
 
 use alloc::vec::Vec;
 

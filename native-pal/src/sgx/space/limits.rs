@@ -1,4 +1,5 @@
-//! The shared mappings that an enclave refuses, because it could not keep them coherent.
+//! The limits on `MAP_SHARED`: the mappings that an enclave refuses, because it could not keep them
+//! coherent.
 
 use alloc::format;
 use core::sync::atomic::AtomicBool;
@@ -8,7 +9,7 @@ use core::time::Duration;
 use libos_base::abi::{Errno, Result};
 use libos_base::pal::{Report, Supervisor};
 
-use super::home::Home;
+use super::enclave_memory::EnclaveMemory;
 use super::rmap::{self, Entry, Window};
 use super::turns::wait_for;
 use crate::sgx::Sgx;
@@ -44,19 +45,19 @@ pub fn check_aliases(new: &[Window], kept: &[Window]) -> Result {
     refuse(&HAS_TOLD, format_args!("map writable shared memory twice in one process"))
 }
 
-/// Refuses `windows` of the space at `home` if another space has a page of them, and the side that
-/// writes is too large. A `fork` asks for the windows that its parent has, so it can give a large one
-/// to one child at a time, which is enough to run a program.
-pub fn check_size(home: &Home, windows: &[Window]) -> Result {
+/// Refuses `windows` of the space that owns `memory` if another space has a page of them, and the
+/// side that writes is too large. A `fork` asks for the windows that its parent has, so it can give
+/// a large one to one child at a time, which is enough to run a program.
+pub fn check_size(memory: &EnclaveMemory, windows: &[Window]) -> Result {
     static HAS_TOLD: AtomicBool = AtomicBool::new(false);
     let is_too_large = |it: &Window| it.is_writable() && it.length() > MAX_CONTENDED;
     let is_free = |own: &Window| {
         let is_rival = |it: &Entry| {
-            !it.is_in(home)
+            !it.is_in(memory)
                 && conflict(own, &it.window)
                 && (is_too_large(own) || is_too_large(&it.window))
         };
-        rmap::find(&own.history, &own.offsets(), is_rival).is_empty()
+        rmap::find(&own.inode, &own.offsets(), is_rival).is_empty()
     };
     if wait_for(GRACE, || windows.iter().all(is_free)) {
         return Ok(());

@@ -1,4 +1,5 @@
-//! Open objects: the host's, or files in the enclave's own memory.
+//! The `Streams` trait: OCALLs for the host's objects, and direct calls for files in the enclave's
+//! own memory.
 
 use clathra_protocol::enclave::{
     Call, Destination, Lock, Question, Resize, TerminalRequest, Watch, Watched,

@@ -1,4 +1,5 @@
-//! Waiting for the host's handles. A wait that goes wrong has simply found nothing.
+//! The `Wait` OCALL, which does the work of `poll` and `epoll_wait`. A wait that fails reports no
+//! events.
 
 use alloc::vec::Vec;
 use core::time::Duration;

@@ -1,6 +1,7 @@
-//! Guest memory that comes to the root along with a system call, to spare it the asking.
+//! Prefetched guest memory, which a child enclave sends along with a system call to save the root a
+//! round trip.
 //!
-//! A prefetch shows how things stood when the call was made. That is all that the call needs, until
+//! A prefetch is a snapshot from when the call was made. That is all that the call needs, until
 //! it waits, or the kernel itself changes something there.
 
 use alloc::vec::Vec;

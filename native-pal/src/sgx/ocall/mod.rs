@@ -1,8 +1,9 @@
-//! Switchless OCALLs: calls to the host that do not leave the enclave.
+//! Switchless OCALLs: calls to the host that do not exit the enclave. Intel's SDK uses the same
+//! name, and Gramine calls them exitless.
 //!
-//! A fiber writes its OCALL in a slot of the untrusted memory, queues a ticket, and blocks. An
-//! OCALL worker outside writes the reply in the same slot, and queues the ticket back. Which
-//! tickets are out is known only in here, so one that is invented or replayed ends the enclave.
+//! A fiber writes its OCALL in a slot of the untrusted memory, queues its ID, and blocks. An
+//! OCALL worker outside writes the reply in the same slot, and queues the ID back. Which
+//! IDs are pending is known only in here, so one that is invented or replayed ends the enclave.
 
 mod directories;
 mod inotify;
@@ -111,7 +112,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// The host has no pointer to find bad, and no business with the kernel's own restarts.
+    /// The host is given no pointer, so `EFAULT` is a lie, as are the kernel's own restart codes.
     fn could_fail_with(&self, error: Errno) -> bool {
         match error {
             Errno::INTR => self.is_over.is_some(),
