@@ -1,4 +1,5 @@
-//! Opens up a WALI module, before it is compiled, so that the engine can reach what the ABI needs.
+//! Rewrites a WALI module before it is compiled, adding the exports and the import that the engine
+//! needs for the ABI.
 //!
 //! WALI passes functions as indices of a table that the module does not export, and has threads
 //! share a memory that the module itself defines. Code and indices stay as they are.
@@ -35,10 +36,10 @@ pub struct Needs {
 impl Needs {
     /// A module that does not parse needs nothing: the compiler will say what is wrong with it.
     pub fn of(binary: &[u8]) -> Self {
-        Self::survey(binary).unwrap_or_default()
+        Self::scan(binary).unwrap_or_default()
     }
 
-    fn survey(binary: &[u8]) -> Result<Self> {
+    fn scan(binary: &[u8]) -> Result<Self> {
         let mut needs = Self::default();
         let mut imported_globals = 0;
         for payload in Parser::new(0).parse_all(binary) {

@@ -1,4 +1,4 @@
-//! Runs a module as a command: from its `_start` to its exit.
+//! Runs a module as a WASI command: from its `_start` to its exit.
 
 use std::io::{self, Write};
 use std::mem::ManuallyDrop;
@@ -73,11 +73,13 @@ pub(crate) fn instantiate<T: 'static>(
     linked: &InstancePre<T>,
     store: &mut Store<T>,
 ) -> Result<wasmtime::Result<Instance>, LoadError> {
-    if_guests(linked.instantiate(store))
+    separate_guest_error(linked.instantiate(store))
 }
 
-/// Leaves an error inside if guest code has caused it.
-pub(crate) fn if_guests<T>(outcome: wasmtime::Result<T>) -> Result<wasmtime::Result<T>, LoadError> {
+/// Returns an error of the guest's as the inner result, and any other as the outer.
+pub(crate) fn separate_guest_error<T>(
+    outcome: wasmtime::Result<T>,
+) -> Result<wasmtime::Result<T>, LoadError> {
     match outcome {
         Err(error)
             if !(error.is::<Trap>() || error.is::<Exit>() || error.is::<WasmBacktrace>()) =>
@@ -105,7 +107,7 @@ pub(crate) fn link_error(error: wasmtime::Error) -> LoadError {
 }
 
 /// Says what went wrong, if anything, and gives the process's exit status.
-pub(crate) fn conclude(launch: &Launch, outcome: Result<Ending, LoadError>) -> u8 {
+pub(crate) fn report_exit(launch: &Launch, outcome: Result<Ending, LoadError>) -> u8 {
     let path = String::from_utf8_lossy(&launch.path);
     match outcome {
         Ok(Ending::Exit(status)) => status,

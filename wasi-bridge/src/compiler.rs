@@ -1,8 +1,10 @@
-//! From wasm to machine code, and the `--as-compiler` program.
+//! Compilation from wasm to machine code by Wasmtime, and the `--as-compiler` program, which does
+//! so ahead of time as `wasmtime compile` does.
 //!
 //! Code is compiled and loaded under the one [`config`], so what the cache holds always fits the
-//! engine that loads it. Some code is interruptible: that of a module which can catch signals, and of
-//! a component which handles requests. A module that is no command is compiled to be a domain.
+//! engine that loads it. Some code has epoch interruption: that of a module which can catch
+//! signals, and of a component which handles requests. A module that is no command is compiled to
+//! be a domain.
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;

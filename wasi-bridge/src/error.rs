@@ -1,4 +1,4 @@
-//! Why a wasm file cannot be run.
+//! [`LoadError`]: why a wasm file cannot be compiled, linked or instantiated.
 
 use std::io;
 use std::net::SocketAddr;

@@ -1,4 +1,5 @@
-//! A guest of a kernel that is linked into this process. Its system calls are function calls.
+//! Runs a module on the hosted backend, whose kernel is linked into this process. Its system calls
+//! are function calls.
 //!
 //! Only preview 1 is on offer. WALI and threads need a process of their own, and the functions of
 //! components would make their system calls to the host, past the policy.
@@ -48,10 +49,10 @@ pub fn run(process: Arc<Process>, launch: &Launch) -> Outcome {
         Err(flaw) if flaw.error == Errno::FBIG => Err(LoadError::TooLarge),
         Err(flaw) => return Outcome::NotStarted(StartError::Program(flaw)),
     };
-    // Whatever fails once the process has been ended is no news.
+    // An error after the process has been ended is only a consequence, and is not reported.
     match process.outcome() {
         Some(outcome) => outcome.clone(),
-        None => process.exit(command::conclude(launch, ending)),
+        None => process.exit(command::report_exit(launch, ending)),
     }
 }
 
@@ -80,7 +81,7 @@ fn run_source(
     if has_shared_memory {
         return Err(LoadError::SharedMemory);
     }
-    if domain::program::is_one(&module, launch) {
+    if domain::program::uses_domains(&module, launch) {
         return domain::program::run(process.clone(), &module, launch);
     }
     command::run(process.clone(), &module, launch)

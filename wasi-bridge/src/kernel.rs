@@ -1,12 +1,12 @@
-//! The one thing that the bridge needs from below.
+//! The [`Kernel`] trait: a raw system call, which is all that the bridge needs from below.
 
 use libos_base::abi::fs::Fd;
 use wasmtime::{Engine, Module};
 
 /// A thread's handle on a kernel that speaks the x86-64 Linux ABI.
 pub trait Kernel: 'static {
-    /// Whether a sandbox confines Wasmtime too. Only then may a guest have a shared memory, for which
-    /// Wasmtime makes no promise of security.
+    /// Whether a sandbox confines Wasmtime too. Only then may a guest have a shared memory, for
+    /// which Wasmtime makes no promise of security.
     const IS_SANDBOXED: bool = true;
 
     /// Makes the system call `number`, one of [`libos_base::abi::nr`], and returns its raw result.

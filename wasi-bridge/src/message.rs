@@ -1,4 +1,4 @@
-//! What a wasm file or a client has chosen, made fit for one line of a message.
+//! Escapes and truncates untrusted text, from a wasm file or a client, for one line of a message.
 
 use std::fmt::Display;
 

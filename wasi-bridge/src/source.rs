@@ -35,15 +35,15 @@ pub fn to_binary<'a>(source: &'a [u8], path: Option<&Path>) -> Result<Cow<'a, [u
     }
     let source = source.strip_prefix("\u{feff}".as_bytes()).unwrap_or(source);
     let text = str::from_utf8(source)
-        .map_err(|error| flaw("it is not UTF-8", source, error.valid_up_to(), path))?;
+        .map_err(|error| syntax_error("it is not UTF-8", source, error.valid_up_to(), path))?;
     let binary = ParseBuffer::new(text).and_then(|buffer| parser::parse::<Wat>(&buffer)?.encode());
     binary
         .map(Cow::from)
-        .map_err(|error| flaw(&error.message(), source, error.span().offset(), path))
+        .map_err(|error| syntax_error(&error.message(), source, error.span().offset(), path))
 }
 
 /// The parser's own error quotes a whole line, which may be the whole file.
-fn flaw(message: &str, source: &[u8], offset: usize, path: Option<&Path>) -> LoadError {
+fn syntax_error(message: &str, source: &[u8], offset: usize, path: Option<&Path>) -> LoadError {
     let (before, after) = source.split_at(offset.min(source.len()));
     let (before, after) = (String::from_utf8_lossy(before), String::from_utf8_lossy(after));
     let line = before.split('\n').count();

@@ -1,4 +1,4 @@
-//! What a component imports, and the state behind it.
+//! A component's host functions, in a Wasmtime `Linker`, and the store data behind them.
 
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
@@ -16,7 +16,7 @@ use wasmtime_wasi_http::p2::body::{HostOutgoingBody, StreamContext};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView};
 
 use super::read_only;
-use super::serve::Allowance;
+use super::serve::Limiter;
 use super::stdin::Stdin;
 use crate::LoadError;
 use crate::message::variable_name;
@@ -40,14 +40,14 @@ pub fn linker(engine: &Engine) -> wasmtime::Result<Linker<Host>> {
 }
 
 /// What each instance starts with.
-pub struct Surroundings {
+pub struct Environment {
     service: Option<Service>,
     args: Vec<String>,
     env: Vec<(String, String)>,
     preopens: WasiFilesystemCtx,
 }
 
-impl Surroundings {
+impl Environment {
     pub fn new(launch: &Launch) -> Result<Self, LoadError> {
         let variable = |entry: &Vec<u8>| {
             let Ok(text) = str::from_utf8(entry) else {
@@ -77,7 +77,7 @@ impl Surroundings {
         // Their memory is limited, and not their number: JavaScript's runtime keeps a pollable for
         // each piece of a stream.
         resources.set_max_capacity(usize::MAX);
-        Host { wasi, http: WasiHttpCtx::new(), hooks: Hooks, resources, allowance: None }
+        Host { wasi, http: WasiHttpCtx::new(), hooks: Hooks, resources, limiter: None }
     }
 }
 
@@ -113,7 +113,7 @@ pub struct Host {
     hooks: Hooks,
     pub resources: ResourceTable,
     /// A command has none: only the sandbox's limits bind it.
-    pub allowance: Option<Allowance>,
+    pub limiter: Option<Limiter>,
 }
 
 impl Host {

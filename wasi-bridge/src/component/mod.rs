@@ -19,10 +19,10 @@ use wasmtime_wasi::I32Exit;
 use wasmtime_wasi::p2::bindings::CommandPre;
 
 pub use self::host::linker;
-use self::host::{Host, Surroundings};
+use self::host::{Environment, Host};
 pub use self::serve::serve;
 use crate::LoadError;
-use crate::command::{Ending, conclude};
+use crate::command::{Ending, report_exit};
 use crate::compiler::HANDLER;
 
 const RUN: &str = "wasi:cli/run";
@@ -37,7 +37,7 @@ pub fn run(component: &Component, launch: &Launch) -> Result<Ending, LoadError> 
         });
     }
     let linked = CommandPre::new(host::link(component)?).map_err(LoadError::Engine)?;
-    let host = Surroundings::new(launch)?.host();
+    let host = Environment::new(launch)?.host();
     // Neither is ever freed, as the process ends with them.
     let runtime = ManuallyDrop::new(
         runtime::Builder::new_current_thread().enable_all().build().map_err(LoadError::Thread)?,
@@ -59,7 +59,7 @@ fn end_for_lack_of_threads(launch: Launch) {
         match message.strip_prefix("OS can't spawn worker thread: ") {
             Some(cause) => {
                 let error = LoadError::Thread(io::Error::other(cause));
-                process::exit(conclude(&launch, Err(error)).into())
+                process::exit(report_exit(&launch, Err(error)).into())
             }
             None => report(panic),
         }

@@ -1,7 +1,8 @@
-//! Tells a component that a mount is read-only.
+//! Wraps the host functions of `wasi:filesystem`, so that a read-only mount gives the error
+//! `read-only`.
 //!
-//! Wasmtime turns `EROFS` into `io`, as it does any error that it does not know, and has no hook for
-//! that. So each call that changes a path is linked again, to put that one error right.
+//! Wasmtime turns `EROFS` into `io`, as it does any error that it does not know, and has no hook
+//! for that. So each call that changes a path is linked again, to put that one error right.
 
 use std::path::Path;
 

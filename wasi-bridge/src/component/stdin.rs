@@ -1,7 +1,7 @@
-//! A command's standard input.
+//! A command's standard input, as an `input-stream` of `wasi:io`.
 //!
-//! Wasmtime's own takes a thread, for which `--max-procs` may leave no room. It also reads ahead, so
-//! that whoever reads the stream after the guest has ended would miss bytes.
+//! Wasmtime's own takes a thread, for which `--max-procs` may leave no room. It also reads ahead,
+//! so that whoever reads the stream after the guest has ended would miss bytes.
 
 use std::io;
 use std::sync::OnceLock;

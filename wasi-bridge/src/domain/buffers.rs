@@ -1,8 +1,9 @@
-//! Buffer capabilities: ranges of one party's memory that others may read or write, by copying.
+//! Buffer capabilities: ranges of one principal's memory that others may read or write, by copying.
 //!
-//! A handle is a place in the thread's table and 46 bits that cannot be foreseen. It works only for
+//! A handle is an index into the thread's table and 46 unpredictable bits. It works only for
 //! its maker, and for those to whom a holder has passed it as an argument or a result. Those bits
-//! make a stale handle useless, and keep a party from naming another's handle to a common callee.
+//! make a stale handle useless, and keep a principal from naming another's handle to a common
+//! callee.
 
 use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
@@ -16,21 +17,22 @@ pub const WRITE: u32 = 2;
 /// It outlasts the call that it is passed to.
 pub const ASYNC: u32 = 4;
 
-/// How many capabilities of one party's making can exist at once.
+/// How many capabilities of one principal's making can exist at once.
 const QUOTA: u32 = 1024;
 const INDEX_BITS: u32 = 16;
 
-/// The program on one thread, or one instance of a domain.
-pub struct Party {
+/// Who can hold a capability: the program on one thread, or one instance of a domain.
+pub struct Principal {
     /// `None` for the program.
     pub domain: Option<usize>,
-    /// Its linear memory. While any capability exists, this is renewed whenever the party stops.
+    /// Its linear memory. While any capability exists, this is renewed whenever the principal
+    /// stops.
     pub memory: Cell<Span>,
     pub last_fault: Cell<Option<Fault>>,
     made: Cell<u32>,
 }
 
-impl Party {
+impl Principal {
     pub fn new(domain: Option<usize>) -> Rc<Self> {
         let (last_fault, made) = Default::default();
         Rc::new(Self { domain, memory: Span::EMPTY.into(), last_fault, made })
@@ -40,7 +42,7 @@ impl Party {
 /// What a capability's offsets count from.
 #[derive(Clone)]
 pub enum Origin {
-    Linear(Rc<Party>),
+    Linear(Rc<Principal>),
     /// Memory of a native caller, who keeps it valid for as long as the capability lasts.
     Native(Span),
 }
@@ -48,7 +50,7 @@ pub enum Origin {
 impl Origin {
     fn span(&self) -> Span {
         match self {
-            Self::Linear(party) => party.memory.get(),
+            Self::Linear(principal) => principal.memory.get(),
             Self::Native(span) => *span,
         }
     }
@@ -56,9 +58,9 @@ impl Origin {
 
 struct Capability {
     handle: u64,
-    maker: Rc<Party>,
+    maker: Rc<Principal>,
     /// Beside its maker.
-    holders: Vec<Rc<Party>>,
+    holders: Vec<Rc<Principal>>,
     origin: Origin,
     start: u32,
     len: u32,
@@ -70,8 +72,9 @@ struct Capability {
 }
 
 impl Capability {
-    fn is_held_by(&self, party: &Rc<Party>) -> bool {
-        Rc::ptr_eq(&self.maker, party) || self.holders.iter().any(|it| Rc::ptr_eq(it, party))
+    fn is_held_by(&self, principal: &Rc<Principal>) -> bool {
+        Rc::ptr_eq(&self.maker, principal)
+            || self.holders.iter().any(|it| Rc::ptr_eq(it, principal))
     }
 
     /// Where a part of it starts, if it has that part and all of `flags`.
@@ -95,7 +98,7 @@ pub struct Buffers {
     /// How many have ever been made.
     serial: u64,
     /// The synchronous ones, by serial number.
-    fleeting: Vec<(u64, u64)>,
+    synchronous: Vec<(u64, u64)>,
     /// Those that are ended by the calls in progress, the innermost's last.
     carried: Vec<u64>,
 }
@@ -114,7 +117,7 @@ impl Buffers {
 
     pub fn create(
         &mut self,
-        maker: &Rc<Party>,
+        maker: &Rc<Principal>,
         origin: Origin,
         (start, len): (u32, u32),
         flags: u32,
@@ -125,7 +128,7 @@ impl Buffers {
 
     pub fn narrow(
         &mut self,
-        holder: &Rc<Party>,
+        holder: &Rc<Principal>,
         handle: u64,
         (offset, len): (u32, u32),
         flags: u32,
@@ -137,14 +140,14 @@ impl Buffers {
         Ok(child)
     }
 
-    pub fn size(&mut self, holder: &Rc<Party>, handle: u64) -> Result<u64> {
+    pub fn size(&mut self, holder: &Rc<Principal>, handle: u64) -> Result<u64> {
         Ok(self.held(holder, handle)?.len.into())
     }
 
     /// Copies between `own` and the buffer, from its `offset`. `right` is [`READ`] or [`WRITE`].
     pub fn copy(
         &mut self,
-        holder: &Rc<Party>,
+        holder: &Rc<Principal>,
         handle: u64,
         offset: u32,
         own: Span,
@@ -162,7 +165,7 @@ impl Buffers {
         Ok(())
     }
 
-    pub fn revoke(&mut self, maker: &Rc<Party>, handle: u64) -> Result {
+    pub fn revoke(&mut self, maker: &Rc<Principal>, handle: u64) -> Result {
         if !Rc::ptr_eq(&self.held(maker, handle)?.maker, maker) {
             return Err(Fault::Denied);
         }
@@ -172,9 +175,9 @@ impl Buffers {
 
     /// Begins a call with these i64 arguments, whether or not it will reach its callee.
     #[inline]
-    pub fn open(&mut self, caller: &Rc<Party>, arguments: impl Iterator<Item = u64>) -> Scope {
+    pub fn open(&mut self, caller: &Rc<Principal>, arguments: impl Iterator<Item = u64>) -> Scope {
         let scope = Scope { serial: self.serial, carried: self.carried.len() };
-        for handle in arguments.take(if self.fleeting.is_empty() { 0 } else { usize::MAX }) {
+        for handle in arguments.take(if self.synchronous.is_empty() { 0 } else { usize::MAX }) {
             let Some(capability) = self.find(handle) else { continue };
             let is_synchronous = capability.flags & ASYNC == 0;
             if is_synchronous && !capability.is_carried && Rc::ptr_eq(&capability.maker, caller) {
@@ -191,13 +194,18 @@ impl Buffers {
         while self.carried.len() > scope.carried {
             self.carried.pop().into_iter().for_each(|handle| self.end(handle));
         }
-        while let Some(&(_, handle)) = self.fleeting.last().filter(|it| it.0 >= scope.serial) {
+        while let Some(&(_, handle)) = self.synchronous.last().filter(|it| it.0 >= scope.serial) {
             self.end(handle);
         }
     }
 
     /// Lets `to` use each of `values` that is a capability of `from`'s.
-    pub fn pass(&mut self, from: &Rc<Party>, to: &Rc<Party>, values: impl Iterator<Item = u64>) {
+    pub fn pass(
+        &mut self,
+        from: &Rc<Principal>,
+        to: &Rc<Principal>,
+        values: impl Iterator<Item = u64>,
+    ) {
         for handle in values {
             if let Some(capability) = self.held(from, handle).ok().filter(|it| !it.is_held_by(to)) {
                 capability.holders.push(to.clone());
@@ -205,12 +213,12 @@ impl Buffers {
         }
     }
 
-    /// Takes all that a party holds, and ends all that it has made.
-    pub fn forget(&mut self, party: &Rc<Party>) {
+    /// Takes all that a principal holds, and ends all that it has made.
+    pub fn forget(&mut self, principal: &Rc<Principal>) {
         for index in 0..self.table.len() {
             let Some(capability) = &mut self.table[index] else { continue };
-            capability.holders.retain(|holder| !Rc::ptr_eq(holder, party));
-            if Rc::ptr_eq(&capability.maker, party) {
+            capability.holders.retain(|holder| !Rc::ptr_eq(holder, principal));
+            if Rc::ptr_eq(&capability.maker, principal) {
                 let handle = capability.handle;
                 self.end(handle);
             }
@@ -219,7 +227,7 @@ impl Buffers {
 
     fn insert(
         &mut self,
-        maker: &Rc<Party>,
+        maker: &Rc<Principal>,
         origin: Origin,
         (start, len): (u32, u32),
         flags: u32,
@@ -240,7 +248,7 @@ impl Buffers {
         let tag = self.secret.hash_one(self.serial) >> 1 | 1 << 62;
         let handle = tag >> INDEX_BITS << INDEX_BITS | index as u64;
         if flags & ASYNC == 0 {
-            self.fleeting.push((self.serial, handle));
+            self.synchronous.push((self.serial, handle));
         }
         self.serial += 1;
         maker.made.set(maker.made.get() + 1);
@@ -265,8 +273,8 @@ impl Buffers {
     }
 
     /// Another's capability is no different from none.
-    fn held(&mut self, party: &Rc<Party>, handle: u64) -> Result<&mut Capability> {
-        self.find(handle).filter(|it| it.is_held_by(party)).ok_or(Fault::Invalid)
+    fn held(&mut self, principal: &Rc<Principal>, handle: u64) -> Result<&mut Capability> {
+        self.find(handle).filter(|it| it.is_held_by(principal)).ok_or(Fault::Invalid)
     }
 
     /// Ends a capability, if it still exists, and all that derives from it.
@@ -283,8 +291,8 @@ impl Buffers {
             if let Some(parent) = ended.parent.and_then(|parent| self.find(parent)) {
                 parent.children.retain(|&child| child != handle);
             }
-            if let Some(place) = self.fleeting.iter().rposition(|it| it.1 == handle) {
-                self.fleeting.remove(place);
+            if let Some(place) = self.synchronous.iter().rposition(|it| it.1 == handle) {
+                self.synchronous.remove(place);
             }
         }
     }

@@ -1,4 +1,5 @@
-//! The kernel as a domain sees it: descriptors of its own, and no wait past its deadline.
+//! A system call filter for a domain, which gives it a descriptor table of its own, and no wait
+//! past its deadline.
 //!
 //! Preview 1 makes its system calls through this, so a domain's numbers never name the program's
 //! files. Each descriptor is non-blocking underneath. A call that is not listed here fails.
@@ -158,12 +159,12 @@ impl<K: Kernel> Confined<K> {
             nr::read | nr::readv | nr::pread64 | nr::preadv | nr::recvmsg => {
                 let descriptor = self.get(own)?;
                 args[0] = descriptor.fd.0 as usize;
-                return self.patiently(descriptor, Events::IN, || pass(args));
+                return self.retry_blocking(descriptor, Events::IN, || pass(args));
             }
             nr::write | nr::writev | nr::pwrite64 | nr::pwritev | nr::sendmsg => {
                 let descriptor = self.get(own)?;
                 args[0] = descriptor.fd.0 as usize;
-                return self.patiently(descriptor, Events::OUT, || {
+                return self.retry_blocking(descriptor, Events::OUT, || {
                     match (descriptor.kind, number) {
                         // SAFETY: the arguments are those of the call that this stands for.
                         (Kind::Socket, nr::write | nr::writev) => unsafe {
@@ -177,7 +178,7 @@ impl<K: Kernel> Confined<K> {
                 let (listener, is_blocking) = (self.get(own)?, !is_non_blocking(args[3]));
                 args[0] = listener.fd.0 as usize;
                 args[3] = (OpenFlags::NONBLOCK | OpenFlags::CLOEXEC).bits() as usize;
-                let fd = Fd(self.patiently(listener, Events::IN, || pass(args))? as i32);
+                let fd = Fd(self.retry_blocking(listener, Events::IN, || pass(args))? as i32);
                 return self
                     .adopt(Descriptor { fd, is_blocking, ..listener })
                     .map(|it| it.0 as u64);
@@ -274,7 +275,7 @@ impl<K: Kernel> Confined<K> {
     }
 
     /// Tries until the descriptor is ready, if the domain takes it to be blocking.
-    fn patiently(
+    fn retry_blocking(
         &self,
         descriptor: Descriptor,
         wanted: Events,
@@ -289,7 +290,8 @@ impl<K: Kernel> Confined<K> {
         }
     }
 
-    /// `ppoll` on the process's descriptors. At the call's deadline it fails, which ends the domain.
+    /// `ppoll` on the process's descriptors. At the call's deadline it fails, which ends the
+    /// domain.
     pub(super) fn wait(&self, polled: &mut [PollFd], timeout: Option<Duration>) -> Result<u64> {
         let start = Instant::now();
         loop {

@@ -8,14 +8,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::epoch::EpochTicker;
 use super::fault::{Fault, Result};
-use super::ticker::Ticker;
 
 pub const MAX_DEPTH: usize = 8;
 
 pub struct Control {
     frames: RefCell<Vec<Frame>>,
-    ticker: Arc<Ticker>,
+    ticker: Arc<EpochTicker>,
     is_watched: Cell<bool>,
 }
 
@@ -25,7 +25,7 @@ struct Frame {
 }
 
 impl Control {
-    pub fn new(ticker: Arc<Ticker>) -> Self {
+    pub fn new(ticker: Arc<EpochTicker>) -> Self {
         Self { frames: Vec::with_capacity(MAX_DEPTH).into(), ticker, is_watched: false.into() }
     }
 

@@ -1,4 +1,5 @@
-//! Domains for a Rust caller, on a kernel in its own process. Nothing here is unsafe to use.
+//! The Rust embedding API for domains, on a kernel in the caller's own process. Nothing here is
+//! unsafe to use.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -1,14 +1,14 @@
-//! The functions of the module `clathra`, as `clathra.h` declares them.
+//! The host functions of the import module `clathra`, as `clathra.h` declares them.
 
 use std::rc::Rc;
 
 use libos_base::policy::domain::IMPORTS;
 use wasmtime::{Caller, Linker, bail};
 
-use super::buffers::{Origin, Party, READ, WRITE};
+use super::buffers::{Origin, Principal, READ, WRITE};
 use super::confined::Confined;
+use super::ctx::DomainView;
 use super::fault::{Fault, Result};
-use super::port::PortView;
 use super::proxy::Thread;
 use super::sockets::Purpose;
 use crate::Kernel;
@@ -27,14 +27,14 @@ pub fn provides(module: &str, name: &str) -> bool {
 }
 
 /// The guest that has called one of these functions.
-struct Asker<'a, K: Kernel + Clone> {
+struct HostCall<'a, K: Kernel + Clone> {
     thread: &'a Thread<K>,
-    party: &'a Rc<Party>,
+    principal: &'a Rc<Principal>,
 }
 
-impl<K: Kernel + Clone> Asker<'_, K> {
+impl<K: Kernel + Clone> HostCall<'_, K> {
     fn own(&self, start: Address, len: u32) -> Result<Span> {
-        self.party.memory.get().part(start, len).map_err(|_| Fault::Range)
+        self.principal.memory.get().part(start, len).map_err(|_| Fault::Range)
     }
 
     fn text(&self, start: Address, len: u32) -> Result<Vec<u8>> {
@@ -42,10 +42,13 @@ impl<K: Kernel + Clone> Asker<'_, K> {
     }
 }
 
-fn asker<'a, T: PortView>(caller: &'a Caller<'_, T>, member: usize) -> Asker<'a, T::Kernel> {
-    let port = caller.data().port();
-    port.survey(caller);
-    Asker { thread: &port.thread, party: &port.members[member].party }
+fn host_call<'a, T: DomainView>(
+    caller: &'a Caller<'_, T>,
+    member: usize,
+) -> HostCall<'a, T::Kernel> {
+    let ctx = caller.data().ctx();
+    ctx.refresh_memories(caller);
+    HostCall { thread: &ctx.thread, principal: &ctx.members[member].principal }
 }
 
 fn status(outcome: Result) -> i32 {
@@ -53,43 +56,45 @@ fn status(outcome: Result) -> i32 {
 }
 
 /// Defines them for one member of a store.
-pub fn define<T: PortView>(
+pub fn define<T: DomainView>(
     linker: &mut Linker<T>,
     member: usize,
     is_domain: bool,
 ) -> wasmtime::Result<()> {
     linker.func_wrap(IMPORTS, "last_fault", move |caller: Caller<'_, T>| {
-        caller.data().port().members[member].party.last_fault.get().map_or(0, |it| it as i32)
+        caller.data().ctx().members[member].principal.last_fault.get().map_or(0, |it| it as i32)
     })?;
     define_buffers(linker, member)?;
     if is_domain { define_sockets(linker, member) } else { define_management(linker, member) }
 }
 
-fn define_buffers<T: PortView>(linker: &mut Linker<T>, member: usize) -> wasmtime::Result<()> {
+fn define_buffers<T: DomainView>(linker: &mut Linker<T>, member: usize) -> wasmtime::Result<()> {
     let new = move |caller: Caller<'_, T>, start: Address, len: u32, flags: u32| {
-        let Asker { thread, party } = asker(&caller, member);
-        let origin = Origin::Linear(party.clone());
-        Fault::encode(thread.buffers.borrow_mut().create(party, origin, (start, len), flags))
+        let HostCall { thread, principal } = host_call(&caller, member);
+        let origin = Origin::Linear(principal.clone());
+        Fault::encode(thread.buffers.borrow_mut().create(principal, origin, (start, len), flags))
     };
     let narrow = move |caller: Caller<'_, T>, handle: u64, offset: u32, len: u32, flags: u32| {
-        let Asker { thread, party } = asker(&caller, member);
-        Fault::encode(thread.buffers.borrow_mut().narrow(party, handle, (offset, len), flags))
+        let HostCall { thread, principal } = host_call(&caller, member);
+        Fault::encode(thread.buffers.borrow_mut().narrow(principal, handle, (offset, len), flags))
     };
     let size = move |caller: Caller<'_, T>, handle: u64| {
-        let Asker { thread, party } = asker(&caller, member);
-        Fault::encode(thread.buffers.borrow_mut().size(party, handle))
+        let HostCall { thread, principal } = host_call(&caller, member);
+        Fault::encode(thread.buffers.borrow_mut().size(principal, handle))
     };
     let copy = |right| {
         move |caller: Caller<'_, T>, handle: u64, offset: u32, start: Address, len: u32| {
-            let asker = asker(&caller, member);
-            let mut buffers = asker.thread.buffers.borrow_mut();
-            let own = asker.own(start, len);
-            status(own.and_then(|own| buffers.copy(asker.party, handle, offset, own, right)))
+            let host_call = host_call(&caller, member);
+            let mut buffers = host_call.thread.buffers.borrow_mut();
+            let own = host_call.own(start, len);
+            status(
+                own.and_then(|own| buffers.copy(host_call.principal, handle, offset, own, right)),
+            )
         }
     };
     let revoke = move |caller: Caller<'_, T>, handle: u64| {
-        let Asker { thread, party } = asker(&caller, member);
-        status(thread.buffers.borrow_mut().revoke(party, handle))
+        let HostCall { thread, principal } = host_call(&caller, member);
+        status(thread.buffers.borrow_mut().revoke(principal, handle))
     };
     linker.func_wrap(IMPORTS, "buffer_new", new)?;
     linker.func_wrap(IMPORTS, "buffer_narrow", narrow)?;
@@ -100,31 +105,36 @@ fn define_buffers<T: PortView>(linker: &mut Linker<T>, member: usize) -> wasmtim
 }
 
 /// Only the program decides what domains may do.
-fn define_management<T: PortView>(linker: &mut Linker<T>, member: usize) -> wasmtime::Result<()> {
+fn define_management<T: DomainView>(linker: &mut Linker<T>, member: usize) -> wasmtime::Result<()> {
     let revoke = move |caller: Caller<'_, T>, from: Address, from_len, to: Address, to_len| {
-        let asker = asker(&caller, member);
-        let (from, to) = (asker.text(from, from_len), asker.text(to, to_len));
-        status(from.and_then(|from| asker.thread.set.revoke(&from, &to?)))
+        let host_call = host_call(&caller, member);
+        let (from, to) = (host_call.text(from, from_len), host_call.text(to, to_len));
+        status(from.and_then(|from| host_call.thread.set.revoke(&from, &to?)))
     };
     // An empty folder is a mistake, and only a null one means all of the domain's directories.
     let renew = move |caller: Caller<'_, T>, name: Address, name_len, folder: Address, len| {
-        let asker = asker(&caller, member);
-        let folder = ((folder, len) != (0, 0)).then(|| asker.text(folder, len)).transpose();
-        let name = asker.text(name, name_len);
-        status(name.and_then(|name| asker.thread.renew(&name, folder?.as_deref())))
+        let host_call = host_call(&caller, member);
+        let folder = ((folder, len) != (0, 0)).then(|| host_call.text(folder, len)).transpose();
+        let name = host_call.text(name, name_len);
+        status(name.and_then(|name| host_call.thread.renew(&name, folder?.as_deref())))
     };
     linker.func_wrap(IMPORTS, "revoke", revoke)?;
     linker.func_wrap(IMPORTS, "renew", renew).map(drop)
 }
 
-fn define_sockets<T: PortView>(linker: &mut Linker<T>, member: usize) -> wasmtime::Result<()> {
+fn define_sockets<T: DomainView>(linker: &mut Linker<T>, member: usize) -> wasmtime::Result<()> {
     let open = |purpose: Purpose| {
         move |caller: Caller<'_, T>, start: Address, len: u32| {
-            let asker = asker(&caller, member);
-            let domain = asker.party.domain.map(|it| &asker.thread.set.library.policy.list[it]);
+            let host_call = host_call(&caller, member);
+            let domain =
+                host_call.principal.domain.map(|it| &host_call.thread.set.library.policy.list[it]);
             let domain = domain.expect("only a domain is linked to these functions");
-            let kernel: &Confined<_> = caller.data().port().members[member].wasi().kernel();
-            match kernel.open_socket(domain, purpose, &asker.text(start, len).unwrap_or_default()) {
+            let kernel: &Confined<_> = caller.data().ctx().members[member].wasi().kernel();
+            match kernel.open_socket(
+                domain,
+                purpose,
+                &host_call.text(start, len).unwrap_or_default(),
+            ) {
                 Ok(fd) => Ok(fd.0),
                 Err(_) if kernel.exit_status().is_some() => bail!("its wait was cut short"),
                 Err(error) => Ok(-i32::from(errno::translate(error))),

@@ -5,29 +5,29 @@
 //! belongs to one thread.
 
 mod buffers;
-mod cage;
 pub(crate) mod code;
 mod confined;
 mod control;
+mod ctx;
 mod embedded;
+mod epoch;
 mod fault;
 mod group;
 mod imports;
-mod port;
 pub(crate) mod program;
 mod proxy;
 mod session;
 mod set;
 mod signature;
 mod sockets;
-mod ticker;
+mod store;
 
 pub use embedded::{Embedded, Function, Value};
 pub use fault::Fault;
 #[cfg(feature = "engine")]
 pub(crate) use {
+    ctx::{DomainCtx, DomainView},
     imports::provides,
-    port::{Port, PortView},
     session::Session,
     set::{Revocations, Set, Target},
 };

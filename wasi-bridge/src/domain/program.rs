@@ -1,4 +1,4 @@
-//! A wasm program that calls domains.
+//! Runs a WASI command that imports functions from domains.
 
 use std::mem::ManuallyDrop;
 
@@ -7,8 +7,8 @@ use libos_base::policy::domain::IMPORTS;
 use wasmtime::{Linker, Module, Store};
 
 use super::code::Code;
+use super::ctx::{DomainCtx, DomainView};
 use super::group::Group;
-use super::port::{Port, PortView};
 use super::session::Session;
 use super::set::Set;
 use crate::command::{self, Ending};
@@ -20,21 +20,21 @@ struct Program<K: Kernel + Clone> {
     session: Session<K>,
 }
 
-impl<K: Kernel + Clone> PortView for Program<K> {
+impl<K: Kernel + Clone> DomainView for Program<K> {
     type Kernel = K;
 
     #[inline]
-    fn port(&self) -> &Port<K> {
-        &self.session.port
+    fn ctx(&self) -> &DomainCtx<K> {
+        &self.session.ctx
     }
 
-    fn port_mut(&mut self) -> &mut Port<K> {
-        &mut self.session.port
+    fn ctx_mut(&mut self) -> &mut DomainCtx<K> {
+        &mut self.session.ctx
     }
 }
 
 /// Whether `module` imports from a domain, or the functions that deal with them.
-pub fn is_one(module: &Module, launch: &Launch) -> bool {
+pub fn uses_domains(module: &Module, launch: &Launch) -> bool {
     let is_domain = |name: &str| launch.domains.find(name.as_bytes()).is_some();
     module.imports().any(|import| import.module() == IMPORTS || is_domain(import.module()))
 }
@@ -50,7 +50,7 @@ pub fn run<K: Kernel + Clone>(
     preview1::add_to_linker(&mut linker, |program: &Program<K>| &program.wasi)
         .map_err(LoadError::Engine)?;
     // To share the program's store, a domain must be compiled as the program is.
-    let neighbour = |domain: usize| {
+    let load_callee = |domain: usize| {
         let policy = &set.library.policy.list[domain];
         let loaded = Code::load(&kernel, engine, &policy.module).and_then(|code| {
             let is_same = code.entries == set.library.code(domain).entries;
@@ -58,31 +58,31 @@ pub fn run<K: Kernel + Clone>(
         });
         loaded.map_err(|error| error.in_domain(&policy.name))
     };
-    let group = Group::link(&set.library, None, module.clone(), linker, Some(&neighbour))?;
+    let group = Group::link(&set.library, None, module.clone(), linker, Some(&load_callee))?;
 
     let wasi = Wasi::new(kernel.clone(), module, launch)?;
     let program = Program { wasi, session: Session::new(set.clone()) };
     let mut store = ManuallyDrop::new(Store::new(engine, program));
-    if let Err(error) = command::if_guests(group.start(&mut store, None))? {
+    if let Err(error) = command::separate_guest_error(group.start(&mut store, None))? {
         return Ok(Err(error).into());
     }
     let linked = command::link(&group.linker(&store, 0).map_err(LoadError::Engine)?, module)?;
     let outcome = command::instantiate(&linked, &mut store)?.and_then(|instance| {
         let memory = instance.get_export(&mut *store, "memory");
         memory.iter().for_each(|memory| store.data_mut().wasi.bind(memory.clone()));
-        store.data_mut().session.port.bind(memory);
+        store.data_mut().session.ctx.bind(memory);
         instance.get_typed_func(&mut *store, "_start")?.call(&mut *store, ())
     });
     Ok(outcome.into())
 }
 
 /// Adds a proxy for each import from a domain, so that the result serves a store on any thread.
-pub fn with_proxies<T: PortView>(
+pub fn with_proxies<T: DomainView>(
     linker: Linker<T>,
     store: &Store<T>,
     module: &Module,
 ) -> Result<Linker<T>, LoadError> {
-    let library = &store.data().port().thread.set.library;
+    let library = &store.data().ctx().thread.set.library;
     let group = Group::link(library, None, module.clone(), linker, None)?;
     group.linker(store, 0).map_err(LoadError::Engine)
 }

@@ -1,4 +1,5 @@
-//! A call from one party to another, on the caller's thread.
+//! The proxy: a trampoline that carries a call from one principal into another's store, on the
+//! caller's thread.
 
 use std::cell::RefCell;
 use std::io::{self, Write};
@@ -7,13 +8,13 @@ use std::sync::Arc;
 
 use wasmtime::{AsContextMut, Store, StoreContextMut, ValRaw, format_err};
 
-use super::buffers::{Buffers, Party};
-use super::cage::{Cage, StoreSlot};
+use super::buffers::{Buffers, Principal};
 use super::control::Control;
+use super::ctx::DomainView;
 use super::fault::{Fault, Result};
-use super::port::PortView;
 use super::set::{Set, Target};
-use super::signature::{Signature, wide};
+use super::signature::{Signature, i64_values};
+use super::store::{DomainState, StoreSlot};
 use crate::Kernel;
 use crate::command::describe;
 
@@ -27,7 +28,7 @@ pub struct Thread<K: Kernel + Clone> {
 
 /// A call, but for the store that it goes to.
 pub struct Call<'a> {
-    caller: &'a Rc<Party>,
+    caller: &'a Rc<Principal>,
     entry: usize,
     signature: &'a Signature,
     /// The arguments, and afterwards the results.
@@ -41,7 +42,7 @@ impl<'a> Call<'a> {
     /// The call goes only to a member whose entry point `entry` has that signature.
     #[inline]
     pub unsafe fn new(
-        caller: &'a Rc<Party>,
+        caller: &'a Rc<Principal>,
         entry: usize,
         signature: &'a Signature,
         values: &'a mut [ValRaw],
@@ -51,27 +52,27 @@ impl<'a> Call<'a> {
 
     /// Runs the callee, which is this `member` of the store. Capabilities go there and come back.
     #[inline]
-    pub fn deliver<T: PortView>(
+    pub fn deliver<T: DomainView>(
         &mut self,
         store: &mut StoreContextMut<'_, T>,
         member: usize,
     ) -> wasmtime::Result<()> {
-        let port = store.data().port();
-        let callee = &port.members[member];
+        let ctx = store.data().ctx();
+        let callee = &ctx.members[member];
         let function = callee.entries.get(self.entry).copied();
         let function =
             function.ok_or_else(|| format_err!("it was called before it had started"))?;
-        if !port.thread.buffers.borrow().is_empty() {
-            let arguments = wide(&self.signature.params, self.values);
-            port.thread.buffers.borrow_mut().pass(self.caller, &callee.party, arguments);
+        if !ctx.thread.buffers.borrow().is_empty() {
+            let arguments = i64_values(&self.signature.params, self.values);
+            ctx.thread.buffers.borrow_mut().pass(self.caller, &callee.principal, arguments);
         }
         // SAFETY: whoever made the call has vouched for its values.
         unsafe { function.call_unchecked(&mut *store, self.values) }?;
-        let port = store.data().port();
-        if port.survey_if_lent(&*store) {
-            let (callee, results) = (&port.members[member], &self.signature.results);
-            let mut buffers = port.thread.buffers.borrow_mut();
-            buffers.pass(&callee.party, self.caller, wide(results, self.values));
+        let ctx = store.data().ctx();
+        if ctx.refresh_memories_if_lent(&*store) {
+            let (callee, results) = (&ctx.members[member], &self.signature.results);
+            let mut buffers = ctx.thread.buffers.borrow_mut();
+            buffers.pass(&callee.principal, self.caller, i64_values(results, self.values));
         }
         Ok(())
     }
@@ -86,7 +87,7 @@ impl<K: Kernel + Clone> Thread<K> {
     #[inline]
     pub unsafe fn call(
         self: &Rc<Self>,
-        caller: &Rc<Party>,
+        caller: &Rc<Principal>,
         target: Target,
         values: &mut [ValRaw],
     ) -> Result {
@@ -104,7 +105,7 @@ impl<K: Kernel + Clone> Thread<K> {
     /// Ends a call's synchronous capabilities after `body`, however that has fared.
     #[inline]
     pub fn scoped<T>(&self, call: &mut Call, body: impl FnOnce(&mut Call) -> T) -> T {
-        let arguments = wide(&call.signature.params, call.values);
+        let arguments = i64_values(&call.signature.params, call.values);
         let scope = self.buffers.borrow_mut().open(call.caller, arguments);
         let outcome = body(call);
         self.buffers.borrow_mut().close(scope);
@@ -119,7 +120,8 @@ impl<K: Kernel + Clone> Thread<K> {
         self.control.push(self.set.library.policy.list[domain].deadline)?;
         let store_slot = &self.store_slots[domain];
         if let Some(mut suspended) = store_slot.suspended.take() {
-            // SAFETY: `Cage::away` has lent the context, and does not use it until this returns.
+            // SAFETY: `DomainState::call_out` has lent the context, and does not use it until this
+            // returns.
             let outcome = self.reenter(domain, unsafe { suspended.as_mut() }, call);
             store_slot.suspended.set(Some(suspended));
             return outcome;
@@ -138,7 +140,7 @@ impl<K: Kernel + Clone> Thread<K> {
     fn reenter(
         &self,
         domain: usize,
-        store: &mut StoreContextMut<'_, Cage<K>>,
+        store: &mut StoreContextMut<'_, DomainState<K>>,
         call: &mut Call,
     ) -> Result {
         let outcome = match store.data().is_poisoned {
@@ -147,14 +149,14 @@ impl<K: Kernel + Clone> Thread<K> {
         };
         self.leave(domain, outcome, Fault::Trap).inspect_err(|_| {
             store.data_mut().is_poisoned = true;
-            store.data().port.drop_capabilities();
+            store.data().ctx.drop_capabilities();
         })
     }
 
     #[cold]
-    fn start(self: &Rc<Self>, domain: usize) -> wasmtime::Result<Store<Cage<K>>> {
+    fn start(self: &Rc<Self>, domain: usize) -> wasmtime::Result<Store<DomainState<K>>> {
         let group = self.set.groups[domain].as_ref().expect("all that is granted has been linked");
-        let mut store = Cage::store(self, group.engine(), domain);
+        let mut store = DomainState::store(self, group.engine(), domain);
         let folder = self.store_slots[domain].folder.borrow().clone();
         group.start(&mut store, folder.as_deref())?;
         Ok(store)

@@ -1,4 +1,4 @@
-//! The program's side of its domains, on one thread.
+//! A session: one thread's instances of the domains, as the program sees them.
 
 use std::cell::RefMut;
 use std::rc::Rc;
@@ -6,20 +6,20 @@ use std::sync::Arc;
 
 use wasmtime::ValRaw;
 
-use super::buffers::{Buffers, Origin, Party, READ, WRITE};
-use super::cage::StoreSlot;
+use super::buffers::{Buffers, Origin, Principal, READ, WRITE};
 use super::control::Control;
+use super::ctx::{DomainCtx, Member};
 use super::fault::{Fault, Result};
-use super::port::{Member, Port};
 use super::proxy::Thread;
 use super::set::{Set, Target};
 use super::signature::{MAX_VALUES, Signature};
+use super::store::StoreSlot;
 use crate::Kernel;
 use crate::memory::Span;
 
 /// Dropping it ends the thread's instances.
 pub struct Session<K: Kernel + Clone> {
-    pub port: Port<K>,
+    pub ctx: DomainCtx<K>,
 }
 
 // SAFETY: every `Rc` and cell of a thread is reached only through its session, and between calls
@@ -34,15 +34,15 @@ impl<K: Kernel + Clone> Session<K> {
             store_slots: set.groups.iter().map(|_| StoreSlot::default()).collect(),
             set,
         };
-        Self { port: Port { thread: Rc::new(thread), members: vec![Member::new(None, None)] } }
+        Self { ctx: DomainCtx { thread: Rc::new(thread), members: vec![Member::new(None, None)] } }
     }
 
     pub fn set(&self) -> &Arc<Set<K>> {
-        &self.port.thread.set
+        &self.ctx.thread.set
     }
 
     pub fn renew(&self, domain: &[u8], folder: Option<&[u8]>) -> Result {
-        self.port.thread.renew(domain, folder)
+        self.ctx.thread.renew(domain, folder)
     }
 
     /// The type of a target that a native caller names.
@@ -57,7 +57,7 @@ impl<K: Kernel + Clone> Session<K> {
         let arguments = words.get(..params.len()).ok_or(Fault::Invalid)?;
         values.iter_mut().zip(arguments).for_each(|(value, &word)| *value = ValRaw::u64(word));
         // SAFETY: the target is granted, any bits are a number, and there is room for any results.
-        let outcome = unsafe { self.port.thread.call(self.party(), target, &mut values) };
+        let outcome = unsafe { self.ctx.thread.call(self.principal(), target, &mut values) };
         for ((word, value), letter) in words.iter_mut().zip(values).zip(results.bytes()) {
             *word = if b"ld".contains(&letter) { value.get_u64() } else { value.get_u32().into() };
         }
@@ -71,42 +71,42 @@ impl<K: Kernel + Clone> Session<K> {
     /// The memory stays fit for `flags` until the capability has ended.
     pub unsafe fn lend(&self, memory: Span, flags: u32) -> Result<u64> {
         let len = u32::try_from(memory.len()).map_err(|_| Fault::Range)?;
-        self.buffers().create(self.party(), Origin::Native(memory), (0, len), flags)
+        self.buffers().create(self.principal(), Origin::Native(memory), (0, len), flags)
     }
 
     pub fn narrow(&self, handle: u64, range: (u32, u32), flags: u32) -> Result<u64> {
-        self.buffers().narrow(self.party(), handle, range, flags)
+        self.buffers().narrow(self.principal(), handle, range, flags)
     }
 
     pub fn size(&self, handle: u64) -> Result<u64> {
-        self.buffers().size(self.party(), handle)
+        self.buffers().size(self.principal(), handle)
     }
 
     pub fn read(&self, handle: u64, offset: u32, into: Span) -> Result {
-        self.buffers().copy(self.party(), handle, offset, into, READ)
+        self.buffers().copy(self.principal(), handle, offset, into, READ)
     }
 
     pub fn write(&self, handle: u64, offset: u32, from: Span) -> Result {
-        self.buffers().copy(self.party(), handle, offset, from, WRITE)
+        self.buffers().copy(self.principal(), handle, offset, from, WRITE)
     }
 
     pub fn revoke_buffer(&self, handle: u64) -> Result {
-        self.buffers().revoke(self.party(), handle)
+        self.buffers().revoke(self.principal(), handle)
     }
 
-    fn party(&self) -> &Rc<Party> {
-        &self.port.members[0].party
+    fn principal(&self) -> &Rc<Principal> {
+        &self.ctx.members[0].principal
     }
 
     fn buffers(&self) -> RefMut<'_, Buffers> {
-        self.port.thread.buffers.borrow_mut()
+        self.ctx.thread.buffers.borrow_mut()
     }
 }
 
 impl<K: Kernel + Clone> Drop for Session<K> {
     fn drop(&mut self) {
         // Each store holds the thread that holds it.
-        self.port.thread.store_slots.iter().for_each(|store_slot| drop(store_slot.idle.take()));
+        self.ctx.thread.store_slots.iter().for_each(|store_slot| drop(store_slot.idle.take()));
     }
 }
 

@@ -7,12 +7,12 @@ use libos_base::engine::Launch;
 use libos_base::policy::domain::{Domains, MAX_DOMAINS};
 use wasmtime::{Engine, Linker};
 
-use super::cage::Cage;
 use super::code::{self, Code, Entry};
+use super::epoch::EpochTicker;
 use super::fault::{Fault, Result};
 use super::group::Group;
 use super::signature::Signature;
-use super::ticker::Ticker;
+use super::store::DomainState;
 use crate::{Kernel, LoadError, compiler};
 
 /// An entry point.
@@ -37,9 +37,9 @@ pub struct Set<K: Kernel + Clone> {
     pub(super) kernel: K,
     pub(super) library: Library,
     /// For each domain that has code, what its store holds.
-    pub(super) groups: Vec<Option<Group<Cage<K>>>>,
+    pub(super) groups: Vec<Option<Group<DomainState<K>>>>,
     pub(super) explain: bool,
-    pub ticker: Arc<Ticker>,
+    pub ticker: Arc<EpochTicker>,
     pub revocations: Revocations,
 }
 
@@ -67,7 +67,7 @@ impl<K: Kernel + Clone> Set<K> {
         let groups: Vec<_> = groups.collect::<Result<_, _>>()?;
 
         let deadline = library.policy.list.iter().map(|domain| domain.deadline).min();
-        let ticker = Arc::new(Ticker::new(engine, deadline.unwrap_or_default()));
+        let ticker = Arc::new(EpochTicker::new(engine, deadline.unwrap_or_default()));
         // A limit on processes is better met now than in a call.
         if groups.iter().any(Option::is_some) {
             ticker.watch().map_err(LoadError::Thread)?;

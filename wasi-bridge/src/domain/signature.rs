@@ -45,6 +45,6 @@ fn letters(types: impl ExactSizeIterator<Item = ValType>) -> Option<String> {
 }
 
 /// The i64s among `values`, whose types are `letters`.
-pub fn wide<'a>(letters: &'a str, values: &'a [ValRaw]) -> impl Iterator<Item = u64> + 'a {
+pub fn i64_values<'a>(letters: &'a str, values: &'a [ValRaw]) -> impl Iterator<Item = u64> + 'a {
     letters.bytes().zip(values).filter(|(letter, _)| *letter == b'l').map(|(_, it)| it.get_u64())
 }

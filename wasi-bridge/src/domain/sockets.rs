@@ -38,14 +38,14 @@ impl<K: Kernel> Confined<K> {
         let kind = net::SOCK_STREAM | (OpenFlags::CLOEXEC | OpenFlags::NONBLOCK).bits();
         let fd = Fd(self.kernel.socket(family, kind, 0)? as i32);
         let outcome = match purpose {
-            Purpose::Connect => self.reach(fd, &name),
-            Purpose::Listen => self.offer(fd, &name),
+            Purpose::Connect => self.connect_socket(fd, &name),
+            Purpose::Listen => self.listen_socket(fd, &name),
         };
         outcome.inspect_err(|_| self.discard(fd))?;
         self.adopt(Descriptor { fd, kind: Kind::Socket, is_blocking: true })
     }
 
-    fn reach(&self, fd: Fd, name: &[u8]) -> Result {
+    fn connect_socket(&self, fd: Fd, name: &[u8]) -> Result {
         match self.kernel.connect(fd, name) {
             Err(Errno::INPROGRESS) => self.wait(&mut [PollFd::new(fd, Events::OUT)], None)?,
             outcome => return outcome.map(drop),
@@ -55,7 +55,7 @@ impl<K: Kernel> Confined<K> {
         if error == 0 { Ok(()) } else { Err(Errno::from_raw(error as u16)) }
     }
 
-    fn offer(&self, fd: Fd, name: &[u8]) -> Result {
+    fn listen_socket(&self, fd: Fd, name: &[u8]) -> Result {
         self.kernel.set_reuse_address(fd, Fixed, Fixed, &1, Fixed)?;
         self.kernel.bind(fd, name)?;
         self.kernel.listen(fd, BACKLOG).map(drop)

@@ -1,7 +1,8 @@
-//! Lets a thread of an ELF program run the engine's code.
+//! Stack and TLS switching, which lets a thread of an ELF program run the engine's code.
 //!
-//! That code needs the thread-local storage of the engine's own C library. So a thread of the engine
-//! goes to sleep, and lends its storage and the rest of its stack. That pair is a *borrowed stack*.
+//! That code needs the thread-local storage of the engine's own C library. So a thread of the
+//! engine goes to sleep, and lends its storage and the rest of its stack. That pair is a *borrowed
+//! stack*.
 
 use std::arch::{asm, global_asm};
 use std::mem::offset_of;
@@ -48,16 +49,16 @@ impl BorrowedStack {
         Self { thread_pointer: 0.into(), stack: 0.into(), state: PREPARING.into(), call_context }
     }
 
-    /// Lends the calling thread, until the borrowed stack is given back. From `announce` on,
+    /// Lends the calling thread, until the borrowed stack is given back. From `signal_ready` on,
     /// nothing here touches thread-local storage, and neither may that.
-    pub fn lend(&self, announce: impl FnOnce()) {
+    pub fn lend(&self, signal_ready: impl FnOnce()) {
         let (thread_pointer, stack): (usize, usize);
         // SAFETY: this only reads two registers.
         unsafe { asm!("rdfsbase {}", "mov {}, rsp", out(reg) thread_pointer, out(reg) stack) };
         self.thread_pointer.store(thread_pointer, SeqCst);
         self.stack.store((stack - KEPT) & !15, SeqCst);
         post(&self.state, LENT);
-        announce();
+        signal_ready();
         wait_while(&self.state, LENT);
     }
 

@@ -1,4 +1,4 @@
-// The way from an ELF program into the engine that has joined it, on the program's own thread.
+// The way from an ELF program into the engine in its process, on the program's own thread.
 //
 // In:  rdi, a borrowed stack; rsi, a request; rdx, its words. Out: rax, the answer. It follows the
 // C convention.

@@ -1,8 +1,9 @@
-//! Lets a fault's signal end a guest when a process has sent it.
+//! A handler in front of Wasmtime's trap handler, so that `SIGSEGV` and its kin end a guest when
+//! they are sent by `kill`.
 //!
-//! Wasmtime takes every such signal for a real fault. If that is no trap, it removes its handler and
-//! returns, for the fault to come again. A signal that was sent does not come again: the guest would
-//! live on, unable to trap.
+//! Wasmtime takes every such signal for a real fault. If that is no trap, it removes its handler
+//! and returns, for the fault to come again. A signal that was sent does not come again: the guest
+//! would live on, unable to trap.
 
 use std::ffi::{c_int, c_void};
 use std::mem;
@@ -16,7 +17,7 @@ const SIGNALS: [c_int; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SI
 static HANDLERS: OnceLock<[(c_int, Option<Handler>); 4]> = OnceLock::new();
 
 /// Steps in front of Wasmtime, which installs its handlers along with its first engine.
-pub fn screen() {
+pub fn install() {
     HANDLERS.get_or_init(|| SIGNALS.map(|signal| (signal, intercept(signal))));
 }
 
@@ -24,7 +25,7 @@ fn intercept(signal: c_int) -> Option<Handler> {
     // SAFETY: all zeros is a valid `sigaction`, and `SA_SIGINFO` gives the type of a handler.
     unsafe {
         let [mut new, mut old]: [libc::sigaction; 2] = mem::zeroed();
-        new.sa_sigaction = sort as Handler as usize;
+        new.sa_sigaction = dispatch as Handler as usize;
         new.sa_flags = libc::SA_SIGINFO | libc::SA_NODEFER | libc::SA_ONSTACK;
         libc::sigaction(signal, &new, &mut old);
         (old.sa_flags & libc::SA_SIGINFO != 0)
@@ -32,7 +33,7 @@ fn intercept(signal: c_int) -> Option<Handler> {
     }
 }
 
-extern "C" fn sort(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+extern "C" fn dispatch(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes a `siginfo_t`.
     let is_real = unsafe { (*info).si_code } > 0;
     match HANDLERS.get().into_iter().flatten().find(|(handled, _)| *handled == signal) {

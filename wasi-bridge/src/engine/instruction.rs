@@ -1,4 +1,4 @@
-//! The kernel as an x86-64 Linux program reaches it.
+//! The [`Kernel`] trait by the x86-64 `syscall` instruction.
 
 use std::arch::asm;
 

@@ -1,9 +1,9 @@
 //! The `--as-engine` program, which the kernel loads in place of a wasm file.
 
 mod borrowed_stack;
+mod elf_caller;
 mod faults;
 mod instruction;
-mod joined;
 mod launch;
 mod requests;
 mod sigpipe;
@@ -13,7 +13,7 @@ use std::process::ExitCode;
 pub use instruction::SyscallInstruction;
 use libos_base::engine::LAUNCH;
 
-use crate::command::{self, OWN_ERROR, conclude, fail};
+use crate::command::{self, OWN_ERROR, fail, report_exit};
 use crate::compiler::Code;
 use crate::{LoadError, component, domain, wali};
 
@@ -30,10 +30,10 @@ pub fn main() -> ExitCode {
         sigpipe::restore();
     }
     let code = launch::code(&launch);
-    faults::screen();
+    faults::install();
     let outcome = code.and_then(|code| match (code, &launch.service) {
         (Code::Module(module), None) if wali::is_needed(&module) => wali::run(&module, &launch),
-        (Code::Module(module), None) if domain::program::is_one(&module, &launch) => {
+        (Code::Module(module), None) if domain::program::uses_domains(&module, &launch) => {
             domain::program::run(SyscallInstruction, &module, &launch)
         }
         (Code::Module(module), None) => command::run(SyscallInstruction, &module, &launch),
@@ -41,5 +41,5 @@ pub fn main() -> ExitCode {
         (Code::Component(code), None) => component::run(&code, &launch),
         (Code::Component(code), Some(service)) => component::serve(code, &launch, service),
     });
-    conclude(&launch, outcome).into()
+    report_exit(&launch, outcome).into()
 }

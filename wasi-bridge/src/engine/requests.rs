@@ -1,4 +1,5 @@
-//! What an ELF program asks of the engine that has joined it. `clathra.h` has the other side.
+//! The C ABI through which an ELF program calls the engine in its process. `clathra.h` has the
+//! other side.
 //!
 //! The program is trusted with its own pointers, as by any library.
 

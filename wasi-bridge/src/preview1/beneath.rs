@@ -1,7 +1,8 @@
-//! Keeps a guest's path beneath the directory that it starts from.
+//! Path confinement: keeps a guest's path beneath the directory descriptor that it starts from.
 //!
-//! The kernel does the confining, through `openat2` with `RESOLVE_BENEATH`. No other call takes that
-//! flag, so the others get a [`AtPath`]: an open descriptor, and a name that cannot lead away from it.
+//! The kernel does the confining, through `openat2` with `RESOLVE_BENEATH`. No other call takes
+//! that flag, so the others get an [`AtPath`]: an open descriptor, and a name that cannot lead away
+//! from it.
 
 use std::ffi::{CStr, CString};
 
@@ -45,7 +46,7 @@ pub fn open(kernel: &impl Kernel, directory: Fd, path: &CStr, flags: OpenFlags) 
 pub struct AtPath<'a, K: Kernel> {
     pub fd: Fd,
     pub name: &'a CStr,
-    /// The kernel, if `fd` was opened for this place and must be closed with it.
+    /// The kernel, if `fd` was opened for this path and must be closed with it.
     opener: Option<&'a K>,
 }
 
@@ -85,9 +86,9 @@ impl<'a, K: Kernel> AtPath<'a, K> {
         if is_the_file { AtFlags::EMPTY_PATH } else { AtFlags::empty() }
     }
 
-    /// Fails if this place was opened under the number of `other`, a call's second directory: that
+    /// Fails if `fd` was opened under the number of `other`, a call's second directory: that
     /// was not open, and would now pass for a directory.
-    pub fn refuse_to_stand_for(&self, other: Fd) -> Result {
+    pub fn check_not_reused(&self, other: Fd) -> Result {
         if self.opener.is_some() && self.fd == other { Err(Errno::BADF) } else { Ok(()) }
     }
 

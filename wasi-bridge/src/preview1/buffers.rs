@@ -1,4 +1,4 @@
-//! A guest's list of buffers, as the kernel takes it.
+//! WASI's `iovec` arrays, translated into the kernel's.
 
 use libos_base::abi::{Errno, Result};
 use zerocopy::FromBytes;

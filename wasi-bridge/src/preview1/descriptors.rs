@@ -1,4 +1,4 @@
-//! Descriptors themselves: their numbers, flags and rights.
+//! `fd_close`, `fd_renumber` and `fd_fdstat_*`: descriptors' numbers, flags and rights.
 
 use libos_base::abi::fs::{Fd, FileKind, OpenFlags};
 use libos_base::abi::{Errno, Result};
@@ -40,26 +40,27 @@ fn wasi_flags(flags: OpenFlags) -> Fdflags {
 }
 
 pub fn fd_close<K: Kernel>(call: &Call<K>, fd: Fd) -> Result {
-    call.process.notes.remove(fd);
+    call.process.fd_states.remove(fd);
     call.kernel.close(fd).map(drop)
 }
 
 pub fn fd_renumber<K: Kernel>(call: &Call<K>, from: Fd, to: Fd) -> Result {
-    // Unlike `dup2`, this only replaces a descriptor that is open. But with no `dup`, the one way to
-    // redirect a standard stream for a while is to move it aside, and later back to its empty place.
+    // Unlike `dup2`, this only replaces a descriptor that is open. But with no `dup`, the one way
+    // to redirect a standard stream for a while is to move it aside, and later back to its empty
+    // place.
     let is_standard = (0..=2).contains(&to.0);
     flags_of(call, if is_standard { from } else { to })?;
     if from == to {
         return Ok(());
     }
     call.kernel.dup3(from, to, OpenFlags::empty())?;
-    call.process.notes.renumber(from, to);
+    call.process.fd_states.renumber(from, to);
     call.kernel.close(from).map(drop)
 }
 
 pub fn fd_fdstat_get<K: Kernel>(call: &Call<K>, fd: Fd, result: Slot<Fdstat>) -> Result {
     let (kind, mut flags, rights) = describe(call, fd)?;
-    if call.process.notes.is_non_blocking(fd) {
+    if call.process.fd_states.is_non_blocking(fd) {
         flags |= OpenFlags::NONBLOCK;
     }
     result.set(Fdstat {
@@ -81,7 +82,7 @@ pub fn fd_fdstat_set_flags<K: Kernel>(call: &Call<K>, fd: Fd, flags: Fdflags) ->
     }
     // Every Go program asks for non-blocking standard streams. The kernel's flag would also reach
     // the shell and its other children, whose reads and writes would start to fail.
-    let is_stream = call.process.notes.set_non_blocking(fd, flags.contains(Fdflags::NONBLOCK));
+    let is_stream = call.process.fd_states.set_non_blocking(fd, flags.contains(Fdflags::NONBLOCK));
     if is_stream && !old.contains(OpenFlags::NONBLOCK) {
         new -= OpenFlags::NONBLOCK;
     }
@@ -102,7 +103,7 @@ pub fn fd_fdstat_set_rights<K: Kernel>(
     if !held.contains(kept) {
         return Err(errno::NOTCAPABLE);
     }
-    call.process.notes.set_limit(fd, kept);
+    call.process.fd_states.set_limit(fd, kept);
     Ok(())
 }
 
@@ -111,13 +112,13 @@ fn flags_of<K: Kernel>(call: &Call<K>, fd: Fd) -> Result<OpenFlags> {
 }
 
 fn describe<K: Kernel>(call: &Call<K>, fd: Fd) -> Result<(FileKind, OpenFlags, RightSets)> {
-    let notes = &call.process.notes;
+    let fd_states = &call.process.fd_states;
     let flags = flags_of(call, fd)?;
     // wasi-libc asks about a preopen before every `open`, so that case is worth an `fstat` less.
     let kind =
-        if notes.is_preopen(fd) { FileKind::Directory } else { metadata::of(call, fd)?.kind };
+        if fd_states.is_preopen(fd) { FileKind::Directory } else { metadata::of(call, fd)?.kind };
     let is_terminal = kind == FileKind::CharDevice
         && call.kernel.get_terminal(fd, Fixed, &mut Termios::default()).is_ok();
     let natural = RightSets::natural(kind, flags, is_terminal);
-    Ok((kind, flags, notes.limit(fd).map_or(natural, |limit| natural.intersection(limit))))
+    Ok((kind, flags, fd_states.limit(fd).map_or(natural, |limit| natural.intersection(limit))))
 }

@@ -1,4 +1,5 @@
-//! Listing a directory. A cookie is the kernel's offset in it, so a listing needs no state here.
+//! `fd_readdir`, by `getdents64`. A cookie is the kernel's offset in the directory, so a listing
+//! needs no state here.
 
 use std::ffi::CStr;
 
@@ -37,8 +38,8 @@ struct Dirent {
     filetype: u32,
 }
 
-/// Fills the buffer to its last byte, cutting an entry short if need be. A guest takes anything less
-/// for the end of the directory.
+/// Fills the buffer to its last byte, cutting an entry short if need be. A guest takes anything
+/// less for the end of the directory.
 pub fn fd_readdir<K: Kernel>(
     call: &Call<K>,
     fd: Fd,

@@ -1,4 +1,4 @@
-//! Reading, writing and positioning.
+//! `fd_read`, `fd_write`, `fd_seek` and the other functions on an open file's contents.
 //!
 //! The kernel transfers straight to and from linear memory. A single buffer takes the plain call,
 //! which spares the kernel reading a list.
@@ -37,7 +37,7 @@ pub fn fd_read<K: Kernel>(
 pub fn fail_if_would_wait<K: Kernel>(call: &Call<K>, fd: Fd) -> Result {
     let poll =
         || call.kernel.ppoll(&mut [PollFd::new(fd, Events::IN)], Some(&mut Timespec::default()));
-    if call.process.notes.is_non_blocking(fd) && poll()? == 0 {
+    if call.process.fd_states.is_non_blocking(fd) && poll()? == 0 {
         return Err(Errno::AGAIN);
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! The table of functions, and the way from a guest's call to one of them.
+//! Defines preview 1's host functions in a Wasmtime `Linker`, and checks their arguments.
 //!
 //! A function's Rust signature is its only declaration: the wasm type, and the checks on each
 //! argument, follow from the types of its parameters.

@@ -1,4 +1,4 @@
-//! A file's kind, size and times.
+//! `fd_filestat_*` and `path_filestat_*`: a file's kind, size and times.
 
 use libos_base::abi::fs::{AtFlags, Fd, FileKind, Metadata, Stat};
 use libos_base::abi::time::Timespec;

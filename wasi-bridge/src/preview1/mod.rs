@@ -8,10 +8,10 @@ mod buffers;
 mod descriptors;
 mod directory;
 pub(crate) mod errno;
+mod fd_state;
 mod io;
 mod link;
 mod metadata;
-mod notes;
 mod paths;
 mod poll;
 mod preopens;
@@ -23,12 +23,12 @@ mod time;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use fd_state::FdStates;
 use libos_base::abi::Result;
 use libos_base::abi::fs::Fd;
 use libos_base::engine::Launch;
 use libos_base::policy::{Preopen, activation};
 pub use link::add_to_linker;
-use notes::Notes;
 use wasi_common::snapshots::preview_1::types;
 use wasmtime::{Extern, Module};
 
@@ -56,7 +56,7 @@ pub struct Wasi<K> {
 struct Process {
     args: Vec<Vec<u8>>,
     env: Vec<Vec<u8>>,
-    notes: Notes,
+    fd_states: FdStates,
 }
 
 impl<K: Kernel> Wasi<K> {
@@ -83,12 +83,12 @@ impl<K: Kernel> Wasi<K> {
         Self::open(kernel, launch, &launch.preopens, &launch.listeners)
     }
 
-    /// For a module that is no program. It has no arguments or variables, and its preopens are these
-    /// descriptors of `kernel`, with their names.
+    /// For a module that is no program. It has no arguments or variables, and its preopens are
+    /// these descriptors of `kernel`, with their names.
     pub(crate) fn of_library(kernel: K, preopens: &[(Fd, &[u8])]) -> Self {
-        let notes = Notes::default();
-        preopens.iter().for_each(|&(fd, name)| notes.set_name(fd, name));
-        let process = Process { args: Vec::new(), env: Vec::new(), notes };
+        let fd_states = FdStates::default();
+        preopens.iter().for_each(|&(fd, name)| fd_states.set_name(fd, name));
+        let process = Process { args: Vec::new(), env: Vec::new(), fd_states };
         Self { kernel, process: Arc::new(process), memory: None }
     }
 
@@ -102,9 +102,9 @@ impl<K: Kernel> Wasi<K> {
         preopens: &[Preopen],
         listeners: &[SocketAddr],
     ) -> Result<Self, LoadError> {
-        let notes = Notes::default();
-        preopens::place(&kernel, &notes, preopens, listeners)?;
-        let process = Process { args: launch.args.clone(), env: launch.env.clone(), notes };
+        let fd_states = FdStates::default();
+        preopens::open_all(&kernel, &fd_states, preopens, listeners)?;
+        let process = Process { args: launch.args.clone(), env: launch.env.clone(), fd_states };
         Ok(Self { kernel, process: Arc::new(process), memory: None })
     }
 
@@ -126,7 +126,7 @@ impl<K> Call<'_, K> {
     /// Fails if the guest has given up any of these rights over `fd`.
     #[inline]
     fn require(&self, fd: Fd, rights: types::Rights) -> Result {
-        match self.process.notes.limit(fd) {
+        match self.process.fd_states.limit(fd) {
             Some(limit) if !limit.base.contains(rights) => Err(errno::NOTCAPABLE),
             _ => Ok(()),
         }

@@ -1,4 +1,4 @@
-//! Opening, making, moving and removing files by path.
+//! `path_open` and the other `path_*` functions that make, move and remove files.
 #![allow(clippy::too_many_arguments, reason = "the signatures are WASI's")]
 
 use libos_base::abi::Result;
@@ -45,12 +45,13 @@ pub fn path_open<K: Kernel>(
     }
 
     call.require(directory, needed)?;
-    let notes = &call.process.notes;
-    if notes.limit(directory).is_some_and(|limit| !limit.inheriting.contains(base | inheriting)) {
+    let fd_states = &call.process.fd_states;
+    if fd_states.limit(directory).is_some_and(|limit| !limit.inheriting.contains(base | inheriting))
+    {
         return Err(errno::NOTCAPABLE);
     }
     let fd = beneath::open(call.kernel, directory, &read_path(call.memory, path, len)?, flags)?;
-    notes.inherit(directory, fd);
+    fd_states.inherit(directory, fd);
     result.set(fd);
     Ok(())
 }
@@ -104,9 +105,9 @@ pub fn path_rename<K: Kernel>(
     call.require(new_directory, Rights::PATH_RENAME_TARGET)?;
     let (old, new) = (read_path(call.memory, old, old_len)?, read_path(call.memory, new, new_len)?);
     let old = AtPath::of_entry(call.kernel, old_directory, &old)?;
-    old.refuse_to_stand_for(new_directory)?;
+    old.check_not_reused(new_directory)?;
     let new = AtPath::of_entry(call.kernel, new_directory, &new)?;
-    new.refuse_to_stand_for(old.fd)?;
+    new.check_not_reused(old.fd)?;
     call.kernel.renameat(old.fd, old.name, new.fd, new.name).map(drop)
 }
 
@@ -124,9 +125,9 @@ pub fn path_link<K: Kernel>(
     call.require(new_directory, Rights::PATH_LINK_TARGET)?;
     let (old, new) = (read_path(call.memory, old, old_len)?, read_path(call.memory, new, new_len)?);
     let old = AtPath::of_file(call.kernel, old_directory, &old, lookup)?;
-    old.refuse_to_stand_for(new_directory)?;
+    old.check_not_reused(new_directory)?;
     let new = AtPath::of_entry(call.kernel, new_directory, &new)?;
-    new.refuse_to_stand_for(old.fd)?;
+    new.check_not_reused(old.fd)?;
     call.kernel.linkat(old.fd, old.name, new.fd, new.name, old.empty_path()).map(drop)
 }
 

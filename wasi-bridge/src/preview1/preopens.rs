@@ -1,4 +1,4 @@
-//! The directories and listeners that a guest starts with.
+//! Preopens: the directories and listeners that a guest starts with, and `fd_prestat_*`.
 //!
 //! A guest finds the directories by asking about each descriptor from 3 until one is not a preopen.
 
@@ -12,7 +12,7 @@ use libos_base::policy::Preopen;
 use linux_raw_sys::net;
 use zerocopy::{Immutable, IntoBytes};
 
-use super::notes::Notes;
+use super::fd_state::FdStates;
 use super::{Call, types};
 use crate::memory::{Address, Slot};
 use crate::syscalls::{Fixed, Syscalls, socket_name};
@@ -29,18 +29,18 @@ pub struct Prestat {
 }
 
 /// Opens the directories as descriptors 3 and up, and the listeners after them.
-pub fn place(
+pub fn open_all(
     kernel: &impl Kernel,
-    notes: &Notes,
+    fd_states: &FdStates,
     preopens: &[Preopen],
     listeners: &[SocketAddr],
 ) -> Result<(), LoadError> {
     let beyond = Fd(FIRST + (preopens.len() + listeners.len()) as i32);
     let mut next = Fd(FIRST);
     for preopen in preopens {
-        match open(kernel, &preopen.path).and_then(|fd| settle(kernel, fd, next, beyond)) {
+        match open(kernel, &preopen.path).and_then(|fd| move_fd(kernel, fd, next, beyond)) {
             Ok(()) => {
-                notes.set_name(next, &preopen.name);
+                fd_states.set_name(next, &preopen.name);
                 next.0 += 1;
             }
             // WASI has no way to hand over a mount of a single file.
@@ -53,7 +53,7 @@ pub fn place(
         }
     }
     for &address in listeners {
-        listen(kernel, address).and_then(|fd| settle(kernel, fd, next, beyond)).map_err(
+        listen(kernel, address).and_then(|fd| move_fd(kernel, fd, next, beyond)).map_err(
             |errno| LoadError::Listen {
                 address,
                 source: io::Error::from_raw_os_error(errno.raw().into()),
@@ -86,7 +86,7 @@ fn open(kernel: &impl Kernel, path: &[u8]) -> Result<Fd> {
 
 /// Moves `fd` to `place`. A descriptor inherited there may hold a lock or keep a pipe open, so it
 /// lives on, at `beyond` or above.
-fn settle(kernel: &impl Kernel, fd: Fd, place: Fd, beyond: Fd) -> Result {
+fn move_fd(kernel: &impl Kernel, fd: Fd, place: Fd, beyond: Fd) -> Result {
     if fd == place {
         return Ok(());
     }
@@ -99,14 +99,14 @@ fn settle(kernel: &impl Kernel, fd: Fd, place: Fd, beyond: Fd) -> Result {
 }
 
 pub fn fd_prestat_get<K: Kernel>(call: &Call<K>, fd: Fd, result: Slot<Prestat>) -> Result {
-    let name = call.process.notes.name(fd).ok_or(Errno::BADF)?;
+    let name = call.process.fd_states.name(fd).ok_or(Errno::BADF)?;
     let kind = u8::from(types::Preopentype::Dir).into();
     result.set(Prestat { kind, name_len: name.len() as u32 });
     Ok(())
 }
 
 pub fn fd_prestat_dir_name<K: Kernel>(call: &Call<K>, fd: Fd, buffer: Address, len: u32) -> Result {
-    let name = call.process.notes.name(fd).ok_or(Errno::BADF)?;
+    let name = call.process.fd_states.name(fd).ok_or(Errno::BADF)?;
     let buffer = call.memory.part(buffer, len)?;
     if name.len() > buffer.len() {
         return Err(Errno::NAMETOOLONG);

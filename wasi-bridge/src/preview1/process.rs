@@ -1,4 +1,4 @@
-//! The process: its arguments and environment, its signals, and random bytes.
+//! `args_*`, `environ_*`, `proc_raise`, `sched_yield` and `random_get`.
 
 use libos_base::abi::Result;
 use libos_base::abi::signal::Signal;

@@ -1,4 +1,4 @@
-//! The rights that a descriptor has.
+//! WASI rights: the operations that a descriptor allows.
 //!
 //! It starts with all that suit its kind and its access mode. Toolchains disagree on what to ask of
 //! `path_open`, so the rights given there choose only that mode. Rights that a guest gives up with

@@ -1,4 +1,5 @@
-//! Sockets. Preview 1 cannot make one, but uses inherited ones and the policy's listeners.
+//! The `sock_*` functions. Preview 1 cannot make a socket, but uses inherited ones and the policy's
+//! listeners.
 
 use libos_base::abi::fs::Fd;
 use libos_base::abi::{Errno, Result};
@@ -19,7 +20,7 @@ pub fn sock_accept<K: Kernel>(call: &Call<K>, fd: Fd, flags: Fdflags, result: Sl
     io::fail_if_would_wait(call, fd)?;
     let flags = descriptors::linux_flags(flags);
     let connection = Fd(outcome(call, fd, call.kernel.accept4(fd, Fixed, Fixed, flags))? as i32);
-    call.process.notes.inherit(fd, connection);
+    call.process.fd_states.inherit(fd, connection);
     result.set(connection);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Clocks. WASI counts nanoseconds in 64 unsigned bits.
+//! `clock_res_get` and `clock_time_get`. WASI counts nanoseconds in 64 unsigned bits.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! From a guest's arguments to the kernel's.
+//! Argument translation, from a wasm32 guest's to the kernel's, like Linux's `compat` system calls.
 //!
 //! Whatever says how far the kernel may read or write is copied out of linear memory before it is
 //! checked, as another thread could change it afterwards. Address 0 is the null pointer.
@@ -57,8 +57,8 @@ pub fn pass(memory: Span, number: u32, kinds: &[Kind], words: Words) -> Result<u
     for (index, &kind) in kinds.iter().enumerate() {
         registers[index] = translation.register(kind, index)?;
     }
-    // SAFETY: by the table, each pointer is to linear memory or to a copy, of the size that the call
-    // uses, and the call leaves the engine's mappings, threads and handlers alone.
+    // SAFETY: by the table, each pointer is to linear memory or to a copy, of the size that the
+    // call uses, and the call leaves the engine's mappings, threads and handlers alone.
     let result = unsafe { interrupt::call(number, registers) }?;
     if let Some((slot, length)) = translation.length {
         slot.set(length);

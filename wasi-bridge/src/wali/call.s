@@ -1,4 +1,4 @@
-// A system call that a caught signal can call off.
+// A system call that a caught signal can cancel before it starts.
 //
 // In:  rdi, the call's number; rsi, its six arguments; rdx, a byte that is set while a signal is held.
 // Out: rax, the result, or {again} if the call was not made. It follows the C convention.

@@ -1,8 +1,9 @@
-//! Holds a signal from when the kernel delivers it until the guest's handler can run.
+//! Deferred signal delivery: holds a signal from when the kernel delivers it until the guest's
+//! handler can run.
 //!
 //! Guest code cannot run inside a native handler. So that only notes the signal, and leaves the
 //! guest's other signals blocked: a thread holds one at most, and the rest wait in the kernel. The
-//! thread then stops at its next call, or through Wasmtime's epoch at its next loop or function.
+//! thread then stops at its next call, or through epoch interruption at its next loop or function.
 
 use std::arch::global_asm;
 use std::cell::Cell;

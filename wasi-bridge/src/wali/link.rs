@@ -1,4 +1,4 @@
-//! The way from a guest's call to its row of the table.
+//! Defines a module's WALI imports as host functions, each from its row of the table.
 //!
 //! WALI's builds disagree on the width of some integers, so an import is defined with whatever
 //! integer types the module declares for it.

@@ -1,8 +1,12 @@
-//! WALI, which is Linux's system calls for wasm32, and wasi-threads.
+//! WALI, the WebAssembly Linux Interface, which is Linux's system calls for wasm32; and
+//! wasi-threads.
 //!
 //! The guest shares its process with the engine, and must not reach the engine through the kernel.
-//! So no pointer is passed on until its whole extent is known to lie in linear memory, and the calls
-//! that change mappings, threads or signal handling are the bridge's own.
+//! So no pointer is passed on until its whole extent is known to lie in linear memory, and the
+//! calls that change mappings, threads or signal handling are the bridge's own.
+//!
+//! Lock order, where `fork` holds all three: `Process::mappings`, `Process::actions`, and the epoch
+//! ticker's `Shared::state`.
 
 mod arguments;
 mod interrupt;
@@ -27,7 +31,7 @@ pub use self::link::{provides, syscall_of};
 use crate::LoadError;
 use crate::adapt::{FUNCTIONS, STACK_POINTER, WALI};
 use crate::command::{self, Ending};
-use crate::domain::{self, Port, PortView, Session, Set};
+use crate::domain::{self, DomainCtx, DomainView, Session, Set};
 use crate::engine::SyscallInstruction;
 use crate::memory::{Address, Span};
 use crate::preview1::Wasi;
@@ -59,7 +63,7 @@ struct Thread {
     /// The word to clear and wake when the thread ends.
     tid_address: Address,
     /// Whether the process began with this thread.
-    leads: bool,
+    is_leader: bool,
     /// Set by `exit`, which then unwinds the guest.
     exit_status: Option<u8>,
 }
@@ -75,7 +79,7 @@ pub fn is_needed(module: &Module) -> bool {
 /// Runs `module` as this process. It may import preview 1 as well.
 pub fn run(module: &Module, launch: &Launch) -> Result<Ending, LoadError> {
     process::check_environment(module, launch)?;
-    let has_domains = domain::program::is_one(module, launch);
+    let has_domains = domain::program::uses_domains(module, launch);
     let process = Arc::new(Process {
         domains: has_domains.then(|| Set::load(SyscallInstruction, launch)).transpose()?,
         launch: launch.clone(),
@@ -84,7 +88,7 @@ pub fn run(module: &Module, launch: &Launch) -> Result<Ending, LoadError> {
         mappings: Mutex::default(),
     });
     let wasi = Wasi::new(SyscallInstruction, module, launch)?;
-    let thread = Thread { leads: true, ..Thread::new(process.clone(), wasi) };
+    let thread = Thread { is_leader: true, ..Thread::new(process.clone(), wasi) };
     let mut store = ManuallyDrop::new(Store::new(module.engine(), thread));
     let mut linker = link::linker(&store, module).map_err(LoadError::Engine)?;
     if has_domains {
@@ -93,7 +97,7 @@ pub fn run(module: &Module, launch: &Launch) -> Result<Ending, LoadError> {
     let linked = command::link(&linker, module)?;
     let linked = process.linked.get_or_init(|| linked);
 
-    signals::listen(&mut store);
+    signals::set_epoch_callback(&mut store);
     let outcome = command::instantiate(linked, &mut store)?.and_then(|instance| {
         bind(&mut store, instance);
         instance.get_typed_func(&mut *store, "_start")?.call(&mut *store, ())
@@ -115,22 +119,22 @@ impl Thread {
             stack_pointer: None,
             signal_stack: signals::Stack::DISABLED,
             tid_address: 0,
-            leads: false,
+            is_leader: false,
             exit_status: None,
         }
     }
 }
 
-impl PortView for Thread {
+impl DomainView for Thread {
     type Kernel = SyscallInstruction;
 
     #[inline]
-    fn port(&self) -> &Port<SyscallInstruction> {
-        &self.domains.as_ref().expect("only then are domains linked").port
+    fn ctx(&self) -> &DomainCtx<SyscallInstruction> {
+        &self.domains.as_ref().expect("only then are domains linked").ctx
     }
 
-    fn port_mut(&mut self) -> &mut Port<SyscallInstruction> {
-        &mut self.domains.as_mut().expect("only then are domains linked").port
+    fn ctx_mut(&mut self) -> &mut DomainCtx<SyscallInstruction> {
+        &mut self.domains.as_mut().expect("only then are domains linked").ctx
     }
 }
 
@@ -144,7 +148,7 @@ fn bind(store: &mut Store<Thread>, instance: Instance) {
         thread.wasi.bind(memory.clone());
     }
     if let Some(domains) = &mut thread.domains {
-        domains.port.bind(memory.clone());
+        domains.ctx.bind(memory.clone());
     }
     (thread.memory, thread.functions, thread.stack_pointer) = (memory, functions, stack_pointer);
 }

@@ -31,7 +31,7 @@ pub fn fork(context: &mut Context, _: Words) -> Result<u64> {
     let child = process.domains.as_ref().map_or_else(fork, |set| set.ticker.across_fork(fork));
     let child = u64::try_from(child).map_err(|_| last_errno());
     drop(locks);
-    context.data_mut().leads |= child == Ok(0);
+    context.data_mut().is_leader |= child == Ok(0);
     interrupt::set_mask(mask);
     child
 }

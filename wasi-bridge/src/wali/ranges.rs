@@ -1,4 +1,4 @@
-//! A set of addresses.
+//! An interval set of addresses.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

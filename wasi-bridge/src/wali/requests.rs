@@ -1,4 +1,5 @@
-//! The calls in which one argument says what another is.
+//! The multiplexed calls, such as `ioctl`, `fcntl` and `prctl`, in which one argument gives the
+//! type of another.
 //!
 //! Only a request that is listed reaches the kernel, since another might take a pointer.
 

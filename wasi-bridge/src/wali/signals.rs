@@ -1,7 +1,8 @@
-//! A guest's signal handlers.
+//! `rt_sigaction` and `sigaltstack` for a wasm guest, and the running of its signal handlers.
 //!
 //! The kernel keeps masks, queues and default actions. The signals of faults stay the engine's,
-//! since that is how a guest traps: a guest cannot block them, and its actions for them never apply.
+//! since that is how a guest traps: a guest cannot block them, and its actions for them never
+//! apply.
 
 use std::collections::BTreeMap;
 use std::{mem, ptr};
@@ -89,7 +90,8 @@ pub fn rt_sigaction(context: &mut Context, [signal, new, old, size, ..]: Words) 
     Ok(0)
 }
 
-/// Tells the kernel of an action. Returns [`IGNORE`] if the signal was ignored, or else [`DEFAULT`].
+/// Tells the kernel of an action. Returns [`IGNORE`] if the signal was ignored, or else
+/// [`DEFAULT`].
 fn install(context: &Context, signal: u32, action: Option<Action>) -> Result<u32> {
     const KERNEL_FLAGS: u32 = SA_NOCLDSTOP | SA_NOCLDWAIT | SA_RESETHAND | SA_RESTART;
     // SAFETY: all zeros is a valid `sigaction`.
@@ -139,7 +141,7 @@ fn optional<T>(context: &Context, address: u64) -> Result<Option<Slot<T>>> {
 }
 
 /// Has a thread that only computes stop for its signals.
-pub fn listen(store: &mut Store<Thread>) {
+pub fn set_epoch_callback(store: &mut Store<Thread>) {
     store.set_epoch_deadline(1);
     store.epoch_deadline_callback(|mut context| {
         // Wasmtime would trap if it met the deadline again inside this callback.

@@ -1,4 +1,4 @@
-//! WALI's functions.
+//! WALI's system call table.
 //!
 //! Its `long` has 64 bits, so a structure without pointers is laid out as on x86-64, and the kernel
 //! can use it in place. A Linux call that has no row is `ENOSYS`.

@@ -1,4 +1,5 @@
-//! A guest's threads. Each is a thread of the engine, with its own instance on the shared memory.
+//! Thread spawning, for wasi-threads and WALI. Each guest thread is a thread of the engine, with
+//! its own store and instance on the shared memory.
 
 use std::sync::mpsc;
 use std::thread;
@@ -9,7 +10,7 @@ use wasmtime::{AsContextMut, Engine, Extern, Store};
 
 use super::{Context, Thread, Words, bind, function, interrupt, memory, signals};
 use crate::Kernel;
-use crate::command::conclude;
+use crate::command::report_exit;
 use crate::engine::SyscallInstruction;
 use crate::memory::Address;
 
@@ -49,15 +50,15 @@ fn spawn(context: &mut Context, entry: Entry, argument: u32) -> Result<u64> {
     let stack = if parent.domains.is_some() { STACK_WITH_DOMAINS } else { STACK };
     let spawned = thread::Builder::new()
         .stack_size(stack)
-        .spawn(move || live(&engine, child, mask, entry, argument, sender));
+        .spawn(move || thread_main(&engine, child, mask, entry, argument, sender));
     let id = spawned.ok().and_then(|_| receiver.recv().ok());
     interrupt::set_mask(mask);
     id.map(u64::from).ok_or(Errno::AGAIN)
 }
 
-/// The life of a new thread, which sends its ID once it has an instance. A trap or an exit in any
-/// thread ends the process.
-fn live(
+/// The entry point of a new thread, which sends its ID once it has an instance. A trap or an exit
+/// in any thread ends the process.
+fn thread_main(
     engine: &Engine,
     thread: Thread,
     mask: u64,
@@ -67,7 +68,7 @@ fn live(
 ) {
     let process = thread.process.clone();
     let mut store = Store::new(engine, thread);
-    signals::listen(&mut store);
+    signals::set_epoch_callback(&mut store);
     let Some(Ok(instance)) = process.linked.get().map(|linked| linked.instantiate(&mut store))
     else {
         return;
@@ -92,8 +93,9 @@ fn live(
         Ok(())
     });
     if outcome.is_err() && store.data().exit_status.is_none() {
-        let status = conclude(&process.launch, Ok(outcome.into()));
-        // SAFETY: the engine has nothing to flush, and other threads still use what `exit` would free.
+        let status = report_exit(&process.launch, Ok(outcome.into()));
+        // SAFETY: the engine has nothing to flush, and other threads still use what `exit` would
+        // free.
         unsafe { libc::_exit(status.into()) }
     }
     finish(&mut store);
@@ -115,14 +117,14 @@ pub fn set_tid_address(context: &mut Context, [address, ..]: Words) -> Result<u6
 /// the other threads too.
 pub fn finish(store: &mut Store<Thread>) {
     let context = store.as_context_mut();
-    let Thread { tid_address, leads, exit_status, .. } = *context.data();
+    let Thread { tid_address, is_leader, exit_status, .. } = *context.data();
     if let (1.., Ok(word)) = (tid_address, memory(&context).part(tid_address, 4)) {
         word.fill(&[0; 4]);
         let registers = [word.start() as usize, FUTEX_WAKE as usize, 1, 0, 0, 0];
         // SAFETY: a wake-up touches no memory.
         unsafe { SyscallInstruction.call(nr::futex, registers) };
     }
-    if leads {
+    if is_leader {
         let status = exit_status.unwrap_or(0).into();
         // SAFETY: the thread holds no lock, and nothing of it is freed.
         unsafe { SyscallInstruction.call(nr::exit, [status, 0, 0, 0, 0, 0]) };

@@ -1,4 +1,4 @@
-//! A response on its way from the instance to the client.
+//! A response body, streamed from the instance to the client.
 //!
 //! Its head is held back for as long as that costs nothing, so that an early failure can still have
 //! its status. The end of its body is held back until the guest has finished it.
@@ -90,8 +90,9 @@ impl Checked {
         Poll::Ready(())
     }
 
-    /// Whether the guest has returned with a body that can mislead nobody: it has its promised length,
-    /// or its status tells of a failure. JavaScript's runtime answers an uncaught exception so.
+    /// Whether the guest has returned with a body that can mislead nobody: it has its promised
+    /// length, or its status tells of a failure. JavaScript's runtime answers an uncaught exception
+    /// so.
     fn lacks_only_finish(&self) -> bool {
         self.due.map_or(self.status.is_server_error(), |due| due == 0)
             && self.exchange.returned_with_open_body()

@@ -1,4 +1,4 @@
-//! One client's connection, from its first byte to its close.
+//! One client's HTTP/1 connection, served by hyper, with its idle timeout and its lingering close.
 
 use std::convert::Infallible;
 use std::io;
@@ -35,7 +35,9 @@ pub async fn serve(mut stream: TcpStream, handler: Arc<Handler>, mut stop: watch
     // A response's head and body may be written apart. If this fails, the client is gone.
     let _ = stream.set_nodelay(true);
     let activity = Activity::new();
-    let Some(outcome) = converse(&mut stream, &activity, handler, &mut stop).await else { return };
+    let Some(outcome) = serve_requests(&mut stream, &activity, handler, &mut stop).await else {
+        return;
+    };
     if activity.ends_by_closing.load(Ordering::Relaxed) {
         // An error here is the client's, or else the handler has reported it.
         if outcome.is_err() || set_socket_linger(&stream, None).is_err() {
@@ -54,7 +56,7 @@ pub async fn serve(mut stream: TcpStream, handler: Arc<Handler>, mut stop: watch
 }
 
 /// `None` if the client has idled.
-async fn converse(
+async fn serve_requests(
     stream: &mut TcpStream,
     activity: &Activity,
     handler: Arc<Handler>,

@@ -1,4 +1,5 @@
-//! What an instance and the connection that waits for it know of each other.
+//! The state of one request and its response, shared by the instance and the connection that waits
+//! for it.
 
 use std::future;
 use std::pin::pin;
@@ -85,7 +86,8 @@ impl Exchange {
         matches!(self.ending.get(), Some(Ending::Returned { with_open_body: true }))
     }
 
-    /// The status of a response that has gone wrong. `why` is reported, unless the instance has failed.
+    /// The status of a response that has gone wrong. `why` is reported, unless the instance has
+    /// failed.
     pub fn failure(&self, why: &str) -> StatusCode {
         match self.ending.get() {
             Some(&Ending::Failed(status)) => status,

@@ -1,4 +1,5 @@
-//! One request: its turn, its instance, and what the client gets if that fails.
+//! The call to `wasi:http/incoming-handler`: one request's concurrency permit, its store and
+//! instance, and what the client gets if that fails.
 
 use std::sync::Arc;
 use std::thread::{self, Thread};
@@ -21,13 +22,13 @@ use wasmtime_wasi_http::p2::bindings::ProxyPre;
 use wasmtime_wasi_http::p2::bindings::http::types::{ErrorCode, Scheme};
 use wasmtime_wasi_http::p2::body::HyperOutgoingBody;
 
-use super::allowance::Budget;
 use super::connection::Busy;
 use super::exchange::{Exchange, Failure};
+use super::limiter::Budget;
 use super::{body, resources};
 use crate::LoadError;
 use crate::command::describe;
-use crate::component::host::{self, Host, Surroundings};
+use crate::component::host::{self, Environment, Host};
 use crate::message::brief;
 
 /// How long a request may wait for another to end.
@@ -41,11 +42,11 @@ type Outparam = oneshot::Sender<Result<Response, ErrorCode>>;
 
 pub struct Handler {
     linked: ProxyPre<Host>,
-    surroundings: Surroundings,
+    environment: Environment,
     service: Service,
     budget: Arc<Budget>,
     /// One for each instance that may run.
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     ticker: Thread,
 }
 
@@ -57,15 +58,15 @@ impl Handler {
     ) -> Result<Self, LoadError> {
         let linked = ProxyPre::new(host::link(component)?).map_err(LoadError::Engine)?;
         let all = service.max_requests as usize;
-        let places = Arc::new(Semaphore::new(all));
-        let (engine, watched) = (component.engine().clone(), places.clone());
+        let permits = Arc::new(Semaphore::new(all));
+        let (engine, watched) = (component.engine().clone(), permits.clone());
         let ticker = thread::Builder::new().spawn(move || tick(&engine, &watched, all));
         Ok(Self {
             linked,
-            surroundings: Surroundings::new(launch)?,
+            environment: Environment::new(launch)?,
             service: *service,
             budget: Arc::new(Budget::new(service)),
-            places,
+            permits,
             ticker: ticker.map_err(LoadError::Thread)?.thread().clone(),
         })
     }
@@ -78,7 +79,7 @@ impl Handler {
     /// Returns as soon as there is a head to send. The instance runs on, and writes the body.
     pub async fn respond(self: Arc<Self>, request: Request<Incoming>, busy: Busy) -> Response {
         let exchange = Arc::new(Exchange::new(&request));
-        let Ok(Ok(place)) = timeout(QUEUE, self.places.clone().acquire_owned()).await else {
+        let Ok(Ok(permit)) = timeout(QUEUE, self.permits.clone().acquire_owned()).await else {
             let why = format!("{} requests are running already", self.service.max_requests);
             return plain(exchange.report(Failure(StatusCode::SERVICE_UNAVAILABLE, why)));
         };
@@ -88,7 +89,7 @@ impl Handler {
         let instance = task::spawn({
             let exchange = exchange.clone();
             async move {
-                let _held = (place, busy);
+                let _held = (permit, busy);
                 let mut store = self.store(exchange.clone());
                 let outcome = self.run(&mut store, request, outparam, &exchange).await;
                 // The bodies that are still open fail as the store goes, and must know why by then.
@@ -112,7 +113,7 @@ impl Handler {
 
     /// Waits until no instance runs.
     pub async fn finished(&self) {
-        let _all = self.places.acquire_many(self.service.max_requests).await;
+        let _all = self.permits.acquire_many(self.service.max_requests).await;
     }
 
     async fn run(
@@ -149,18 +150,18 @@ impl Handler {
     }
 
     fn store(&self, exchange: Arc<Exchange>) -> Store<Host> {
-        const GIVEN: &str = "it has been given an allowance";
-        let mut store = Store::new(self.linked.engine(), self.surroundings.host());
-        store.data_mut().allowance = Some(self.budget.allowance());
-        store.limiter(|host| host.allowance.as_mut().expect(GIVEN));
+        const GIVEN: &str = "it has been given a limiter";
+        let mut store = Store::new(self.linked.engine(), self.environment.host());
+        store.data_mut().limiter = Some(self.budget.limiter());
+        store.limiter(|host| host.limiter.as_mut().expect(GIVEN));
         // The arguments of one call may name the same bytes many times over.
         store.set_hostcall_fuel(self.service.request_memory as usize);
         store.set_max_component_handles(resources::most_handles(self.service.request_memory));
         store.set_epoch_deadline(1);
         store.epoch_deadline_callback(move |mut store| {
             let host = store.data_mut();
-            let bytes = resources::weigh(&mut host.resources);
-            host.allowance.as_mut().expect(GIVEN).hold_resources(bytes)?;
+            let bytes = resources::estimate_bytes(&mut host.resources);
+            host.limiter.as_mut().expect(GIVEN).hold_resources(bytes)?;
             exchange.note_preemption();
             // Tokio's own way to yield also has it look at its sockets and timers.
             Ok(UpdateDeadline::YieldCustom(1, Box::pin(task::yield_now())))
@@ -169,11 +170,11 @@ impl Handler {
     }
 }
 
-/// Ends a time slice again and again, for as long as an instance holds a place. This has a thread of
-/// its own, since every other may be running a guest.
-fn tick(engine: &Engine, places: &Semaphore, all: usize) {
+/// Advances the epoch once a time slice, for as long as an instance holds a permit. This has a
+/// thread of its own, since every other may be running a guest.
+fn tick(engine: &Engine, permits: &Semaphore, all: usize) {
     loop {
-        if places.available_permits() == all {
+        if permits.available_permits() == all {
             thread::park();
         }
         thread::sleep(SLICE);

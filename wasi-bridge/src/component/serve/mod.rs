@@ -1,13 +1,14 @@
-//! An HTTP/1 server that gives each request to a fresh instance of a `wasi:http` component.
+//! `clathra serve`: an HTTP/1 server that gives each request to a fresh instance of a `wasi:http`
+//! component, as `wasmtime serve` does.
 //!
-//! Whatever an instance does, it ends by its deadline and stays within its [`Allowance`], and its
+//! Whatever an instance does, it ends by its deadline and stays within its [`Limiter`], and its
 //! failure is that of its own request. A response that it has not finished never looks whole.
 
-mod allowance;
 mod body;
 mod connection;
 mod exchange;
 mod handler;
+mod limiter;
 mod pool;
 mod resources;
 
@@ -30,8 +31,8 @@ use tokio::sync::{Semaphore, watch};
 use tokio::{runtime, select, time};
 use wasmtime::component::Component;
 
-pub use self::allowance::Allowance;
 use self::handler::Handler;
+pub use self::limiter::Limiter;
 use super::exports;
 use crate::LoadError;
 use crate::command::Ending;
@@ -41,7 +42,7 @@ use crate::compiler::HANDLER;
 const MOST_CONNECTIONS: usize = 4096;
 const BACKLOG: u32 = 4096;
 /// The wait after a failure to accept, which as a rule is for lack of descriptors.
-const RESPITE: Duration = Duration::from_millis(100);
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
 /// Serves `component` until a signal comes.
 pub fn serve(
@@ -112,8 +113,8 @@ async fn accept(
     handler: &Arc<Handler>,
     stop: &watch::Sender<bool>,
 ) {
-    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
+    let permits = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         // The listeners take turns to be asked first.
         listeners.rotate_left(1);
         let next = future::poll_fn(|context| {
@@ -125,12 +126,12 @@ async fn accept(
                 let connection = connection::serve(stream, handler.clone(), stop.subscribe());
                 tokio::spawn(async move {
                     connection.await;
-                    drop(place);
+                    drop(permit);
                 });
             }
             Err(error) => {
                 log(format_args!("error: cannot accept a connection: {error}"));
-                time::sleep(RESPITE).await;
+                time::sleep(ACCEPT_BACKOFF).await;
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Address space for every instance, mapped once and reused.
+//! Wasmtime's pooling allocator: address space for every instance, mapped once and reused.
 //!
 //! The pool only saves time. It is sized so that no limit of its own comes before the service's.
 
@@ -6,7 +6,7 @@ use libos_base::policy::Service;
 use wasmtime::component::Component;
 use wasmtime::{Engine, PoolingAllocationConfig};
 
-use super::allowance::ELEMENT_BYTES;
+use super::limiter::ELEMENT_BYTES;
 
 /// `component` again, in an engine with a pool. `None` if the address space has no room for one, or
 /// if the component does not fit in it.

@@ -1,4 +1,5 @@
-//! An estimate of the memory that the engine holds for an instance's resources.
+//! An estimate of the memory that the engine holds for the entries of an instance's
+//! `ResourceTable`.
 
 use std::any::Any;
 
@@ -24,12 +25,12 @@ const HEADER: usize = 128;
 const FREE: usize = 16 * BUFFER;
 
 /// In bytes.
-pub fn weigh(resources: &mut ResourceTable) -> u64 {
+pub fn estimate_bytes(resources: &mut ResourceTable) -> u64 {
     let bytes: usize = resources.iter_mut().map(|resource| ENTRY + contents(resource)).sum();
     bytes.saturating_sub(FREE) as u64
 }
 
-/// A bound on handles, since those of a guest's own resources are not weighed. It is loose enough
+/// A bound on handles, since those of a guest's own resources are not counted. It is loose enough
 /// that the others meet the limit on memory first.
 pub fn most_handles(memory: u64) -> usize {
     (memory as usize).saturating_add(FREE) / ENTRY * 2

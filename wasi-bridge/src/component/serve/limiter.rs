@@ -1,4 +1,4 @@
-//! How far the memories, tables and resources of an instance may grow.
+//! A Wasmtime `ResourceLimiter`, which bounds the memories, tables and resources of an instance.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,7 +16,7 @@ pub struct Budget {
 }
 
 /// One instance's part of the [`Budget`], which goes back when it is dropped.
-pub struct Allowance {
+pub struct Limiter {
     budget: Arc<Budget>,
     taken: u64,
     /// The part of that which is for resources.
@@ -28,12 +28,12 @@ impl Budget {
         Self { each: service.request_memory, left: service.total_memory.into() }
     }
 
-    pub fn allowance(self: &Arc<Self>) -> Allowance {
-        Allowance { budget: self.clone(), taken: 0, for_resources: 0 }
+    pub fn limiter(self: &Arc<Self>) -> Limiter {
+        Limiter { budget: self.clone(), taken: 0, for_resources: 0 }
     }
 }
 
-impl Allowance {
+impl Limiter {
     /// Sets how much the instance's resources take. An error is a trap.
     pub fn hold_resources(&mut self, bytes: u64) -> Result<()> {
         match bytes.checked_sub(self.for_resources) {
@@ -44,7 +44,7 @@ impl Allowance {
         Ok(())
     }
 
-    /// Growth past the allowance traps, with a reason that the guest's own abort would not give.
+    /// Growth past the limit traps, with a reason that the guest's own abort would not give.
     /// Short of that, growth past the `maximum` fails as wasm says.
     fn grow(
         &mut self,
@@ -84,7 +84,7 @@ impl Allowance {
     }
 }
 
-impl ResourceLimiter for Allowance {
+impl ResourceLimiter for Limiter {
     fn memory_growing(&mut self, from: usize, to: usize, maximum: Option<usize>) -> Result<bool> {
         self.grow(from, to, maximum, 1)
     }
@@ -94,7 +94,7 @@ impl ResourceLimiter for Allowance {
     }
 }
 
-impl Drop for Allowance {
+impl Drop for Limiter {
     fn drop(&mut self) {
         self.give_back(self.taken);
     }

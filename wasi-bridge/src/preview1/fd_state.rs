@@ -1,6 +1,6 @@
-//! What WASI knows of a descriptor that the kernel does not.
+//! The state that WASI has for a descriptor and the kernel does not: a preopen's name, and rights.
 //!
-//! Most descriptors have no note. A note is removed before its descriptor is closed, so it never
+//! Most descriptors have no entry. An entry is removed before its descriptor is closed, so it never
 //! applies to a file that another thread opens under the same number.
 
 use std::collections::BTreeMap;
@@ -12,30 +12,31 @@ use libos_base::abi::fs::Fd;
 use super::rights::RightSets;
 
 #[derive(Default)]
-pub struct Note {
+pub struct FdState {
     /// For a preopen, what it is called.
     pub name: Option<Vec<u8>>,
     /// What is left, if the guest has given up rights.
     pub limit: Option<RightSets>,
 }
 
-/// The notes of one process.
+/// The entries of one process.
 #[derive(Default)]
-pub struct Notes {
-    by_fd: Mutex<BTreeMap<Fd, Note>>,
-    /// Whether any limit was ever set. Few guests set one, and the rest check rights without a lock.
+pub struct FdStates {
+    by_fd: Mutex<BTreeMap<Fd, FdState>>,
+    /// Whether any limit was ever set. Few guests set one, and the rest check rights without a
+    /// lock.
     limited: AtomicBool,
     /// The standard streams that the guest has made non-blocking, for itself alone.
     non_blocking: [AtomicBool; 3],
 }
 
-impl Notes {
+impl FdStates {
     pub fn name(&self, fd: Fd) -> Option<Vec<u8>> {
         self.lock().get(&fd)?.name.clone()
     }
 
     pub fn is_preopen(&self, fd: Fd) -> bool {
-        self.lock().get(&fd).is_some_and(|note| note.name.is_some())
+        self.lock().get(&fd).is_some_and(|state| state.name.is_some())
     }
 
     pub fn set_name(&self, fd: Fd, name: &[u8]) {
@@ -55,7 +56,8 @@ impl Notes {
         self.lock().entry(fd).or_default().limit = Some(limit);
     }
 
-    /// Holds `child`, which was opened or accepted through `parent`, to what `parent` may hand down.
+    /// Holds `child`, which was opened or accepted through `parent`, to what `parent` may hand
+    /// down.
     pub fn inherit(&self, parent: Fd, child: Fd) {
         if let Some(RightSets { inheriting, .. }) = self.limit(parent) {
             self.set_limit(child, RightSets { base: inheriting, inheriting });
@@ -73,20 +75,20 @@ impl Notes {
         flag.inspect(|flag| flag.store(on, Ordering::Relaxed)).is_some()
     }
 
-    pub fn remove(&self, fd: Fd) -> Option<Note> {
+    pub fn remove(&self, fd: Fd) -> Option<FdState> {
         self.set_non_blocking(fd, false);
         self.lock().remove(&fd)
     }
 
-    /// Gives `to` the note of `from`, in place of its own.
+    /// Gives `to` the entry of `from`, in place of its own.
     pub fn renumber(&self, from: Fd, to: Fd) {
         self.remove(to);
-        if let Some(note) = self.remove(from) {
-            self.lock().insert(to, note);
+        if let Some(state) = self.remove(from) {
+            self.lock().insert(to, state);
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<Fd, Note>> {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<Fd, FdState>> {
         self.by_fd.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

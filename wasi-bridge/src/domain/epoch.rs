@@ -1,8 +1,10 @@
-//! The thread that advances Wasmtime's epoch, so that a domain which computes stops to be timed.
+//! Epoch interruption: the thread that advances Wasmtime's epoch, so that a domain which only
+//! computes stops for a check of its deadline.
 //!
 //! A call neither reads a clock nor wakes this thread. A store's epoch deadline is only ever set
-//! under a watch, and each watch is followed by one more tick. So a store that is called after a
-//! rest finds its deadline passed, and starts a watch; and one that is called sooner meets a tick.
+//! under a watch, and each watch is followed by one more tick. So a store that is called after the
+//! ticker has idled finds its deadline passed, and starts a watch; and one that is called sooner
+//! meets a tick.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -14,7 +16,7 @@ use wasmtime::Engine;
 const SHORTEST: Duration = Duration::from_millis(1);
 const LONGEST: Duration = Duration::from_millis(10);
 
-pub struct Ticker(Arc<Shared>);
+pub struct EpochTicker(Arc<Shared>);
 
 struct Shared {
     engine: Engine,
@@ -31,7 +33,7 @@ struct State {
     is_closed: bool,
 }
 
-impl Ticker {
+impl EpochTicker {
     /// One that is fine enough for `deadline`.
     pub fn new(engine: Engine, deadline: Duration) -> Self {
         let period = (deadline / 20).clamp(SHORTEST, LONGEST);
@@ -68,7 +70,7 @@ impl Ticker {
     }
 }
 
-impl Drop for Ticker {
+impl Drop for EpochTicker {
     fn drop(&mut self) {
         let mut state = self.0.lock();
         state.is_closed = true;

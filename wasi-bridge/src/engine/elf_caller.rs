@@ -1,4 +1,5 @@
-//! The engine as a lodger in an ELF program, which the kernel has started at that program's request.
+//! The engine's start as a further thread of an ELF program that calls domains. The kernel loads it
+//! at that program's request.
 //!
 //! The process is the program's, and so are its signal actions and its standard streams. Rust's
 //! runtime would change those before `main`, so this runs from a constructor, and never returns.

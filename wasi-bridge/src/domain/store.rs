@@ -1,4 +1,5 @@
-//! The store of one domain on one thread, with its limits.
+//! The Wasmtime `Store` of one domain on one thread, with its `ResourceLimiter` and its epoch
+//! deadline callback.
 
 use std::cell::{Cell, RefCell};
 use std::ptr::NonNull;
@@ -6,26 +7,26 @@ use std::rc::Rc;
 
 use wasmtime::{Engine, ResourceLimiter, Store, StoreContextMut, UpdateDeadline, bail};
 
-use super::port::{Port, PortView};
+use super::ctx::{DomainCtx, DomainView};
 use super::proxy::Thread;
 use crate::Kernel;
 
 /// What an element of a table counts as.
 const ELEMENT_BYTES: usize = size_of::<usize>();
 
-pub struct Cage<K: Kernel + Clone> {
-    pub port: Port<K>,
+pub struct DomainState<K: Kernel + Clone> {
+    pub ctx: DomainCtx<K>,
     domain: usize,
     /// A nested call into it has faulted, so the outer ones must not go on.
     pub is_poisoned: bool,
-    allowance: Allowance,
+    limiter: Limiter,
 }
 
 /// Where a thread keeps a domain. While that is running, the store is on the thread's stack.
 pub struct StoreSlot<K: Kernel + Clone> {
-    pub idle: Cell<Option<Store<Cage<K>>>>,
+    pub idle: Cell<Option<Store<DomainState<K>>>>,
     /// The way into the store while it waits for a call of its own.
-    pub suspended: Cell<Option<NonNull<StoreContextMut<'static, Cage<K>>>>>,
+    pub suspended: Cell<Option<NonNull<StoreContextMut<'static, DomainState<K>>>>>,
     /// The guest path of the one directory that its instances get, in place of the domain's own.
     pub folder: RefCell<Option<Vec<u8>>>,
 }
@@ -36,15 +37,15 @@ impl<K: Kernel + Clone> Default for StoreSlot<K> {
     }
 }
 
-impl<K: Kernel + Clone> Cage<K> {
+impl<K: Kernel + Clone> DomainState<K> {
     /// A store with no instance yet.
     pub fn store(thread: &Rc<Thread<K>>, engine: &Engine, domain: usize) -> Store<Self> {
-        let allowance = Allowance(thread.set.library.policy.list[domain].memory);
-        let port = Port { thread: thread.clone(), members: Vec::new() };
-        let mut store = Store::new(engine, Self { port, domain, is_poisoned: false, allowance });
-        store.limiter(|cage| &mut cage.allowance);
+        let limiter = Limiter(thread.set.library.policy.list[domain].memory);
+        let ctx = DomainCtx { thread: thread.clone(), members: Vec::new() };
+        let mut store = Store::new(engine, Self { ctx, domain, is_poisoned: false, limiter });
+        store.limiter(|state| &mut state.limiter);
         store.epoch_deadline_callback(|context| {
-            let control = &context.data().port.thread.control;
+            let control = &context.data().ctx.thread.control;
             control.watch()?;
             Ok(match control.time_left() {
                 Some(left) if !left.is_zero() => UpdateDeadline::Continue(1),
@@ -55,21 +56,24 @@ impl<K: Kernel + Clone> Cage<K> {
     }
 }
 
-impl<K: Kernel + Clone> PortView for Cage<K> {
+impl<K: Kernel + Clone> DomainView for DomainState<K> {
     type Kernel = K;
 
     #[inline]
-    fn port(&self) -> &Port<K> {
-        &self.port
+    fn ctx(&self) -> &DomainCtx<K> {
+        &self.ctx
     }
 
-    fn port_mut(&mut self) -> &mut Port<K> {
-        &mut self.port
+    fn ctx_mut(&mut self) -> &mut DomainCtx<K> {
+        &mut self.ctx
     }
 
     #[inline]
-    fn away(context: &mut StoreContextMut<'_, Self>, call: impl FnOnce()) -> wasmtime::Result<()> {
-        let (thread, domain) = (context.data().port.thread.clone(), context.data().domain);
+    fn call_out(
+        context: &mut StoreContextMut<'_, Self>,
+        call: impl FnOnce(),
+    ) -> wasmtime::Result<()> {
+        let (thread, domain) = (context.data().ctx.thread.clone(), context.data().domain);
         let suspended = &thread.store_slots[domain].suspended;
         suspended.set(Some(NonNull::from(&mut *context).cast()));
         call();
@@ -82,9 +86,9 @@ impl<K: Kernel + Clone> PortView for Cage<K> {
 }
 
 /// The bytes by which a store's memories and tables may still grow. Past them, growth fails.
-struct Allowance(u64);
+struct Limiter(u64);
 
-impl Allowance {
+impl Limiter {
     fn grow(&mut self, from: usize, to: usize, maximum: Option<usize>, unit: usize) -> bool {
         let bytes = to.saturating_sub(from).saturating_mul(unit) as u64;
         let fits = bytes <= self.0 && maximum.is_none_or(|maximum| to <= maximum);
@@ -93,7 +97,7 @@ impl Allowance {
     }
 }
 
-impl ResourceLimiter for Allowance {
+impl ResourceLimiter for Limiter {
     fn memory_growing(
         &mut self,
         from: usize,
