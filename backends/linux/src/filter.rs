@@ -1,18 +1,18 @@
 //! The seccomp filter: every call that a sandbox can make to the host.
 //!
 //! Any other call, x32's included, fails with `ENOSYS`, as does a listed one with other arguments.
-//! The 32-bit entry kills the process. No rule tests the instruction pointer, which would cost the
-//! kernel its cache of verdicts.
+//! The 32-bit entry kills the process. No rule tests the instruction pointer, which would turn off
+//! seccomp's cache of always-allowed calls.
 
 use clathra_protocol::monitor::{CALLS, EVENTS, KICK, SLOW_CALLS};
 use libc::*;
 use libos_base::pal::{READABLE_OPTIONS, SETTABLE_OPTIONS};
 
-use crate::bpf::Condition::{
+use crate::features::PR_SET_SYSCALL_USER_DISPATCH;
+use crate::seccomp;
+use crate::seccomp::Condition::{
     self, Above, All, Any, Below, Flags, Is, LongFlags, Masked, Null, Options,
 };
-use crate::bpf::Program;
-use crate::features::PR_SET_SYSCALL_USER_DISPATCH;
 
 /// A host system call that the sandbox may make.
 #[derive(Debug)]
@@ -200,5 +200,5 @@ impl HostCall {
 pub fn program(lists: &[&[HostCall]], may_signal: bool) -> Vec<u8> {
     let calls = lists.iter().copied().flatten();
     let calls = calls.filter(|call| may_signal || call.number != SYS_tgkill);
-    Program::allowing(calls.map(|call| (call.number, call.conditions))).to_bytes()
+    seccomp::allowing(calls.map(|call| (call.number, call.conditions))).to_bytes()
 }

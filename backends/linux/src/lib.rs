@@ -5,7 +5,7 @@
 //! assumes that the guest has taken the kernel over. [`run_enclave_host`] does the same for the host
 //! of an enclave.
 
-mod bpf;
+pub mod bpf;
 mod cache;
 pub mod checkpoint;
 pub mod container;
@@ -18,6 +18,7 @@ mod launch;
 mod limits;
 mod monitor;
 mod privilege;
+mod seccomp;
 #[cfg(any(test, feature = "test-kernel"))]
 pub mod test_kernel;
 #[cfg(test)]

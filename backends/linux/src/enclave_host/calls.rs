@@ -2,8 +2,8 @@
 
 use libc::*;
 
-use crate::bpf::Condition::{self, All, Flags, Is, LongFlags, Masked};
 use crate::filter::{HostCall, MAPPING, PROTECTION, host_calls};
+use crate::seccomp::Condition::{self, All, Flags, Is, LongFlags, Masked};
 
 /// What an enclave host may do beyond [`HOST_CALLS`](crate::HOST_CALLS).
 pub const ENCLAVE_HOST_CALLS: &[HostCall] = host_calls! {

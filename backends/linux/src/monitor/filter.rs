@@ -8,8 +8,8 @@ use std::io;
 
 use libc::*;
 
-use crate::bpf::{Condition, Program};
 use crate::filter::HOST_CALLS;
+use crate::seccomp::{self, Condition};
 
 /// What a monitor may have to do, beyond serving files and sockets.
 #[derive(Clone, Copy)]
@@ -88,7 +88,7 @@ pub fn install(duties: Duties) -> io::Result<()> {
     }
     let requests = REQUESTS.map(|request| Condition::Is(1, request));
     let calls = calls.into_iter().filter(|&call| call != SYS_ioctl).map(|call| (call, &[][..]));
-    Program::allowing(calls.chain([(SYS_ioctl, &requests[..])])).install()
+    seccomp::install(&seccomp::allowing(calls.chain([(SYS_ioctl, &requests[..])])))
 }
 
 #[cfg(test)]
