@@ -1,4 +1,4 @@
-//! Sandboxes by name, and the images that they leave and go on from.
+//! Named sandboxes, and the checkpoint images that they are saved to and restored from.
 //!
 //! A name is an abstract Unix socket, so it needs no directory and is never left behind. It belongs
 //! to one user in one network namespace, and each end checks who is at the other.
@@ -15,18 +15,18 @@ use clathra_protocol::monitor::{Arrival, MAX_MESSAGE};
 use libos_base::pal::CheckpointError;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{self, SocketAddrUnix, SocketFlags};
 use rustix::process::geteuid;
 use serde::de::DeserializeOwned;
 
-use crate::monitor::{Channel, Received};
+use crate::channel::{Channel, Received, socket};
 
 /// The monitor's first message, with the description and the stream of the image's body.
 pub(crate) const GREETING: u8 = 1;
-/// The client's word that the image is safe, and that the sandbox is to end.
+/// The client's confirmation that the image is safe, and that the sandbox is to end.
 pub(crate) const END: u8 = 2;
 
-/// An image to go on from.
+/// An image to restore from.
 pub struct Image {
     /// The sandbox gets this, so it is open only for reading.
     pub file: OwnedFd,
@@ -45,7 +45,7 @@ impl Image {
     }
 }
 
-/// The hold of a sandbox on its name.
+/// A sandbox's claim to its name.
 pub struct Name {
     pub(crate) listener: OwnedFd,
     pub(crate) description: File,
@@ -63,10 +63,6 @@ impl Name {
     }
 }
 
-fn socket(flags: SocketFlags) -> rustix::io::Result<OwnedFd> {
-    net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags | SocketFlags::CLOEXEC, None)
-}
-
 fn address(name: &str) -> rustix::io::Result<SocketAddrUnix> {
     SocketAddrUnix::new_abstract_name(format!("clathra/{}/{name}", geteuid().as_raw()).as_bytes())
 }
@@ -76,7 +72,7 @@ pub(crate) fn is_own(channel: &Channel) -> rustix::io::Result<bool> {
     Ok(net::sockopt::socket_peercred(channel)?.uid == geteuid())
 }
 
-/// A checkpoint that is under way. When this is dropped, the sandbox goes on.
+/// A checkpoint that is under way. When this is dropped, the sandbox resumes.
 pub struct Checkpoint {
     monitor: Channel,
     /// As it was given to [`Name::claim`].

@@ -70,6 +70,14 @@ impl Engine {
     }
 }
 
+/// Lets a sandbox run wasm files, if the engine's own files can be reached. [`run`](crate::run)
+/// does this itself.
+pub fn add_engine(config: &mut Config) {
+    if let Some(engine) = Engine::find() {
+        engine.add_to(config);
+    }
+}
+
 fn mount(guest: &Path, host: &Path) -> io::Result<Mount> {
     let path = fs::canonicalize(host)?.into_os_string().into_vec();
     let source = Source::Host { path, access: HostAccess::System };

@@ -1,14 +1,11 @@
 //! What this host offers.
 
+use std::io;
 use std::path::PathBuf;
-use std::{env, io, ptr};
 
+use crate::filter::PR_SET_SYSCALL_USER_DISPATCH;
+use crate::settings::namespaces_wanted;
 use crate::{Error, launch, limits};
-
-/// Set to `off`, it makes the launcher act as on a host that allows no namespaces.
-pub const NAMESPACES_VARIABLE: &str = "CLATHRA_NAMESPACES";
-
-pub(crate) const PR_SET_SYSCALL_USER_DISPATCH: i32 = 59;
 
 /// The mechanisms that Clathra uses, and whether this user can use them here.
 #[derive(Debug)]
@@ -27,7 +24,7 @@ pub struct HostFeatures {
 #[derive(Debug)]
 pub enum Namespaces {
     Available,
-    /// By [`NAMESPACES_VARIABLE`].
+    /// By [`NAMESPACES_VARIABLE`](crate::NAMESPACES_VARIABLE).
     SwitchedOff,
     Refused(io::Error),
 }
@@ -41,31 +38,15 @@ pub fn probe() -> HostFeatures {
         // SAFETY: this switches off what is already off.
         syscall_user_dispatch: unsafe { libc::prctl(PR_SET_SYSCALL_USER_DISPATCH, 0, 0, 0, 0) }
             == 0,
-        landlock_abi: landlock_abi(),
+        landlock_abi: launch::landlock_abi(),
         namespaces: match namespaces_wanted() {
             Ok(true) => launch::try_namespaces()
                 .map_or_else(Namespaces::Refused, |()| Namespaces::Available),
             Ok(false) => Namespaces::SwitchedOff,
-            Err(error) => Namespaces::Refused(io::Error::other(error)),
+            Err(value) => Namespaces::Refused(io::Error::other(Error::NamespacesSetting(value))),
         },
         cgroup: limits::delegated_cgroup(),
         // SAFETY: the call only reads this process's auxiliary vector.
         fsgsbase: unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0,
-    }
-}
-
-pub(crate) fn landlock_abi() -> u32 {
-    const VERSION: u32 = 1;
-    // SAFETY: with this flag the call takes no attributes, and only returns a number.
-    let abi =
-        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<u8>(), 0, VERSION) };
-    abi.try_into().unwrap_or(0)
-}
-
-pub(crate) fn namespaces_wanted() -> Result<bool, Error> {
-    match &*env::var_os(NAMESPACES_VARIABLE).unwrap_or_default().to_string_lossy() {
-        "" | "auto" => Ok(true),
-        "off" => Ok(false),
-        other => Err(Error::NamespacesSetting(other.to_owned())),
     }
 }

@@ -8,11 +8,12 @@ use clathra_protocol::monitor::{CALLS, EVENTS, KICK, SLOW_CALLS};
 use libc::*;
 use libos_base::pal::{READABLE_OPTIONS, SETTABLE_OPTIONS};
 
-use crate::features::PR_SET_SYSCALL_USER_DISPATCH;
 use crate::seccomp;
 use crate::seccomp::Condition::{
     self, Above, All, Any, Below, Flags, Is, LongFlags, Masked, Null, Options,
 };
+
+pub(crate) const PR_SET_SYSCALL_USER_DISPATCH: i32 = 59;
 
 /// A host system call that the sandbox may make.
 #[derive(Debug)]

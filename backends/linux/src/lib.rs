@@ -7,6 +7,7 @@
 
 pub mod bpf;
 mod cache;
+mod channel;
 pub mod checkpoint;
 pub mod container;
 pub mod enclave_host;
@@ -18,7 +19,10 @@ mod launch;
 mod limits;
 mod monitor;
 mod privilege;
+mod process_group;
 mod seccomp;
+mod settings;
+mod terminal;
 #[cfg(any(test, feature = "test-kernel"))]
 pub mod test_kernel;
 #[cfg(test)]
@@ -30,33 +34,26 @@ use std::convert::Infallible;
 use std::{panic, thread};
 
 pub use clathra_protocol::monitor::Statistics;
-use libos_base::pal::{Outcome, Report};
+use libos_base::pal::Report;
 use libos_base::policy::Config;
 
-pub use crate::cache::precompile;
 pub use crate::enclave_host::EnclaveHost;
 use crate::engine::Engine;
+pub use crate::engine::add_engine;
 pub use crate::error::Error;
-pub use crate::features::{HostFeatures, NAMESPACES_VARIABLE, Namespaces, probe};
+pub use crate::features::{HostFeatures, Namespaces, probe};
 pub use crate::filter::{HOST_CALLS, HostCall};
 use crate::launch::{Launcher, Streams};
 pub use crate::limits::{CGROUP_VARIABLE, deadline};
-pub use crate::monitor::Quoter;
-use crate::monitor::{Caller, ChildSandboxConfig, Monitor};
+use crate::monitor::{Caller, Monitor};
+pub use crate::monitor::{Finished, Quoter, precompile};
+pub use crate::settings::NAMESPACES_VARIABLE;
 
 /// What to run.
 #[derive(Clone, Debug, Default)]
 pub struct Sandbox {
     /// The backend adds the wasm engine's mounts, and sets `engine`.
     pub config: Config,
-}
-
-/// A sandbox that is over.
-#[derive(Clone, Debug)]
-pub struct Finished {
-    pub outcome: Outcome,
-    /// All zero if the sandbox died before it could send them.
-    pub statistics: Statistics,
 }
 
 /// Runs a sandbox to its end, on the caller's standard streams.
@@ -69,7 +66,7 @@ pub fn run(sandbox: Sandbox, report: &mut dyn FnMut(Report)) -> Result<Finished,
     run_movable(sandbox, None, None, report)
 }
 
-/// As [`run`], for a sandbox that goes on from an `image`, or that has a `name` for checkpoints.
+/// As [`run`], for a sandbox that is restored from an `image`, or that has a `name` for checkpoints.
 pub fn run_movable(
     sandbox: Sandbox,
     image: Option<checkpoint::Image>,
@@ -85,8 +82,7 @@ pub fn run_movable(
     if let Some(engine) = &engine {
         engine.add_to(&mut config);
     }
-    let child_config = ChildSandboxConfig::first(launcher, engine);
-    Monitor::start_movable(child_config, &config, streams, image, name)?
+    monitor::start_movable(launcher, engine, &config, streams, image, name)?
         .serve(Some(&caller), report)
 }
 
@@ -96,7 +92,7 @@ pub fn run_apart(
     sandbox: Sandbox,
     report: &mut (dyn FnMut(Report) + Send),
 ) -> Result<Finished, Error> {
-    Caller::step_aside();
+    Caller::block_signals();
     thread::scope(|scope| {
         let monitor = thread::Builder::new().spawn_scoped(scope, || run(sandbox, report));
         let monitor = monitor.map_err(Error::host("start the monitor's thread"))?;
@@ -132,12 +128,5 @@ fn start_enclave_host(
     let body = Cell::new(Some(body));
     // SAFETY: this is called in the copy, once the launcher has arranged its descriptors.
     let start = || unsafe { enclave_host::start(body.take().expect("a copy starts once")) };
-    Monitor::start_enclave_host(launcher, config, streams, quoter, &start)
-}
-
-/// Lets a sandbox run wasm files, if the engine's own files can be reached. [`run`] does this itself.
-pub fn add_engine(config: &mut Config) {
-    if let Some(engine) = Engine::find() {
-        engine.add_to(config);
-    }
+    monitor::start_enclave_host(launcher, config, streams, quoter, &start)
 }

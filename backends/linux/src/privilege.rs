@@ -1,4 +1,5 @@
-//! Acting for a sandbox with no more right than it has, even when the caller is root.
+//! IDs and `capabilities(7)`: acting for a sandbox with no more privilege than it has, even when the
+//! caller is root.
 
 use libos_base::policy::User;
 use libos_base::policy::container::Role;
@@ -78,7 +79,7 @@ pub fn with_only<T>(allowed: CapabilitySet, act: impl FnOnce() -> Result<T>) -> 
 }
 
 /// Gives up all capabilities. Under `no_new_privs`, not even root's `execve` brings them back.
-pub fn renounce() -> Result<()> {
+pub fn drop_capabilities() -> Result<()> {
     let none = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
     rustix::thread::set_no_new_privs(true)

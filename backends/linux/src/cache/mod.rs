@@ -13,7 +13,7 @@ mod store;
 
 use std::arch::x86_64::__cpuid_count;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
@@ -21,68 +21,79 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use libos_base::pal::Outcome;
 use libos_base::policy::Limits;
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 
 use self::module::{Hash, Module};
-pub use self::store::Lock;
-use self::store::Store;
-use crate::Finished;
-use crate::engine::Engine;
-use crate::launch::{Launcher, Streams};
-use crate::monitor::{Monitor, Responder};
+use self::store::{Lock, Store};
+use crate::channel::Responder;
 
-const CAPACITY: u64 = 2 << 30;
+pub const CAPACITY: u64 = 2 << 30;
 
 /// How many requests of one sandbox may be under way.
 const MOST_REQUESTS: usize = 64;
 
 /// The compiler's limits. One that passes them leaves the engine to compile, under the guest's own.
-const COMPILER: Limits =
+pub const COMPILER_LIMITS: Limits =
     Limits { memory: Some(4 << 30), processes: Some(1024), time: Some(Duration::from_secs(600)) };
+
+/// Turns a module into code, within the limits.
+pub type Compiler = Box<dyn Fn(Limits, &File) -> io::Result<File> + Send + Sync>;
 
 pub struct Cache {
     store: Store,
-    engine: Engine,
-    launcher: Launcher,
+    compiler: Compiler,
     limits: Limits,
     /// Held while a module is copied and compiled. That bounds the memory in use, and lets
     /// processes that start one module together share one compilation.
     filling: Mutex<()>,
 }
 
-impl Cache {
-    /// `None` if the user has no place for a cache.
-    pub fn open(engine: Engine, launcher: Launcher, guest: Limits) -> Option<Self> {
-        Self::at(&host_os::cache_directory()?, engine, launcher, guest).ok()
-    }
+/// One sandbox's use of the cache.
+pub struct CacheAccess {
+    cache: Arc<Cache>,
+    /// Held if the sandbox can see the cache. It must outlast the sandbox.
+    kept_empty: Option<Lock>,
+}
 
-    /// The compiler gets no more memory or time than the `guest` that it works for.
-    pub fn at(
-        directory: &Path,
-        engine: Engine,
-        launcher: Launcher,
-        guest: Limits,
-    ) -> io::Result<Self> {
-        // It must exist before the sandbox does, to be covered.
-        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-        let store = Store { directory: fs::canonicalize(directory)?, capacity: CAPACITY };
-        let guest = guest.or(COMPILER);
-        let (memory, time) = (guest.memory.min(COMPILER.memory), guest.time.min(COMPILER.time));
-        let limits = Limits { memory, time, ..COMPILER };
-        Ok(Self { store, engine, launcher, limits, filling: Mutex::new(()) })
+impl CacheAccess {
+    pub fn new(cache: Cache) -> Self {
+        Self { cache: Arc::new(cache), kept_empty: None }
     }
 
     pub fn directory(&self) -> &Path {
-        &self.store.directory
+        &self.cache.store.directory
     }
 
-    /// Keeps the cache empty, for every monitor, for as long as the lock lasts.
-    pub fn embargo(&self) -> io::Result<Lock> {
-        self.store.embargo()
+    /// While a sandbox can see the cache, it is kept empty for every monitor.
+    pub fn set_exposed(&mut self, is_exposed: bool) -> io::Result<()> {
+        self.kept_empty = is_exposed.then(|| self.cache.store.keep_empty()).transpose()?;
+        Ok(())
+    }
+
+    /// The cache, if the sandbox may use it.
+    pub fn usable(&self) -> Option<&Arc<Cache>> {
+        self.kept_empty.is_none().then_some(&self.cache)
+    }
+}
+
+impl Cache {
+    /// `None` if the user has no place for a cache.
+    pub fn open(compiler: Compiler, guest: Limits) -> Option<Self> {
+        Self::at(&host_os::cache_directory()?, compiler, guest).ok()
+    }
+
+    /// The compiler gets no more memory or time than the `guest` that it works for.
+    pub fn at(directory: &Path, compiler: Compiler, guest: Limits) -> io::Result<Self> {
+        // It must exist before the sandbox does, to be covered.
+        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        let store = Store { directory: fs::canonicalize(directory)?, capacity: CAPACITY };
+        let guest = guest.or(COMPILER_LIMITS);
+        let (memory, time) =
+            (guest.memory.min(COMPILER_LIMITS.memory), guest.time.min(COMPILER_LIMITS.time));
+        let limits = Limits { memory, time, ..COMPILER_LIMITS };
+        Ok(Self { store, compiler, limits, filling: Mutex::new(()) })
     }
 
     /// Answers with the code of `module`, from a new thread.
@@ -117,9 +128,9 @@ impl Cache {
         let name = code_name(&snapshot.hash)?;
         if self.store.get(&name).is_none() {
             // If any of this fails, the engine compiles for itself, and tells the user what is wrong.
-            drop(self.store.admit()?);
+            drop(self.store.lock_for_adding()?);
             self.store.put(&name, |mut entry| {
-                let mut code = compile(&self.engine, self.launcher, self.limits, &snapshot.file)?;
+                let mut code = (self.compiler)(self.limits, &snapshot.file)?;
                 io::copy(&mut code, &mut entry).map(drop)
             })?;
         }
@@ -135,35 +146,6 @@ impl Cache {
         self.store.get(note)?.read_exact(&mut hash).ok()?;
         Some(hash)
     }
-}
-
-/// Runs the compiler in a fresh sandbox. The code goes to memory first, where it counts towards the compiler's limit.
-fn compile(engine: &Engine, launcher: Launcher, limits: Limits, module: &File) -> io::Result<File> {
-    let mut config = engine.compiler();
-    config.policy.limits = limits;
-    let mut code = File::from(memfd_create(c"code", MemfdFlags::CLOEXEC)?);
-    // A Rust program that finds a stream closed, and no `/dev/null` to put there, aborts.
-    let null = File::options().write(true).open("/dev/null")?;
-    let streams = Streams::new([module, &code, &null].map(|file| Some(file.as_fd())))?;
-    // On a thread of its own, since that comes under a filter which does not allow for the cache.
-    let run = move || Monitor::start(launcher, &config, streams, None)?.serve(None, &mut drop);
-    let finished = thread::Builder::new().spawn(run)?.join();
-    if !matches!(finished, Ok(Ok(Finished { outcome: Outcome::Exited(0), .. }))) {
-        return Err(Errno::NOEXEC.into());
-    }
-    // Holes take no memory, but would fill the disk.
-    if code.metadata()?.len() > CAPACITY {
-        return Err(Errno::FBIG.into());
-    }
-    code.rewind().map(|()| code)
-}
-
-/// The code of `module`, made as the cache would make it, but not kept there.
-pub fn precompile(module: &[u8]) -> io::Result<File> {
-    let engine = Engine::find().ok_or_else(|| io::Error::other("the engine cannot be reached"))?;
-    let mut copy = File::from(memfd_create(c"module", MemfdFlags::CLOEXEC)?);
-    copy.write_all(module).and_then(|()| copy.rewind())?;
-    compile(&engine, Launcher::for_this_host().map_err(io::Error::other)?, COMPILER, &copy)
 }
 
 fn code_name(module: &Hash) -> io::Result<String> {

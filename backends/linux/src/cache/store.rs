@@ -51,13 +51,13 @@ impl Store {
     }
 
     /// Removes every entry. No monitor adds one for as long as the lock lasts.
-    pub fn embargo(&self) -> io::Result<Lock> {
+    pub fn keep_empty(&self) -> io::Result<Lock> {
         let lock = self.lock(FlockOperation::LockShared)?;
         self.shrink_to(0).map(|()| lock)
     }
 
-    /// Fails during an [`embargo`](Self::embargo), and holds one off while the lock lasts.
-    pub fn admit(&self) -> io::Result<Lock> {
+    /// Fails while the store is [kept empty](Self::keep_empty), and delays that while the lock lasts.
+    pub fn lock_for_adding(&self) -> io::Result<Lock> {
         self.lock(FlockOperation::NonBlockingLockExclusive)
     }
 
@@ -78,7 +78,7 @@ impl Store {
         let room = self.capacity.checked_sub(cost(&entry.metadata()?)).ok_or(Errno::FBIG)?;
         self.shrink_to(room)?;
 
-        let _admission = self.admit()?;
+        let _adding = self.lock_for_adding()?;
         let path = self.directory.join(name);
         if open_sealed(&path, name).is_none() {
             // Usually there is nothing here. If something stays, the entry cannot be found.

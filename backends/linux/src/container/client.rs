@@ -1,4 +1,4 @@
-//! The far end of a container's socket. News of a job is the sandbox's, and may be false.
+//! The client of a container's control socket. Reports on a job come from the sandbox, and may be false.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -12,9 +12,9 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::net::{SocketAddrUnix, SocketFlags, connect};
 
-use super::socket;
+use crate::channel::{Channel, Received, socket};
 use crate::launch::{Streams, in_file};
-use crate::monitor::{Caller, Channel, Received};
+use crate::monitor::Caller;
 
 /// The monitor gives a job its number.
 const OWN_JOB: u64 = 0;

@@ -3,11 +3,10 @@
 use std::os::fd::AsRawFd;
 use std::{fs, io, mem};
 
+use host_os::checked;
 use rustix::net::{AddressFamily, SocketType, socket};
 use rustix::process::Pid;
 use rustix::thread::{CapabilitySet, LinkNameSpaceType, capabilities};
-
-use crate::launch::checked;
 
 /// Whether this process can make namespaces with no user namespace, and become another user.
 pub fn is_privileged() -> bool {

@@ -1,4 +1,4 @@
-//! A sandbox as a container: made first and started later, and steered through a socket.
+//! A sandbox as a container: made first and started later, and controlled through a socket.
 //!
 //! A caller that is root on the host gives it [`Rights`] in place of a user namespace, so that the
 //! files of an image keep their several owners. The monitor then keeps no more than those itself.
@@ -12,15 +12,15 @@ use std::path::Path;
 use libos_base::pal::{Outcome, Report};
 use libos_base::policy::Config;
 use libos_base::policy::container::Container;
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{self, SocketAddrUnix, SocketFlags};
 
 pub use self::client::Connection;
 pub use self::host::{close_inherited, fork, is_privileged, make_namespace};
+use crate::channel::socket;
 use crate::launch::{ContainerConfig, Launcher, Streams};
 pub use crate::monitor::Caller;
-use crate::monitor::Monitor;
 use crate::privilege::Rights;
-use crate::{Error, add_engine};
+use crate::{Error, add_engine, monitor};
 
 /// What a monitor asks of the host on a sandbox's behalf.
 pub const MONITOR_CALLS: [&str; 12] = [
@@ -50,21 +50,17 @@ pub struct Plan {
     pub has_cgroup: bool,
 }
 
-/// Where orders for a container arrive.
+/// Where commands for a container arrive.
 pub struct Listener(OwnedFd);
 
 impl Listener {
-    /// Anyone who can reach `path` can steer the container.
+    /// Anyone who can reach `path` can control the container.
     pub fn at(path: &Path) -> std::io::Result<Self> {
         let socket = socket(SocketFlags::NONBLOCK)?;
         net::bind(&socket, &SocketAddrUnix::new(path)?)?;
         net::listen(&socket, libc::SOMAXCONN)?;
         Ok(Self(socket))
     }
-}
-
-fn socket(flags: SocketFlags) -> rustix::io::Result<OwnedFd> {
-    net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags | SocketFlags::CLOEXEC, None)
 }
 
 /// As [`run`](crate::run), in a process that has one thread and nothing else to do. `ready` is called
@@ -80,7 +76,7 @@ pub fn run(plan: Plan, listener: Listener, ready: impl FnOnce()) -> Result<Outco
     let container_config = ContainerConfig { container, rights, has_cgroup };
     let launcher = Launcher::for_this_host()?;
     let monitor =
-        Monitor::start_container(launcher, &config, streams, &container_config, listener.0)?;
+        monitor::start_container(launcher, &config, streams, &container_config, listener.0)?;
     let mut ready = Some(ready);
     let mut take =
         |report| ready.take_if(|_| matches!(report, Report::Ready)).map_or((), |it| it());

@@ -6,27 +6,29 @@ use std::ffi::c_char;
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, RawFd};
 use std::ptr;
 
+use host_os::checked;
 use rustix::fs::Mode;
 use rustix::io::fcntl_dupfd_cloexec;
 use rustix::process::{Resource, Rlimit, chdir, getrlimit, setrlimit, setsid, umask};
 
-use super::lifeline::Lifeline;
+use super::death_signal::DeathSignal;
+use super::failure::{Failure, Result, step};
+use super::isolation::Isolation;
 use super::namespaces::Layout;
-use super::{Failure, Result, checked, ruleset, step};
+use super::ruleset;
 use crate::limits::Entrance;
-use crate::privilege::{self, Rights};
+use crate::privilege;
 
 /// The host places its own mappings below the stack's limit, and the image needs them high.
 const STACK_LIMIT: u64 = 8 << 20;
 
 pub struct Child<'a> {
     pub ruleset: Option<BorrowedFd<'a>>,
-    pub lifeline: &'a Lifeline,
+    pub death_signal: &'a DeathSignal,
     pub cgroup: Option<&'a Entrance>,
-    /// Present if the process has namespaces of its own.
+    pub isolation: Isolation<'a>,
+    /// The namespaces that `isolation` calls for.
     pub layout: Option<&'a mut Layout>,
-    /// Present for a container that has no user namespace.
-    pub rights: Option<&'a Rights>,
     /// What the image finds at 0, 1, 2 and so on, with room for the roots that `layout` adds.
     pub descriptors: Vec<RawFd>,
 }
@@ -54,7 +56,7 @@ impl Child<'_> {
 
     fn confine(&mut self, kept: &mut RawFd) -> Result<(), Failure> {
         setsid().map_err(step("start a session"))?;
-        self.lifeline.attach().map_err(step("tie the sandbox to its monitor"))?;
+        self.death_signal.attach().map_err(step("tie the sandbox to its monitor"))?;
         self.cgroup.map_or(Ok(()), Entrance::enter).map_err(step("enter the sandbox's cgroup"))?;
         set_limits().map_err(step("set the sandbox's resource limits"))?;
         umask(Mode::empty());
@@ -62,11 +64,13 @@ impl Child<'_> {
             layout.enter(&mut self.descriptors)?;
         }
         chdir(c"/").map_err(step("leave the current directory"))?;
-        match self.rights {
-            Some(rights) => (rights.assume(rights.in_sandbox()))
-                .and_then(|()| self.lifeline.attach())
+        match self.isolation {
+            Isolation::HostUser(rights) => (rights.assume(rights.in_sandbox()))
+                .and_then(|()| self.death_signal.attach())
                 .map_err(step("become the container's user"))?,
-            None => privilege::renounce().map_err(step("give up privileges"))?,
+            Isolation::LandlockOnly | Isolation::UserNamespace(_) => {
+                privilege::drop_capabilities().map_err(step("give up privileges"))?
+            }
         }
         if let Some(ruleset) = self.ruleset {
             ruleset::enforce(ruleset).map_err(step("enforce Landlock"))?;

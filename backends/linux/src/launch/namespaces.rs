@@ -1,4 +1,4 @@
-//! User, mount and PID namespaces.
+//! User, mount and PID `namespaces(7)`.
 //!
 //! The new root is a read-only tmpfs with one slot for each host mount, named by its index. The
 //! guest's paths are the kernel's business, and play no part here. There is no network namespace,
@@ -6,11 +6,12 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
+use host_os::checked;
 use libos_base::policy::User;
 use rustix::fs::{CWD, FileType, Mode, OFlags, mkdir, mknodat, open};
 use rustix::io::Errno;
@@ -21,46 +22,16 @@ use rustix::mount::{
 };
 use rustix::process::{fchdir, pivot_root};
 
-use super::{Failure, Result, caller, checked};
+use super::failure::{Failure, Result};
+use super::isolation::IdMap;
+use super::process::Process;
 use crate::view::{HostMount, is_directory, locate};
 
 /// What is put over a covered directory, and over a covered file.
 const EMPTY_DIRECTORY: &CStr = c"empty-directory";
 const EMPTY_FILE: &CStr = c"empty-file";
 
-/// The one user and group that a sandbox's user namespace knows.
-#[derive(Clone, Copy, Debug)]
-pub struct Identity {
-    pub outside: User,
-    /// The same, unless that could be mistaken for `overflow`.
-    pub inside: User,
-    /// What all others appear as. `None` if there is no user namespace, and all appear as they are.
-    pub overflow: Option<User>,
-}
-
-impl Identity {
-    pub(super) fn of_caller() -> io::Result<Self> {
-        let setting = |path| fs::read_to_string(path)?.trim().parse().map_err(io::Error::other);
-        let overflow = User {
-            uid: setting("/proc/sys/kernel/overflowuid")?,
-            gid: setting("/proc/sys/kernel/overflowgid")?,
-        };
-        let outside = caller();
-        let distinct = |id: u32, overflow| if id == overflow { id ^ 1 } else { id };
-        let inside = User {
-            uid: distinct(outside.uid, overflow.uid),
-            gid: distinct(outside.gid, overflow.gid),
-        };
-        Ok(Self { outside, inside, overflow: Some(overflow) })
-    }
-
-    /// That of a container which is to become `user`.
-    pub(super) fn unmapped(user: User) -> Self {
-        Self { outside: user, inside: user, overflow: None }
-    }
-}
-
-/// All that the new process needs to furnish its namespaces, prepared so that it need not allocate.
+/// All that the new process needs to set up its namespaces, prepared so that it need not allocate.
 pub struct Layout {
     /// For users and for groups, if there is a user namespace.
     id_maps: Option<[String; 2]>,
@@ -86,10 +57,12 @@ pub fn slot(index: usize) -> String {
 }
 
 impl Layout {
-    pub fn new(Identity { inside, outside, overflow }: Identity, mounts: &[HostMount]) -> Self {
-        let map = |of: fn(User) -> u32| format!("{} {} 1", of(inside), of(outside));
+    /// With an `id_map` there is a user namespace.
+    pub fn new(id_map: Option<IdMap>, mounts: &[HostMount]) -> Self {
+        let line =
+            |map: IdMap, of: fn(User) -> u32| format!("{} {} 1", of(map.inside), of(map.outside));
         Self {
-            id_maps: overflow.map(|_| [map(|ids| ids.uid), map(|ids| ids.gid)]),
+            id_maps: id_map.map(|map| [line(map, |ids| ids.uid), line(map, |ids| ids.gid)]),
             slots: mounts
                 .iter()
                 .enumerate()
@@ -105,7 +78,7 @@ impl Layout {
 
     /// Called by the new process. Appends each mount's root directory to `roots`, which has room.
     pub(super) fn enter(&mut self, roots: &mut Vec<RawFd>) -> Result<(), Failure> {
-        self.id_maps.as_ref().map_or_else(stop_sharing, map_ids).map_err(Failure::Namespaces)?;
+        self.id_maps.as_ref().map_or_else(make_private, map_ids).map_err(Failure::Namespaces)?;
         let root = new_root().map_err(Failure::Namespaces)?;
         // Copy first: once the new root lies on the old one, a copy of `/` would include it.
         self.for_each_slot(Slot::copy)?;
@@ -178,6 +151,20 @@ impl Slot {
     }
 }
 
+/// Sets up namespaces as a launch would, in a process that then exits.
+pub fn try_namespaces() -> io::Result<()> {
+    let mut layout = Layout::new(Some(IdMap::of_caller()?), &[]);
+    match Process::spawn(layout.clone_flags(), &mut || layout.enter(&mut Vec::new())) {
+        Ok(_) => Ok(()),
+        Err(Failure::Namespaces(Errno::NOSPC)) => {
+            Err(io::Error::other("a limit in /proc/sys/user has been reached"))
+        }
+        Err(Failure::Namespaces(error) | Failure::Mount(_, error) | Failure::Step(_, error)) => {
+            Err(error.into())
+        }
+    }
+}
+
 fn map_ids([users, groups]: &[String; 2]) -> Result<()> {
     let write = |path: &CStr, text: &str| {
         let file = open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
@@ -189,7 +176,7 @@ fn map_ids([users, groups]: &[String; 2]) -> Result<()> {
 }
 
 /// Keeps what is mounted from now on out of the host's namespace, as a new user namespace would.
-fn stop_sharing() -> Result<()> {
+fn make_private() -> Result<()> {
     mount_change(c"/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
 }
 
@@ -198,10 +185,10 @@ fn stop_sharing() -> Result<()> {
 ///
 /// Engines take a container's monitor for the container, and enter its mount namespace to copy
 /// files in and out. They must not find the host's there.
-pub fn retreat() -> Result<()> {
+pub fn leave_host_root() -> Result<()> {
     // SAFETY: the call takes no pointer, and leaves the table of descriptors as it is.
     checked(unsafe { libc::unshare(libc::CLONE_NEWNS) })?;
-    stop_sharing()?;
+    make_private()?;
     let (root, proc) = (new_root()?, new_mount(c"proc", false)?);
     enter_new_root(&root)?;
     make_mount_point(c"proc", true)?;

@@ -6,13 +6,15 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
 
+use host_os::checked;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus, kill_process_group, waitid,
 };
 
-use super::{Failure, checked, step};
+use super::failure::{Failure, step};
+use crate::process_group::is_in_group;
 
 const STACK_SIZE: usize = 64 * 1024;
 
@@ -92,7 +94,7 @@ impl Process {
         drop(theirs);
         let mut failure = [MaybeUninit::<u8>::uninit(); size_of::<Failure>()];
         let read = || rustix::io::read(&verdict, &mut failure).map(|(filled, _)| filled.len());
-        match retry_on_intr(read).map_err(step("hear from a new process"))? {
+        match retry_on_intr(read).map_err(step("wait for a new process"))? {
             0 => Ok(process),
             // SAFETY: the copy wrote it whole, before any code ran there that is not trusted, and
             // its statics are at the same addresses.
@@ -137,12 +139,6 @@ impl Process {
         let _ = kill_process_group(self.pid, Signal::KILL);
         retry_on_intr(|| waitid(WaitId::PidFd(self.as_fd()), WaitIdOptions::EXITED)).ok().flatten()
     }
-}
-
-/// Whether the host process `pid` is in `group`.
-pub fn is_in_group(pid: Pid, group: Pid) -> bool {
-    // SAFETY: the call takes no pointer. It gives 0 for a kernel thread, which no `Pid` can hold.
-    unsafe { libc::getpgid(pid.as_raw_pid()) == group.as_raw_pid() }
 }
 
 impl AsFd for Process {

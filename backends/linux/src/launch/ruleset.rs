@@ -1,14 +1,14 @@
-//! The Landlock rules: the policy's host mounts, and nothing else that Landlock can refuse.
+//! The `landlock(7)` ruleset: the policy's host mounts, and nothing else that Landlock can refuse.
 
-use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::{io, ptr};
 
+use host_os::checked;
 use landlock::{
     ABI, Access, AccessFs, AccessNet, BitFlags, PathBeneath, Ruleset, RulesetAttr,
     RulesetCreatedAttr, RulesetError, Scope, make_bitflags,
 };
 
-use super::checked;
 use crate::view::{HostMount, View};
 
 /// Later versions control only calls that the seccomp filter refuses.
@@ -25,6 +25,15 @@ const WRITE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
     WriteFile | Truncate | RemoveDir | RemoveFile | Refer
         | MakeDir | MakeReg | MakeSym | MakeFifo | MakeSock
 });
+
+/// Landlock's ABI version, or 0 without Landlock.
+pub fn landlock_abi() -> u32 {
+    const VERSION: u32 = 1;
+    // SAFETY: with this flag the call takes no attributes, and only returns a number.
+    let abi =
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<u8>(), 0, VERSION) };
+    abi.try_into().unwrap_or(0)
+}
 
 /// `None` if the host has no Landlock to use.
 pub fn build(view: &View, abi: u32) -> io::Result<Option<OwnedFd>> {

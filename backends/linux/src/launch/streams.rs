@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{FileType, MemfdFlags, fcntl_getfl, fstat, makedev, memfd_create};
 
-use crate::monitor::{reads_keyboard, without_input};
+use crate::terminal::{reads_terminal, without_input};
 
 pub struct Streams {
     /// A stream that the guest must find closed is an empty file, so that its number stays taken.
@@ -34,7 +34,7 @@ impl Streams {
     /// The caller's own, but for the input of its controlling terminal.
     pub fn inherited() -> io::Result<Self> {
         let mut streams = Self::as_they_are()?;
-        for file in streams.files.iter_mut().filter(|file| reads_keyboard(file.as_fd())) {
+        for file in streams.files.iter_mut().filter(|file| reads_terminal(file.as_fd())) {
             *file = without_input(file.as_fd())?;
         }
         Ok(streams)

@@ -12,31 +12,31 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
-use super::COMMIT_TIME;
-
+/// How long a kernel gets to commit its vaults, once its guests have been killed at a limit.
+pub(super) const COMMIT_TIME: Duration = Duration::from_secs(10);
 /// How long after the deadline the command has to end by itself.
 const SLACK: Duration = Duration::from_secs(1);
-/// How long the last words may take to write.
-const LAST_WRITE: Duration = Duration::from_millis(100);
+/// How long the message may take to write.
+const WRITE_TIME: Duration = Duration::from_millis(100);
 
 static DEADLINE: Mutex<Option<Instant>> = Mutex::new(None);
 static STATUS: AtomicI32 = AtomicI32::new(0);
 /// A string that is never freed, or null once it is being written.
-static LAST_WORDS: AtomicPtr<libc::c_char> = AtomicPtr::new(ptr::null_mut());
+static MESSAGE: AtomicPtr<libc::c_char> = AtomicPtr::new(ptr::null_mut());
 
 /// Sets the deadline, in place of any earlier one. A command that overruns it exits with `status`,
-/// after writing `last_words` if it can.
-pub fn set(deadline: Instant, has_vault: bool, status: u8, last_words: &str) {
+/// after writing `message` if it can.
+pub fn set(deadline: Instant, has_vault: bool, status: u8, message: &str) {
     *DEADLINE.lock().unwrap_or_else(PoisonError::into_inner) = Some(deadline);
     STATUS.store(status.into(), SeqCst);
-    LAST_WORDS.store(CString::new(last_words).unwrap_or_default().into_raw(), SeqCst);
+    MESSAGE.store(CString::new(message).unwrap_or_default().into_raw(), SeqCst);
     let slack = if has_vault { SLACK + COMMIT_TIME } else { SLACK };
     let left = deadline.saturating_duration_since(Instant::now()).saturating_add(slack);
     let time = |time: Duration| libc::timeval {
         tv_sec: time.as_secs().try_into().unwrap_or(i64::MAX),
         tv_usec: time.subsec_micros().into(),
     };
-    let timer = libc::itimerval { it_value: time(left), it_interval: time(LAST_WRITE) };
+    let timer = libc::itimerval { it_value: time(left), it_interval: time(WRITE_TIME) };
     // SAFETY: all zeros is a valid action or set, and the handler is async-signal-safe.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
@@ -56,11 +56,11 @@ pub(super) fn of_command() -> Option<Instant> {
 
 /// If the write waits, the timer's next signal finds nothing left to write.
 extern "C" fn overrun(_: c_int) {
-    let words = LAST_WORDS.swap(ptr::null_mut(), SeqCst);
-    // SAFETY: the words are a string, and each call is async-signal-safe.
+    let message = MESSAGE.swap(ptr::null_mut(), SeqCst);
+    // SAFETY: the message is a string, and each call is async-signal-safe.
     unsafe {
-        if !words.is_null() {
-            libc::write(libc::STDERR_FILENO, words.cast(), libc::strlen(words));
+        if !message.is_null() {
+            libc::write(libc::STDERR_FILENO, message.cast(), libc::strlen(message));
         }
         libc::_exit(STATUS.load(SeqCst));
     }

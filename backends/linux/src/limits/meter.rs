@@ -15,7 +15,7 @@ use std::{fs, io};
 
 use rustix::process::{Pid, getpid};
 
-use super::census::{bytes, entries, living_thread, number, picoprocesses};
+use super::procfs::{bytes, entries, living_thread, number, picoprocesses};
 
 pub struct Meter {
     /// The leader of the sandbox's process group.

@@ -18,8 +18,8 @@ use rustix::process::{self, getpid};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 
-use super::keyboard::{Keyboard, is_in_background};
 use crate::launch::signal_on_input;
+use crate::terminal::{TerminalInput, is_in_background};
 
 /// While this exists, the watched signals have no effect on the thread that made it.
 pub struct Caller {
@@ -27,7 +27,7 @@ pub struct Caller {
     mask_before: sigset_t,
     /// A standard stream that is a terminal, and its settings at the start.
     terminal: Option<(BorrowedFd<'static>, Termios)>,
-    keyboard: Option<Keyboard>,
+    input: Option<TerminalInput>,
     /// Whether the caller has sent `SIGTSTP`, and no `SIGCONT` since.
     asked_to_stop: Cell<bool>,
 }
@@ -43,7 +43,7 @@ pub(super) enum Stop {
 impl Caller {
     pub fn attach() -> io::Result<Self> {
         let streams = [stdin(), stdout(), stderr()];
-        let keyboard = Keyboard::among(streams)?;
+        let input = TerminalInput::among(streams)?;
         let terminal = streams.into_iter().find(IsTerminal::is_terminal);
         let terminal = terminal.and_then(|stream| Some((stream, tcgetattr(stream).ok()?)));
         let watched = watched();
@@ -55,16 +55,16 @@ impl Caller {
             }
         };
         let mask_before = change_mask(libc::SIG_BLOCK, &watched);
-        Ok(Self { signals, mask_before, terminal, keyboard, asked_to_stop: false.into() })
+        Ok(Self { signals, mask_before, terminal, input, asked_to_stop: false.into() })
     }
 
     /// Keeps the watched signals from the calling thread for good, so that another can attach.
-    pub fn step_aside() {
+    pub fn block_signals() {
         change_mask(libc::SIG_BLOCK, &watched());
     }
 
-    pub(super) fn keyboard(&self) -> Option<&Keyboard> {
-        self.keyboard.as_ref()
+    pub(super) fn input(&self) -> Option<&TerminalInput> {
+        self.input.as_ref()
     }
 
     /// Takes the signals that have arrived.
@@ -113,7 +113,7 @@ impl Caller {
         deadline: Option<Instant>,
     ) -> io::Result<Stop> {
         let myself = getpid();
-        let wanted = self.keyboard.as_ref().filter(|keyboard| keyboard.refused.take());
+        let wanted = self.input.as_ref().filter(|input| input.refused.take());
         let (signal, stop) = match wanted {
             Some(_) => (process::Signal::TTIN, set_of(&[Signal::TTIN])),
             None => (process::Signal::TSTP, set_of(&[Signal::TSTP])),
@@ -129,8 +129,8 @@ impl Caller {
         if poll(&mut inputs, Some(&Timespec::default()))? == 0 {
             change_mask(libc::SIG_UNBLOCK, &stop);
             change_mask(libc::SIG_BLOCK, &stop);
-            if let Some(keyboard) = wanted.filter(|_| !is_pending(Signal::CONT)) {
-                keyboard.orphaned.set(true);
+            if let Some(input) = wanted.filter(|_| !is_pending(Signal::CONT)) {
+                input.orphaned.set(true);
                 outcome = Stop::Declined;
             }
         } else {
@@ -142,7 +142,7 @@ impl Caller {
     }
 
     /// Restores the terminal's settings if the guest had no chance to.
-    pub(super) fn tidy_after(&self, outcome: &Outcome) {
+    pub(super) fn restore_terminal(&self, outcome: &Outcome) {
         // After a broken pipe the settings may be those of a pager.
         let abrupt = match outcome {
             Outcome::Signaled(signal) => *signal != Signal::PIPE,

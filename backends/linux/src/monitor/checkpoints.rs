@@ -1,24 +1,24 @@
 //! The monitor's part in a checkpoint: it lets one client at a time read an image from the kernel.
 //!
-//! The sandbox never gets the client's file, and ends only on the client's word that the image is safe.
+//! The sandbox never gets the client's file, and ends only once the client confirms that the image is safe.
 
 use std::os::fd::{AsFd, BorrowedFd};
 
 use libos_base::pal::{CheckpointError, Command};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
-use super::{Channel, Received};
+use crate::channel::{Channel, Received};
 use crate::checkpoint::{END, GREETING, Name, is_own};
 
 pub struct Checkpoints {
     name: Name,
-    stage: Stage,
+    state: State,
     /// `None` once it has left.
     client: Option<Channel>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum State {
     Idle,
     Writing,
     /// The image is whole, and the guests wait.
@@ -27,25 +27,25 @@ enum Stage {
 
 impl Checkpoints {
     pub fn new(name: Name) -> Self {
-        Self { name, stage: Stage::Idle, client: None }
+        Self { name, state: State::Idle, client: None }
     }
 
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
-        match self.stage {
-            Stage::Idle => Some(self.name.listener.as_fd()),
-            Stage::Writing | Stage::Written => self.client.as_ref().map(AsFd::as_fd),
+        match self.state {
+            State::Idle => Some(self.name.listener.as_fd()),
+            State::Writing | State::Written => self.client.as_ref().map(AsFd::as_fd),
         }
     }
 
     /// Returns whether the sandbox is to end.
-    pub fn attend(&mut self, kernel: &Channel) -> bool {
-        if self.stage == Stage::Idle {
-            self.client = self.admit(kernel).ok();
-            self.stage = if self.client.is_some() { Stage::Writing } else { Stage::Idle };
+    pub fn serve(&mut self, kernel: &Channel) -> bool {
+        if self.state == State::Idle {
+            self.client = self.accept(kernel).ok();
+            self.state = if self.client.is_some() { State::Writing } else { State::Idle };
         } else if let Some(client) = &self.client {
             let is_closed = client.is_closed();
             match client.receive(&mut [0; 8]) {
-                Received::Message(END, _) if self.stage == Stage::Written => return true,
+                Received::Message(END, _) if self.state == State::Written => return true,
                 Received::Nothing if !is_closed => {}
                 _ => self.client = None,
             }
@@ -54,7 +54,7 @@ impl Checkpoints {
         false
     }
 
-    fn admit(&self, kernel: &Channel) -> rustix::io::Result<Channel> {
+    fn accept(&self, kernel: &Channel) -> rustix::io::Result<Channel> {
         let client = Channel::new(net::accept_with(&self.name.listener, SocketFlags::CLOEXEC)?);
         if !is_own(&client)? {
             return Err(rustix::io::Errno::ACCESS);
@@ -67,19 +67,19 @@ impl Checkpoints {
 
     /// Passes on what the kernel says of its image.
     pub fn saved(&mut self, result: &Result<(), CheckpointError>, kernel: &Channel) {
-        if self.stage != Stage::Writing {
+        if self.state != State::Writing {
             return;
         }
         self.client.iter().for_each(|client| client.send(result, None));
-        self.stage = if result.is_ok() { Stage::Written } else { Stage::Idle };
+        self.state = if result.is_ok() { State::Written } else { State::Idle };
         self.client.take_if(|_| result.is_err());
         self.resume_if_left(kernel);
     }
 
     fn resume_if_left(&mut self, kernel: &Channel) {
-        if self.stage == Stage::Written && self.client.is_none() {
+        if self.state == State::Written && self.client.is_none() {
             kernel.send(&Command::Resume, None);
-            self.stage = Stage::Idle;
+            self.state = State::Idle;
         }
     }
 }

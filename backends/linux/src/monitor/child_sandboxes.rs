@@ -1,7 +1,7 @@
 //! The sandboxes that split from a monitor's own. Each has a monitor too, on a thread of its own.
 //!
 //! Its policy is narrowed here, from the monitor's copy, so that a kernel which has been taken over
-//! gains nothing by asking. Its limits are taken out of those of the sandbox that it has left.
+//! gains nothing by asking. Its limits are taken out of its parent's.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -16,32 +16,44 @@ use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, Shutdown, SocketFlags, SocketType, shutdown, socketpair};
 use rustix::process::Pid;
 
-use super::{Channel, Monitor, Responder};
+use crate::Error;
+use crate::channel::{Channel, Responder};
 use crate::checkpoint::Image;
 use crate::engine::Engine;
 use crate::launch::{Launcher, Streams};
 use crate::limits::Meter;
 
-/// How many may have split from one run's first sandbox, and not ended.
-const MOST: u64 = 1024;
-/// How long a line of them may be.
-const DEEPEST: usize = 8;
+/// How many child sandboxes one run may have at a time, at all depths together.
+const MAX_COUNT: u64 = 1024;
+/// How deeply they may be nested.
+const MAX_DEPTH: usize = 8;
+
+/// Launches a child sandbox, and is its monitor until it ends.
+type Run = fn(ChildSandbox, &mut dyn FnMut(Report)) -> std::result::Result<Outcome, Error>;
 
 /// What a sandbox hands down to those that split from it.
 #[derive(Clone)]
 pub struct ChildSandboxConfig {
     pub launcher: Launcher,
     pub engine: Option<Engine>,
-    /// Carries its news to the sandbox that it has left, if it has left one.
-    pub tether: Option<Arc<Channel>>,
+    run: Run,
     depth: usize,
     count: Arc<AtomicU64>,
 }
 
 impl ChildSandboxConfig {
-    pub fn first(launcher: Launcher, engine: Option<Engine>) -> Self {
-        Self { launcher, engine, tether: None, depth: 0, count: Arc::default() }
+    pub fn first(launcher: Launcher, engine: Option<Engine>, run: Run) -> Self {
+        Self { launcher, engine, run, depth: 0, count: Arc::default() }
     }
+}
+
+/// A child sandbox that is about to be launched.
+pub struct ChildSandbox {
+    pub parent: Arc<Channel>,
+    pub child_config: ChildSandboxConfig,
+    pub config: Config,
+    pub streams: Streams,
+    pub image: Image,
 }
 
 pub struct ChildSandboxes {
@@ -122,7 +134,7 @@ impl ChildSandboxes {
         Ok(None)
     }
 
-    /// Returns the socket on which the old sandbox hears how that goes.
+    /// Returns the socket on which the parent gets the child's reports.
     fn launch(&mut self, subset: &Subset, file: OwnedFd) -> Result<OwnedFd> {
         let passed = Some(std::mem::take(&mut self.passed));
         self.running.retain(|(_, thread)| !thread.is_finished());
@@ -134,36 +146,33 @@ impl ChildSandboxes {
         let streams = self.streams.only(subset.streams).map_err(|_| Errno::MFILE)?;
         let image = Image { body: 0..rustix::fs::fstat(&file)?.st_size as u64, file, passed };
         let (near, far) = pair(SocketType::SEQPACKET)?;
-        let (tether, depth) = (Arc::new(Channel::new(far)), self.child_config.depth + 1);
-        let child_config =
-            ChildSandboxConfig { tether: Some(tether.clone()), depth, ..self.child_config.clone() };
-        let news = tether.clone();
-        let run = move || {
-            let mut tell = |report| {
+        let (channel, depth) = (Arc::new(Channel::new(far)), self.child_config.depth + 1);
+        let child_config = ChildSandboxConfig { depth, ..self.child_config.clone() };
+        let (run, parent) = (child_config.run, channel.clone());
+        let child = ChildSandbox { parent: channel.clone(), child_config, config, streams, image };
+        let monitor = move || {
+            let mut forward = |report| {
                 if matches!(report, Report::Ready | Report::Warning(_)) {
-                    news.send(&report, None);
+                    parent.send(&report, None);
                 }
             };
-            let monitor = Monitor::start_movable(child_config, &config, streams, Some(image), None);
-            let outcome = match monitor.and_then(|monitor| monitor.serve(None, &mut tell)) {
-                Ok(finished) => finished.outcome,
-                Err(error) => Outcome::NotRestored(error.errno().into()),
-            };
+            let outcome = run(child, &mut forward)
+                .unwrap_or_else(|error| Outcome::NotRestored(error.errno().into()));
             drop(shares);
-            news.send(&Report::Ended(outcome), None);
-            let _ = shutdown(&*news, Shutdown::Both);
+            parent.send(&Report::Ended(outcome), None);
+            let _ = shutdown(&*parent, Shutdown::Both);
         };
-        let thread = thread::Builder::new().spawn(run).map_err(|_| Errno::AGAIN)?;
-        self.running.push((tether, thread));
+        let thread = thread::Builder::new().spawn(monitor).map_err(|_| Errno::AGAIN)?;
+        self.running.push((channel, thread));
         Ok(near)
     }
 
     fn share_out(&self, part: Limits) -> Result<Vec<Share>> {
-        if self.child_config.depth >= DEEPEST {
+        if self.child_config.depth >= MAX_DEPTH {
             return Err(Errno::LOOP);
         }
         let whole = self.config.policy.limits;
-        let mut shares = vec![Share::take(&self.child_config.count, 1, MOST)?];
+        let mut shares = vec![Share::take(&self.child_config.count, 1, MAX_COUNT)?];
         if let Some((part, whole)) = part.processes.zip(whole.processes) {
             shares.push(Share::take(&self.lent_processes, part.into(), whole.into())?);
         }
@@ -175,12 +184,17 @@ impl ChildSandboxes {
         }
         Ok(shares)
     }
+
+    /// Ends them all, and waits for that.
+    pub fn end_all(&mut self) {
+        self.passed.clear();
+        self.running.iter().for_each(|(channel, _)| _ = shutdown(&**channel, Shutdown::Both));
+        self.running.drain(..).for_each(|(_, thread)| _ = thread.join());
+    }
 }
 
 impl Drop for ChildSandboxes {
-    /// Ends them all, and waits for that.
     fn drop(&mut self) {
-        self.running.iter().for_each(|(tether, _)| _ = shutdown(&**tether, Shutdown::Both));
-        self.running.drain(..).for_each(|(_, thread)| _ = thread.join());
+        self.end_all();
     }
 }

@@ -1,7 +1,7 @@
 //! The socket on which a container's monitor takes commands for its kernel.
 //!
 //! Whoever can reach the socket's name is trusted. Each connection may start one job, which is
-//! killed if the connection closes. The sandbox can only send a job's news to that connection, and
+//! killed if the connection closes. The sandbox can only send reports on a job to that connection, and
 //! only as far as there is room.
 
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use libos_base::abi::signal::Signal;
 use libos_base::pal::{Command, JobCommand, Outcome, Report};
 use rustix::net::{SocketFlags, accept_with};
 
-use super::channel::{Channel, Received};
+use crate::channel::{Channel, Received};
 
 /// Further ones wait to be accepted.
 const MOST_CLIENTS: usize = 512;
@@ -56,9 +56,9 @@ impl Control {
     }
 
     /// Passes on what the kernel says of a job.
-    pub fn tell(&self, job: u64, news: &Report) {
+    pub fn tell(&self, job: u64, report: &Report) {
         if let Some(client) = self.clients.get(&job).filter(|client| client.has_job) {
-            client.channel.send(news, None);
+            client.channel.send(report, None);
         }
     }
 }

@@ -8,7 +8,7 @@ use clathra_protocol::monitor::{Answer, MAX_MESSAGE};
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 
-use super::Responder;
+use crate::channel::Responder;
 use crate::privilege::unprivileged;
 
 /// Makes quotes, outside both the sandbox and the monitor's filter. What it is given is the

@@ -17,14 +17,14 @@ use rustix::thread::CapabilitySet;
 
 use super::in_view::{Access, InView};
 use super::mounted_files::MountedFiles;
-use crate::launch::{Identity, Process};
+use crate::launch::{IdMap, Isolation, Process};
 use crate::privilege::with_only;
 use crate::view::{View, is_directory};
 
 pub struct Files {
     in_view: InView,
     mounted_files: MountedFiles,
-    identity: Option<Identity>,
+    id_map: Option<IdMap>,
     capabilities: CapabilitySet,
 }
 
@@ -32,11 +32,11 @@ impl Files {
     pub fn new(
         view: View,
         mounted_files: MountedFiles,
-        identity: Option<Identity>,
+        isolation: Isolation<'_>,
         capabilities: CapabilitySet,
     ) -> Self {
-        let in_view = InView::new(view, identity.is_some());
-        Self { in_view, mounted_files, identity, capabilities }
+        let in_view = InView::new(view, isolation.has_namespaces());
+        Self { in_view, mounted_files, id_map: isolation.id_map(), capabilities }
     }
 
     pub fn open_mounted(&self, index: u32, flags: u32) -> Result<OwnedFd> {
@@ -110,8 +110,8 @@ impl Files {
 
     /// `change`, with the host's numbers for the IDs that the sandbox has named.
     fn translate(&self, change: Change) -> Change {
-        match (change, self.identity) {
-            (Change::Owner { uid, gid }, Some(Identity { inside, outside, .. })) => Change::Owner {
+        match (change, self.id_map) {
+            (Change::Owner { uid, gid }, Some(IdMap { inside, outside, .. })) => Change::Owner {
                 uid: uid.map(|uid| if uid == inside.uid { outside.uid } else { uid }),
                 gid: gid.map(|gid| if gid == inside.gid { outside.gid } else { gid }),
             },

@@ -25,8 +25,8 @@ pub use self::fuzz_driver::FuzzDriver;
 use crate::cache::Cache;
 use crate::engine::Engine;
 use crate::launch::{self, Launcher, Streams};
-use crate::monitor::{ChildSandboxConfig, Monitor};
-use crate::{Error, Finished, features};
+use crate::monitor::{self, Monitor};
+use crate::{Error, Finished};
 
 /// The layout of `struct call` in `test_kernel.c`, and its address.
 pub const HEADER: usize = 7 * 8;
@@ -45,7 +45,7 @@ static IMAGE: LazyLock<Vec<u8>> = LazyLock::new(|| {
 
 /// Each way of confining a sandbox that this host can show, those of older hosts among them.
 pub fn launchers() -> Vec<Launcher> {
-    let (has_namespaces, abi) = (launch::try_namespaces().is_ok(), features::landlock_abi());
+    let (has_namespaces, abi) = (launch::try_namespaces().is_ok(), launch::landlock_abi());
     let launchers: Vec<_> = [(true, abi), (true, 0), (false, abi.max(3)), (false, 3)]
         .into_iter()
         .filter(|&(namespaces, wanted)| (has_namespaces || !namespaces) && wanted <= abi)
@@ -186,25 +186,21 @@ impl TestKernel {
         cache: Option<&Path>,
         stream: Option<BorrowedFd<'_>>,
     ) -> Result<Self, Error> {
-        let open_cache = |path| Cache::at(path, Engine::find().unwrap(), launcher, policy.limits);
+        let open_cache = |path| {
+            Cache::at(path, monitor::compiler(Engine::find().unwrap(), launcher), policy.limits)
+        };
         let cache = cache.map(open_cache).transpose().unwrap();
         Self::launch(policy, stream, move |config, streams| {
-            Monitor::start(launcher, config, streams, cache)
+            monitor::start_test_kernel(launcher, config, streams, cache)
         })
     }
 
-    /// Starts a sandbox that may split once. Also returns the socket that will steer its child
+    /// Starts a sandbox that may split once. Also returns the socket that will control its child
     /// sandbox.
     pub fn movable(launcher: Launcher, policy: Policy) -> (Self, OwnedFd) {
         let (control, theirs) = socket_pair();
         let start = move |config: &Config, streams| {
-            Monitor::start_movable(
-                ChildSandboxConfig::first(launcher, None),
-                config,
-                streams,
-                None,
-                None,
-            )
+            monitor::start_movable(launcher, None, config, streams, None, None)
         };
         (Self::launch(policy, Some(theirs.as_fd()), start).unwrap().filtered(), control)
     }

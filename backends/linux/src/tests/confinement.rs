@@ -178,7 +178,7 @@ fn the_filter_checks_arguments() {
         host!(kernel, SYS_memfd_create("", 0)),
         host!(kernel, SYS_ioctl(0, libc::FIONREAD as i32, "room")),
         host!(kernel, SYS_fcntl(0, libc::F_DUPFD, 0)),
-        host!(kernel, SYS_prctl(crate::features::PR_SET_SYSCALL_USER_DISPATCH)),
+        host!(kernel, SYS_prctl(crate::filter::PR_SET_SYSCALL_USER_DISPATCH)),
         host!(kernel, SYS_openat(root, "new", O_CREAT, 0o1755)),
     ];
     assert_eq!(allowed.map(|result| result.err()), [None; _]);

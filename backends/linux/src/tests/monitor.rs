@@ -277,7 +277,7 @@ fn every_picoprocess_dies_with_the_monitor() {
             running.unwrap()
         };
         let running = thread::scope(|scope| scope.spawn(launch_and_fork).join().unwrap());
-        drop(running.lifeline);
+        drop(running.death_signal);
         assert_eq!(poll(&mut [PollFd::new(&results, PollFlags::HUP)], Some(&TIMEOUT)), Ok(1));
     }
 }

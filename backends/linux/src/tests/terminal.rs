@@ -12,7 +12,7 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use super::test_kernel::{Argument, TestKernel, host, launchers};
 use super::{TIMEOUT, Tree};
 use crate::launch::Launcher;
-use crate::monitor::without_input;
+use crate::terminal::without_input;
 
 /// Where the test kernel has the terminal.
 const TERMINAL: i32 = 2;

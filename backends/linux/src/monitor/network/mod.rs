@@ -23,7 +23,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::{self, RecvFlags, ipproto, sockopt};
 
 use self::names::Names;
-use super::Responder;
+use crate::channel::Responder;
 
 /// At least this many of the latest senders can be answered, and at most twice as many.
 const REMEMBERED_SENDERS: usize = 1 << 15;
@@ -40,6 +40,11 @@ impl Sockets {
     pub fn new(rules: &Network, inherited: &[Inherited]) -> Self {
         let (names, senders) = (Names::new(rules.names()), Default::default());
         Self { rules: rules.clone(), inherited: inherited.into(), names, senders }
+    }
+
+    /// Whether a rule has a host name, which may have to be looked up.
+    pub fn resolves_names(&self) -> bool {
+        !self.names.is_empty()
     }
 
     pub fn serve(
@@ -62,11 +67,11 @@ impl Sockets {
     }
 
     fn may_listen(&self, local: SocketAddr) -> bool {
-        self.rules.allows_listen(local, |name, ip| self.names.stands_for(name, ip))
+        self.rules.allows_listen(local, |name, ip| self.names.resolves_to(name, ip))
     }
 
     fn may_connect(&self, peer: SocketAddr) -> bool {
-        self.rules.allows_connect(peer, |name, ip| self.names.stands_for(name, ip))
+        self.rules.allows_connect(peer, |name, ip| self.names.resolves_to(name, ip))
     }
 
     fn open(&self, plan: &SocketPlan) -> Result<(OwnedFd, SocketAddr)> {

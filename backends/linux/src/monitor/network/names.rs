@@ -1,4 +1,4 @@
-//! What the host names in the rules stand for.
+//! Resolves the host names in the rules, with `getaddrinfo(3)`.
 //!
 //! No other name is ever looked up, so a guest cannot put words of its own in a query. A name has
 //! at most one look-up under way, on a thread of its own, since a name server may take long.
@@ -14,7 +14,7 @@ use host_os::network::{learn, look_up};
 use libos_base::pal::{NAME_LIFETIME, Resolved};
 use rustix::io::Errno;
 
-use crate::monitor::Responder;
+use crate::channel::Responder;
 
 pub struct Names(HashMap<String, Arc<Entry>>);
 
@@ -26,7 +26,7 @@ struct State {
     resolved: Resolved,
     looked_up: Option<Instant>,
     /// Who waits for the look-up that is under way. A later call means that it has given up.
-    asker: Option<Responder>,
+    waiter: Option<Responder>,
 }
 
 impl Names {
@@ -43,7 +43,7 @@ impl Names {
         self.0.get(name).map(|entry| entry.lock().resolved.clone()).unwrap_or_default()
     }
 
-    pub fn stands_for(&self, name: &str, ip: IpAddr) -> bool {
+    pub fn resolves_to(&self, name: &str, ip: IpAddr) -> bool {
         self.known(name).includes(ip)
     }
 
@@ -53,10 +53,10 @@ impl Names {
         if state.looked_up.as_ref().map_or(Duration::MAX, Instant::elapsed) < NAME_LIFETIME {
             return responder.answer(Ok(Answer::Resolved(state.resolved.clone())));
         }
-        if state.asker.replace(responder.clone()).is_none() {
+        if state.waiter.replace(responder.clone()).is_none() {
             let (entry, name) = (Arc::clone(entry), name.to_owned());
             if thread::Builder::new().spawn(move || entry.look_up(&name)).is_err() {
-                state.asker = None;
+                state.waiter = None;
                 responder.answer(Err(Errno::AGAIN));
             }
         }
@@ -73,8 +73,8 @@ impl Entry {
         let mut state = self.lock();
         learn(&mut state.resolved, found);
         state.looked_up = Some(Instant::now());
-        if let Some(asker) = state.asker.take() {
-            asker.answer(Ok(Answer::Resolved(state.resolved.clone())));
+        if let Some(waiter) = state.waiter.take() {
+            waiter.answer(Ok(Answer::Resolved(state.resolved.clone())));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Makes a sandbox die with its monitor, however that ends.
+//! `PR_SET_PDEATHSIG` for a whole process group: a sandbox dies with its monitor, however that ends.
 //!
 //! The monitor holds both ends of a socket pair, each set to send `SIGKILL` to the sandbox's process
 //! group when the other closes. The sandbox holds neither, and cannot leave the group.
@@ -8,19 +8,18 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
+use host_os::checked;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use rustix::process::{PidfdFlags, Signal, getpid, pidfd_open, set_parent_process_death_signal};
 
-use super::checked;
-
-pub struct Lifeline {
+pub struct DeathSignal {
     ends: [OwnedFd; 2],
     monitor: OwnedFd,
 }
 
-impl Lifeline {
+impl DeathSignal {
     pub(super) fn new() -> Result<Self> {
         let ends = socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
         Ok(Self { ends: ends.into(), monitor: pidfd_open(getpid(), PidfdFlags::empty())? })

@@ -1,4 +1,4 @@
-//! A sandbox's picoprocesses in the host's `/proc`, and the numbers by which they know each other.
+//! A sandbox's picoprocesses in the host's `/proc`, and their PIDs in its own namespace.
 
 use std::collections::HashMap;
 use std::fs;
@@ -6,46 +6,46 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::Pid;
 
-use crate::launch::is_in_group;
+use crate::process_group::is_in_group;
 
 /// Finds picoprocesses by the numbers that they have in their own PID namespace.
-pub struct Census {
+pub struct PidMap {
     /// The leader of the sandbox's process group.
     sandbox: Pid,
     /// By the directory in `/proc`.
-    inner_numbers: HashMap<PathBuf, Option<i32>>,
+    inner_pids: HashMap<PathBuf, Option<i32>>,
 }
 
-impl Census {
+impl PidMap {
     pub fn new(sandbox: Pid) -> Self {
-        Self { sandbox, inner_numbers: HashMap::new() }
+        Self { sandbox, inner_pids: HashMap::new() }
     }
 
     /// How many bytes a picoprocess has in memory.
-    pub fn resident(&mut self, inner_number: i32) -> Option<u64> {
-        let status = self.status(inner_number).or_else(|| {
-            self.retake();
-            self.status(inner_number)
+    pub fn resident(&mut self, inner_pid: i32) -> Option<u64> {
+        let status = self.status(inner_pid).or_else(|| {
+            self.rescan();
+            self.status(inner_pid)
         })?;
         Some(bytes(&status, &["VmRSS"]))
     }
 
-    fn status(&self, inner_number: i32) -> Option<String> {
-        let mut known = self.inner_numbers.iter().filter(|it| *it.1 == Some(inner_number));
+    fn status(&self, inner_pid: i32) -> Option<String> {
+        let mut known = self.inner_pids.iter().filter(|it| *it.1 == Some(inner_pid));
         let member = known.find(|(process, _)| is_member(process, self.sandbox))?;
         Some(living_thread(member.0)?.1)
     }
 
-    fn retake(&mut self) {
-        let inner_number = |process: &Path| {
+    fn rescan(&mut self) {
+        let inner_pid = |process: &Path| {
             let status = fs::read_to_string(process.join("status")).ok()?;
             let numbers = status.lines().find_map(|line| line.strip_prefix("NStgid:"))?;
             numbers.split_whitespace().next_back()?.parse().ok()
         };
-        let mut known = std::mem::take(&mut self.inner_numbers);
+        let mut known = std::mem::take(&mut self.inner_pids);
         for process in picoprocesses(self.sandbox) {
-            let number = known.remove(&process).unwrap_or_else(|| inner_number(&process));
-            self.inner_numbers.insert(process, number);
+            let number = known.remove(&process).unwrap_or_else(|| inner_pid(&process));
+            self.inner_pids.insert(process, number);
         }
     }
 }

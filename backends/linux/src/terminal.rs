@@ -1,4 +1,4 @@
-//! What is typed on the caller's controlling terminal.
+//! Input from the caller's controlling terminal, under Linux's job control (`SIGTTIN`).
 //!
 //! The host keeps a background job from reading its terminal, but a sandbox is in another session,
 //! to which that does not apply. So a sandbox gets no descriptor that can read the terminal. It
@@ -13,12 +13,12 @@ use rustix::io::{Errno, Result, read};
 use rustix::process::getpid;
 use rustix::termios::tcgetpgrp;
 
-use crate::launch::is_in_group;
+use crate::process_group::is_in_group;
 
 /// The host's line discipline holds no more.
 const MOST_INPUT: usize = 4096;
 
-pub struct Keyboard {
+pub struct TerminalInput {
     /// A description of our own, which never waits.
     terminal: OwnedFd,
     /// Whether a read has been refused in the background since the last stop.
@@ -27,10 +27,10 @@ pub struct Keyboard {
     pub orphaned: Cell<bool>,
 }
 
-impl Keyboard {
+impl TerminalInput {
     /// `None` unless one of `streams` can read the controlling terminal.
     pub fn among(streams: [BorrowedFd<'_>; 3]) -> Result<Option<Self>> {
-        let Some(stream) = streams.into_iter().find(|&stream| reads_keyboard(stream)) else {
+        let Some(stream) = streams.into_iter().find(|&stream| reads_terminal(stream)) else {
             return Ok(None);
         };
         let terminal = reopen(stream, OFlags::RDONLY | OFlags::NONBLOCK)?;
@@ -58,7 +58,7 @@ pub fn is_in_background(terminal: BorrowedFd<'_>) -> bool {
 }
 
 /// Whether `stream` can read this process's controlling terminal.
-pub fn reads_keyboard(stream: BorrowedFd<'_>) -> bool {
+pub fn reads_terminal(stream: BorrowedFd<'_>) -> bool {
     // SAFETY: the call takes no pointer.
     let answers = unsafe { libc::tcgetsid(stream.as_raw_fd()) } != -1;
     // No other terminal answers, but for the master of a pseudo-terminal.

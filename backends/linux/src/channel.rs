@@ -1,4 +1,5 @@
-//! The monitor's end of a channel. Neither sending nor receiving ever waits.
+//! A channel: a Unix `SOCK_SEQPACKET` socket that carries messages, with descriptors in `SCM_RIGHTS`.
+//! Neither sending nor receiving ever waits.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -9,8 +10,9 @@ use clathra_protocol::monitor::{Answer, MAX_DESCRIPTORS, Reply};
 use libos_base::abi::Errno;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recvmsg,
+    sendmsg, socket_with,
 };
 use rustix::{cmsg_space, io};
 use serde::Serialize;
@@ -23,6 +25,11 @@ pub enum Received<T> {
     Message(T, Vec<OwnedFd>),
     Malformed,
     Nothing,
+}
+
+/// A socket for a channel, or for a listener that accepts them.
+pub fn socket(flags: SocketFlags) -> io::Result<OwnedFd> {
+    socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags | SocketFlags::CLOEXEC, None)
 }
 
 impl Channel {
@@ -100,7 +107,7 @@ pub struct Responder {
 }
 
 impl Responder {
-    pub(super) fn new(channel: &Arc<Channel>, id: u64) -> Self {
+    pub fn new(channel: &Arc<Channel>, id: u64) -> Self {
         Self { channel: Arc::clone(channel), id }
     }
 

@@ -1,0 +1,84 @@
+//! Hands each of a sandbox's requests to the part of the monitor that judges it.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use clathra_protocol::monitor::{Answer, Request};
+use host_os::{inotify, metadata};
+use rustix::io::Errno;
+
+use super::caller::Caller;
+use super::mode::Mode;
+use super::sandbox::Sandbox;
+use crate::channel::Responder;
+
+/// `subjects` are the descriptors that came with the request.
+pub fn dispatch(
+    sandbox: &mut Sandbox,
+    mode: &mut Mode,
+    caller: Option<&Caller>,
+    request: Request,
+    subjects: Vec<OwnedFd>,
+    responder: Responder,
+) {
+    let mut subjects = subjects.into_iter();
+    match (request, subjects.next()) {
+        (Request::Truncate(length), Some(file)) => {
+            responder.answer(sandbox.files.truncate(&sandbox.process, &file, length));
+        }
+        (Request::OpenMounted { index, flags }, _) => {
+            responder.answer_opened(sandbox.files.open_mounted(index, flags));
+        }
+        (Request::InotifyInit, _) => responder.answer_opened(inotify::init()),
+        (Request::InotifyAddWatch { mask }, Some(instance)) => {
+            let add = |file| sandbox.files.add_watch(&sandbox.process, &instance, &file, mask);
+            responder.answer(subjects.next().ok_or(Errno::BADF).and_then(add));
+        }
+        (Request::InotifyRmWatch(watch), Some(instance)) => {
+            let removed = rustix::fs::inotify::remove_watch(instance, watch);
+            responder.answer(removed.map(|()| Answer::Done));
+        }
+        (Request::Change(change), Some(file)) => {
+            responder.answer(sandbox.files.change(&sandbox.process, &file, change));
+        }
+        (Request::Xattr(request), Some(file)) => {
+            responder.answer(sandbox.files.xattr(&sandbox.process, &file, &request));
+        }
+        (Request::Create { name, entry }, Some(directory)) => {
+            responder.answer(sandbox.files.create(&sandbox.process, &directory, &name, &entry));
+        }
+        (Request::FileSystem, Some(file)) => {
+            responder.answer(metadata::file_system(file.as_fd()).map(Answer::FileSystem));
+        }
+        (Request::Lock(mode), Some(file)) => {
+            responder.answer(metadata::lock(file.as_fd(), mode).map(|()| Answer::Done));
+        }
+        (Request::CompiledCode, Some(module)) => match mode.cache() {
+            Some(cache) => cache.serve(module.into(), responder),
+            None => responder.answer(Err(Errno::NOTSUP)),
+        },
+        (Request::Network(request), socket) => sandbox.sockets.serve(request, socket, responder),
+        (Request::ReadTerminal { length }, _) => {
+            let input = caller.and_then(Caller::input).ok_or(Errno::BADF);
+            responder.answer(input.and_then(|it| it.read(length)).map(Answer::Bytes));
+        }
+        (Request::Resident { pid }, _) => {
+            responder.answer(sandbox.pids.resident(pid).map(Answer::Size).ok_or(Errno::SRCH));
+        }
+        (Request::EnclaveDevice, _) => match mode {
+            Mode::EnclaveHost(enclaves) => enclaves.open_device(&responder),
+            _ => responder.answer(Err(Errno::PERM)),
+        },
+        (Request::Quote(report), _) => match mode {
+            Mode::EnclaveHost(enclaves) => enclaves.quote(report, &responder),
+            _ => responder.answer(Err(Errno::PERM)),
+        },
+        (Request::SwapSpace, _) => {
+            responder.answer(Ok(Answer::Size(rustix::system::sysinfo().totalswap)));
+        }
+        (Request::Split(step), subject) => match mode {
+            Mode::Movable { children, .. } => children.serve(step, subject, &responder),
+            _ => responder.answer(Err(Errno::NOTSUP)),
+        },
+        (_, None) => responder.answer(Err(Errno::BADF)),
+    }
+}
