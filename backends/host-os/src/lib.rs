@@ -7,6 +7,7 @@ mod address;
 mod errno;
 pub mod inotify;
 pub mod metadata;
+pub mod mountinfo;
 pub mod network;
 mod proc_fd;
 mod user;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::filter::PR_SET_SYSCALL_USER_DISPATCH;
 use crate::settings::namespaces_wanted;
-use crate::{Error, launch, limits};
+use crate::{Error, cgroup, launch};
 
 /// The mechanisms that Clathra uses, and whether this user can use them here.
 #[derive(Debug)]
@@ -45,7 +45,7 @@ pub fn probe() -> HostFeatures {
             Ok(false) => Namespaces::SwitchedOff,
             Err(value) => Namespaces::Refused(io::Error::other(Error::NamespacesSetting(value))),
         },
-        cgroup: limits::delegated_cgroup(),
+        cgroup: cgroup::delegated_cgroup(),
         // SAFETY: the call only reads this process's auxiliary vector.
         fsgsbase: unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0,
     }

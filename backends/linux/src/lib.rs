@@ -7,6 +7,7 @@
 
 pub mod bpf;
 mod cache;
+pub mod cgroup;
 mod channel;
 pub mod checkpoint;
 pub mod container;
@@ -37,6 +38,7 @@ pub use clathra_protocol::monitor::Statistics;
 use libos_base::pal::Report;
 use libos_base::policy::Config;
 
+pub use crate::cgroup::CGROUP_VARIABLE;
 pub use crate::enclave_host::EnclaveHost;
 use crate::engine::Engine;
 pub use crate::engine::add_engine;
@@ -44,7 +46,7 @@ pub use crate::error::Error;
 pub use crate::features::{HostFeatures, Namespaces, probe};
 pub use crate::filter::{HOST_CALLS, HostCall};
 use crate::launch::{Launcher, Streams};
-pub use crate::limits::{CGROUP_VARIABLE, deadline};
+pub use crate::limits::deadline;
 use crate::monitor::{Caller, Monitor};
 pub use crate::monitor::{Finished, Quoter, precompile};
 pub use crate::settings::NAMESPACES_VARIABLE;

@@ -6,6 +6,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use clathra_linux::cgroup::Cgroup;
 use clathra_linux::container::{self, Listener, Plan};
 use clathra_manifest::error::{Error, Result};
 use clathra_manifest::paths::as_path;
@@ -16,9 +17,8 @@ use libos_base::policy::container::{Container, Job};
 use libos_base::policy::{Config, Limits, Policy};
 use serde::{Deserialize, Serialize};
 
-use crate::cgroup::Cgroup;
 use crate::config::Spec;
-use crate::errors::{cannot, refusal};
+use crate::errors::{cannot, cgroup_failure, refusal};
 use crate::options::CreateOptions;
 use crate::proxy::{Proxy, Side};
 use crate::runtime::Runtime;
@@ -103,7 +103,7 @@ impl Runtime {
         let filter = spec.seccomp_filter()?;
         let cgroup = match &*spec.linux.cgroups_path {
             "" => {
-                Cgroup::is_needed_for(&spec.linux.resources).then(|| format!("clathra-{id}").into())
+                cgroup::is_needed_for(&spec.linux.resources).then(|| format!("clathra-{id}").into())
             }
             given => Some(cgroup::path(given, self.systemd_cgroup)?),
         };
@@ -132,10 +132,10 @@ impl Runtime {
     ) -> Result<()> {
         let spec = &bundle.spec;
         if let Some(path) = &bundle.cgroup {
-            record.cgroup.enter(path, monitor.pid)?;
+            record.cgroup.enter(path, monitor.pid).map_err(cgroup_failure)?;
         }
         directory.save(record)?;
-        let is_complete = record.cgroup.limit(&spec.linux.resources)?;
+        let is_complete = cgroup::limit(&record.cgroup, &spec.linux.resources)?;
         if let Some(score) = spec.process.oom_score_adj
             && let Err(error) =
                 fs::write(format!("/proc/{}/oom_score_adj", monitor.pid), score.to_string())

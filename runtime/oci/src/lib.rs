@@ -15,7 +15,6 @@ mod fields;
 mod hooks;
 mod lifecycle;
 mod log;
-mod mountinfo;
 mod mounts;
 mod namespaces;
 mod options;
@@ -28,5 +27,4 @@ mod state;
 mod terminal;
 
 pub use self::command::command;
-pub use self::mountinfo::{HostMount, host_mounts};
 pub use self::options::Options;

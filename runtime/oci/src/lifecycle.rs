@@ -9,11 +9,11 @@ use libos_base::pal::Command;
 use rustix::io::Errno;
 use rustix::process::{self, pidfd_send_signal};
 
-use crate::config;
 use crate::config::Resources;
-use crate::errors::cannot;
+use crate::errors::{cannot, cgroup_failure};
 use crate::runtime::Runtime;
 use crate::state::{Directory, Record, Status, has_ended};
+use crate::{cgroup, config};
 
 /// How many seconds a monitor gets to die.
 const TIMEOUT: i64 = 10;
@@ -76,7 +76,7 @@ impl Runtime {
     /// Removes all that is left of a container whose monitor has ended.
     pub(super) fn destroy(&self, directory: &Directory, record: &Record) -> Result<()> {
         let hooks = directory.spec().map(|spec| spec.hooks.poststop);
-        record.cgroup.remove()?;
+        record.cgroup.remove().map_err(cgroup_failure)?;
         directory.remove()?;
         let state = record.describe(&directory.id);
         let errors: Vec<_> = match hooks {
@@ -93,7 +93,7 @@ impl Runtime {
             true => expect(&directory, "pause", &[Status::Created, Status::Running])?,
             false => expect(&directory, "resume", &[Status::Paused])?,
         };
-        record.cgroup.set_frozen(frozen)
+        record.cgroup.set_frozen(frozen).map_err(cgroup_failure)
     }
 
     pub fn update(&self, id: &str, path: &Path) -> Result<()> {
@@ -104,7 +104,7 @@ impl Runtime {
         let directory = self.root.lock(id)?;
         let record =
             expect(&directory, "update", &[Status::Created, Status::Running, Status::Paused])?;
-        match record.cgroup.limit(&resources)? {
+        match cgroup::limit(&record.cgroup, &resources)? {
             true => Ok(()),
             false => {
                 Err(Error::new(format!("container {id:?} has no cgroup whose limits could change")))
@@ -121,7 +121,7 @@ fn end(record: &Record) -> Result<()> {
         Err(error) => return Err(cannot("kill the container")(error)),
     }
     if record.cgroup.is_frozen() {
-        record.cgroup.set_frozen(false)?;
+        record.cgroup.set_frozen(false).map_err(cgroup_failure)?;
     }
     match has_ended(&monitor, TIMEOUT) {
         true => Ok(()),

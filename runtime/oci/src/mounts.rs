@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 use clathra_manifest::error::{Error, Result};
 use clathra_manifest::paths::as_path;
 use clathra_manifest::view::{Entry, Resolved, View, host_source};
+use host_os::mountinfo::{HostMount, host_mounts};
 use libos_base::policy::{HostAccess, Outline, Source};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, makedev, mkdirat, openat2};
 
 use crate::config::{Mount, Spec, is_own_device};
 use crate::errors::{cannot, refusal};
 use crate::log::Log;
-use crate::mountinfo::{HostMount, host_mounts};
 
 /// Those that hold of every mount, or that have no meaning in a sandbox.
 pub const IGNORED_OPTIONS: [&str; 41] = [

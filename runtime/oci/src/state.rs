@@ -12,6 +12,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{env, fmt};
 
+use clathra_linux::cgroup::Cgroup;
 use clathra_linux::container::Connection;
 use clathra_manifest::error::{Error, Result};
 use clathra_manifest::paths::sorted_names;
@@ -22,7 +23,6 @@ use rustix::process::{Pid, PidfdFlags, geteuid, pidfd_open};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::cgroup::Cgroup;
 use crate::config;
 use crate::config::{SPECIFICATION, Spec};
 use crate::errors::cannot;

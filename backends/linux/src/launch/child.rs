@@ -16,7 +16,7 @@ use super::failure::{Failure, Result, step};
 use super::isolation::Isolation;
 use super::namespaces::Layout;
 use super::ruleset;
-use crate::limits::Entrance;
+use crate::cgroup::ProcsFile;
 use crate::privilege;
 
 /// The host places its own mappings below the stack's limit, and the image needs them high.
@@ -25,7 +25,7 @@ const STACK_LIMIT: u64 = 8 << 20;
 pub struct Child<'a> {
     pub ruleset: Option<BorrowedFd<'a>>,
     pub death_signal: &'a DeathSignal,
-    pub cgroup: Option<&'a Entrance>,
+    pub cgroup: Option<&'a ProcsFile>,
     pub isolation: Isolation<'a>,
     /// The namespaces that `isolation` calls for.
     pub layout: Option<&'a mut Layout>,
@@ -57,7 +57,7 @@ impl Child<'_> {
     fn confine(&mut self, kept: &mut RawFd) -> Result<(), Failure> {
         setsid().map_err(step("start a session"))?;
         self.death_signal.attach().map_err(step("tie the sandbox to its monitor"))?;
-        self.cgroup.map_or(Ok(()), Entrance::enter).map_err(step("enter the sandbox's cgroup"))?;
+        self.cgroup.map_or(Ok(()), ProcsFile::enter).map_err(step("enter the sandbox's cgroup"))?;
         set_limits().map_err(step("set the sandbox's resource limits"))?;
         umask(Mode::empty());
         if let Some(layout) = &mut self.layout {

@@ -16,7 +16,7 @@ use super::namespaces::Layout;
 use super::process::Process;
 use super::streams::Streams;
 use super::{boot, image, ruleset};
-use crate::limits::{Cgroup, Entrance};
+use crate::cgroup::{ProcsFile, SandboxCgroup};
 use crate::view::{HostMount, View, locate};
 use crate::{Error, settings};
 
@@ -43,7 +43,7 @@ pub struct Running<'a> {
     pub channels: [OwnedFd; 3],
     pub isolation: Isolation<'a>,
     pub death_signal: DeathSignal,
-    pub cgroup: Option<Cgroup>,
+    pub cgroup: Option<SandboxCgroup>,
 }
 
 /// What every attempt at a launch needs.
@@ -55,7 +55,7 @@ struct Attempt<'a, 'mode> {
     landlock_abi: u32,
     image: File,
     ruleset: Option<OwnedFd>,
-    cgroup: Option<Entrance>,
+    cgroup: Option<ProcsFile>,
 }
 
 impl Launcher {
@@ -76,9 +76,10 @@ impl Launcher {
         let Self { image, namespaces, landlock_abi } = self;
         let image = image::executable(image).map_err(Error::host("write the loader"))?;
         let ruleset = ruleset::build(view, landlock_abi).map_err(Error::host("set up Landlock"))?;
-        let (cgroup, entrance) = Cgroup::for_sandbox(launch_mode.host_limits(config.policy.limits))
-            .map_err(Error::host("make a cgroup"))?
-            .unzip();
+        let (cgroup, procs) =
+            SandboxCgroup::for_sandbox(launch_mode.host_limits(config.policy.limits))
+                .map_err(Error::host("make a cgroup"))?
+                .unzip();
         let attempt = Attempt {
             launch_mode,
             config,
@@ -87,7 +88,7 @@ impl Launcher {
             landlock_abi,
             image,
             ruleset,
-            cgroup: entrance,
+            cgroup: procs,
         };
         Ok(Running { cgroup, ..attempt.start_confined(namespaces, prepare)? })
     }

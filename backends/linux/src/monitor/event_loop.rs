@@ -15,8 +15,8 @@ use super::mode::{Mode, Origin};
 use super::sandbox::Sandbox;
 use super::{filter, requests};
 use crate::Error;
+use crate::cgroup::SandboxCgroup;
 use crate::channel::{Received, Responder};
-use crate::limits::Cgroup;
 
 /// How long killed picoprocesses get to let go of their files, where no namespace waits for them.
 const LAST_WAIT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
@@ -104,7 +104,7 @@ impl Monitor {
         }
         // The sandbox may have said why it ended just before it did.
         while self.outcome.is_none() && self.take_notice(None, report) {}
-        let oom_killed = self.sandbox.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory);
+        let oom_killed = self.sandbox.cgroup.as_ref().is_some_and(SandboxCgroup::ran_out_of_memory);
         let outcome = match killed_for.or(oom_killed.then_some(Limit::Memory)) {
             Some(limit) if !matches!(self.outcome, Some(Outcome::Unsaved(_))) => {
                 Outcome::Exceeded(limit)

@@ -16,11 +16,12 @@ use super::mounted_files::MountedFiles;
 use super::network::Sockets;
 use crate::Error;
 use crate::cache::CacheAccess;
+use crate::cgroup::SandboxCgroup;
 use crate::channel::Channel;
 use crate::launch::{
     DeathSignal, Isolation, LaunchMode, Launcher, Process, Running, Streams, leave_host_root,
 };
-use crate::limits::{Cgroup, PidMap, Watchdog};
+use crate::limits::{PidMap, Watchdog};
 use crate::view::View;
 
 /// Dropping it kills the sandbox.
@@ -28,7 +29,7 @@ pub struct Sandbox {
     /// These three must be dropped in this order.
     pub watchdog: Watchdog,
     pub process: Process,
-    pub cgroup: Option<Cgroup>,
+    pub cgroup: Option<SandboxCgroup>,
     _death_signal: DeathSignal,
     pub events: Arc<Channel>,
     /// The prompt calls, and the slow ones. The difference matters only to the sandbox.

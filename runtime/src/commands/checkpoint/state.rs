@@ -10,7 +10,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use clathra_oci::host_mounts;
+use host_os::mountinfo::host_mounts;
 use rustix::process::geteuid;
 
 const RECORDS: &str = "restored";

@@ -11,6 +11,9 @@ use std::{env, io, process};
 use libos_base::policy::Limits;
 use rustix::fs::{Access, access, getxattr};
 
+use super::directory::CgroupDirectory;
+use super::hierarchy::own_parent;
+
 /// Names the directory of a delegated cgroup.
 pub const CGROUP_VARIABLE: &str = "CLATHRA_CGROUP";
 
@@ -30,12 +33,6 @@ pub fn delegated_cgroup() -> io::Result<Option<PathBuf>> {
     }
 }
 
-fn own_parent() -> Option<PathBuf> {
-    let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let own = memberships.lines().find_map(|line| line.strip_prefix("0::/"))?;
-    Some(Path::new("/sys/fs/cgroup").join(Path::new(own).parent()?))
-}
-
 fn is_marked(cgroup: &Path) -> bool {
     let mut mark = [0];
     getxattr(cgroup, "user.delegate", &mut mark[..]).is_ok() && mark == *b"1"
@@ -43,31 +40,29 @@ fn is_marked(cgroup: &Path) -> bool {
 
 fn check(parent: &Path) -> io::Result<()> {
     access(parent, Access::WRITE_OK)?;
-    let enabled = fs::read_to_string(parent.join("cgroup.subtree_control")).unwrap_or_default();
-    if ["memory", "pids"].iter().all(|needed| enabled.split_whitespace().any(|it| it == *needed)) {
+    let parent = CgroupDirectory::unified(parent.into(), false);
+    if parent.not_enabled(&["memory", "pids"]).is_empty() {
         return Ok(());
     }
     Err(io::Error::other("its cgroup.subtree_control must list memory and pids"))
 }
 
 /// Dropping it removes it, if it is empty by then.
-pub struct Cgroup {
-    directory: PathBuf,
-}
+pub struct SandboxCgroup(CgroupDirectory);
 
-/// Moves a process into a [`Cgroup`].
-pub struct Entrance(File);
+/// The `cgroup.procs` of a [`SandboxCgroup`], opened for the new process to move itself in.
+pub struct ProcsFile(File);
 
-impl Cgroup {
+impl SandboxCgroup {
     /// `None` if there is nothing for one to enforce, or nowhere to make it.
-    pub fn for_sandbox(limits: Limits) -> io::Result<Option<(Self, Entrance)>> {
+    pub fn for_sandbox(limits: Limits) -> io::Result<Option<(Self, ProcsFile)>> {
         if limits.memory.is_none() && limits.processes.is_none() {
             return Ok(None);
         }
         delegated_cgroup()?.map(|parent| Self::create(&parent, limits)).transpose()
     }
 
-    fn create(parent: &Path, limits: Limits) -> io::Result<(Self, Entrance)> {
+    fn create(parent: &Path, limits: Limits) -> io::Result<(Self, ProcsFile)> {
         static MADE: AtomicU32 = AtomicU32::new(0);
         let directory = loop {
             let name = format!("clathra-{}-{}", process::id(), MADE.fetch_add(1, Relaxed));
@@ -77,7 +72,7 @@ impl Cgroup {
                 made => break made.map(|()| parent.join(name))?,
             }
         };
-        let cgroup = Self { directory };
+        let cgroup = Self(CgroupDirectory::unified(directory, true));
         if let Some(bytes) = limits.memory {
             cgroup.set("memory.max", bytes)?;
             cgroup.set("memory.oom.group", 1)?;
@@ -88,28 +83,27 @@ impl Cgroup {
             const PID_MAX_LIMIT: u64 = 1 << 22;
             cgroup.set("pids.max", (2 * u64::from(count) + SPARE_THREADS).min(PID_MAX_LIMIT))?;
         }
-        let entrance = Entrance(File::create(cgroup.directory.join("cgroup.procs"))?);
-        Ok((cgroup, entrance))
+        let procs = ProcsFile(File::create(cgroup.0.directory.join("cgroup.procs"))?);
+        Ok((cgroup, procs))
     }
 
     fn set(&self, file: &str, value: u64) -> io::Result<()> {
-        fs::write(self.directory.join(file), value.to_string())
+        fs::write(self.0.directory.join(file), value.to_string())
     }
 
     /// Whether the host has killed the sandbox for its use of memory.
     pub fn ran_out_of_memory(&self) -> bool {
-        let events = fs::read_to_string(self.directory.join("memory.events")).unwrap_or_default();
-        events.lines().filter_map(|line| line.strip_prefix("oom_kill ")).any(|count| count != "0")
+        self.0.oom_kills().is_some_and(|kills| kills.any())
     }
 }
 
-impl Drop for Cgroup {
+impl Drop for SandboxCgroup {
     fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.directory);
+        let _ = self.0.remove();
     }
 }
 
-impl Entrance {
+impl ProcsFile {
     /// Moves the calling process. It does not allocate.
     pub fn enter(&self) -> rustix::io::Result<()> {
         rustix::io::write(&self.0, b"0").map(drop)

@@ -1,26 +1,59 @@
 //! What `linux.resources` means in the files of either version of cgroups.
 
+use clathra_linux::cgroup::{Cgroup, Setting};
+use clathra_manifest::error::Result;
+use clathra_manifest::text::reason;
+
 use crate::config::Resources;
+use crate::errors::refusal;
 
 /// What to do about a setting for which there is no cgroup.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Otherwise {
+enum Otherwise {
     /// It only steers the host's choices, or says that there is no limit.
     Skip,
     OwnLimit,
     Refuse,
 }
 
-pub struct Setting {
+struct Limit {
     /// In `linux.resources`.
-    pub field: &'static str,
-    pub otherwise: Otherwise,
-    pub controller: String,
-    /// The file and its contents, in version 1 and in version 2.
-    pub forms: [Option<(String, String)>; 2],
+    field: &'static str,
+    otherwise: Otherwise,
+    setting: Setting,
 }
 
-pub fn settings(resources: &Resources) -> Vec<Setting> {
+/// Whether a container with no `cgroupsPath` has a use for a cgroup.
+pub fn is_needed_for(resources: &Resources) -> bool {
+    !limits(resources).is_empty()
+}
+
+/// Sets the limits. Returns whether none is left for Clathra to enforce by itself.
+pub fn limit(cgroup: &Cgroup, resources: &Resources) -> Result<bool> {
+    let mut limits = limits(resources);
+    // One limit may be bounded by another that is yet to be raised, so each gets two tries.
+    limits.retain(|limit| !matches!(cgroup.set(&limit.setting), Some(Ok(()))));
+    let mut is_complete = true;
+    for Limit { field, otherwise, setting } in limits {
+        let refuse = |why| Err(refusal(format!("linux.resources.{field}"), why));
+        match (cgroup.set(&setting), otherwise) {
+            (Some(Ok(())), _) | (None, Otherwise::Skip) => {}
+            (Some(Err(error)), _) => {
+                return refuse(format!("is refused by the host: {}", reason(&error)));
+            }
+            (None, Otherwise::OwnLimit) => is_complete = false,
+            (None, Otherwise::Refuse) => {
+                return refuse(format!(
+                    "needs a cgroup that has the {} controller",
+                    setting.controller
+                ));
+            }
+        }
+    }
+    Ok(is_complete)
+}
+
+fn limits(resources: &Resources) -> Vec<Limit> {
     use Otherwise::{OwnLimit, Refuse, Skip};
     let Resources { memory, cpu, pids, unified, .. } = resources;
     let mut all = Vec::new();
@@ -28,7 +61,11 @@ pub fn settings(resources: &Resources) -> Vec<Setting> {
         let forms = forms.map(|(file, text)| (!file.is_empty()).then(|| (file.to_owned(), text)));
         let (file, _) = forms.iter().flatten().next().expect("a setting has a form");
         let controller = file.split('.').next().unwrap_or_default().into();
-        all.extend(is_set.then_some(Setting { field, otherwise, controller, forms }));
+        all.extend(is_set.then_some(Limit {
+            field,
+            otherwise,
+            setting: Setting { controller, forms },
+        }));
     };
     let none = || ("", String::new());
     let or_max = |limit: i64| if limit > 0 { limit.to_string() } else { "max".into() };
@@ -84,9 +121,9 @@ mod tests {
     fn each_version_has_its_own_spelling() {
         let resources = r#"{"memory": {"limit": 100, "swap": 150}, "pids": {"limit": -1},
             "cpu": {"shares": 1024, "quota": 5000, "period": 10000}}"#;
-        let all = settings(&serde_json::from_str(resources).unwrap());
+        let all = limits(&serde_json::from_str(resources).unwrap());
         let lines = |version: usize| {
-            let forms = all.iter().filter_map(|setting| setting.forms[version].as_ref());
+            let forms = all.iter().filter_map(|limit| limit.setting.forms[version].as_ref());
             forms.map(|(file, text)| format!("{file}={text}")).collect::<Vec<_>>().join(", ")
         };
         let old = "memory.limit_in_bytes=100, memory.memsw.limit_in_bytes=150, pids.max=max, \
