@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use clathra_linux::HOST_CALLS;
+use clathra_linux::bpf::{Assembler, Label, NEXT, Size, Test};
 use clathra_linux::container::MONITOR_CALLS;
 use clathra_manifest::error::{Error, Result};
 use libos_base::abi::{Errno, nr};
@@ -21,6 +22,10 @@ pub const ANNOTATION: &str = "clathra.seccomp";
 
 /// `BPF_MAXINSNS`
 const MAX_INSTRUCTIONS: usize = 4096;
+
+/// Where the call's number and its arguments are in `struct seccomp_data`.
+const NUMBER: u32 = 0;
+const ARGUMENTS: u32 = 16;
 
 const ALLOW: u32 = 0x7fff_0000;
 const ERRNO: u32 = 0x0005_0000;
@@ -79,23 +84,28 @@ struct Condition {
     op: String,
 }
 
-/// `struct sock_filter`: the code, how far to jump if true and if false, and a constant.
-#[derive(Clone, Copy, PartialEq)]
-struct Instruction(u16, u8, u8, u32);
+/// What is done with a call: the verdict of the first case that matches, or else `otherwise`.
+#[derive(Clone, PartialEq)]
+struct Decision {
+    cases: Vec<Case>,
+    otherwise: u32,
+}
 
-const LOAD: u16 = 0x20;
-const AND: u16 = 0x54;
-const JUMP: u16 = 0x05;
-const IF_EQUAL: u16 = 0x15;
-const IF_GREATER: u16 = 0x25;
-const IF_AT_LEAST: u16 = 0x35;
-const RETURN: u16 = 0x06;
+/// It matches if all its comparisons hold.
+#[derive(Clone, PartialEq)]
+struct Case {
+    comparisons: Vec<Comparison>,
+    verdict: u32,
+}
 
-/// Instructions that end by returning a verdict.
-type Code = Vec<Instruction>;
-
-fn returning(verdict: u32) -> Code {
-    vec![Instruction(RETURN, 0, 0, verdict)]
+/// A [`Condition`] that has been checked.
+#[derive(Clone, PartialEq)]
+struct Comparison {
+    index: u32,
+    mask: u64,
+    value: u64,
+    /// As in [`OPERATORS`].
+    holds: [bool; 3],
 }
 
 /// Compiles the profile of a container that has these `annotations`.
@@ -108,14 +118,14 @@ pub fn filter(profile: &Profile, annotations: &BTreeMap<String, String>) -> Resu
 
     let mut runs: Vec<_> = table.into_iter().collect();
     runs.dedup_by(|later, earlier| later.1 == earlier.1);
-    let code = [vec![Instruction(LOAD, 0, 0, 0)], search(&runs)].concat();
-    if code.len() > MAX_INSTRUCTIONS {
+    let mut code = Assembler::default();
+    code.load(Size::Word, NUMBER);
+    search(&runs, &mut code);
+    let program = code.finish();
+    if program.instruction_count() > MAX_INSTRUCTIONS {
         return Err(too_long());
     }
-    let bytes = |Instruction(code, yes, no, constant)| {
-        [&code.to_ne_bytes()[..], &[yes, no], &constant.to_ne_bytes()].concat()
-    };
-    Ok(code.into_iter().flat_map(bytes).collect())
+    Ok(program.to_bytes())
 }
 
 fn too_long() -> Error {
@@ -126,10 +136,10 @@ fn number_of(name: &str) -> Option<u32> {
     nr::ALL.iter().find(|call| call.1 == name).map(|call| call.0)
 }
 
-fn check_against_the_host(table: &BTreeMap<u32, Code>) -> Result<()> {
+fn check_against_the_host(table: &BTreeMap<u32, Decision>) -> Result<()> {
     let is_forbidden = |name: &&str| {
-        let code = number_of(name).and_then(|number| table.range(..=number).next_back());
-        code.is_some_and(|(_, code)| !code.contains(&returning(ALLOW)[0]))
+        let run = number_of(name).and_then(|number| table.range(..=number).next_back());
+        run.is_some_and(|(_, decision)| !decision.can_allow())
     };
     match HOST_CALLS.iter().map(|call| call.name()).chain(MONITOR_CALLS).find(is_forbidden) {
         Some(name) => {
@@ -144,38 +154,43 @@ fn check_against_the_host(table: &BTreeMap<u32, Code>) -> Result<()> {
 
 impl Profile {
     /// What is done with each number, and with those between it and the next.
-    fn table(&self) -> Result<BTreeMap<u32, Code>> {
+    fn table(&self) -> Result<BTreeMap<u32, Decision>> {
         let default = verdict(&self.default_action, self.default_errno_ret)?;
-        let mut tests = BTreeMap::<u32, Code>::new();
+        let mut cases = BTreeMap::<u32, Vec<Case>>::new();
         let mut verdicts = BTreeMap::new();
         for rule in &self.syscalls {
             let verdict = verdict(&rule.action, rule.errno_ret)?;
-            let code = rule.code(verdict)?;
+            let own = rule.cases(verdict)?;
             // The other names are those of other processors.
             for number in rule.names.iter().filter_map(|name| number_of(name)) {
-                let tests = tests.entry(number).or_default();
+                let cases = cases.entry(number).or_default();
                 match &rule.args[..] {
                     _ if verdict == default => {}
                     [] => _ = verdicts.entry(number).or_insert(verdict),
-                    _ if tests.len() + code.len() > MAX_INSTRUCTIONS => return Err(too_long()),
-                    _ => tests.extend(&code),
+                    _ if length(cases) + length(&own) > MAX_INSTRUCTIONS => return Err(too_long()),
+                    _ => cases.extend_from_slice(&own),
                 }
             }
         }
 
-        let newer = tests.last_key_value().map_or(0, |(number, _)| number + 1);
-        let code_for = |number| match (verdicts.get(&number), tests.get(&number)) {
-            (Some(&verdict), _) => returning(verdict),
-            (None, tests) => [tests.cloned().unwrap_or_default(), returning(default)].concat(),
+        let newer = cases.last_key_value().map_or(0, |(number, _)| number + 1);
+        let decision_for = |number| match (verdicts.get(&number), cases.get(&number)) {
+            (Some(&verdict), _) => Decision::always(verdict),
+            (None, cases) => {
+                Decision { cases: cases.cloned().unwrap_or_default(), otherwise: default }
+            }
         };
-        let mut table: BTreeMap<_, _> = (0..newer).map(|it| (it, code_for(it))).collect();
+        let mut table: BTreeMap<_, _> = (0..newer).map(|it| (it, decision_for(it))).collect();
         // As under runc, a call that is newer than the profile seems not to exist, so libc falls back.
         let missing = ERRNO | u32::from(Errno::NOSYS.raw());
-        let beyond =
-            returning(if default & !0xffff == ERRNO && newer > 0 { missing } else { default });
+        let beyond = Decision::always(if default & !0xffff == ERRNO && newer > 0 {
+            missing
+        } else {
+            default
+        });
         table.extend([
             (newer, beyond.clone()),
-            (engine::SYSCALL, returning(ALLOW)),
+            (engine::SYSCALL, Decision::always(ALLOW)),
             (engine::SYSCALL + 1, beyond),
         ]);
         Ok(table)
@@ -191,53 +206,89 @@ fn verdict(action: &str, errno: Option<u16>) -> Result<u32> {
 }
 
 impl Rule {
-    /// Returns `verdict` if the conditions hold, and otherwise runs off its end. As under runc, they
-    /// must all hold, unless two are about one argument.
-    fn code(&self, verdict: u32) -> Result<Code> {
+    /// As under runc, its conditions must all hold, unless two are about one argument.
+    fn cases(&self, verdict: u32) -> Result<Vec<Case>> {
         let all_of = |conditions: &[Condition]| {
-            conditions.iter().try_fold(returning(verdict), |rest, condition| condition.guard(rest))
+            let comparisons = conditions.iter().map(Condition::checked).collect::<Result<_>>()?;
+            Ok(Case { comparisons, verdict })
         };
         let count = |index| self.args.iter().filter(|it| it.index == index).count();
         match (0..6).any(|index| count(index) > 1) {
-            true => Ok(self.args.chunks(1).map(all_of).collect::<Result<Vec<_>>>()?.concat()),
-            false => all_of(&self.args),
+            true => self.args.chunks(1).map(all_of).collect(),
+            false => Ok(vec![all_of(&self.args)?]),
         }
     }
 }
 
 impl Condition {
-    /// Runs `rest` if the condition holds, and otherwise skips it.
-    fn guard(&self, rest: Code) -> Result<Code> {
-        /// Where the arguments are in `struct seccomp_data`.
-        const ARGUMENTS: u32 = 16;
+    fn checked(&self) -> Result<Comparison> {
         let &Self { index, value, value_two, ref op } = self;
         let known = OPERATORS.iter().find(|known| known.0 == op).filter(|_| index < 6);
-        let (_, holds) = known.ok_or_else(|| {
+        let &(_, holds) = known.ok_or_else(|| {
             refusal("linux.seccomp", format!("tests argument {index} with {op:?}"))
         })?;
         let (mask, value) =
             if op == "SCMP_CMP_MASKED_EQ" { (value, value_two & value) } else { (!0, value) };
-        let [less, equal, greater] = holds.map(|holds| if holds { 0 } else { rest.len() as u8 });
-        let half = |shift: u32, later: u8, if_equal: u8| {
-            let (mask, value) = ((mask >> shift) as u32, (value >> shift) as u32);
-            [
-                Instruction(LOAD, 0, 0, ARGUMENTS + 8 * index + shift / 8),
-                Instruction(AND, 0, 0, mask),
-                Instruction(IF_GREATER, later + 1 + greater, 0, value),
-                Instruction(IF_EQUAL, if_equal, later + less, value),
-            ]
-        };
-        Ok([&half(32, 4, 0)[..], &half(0, 0, equal), &rest].concat())
+        Ok(Comparison { index, mask, value, holds })
     }
 }
 
-/// Finds the run of numbers that a call is in, by halves, and goes on with that one's code.
-fn search(runs: &[(u32, Code)]) -> Code {
-    if let [(_, code)] = runs {
-        return code.clone();
+impl Comparison {
+    /// How many instructions [`assemble`](Self::assemble) adds.
+    const LENGTH: usize = 8;
+
+    /// Adds code that falls through if it holds, and otherwise jumps to `failed`.
+    fn assemble(&self, code: &mut Assembler, failed: Label) {
+        let passed = code.label();
+        let [less, equal, greater] = self.holds.map(|holds| if holds { passed } else { failed });
+        for (shift, equal) in [(32, NEXT), (0, equal)] {
+            let value = (self.value >> shift) as u32;
+            code.load(Size::Word, ARGUMENTS + 8 * self.index + shift / 8);
+            code.and((self.mask >> shift) as u32);
+            code.jump_if(Test::Greater, value, greater, NEXT);
+            code.jump_if(Test::Equal, value, equal, less);
+        }
+        code.bind(passed);
+    }
+}
+
+/// How many instructions `cases` take.
+fn length(cases: &[Case]) -> usize {
+    cases.iter().map(|case| case.comparisons.len() * Comparison::LENGTH + 1).sum()
+}
+
+impl Decision {
+    fn always(verdict: u32) -> Self {
+        Self { cases: Vec::new(), otherwise: verdict }
+    }
+
+    fn can_allow(&self) -> bool {
+        self.otherwise == ALLOW || self.cases.iter().any(|case| case.verdict == ALLOW)
+    }
+
+    fn assemble(&self, code: &mut Assembler) {
+        for Case { comparisons, verdict } in &self.cases {
+            // It has at most one comparison for each argument, so this is within a jump's range.
+            let next_case = code.label();
+            comparisons.iter().rev().for_each(|comparison| comparison.assemble(code, next_case));
+            code.ret(*verdict);
+            code.bind(next_case);
+        }
+        code.ret(self.otherwise);
+    }
+}
+
+/// Adds a binary search for the run of numbers that a call is in, and each run's decision.
+fn search(runs: &[(u32, Decision)], code: &mut Assembler) {
+    if let [(_, decision)] = runs {
+        return decision.assemble(code);
     }
     let (lower, upper) = runs.split_at(runs.len() / 2);
-    let below = search(lower);
-    let test = Instruction(IF_AT_LEAST, 0, 1, upper[0].0);
-    [vec![test, Instruction(JUMP, 0, 0, below.len() as u32)], below, search(upper)].concat()
+    let (in_lower, in_upper) = (code.label(), code.label());
+    code.jump_if(Test::AtLeast, upper[0].0, NEXT, in_lower);
+    code.jump(in_upper);
+    code.bind(in_lower);
+    search(lower, code);
+    code.bind(in_upper);
+    search(upper, code);
 }
