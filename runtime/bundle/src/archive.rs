@@ -77,7 +77,7 @@ impl Archive {
     }
 
     pub fn finish(mut self, top: Entry, key: Option<&SigningKey>) -> io::Result<()> {
-        let signature = key.map(|key| key.vouch(CONTEXT, &top.pin())).unwrap_or_default();
+        let signature = key.map(|key| key.sign_digest(CONTEXT, &top.pin())).unwrap_or_default();
         let mut header = Header {
             magic: MAGIC,
             version: VERSION.into(),

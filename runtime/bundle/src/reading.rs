@@ -83,7 +83,7 @@ impl Bundle {
         }
         if header.signature_length != 0 {
             let signature = header.signature.get(..header.signature_length.get() as usize);
-            let signer = signature.and_then(|it| PublicKey::of_voucher(it, CONTEXT, &bundle.pin));
+            let signer = signature.and_then(|it| PublicKey::signer_of(it, CONTEXT, &bundle.pin));
             bundle.signer = Some(signer.ok_or_else(|| bundle.damaged("its signature is wrong"))?);
         }
         bundle.census(&top)?;

@@ -14,9 +14,10 @@ use libos_base::pal::{Outcome, Report, host_io};
 use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
 
 use super::hooks::HostHooks;
+use super::launch::Launch;
 use super::service::Service;
 use super::shared::{Shared, wake};
-use super::{Launch, boot_params, ocall_workers, workers};
+use super::{boot_params, ocall_workers, workers};
 use crate::machine;
 
 /// What the fork server reads from its pipe is the slot of a child enclave to make, or this: a
@@ -27,7 +28,7 @@ const CHILD_EXITED: u32 = ROOT;
 static REQUESTS: AtomicI32 = AtomicI32::new(-1);
 
 pub fn run(hooks: &'static dyn HostHooks, launch: &Launch, enclave_host: EnclaveHost) -> ! {
-    let reason = match tend(hooks, launch, enclave_host) {
+    let reason = match serve(hooks, launch, enclave_host) {
         Ok(reason) => reason,
         Err(error) => format!("cannot start the enclave's host: {error}"),
     };
@@ -39,7 +40,7 @@ pub fn run(hooks: &'static dyn HostHooks, launch: &Launch, enclave_host: Enclave
 }
 
 /// Returns only if the sandbox has failed, and says why.
-fn tend(
+fn serve(
     hooks: &'static dyn HostHooks,
     launch: &Launch,
     enclave_host: EnclaveHost,
@@ -56,7 +57,7 @@ fn tend(
         device.map(Into::into).map_err(|error| io::Error::from_raw_os_error(error.raw().into()))
     });
     let (mut requests, requester) = io::pipe()?;
-    hear_of_deaths(&requester)?;
+    catch_sigchld(&requester)?;
     let host = |enclave_slot, prepare: Box<dyn FnOnce() -> io::Result<()> + '_>| {
         fork(|| {
             let Err(error) = prepare().map_err(Into::into).and_then(|()| {
@@ -85,7 +86,7 @@ fn tend(
                 while let Ok(Some((child, status))) = wait(WaitOptions::NOHANG) {
                     let enclave_slot = enclave_slots.remove(&child);
                     if let Some(reason) =
-                        enclave_slot.and_then(|enclave_slot| mourn(shared, enclave_slot, status))
+                        enclave_slot.and_then(|enclave_slot| reap(shared, enclave_slot, status))
                     {
                         return Ok(reason);
                     }
@@ -96,20 +97,20 @@ fn tend(
                     || enclave_slots.len() >= ENCLAVE_SLOTS => {}
             enclave_slot => match host(enclave_slot, Box::new(|| Ok(()))) {
                 Ok(child) => _ = enclave_slots.insert(child, enclave_slot),
-                Err(_) => vacate(shared, enclave_slot),
+                Err(_) => free_slot(shared, enclave_slot),
             },
         }
     }
 }
 
-fn hear_of_deaths(requester: &PipeWriter) -> io::Result<()> {
-    extern "C" fn on_death(_: i32) {
+fn catch_sigchld(requester: &PipeWriter) -> io::Result<()> {
+    extern "C" fn on_sigchld(_: i32) {
         let request = CHILD_EXITED.to_ne_bytes();
         // SAFETY: `write` may be called in a handler, and the pipe is open for good.
         unsafe { libc::write(REQUESTS.load(Relaxed), request.as_ptr().cast(), request.len()) };
     }
     REQUESTS.store(requester.as_raw_fd(), Relaxed);
-    super::ocall_workers::catch(libc::SIGCHLD, on_death)
+    super::ocall_workers::catch(libc::SIGCHLD, on_sigchld)
 }
 
 /// Runs `child` in a new process, which then exits.
@@ -127,7 +128,7 @@ fn fork(child: impl FnOnce()) -> io::Result<Pid> {
 }
 
 /// Deals with the end of a host. Returns the reason, if that is the end of the sandbox.
-fn mourn(shared: &Shared, enclave_slot: u32, status: WaitStatus) -> Option<String> {
+fn reap(shared: &Shared, enclave_slot: u32, status: WaitStatus) -> Option<String> {
     let words = shared.untrusted_memory.enclave_slots[enclave_slot as usize]
         .abort_message
         .load(usize::MAX)
@@ -136,7 +137,7 @@ fn mourn(shared: &Shared, enclave_slot: u32, status: WaitStatus) -> Option<Strin
         return Some(format!("the enclave has stopped: {}", String::from_utf8_lossy(&words)));
     }
     if enclave_slot != ROOT {
-        vacate(shared, enclave_slot);
+        free_slot(shared, enclave_slot);
         return None;
     }
     Some(match status.terminating_signal() {
@@ -145,7 +146,7 @@ fn mourn(shared: &Shared, enclave_slot: u32, status: WaitStatus) -> Option<Strin
     })
 }
 
-fn vacate(shared: &Shared, enclave_slot: u32) {
+fn free_slot(shared: &Shared, enclave_slot: u32) {
     let root = &shared.untrusted_memory.enclave_slots[ROOT as usize];
     shared.untrusted_memory.enclave_slots[enclave_slot as usize].host_exited.store(1, SeqCst);
     // Even if the bell has been rung: the child enclave may have done that, and ended before its

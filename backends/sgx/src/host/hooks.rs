@@ -1,8 +1,9 @@
-//! Hooks for the three things that a host does to its enclaves, and which the tests do dishonestly.
+//! Hooks for building an enclave, entering it and serving its OCALLs. Tests replace them to play a
+//! malicious host.
 
 use clathra_protocol::enclave::{Call, Slot};
 
-use super::Launch;
+use super::launch::Launch;
 use super::shared::Shared;
 use crate::machine::{Base, Enclave, Error, Stop};
 

@@ -1,4 +1,5 @@
-//! The untrusted half: the processes that hold a sandbox's enclaves, and do what they ask.
+//! The untrusted half (the SGX SDK's uRTS): the processes that hold a sandbox's enclaves, and
+//! serve their OCALLs.
 //!
 //! An enclave can write to all of its host process. So these are confined as a picoprocess is, and
 //! the same monitor watches over them. The first is the [`fork_server`], which forks one for each
@@ -8,6 +9,7 @@ mod affinity;
 mod boot_params;
 mod fork_server;
 mod hooks;
+mod launch;
 mod ocall_workers;
 mod service;
 mod shared;
@@ -16,24 +18,11 @@ mod tests;
 mod workers;
 
 use clathra_linux::Finished;
-use clathra_protocol::enclave::Additions;
 use libos_base::pal::Report;
-use libos_base::policy::Config;
-use sgx_isa::Sigstruct;
 
 use self::hooks::{Honest, HostHooks};
-use crate::machine::Machine;
-use crate::{Blueprint, Error, quote};
-
-/// What to run.
-pub struct Launch {
-    pub machine: Machine,
-    pub blueprint: Blueprint,
-    pub sigstruct: Sigstruct,
-    /// The measured config's, but with the host's own paths. The host enforces its policy too.
-    pub config: Config,
-    pub additions: Additions,
-}
+pub use self::launch::Launch;
+use crate::{Error, quote};
 
 /// Runs a sandbox to its end, as [`clathra_linux::run`] does. The caller has no other thread.
 pub fn run(launch: Launch, report: &mut dyn FnMut(Report)) -> Result<Finished, Error> {

@@ -1,7 +1,7 @@
-//! OCALL workers: the threads that make the root enclave's calls, so that it need not be left.
+//! Switchless OCALLs: worker threads make the root enclave's calls, so that it need not be left.
 //!
-//! One watches the queue, for as long as calls keep coming, and the others sleep. Before a call that
-//! may take long it gives up the watch, and sees to it that there is another to take it.
+//! One worker polls the queue for as long as calls keep coming, and the others sleep. Before a call
+//! that may take long, it hands the polling over to another.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
@@ -22,12 +22,11 @@ use super::shared::{Shared, wake};
 /// For how many nanoseconds after its last call an OCALL worker goes on watching.
 const MAX_SPIN: u64 = 200_000;
 
-/// Yields that keep taking this many nanoseconds give the processor to something that holds on to it.
-/// A sleeper is woken sooner than that, so for the next [`CROWDED_FOR`] an OCALL worker sleeps
-/// instead.
+/// If yields keep taking this many nanoseconds, a busy process shares the processor. A sleeping
+/// thread is woken sooner than that, so for the next [`CROWDED_FOR`] a worker sleeps instead.
 const LONG_YIELD: u64 = 1_000_000;
-/// A long yield counts this much, and a short one takes 1 off, until there are three's worth.
-const GRUDGE: u64 = 8;
+/// A long yield adds this to a score, and a short one takes 1 off. Three times this means crowded.
+const LONG_YIELD_SCORE: u64 = 8;
 const CROWDED_FOR: u64 = 50_000_000;
 
 /// The signal that ends a call early.
@@ -45,7 +44,7 @@ struct OcallWorkers {
     requests_read: AtomicU64,
     serving: Mutex<HashMap<u64, Serving>>,
     replies_written: Mutex<u64>,
-    grudges: AtomicU64,
+    slow_yield_score: AtomicU64,
     crowded_until: AtomicU64,
 }
 
@@ -63,7 +62,8 @@ pub fn start(
 ) -> io::Result<()> {
     extern "C" fn ignore(_: i32) {}
     catch(CANCEL, ignore)?;
-    let (requests_read, serving, replies_written, grudges, crowded_until) = Default::default();
+    let (requests_read, serving, replies_written, slow_yield_score, crowded_until) =
+        Default::default();
     let all = OcallWorkers {
         hooks,
         shared,
@@ -71,10 +71,10 @@ pub fn start(
         requests_read,
         serving,
         replies_written,
-        grudges,
+        slow_yield_score,
         crowded_until,
     };
-    Box::leak(Box::new(all)).hire()
+    Box::leak(Box::new(all)).add_worker()
 }
 
 /// Has `signal` run `handler`, and end any system call that is waiting.
@@ -88,7 +88,7 @@ pub fn catch(signal: i32, handler: extern "C" fn(i32)) -> io::Result<()> {
 }
 
 impl OcallWorkers {
-    fn hire(&'static self) -> io::Result<()> {
+    fn add_worker(&'static self) -> io::Result<()> {
         thread::Builder::new().stack_size(256 << 10).spawn(|| self.work()).map(drop)
     }
 
@@ -123,7 +123,7 @@ impl OcallWorkers {
         let mut watching = Some(doorbell.start_spinning());
         while watching.is_some() {
             let Some(call_id) = self.take() else {
-                watching = watching.filter(|_| self.linger(last));
+                watching = watching.filter(|_| self.spin(last));
                 continue;
             };
             let call = call_id.cancelled().is_none().then(|| self.read(call_id));
@@ -150,7 +150,7 @@ impl OcallWorkers {
     }
 
     /// Waits a moment for a call, and returns whether to go on. The `last` was at that time.
-    fn linger(&self, last: u64) -> bool {
+    fn spin(&self, last: u64) -> bool {
         for _ in 0..64 {
             if self.has_requests() {
                 return true;
@@ -163,12 +163,14 @@ impl OcallWorkers {
         }
         thread::yield_now();
         let later = self.shared.set_clocks();
-        let grudges = match self.grudges.load(Relaxed) {
-            grudges if later - now > LONG_YIELD => (grudges + GRUDGE).min(3 * GRUDGE),
-            grudges => grudges.saturating_sub(1),
+        let slow_yield_score = match self.slow_yield_score.load(Relaxed) {
+            slow_yield_score if later - now > LONG_YIELD => {
+                (slow_yield_score + LONG_YIELD_SCORE).min(3 * LONG_YIELD_SCORE)
+            }
+            slow_yield_score => slow_yield_score.saturating_sub(1),
         };
-        self.grudges.store(grudges, Relaxed);
-        if grudges == 3 * GRUDGE {
+        self.slow_yield_score.store(slow_yield_score, Relaxed);
+        if slow_yield_score == 3 * LONG_YIELD_SCORE {
             self.crowded_until.store(later + CROWDED_FOR, Relaxed);
         }
         later - last < MAX_SPIN || self.has_requests()
@@ -189,7 +191,7 @@ impl OcallWorkers {
         let doorbell = &self.shared.untrusted_memory.ocall_workers;
         if !doorbell.has_spinners() && !doorbell.has_sleepers() {
             // If the host has no thread to spare, later calls wait for this one.
-            let _ = self.hire();
+            let _ = self.add_worker();
         } else if self.has_requests() && doorbell.ring(self.cpu_load()) {
             wake(doorbell);
         }

@@ -1,4 +1,4 @@
-//! The host's threads that run in an enclave.
+//! The host's threads that run in an enclave, one for each TCS.
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,8 +10,8 @@ use clathra_linux::enclave_host::signal_thread;
 use clathra_protocol::enclave::{Exit, Layout, WORKERS};
 use rustix::thread::gettid;
 
-use super::Launch;
 use super::hooks::HostHooks;
+use super::launch::Launch;
 use super::shared::{Shared, wake};
 use crate::Error;
 use crate::machine::{Enclave, INTERRUPT, Stop};
@@ -19,7 +19,7 @@ use crate::machine::{Enclave, INTERRUPT, Stop};
 /// How long a worker runs before it is interrupted, which lets the enclave run another fiber.
 const QUANTUM: Duration = Duration::from_millis(4);
 
-struct Crew {
+struct Workers {
     hooks: &'static dyn HostHooks,
     enclave: Enclave,
     shared: &'static Shared,
@@ -37,7 +37,7 @@ pub fn run(
 ) -> Result<Infallible, Error> {
     let layout = Layout::new(launch.blueprint.size).ok_or(Error::Protocol)?;
     let enclave = hooks.build(launch, shared, enclave_slot)?;
-    let crew = &*Box::leak(Box::new(Crew {
+    let all = &*Box::leak(Box::new(Workers {
         hooks,
         enclave,
         shared,
@@ -47,15 +47,15 @@ pub fn run(
     let (sender, failures) = mpsc::channel();
     for index in 0..workers as usize {
         let sender = sender.clone();
-        thread::Builder::new().spawn(move || sender.send(crew.work(index, layout.tcs(index))))?;
+        thread::Builder::new().spawn(move || sender.send(all.work(index, layout.tcs(index))))?;
     }
     failures.recv().expect("this thread holds a sender")
 }
 
-impl Crew {
+impl Workers {
     fn work(&self, index: usize, tcs: u64) -> Result<Infallible, Error> {
         self.threads[index].get_or_init(|| gettid().as_raw_pid());
-        tick()?;
+        start_preemption_timer()?;
         self.shared.untrusted_memory.cpu_load.add(1);
         let arguments = [
             ptr::from_ref(&self.shared.untrusted_memory).addr() as u64,
@@ -64,7 +64,7 @@ impl Crew {
             0,
             0,
         ];
-        // SAFETY: the TCS is this thread's alone, and this whole process is the enclave's to spoil.
+        // SAFETY: the TCS is this thread's alone, and the enclave may write to this whole process.
         let mut stop = unsafe { self.hooks.enter(&self.enclave, tcs, arguments) }?;
         loop {
             self.shared.exits[self.enclave_slot as usize].store(self.enclave.exits(), Relaxed);
@@ -139,7 +139,7 @@ impl Crew {
 }
 
 /// Has the calling thread interrupted after each [`QUANTUM`] of its own running.
-fn tick() -> io::Result<()> {
+fn start_preemption_timer() -> io::Result<()> {
     let period = libc::timespec { tv_sec: 0, tv_nsec: QUANTUM.subsec_nanos().into() };
     let setting = libc::itimerspec { it_interval: period, it_value: period };
     let mut timer = ptr::null_mut();

@@ -1,4 +1,4 @@
-//! Which of the processor's features an enclave gets.
+//! ATTRIBUTES, XFRM and MISCSELECT: which of the processor's features an enclave gets.
 
 use std::arch::x86_64::{__cpuid_count, _xgetbv};
 
@@ -18,20 +18,16 @@ pub const XSAVE_MINIMUM: usize = 576;
 const FRAME_TAIL: u64 = 16 + 184;
 
 /// What a machine can give to an enclave.
-pub struct Offer {
+pub struct Capabilities {
     pub xfrm: u64,
     pub miscselect: Miscselect,
     pub largest_size: u64,
 }
 
-impl Offer {
+impl Capabilities {
     /// The SECS for ECREATE, but for its base. It has what `sigstruct` insists on, and of the rest
-    /// whatever is on offer.
-    pub fn control_structure(
-        &self,
-        blueprint: &Blueprint,
-        sigstruct: &Sigstruct,
-    ) -> Result<Secs, Error> {
+    /// whatever the machine has.
+    pub fn secs(&self, blueprint: &Blueprint, sigstruct: &Sigstruct) -> Result<Secs, Error> {
         let check = |holds, reason| require("ECREATE", holds, reason);
         check(blueprint.size <= self.largest_size, "the enclave is too large for this processor")?;
 

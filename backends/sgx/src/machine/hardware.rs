@@ -14,9 +14,10 @@ use rustix::ioctl::{Opcode, opcode};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use sgx_isa::{Enclu, Miscselect, Secinfo, Secs, Sigstruct};
 
-use super::features::{self, Offer};
+use super::error::Error;
+use super::features::{self, Capabilities};
 use super::memory::{self, Mapping};
-use super::{Entry, Error, INTERRUPT, Stop};
+use super::transition::{Entry, INTERRUPT, Stop};
 use crate::{Blueprint, Run};
 
 const DEVICE: &str = "/dev/sgx_enclave";
@@ -112,10 +113,10 @@ fn open() -> Result<File, Error> {
     })
 }
 
-pub fn offer() -> Offer {
+pub fn capabilities() -> Capabilities {
     let (limits, attributes) = (__cpuid_count(SGX_LEAF, 0), __cpuid_count(SGX_LEAF, 1));
     let xfrm = u64::from(attributes.edx) << 32 | u64::from(attributes.ecx);
-    Offer {
+    Capabilities {
         xfrm: xfrm & features::xcr0().unwrap_or(0),
         miscselect: Miscselect::from_bits_truncate(limits.ebx),
         largest_size: 1 << (limits.edx >> 8 & 0xff).min(46),

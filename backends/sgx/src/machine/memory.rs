@@ -1,4 +1,4 @@
-//! An enclave's range of addresses, and the rules for the pages in it.
+//! An enclave's range of addresses (ELRANGE), and the rules for the pages in it.
 
 use std::ffi::c_void;
 
@@ -6,13 +6,20 @@ use rustix::io::Errno;
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 use sgx_isa::{PageType, SecinfoFlags};
 
-use super::Base;
 use super::error::{Error, require};
 use crate::Blueprint;
 
 pub const PAGE: u64 = 4096;
 /// The usual `vm.mmap_min_addr`.
 const LOWEST_ADDRESS: u64 = 64 << 10;
+
+/// Where an enclave lies in this process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Base {
+    /// It can have no page below 64 KiB.
+    Zero,
+    Anywhere,
+}
 
 pub fn is_tcs(flags: SecinfoFlags) -> bool {
     flags.page_type() == PageType::Tcs as u8

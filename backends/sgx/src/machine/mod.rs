@@ -10,55 +10,33 @@ mod memory;
 mod simulator;
 #[cfg(test)]
 mod tests;
+mod transition;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, TryLockError};
 
 use sgx_isa::Sigstruct;
 
 pub use self::error::Error;
-pub(crate) use self::hardware::EnclaveRun;
-pub(crate) use self::hardware::open_device_with;
+pub(crate) use self::hardware::{EnclaveRun, open_device_with};
+pub use self::memory::Base;
 use self::memory::{Mapping, PAGE};
 #[cfg(test)]
 pub(crate) use self::simulator::hostile;
 pub use self::simulator::{PLANTED_CPUID, SIMULATED_CPUSVN, simulated_report_is_valid};
+use self::transition::Entry;
+pub use self::transition::{INTERRUPT, Stop};
 use crate::Blueprint;
 
-/// The host signal that makes a thread leave its enclave with [`Stop::Interrupted`]. It does
-/// nothing to a thread that is outside, or on its way in or out.
-pub const INTERRUPT: i32 = libc::SIGURG;
-
-/// Enough for the host's signal handlers, which hardware runs on a gate's stack.
-const GATE_STACK: u64 = 256 << 10;
+/// Enough for the host's signal handlers, which hardware runs on the untrusted stack.
+const UNTRUSTED_STACK: u64 = 256 << 10;
 
 /// What runs an enclave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Machine {
     Hardware,
     Simulated,
-}
-
-/// Where an enclave lies in this process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Base {
-    /// It can have no page below 64 KiB.
-    Zero,
-    Anywhere,
-}
-
-/// Why a thread is back from an enclave.
-///
-/// The last two are asynchronous exits, which use up an SSA frame until [`Enclave::resume`]. They
-/// can come at any CSSA, so also while the enclave handles an earlier one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stop {
-    /// EEXIT, with `rdi`, `rsi`, `rdx`, `r8` and `r9`.
-    Exited([u64; 5]),
-    /// An exception. The saved `rip` is at the instruction, even for `int3`.
-    Faulted,
-    /// The signal [`INTERRUPT`].
-    Interrupted,
 }
 
 impl Machine {
@@ -79,11 +57,11 @@ impl Machine {
     ) -> Result<Enclave, Error> {
         self.check()?;
         memory::check_layout(blueprint, base)?;
-        let offer = match self {
-            Self::Hardware => hardware::offer(),
-            Self::Simulated => simulator::offer(),
+        let capabilities = match self {
+            Self::Hardware => hardware::capabilities(),
+            Self::Simulated => simulator::capabilities(),
         };
-        let mut secs = offer.control_structure(blueprint, sigstruct)?;
+        let mut secs = capabilities.secs(blueprint, sigstruct)?;
         let range = Mapping::for_enclave(blueprint.size, base)?;
         secs.baseaddr = if base == Base::Zero { 0 } else { range.start() };
 
@@ -93,14 +71,14 @@ impl Machine {
                 Processor::Simulated(Box::new(simulator::build(&secs, blueprint, sigstruct)?))
             }
         };
-        let gates = (blueprint.runs.iter().filter(|run| memory::is_tcs(run.flags)))
+        let slots = (blueprint.runs.iter().filter(|run| memory::is_tcs(run.flags)))
             .flat_map(|run| (run.offset..run.offset + run.length).step_by(PAGE as usize))
             .map(|offset| {
-                let stack = Mutex::new(Mapping::stack(GATE_STACK)?);
-                Ok(Gate { tcs: secs.baseaddr + offset, stack })
+                let stack = Mutex::new(Mapping::stack(UNTRUSTED_STACK)?);
+                Ok(TcsSlot { tcs: secs.baseaddr + offset, stack })
             })
             .collect::<Result<_, Error>>()?;
-        Ok(Enclave { base: secs.baseaddr, processor, gates, exits: 0.into(), _range: range })
+        Ok(Enclave { base: secs.baseaddr, processor, slots, exits: 0.into(), _range: range })
     }
 }
 
@@ -109,7 +87,7 @@ pub struct Enclave {
     base: u64,
     processor: Processor,
     /// In order of their addresses.
-    gates: Vec<Gate>,
+    slots: Vec<TcsSlot>,
     exits: AtomicU64,
     _range: Mapping,
 }
@@ -123,24 +101,9 @@ enum Processor {
 ///
 /// Every exit returns to the `rsp` and `rbp` of the EENTER, even after an ERESUME. With a stack of
 /// its own those never change, whichever function or thread resumes.
-struct Gate {
+struct TcsSlot {
     tcs: u64,
     stack: Mutex<Mapping>,
-}
-
-/// A way into an enclave.
-#[derive(Clone, Copy)]
-enum Entry {
-    /// EENTER, with `rdi`, `rsi`, `rdx`, `r8`, `r9` and `r10`.
-    Enter([u64; 6]),
-    Resume,
-}
-
-impl Entry {
-    fn refused(self, reason: &'static str) -> Error {
-        let instruction = if matches!(self, Self::Resume) { "ERESUME" } else { "EENTER" };
-        Error::Refused { instruction, reason }
-    }
 }
 
 impl Enclave {
@@ -151,7 +114,7 @@ impl Enclave {
 
     /// The address of each TCS, in order.
     pub fn tcs_addresses(&self) -> impl Iterator<Item = u64> {
-        self.gates.iter().map(|gate| gate.tcs)
+        self.slots.iter().map(|slot| slot.tcs)
     }
 
     /// EENTER, with `arguments` in `rdi`, `rsi`, `rdx`, `r8` and `r9`. Inside, `rax` is the CSSA,
@@ -200,9 +163,9 @@ impl Enclave {
     }
 
     unsafe fn run(&self, tcs: u64, entry: Entry) -> Result<Stop, Error> {
-        let index = (self.gates.binary_search_by_key(&tcs, |gate| gate.tcs))
+        let index = (self.slots.binary_search_by_key(&tcs, |slot| slot.tcs))
             .map_err(|_| entry.refused("there is no TCS at that address"))?;
-        let stack = match self.gates[index].stack.try_lock() {
+        let stack = match self.slots[index].stack.try_lock() {
             Ok(stack) => stack,
             Err(TryLockError::Poisoned(stack)) => stack.into_inner(),
             Err(TryLockError::WouldBlock) => return Err(entry.refused("the TCS is busy")),

@@ -1,7 +1,7 @@
 //! The SIGSTRUCT, by which a signer vouches for a measurement and says how it may be run.
 
+mod detached;
 mod key;
-mod statement;
 
 use chrono::{Datelike, NaiveDate};
 use clathra_protocol::enclave::XFRM;
@@ -10,8 +10,8 @@ use sgxs::crypto::SgxHashOps;
 use sgxs::sigstruct::{EnclaveHash, Signer};
 use sha2::{Digest, Sha256};
 
+pub use self::detached::PublicKey;
 pub use self::key::{KeyError, SigningKey, debug_key};
-pub use self::statement::PublicKey;
 
 /// x87 and SSE, which every enclave has.
 const LEGACY_XFRM: u64 = 3;

@@ -16,7 +16,7 @@ use serde::de::{self, Deserialize, Deserializer, Visitor};
 use zerocopy::IntoBytes;
 
 use super::alone;
-use super::liar::{Change, Liar, Lie, encode, tell};
+use super::lying_host::{Change, Lie, LyingHost, encode, tell};
 use crate::host::hooks::Honest;
 
 /// Each form of each call, an act that makes it, and the verdict on that if the call fails with `EIO`.
@@ -134,10 +134,10 @@ fn every_call_is_lied_about() {
 
 #[test]
 fn an_honest_host_causes_none_of_the_errors() {
-    alone(|stage| {
+    alone(|fixture| {
         let uses = || USES.iter().filter(|(.., verdict)| *verdict != ABORT);
         let acts: Vec<_> = uses().map(|(_, act, _)| *act).collect();
-        let lines = stage.play(&acts, Honest).completed();
+        let lines = fixture.run(&acts, Honest).completed();
         let expected = acts.iter().map(|&act| match act {
             "read_fifo" | "recv" | "recvfrom" | "accept" | "read_events" => "EAGAIN",
             "refusal" => "ENOENT",
@@ -153,12 +153,12 @@ fn an_honest_host_causes_none_of_the_errors() {
 
 #[test]
 fn a_reply_that_makes_no_sense_is_an_error() {
-    alone(|stage| tell(stage, &nonsense_for(|verdict| verdict != ABORT)));
+    alone(|fixture| tell(fixture, &nonsense_for(|verdict| verdict != ABORT)));
 }
 
 #[test]
 fn a_command_that_no_caller_could_give_ends_the_enclave() {
-    alone(|stage| {
+    alone(|fixture| {
         let signals = [Signal::SEGV, Signal::CHLD, Signal::ALRM].map(Command::Signal);
         let commands = signals.into_iter().chain([Command::TerminalSignal(Signal::KILL)]);
         let changes =
@@ -170,7 +170,7 @@ fn a_command_that_no_caller_could_give_ends_the_enclave() {
             verdict: ABORT,
         });
         for lie in forged.chain(nonsense_for(|verdict| verdict == ABORT)) {
-            stage.play(&[lie.act], Liar::new(&[lie])).aborted(ABORT);
+            fixture.run(&[lie.act], LyingHost::new(&[lie])).aborted(ABORT);
         }
     });
 }
@@ -249,7 +249,7 @@ fn a_wrong_length_is_an_error() {
         ("Sync", "fsync", "EIO", vec![Change::to((), [0])]),
         ("Quote", "quote", "EIO", vec![Change::to((), []), Change::to((), [0; 100])]),
     ];
-    alone(|stage| tell(stage, &lies(table)));
+    alone(|fixture| tell(fixture, &lies(table)));
 }
 
 #[test]
@@ -315,7 +315,7 @@ fn an_impossible_value_is_an_error() {
             })],
         ),
     ];
-    alone(|stage| tell(stage, &lies(table)));
+    alone(|fixture| tell(fixture, &lies(table)));
 }
 
 #[test]
@@ -330,7 +330,7 @@ fn a_listing_cannot_use_up_the_heap() {
         )
     };
     let changes = [u64::MAX, 180_000, 120_000, 60_000].map(ending_after).into();
-    alone(|stage| tell(stage, &lies(vec![("List", "list", "ok|EIO|ENOMEM", changes)])));
+    alone(|fixture| tell(fixture, &lies(vec![("List", "list", "ok|EIO|ENOMEM", changes)])));
 }
 
 /// Whatever a plain mount or a network says may be believed, but nothing of it may upset the kernel.
@@ -363,8 +363,8 @@ fn random_replies_crash_nothing() {
     let acts = acts.chain(["socket_error", "connect", "explore"]).cycle().take(1500);
     let acts: Vec<_> = ["shorten_timeout"].into_iter().chain(acts).collect();
     let lie = |&act| Lie { about: "any", act, change: change.clone(), verdict: "" };
-    alone(|stage| {
+    alone(|fixture| {
         let lies: Vec<_> = acts.iter().map(lie).collect();
-        assert_eq!(stage.play(&acts, Liar::new(&lies)).completed().len(), acts.len());
+        assert_eq!(fixture.run(&acts, LyingHost::new(&lies)).completed().len(), acts.len());
     });
 }

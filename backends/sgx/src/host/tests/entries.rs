@@ -13,7 +13,7 @@ use rustix::mm::{MprotectFlags, mprotect};
 use rustix::thread::gettid;
 
 use super::alone;
-use super::stage::{SIZE, Stage, mark, say};
+use super::fixture::{Fixture, SIZE, mark, say};
 use crate::host::Launch;
 use crate::host::hooks::{Honest, HostHooks};
 use crate::host::shared::{Shared, wake};
@@ -137,7 +137,7 @@ fn ignoring(ignored: Exit) -> impl HostHooks {
 
 #[test]
 fn no_exit_needs_to_be_obeyed() {
-    alone(|stage| {
+    alone(|fixture| {
         for exit in (0..).map_while(|kind| Exit::from_registers([kind, 0])) {
             match exit {
                 Exit::Sleep { .. }
@@ -146,12 +146,12 @@ fn no_exit_needs_to_be_obeyed() {
                 | Exit::Clock
                 | Exit::Handled => {
                     // The host's scheduling decides whether a run has need of some of them.
-                    assert!((0..100).any(|_| works_and_ignores(stage, exit)), "{exit:?}");
+                    assert!((0..100).any(|_| works_and_ignores(fixture, exit)), "{exit:?}");
                 }
                 Exit::Abort => {
-                    let ending = stage.play(&["work"], AfterMalformedBootParams(ignoring(exit)));
-                    ending.aborted("malformed");
-                    assert_eq!(ending.lines, ["ignored"]);
+                    let finished = fixture.run(&["work"], AfterMalformedBootParams(ignoring(exit)));
+                    finished.aborted("malformed");
+                    assert_eq!(finished.lines, ["ignored"]);
                 }
             }
         }
@@ -159,8 +159,8 @@ fn no_exit_needs_to_be_obeyed() {
 }
 
 /// Asserts that the guest does its work. Returns whether there was such an `exit` to ignore.
-fn works_and_ignores(stage: &Stage, exit: Exit) -> bool {
-    let lines = stage.play(&["work"], ignoring(exit)).completed();
+fn works_and_ignores(fixture: &Fixture, exit: Exit) -> bool {
+    let lines = fixture.run(&["work"], ignoring(exit)).completed();
     let (ignored, verdicts): (Vec<_>, Vec<_>) = lines.iter().partition(|line| *line == "ignored");
     assert_eq!(verdicts, ["ok"], "{exit:?}");
     !ignored.is_empty()
@@ -200,8 +200,8 @@ fn a_child_enclave_may_end_between_ringing_for_the_root_and_waking_it() {
         })
     };
     // A root that happens never to sleep needs no waking.
-    alone(|stage| {
-        assert!((0..100).any(|_| stage.play(&["fork"], assassin()).completed() == ["EAGAIN"]));
+    alone(|fixture| {
+        assert!((0..100).any(|_| fixture.run(&["fork"], assassin()).completed() == ["EAGAIN"]));
     });
 }
 
@@ -228,7 +228,7 @@ fn interrupts_may_come_at_any_moment_and_be_handled_late_or_never() {
         }
         entry.honestly()
     });
-    alone(|stage| assert_eq!(stage.play(&["work"; 5], storm).completed(), ["ok"; 5]));
+    alone(|fixture| assert_eq!(fixture.run(&["work"; 5], storm).completed(), ["ok"; 5]));
 }
 
 #[test]
@@ -237,7 +237,7 @@ fn a_fault_that_the_host_only_claims_ends_the_enclave() {
         true => (entry.with)([1, 0, 0, 0, 0]),
         false => entry.honestly(),
     });
-    alone(|stage| stage.play(&["spin"], claim).aborted("fault"));
+    alone(|fixture| fixture.run(&["spin"], claim).aborted("fault"));
 }
 
 /// Takes a page of the guest's away at its mark, and puts it back once it has been missed.
@@ -284,10 +284,10 @@ impl HostHooks for Pager {
 /// Hardware's host may evict any page at any time.
 #[test]
 fn a_page_that_the_host_takes_away_is_no_signal_to_the_guest() {
-    alone(|stage| {
-        let play = |admits| stage.play(&["touch"], Pager { admits, ..Pager::default() });
-        assert_eq!(play(false).completed(), ["paged", "ok"]);
-        play(true).aborted("taken away");
+    alone(|fixture| {
+        let run = |admits| fixture.run(&["touch"], Pager { admits, ..Pager::default() });
+        assert_eq!(run(false).completed(), ["paged", "ok"]);
+        run(true).aborted("taken away");
     });
 }
 
@@ -309,10 +309,10 @@ fn an_entry_uses_none_of_the_hosts_registers_and_an_exit_shows_none_of_its_own()
             stop
         })
     };
-    alone(|stage| {
+    alone(|fixture| {
         // As a stack: none, an odd one in the guest's memory, and one in the kernel's heap.
         for junk in [0, TOUCHED + 2049, Layout::new(SIZE).unwrap().heap().start + 2048] {
-            assert_eq!(stage.play(&["touch", "work"], hooks(junk)).completed(), ["ok"; 2]);
+            assert_eq!(fixture.run(&["touch", "work"], hooks(junk)).completed(), ["ok"; 2]);
         }
     });
 }
@@ -324,18 +324,18 @@ fn time_never_runs_backwards() {
         |now, entries| if entries % 2 == 0 { now.saturating_sub(1 << 40) } else { now },
         |now, entries| if entries == 100 { u64::MAX } else { now },
     ];
-    alone(|stage| {
+    alone(|fixture| {
         for (falsehood, sets_real) in
             falsehoods.into_iter().flat_map(|it| [(it, false), (it, true)])
         {
             let entries = AtomicU64::new(0);
-            let liar = usher(move |entry| {
+            let host = usher(move |entry| {
                 let clocks = &entry.shared.untrusted_memory.clocks;
                 let clock = if sets_real { &clocks.real } else { &clocks.monotonic };
                 clock.store(falsehood(clock.load(SeqCst), entries.fetch_add(1, SeqCst)), SeqCst);
                 entry.honestly()
             });
-            assert_eq!(stage.play(&["clocks", "facts"], liar).completed(), ["ok"; 2]);
+            assert_eq!(fixture.run(&["clocks", "facts"], host).completed(), ["ok"; 2]);
         }
     });
 }

@@ -14,7 +14,7 @@ use clathra_protocol::enclave::{
     Call, MeasuredConfig, PIPE_SIZE, Pipe, ROOT, Slot, UntrustedMemory,
 };
 
-use super::stage::{self, mark};
+use super::fixture::{self, mark};
 use super::{alone, rest};
 use crate::host::Launch;
 use crate::host::hooks::{Honest, HostHooks};
@@ -176,7 +176,7 @@ fn of_length(length: u64, way: Way, record: &Record) -> Vec<Vec<u8>> {
 
 #[test]
 fn a_host_that_only_carries_frames_is_not_noticed() {
-    alone(|stage| assert_eq!(stage.play(&["work"], Middleman::listening()).completed(), ["ok"]));
+    alone(|fixture| assert_eq!(fixture.run(&["work"], Middleman::listening()).completed(), ["ok"]));
 }
 
 #[test]
@@ -189,18 +189,18 @@ fn a_frame_that_is_altered_or_replayed_ends_the_enclave() {
         |way, record| of_length(latest(way, record).len() as u64, way, record),
         |way, record| of_length(u64::MAX, way, record),
     ];
-    alone(|stage| {
+    alone(|fixture| {
         for way in [Way::ToRoot, Way::ToChild] {
             for change in changes {
-                stage
-                    .play(&["work"], Middleman::changing(way, REPORT + 2, change))
+                fixture
+                    .run(&["work"], Middleman::changing(way, REPORT + 2, change))
                     .aborted("tampered");
             }
         }
         // The root's own frame of the same number.
         let reflect = |_, record: &Record| vec![record[Way::ToChild as usize][REPORT + 1].clone()];
-        stage
-            .play(&["work"], Middleman::changing(Way::ToRoot, REPORT + 1, reflect))
+        fixture
+            .run(&["work"], Middleman::changing(Way::ToRoot, REPORT + 1, reflect))
             .aborted("tampered");
     });
 }
@@ -214,26 +214,26 @@ fn frames_that_are_dropped_or_reordered_end_the_enclave() {
         _ => Some(vec![latest(way, record)]),
     });
     let dropping = Middleman::changing(Way::ToChild, REPORT + 1, |_, _| Vec::new());
-    alone(|stage| {
+    alone(|fixture| {
         for middleman in [swapping, dropping] {
-            stage.play(&["work"], middleman).aborted("tampered");
+            fixture.run(&["work"], middleman).aborted("tampered");
         }
     });
 }
 
 #[test]
 fn a_handshake_that_is_meddled_with_ends_the_enclave() {
-    alone(|stage| {
+    alone(|fixture| {
         for way in [Way::ToRoot, Way::ToChild] {
             for frame in [KEY, REPORT] {
-                stage.play(&["work"], Middleman::changing(way, frame, flipped)).aborted("attest");
+                fixture.run(&["work"], Middleman::changing(way, frame, flipped)).aborted("attest");
             }
         }
         let mirror = Middleman::new(|way, record| match way {
             Way::ToChild => Some(vec![latest(way, record)]),
             Way::ToRoot => Some(record[0].get(record[1].len() - 1).cloned().into_iter().collect()),
         });
-        stage.play(&["work"], mirror).aborted("attest");
+        fixture.run(&["work"], mirror).aborted("attest");
     });
 }
 
@@ -253,26 +253,27 @@ fn a_child_enclave_of_another_measurement_is_refused() {
             }
         }
     }
-    alone(|stage| {
+    alone(|fixture| {
         let with = |measured_config| {
-            let (blueprint, sigstruct) = stage::enclave(&measured_config);
-            stage.play(&["work"], Substitute(blueprint, sigstruct))
+            let (blueprint, sigstruct) = fixture::enclave(&measured_config);
+            fixture.run(&["work"], Substitute(blueprint, sigstruct))
         };
-        assert_eq!(with(stage.measured_config.clone()).completed(), ["ok"]);
-        with(MeasuredConfig { host_env: true, ..stage.measured_config.clone() }).aborted("attest");
+        assert_eq!(with(fixture.measured_config.clone()).completed(), ["ok"]);
+        with(MeasuredConfig { host_env: true, ..fixture.measured_config.clone() })
+            .aborted("attest");
     });
 }
 
 /// At one of these frames the kernel is fetching what the child writes.
 #[test]
 fn a_child_enclave_that_is_taken_away_leaves_no_false_data() {
-    alone(|stage| {
+    alone(|fixture| {
         for last in 1..=4 {
             let thief = Middleman::new(move |way, record| {
                 (record[Way::ToChild as usize].len() < last).then(|| vec![latest(way, record)])
             });
             thief.awaits_mark.store(true, SeqCst);
-            assert_eq!(stage.play(&["bereave"], thief).completed(), ["ok"], "frame {last}");
+            assert_eq!(fixture.run(&["bereave"], thief).completed(), ["ok"], "frame {last}");
         }
     });
 }

@@ -7,7 +7,7 @@ use clathra_protocol::enclave::Call;
 use libos_base::abi::Errno;
 
 use super::alone;
-use super::liar::{Change, Lie, tell};
+use super::lying_host::{Change, Lie, tell};
 use crate::host::hooks::Honest;
 
 fn flip() -> Change {
@@ -42,35 +42,35 @@ fn lies(act: &'static str, changes: Vec<Change>) -> Vec<Lie> {
 
 #[test]
 fn a_trusted_file_is_right_or_unreadable() {
-    alone(|stage| {
+    alone(|fixture| {
         // Only the file is so long. The index is read first.
         let is_file = |call: &Call| matches!(call, Call::Read { length: 4096.., .. });
         let in_file = |change| Change::either(is_file, change, Change::new("the truth", |_, _| {}));
         for act in ["read_trusted", "map_trusted"] {
-            tell(stage, &lies(act, forgeries()));
-            tell(stage, &lies(act, forgeries().into_iter().map(in_file).collect()));
+            tell(fixture, &lies(act, forgeries()));
+            tell(fixture, &lies(act, forgeries().into_iter().map(in_file).collect()));
         }
     });
 }
 
 #[test]
 fn an_encrypted_file_is_right_or_unreadable() {
-    alone(|stage| {
-        assert_eq!(stage.play(&["fill_vault"], Honest).completed(), ["ok"]);
+    alone(|fixture| {
+        assert_eq!(fixture.run(&["fill_vault"], Honest).completed(), ["ok"]);
         for act in ["read_vault", "map_vault"] {
-            tell(stage, &lies(act, forgeries()));
+            tell(fixture, &lies(act, forgeries()));
         }
     });
 }
 
 #[test]
 fn bytes_that_change_in_mid_read_are_checked_as_they_are_used() {
-    alone(|stage| {
-        assert_eq!(stage.play(&["fill_vault"], Honest).completed(), ["ok"]);
+    alone(|fixture| {
+        assert_eq!(fixture.run(&["fill_vault"], Honest).completed(), ["ok"]);
         let lie =
             |act| Lie { about: "Read At", act, change: flip().in_mid_read(), verdict: "ok|EIO" };
-        tell(stage, &vec![lie("read_trusted"); 30]);
+        tell(fixture, &vec![lie("read_trusted"); 30]);
         // What has once been read from a vault stays in the enclave.
-        (0..5).for_each(|_| tell(stage, &[lie("read_vault")]));
+        (0..5).for_each(|_| tell(fixture, &[lie("read_vault")]));
     });
 }

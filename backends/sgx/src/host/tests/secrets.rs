@@ -13,8 +13,8 @@ use rustix::process::{Signal, kill_process};
 use zerocopy::IntoBytes;
 
 use super::alone;
+use super::fixture::{Fixture, SIZE};
 use super::frames::Middleman;
-use super::stage::{SIZE, Stage};
 use crate::host::Launch;
 use crate::host::hooks::HostHooks;
 use crate::host::shared::Shared;
@@ -132,39 +132,39 @@ fn processors(pid: i32) -> [Range<u64>; WORKERS] {
 }
 
 /// Searches while the guest and its child wait, at the end of `act`.
-fn search_after(stage: &Stage, act: &str, seed: u8) -> Found {
-    let mut play =
-        stage.start(&[act], Hoarder { middleman: Middleman::listening(), hoard: Mutex::default() });
+fn search_after(fixture: &Fixture, act: &str, seed: u8) -> Found {
+    let mut run = fixture
+        .start(&[act], Hoarder { middleman: Middleman::listening(), hoard: Mutex::default() });
     let mut line = String::new();
-    play.output.read_line(&mut line).unwrap();
-    assert_eq!(line, "waiting\n", "{:?}", play.finish());
+    run.output.read_line(&mut line).unwrap();
+    assert_eq!(line, "waiting\n", "{:?}", run.finish());
 
     // Until now it was in no memory of which the sandbox is a copy.
     let secret = secret(seed);
     let mut found = Found::default();
-    for pid in family(play.monitor.as_raw_pid()) {
+    for pid in family(run.monitor.as_raw_pid()) {
         let (pages, processors) = (search(pid, &secret), processors(pid));
         let is_the_hosts =
             |page: &u64| *page >= SIZE && !processors.iter().any(|it| it.contains(page));
         found.enclaves += usize::from(pages.iter().any(|&page| page < SIZE));
         found.host_memory |= pages.iter().any(is_the_hosts);
     }
-    let files = ["", "host"].iter().flat_map(|name| fs::read_dir(stage.path(name)).unwrap());
+    let files = ["", "host"].iter().flat_map(|name| fs::read_dir(fixture.path(name)).unwrap());
     let mut contents = files.filter_map(|entry| fs::read(entry.unwrap().path()).ok());
     found.host_files = contents.any(|bytes| holds(&bytes, &secret));
 
-    kill_process(play.monitor, Signal::TERM).unwrap();
-    play.finish();
+    kill_process(run.monitor, Signal::TERM).unwrap();
+    run.finish();
     found
 }
 
 #[test]
 fn no_secret_leaves_the_enclaves_by_a_fork_a_pipe_or_an_encrypted_file() {
-    alone(|stage| {
+    alone(|fixture| {
         let kept = Found { enclaves: 2, host_memory: false, host_files: false };
-        assert_eq!(search_after(stage, "keep_secret", 0x5a), kept);
+        assert_eq!(search_after(fixture, "keep_secret", 0x5a), kept);
         // The same, and a write to a plain mount.
         let spilt = Found { enclaves: 2, host_memory: true, host_files: true };
-        assert_eq!(search_after(stage, "spill_secret", 0xc3), spilt);
+        assert_eq!(search_after(fixture, "spill_secret", 0xc3), spilt);
     });
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use clathra_protocol::enclave::{BootParams, ENCLAVE_SLOTS, Layout, ROOT, UntrustedMemory};
 
 use super::alone;
-use super::stage::SIZE;
+use super::fixture::SIZE;
 use crate::host::Launch;
 use crate::host::hooks::{Honest, HostHooks};
 use crate::host::shared::Shared;
@@ -70,9 +70,9 @@ fn untrusted_memory_that_is_not_wholly_outside_the_enclave_is_refused() {
         |[untrusted_memory, _]| [untrusted_memory, ENCLAVE_SLOTS as u64],
         |[untrusted_memory, _]| [untrusted_memory, 1 << 32],
     ];
-    alone(|stage| {
+    alone(|fixture| {
         for arguments in arguments {
-            stage.play(&["work"], Misleader(arguments)).aborted("no reason");
+            fixture.run(&["work"], Misleader(arguments)).aborted("no reason");
         }
     });
 }
@@ -106,7 +106,7 @@ fn an_enclave_at_another_address_does_not_run() {
             Ok(stop)
         }
     }
-    alone(|stage| stage.play(&["work"], Mover).aborted("no reason"));
+    alone(|fixture| fixture.run(&["work"], Mover).aborted("no reason"));
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn nothing_that_the_host_has_put_in_unmeasured_pages_is_seen() {
             Ok(enclave)
         }
     }
-    alone(|stage| assert_eq!(stage.play(&["zeros", "work"], Litterer).completed(), ["ok"; 2]));
+    alone(|fixture| assert_eq!(fixture.run(&["zeros", "work"], Litterer).completed(), ["ok"; 2]));
 }
 
 #[test]
@@ -140,15 +140,15 @@ fn boot_params_that_are_malformed_or_overstep_end_the_enclave() {
         // Each of these takes a byte here, and 24 in the enclave's heap.
         (|it| it.roots.resize(4_000_000, None), "malformed"),
     ];
-    alone(|stage| {
+    alone(|fixture| {
         for (edit, reason) in edits {
-            stage.play(&["work"], welcoming(edit)).aborted(reason);
+            fixture.run(&["work"], welcoming(edit)).aborted(reason);
         }
         for length in [0, 9, u64::MAX] {
             let cut = Meddler(move |untrusted_memory: &UntrustedMemory| {
                 untrusted_memory.boot_params.length.store(length, SeqCst)
             });
-            stage.play(&["work"], cut).aborted("malformed");
+            fixture.run(&["work"], cut).aborted("malformed");
         }
     });
 }
@@ -161,9 +161,9 @@ fn absurd_resources_upset_nothing() {
             (it.workers, it.resources.memory, it.resources.handles) = (u32::MAX, u64::MAX, u64::MAX)
         },
     ];
-    alone(|stage| {
+    alone(|fixture| {
         for edit in edits {
-            assert_eq!(stage.play(&["facts", "work"], welcoming(edit)).completed(), ["ok"; 2]);
+            assert_eq!(fixture.run(&["facts", "work"], welcoming(edit)).completed(), ["ok"; 2]);
         }
     });
 }
@@ -176,8 +176,8 @@ fn described(vendor: u32) -> String {
 
 #[test]
 fn cpuid_is_emulated_when_it_faults() {
-    alone(|stage| {
-        let lines = stage.play(&["cpuid", "cpuid_in_child"], Honest).completed();
+    alone(|fixture| {
+        let lines = fixture.run(&["cpuid", "cpuid_in_child"], Honest).completed();
         assert_eq!(lines, [(); 2].map(|()| described(__cpuid(0).ebx)));
     });
 }
@@ -188,10 +188,10 @@ fn the_host_cannot_deny_a_cipher_or_misplace_saved_registers() {
         (|it| it.cpuid.clear(), 0),
         (|it| it.cpuid.iter_mut().for_each(|leaf| leaf.registers = [1; 4]), 1),
     ];
-    alone(|stage| {
+    alone(|fixture| {
         for (edit, vendor) in edits {
-            let lines = stage
-                .play(&["cpuid", "cpuid_in_child", "facts", "work"], welcoming(edit))
+            let lines = fixture
+                .run(&["cpuid", "cpuid_in_child", "facts", "work"], welcoming(edit))
                 .completed();
             assert_eq!(lines, [&described(vendor), &described(vendor), "ok", "ok"]);
         }

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use clathra_protocol::enclave::{Call, CallId, Queue, ROOT, SLOTS, Slot};
 
-use super::stage::mark;
+use super::fixture::mark;
 use super::{alone, rest};
 use crate::host::Launch;
 use crate::host::hooks::{Honest, HostHooks};
@@ -71,10 +71,10 @@ fn a_ticket_that_is_replayed_or_invented_ends_the_enclave() {
         (|current, _| vec![current], 1 << 40),
         (|current, _| vec![current], -2),
     ];
-    alone(|stage| {
+    alone(|fixture| {
         for (forge, leap) in forgeries {
             let forger = Forger { forge, leap, shared: OnceLock::new() };
-            stage.play(&["pause"], forger).aborted("a call that was not being made");
+            fixture.run(&["pause"], forger).aborted("a call that was not being made");
         }
     });
 }

@@ -5,8 +5,8 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::frame::{Registers, flags};
-use super::thread::Thread;
+use super::registers::{Registers, flags};
+use super::signal_stack::with_thread;
 
 /// Once it is set, it is the value of each register that EENTER leaves alone, `rsp` among them, and
 /// every flag that a host can set is set.
@@ -16,7 +16,7 @@ const DIRECTION: u64 = 1 << 10;
 const NESTED_TASK: u64 = 1 << 14;
 const ALIGNMENT_CHECK: u64 = 1 << 18;
 
-pub(super) fn spoil(it: &mut Registers) {
+pub(super) fn poison(it: &mut Registers) {
     let Some(&junk) = JUNK.get() else { return };
     [it.rdx, it.r8, it.r9, it.r10, it.r11, it.r12, it.r13, it.r14, it.r15] = [junk; _];
     it.rflags |= flags::ARITHMETIC | DIRECTION | NESTED_TASK | ALIGNMENT_CHECK;
@@ -30,7 +30,7 @@ pub(super) fn inspect(it: &Registers) {
 
 /// Where the calling thread keeps what on hardware would be in the processor.
 pub fn processor_memory() -> Range<u64> {
-    let range = Thread::with(|thread, context| {
+    let range = with_thread(|thread, context| {
         Ok(thread.stack()..std::ptr::from_ref(context).wrapping_add(1).addr() as u64)
     });
     range.expect("the thread has entered an enclave")

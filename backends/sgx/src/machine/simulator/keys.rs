@@ -9,8 +9,6 @@ use sgx_isa::{
 };
 use zerocopy::{Immutable, IntoBytes};
 
-use super::launch::is_zero;
-
 /// The CPUSVN of every simulated report, and of no processor.
 pub const SIMULATED_CPUSVN: [u8; 16] = *b"SIMULATED SGX v1";
 
@@ -106,6 +104,10 @@ pub fn is_well_formed(request: &Keyrequest) -> bool {
     Keypolicy::all().contains(request.keypolicy)
         && request._reserved1 == 0
         && is_zero(&request._reserved2)
+}
+
+pub fn is_zero(bytes: &[u8]) -> bool {
+    bytes.iter().all(|&byte| byte == 0)
 }
 
 /// Whether the simulator made `report` for `target`. Anyone can forge such a report.

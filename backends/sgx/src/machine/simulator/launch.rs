@@ -12,9 +12,10 @@ use sgx_isa::{
 };
 use zerocopy::IntoBytes;
 
-use super::keys::Identity;
+use super::enclave::{Enclave, TcsState};
+use super::keys::{Identity, is_zero};
 use super::pages::Pages;
-use super::{Control, Enclave, signals};
+use super::signals;
 use crate::machine::error::{Error, require};
 use crate::machine::features;
 use crate::machine::memory::{self, PAGE};
@@ -32,11 +33,11 @@ type Record = [u64; 8];
 pub fn build(secs: &Secs, blueprint: &Blueprint, sigstruct: &Sigstruct) -> Result<Enclave, Error> {
     let base = secs.baseaddr;
     let mut measurement = Measurement::new(secs);
-    let mut controls = Vec::new();
+    let mut threads = Vec::new();
     for run in &blueprint.runs {
         if memory::is_tcs(run.flags) {
             for (offset, mut page) in pages(run) {
-                controls.push(add_control(base, offset, &mut page)?);
+                threads.push(add_tcs(base, offset, &mut page)?);
                 measurement.add_page(run, offset, &page);
             }
         } else {
@@ -49,11 +50,11 @@ pub fn build(secs: &Secs, blueprint: &Blueprint, sigstruct: &Sigstruct) -> Resul
     }
     let identity = initialise(secs, sigstruct, measurement.finish())?;
     // From here on `INTERRUPT` may be sent, to threads that have yet to enter too.
-    signals::take_over();
+    signals::install_handler();
     Ok(Enclave {
         identity,
         pages: Pages::new(base, blueprint),
-        controls,
+        threads,
         frame_size: u64::from(secs.ssaframesize) * PAGE,
         xsave_size: features::xsave_size(secs.attributes.xfrm),
     })
@@ -91,7 +92,7 @@ fn fill(base: u64, run: &Run) -> rustix::io::Result<()> {
 
 /// Takes in a TCS, whose page stays inaccessible. EADD clears the fields that are the processor's
 /// and the debugger's, before they are measured.
-fn add_control(base: u64, offset: u64, page: &mut [u8; PAGE as usize]) -> Result<Control, Error> {
+fn add_tcs(base: u64, offset: u64, page: &mut [u8; PAGE as usize]) -> Result<TcsState, Error> {
     page[offset_of!(Tcs, _reserved1)..][..8].fill(0);
     page[offset_of!(Tcs, flags)] &= !1;
     page[offset_of!(Tcs, cssa)..][..4].fill(0);
@@ -102,7 +103,7 @@ fn add_control(base: u64, offset: u64, page: &mut [u8; PAGE as usize]) -> Result
     // Hardware finds this only at EENTER.
     let is_aligned = (tcs.ossa | tcs.ofsbasgx | tcs.ogsbasgx).is_multiple_of(PAGE);
     require("EADD", is_aligned, "the SSA, FS or GS of a TCS is not aligned to a page")?;
-    Ok(Control {
+    Ok(TcsState {
         address: base + offset,
         entry: base.wrapping_add(tcs.oentry),
         fs: base.wrapping_add(tcs.ofsbasgx),
@@ -163,7 +164,7 @@ fn to_array(hash: digest::Digest) -> [u8; 32] {
     std::array::from_fn(|index| hash.as_ref()[index])
 }
 
-/// EINIT, with the launch control that Linux sets up: any signer may launch.
+/// EINIT, with the launch tcs that Linux sets up: any signer may launch.
 fn initialise(secs: &Secs, sigstruct: &Sigstruct, mrenclave: [u8; 32]) -> Result<Identity, Error> {
     let check = |holds, reason| require("EINIT", holds, reason);
     check(is_well_formed(sigstruct), "the SIGSTRUCT is malformed")?;
@@ -217,8 +218,4 @@ fn is_signed(sigstruct: &Sigstruct) -> bool {
         .map(|number| BigUint::from_bytes_le(number));
     let square = &s * &s;
     q1 == &square / &n && q2 == square % &n * s / n
-}
-
-pub fn is_zero(bytes: &[u8]) -> bool {
-    bytes.iter().all(|&byte| byte == 0)
 }

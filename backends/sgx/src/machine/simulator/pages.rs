@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use sgx_isa::SecinfoFlags;
 
-use super::trap::Exception;
+use super::exception::Exception;
 use crate::Blueprint;
 
 /// The longest instruction.

@@ -4,21 +4,24 @@
 //! stack. It may itself be interrupted anywhere, and so may the way in: a signal that does not find
 //! the enclave's own code running puts everything back as it was.
 
-use std::arch::asm;
+use std::arch::{asm, global_asm};
 use std::ffi::c_int;
+use std::mem::offset_of;
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 use std::{mem, ptr};
 
 use libc::{siginfo_t, ucontext_t};
 use sgx_isa::Enclu;
 
-use super::forbid;
-use super::frame::{Registers, State, flags};
-use super::thread::{self, Bases, Context, HOST, Thread};
-use super::trap::{Exception, Trap, vector};
-use crate::machine::INTERRUPT;
+use super::exception::{Exception, vector};
+use super::intercept;
+use super::registers::{Context, Registers, State, flags};
+use super::thread::{self, Bases, ENCLAVE, HOST, Thread};
+use super::trap::Trap;
+use crate::machine::transition::INTERRUPT;
 
 /// The signals that an instruction can raise.
 const FAULTS: [c_int; 6] =
@@ -28,13 +31,26 @@ const SIGNALS: usize = 65;
 /// The handlers that the process had.
 static DISPLACED: [AtomicUsize; SIGNALS] = [const { AtomicUsize::new(libc::SIG_DFL) }; SIGNALS];
 
+global_asm!(
+    include_str!("switch.s"),
+    SELECTOR = const offset_of!(Thread, selector),
+    HOST_STACK = const offset_of!(Thread, host_stack),
+    RFLAGS = const offset_of!(Registers, rflags),
+    RIP = const offset_of!(Registers, rip),
+    FS = const offset_of!(Registers, fs),
+    GS = const offset_of!(Registers, gs),
+    ENCLAVE = const ENCLAVE,
+    PLAIN_FLAGS = const flags::ALWAYS,
+    on_signal = sym on_signal,
+);
+
 unsafe extern "C" {
     fn clathra_sgx_handler();
 }
 
 /// Installs the handler wherever it is missing. Gives the addresses of the C library's code that
 /// returns from one, whose system call must never trap.
-pub fn take_over() -> Range<usize> {
+pub fn install_handler() -> Range<usize> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let ours = clathra_sgx_handler as *const () as usize;
@@ -86,7 +102,7 @@ pub fn unblock() {
 /// # Safety
 ///
 /// Only the kernel calls it.
-pub unsafe extern "C" fn on_signal(signal: c_int, info: &mut siginfo_t, found: &mut ucontext_t) {
+unsafe extern "C" fn on_signal(signal: c_int, info: &mut siginfo_t, found: &mut ucontext_t) {
     let Some(thread) = Thread::above(&found.uc_stack) else { return pass_on(signal, info, found) };
     let bases = Bases::current();
     let selector = thread.selector.swap(HOST, Relaxed);
@@ -110,7 +126,7 @@ pub unsafe extern "C" fn on_signal(signal: c_int, info: &mut siginfo_t, found: &
 
     // SAFETY: as above.
     let context = unsafe { &mut *context };
-    carry_out(found, bases, context);
+    save_context(found, bases, context);
     thread.trap.set(trap);
     if is_fault {
         let (stack, landing) = (thread.host_stack.get(), thread::landing());
@@ -134,7 +150,7 @@ fn trap(signal: c_int, info: &siginfo_t, found: &ucontext_t) -> Trap {
     Trap::Exception(Exception { vector, error_code: register(libc::REG_ERR) as u32, address })
 }
 
-fn carry_out(found: &ucontext_t, Bases { fs, gs }: Bases, context: &mut Context) {
+fn save_context(found: &ucontext_t, Bases { fs, gs }: Bases, context: &mut Context) {
     let saved = found.uc_mcontext.gregs.map(|value| value as u64);
     let [r8, r9, r10, r11, r12, r13, r14, r15, rest @ ..] = saved;
     let [rdi, rsi, rbp, rbx, rdx, rax, rcx, rsp, rip, rflags, ..] = rest;
@@ -182,7 +198,7 @@ fn make_synthetic(found: &mut ucontext_t, context: &Context, thread: &Thread) {
         registers[name as usize] = value as i64;
     }
     let state = found.uc_mcontext.fpregs.cast::<State>();
-    // SAFETY: as in `carry_out`.
+    // SAFETY: as in `save_context`.
     unsafe {
         for part in State::parts(context.xsave_size) {
             state.cast::<u8>().add(part.start).write_bytes(0, part.len());
@@ -207,12 +223,12 @@ fn pass_on(signal: c_int, info: &mut siginfo_t, found: &mut ucontext_t) {
             libc::raise(signal);
         },
         handler => {
-            let were_trapped = forbid::are_instructions_trapped();
+            let were_trapped = intercept::are_instructions_trapped();
             // If these fail, nothing has ever been trapped.
-            let _ = forbid::instructions(false);
+            let _ = intercept::instructions(false);
             // SAFETY: the kernel too passes all three arguments to either kind of handler.
             unsafe { mem::transmute::<usize, Handler>(handler)(signal, info, found) };
-            let _ = forbid::instructions(were_trapped);
+            let _ = intercept::instructions(were_trapped);
         }
     }
 }

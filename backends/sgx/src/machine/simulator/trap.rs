@@ -1,47 +1,14 @@
 //! From what the host's processor did with an instruction, to what SGX would have done.
 
-use super::frame::{Registers, flags};
+use super::exception::{Exception, vector};
 use super::pages::Pages;
+use super::registers::{Registers, flags};
 
 pub const ENCLU: [u8; 3] = [0x0f, 0x01, 0xd7];
 
 /// `hlt; cpuid`. Not every processor can trap `cpuid`, so the simulator takes this pair for the #UD
 /// that SGX raises, at the `cpuid`.
 pub const PLANTED_CPUID: [u8; 3] = [0xf4, 0x0f, 0xa2];
-
-/// The numbers of exceptions.
-pub mod vector {
-    pub const DEBUG: u8 = 1;
-    pub const BREAKPOINT: u8 = 3;
-    pub const OVERFLOW: u8 = 4;
-    pub const INVALID_OPCODE: u8 = 6;
-    pub const GENERAL_PROTECTION: u8 = 13;
-    pub const PAGE_FAULT: u8 = 14;
-    /// Those that EXITINFO names without EXINFO: also #DE, #BR, #MF, #AC and #XM.
-    pub const ALWAYS_REPORTED: [u8; 8] = [INVALID_OPCODE, DEBUG, BREAKPOINT, 0, 5, 16, 17, 19];
-}
-
-#[derive(Clone, Copy)]
-pub struct Exception {
-    pub vector: u8,
-    pub error_code: u32,
-    /// For a page fault.
-    pub address: u64,
-}
-
-impl Exception {
-    pub const GENERAL_PROTECTION: Self = Self::plain(vector::GENERAL_PROTECTION);
-    const INVALID_OPCODE: Self = Self::plain(vector::INVALID_OPCODE);
-
-    const fn plain(vector: u8) -> Self {
-        Self { vector, error_code: 0, address: 0 }
-    }
-
-    pub fn page_fault(address: u64, is_write: bool) -> Self {
-        const USER: u32 = 1 << 2;
-        Self { vector: vector::PAGE_FAULT, error_code: USER | u32::from(is_write) << 1, address }
-    }
-}
 
 /// What took the host's processor out of the enclave's code.
 #[derive(Clone, Copy)]

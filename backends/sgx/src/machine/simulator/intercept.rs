@@ -1,4 +1,5 @@
-//! Has the host trap, on the calling thread, what an enclave may not execute.
+//! Makes the instructions that are illegal in an enclave trap on the calling thread, with Syscall
+//! User Dispatch, `PR_SET_TSC` and `ARCH_SET_CPUID`.
 
 use std::ffi::c_int;
 use std::ops::Range;

@@ -1,4 +1,4 @@
-//! Signatures by an enclave signer's key on things that are not enclaves.
+//! Detached signatures by an enclave signer's key, on things that are not enclaves.
 //!
 //! What is signed is the hash of a context, a NUL and a digest. A SIGSTRUCT's signed bytes start
 //! with 6, which no context does, so neither kind of signature can pass for the other.
@@ -13,7 +13,7 @@ use super::key::{BITS, EXPONENT, SigningKey, debug_key};
 
 const BYTES: usize = BITS / 8;
 
-/// The half of a [`SigningKey`] that is no secret.
+/// The public half of a [`SigningKey`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PublicKey(RsaPublicKey);
 
@@ -23,7 +23,7 @@ impl SigningKey {
     }
 
     /// The modulus and then the signature, both big-endian. It is the same each time.
-    pub fn vouch(&self, context: &str, digest: &[u8; 32]) -> Vec<u8> {
+    pub fn sign_digest(&self, context: &str, digest: &[u8; 32]) -> Vec<u8> {
         let scheme = Pkcs1v15Sign::new::<Sha256>();
         let signature = self.0.sign_with_rng(&mut OsRng, scheme, &hash(context, digest));
         [self.0.n().to_bytes_be(), signature.expect("the key is sound")].concat()
@@ -40,9 +40,9 @@ impl PublicKey {
         self.0.to_public_key_pem(LineEnding::LF).expect("a key can be encoded")
     }
 
-    /// The key that made `voucher` by [`SigningKey::vouch`] for this context and digest, if any did.
-    pub fn of_voucher(voucher: &[u8], context: &str, digest: &[u8; 32]) -> Option<Self> {
-        let (modulus, signature) = voucher.split_at_checked(BYTES)?;
+    /// The key in what [`SigningKey::sign_digest`] gave, if that is valid for this context and digest.
+    pub fn signer_of(signed: &[u8], context: &str, digest: &[u8; 32]) -> Option<Self> {
+        let (modulus, signature) = signed.split_at_checked(BYTES)?;
         let key = RsaPublicKey::new(BigUint::from_bytes_be(modulus), EXPONENT.into()).ok()?;
         key.verify(Pkcs1v15Sign::new::<Sha256>(), &hash(context, digest), signature).ok()?;
         Self::checked(key)
@@ -68,19 +68,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_voucher_holds_only_for_its_context_and_its_digest() {
+    fn a_signature_holds_only_for_its_context_and_its_digest() {
         let key = SigningKey::generate();
-        let voucher = key.vouch("one", &[7; 32]);
-        assert_eq!(PublicKey::of_voucher(&voucher, "one", &[7; 32]), Some(key.public()));
-        assert_eq!(PublicKey::of_voucher(&voucher, "other", &[7; 32]), None);
-        assert_eq!(PublicKey::of_voucher(&voucher, "one", &[8; 32]), None);
-        assert_eq!(PublicKey::of_voucher(&voucher[..500], "one", &[7; 32]), None);
+        let signed = key.sign_digest("one", &[7; 32]);
+        assert_eq!(PublicKey::signer_of(&signed, "one", &[7; 32]), Some(key.public()));
+        assert_eq!(PublicKey::signer_of(&signed, "other", &[7; 32]), None);
+        assert_eq!(PublicKey::signer_of(&signed, "one", &[8; 32]), None);
+        assert_eq!(PublicKey::signer_of(&signed[..500], "one", &[7; 32]), None);
     }
 
     #[test]
-    fn the_key_that_everybody_has_vouches_for_nothing() {
-        let voucher = debug_key().vouch("one", &[7; 32]);
-        assert_eq!(PublicKey::of_voucher(&voucher, "one", &[7; 32]), None);
+    fn the_key_that_everybody_has_signs_nothing() {
+        let signed = debug_key().sign_digest("one", &[7; 32]);
+        assert_eq!(PublicKey::signer_of(&signed, "one", &[7; 32]), None);
         assert_eq!(PublicKey::from_pem(&debug_key().public().to_pem()), None);
     }
 }

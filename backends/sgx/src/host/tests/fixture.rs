@@ -34,7 +34,7 @@ pub const SIZE: u64 = *SIZES.start();
 /// How long a test waits for what must happen.
 const TIMEOUT: Duration = Duration::from_secs(300);
 
-pub struct Stage {
+pub struct Fixture {
     directory: TempDir,
     pub measured_config: MeasuredConfig,
     blueprint: Blueprint,
@@ -46,14 +46,14 @@ pub struct Stage {
 }
 
 /// A sandbox that has started.
-pub struct Play {
+pub struct Running {
     pub monitor: Pid,
     pub output: BufReader<PipeReader>,
     outcome: PipeReader,
 }
 
 #[derive(Debug)]
-pub struct Ending {
+pub struct Finished {
     /// What the guest, and its host, have printed.
     pub lines: Vec<String>,
     pub outcome: Outcome,
@@ -79,7 +79,7 @@ pub fn enclave(measured_config: &MeasuredConfig) -> (Blueprint, Sigstruct) {
     (blueprint, sigstruct)
 }
 
-impl Stage {
+impl Fixture {
     pub fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let path = |name: &str| directory.path().canonicalize().unwrap().join(name);
@@ -164,12 +164,12 @@ impl Stage {
     }
 
     /// Runs the guest to its end.
-    pub fn play(&self, acts: &[&str], hooks: impl HostHooks + 'static) -> Ending {
+    pub fn run(&self, acts: &[&str], hooks: impl HostHooks + 'static) -> Finished {
         self.start(acts, hooks).finish()
     }
 
     /// Starts a monitor in a process of its own, since it stays under its filter.
-    pub fn start(&self, acts: &[&str], hooks: impl HostHooks + 'static) -> Play {
+    pub fn start(&self, acts: &[&str], hooks: impl HostHooks + 'static) -> Running {
         let launch = Launch {
             machine: Machine::Simulated,
             blueprint: self.blueprint.clone(),
@@ -195,21 +195,21 @@ impl Stage {
             // SAFETY: the call takes no pointer.
             unsafe { libc::_exit(0) }
         };
-        Play { monitor, output: BufReader::new(output.0), outcome: outcome.0 }
+        Running { monitor, output: BufReader::new(output.0), outcome: outcome.0 }
     }
 }
 
-impl Play {
-    pub fn finish(mut self) -> Ending {
+impl Running {
+    pub fn finish(mut self) -> Finished {
         let lines = self.output.lines().map(Result::unwrap).collect();
         let mut outcome = Vec::new();
         self.outcome.read_to_end(&mut outcome).unwrap();
         waitpid(Some(self.monitor), WaitOptions::empty()).unwrap();
-        Ending { lines, outcome: postcard::from_bytes(&outcome).unwrap() }
+        Finished { lines, outcome: postcard::from_bytes(&outcome).unwrap() }
     }
 }
 
-impl Ending {
+impl Finished {
     /// Asserts that the guest has run to its end, and returns what was printed.
     #[track_caller]
     pub fn completed(self) -> Vec<String> {

@@ -10,7 +10,7 @@ use clathra_protocol::enclave::{Call, Slot};
 use libos_base::abi::{Errno, Result};
 use serde::Serialize;
 
-use super::stage::{Stage, mark, say};
+use super::fixture::{Fixture, mark, say};
 use crate::host::hooks::HostHooks;
 
 type Edit = dyn Fn(&Call, &Slot) + Send + Sync;
@@ -103,7 +103,7 @@ impl Lie {
 }
 
 #[derive(Default)]
-pub struct Liar {
+pub struct LyingHost {
     lies: Vec<Lie>,
     /// How many acts have ended.
     ended: AtomicUsize,
@@ -112,7 +112,7 @@ pub struct Liar {
     racer: Mutex<Option<(Arc<AtomicBool>, JoinHandle<()>)>>,
 }
 
-impl Liar {
+impl LyingHost {
     pub fn new(lies: &[Lie]) -> Self {
         Self { lies: lies.into(), ..Self::default() }
     }
@@ -138,7 +138,7 @@ impl Liar {
     }
 }
 
-impl HostHooks for Liar {
+impl HostHooks for LyingHost {
     fn serve(&self, call: &Call, slot: &'static Slot, carry_out: &dyn Fn(&Call)) {
         if let Some((is_on, racer)) = self.racer.lock().unwrap().take() {
             is_on.store(false, SeqCst);
@@ -174,17 +174,17 @@ impl HostHooks for Liar {
 
 /// Tells each of `lies` to one enclave, and asserts that each is told and gets its verdict.
 #[track_caller]
-pub fn tell(stage: &Stage, lies: &[Lie]) {
+pub fn tell(fixture: &Fixture, lies: &[Lie]) {
     let acts: Vec<_> = lies.iter().map(|lie| lie.act).collect();
-    let ending = stage.play(&acts, Liar::new(lies));
+    let finished = fixture.run(&acts, LyingHost::new(lies));
     let mut faults = Vec::new();
-    for (index, lie) in lies.iter().enumerate().take(ending.lines.len() + 1) {
-        let line = ending.lines.get(index).map_or("nothing", String::as_str);
+    for (index, lie) in lies.iter().enumerate().take(finished.lines.len() + 1) {
+        let line = finished.lines.get(index).map_or("nothing", String::as_str);
         if !lie.verdict.split('|').any(|verdict| line.strip_prefix("lied: ") == Some(verdict)) {
             let Lie { about, act, change: Change { what, .. }, verdict } = lie;
             faults.push(format!("{act}, with {about} as {what}: {line:?}, not {verdict}"));
         }
     }
-    assert!(faults.is_empty(), "{}\n{:?}", faults.join("\n"), ending.outcome);
-    ending.completed();
+    assert!(faults.is_empty(), "{}\n{:?}", faults.join("\n"), finished.outcome);
+    finished.completed();
 }
