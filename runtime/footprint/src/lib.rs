@@ -18,6 +18,7 @@ mod names;
 pub mod packages;
 mod survey;
 mod values;
+mod x86;
 
 pub use libos_core::Support;
 

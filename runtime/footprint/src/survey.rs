@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use iced_x86::Register::{self, RAX, RDI, RSI};
-
 use crate::Program;
 use crate::api::{Api, Vector};
 use crate::elf::Name;
 use crate::graph::{Node, Object, Text};
 use crate::link::{Reach, Site};
 use crate::values::{Tracer, Value};
+use crate::x86::{RAX, RDI, RSI, Register};
 
 /// The functions that load a library, and those that find a symbol, with the register of its name.
 const OPENERS: [(&str, Register); 2] = [("dlopen", RDI), ("dlmopen", RSI)];

@@ -4,12 +4,11 @@
 
 use std::ops::Range;
 
-use iced_x86::{Code, Instruction};
-
 use super::MAX_REFERENCES;
-use super::scan::{decoder, is_padding};
+use super::scan::instructions;
 use crate::elf::{Content, Image, holding};
 use crate::file::{Result, at_most};
+use crate::x86::{Flow, Instruction, Opcode, Operand};
 
 /// Compilers give this alignment to an object that is at least as large.
 const OBJECT_ALIGNMENT: u64 = 32;
@@ -38,13 +37,14 @@ pub fn functions(
         add_likely_starts(image, gap, &mut starts)?;
     }
     let starts = sorted(starts);
-    let is_filler = |it: Instruction| is_padding(&it) || it.is_invalid() || it.code() == Code::Int3;
+    let is_filler =
+        |it: Instruction| it.is_padding() || it.opcode() == Opcode::Invalid || it.is_interrupt(3);
     let mut functions = Vec::new();
     for piece in pieces {
         if is_described(&piece) {
             functions.push(Function { addresses: piece, is_described: true });
         } else {
-            let parts = cut(&piece, &starts).filter(|it| !decoder(image, it).iter().all(is_filler));
+            let parts = cut(&piece, &starts).filter(|it| !instructions(image, it).all(is_filler));
             functions.extend(parts.map(|addresses| Function { addresses, is_described: false }));
         }
     }
@@ -53,15 +53,13 @@ pub fn functions(
 
 /// What is called starts a function, and so does what follows padding that traps.
 fn add_likely_starts(image: &Image, code: &Range<u64>, starts: &mut Vec<u64>) -> Result<()> {
-    let (mut decoder, mut instruction) = (decoder(image, code), Instruction::default());
-    while decoder.can_decode() {
-        decoder.decode_out(&mut instruction);
-        match instruction.code() {
-            Code::Call_rel32_64 => starts.push(instruction.near_branch64()),
-            Code::Int3 if instruction.next_ip() % FUNCTION_ALIGNMENT == 0 => {
-                starts.push(instruction.next_ip());
-            }
-            _ => {}
+    for instruction in instructions(image, code) {
+        if instruction.flow() == Flow::Call
+            && let Operand::Target(callee) = instruction.operand(0)
+        {
+            starts.push(callee);
+        } else if instruction.is_interrupt(3) && instruction.end() % FUNCTION_ALIGNMENT == 0 {
+            starts.push(instruction.end());
         }
         at_most(MAX_REFERENCES, "references", starts.len())?;
     }

@@ -14,7 +14,6 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-pub use self::scan::is_padding;
 pub use self::strings::Text;
 use crate::elf::{Image, Name, Segments};
 use crate::file::{self, Result};

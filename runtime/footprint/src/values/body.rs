@@ -1,8 +1,7 @@
 //! A function's instructions, and the ways from one to another.
 
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, OpKind};
-
 use crate::graph::{Node, NodeId, Object, equal_range};
+use crate::x86::{self, Flow, Instruction, Opcode, Operand};
 
 /// A larger function is not looked into.
 const MAX_SIZE: u64 = 1 << 20;
@@ -23,38 +22,41 @@ pub struct Body {
 impl Body {
     pub fn read(object: &Object, node: NodeId) -> Option<Self> {
         let Node::Function(range) = &object.nodes[node as usize] else { return None };
-        let bytes = object.read((range.end - range.start <= MAX_SIZE).then(|| range.clone())?)?;
-        let instructions =
-            Vec::from_iter(Decoder::with_ip(64, &bytes, range.start, DecoderOptions::NONE));
+        if range.end - range.start > MAX_SIZE {
+            return None;
+        }
+        let bytes = object.read(range.clone())?;
+        let instructions = Vec::from_iter(x86::decode(&bytes, range.start));
         let (mut jumps, mut computed) = (Vec::new(), Vec::new());
         for (index, instruction) in instructions.iter().enumerate() {
-            match instruction.flow_control() {
-                FlowControl::IndirectBranch | FlowControl::IndirectCall => computed.push(index),
-                FlowControl::Call => {}
-                _ if instruction.op0_kind() == OpKind::NearBranch64 => {
-                    jumps.push((instruction.near_branch64(), index));
+            match instruction.flow() {
+                Flow::IndirectJump | Flow::IndirectCall => computed.push(index),
+                Flow::Jump | Flow::Branch => {
+                    if let Operand::Target(target) = instruction.operand(0) {
+                        jumps.push((target, index));
+                    }
                 }
                 _ => {}
             }
         }
         jumps.sort_unstable();
-        let returns = instructions.iter().any(|it| it.flow_control() == FlowControl::Return);
+        let returns = instructions.iter().any(|it| it.flow() == Flow::Return);
         let is_switch = |&index: &usize| {
             let instruction = &instructions[index];
-            instruction.flow_control() == FlowControl::IndirectBranch
-                && !instruction.is_ip_rel_memory_operand()
+            instruction.flow() == Flow::IndirectJump
+                && !matches!(instruction.operand(0), Operand::Relative(_))
         };
         let switches = computed.iter().copied().filter(is_switch).collect();
         Some(Self { start: range.start, instructions, jumps, computed, switches, returns })
     }
 
     pub fn offset(&self, index: usize) -> u32 {
-        (self.instructions[index].ip() - self.start) as u32
+        (self.instructions[index].address - self.start) as u32
     }
 
     pub fn index(&self, offset: u32) -> Option<usize> {
         self.instructions
-            .binary_search_by_key(&(self.start + u64::from(offset)), Instruction::ip)
+            .binary_search_by_key(&(self.start + u64::from(offset)), |it| it.address)
             .ok()
     }
 
@@ -62,13 +64,13 @@ impl Body {
     pub fn predecessors(&self, index: usize) -> impl Iterator<Item = usize> {
         let runs_on = |&earlier: &usize| {
             let instruction = &self.instructions[earlier];
-            use FlowControl::{Exception, IndirectBranch, Return, UnconditionalBranch};
             !matches!(
-                instruction.flow_control(),
-                UnconditionalBranch | IndirectBranch | Return | Exception
-            ) && !matches!(instruction.code(), Code::Hlt | Code::Int3)
+                instruction.flow(),
+                Flow::Jump | Flow::IndirectJump | Flow::Return | Flow::Fault
+            ) && instruction.opcode() != Opcode::HLT
+                && !instruction.is_interrupt(3)
         };
-        let jumps = equal_range(&self.jumps, self.instructions[index].ip(), |jump| jump.0);
+        let jumps = equal_range(&self.jumps, self.instructions[index].address, |jump| jump.0);
         index.checked_sub(1).filter(runs_on).into_iter().chain(jumps.iter().map(|jump| jump.1))
     }
 }

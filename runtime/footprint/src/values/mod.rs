@@ -11,14 +11,12 @@ mod term;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use iced_x86::{Code, FlowControl, Instruction, OpKind, Register};
-
 use self::body::Body;
-use self::step::Stepper;
 use self::term::Term;
 pub use self::term::Value;
-use crate::graph::{Kind, NodeId, Position, Reference, is_padding};
+use crate::graph::{Kind, NodeId, Position, Reference};
 use crate::link::{Reach, Site};
+use crate::x86::{Flow, Instruction, Opcode, Operand, RAX, RDX};
 
 /// The work that one walk may do, and all of a program's together. What is left then is unknown.
 const WALK_FUEL: usize = 1 << 20;
@@ -29,13 +27,12 @@ type Values = [Term; 2];
 
 pub struct Tracer {
     bodies: HashMap<(usize, NodeId), Option<Rc<Body>>>,
-    stepper: Stepper,
     fuel: usize,
 }
 
 impl Tracer {
     pub fn new() -> Self {
-        Self { bodies: HashMap::new(), stepper: Stepper::new(), fuel: PROGRAM_FUEL }
+        Self { bodies: HashMap::new(), fuel: PROGRAM_FUEL }
     }
 
     /// What `value` can be just before `site`, each with the place where that was settled.
@@ -66,7 +63,7 @@ impl Tracer {
     /// Whether the instruction at `site` is `syscall`, and not a gate of the 32-bit ABI.
     pub fn is_syscall(&mut self, reach: &Reach, site: Site) -> bool {
         let found = self.locate(reach, site);
-        found.is_some_and(|(body, index)| body.instructions[index].code() == Code::Syscall)
+        found.is_some_and(|(body, index)| body.instructions[index].opcode() == Opcode::SYSCALL)
     }
 
     /// The function that holds `site`, and the index of the instruction there.
@@ -129,7 +126,7 @@ impl Walk<'_> {
         if self.is_dead_end(within.object, instruction, values) {
             return Some(());
         }
-        let [firsts, seconds] = values.map(|value| self.tracer.stepper.back(instruction, value));
+        let [firsts, seconds] = values.map(|value| step::back(instruction, value));
         let site = at(within, body, index);
         self.visit(site, [firsts[0], seconds[0]]);
         if firsts[0] != firsts[1] || seconds[0] != seconds[1] {
@@ -141,13 +138,13 @@ impl Walk<'_> {
     /// Whether this is a call that cannot have returned, since it would have lost one of the values.
     /// A compiler may know better of a function in the same file that has a `ret`.
     fn is_dead_end(&mut self, object: usize, call: &Instruction, values: Values) -> bool {
-        use Register::{R8, R9, R10, R11, RCX, RDI, RSI};
-        let is_lost =
-            |term: &Term| matches!(term.value, Value::In(RCX | RSI | RDI | R8 | R9 | R10 | R11));
-        if !call.is_call_near() || !values.iter().any(is_lost) {
+        // A result comes in `rax` and `rdx`.
+        let is_lost = |term: &Term| matches!(term.value, Value::In(it) if !it.is_callee_saved() && !matches!(it, RAX | RDX));
+        if call.flow() != Flow::Call || !values.iter().any(is_lost) {
             return false;
         }
-        let callee = self.reach.objects[object].function_at(call.near_branch64());
+        let Operand::Target(callee) = call.operand(0) else { return false };
+        let callee = self.reach.objects[object].function_at(callee);
         let start = callee.map(|node| Site { object, at: Position { node, offset: 0 } });
         start
             .and_then(|start| self.tracer.locate(self.reach, start))
@@ -156,7 +153,7 @@ impl Walk<'_> {
 
     fn go_back(&mut self, site: Site, values: Values) -> Option<()> {
         let (body, index) = self.tracer.locate(self.reach, site)?;
-        let mut is_explained = is_padding(&body.instructions[index]);
+        let mut is_explained = body.instructions[index].is_padding();
         for earlier in body.predecessors(index) {
             is_explained = true;
             self.visit_after(site, &body, earlier, values)?;
@@ -202,25 +199,24 @@ impl Walk<'_> {
     /// Follows the calls through a register that the instruction at `load` has filled.
     fn come_from_register(&mut self, load: Site, values: Values) -> Option<()> {
         let (body, loaded) = self.tracer.locate(self.reach, load)?;
-        let register = body.instructions[loaded].op0_register().full_register();
+        let Operand::Register(register) = body.instructions[loaded].operand(0) else { return None };
         let mut found = None;
         for &call in &body.computed {
             self.tracer.spend()?;
             let instruction = &body.instructions[call];
-            if instruction.op0_kind() != OpKind::Register || instruction.op0_register() != register
-            {
+            if instruction.operand(0) != Operand::Register(register) {
                 continue;
             }
             let (mut pending, mut seen) = (Vec::from_iter(body.predecessors(call)), HashSet::new());
             while let Some(index) = pending.pop().filter(|_| !seen.contains(&loaded)) {
                 self.tracer.spend()?;
                 let earlier = &body.instructions[index];
-                if seen.insert(index) && !self.tracer.stepper.writes(earlier, register) {
+                if seen.insert(index) && !step::writes(earlier, register) {
                     pending.extend(body.predecessors(index));
                 }
             }
             if seen.contains(&loaded) {
-                let is_call = instruction.flow_control() == FlowControl::IndirectCall;
+                let is_call = instruction.flow() == Flow::IndirectCall;
                 self.visit(
                     at(load, &body, call),
                     if is_call { values.map(Term::before_call) } else { values },

@@ -1,6 +1,6 @@
 //! What is known of a value partway through a walk.
 
-use iced_x86::Register;
+use crate::x86::{RBP, RSP, Register};
 
 /// No frame worth following is larger. The limit ends a walk round a loop that moves the stack.
 const MAX_OFFSET: u64 = 1 << 16;
@@ -19,7 +19,7 @@ impl Value {
     /// What is at `distance` beyond `offset` from `base`.
     pub fn stacked(base: Register, offset: i32, distance: i64) -> Self {
         match (base, distance.saturating_add(offset.into())) {
-            (Register::RSP | Register::RBP, offset) if offset.unsigned_abs() < MAX_OFFSET => {
+            (RSP | RBP, offset) if offset.unsigned_abs() < MAX_OFFSET => {
                 Self::Stacked(base, offset as i32)
             }
             _ => Self::Unknown,
@@ -85,7 +85,7 @@ impl Term {
     /// What a callee's term was before the call pushed its return address.
     pub fn before_call(self) -> Self {
         match self.value {
-            Value::Stacked(base @ Register::RSP, offset) => {
+            Value::Stacked(base @ RSP, offset) => {
                 self.coming_from(Self::new(Value::stacked(base, offset, -8)))
             }
             _ => self,
