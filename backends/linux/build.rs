@@ -4,8 +4,11 @@ use std::path::Path;
 
 #[path = "../../native-pal/build/image.rs"]
 mod image;
+#[path = "../../conformance/harness/probe.rs"]
+mod probe;
 
 fn main() {
+    probe::namespaces();
     image::embed("image", "PICOPROCESS_IMAGE");
 
     let source = Path::new("src/launch/loader.S");

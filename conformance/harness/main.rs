@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
-use libtest_mimic::{Arguments, Failed, Trial};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use program::{Audience, Program, Test};
 
 /// Longer than the limit in `runner.h`, which cannot fire if the kernel under it hangs.
@@ -77,6 +77,8 @@ impl Target {
 }
 
 fn main() -> io::Result<ExitCode> {
+    let arguments = Arguments::from_args();
+    let runs_ignored = arguments.ignored || arguments.include_ignored;
     let mut trials = Vec::new();
     let exceptions = exceptions::in_an_enclave();
     let mut unknown = exceptions.clone();
@@ -93,26 +95,41 @@ fn main() -> io::Result<ExitCode> {
                 Target::Enclave(size),
             ];
             for place in places.into_iter().filter(|place| place.suits(&program, test)) {
-                trials.push(trial(place, program.clone(), test.clone()));
+                trials.push(trial(place, program.clone(), test.clone(), runs_ignored));
             }
         }
     }
     if let Some(name) = unknown.keys().next() {
         return Err(io::Error::other(format!("there is no test {name} to make an exception for")));
     }
-    Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
+    Ok(libtest_mimic::run(&arguments, trials).exit_code())
 }
 
-fn trial(place: Target, program: Arc<Program>, test: Test) -> Trial {
+/// Only a trial that ignores itself can give a reason, and only one with the flag can be asked for
+/// by `--ignored`.
+fn trial(place: Target, program: Arc<Program>, test: Test, runs_ignored: bool) -> Trial {
     let name = format!("{}::{}::{}", place.name(), program.name, test.name);
-    let lacks_root = place == Target::Native
-        && test.audience == Audience::Root
-        && !rustix::process::geteuid().is_root();
+    if let Some(reason) = obstacle(place, &test).filter(|_| !runs_ignored) {
+        return Trial::ignorable_test(name, move || Ok(Completion::ignored_with(reason)));
+    }
+    let is_ignored = obstacle(place, &test).is_some();
     Trial::test(name, move || {
         let scratch = tempfile::tempdir()?;
         run(command(place, program.executable()?, &test, scratch.path())?)
     })
-    .with_ignored_flag(lacks_root || place == Target::Enclave(None))
+    .with_ignored_flag(is_ignored)
+}
+
+/// Why a test cannot pass at `place` on this host.
+fn obstacle(place: Target, test: &Test) -> Option<&'static str> {
+    match (place, test.audience) {
+        (Target::Enclave(None), _) => Some("see enclave-exceptions.txt"),
+        (Target::Native, Audience::Root) if !rustix::process::geteuid().is_root() => {
+            Some("it needs root")
+        }
+        (_, Audience::Avx) if !is_x86_feature_detected!("avx") => Some("it needs AVX"),
+        _ => None,
+    }
 }
 
 fn command(place: Target, executable: &Path, test: &Test, scratch: &Path) -> io::Result<Command> {

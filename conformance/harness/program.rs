@@ -22,6 +22,7 @@ const VARIANTS_PREFIX: &str = "// Also linked with:";
 pub enum Audience {
     Anyone,
     Root,
+    Avx,
     Clathra,
 }
 
@@ -37,6 +38,7 @@ impl Test {
         let audience = match definer {
             "TEST" => Audience::Anyone,
             "ROOT_TEST" => Audience::Root,
+            "AVX_TEST" => Audience::Avx,
             "CLATHRA_TEST" => Audience::Clathra,
             _ => return None,
         };

@@ -11,7 +11,7 @@
 
 #define TIME_LIMIT_SECONDS 30
 
-enum test_audience { FOR_ANYONE, FOR_ROOT, FOR_CLATHRA };
+enum test_audience { FOR_ANYONE, FOR_ROOT, FOR_AVX, FOR_CLATHRA };
 
 // A test or a program.
 struct test_entry {
@@ -146,13 +146,25 @@ static bool runner_run(const struct test_entry *entry) {
     return passed;
 }
 
+// Why a test is ignored unless it is named, or NULL.
+static const char *runner_obstacle(const struct test_entry *entry) {
+    if (entry->audience == FOR_CLATHRA)
+        return "it is about Clathra alone";
+    if (entry->audience == FOR_ROOT && geteuid() != 0)
+        return "it needs root";
+    if (entry->audience == FOR_AVX && !__builtin_cpu_supports("avx"))
+        return "it needs AVX";
+    return NULL;
+}
+
 static int runner_run_all(void) {
     bool passed = true;
     for (struct test_entry *entry = test_entries; entry; entry = entry->next) {
         if (!entry->test)
             continue;
-        if (entry->audience == FOR_CLATHRA || (entry->audience == FOR_ROOT && geteuid() != 0))
-            dprintf(STDOUT_FILENO, "ignored %s\n", entry->name);
+        const char *obstacle = runner_obstacle(entry);
+        if (obstacle)
+            dprintf(STDOUT_FILENO, "ignored %s: %s\n", entry->name, obstacle);
         else
             passed &= runner_run(entry);
     }

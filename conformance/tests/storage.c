@@ -75,9 +75,7 @@ TEST(a_large_unaligned_transfer_keeps_every_byte) {
 }
 
 // A cipher that used AVX would change it.
-TEST(a_transfer_keeps_the_upper_half_of_each_vector_register) {
-    if (!__builtin_cpu_supports("avx"))
-        return;
+AVX_TEST(a_transfer_keeps_the_upper_half_of_each_vector_register) {
     static char page[PAGE], before[16][32], after[16][32];
     memset(before, 'v', sizeof before);
     int fd = file_with("");

@@ -35,6 +35,8 @@
 #define TEST(name) REGISTER_TEST(name, FOR_ANYONE)
 // Needs root. Under Clathra it gets `--user 0`; natively it is ignored for other users.
 #define ROOT_TEST(name) REGISTER_TEST(name, FOR_ROOT)
+// Needs a processor with AVX, and is ignored on others.
+#define AVX_TEST(name) REGISTER_TEST(name, FOR_AVX)
 // Is about Clathra alone. By hand, it runs only when named.
 #define CLATHRA_TEST(name) REGISTER_TEST(name, FOR_CLATHRA)
 

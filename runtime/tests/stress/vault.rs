@@ -181,23 +181,15 @@ fn so_does_one_that_reaches_the_limit_on_the_size_of_a_file() {
 }
 
 #[test]
+#[cfg_attr(no_namespaces, ignore = "this host allows no user namespaces")]
 fn so_does_one_on_a_full_file_system() {
     const UNSHARE: [&str; 2] = ["--map-root-user", "--mount"];
     if env::var_os(IN_NAMESPACE).is_some() {
         return Trial::new(Disk::Small, false).run(40);
     }
-    let unshare = || {
-        let mut command = Command::new("unshare");
-        command.args(UNSHARE);
-        command
-    };
-    let trial = unshare().args(["mount", "-t", "tmpfs", "none"]).arg(env::temp_dir()).output();
-    if !trial.is_ok_and(|trial| trial.status.success()) {
-        // The harness would hide `eprintln!`.
-        let note = "with no mount namespace, only a limit on file size fills a vault's disk\n";
-        return io::Write::write_all(&mut io::stderr(), note.as_bytes()).unwrap();
-    }
+    let mut unshare = Command::new("unshare");
+    unshare.args(UNSHARE);
     let test = ["--exact", "vault::so_does_one_on_a_full_file_system"];
-    let said = output(unshare().arg(env::current_exe().unwrap()).args(test).env(IN_NAMESPACE, "1"));
+    let said = output(unshare.arg(env::current_exe().unwrap()).args(test).env(IN_NAMESPACE, "1"));
     assert!(said.contains("1 passed"), "{said}");
 }

@@ -9,7 +9,7 @@ use libos_base::abi::Errno;
 use libos_base::policy::{HostAccess, Mount, Source};
 
 use super::test_kernel::{TestKernel, host, launchers};
-use super::{RO, RW, Tree};
+use super::{RO, RW, Tree, launchers_with_namespaces};
 use crate::launch::Launcher;
 use crate::{Error, HOST_CALLS};
 
@@ -66,8 +66,9 @@ fn a_read_only_mount_inside_a_writable_one_holds_or_is_refused() {
 }
 
 #[test]
+#[cfg_attr(no_namespaces, ignore = "this host allows no user namespaces")]
 fn namespaces_hide_what_another_mount_lies_over() {
-    for launcher in launchers().into_iter().filter(|launcher| launcher.namespaces) {
+    for launcher in launchers_with_namespaces() {
         let tree = Tree::new();
         let over =
             |name, source| Mount { path: tree.path(name).as_os_str().as_bytes().into(), source };

@@ -22,6 +22,7 @@ use libos_base::policy::{HostAccess, Mount};
 use rustix::event::Timespec;
 use tempfile::TempDir;
 
+use crate::launch::Launcher;
 use crate::test_kernel;
 
 /// The directories `ro`, `rw` and `hidden`, each with a `file`.
@@ -34,6 +35,14 @@ const PROC: usize = 2;
 
 /// How long a test waits for what must happen.
 const TIMEOUT: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
+
+/// For a test that is ignored under `cfg(no_namespaces)`.
+fn launchers_with_namespaces() -> Vec<Launcher> {
+    let mut launchers = test_kernel::launchers();
+    launchers.retain(|launcher| launcher.namespaces);
+    assert!(!launchers.is_empty(), "this host allows no user namespaces");
+    launchers
+}
 
 impl Tree {
     fn new() -> Self {

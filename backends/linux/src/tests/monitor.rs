@@ -246,9 +246,11 @@ fn random_messages_do_the_monitor_no_harm() {
 
 #[test]
 fn the_monitor_kicks_for_a_sandbox_that_may_not_signal() {
-    for launcher in launchers().into_iter().filter(|launcher| !launcher.namespaces) {
+    for launcher in launchers() {
         let mut kernel = TestKernel::unfiltered(launcher, &[], None).unwrap();
-        let pid = kernel.call(libc::SYS_getpid, &[]).unwrap();
+        // Only a sandbox without namespaces needs this, and there the host's PID is its own.
+        let pid = kernel.pid.as_raw_pid();
+        assert!(launcher.namespaces || kernel.call(libc::SYS_getpid, &[]) == Ok(pid));
         let kick = (1_u64 << (libc::SIGURG - 1)).to_ne_bytes();
         host!(kernel, SYS_rt_sigprocmask(libc::SIG_BLOCK, &kick[..], 0, 8)).unwrap();
 

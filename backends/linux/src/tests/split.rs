@@ -17,7 +17,7 @@ use libos_base::policy::{Grant, HostAccess, Mount, Policy, Source, Subset};
 use super::files::try_changes;
 use super::processes::status;
 use super::test_kernel::{TestKernel, host, launchers, mount};
-use super::{PROC, RW, Tree};
+use super::{PROC, RW, Tree, launchers_with_namespaces};
 
 /// The users `ann` and `bob` are in `rw`.
 fn tree() -> Tree {
@@ -151,8 +151,9 @@ fn a_server_that_has_been_taken_over_cannot_widen_its_policy() {
 }
 
 #[test]
+#[cfg_attr(no_namespaces, ignore = "this host allows no user namespaces")]
 fn a_covered_directory_cannot_be_moved_from_under_its_cover() {
-    for launcher in launchers().into_iter().filter(|launcher| launcher.namespaces) {
+    for launcher in launchers_with_namespaces() {
         let tree = tree();
         fs::create_dir_all(tree.path("rw/ann/deep/secret")).unwrap();
         let path = tree.path("rw/ann/deep/secret").as_os_str().as_bytes().into();
