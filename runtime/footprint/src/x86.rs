@@ -3,8 +3,11 @@
 use std::iter;
 
 use yaxpeax_arch::{Decoder, Reader, U8Reader};
+use yaxpeax_x86::Access;
 pub use yaxpeax_x86::long_mode::Opcode;
 use yaxpeax_x86::long_mode::{self as yaxpeax, InstDecoder, RegSpec, register_class};
+
+const MAX_LENGTH: u64 = 15;
 
 /// A general register, of any width, by its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -89,23 +92,59 @@ pub struct Instruction {
     decoded: yaxpeax::Instruction,
 }
 
-/// The instructions in `bytes`, which lie at `address`. Bytes that are none come as `Opcode::Invalid`.
+/// The instructions in `bytes`, which lie at `address`. Bytes that are none come as
+/// `Opcode::Invalid`.
 pub fn decode(mut bytes: &[u8], mut address: u64) -> impl Iterator<Item = Instruction> {
-    let decoder = InstDecoder::default();
     iter::from_fn(move || {
         if bytes.is_empty() {
             return None;
         }
-        let (mut reader, mut decoded) = (U8Reader::new(bytes), yaxpeax::Instruction::invalid());
-        if decoder.decode_into(&mut decoded, &mut reader).is_err() {
-            decoded = yaxpeax::Instruction::invalid();
-        }
-        let read: u64 = Reader::<u64, u8>::total_offset(&mut reader);
-        let length = read.clamp(1, 15) as u8;
-        let instruction = Instruction { address, length, decoded };
-        (bytes, address) = (&bytes[length.into()..], instruction.end());
+        let mut decoded = yaxpeax::Instruction::invalid();
+        let length = decode_into(&mut decoded, bytes).unwrap_or_else(|read| {
+            let (stand_in, length) = unknown_vector_instruction(bytes)
+                .unwrap_or((yaxpeax::Instruction::invalid(), read));
+            decoded = stand_in;
+            length
+        });
+        let instruction = Instruction { address, length: length as u8, decoded };
+        (bytes, address) = (&bytes[length..], instruction.end());
         Some(instruction)
     })
+}
+
+/// Returns the instruction's length, or else how much of `bytes` showed that there is none.
+fn decode_into(decoded: &mut yaxpeax::Instruction, bytes: &[u8]) -> Result<usize, usize> {
+    let mut reader = U8Reader::new(bytes);
+    let result = InstDecoder::default().decode_into(decoded, &mut reader);
+    let read = Reader::<u64, u8>::total_offset(&mut reader).clamp(1, MAX_LENGTH) as usize;
+    result.map(|()| read).or(Err(read))
+}
+
+/// A stand-in for a VEX, XOP or EVEX instruction that the decoder lacks, and its length.
+///
+/// glibc has some: those on AVX-512's mask registers, and FMA4. Their layout is regular, so what
+/// follows them is still found. The stand-in is an `xadd`, which changes both operands of a ModRM.
+fn unknown_vector_instruction(bytes: &[u8]) -> Option<(yaxpeax::Instruction, usize)> {
+    // The top three bits after the escape are those of a REX prefix, inverted.
+    let (prefix_length, rex, map) = match *bytes {
+        [0xc5, next, ..] => (2, !next >> 5 & 0b100, 1),
+        [0xc4, next, ..] if matches!(next & 0x1f, 1..=3) => (3, !next >> 5, next & 0x1f),
+        [0x8f, next, ..] if matches!(next & 0x1f, 8..=10) => (3, !next >> 5, next & 0x1f),
+        [0x62, next, ..] if matches!(next & 0xf, 1..=6) => (4, !next >> 5, next & 0xf),
+        _ => return None,
+    };
+    let (opcode, rest) = bytes.get(prefix_length..)?.split_first()?;
+    let immediate_length = match (map, opcode) {
+        (1, 0x70..=0x73 | 0xc2 | 0xc4..=0xc6) | (3 | 8, _) => 1,
+        (10, _) => 4,
+        _ => 0,
+    };
+    let xadd = [0x48 | rex, 0x0f, 0xc1];
+    let mut stand_in = yaxpeax::Instruction::invalid();
+    let encoded = [&xadd, &rest[..rest.len().min(MAX_LENGTH as usize)]].concat();
+    let modrm_length = decode_into(&mut stand_in, &encoded).ok()? - xadd.len();
+    let length = prefix_length + 1 + modrm_length + immediate_length;
+    (length <= bytes.len()).then_some((stand_in, length))
 }
 
 impl Instruction {
@@ -250,32 +289,33 @@ impl Instruction {
 
     /// Whether it may change any part of `register`. What a callee or the kernel does is left out.
     pub fn may_write(&self, register: Register) -> bool {
-        if let Ok(accesses) = self.decoded.behavior().all_operands() {
-            return accesses.iter().any(|(operand, access)| match operand {
-                yaxpeax::Operand::Register { reg } => {
-                    access.is_write() && Register::holding(reg) == Some(register)
-                }
-                _ => false,
-            });
-        }
-        // Of an instruction that it calls complex, the decoder knows only the explicit operands.
+        use Opcode::*;
         let is_named = |(index, operand)| {
             operand == Operand::Register(register) && self.may_write_operand(index)
         };
         let is_pointer =
             |operand| matches!(operand, Operand::Memory { base, .. } if base == Some(register));
-        use Opcode::*;
-        (0..).zip(self.operands()).any(is_named)
-            || match self.opcode() {
-                MOVS | STOS | LODS | SCAS | CMPS => {
-                    self.operands().any(is_pointer)
-                        || register == RCX && self.decoded.prefixes.rep_any()
-                }
-                RDTSC | RDPRU | RDPKRU | XGETBV => matches!(register, RAX | RDX),
-                RDTSCP | ENCLU => matches!(register, RAX | RBX | RCX | RDX),
-                XBEGIN | XABORT => register == RAX,
-                _ => false,
+        let is_written = |(operand, access): (_, Access)| {
+            matches!(operand, yaxpeax::Operand::Register { reg } if Register::holding(reg) == Some(register))
+                && access.is_write()
+        };
+        // The decoder does not list the implicit operands of string instructions, nor of those that
+        // it calls complex.
+        match self.opcode() {
+            MOVS | STOS | LODS | SCAS | CMPS | INS | OUTS => {
+                self.operands().any(is_pointer)
+                    || register == RCX && self.decoded.prefixes.rep_any()
+                    || register == RAX && self.opcode() == LODS
             }
+            RDTSC | RDPRU | RDPKRU | RDMSR | XGETBV => matches!(register, RAX | RDX),
+            RDTSCP => matches!(register, RAX | RCX | RDX),
+            ENCLU => matches!(register, RAX | RBX | RCX | RDX),
+            XBEGIN => register == RAX,
+            _ => match self.decoded.behavior().all_operands() {
+                Ok(accesses) => accesses.iter().any(is_written),
+                Err(_) => (0..).zip(self.operands()).any(is_named),
+            },
+        }
     }
 }
 
@@ -300,6 +340,14 @@ mod tests {
         assert_eq!(written(&rep_movsq), [RCX, RSI, RDI]);
         assert_eq!(written(&rdtsc), [RAX, RDX]);
         assert_eq!(written(&endbr64), []);
+    }
+
+    #[test]
+    fn a_vector_instruction_that_the_decoder_lacks_keeps_its_length() {
+        let kmovd_to_eax = one(&[0xc5, 0xfb, 0x93, 0xc0]);
+        assert!(kmovd_to_eax.flow() == Flow::Next && kmovd_to_eax.may_write(RAX));
+        let vfnmaddsd = one(&[0xc4, 0xe3, 0x79, 0x7b, 0x1d, 6, 0, 0, 0, 0x30]);
+        assert!(vfnmaddsd.operands().any(|operand| operand == Operand::Relative(0x1010)));
     }
 
     #[test]
