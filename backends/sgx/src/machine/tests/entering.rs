@@ -1,7 +1,8 @@
 //! EENTER, EEXIT and ERESUME.
 
 use std::arch::asm;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use super::*;
@@ -123,16 +124,14 @@ fn the_host_works_whatever_state_the_enclave_leaves() {
     }
 }
 
-/// On hardware these would crash the host.
 #[test]
+#[cfg_attr(tests_on_hardware, ignore = "on hardware it would crash the host")]
 fn the_simulator_reports_an_enclave_that_loses_its_caller() {
-    // Each machine has its own handler of `INTERRUPT`, so a process keeps to one.
-    if machine() == Machine::Simulated {
-        let tiny = Tiny::new(code!("inc qword ptr [r15 + {CALLER} + rdi]"));
-        assert_refused(tiny.try_enter(&[0]), "did not return");
-        assert_refused(tiny.try_enter(&[8]), "did not restore");
-        assert_refused(tiny.try_enter(&[16]), "did not restore");
-    }
+    assert_eq!(machine(), Machine::Simulated);
+    let tiny = Tiny::new(code!("inc qword ptr [r15 + {CALLER} + rdi]"));
+    assert_refused(tiny.try_enter(&[0]), "did not return");
+    assert_refused(tiny.try_enter(&[8]), "did not restore");
+    assert_refused(tiny.try_enter(&[16]), "did not restore");
 }
 
 #[test]
