@@ -68,7 +68,7 @@ impl Process {
         confine: impl FnOnce(&mut RawFd) -> Result<(), Failure>,
         body: &dyn Fn() -> Infallible,
     ) -> Result<Self, Failure> {
-        let (verdict, theirs) = pipe_with(PipeFlags::CLOEXEC).map_err(step("make a pipe"))?;
+        let (failures, theirs) = pipe_with(PipeFlags::CLOEXEC).map_err(step("make a pipe"))?;
         let mut pidfd: c_int = -1;
         let pid = with_signals_blocked(|| {
             let flags = libc::CLONE_PIDFD | libc::SIGCHLD | namespaces;
@@ -93,7 +93,7 @@ impl Process {
         let process = unsafe { Self::adopt(pid, pidfd, namespaces) }?;
         drop(theirs);
         let mut failure = [MaybeUninit::<u8>::uninit(); size_of::<Failure>()];
-        let read = || rustix::io::read(&verdict, &mut failure).map(|(filled, _)| filled.len());
+        let read = || rustix::io::read(&failures, &mut failure).map(|(filled, _)| filled.len());
         match retry_on_intr(read).map_err(step("wait for a new process"))? {
             0 => Ok(process),
             // SAFETY: the copy wrote it whole, before any code ran there that is not trusted, and

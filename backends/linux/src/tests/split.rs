@@ -138,12 +138,12 @@ fn a_server_that_has_been_taken_over_cannot_widen_its_policy() {
             server.split(Subset { network, ..Subset::default() }, &control).err(),
             Some(Errno::ACCES)
         );
-        // A link is found when the sandbox is made, so that comes as news.
+        // A link is found when the sandbox is made, so that failure is reported later.
         let subset = Subset { grants: vec![grant(&tree, "rw/link", false)], ..Subset::default() };
         let image = host!(server, SYS_memfd_create("image", 0)).unwrap();
-        let (_, news) = server.ask(Request::Split(SplitStep::Launch(subset)), image).unwrap();
+        let (_, reports) = server.ask(Request::Split(SplitStep::Launch(subset)), image).unwrap();
         let report: Report =
-            postcard::from_bytes(&server.read_stream(news.unwrap()).unwrap()).unwrap();
+            postcard::from_bytes(&server.read_stream(reports.unwrap()).unwrap()).unwrap();
         assert!(
             matches!(report, Report::Ended(Outcome::NotRestored(it)) if it.error == Some(Errno::LOOP))
         );

@@ -47,16 +47,16 @@ impl Entry<'_> {
 }
 
 /// Makes every entry in its own way.
-struct Usher<F> {
+struct EntryHook<F> {
     enter: F,
     place: OnceLock<(&'static Shared, u32)>,
 }
 
-fn usher(enter: impl Fn(Entry<'_>) -> Entered + Sync) -> impl HostHooks {
-    Usher { enter, place: OnceLock::new() }
+fn on_entry(enter: impl Fn(Entry<'_>) -> Entered + Sync) -> impl HostHooks {
+    EntryHook { enter, place: OnceLock::new() }
 }
 
-impl<F: Fn(Entry<'_>) -> Entered + Sync> HostHooks for Usher<F> {
+impl<F: Fn(Entry<'_>) -> Entered + Sync> HostHooks for EntryHook<F> {
     fn build(
         &'static self,
         launch: &Launch,
@@ -81,7 +81,7 @@ fn exit_of(stop: &Entered) -> Option<Exit> {
 }
 
 /// Calls `act` again and again, on a thread that each process starts once.
-fn keep_on(pause: Duration, act: impl Fn() + Send + 'static) {
+fn repeat_every(pause: Duration, act: impl Fn() + Send + 'static) {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
         thread::spawn(move || {
@@ -96,10 +96,10 @@ fn keep_on(pause: Duration, act: impl Fn() + Send + 'static) {
 /// Does nothing that exits like `ignored` ask for, but enters again at once.
 fn ignoring(ignored: Exit) -> impl HostHooks {
     let (has_said, entries) = (AtomicBool::new(false), AtomicU64::new(0));
-    usher(move |entry| {
+    on_entry(move |entry| {
         // Or else nobody would ever wake.
         let (shared, untrusted_memory) = (entry.shared, &entry.shared.untrusted_memory);
-        keep_on(Duration::from_millis(1), || {
+        repeat_every(Duration::from_millis(1), || {
             shared.set_clocks();
             untrusted_memory.enclave_slots[..2]
                 .iter()
@@ -188,7 +188,7 @@ impl<C: HostHooks> HostHooks for AfterMalformedBootParams<C> {
 #[test]
 fn a_child_enclave_may_end_between_ringing_for_the_root_and_waking_it() {
     let assassin = || {
-        usher(|entry| {
+        on_entry(|entry| {
             let stop = entry.honestly();
             if entry.enclave_slot != ROOT
                 && exit_of(&stop) == Some(Exit::Wake { enclave_slot: Some(ROOT) })
@@ -209,13 +209,13 @@ fn a_child_enclave_may_end_between_ringing_for_the_root_and_waking_it() {
 fn interrupts_may_come_at_any_moment_and_be_handled_late_or_never() {
     static WORKERS: Mutex<Vec<i32>> = Mutex::new(Vec::new());
     let entries = AtomicU64::new(0);
-    let storm = usher(move |entry| {
+    let storm = on_entry(move |entry| {
         let (own, mut workers) = (gettid().as_raw_pid(), WORKERS.lock().unwrap());
         if !workers.contains(&own) {
             workers.push(own);
         }
         drop(workers);
-        keep_on(Duration::from_micros(20), || {
+        repeat_every(Duration::from_micros(20), || {
             WORKERS.lock().unwrap().iter().for_each(|&worker| signal_thread(worker, INTERRUPT));
         });
         match entries.fetch_add(1, SeqCst) % 8 {
@@ -233,7 +233,7 @@ fn interrupts_may_come_at_any_moment_and_be_handled_late_or_never() {
 
 #[test]
 fn a_fault_that_the_host_only_claims_ends_the_enclave() {
-    let claim = usher(|entry| match entry.is_for_handler() {
+    let claim = on_entry(|entry| match entry.is_for_handler() {
         true => (entry.with)([1, 0, 0, 0, 0]),
         false => entry.honestly(),
     });
@@ -297,7 +297,7 @@ fn an_entry_uses_none_of_the_hosts_registers_and_an_exit_shows_none_of_its_own()
     const SSE_CONTROL: u32 = 0x6000;
     const X87_CONTROL: u16 = 0x0c00;
     let hooks = |junk| {
-        usher(move |entry| {
+        on_entry(move |entry| {
             hostile::JUNK.get_or_init(|| junk);
             // SAFETY: nothing computes with floating point before the settings are put back.
             unsafe {
@@ -329,7 +329,7 @@ fn time_never_runs_backwards() {
             falsehoods.into_iter().flat_map(|it| [(it, false), (it, true)])
         {
             let entries = AtomicU64::new(0);
-            let host = usher(move |entry| {
+            let host = on_entry(move |entry| {
                 let clocks = &entry.shared.untrusted_memory.clocks;
                 let clock = if sets_real { &clocks.real } else { &clocks.monotonic };
                 clock.store(falsehood(clock.load(SeqCst), entries.fetch_add(1, SeqCst)), SeqCst);

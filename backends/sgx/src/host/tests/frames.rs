@@ -26,58 +26,64 @@ const SUPPOSED: u32 = 1;
 const ACTUAL: u32 = 100;
 
 const HEADER: usize = size_of::<u64>();
-/// Each way, a public key and then a report come before the sealed frames.
+/// In each direction, a public key and then a report come before the sealed frames.
 const KEY: usize = 0;
 const REPORT: usize = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Way {
+enum Direction {
     ToChild,
     ToRoot,
 }
 
-/// The frames that have been sent each way, with their headers.
+/// The frames that have been sent in each direction, with their headers.
 type Record = [Vec<Vec<u8>>; 2];
 
-/// Given the record, whose last frame that way is new, the frames to pass on; or `None`, to tell the
+/// Given the record, whose last frame in that direction is new, the frames to pass on; or `None`, to tell the
 /// root that the child enclave has gone.
-type Tamper = dyn Fn(Way, &Record) -> Option<Vec<Vec<u8>>> + Send + Sync;
+type Tamper = dyn Fn(Direction, &Record) -> Option<Vec<Vec<u8>>> + Send + Sync;
 
-pub struct Middleman {
+pub struct ManInTheMiddle {
     tamper: Box<Tamper>,
     record: Mutex<Record>,
     /// Whether it tampers only after the guest's mark, and counts frames from there.
     awaits_mark: AtomicBool,
 }
 
-/// One way's two pipes.
+/// One direction's two pipes.
 struct Crossing {
-    way: Way,
+    direction: Direction,
     from: &'static Pipe,
     to: &'static Pipe,
     waiting: VecDeque<Vec<u8>>,
 }
 
-fn latest(way: Way, record: &Record) -> Vec<u8> {
-    record[way as usize].last().unwrap().clone()
+fn latest(direction: Direction, record: &Record) -> Vec<u8> {
+    record[direction as usize].last().unwrap().clone()
 }
 
-impl Middleman {
-    fn new(tamper: impl Fn(Way, &Record) -> Option<Vec<Vec<u8>>> + Send + Sync + 'static) -> Self {
+impl ManInTheMiddle {
+    fn new(
+        tamper: impl Fn(Direction, &Record) -> Option<Vec<Vec<u8>>> + Send + Sync + 'static,
+    ) -> Self {
         Self { tamper: Box::new(tamper), record: Mutex::default(), awaits_mark: false.into() }
     }
 
     /// It changes nothing, and keeps a copy of every frame.
     pub fn listening() -> Self {
-        Self::new(|way, record| Some(vec![latest(way, record)]))
+        Self::new(|direction, record| Some(vec![latest(direction, record)]))
     }
 
     /// It puts what `change` makes of the record in the place of one frame.
-    fn changing(target: Way, index: usize, change: fn(Way, &Record) -> Vec<Vec<u8>>) -> Self {
-        Self::new(move |way, record| {
-            match way == target && record[way as usize].len() == index + 1 {
-                true => Some(change(way, record)),
-                false => Some(vec![latest(way, record)]),
+    fn changing(
+        target: Direction,
+        index: usize,
+        change: fn(Direction, &Record) -> Vec<Vec<u8>>,
+    ) -> Self {
+        Self::new(move |direction, record| {
+            match direction == target && record[direction as usize].len() == index + 1 {
+                true => Some(change(direction, record)),
+                false => Some(vec![latest(direction, record)]),
             }
         })
     }
@@ -86,10 +92,15 @@ impl Middleman {
         let [supposed, actual] = [SUPPOSED, ACTUAL]
             .map(|enclave_slot| &untrusted_memory.enclave_slots[enclave_slot as usize]);
         let mut crossings = [
-            (Way::ToChild, &supposed.from_root, &actual.from_root),
-            (Way::ToRoot, &actual.to_root, &supposed.to_root),
+            (Direction::ToChild, &supposed.from_root, &actual.from_root),
+            (Direction::ToRoot, &actual.to_root, &supposed.to_root),
         ]
-        .map(|(way, from, to)| Crossing { way, from, to, waiting: VecDeque::new() });
+        .map(|(direction, from, to)| Crossing {
+            direction,
+            from,
+            to,
+            waiting: VecDeque::new(),
+        });
         loop {
             let moved = crossings.each_mut().map(|crossing| self.advance(crossing));
             supposed.host_exited.store(moved.contains(&None).into(), SeqCst);
@@ -111,7 +122,7 @@ impl Middleman {
     }
 
     /// Returns whether a frame has moved.
-    fn advance(&self, Crossing { way, from, to, waiting }: &mut Crossing) -> Option<bool> {
+    fn advance(&self, Crossing { direction, from, to, waiting }: &mut Crossing) -> Option<bool> {
         let (read, written) = (from.read.load(SeqCst), to.written.load(SeqCst));
         let has_room = |frame: &mut Vec<u8>| {
             written + frame.len() as u64 - to.read.load(SeqCst) <= PIPE_SIZE as u64
@@ -133,14 +144,14 @@ impl Middleman {
             waiting.push_back(frame);
         } else {
             let mut record = self.record.lock().unwrap();
-            record[*way as usize].push(frame);
-            waiting.extend((self.tamper)(*way, &record)?);
+            record[*direction as usize].push(frame);
+            waiting.extend((self.tamper)(*direction, &record)?);
         }
         Some(true)
     }
 }
 
-impl HostHooks for Middleman {
+impl HostHooks for ManInTheMiddle {
     fn build(
         &'static self,
         launch: &Launch,
@@ -164,43 +175,46 @@ impl HostHooks for Middleman {
     }
 }
 
-fn flipped(way: Way, record: &Record) -> Vec<Vec<u8>> {
-    let mut frame = latest(way, record);
+fn flipped(direction: Direction, record: &Record) -> Vec<Vec<u8>> {
+    let mut frame = latest(direction, record);
     frame[HEADER + 1] ^= 1;
     vec![frame]
 }
 
-fn of_length(length: u64, way: Way, record: &Record) -> Vec<Vec<u8>> {
-    vec![[&length.to_le_bytes(), &latest(way, record)[HEADER..]].concat()]
+fn of_length(length: u64, direction: Direction, record: &Record) -> Vec<Vec<u8>> {
+    vec![[&length.to_le_bytes(), &latest(direction, record)[HEADER..]].concat()]
 }
 
 #[test]
 fn a_host_that_only_carries_frames_is_not_noticed() {
-    alone(|fixture| assert_eq!(fixture.run(&["work"], Middleman::listening()).completed(), ["ok"]));
+    alone(|fixture| {
+        assert_eq!(fixture.run(&["work"], ManInTheMiddle::listening()).completed(), ["ok"])
+    });
 }
 
 #[test]
 fn a_frame_that_is_altered_or_replayed_ends_the_enclave() {
-    let changes: [fn(Way, &Record) -> _; _] = [
+    let changes: [fn(Direction, &Record) -> _; _] = [
         flipped,
-        |way, record| vec![latest(way, record); 2],
-        |way, record| vec![record[way as usize][REPORT + 1].clone()],
-        |way, record| of_length(0, way, record),
-        |way, record| of_length(latest(way, record).len() as u64, way, record),
-        |way, record| of_length(u64::MAX, way, record),
+        |direction, record| vec![latest(direction, record); 2],
+        |direction, record| vec![record[direction as usize][REPORT + 1].clone()],
+        |direction, record| of_length(0, direction, record),
+        |direction, record| of_length(latest(direction, record).len() as u64, direction, record),
+        |direction, record| of_length(u64::MAX, direction, record),
     ];
     alone(|fixture| {
-        for way in [Way::ToRoot, Way::ToChild] {
+        for direction in [Direction::ToRoot, Direction::ToChild] {
             for change in changes {
                 fixture
-                    .run(&["work"], Middleman::changing(way, REPORT + 2, change))
+                    .run(&["work"], ManInTheMiddle::changing(direction, REPORT + 2, change))
                     .aborted("tampered");
             }
         }
         // The root's own frame of the same number.
-        let reflect = |_, record: &Record| vec![record[Way::ToChild as usize][REPORT + 1].clone()];
+        let reflect =
+            |_, record: &Record| vec![record[Direction::ToChild as usize][REPORT + 1].clone()];
         fixture
-            .run(&["work"], Middleman::changing(Way::ToRoot, REPORT + 1, reflect))
+            .run(&["work"], ManInTheMiddle::changing(Direction::ToRoot, REPORT + 1, reflect))
             .aborted("tampered");
     });
 }
@@ -208,12 +222,16 @@ fn a_frame_that_is_altered_or_replayed_ends_the_enclave() {
 #[test]
 fn frames_that_are_dropped_or_reordered_end_the_enclave() {
     // The root sends a new address space without waiting for an answer.
-    let swapping = Middleman::new(|way, record| match (way, &record[way as usize][..]) {
-        (Way::ToChild, [_, _, _]) => Some(Vec::new()),
-        (Way::ToChild, [_, _, first, second]) => Some(vec![second.clone(), first.clone()]),
-        _ => Some(vec![latest(way, record)]),
+    let swapping = ManInTheMiddle::new(|direction, record| {
+        match (direction, &record[direction as usize][..]) {
+            (Direction::ToChild, [_, _, _]) => Some(Vec::new()),
+            (Direction::ToChild, [_, _, first, second]) => {
+                Some(vec![second.clone(), first.clone()])
+            }
+            _ => Some(vec![latest(direction, record)]),
+        }
     });
-    let dropping = Middleman::changing(Way::ToChild, REPORT + 1, |_, _| Vec::new());
+    let dropping = ManInTheMiddle::changing(Direction::ToChild, REPORT + 1, |_, _| Vec::new());
     alone(|fixture| {
         for middleman in [swapping, dropping] {
             fixture.run(&["work"], middleman).aborted("tampered");
@@ -224,14 +242,18 @@ fn frames_that_are_dropped_or_reordered_end_the_enclave() {
 #[test]
 fn a_handshake_that_is_meddled_with_ends_the_enclave() {
     alone(|fixture| {
-        for way in [Way::ToRoot, Way::ToChild] {
+        for direction in [Direction::ToRoot, Direction::ToChild] {
             for frame in [KEY, REPORT] {
-                fixture.run(&["work"], Middleman::changing(way, frame, flipped)).aborted("attest");
+                fixture
+                    .run(&["work"], ManInTheMiddle::changing(direction, frame, flipped))
+                    .aborted("attest");
             }
         }
-        let mirror = Middleman::new(|way, record| match way {
-            Way::ToChild => Some(vec![latest(way, record)]),
-            Way::ToRoot => Some(record[0].get(record[1].len() - 1).cloned().into_iter().collect()),
+        let mirror = ManInTheMiddle::new(|direction, record| match direction {
+            Direction::ToChild => Some(vec![latest(direction, record)]),
+            Direction::ToRoot => {
+                Some(record[0].get(record[1].len() - 1).cloned().into_iter().collect())
+            }
         });
         fixture.run(&["work"], mirror).aborted("attest");
     });
@@ -269,8 +291,9 @@ fn a_child_enclave_of_another_measurement_is_refused() {
 fn a_child_enclave_that_is_taken_away_leaves_no_false_data() {
     alone(|fixture| {
         for last in 1..=4 {
-            let thief = Middleman::new(move |way, record| {
-                (record[Way::ToChild as usize].len() < last).then(|| vec![latest(way, record)])
+            let thief = ManInTheMiddle::new(move |direction, record| {
+                (record[Direction::ToChild as usize].len() < last)
+                    .then(|| vec![latest(direction, record)])
             });
             thief.awaits_mark.store(true, SeqCst);
             assert_eq!(fixture.run(&["bereave"], thief).completed(), ["ok"], "frame {last}");

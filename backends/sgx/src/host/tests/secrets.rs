@@ -14,7 +14,7 @@ use zerocopy::IntoBytes;
 
 use super::alone;
 use super::fixture::{Fixture, SIZE};
-use super::frames::Middleman;
+use super::frames::ManInTheMiddle;
 use crate::host::Launch;
 use crate::host::hooks::HostHooks;
 use crate::host::shared::Shared;
@@ -28,12 +28,12 @@ static PROCESSORS: [[AtomicU64; 2]; WORKERS] =
 
 /// Keeps a copy of all that passes through the untrusted memory, so that the search finds even what
 /// was there only for a moment.
-struct Hoarder {
-    middleman: Middleman,
+struct Recorder {
+    middleman: ManInTheMiddle,
     hoard: Mutex<Vec<Vec<u8>>>,
 }
 
-impl HostHooks for Hoarder {
+impl HostHooks for Recorder {
     fn build(
         &'static self,
         launch: &Launch,
@@ -89,7 +89,7 @@ fn holds(bytes: &[u8], secret: &[u8]) -> bool {
 }
 
 /// The process `pid` and all its descendants.
-fn family(pid: i32) -> Vec<i32> {
+fn process_tree(pid: i32) -> Vec<i32> {
     let is_child = |other: &i32| {
         let status = fs::read_to_string(format!("/proc/{other}/status")).unwrap_or_default();
         status.contains(&format!("\nPPid:\t{pid}\n"))
@@ -97,7 +97,7 @@ fn family(pid: i32) -> Vec<i32> {
     let all = fs::read_dir("/proc")
         .unwrap()
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    all.filter(is_child).flat_map(family).chain([pid]).collect()
+    all.filter(is_child).flat_map(process_tree).chain([pid]).collect()
 }
 
 /// The address of each page of a process in which `secret` starts. Pages that it never used are skipped.
@@ -133,16 +133,18 @@ fn processors(pid: i32) -> [Range<u64>; WORKERS] {
 
 /// Searches while the guest and its child wait, at the end of `act`.
 fn search_after(fixture: &Fixture, act: &str, seed: u8) -> Found {
-    let mut run = fixture
-        .start(&[act], Hoarder { middleman: Middleman::listening(), hoard: Mutex::default() });
+    let mut running = fixture.start(
+        &[act],
+        Recorder { middleman: ManInTheMiddle::listening(), hoard: Mutex::default() },
+    );
     let mut line = String::new();
-    run.output.read_line(&mut line).unwrap();
-    assert_eq!(line, "waiting\n", "{:?}", run.finish());
+    running.output.read_line(&mut line).unwrap();
+    assert_eq!(line, "waiting\n", "{:?}", running.finish());
 
     // Until now it was in no memory of which the sandbox is a copy.
     let secret = secret(seed);
     let mut found = Found::default();
-    for pid in family(run.monitor.as_raw_pid()) {
+    for pid in process_tree(running.monitor.as_raw_pid()) {
         let (pages, processors) = (search(pid, &secret), processors(pid));
         let is_the_hosts =
             |page: &u64| *page >= SIZE && !processors.iter().any(|it| it.contains(page));
@@ -153,8 +155,8 @@ fn search_after(fixture: &Fixture, act: &str, seed: u8) -> Found {
     let mut contents = files.filter_map(|entry| fs::read(entry.unwrap().path()).ok());
     found.host_files = contents.any(|bytes| holds(&bytes, &secret));
 
-    kill_process(run.monitor, Signal::TERM).unwrap();
-    run.finish();
+    kill_process(running.monitor, Signal::TERM).unwrap();
+    running.finish();
     found
 }
 

@@ -13,10 +13,10 @@ use crate::host::hooks::{Honest, HostHooks};
 use crate::host::shared::Shared;
 use crate::machine::{Base, Enclave, Error, Stop};
 
-/// Has its way with the untrusted memory, before the root first runs.
-struct Meddler<F>(F);
+/// Changes the untrusted memory, before the root first runs.
+struct MemoryHook<F>(F);
 
-impl<F: Fn(&UntrustedMemory) + Sync> HostHooks for Meddler<F> {
+impl<F: Fn(&UntrustedMemory) + Sync> HostHooks for MemoryHook<F> {
     fn build(
         &'static self,
         launch: &Launch,
@@ -30,8 +30,8 @@ impl<F: Fn(&UntrustedMemory) + Sync> HostHooks for Meddler<F> {
     }
 }
 
-fn welcoming(edit: fn(&mut BootParams)) -> impl HostHooks {
-    Meddler(move |untrusted_memory: &UntrustedMemory| {
+fn editing_boot_params(edit: fn(&mut BootParams)) -> impl HostHooks {
+    MemoryHook(move |untrusted_memory: &UntrustedMemory| {
         let mut boot_params =
             postcard::from_bytes(&untrusted_memory.boot_params.load(usize::MAX).unwrap()).unwrap();
         edit(&mut boot_params);
@@ -43,8 +43,8 @@ fn welcoming(edit: fn(&mut BootParams)) -> impl HostHooks {
 fn untrusted_memory_that_is_not_wholly_outside_the_enclave_is_refused() {
     /// Changes the address of the untrusted memory, and the slot.
     type Misdirection = fn([u64; 2]) -> [u64; 2];
-    struct Misleader(Misdirection);
-    impl HostHooks for Misleader {
+    struct WrongArguments(Misdirection);
+    impl HostHooks for WrongArguments {
         unsafe fn enter(
             &self,
             enclave: &Enclave,
@@ -72,15 +72,15 @@ fn untrusted_memory_that_is_not_wholly_outside_the_enclave_is_refused() {
     ];
     alone(|fixture| {
         for arguments in arguments {
-            fixture.run(&["work"], Misleader(arguments)).aborted("no reason");
+            fixture.run(&["work"], WrongArguments(arguments)).aborted("no reason");
         }
     });
 }
 
 #[test]
 fn an_enclave_at_another_address_does_not_run() {
-    struct Mover;
-    impl HostHooks for Mover {
+    struct WrongBase;
+    impl HostHooks for WrongBase {
         fn build(
             &'static self,
             launch: &Launch,
@@ -106,13 +106,13 @@ fn an_enclave_at_another_address_does_not_run() {
             Ok(stop)
         }
     }
-    alone(|fixture| fixture.run(&["work"], Mover).aborted("no reason"));
+    alone(|fixture| fixture.run(&["work"], WrongBase).aborted("no reason"));
 }
 
 #[test]
 fn nothing_that_the_host_has_put_in_unmeasured_pages_is_seen() {
-    struct Litterer;
-    impl HostHooks for Litterer {
+    struct PageFiller;
+    impl HostHooks for PageFiller {
         fn build(
             &'static self,
             launch: &Launch,
@@ -127,7 +127,7 @@ fn nothing_that_the_host_has_put_in_unmeasured_pages_is_seen() {
             Ok(enclave)
         }
     }
-    alone(|fixture| assert_eq!(fixture.run(&["zeros", "work"], Litterer).completed(), ["ok"; 2]));
+    alone(|fixture| assert_eq!(fixture.run(&["zeros", "work"], PageFiller).completed(), ["ok"; 2]));
 }
 
 #[test]
@@ -142,10 +142,10 @@ fn boot_params_that_are_malformed_or_overstep_end_the_enclave() {
     ];
     alone(|fixture| {
         for (edit, reason) in edits {
-            fixture.run(&["work"], welcoming(edit)).aborted(reason);
+            fixture.run(&["work"], editing_boot_params(edit)).aborted(reason);
         }
         for length in [0, 9, u64::MAX] {
-            let cut = Meddler(move |untrusted_memory: &UntrustedMemory| {
+            let cut = MemoryHook(move |untrusted_memory: &UntrustedMemory| {
                 untrusted_memory.boot_params.length.store(length, SeqCst)
             });
             fixture.run(&["work"], cut).aborted("malformed");
@@ -163,7 +163,10 @@ fn absurd_resources_upset_nothing() {
     ];
     alone(|fixture| {
         for edit in edits {
-            assert_eq!(fixture.run(&["facts", "work"], welcoming(edit)).completed(), ["ok"; 2]);
+            assert_eq!(
+                fixture.run(&["facts", "work"], editing_boot_params(edit)).completed(),
+                ["ok"; 2]
+            );
         }
     });
 }
@@ -191,7 +194,7 @@ fn the_host_cannot_deny_a_cipher_or_misplace_saved_registers() {
     alone(|fixture| {
         for (edit, vendor) in edits {
             let lines = fixture
-                .run(&["cpuid", "cpuid_in_child", "facts", "work"], welcoming(edit))
+                .run(&["cpuid", "cpuid_in_child", "facts", "work"], editing_boot_params(edit))
                 .completed();
             assert_eq!(lines, [&described(vendor), &described(vendor), "ok", "ok"]);
         }

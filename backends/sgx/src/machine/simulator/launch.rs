@@ -164,7 +164,7 @@ fn to_array(hash: digest::Digest) -> [u8; 32] {
     std::array::from_fn(|index| hash.as_ref()[index])
 }
 
-/// EINIT, with the launch tcs that Linux sets up: any signer may launch.
+/// EINIT, with the launch control that Linux sets up: any signer may launch.
 fn initialise(secs: &Secs, sigstruct: &Sigstruct, mrenclave: [u8; 32]) -> Result<Identity, Error> {
     let check = |holds, reason| require("EINIT", holds, reason);
     check(is_well_formed(sigstruct), "the SIGSTRUCT is malformed")?;
