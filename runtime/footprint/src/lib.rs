@@ -2,8 +2,8 @@
 //!
 //! An [`Analyser`] reads each ELF file once, into a graph of its functions and data. It then
 //! links a program's objects as the loader would, marks all that its roots reach, and works back
-//! from each `syscall` instruction to the constants that it is given. [`packages`] sums footprints up
-//! over a Debian system.
+//! from each `syscall` instruction to the constants that it is given. [`packages`] sums footprints
+//! up over a Debian system.
 //!
 //! Every file is untrusted, and all work on one has a limit.
 #![forbid(unsafe_code)]

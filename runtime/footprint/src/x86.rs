@@ -112,12 +112,13 @@ pub fn decode(mut bytes: &[u8], mut address: u64) -> impl Iterator<Item = Instru
     })
 }
 
-/// Returns the instruction's length, or else how much of `bytes` showed that there is none.
+/// Returns the instruction's length, or else how much of `bytes` to skip.
 fn decode_into(decoded: &mut yaxpeax::Instruction, bytes: &[u8]) -> Result<usize, usize> {
     let mut reader = U8Reader::new(bytes);
     let result = InstDecoder::default().decode_into(decoded, &mut reader);
     let read = Reader::<u64, u8>::total_offset(&mut reader).clamp(1, MAX_LENGTH) as usize;
-    result.map(|()| read).or(Err(read))
+    // Data among code, such as Haskell's, has an even length. Skipping one byte would lose step.
+    result.map(|()| read).or(Err(read.max(2).min(bytes.len())))
 }
 
 /// A stand-in for a VEX, XOP or EVEX instruction that the decoder lacks, and its length.

@@ -66,8 +66,8 @@ fn add_likely_starts(image: &Image, code: &Range<u64>, starts: &mut Vec<u64>) ->
     Ok(())
 }
 
-/// All data, in order. A block ends at the bounds of a symbol. Outside symbols, it also ends at each
-/// of the `taken` addresses that is aligned as the start of a table is.
+/// All data, in order. A block ends at the bounds of a symbol. Outside symbols, it also ends at
+/// each of the `taken` addresses that is aligned as the start of a table is.
 pub fn blocks(image: &Image, named: &[Range<u64>], taken: &[u64]) -> Vec<Range<u64>> {
     let named = merged(named.to_vec());
     let is_start = |address: &u64| {

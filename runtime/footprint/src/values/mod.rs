@@ -2,7 +2,8 @@
 //!
 //! The walk goes backwards along every path, through registers and stack slots, and from a
 //! function's start into each of its reachable callers. So a wrapper needs no recognising, however
-//! deep it is. A path on which the value comes from other memory, or from two registers, ends as unknown.
+//! deep it is. A path on which the value comes from other memory, or from two registers, ends as
+//! unknown.
 
 mod body;
 mod step;
@@ -135,8 +136,8 @@ impl Walk<'_> {
         Some(())
     }
 
-    /// Whether this is a call that cannot have returned, since it would have lost one of the values.
-    /// A compiler may know better of a function in the same file that has a `ret`.
+    /// Whether this is a call that cannot have returned, since it would have lost one of the
+    /// values. A compiler may know better of a function in the same file that has a `ret`.
     fn is_dead_end(&mut self, object: usize, call: &Instruction, values: Values) -> bool {
         // A result comes in `rax` and `rdx`.
         let is_lost = |term: &Term| matches!(term.value, Value::In(it) if !it.is_callee_saved() && !matches!(it, RAX | RDX));
