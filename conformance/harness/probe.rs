@@ -5,7 +5,8 @@
 use std::env;
 use std::process::Command;
 
-/// Sets `cfg(no_namespaces)` unless this user can mount in user, mount and PID namespaces of its own.
+/// Sets `cfg(no_namespaces)` unless this user can mount in user, mount and PID namespaces of its
+/// own.
 pub fn namespaces() {
     println!("cargo::rustc-check-cfg=cfg(no_namespaces)");
     let mut unshare = Command::new("unshare");

@@ -1,6 +1,7 @@
 //! An assembler for classic BPF, the language of seccomp filters and socket filters.
 //!
-//! Each call adds exactly one instruction or label, and nothing is rearranged. Jumps only go forwards.
+//! Each call adds exactly one instruction or label, and nothing is rearranged. Jumps only go
+//! forwards.
 
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET,

@@ -1,5 +1,5 @@
-//! A channel: a Unix `SOCK_SEQPACKET` socket that carries messages, with descriptors in `SCM_RIGHTS`.
-//! Neither sending nor receiving ever waits.
+//! A channel: a Unix `SOCK_SEQPACKET` socket that carries messages, with descriptors in
+//! `SCM_RIGHTS`. Neither sending nor receiving ever waits.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;

@@ -2,8 +2,8 @@
 //!
 //! [`run`] confines a new process, executes the picoprocess image in it, and then serves it as its
 //! monitor until it ends. A guest shares its address space with the kernel, so everything here
-//! assumes that the guest has taken the kernel over. [`run_enclave_host`] does the same for the host
-//! of an enclave.
+//! assumes that the guest has taken the kernel over. [`run_enclave_host`] does the same for the
+//! host of an enclave.
 
 pub mod bpf;
 mod cache;
@@ -68,7 +68,8 @@ pub fn run(sandbox: Sandbox, report: &mut dyn FnMut(Report)) -> Result<Finished,
     run_movable(sandbox, None, None, report)
 }
 
-/// As [`run`], for a sandbox that is restored from an `image`, or that has a `name` for checkpoints.
+/// As [`run`], for a sandbox that is restored from an `image`, or that has a `name` for
+/// checkpoints.
 pub fn run_movable(
     sandbox: Sandbox,
     image: Option<checkpoint::Image>,

@@ -1,5 +1,5 @@
-//! IDs and `capabilities(7)`: acting for a sandbox with no more privilege than it has, even when the
-//! caller is root.
+//! IDs and `capabilities(7)`: acting for a sandbox with no more privilege than it has, even when
+//! the caller is root.
 
 use libos_base::policy::User;
 use libos_base::policy::container::Role;
@@ -24,7 +24,8 @@ impl Rights {
     pub fn of(role: &Role) -> Self {
         let over_files = Self::IN_SANDBOX | CapabilitySet::CHOWN;
         let mut held = CapabilitySet::from_bits_retain(role.permitted());
-        // The host never learns that a guest has become another user, so it must allow for them all.
+        // The host never learns that a guest has become another user, so it must allow for them
+        // all.
         if held.contains(CapabilitySet::SETUID) {
             held |= over_files;
         }

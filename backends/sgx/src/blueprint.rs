@@ -1,4 +1,5 @@
-//! The inputs of ECREATE, EADD and EEXTEND: the pages of an enclave, before it is built or measured.
+//! The inputs of ECREATE, EADD and EEXTEND: the pages of an enclave, before it is built or
+//! measured.
 
 use sgx_isa::SecinfoFlags;
 

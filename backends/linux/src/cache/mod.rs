@@ -127,7 +127,8 @@ impl Cache {
         let snapshot = module.snapshot()?;
         let name = code_name(&snapshot.hash)?;
         if self.store.get(&name).is_none() {
-            // If any of this fails, the engine compiles for itself, and tells the user what is wrong.
+            // If any of this fails, the engine compiles for itself, and tells the user what is
+            // wrong.
             drop(self.store.lock_for_adding()?);
             self.store.put(&name, |mut entry| {
                 let mut code = (self.compiler)(self.limits, &snapshot.file)?;

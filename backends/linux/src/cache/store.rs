@@ -36,7 +36,8 @@ pub struct Lock(File);
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        // Closing is not enough: a sandbox that is being launched may have a copy of the descriptor.
+        // Closing is not enough: a sandbox that is being launched may have a copy of the
+        // descriptor.
         let _ = flock(&self.0, FlockOperation::Unlock);
     }
 }
@@ -56,7 +57,8 @@ impl Store {
         self.shrink_to(0).map(|()| lock)
     }
 
-    /// Fails while the store is [kept empty](Self::keep_empty), and delays that while the lock lasts.
+    /// Fails while the store is [kept empty](Self::keep_empty), and delays that while the lock
+    /// lasts.
     pub fn lock_for_adding(&self) -> io::Result<Lock> {
         self.lock(FlockOperation::NonBlockingLockExclusive)
     }

@@ -1,4 +1,5 @@
-//! A container's cgroup: a directory in each of the host's hierarchies that lets the caller make one.
+//! A container's cgroup: a directory in each of the host's hierarchies that lets the caller make
+//! one.
 //!
 //! It holds the monitor as well as the sandbox, since engines look it up by the monitor's number.
 
@@ -42,7 +43,8 @@ impl Error {
 }
 
 impl Cgroup {
-    /// Makes the cgroup at `path`, and moves `process` there. After an error it can still be removed.
+    /// Makes the cgroup at `path`, and moves `process` there. After an error it can still be
+    /// removed.
     pub fn enter(&mut self, path: &Path, process: Pid) -> Result<(), Error> {
         for hierarchy in Hierarchy::all() {
             let entered =

@@ -1,4 +1,5 @@
-//! The client of a container's control socket. Reports on a job come from the sandbox, and may be false.
+//! The client of a container's control socket. Reports on a job come from the sandbox, and may be
+//! false.
 
 use std::io;
 use std::os::fd::AsFd;

@@ -14,8 +14,8 @@ pub fn is_privileged() -> bool {
     capabilities(None).is_ok_and(|held| held.effective.contains(needed))
 }
 
-/// Copies this process, which must have one thread. Returns `None` in the copy, which if it is to be
-/// `apart` is the first process of a new PID namespace.
+/// Copies this process, which must have one thread. Returns `None` in the copy, which if it is to
+/// be `apart` is the first process of a new PID namespace.
 pub fn fork(apart: bool) -> io::Result<Option<Pid>> {
     if fs::read_dir("/proc/self/task")?.count() != 1 {
         return Err(io::Error::other("a process with threads cannot be copied"));

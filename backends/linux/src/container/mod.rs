@@ -63,8 +63,8 @@ impl Listener {
     }
 }
 
-/// As [`run`](crate::run), in a process that has one thread and nothing else to do. `ready` is called
-/// once the first process waits to begin. There is no cache of compiled wasm.
+/// As [`run`](crate::run), in a process that has one thread and nothing else to do. `ready` is
+/// called once the first process waits to begin. There is no cache of compiled wasm.
 pub fn run(plan: Plan, listener: Listener, ready: impl FnOnce()) -> Result<Outcome, Error> {
     let Plan { mut config, mut container, has_own_ids, has_cgroup } = plan;
     let streams = Streams::inherited().map_err(Error::host("pass on the standard streams"))?;

@@ -1,7 +1,8 @@
-//! `PR_SET_PDEATHSIG` for a whole process group: a sandbox dies with its monitor, however that ends.
+//! `PR_SET_PDEATHSIG` for a whole process group: a sandbox dies with its monitor, however that
+//! ends.
 //!
-//! The monitor holds both ends of a socket pair, each set to send `SIGKILL` to the sandbox's process
-//! group when the other closes. The sandbox holds neither, and cannot leave the group.
+//! The monitor holds both ends of a socket pair, each set to send `SIGKILL` to the sandbox's
+//! process group when the other closes. The sandbox holds neither, and cannot leave the group.
 //!
 //! PID 1 of a namespace ignores a signal that is sent in that way. It gets its parent's death
 //! signal instead, which other processes do not inherit, and takes them all with it.

@@ -140,8 +140,9 @@ impl Slot {
 
     /// Keeps the sandbox from moving a covered file to where the next sandbox would not cover it.
     ///
-    /// The host renames no directory that is a mount point anywhere in the namespace. So each becomes
-    /// one in a copy of the mount, which is then hidden, and the guest meets no new boundary.
+    /// The host renames no directory that is a mount point anywhere in the namespace. So each
+    /// becomes one in a copy of the mount, which is then hidden, and the guest meets no new
+    /// boundary.
     fn pin(&self) -> Result<()> {
         let Some((shadow, pins)) = &self.pinned else { return Ok(()) };
         make_mount_point(shadow, true)?;
@@ -180,8 +181,8 @@ fn make_private() -> Result<()> {
     mount_change(c"/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
 }
 
-/// Leaves the calling process, which has one thread, with no files but a read-only `/proc` of its own
-/// PID namespace.
+/// Leaves the calling process, which has one thread, with no files but a read-only `/proc` of its
+/// own PID namespace.
 ///
 /// Engines take a container's monitor for the container, and enter its mount namespace to copy
 /// files in and out. They must not find the host's there.

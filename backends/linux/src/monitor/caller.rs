@@ -185,7 +185,8 @@ impl WakeUp {
     fn at(deadline: Instant) -> io::Result<Self> {
         // A time of zero would disarm it.
         let left = deadline.saturating_duration_since(Instant::now()) + Duration::from_millis(1);
-        // SAFETY: all zeros is valid for both structures, and the timer is used only once it exists.
+        // SAFETY: all zeros is valid for both structures, and the timer is used only once it
+        // exists.
         unsafe {
             let (mut event, mut time): (libc::sigevent, libc::itimerspec) = mem::zeroed();
             (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGCONT);

@@ -1,6 +1,7 @@
 //! The monitor's part in a checkpoint: it lets one client at a time read an image from the kernel.
 //!
-//! The sandbox never gets the client's file, and ends only once the client confirms that the image is safe.
+//! The sandbox never gets the client's file, and ends only once the client confirms that the image
+//! is safe.
 
 use std::os::fd::{AsFd, BorrowedFd};
 

@@ -1,8 +1,8 @@
 //! The socket on which a container's monitor takes commands for its kernel.
 //!
 //! Whoever can reach the socket's name is trusted. Each connection may start one job, which is
-//! killed if the connection closes. The sandbox can only send reports on a job to that connection, and
-//! only as far as there is room.
+//! killed if the connection closes. The sandbox can only send reports on a job to that connection,
+//! and only as far as there is room.
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

@@ -1,4 +1,5 @@
-//! What a monitor holds of a running sandbox of any kind: its processes, channels, files and sockets.
+//! What a monitor holds of a running sandbox of any kind: its processes, channels, files and
+//! sockets.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -40,7 +41,8 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// The sandbox is kept out of the `cache` if that can be done, and otherwise that is kept empty.
+    /// The sandbox is kept out of the `cache` if that can be done, and otherwise that is kept
+    /// empty.
     pub fn launch(
         launcher: Launcher,
         launch_mode: LaunchMode<'_>,

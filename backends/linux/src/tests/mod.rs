@@ -68,7 +68,8 @@ impl Tree {
         test_kernel::mount(&self.path(name), access)
     }
 
-    /// The host's `/proc` is the worst that a user could add, and the only way to it in a namespace.
+    /// The host's `/proc` is the worst that a user could add, and the only way to it in a
+    /// namespace.
     fn mounts_and_proc(&self) -> [Mount; 3] {
         let [read_only, writable] = self.mounts();
         [read_only, writable, test_kernel::mount("/proc".as_ref(), HostAccess::ReadOnly)]

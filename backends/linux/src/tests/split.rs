@@ -1,5 +1,5 @@
-//! A worker that has split from a server reaches neither the other users' files nor that server, and a
-//! server cannot give a worker more than it has.
+//! A worker that has split from a server reaches neither the other users' files nor that server,
+//! and a server cannot give a worker more than it has.
 
 use std::fs;
 use std::net::TcpListener;

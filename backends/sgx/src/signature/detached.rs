@@ -40,7 +40,8 @@ impl PublicKey {
         self.0.to_public_key_pem(LineEnding::LF).expect("a key can be encoded")
     }
 
-    /// The key in what [`SigningKey::sign_digest`] gave, if that is valid for this context and digest.
+    /// The key in what [`SigningKey::sign_digest`] gave, if that is valid for this context and
+    /// digest.
     pub fn signer_of(signed: &[u8], context: &str, digest: &[u8; 32]) -> Option<Self> {
         let (modulus, signature) = signed.split_at_checked(BYTES)?;
         let key = RsaPublicKey::new(BigUint::from_bytes_be(modulus), EXPONENT.into()).ok()?;

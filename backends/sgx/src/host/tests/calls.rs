@@ -19,7 +19,8 @@ use super::alone;
 use super::lying_host::{Change, Lie, LyingHost, encode, tell};
 use crate::host::hooks::Honest;
 
-/// Each form of each call, an act that makes it, and the verdict on that if the call fails with `EIO`.
+/// Each form of each call, an act that makes it, and the verdict on that if the call fails with
+/// `EIO`.
 const USES: &[(&str, &str, &str)] = &[
     ("Close", "close", "ok"),
     ("Read At", "pread", "EIO"),
@@ -333,7 +334,8 @@ fn a_listing_cannot_use_up_the_heap() {
     alone(|fixture| tell(fixture, &lies(vec![("List", "list", "ok|EIO|ENOMEM", changes)])));
 }
 
-/// Whatever a plain mount or a network says may be believed, but nothing of it may upset the kernel.
+/// Whatever a plain mount or a network says may be believed, but nothing of it may upset the
+/// kernel.
 #[test]
 fn random_replies_crash_nothing() {
     const EXTREMES: [i64; 6] = [0, 1, -1, i64::MAX, i64::MIN, u32::MAX as i64];

@@ -250,7 +250,8 @@ struct Pager {
 }
 
 impl Pager {
-    /// The guest's system calls are faults too, but it makes fewer than this before it needs the page.
+    /// The guest's system calls are faults too, but it makes fewer than this before it needs the
+    /// page.
     const FAULTS: u64 = 20;
 
     fn protect(&self, rights: MprotectFlags) {

@@ -59,7 +59,8 @@ pub struct Finished {
     pub outcome: Outcome,
 }
 
-/// The guest marks the part of an act that is to be lied to: with `true` its start, and then its end.
+/// The guest marks the part of an act that is to be lied to: with `true` its start, and then its
+/// end.
 pub fn mark(call: &Call) -> Option<bool> {
     match call {
         Call::Seek { handle: 2, offset, .. } => Some(*offset == 1),

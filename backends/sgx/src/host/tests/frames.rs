@@ -39,8 +39,8 @@ enum Direction {
 /// The frames that have been sent in each direction, with their headers.
 type Record = [Vec<Vec<u8>>; 2];
 
-/// Given the record, whose last frame in that direction is new, the frames to pass on; or `None`, to tell the
-/// root that the child enclave has gone.
+/// Given the record, whose last frame in that direction is new, the frames to pass on; or `None`,
+/// to tell the root that the child enclave has gone.
 type Tamper = dyn Fn(Direction, &Record) -> Option<Vec<Vec<u8>>> + Send + Sync;
 
 pub struct ManInTheMiddle {

@@ -1,8 +1,8 @@
 //! Iago attacks: tests with a host that lies. Each lie must end in an error or an abort, and never
 //! in a crash, a panic, or wrong data where the data is protected.
 //!
-//! The enclave is the real image, on the simulator. Its guest, in `guest/`, performs the *acts* that
-//! its arguments name, and prints a verdict on each: `ok`, an error's name, or `wrong`.
+//! The enclave is the real image, on the simulator. Its guest, in `guest/`, performs the *acts*
+//! that its arguments name, and prints a verdict on each: `ok`, an error's name, or `wrong`.
 
 mod calls;
 mod entries;

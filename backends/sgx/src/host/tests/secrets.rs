@@ -100,7 +100,8 @@ fn process_tree(pid: i32) -> Vec<i32> {
     all.filter(is_child).flat_map(process_tree).chain([pid]).collect()
 }
 
-/// The address of each page of a process in which `secret` starts. Pages that it never used are skipped.
+/// The address of each page of a process in which `secret` starts. Pages that it never used are
+/// skipped.
 fn search(pid: i32, secret: &[u8]) -> Vec<u64> {
     const PRESENT_OR_SWAPPED: u8 = 0xc0;
     let [memory, map] =

@@ -121,7 +121,8 @@ fn nothing_that_the_host_has_put_in_unmeasured_pages_is_seen() {
         ) -> Result<Enclave, Error> {
             let enclave = Honest.build(launch, shared, enclave_slot)?;
             for run in launch.blueprint.runs.iter().filter(|run| run.measured.is_none()) {
-                // SAFETY: a simulated enclave's pages are this process's, and nothing uses them yet.
+                // SAFETY: a simulated enclave's pages are this process's, and nothing uses them
+                // yet.
                 unsafe { ptr::write_bytes(run.offset as *mut u8, 0xa5, run.length as usize) };
             }
             Ok(enclave)

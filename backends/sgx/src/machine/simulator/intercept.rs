@@ -20,7 +20,8 @@ static TRAPS_CPUID: LazyLock<bool> =
     LazyLock::new(|| env::var_os("CLATHRA_TEST_CPUID").is_some_and(|value| value == "trap"));
 
 pub fn check() -> Result<(), Error> {
-    // A kernel that knows the request finds fault with this selector's address, and changes nothing.
+    // A kernel that knows the request finds fault with this selector's address, and changes
+    // nothing.
     let refusal = system_calls(Some((0..0, usize::MAX as *const _))).err();
     if refusal.and_then(|error| error.raw_os_error()) != Some(libc::EFAULT) {
         Err(Error::NoSimulator("Syscall User Dispatch, which came with Linux 5.11"))
