@@ -1,4 +1,4 @@
-//! Writes a bundle's file, from the leaves of its tree up. It appears whole or not at all.
+//! Writes a bundle's file atomically, from the leaves of its tree up.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -24,7 +24,7 @@ pub type Children = BTreeMap<Vec<u8>, (Entry, i64)>;
 /// Dropped before it is finished, it leaves nothing behind.
 pub struct Archive {
     output: PathBuf,
-    draft: PathBuf,
+    temporary: PathBuf,
     file: BufWriter<File>,
     size: u64,
     entries: u64,
@@ -37,16 +37,16 @@ impl Archive {
         if output.metadata().is_ok_and(|file| !file.is_file()) {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let draft = output.with_added_extension(std::process::id().to_string());
-        let file = BufWriter::new(File::create_new(&draft)?);
+        let temporary = output.with_added_extension(std::process::id().to_string());
+        let file = BufWriter::new(File::create_new(&temporary)?);
         let mut archive =
-            Self { output: output.into(), draft, file, size: 0, entries: 0, index: 0 };
+            Self { output: output.into(), temporary, file, size: 0, entries: 0, index: 0 };
         archive.append(Header::new_zeroed().as_bytes()).map(|()| archive)
     }
 
     /// Whether `path` is the bundle, which cannot hold itself.
     pub fn is_at(&self, path: &Path) -> bool {
-        path == self.output || path == self.draft
+        path == self.output || path == self.temporary
     }
 
     pub fn file(&mut self, permissions: u32, mut contents: impl Read) -> io::Result<Entry> {
@@ -93,7 +93,7 @@ impl Archive {
         header.checksum = checksum(file, self.size)?.into();
         file.write_all_at(header.as_bytes(), 0)?;
         file.sync_all()?;
-        fs::rename(&self.draft, &self.output)
+        fs::rename(&self.temporary, &self.output)
     }
 
     fn entry(&mut self, make: impl FnOnce(&mut Writer) -> Entry) -> io::Result<Entry> {
@@ -125,7 +125,7 @@ impl Archive {
 impl Drop for Archive {
     fn drop(&mut self) {
         // After the rename there is nothing to remove.
-        let _ = fs::remove_file(&self.draft);
+        let _ = fs::remove_file(&self.temporary);
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a stored guest asks of the host, and whether its user has agreed to that.
+//! Lists the host access that a bundle or a checkpoint asks for, and checks the user's consent.
 //!
 //! A file cannot grant itself anything. Only the user can: by an option that grants the same thing,
 //! by accepting all that the file asks, or by trusting whoever has signed it.
@@ -23,15 +23,17 @@ pub struct Consent {
 
 impl Consent {
     /// Judges `subject`, such as `bundle "app.pack"`, whose signature has been checked.
-    pub fn judge(
+    pub fn check(
         &self,
         subject: &str,
         signer: Option<&PublicKey>,
-        asks: Vec<String>,
+        requested_access: Vec<String>,
     ) -> Result<()> {
         let (fault, help) = match signer {
             Some(signer) if self.trusted.contains(signer) => return Ok(()),
-            _ if self.trusted.is_empty() && (self.accepts_any_policy || asks.is_empty()) => {
+            _ if self.trusted.is_empty()
+                && (self.accepts_any_policy || requested_access.is_empty()) =>
+            {
                 return Ok(());
             }
             _ if self.trusted.is_empty() => (
@@ -40,41 +42,48 @@ impl Consent {
             ),
             Some(signer) => (
                 format!("is signed by {}, who is not trusted", hex::encode(signer.fingerprint())),
-                "--trust runs only what one of its keys has signed",
+                "--trust requires a signature by one of the given keys",
             ),
-            None => ("is not signed".into(), "--trust runs only what one of its keys has signed"),
+            None => {
+                ("is not signed".into(), "--trust requires a signature by one of the given keys")
+            }
         };
-        Err(Error::new(format!("{subject} {fault}")).list(asks).help(help))
+        Err(Error::new(format!("{subject} {fault}")).list(requested_access).help(help))
     }
 }
 
 /// Takes out of `wanted` what the user's `own` options replace: the mount at a guest path, and a
 /// rule for the very address of an inherited socket.
-pub fn give_way(wanted: &mut Request, own: &Request) {
+pub fn remove_overridden(wanted: &mut Request, own: &Request) {
     wanted.mounts.retain(|mount| !own.mounts.iter().any(|it| it.path == mount.path));
     let is_inherited = |rule: &Rule| own.inherited.iter().any(|it| Rule::from(it.address) == *rule);
     wanted.network.listen.retain(|rule| !is_inherited(rule));
 }
 
 /// A line for each thing of the host's that `wanted` would get, and that `own` does not grant.
-pub fn asks(wanted: &Request, own: &Request) -> Vec<String> {
-    let mut asks: Vec<_> = wanted.mounts.iter().filter_map(mount).collect();
+pub fn requested_access(wanted: &Request, own: &Request) -> Vec<String> {
+    let mut requested_access: Vec<_> = wanted.mounts.iter().filter_map(mount).collect();
     let has_own_system = wanted.bundled.as_ref().is_some_and(|it| it.system.is_some());
     if !(has_own_system || wanted.no_system || own.no_system) {
-        asks.push("the system view, read-only".into());
+        requested_access.push("the system view, read-only".into());
     }
 
     let passed = wanted.env.iter().filter(|variable| variable.value.is_none());
     let passed = passed.filter(|variable| !own.env.iter().any(|it| it.name == variable.name));
-    asks.extend(passed.map(|variable| format!("variable {}", shell_word(&variable.name))));
+    requested_access
+        .extend(passed.map(|variable| format!("variable {}", shell_word(&variable.name))));
 
     let has_own_address = own.service.as_ref().is_some_and(|service| service.address.is_some())
         || Inherited::listeners(&own.inherited).next().is_some();
     let served = wanted.service.as_ref().and_then(|it| it.address).filter(|_| !has_own_address);
     let listen = wanted.network.listen.iter().cloned().chain(served.map(Rule::from));
-    asks.extend(rules("listen", listen, &own.network.listen));
-    asks.extend(rules("connect", wanted.network.connect.iter().cloned(), &own.network.connect));
-    asks
+    requested_access.extend(rules("listen", listen, &own.network.listen));
+    requested_access.extend(rules(
+        "connect",
+        wanted.network.connect.iter().cloned(),
+        &own.network.connect,
+    ));
+    requested_access
 }
 
 fn mount(MountRequest { path, kind, .. }: &MountRequest) -> Option<String> {

@@ -99,11 +99,11 @@ impl<'a> Copier<'a> {
             }
             Ok(children)
         })?;
-        let gist = |it: &Entry| {
+        let identity = |it: &Entry| {
             let contents = (it.kind() != FileKind::Directory).then(|| (it.size(), *it.digest()));
             (it.kind(), it.permissions(), contents)
         };
-        if gist(&copy.0) == gist(pinned) { Ok(copy) } else { Err(changed(host)) }
+        if identity(&copy.0) == identity(pinned) { Ok(copy) } else { Err(changed(host)) }
     }
 
     /// Copies a file or a link; or a directory, with what `children` puts in it.
@@ -118,7 +118,7 @@ impl<'a> Copier<'a> {
         let metadata = fs::symlink_metadata(host).map_err(failed)?;
         // In the bundle it lies at most two deeper than in the view.
         if place.iter().count() + 2 > MAX_DEPTH {
-            return refuse("it lies too deep");
+            return refuse("it is nested too deep");
         }
         if host.file_name().is_some_and(|name| name.len() > NAME_MAX) {
             return refuse("its name is too long");
@@ -178,7 +178,7 @@ impl<'a> Copier<'a> {
             match clathra_linux::precompile(&module) {
                 Ok(code) => _ = self.code.insert(name, (self.archive.file(0o644, code)?, NO_TIME)),
                 Err(_) => self.warnings.push(format!(
-                    "{place:?} cannot be compiled here, so each run of it will try again"
+                    "{place:?} cannot be compiled here, so each run will try to compile it"
                 )),
             }
         }

@@ -1,4 +1,4 @@
-//! The files of signing keys, and of their public halves.
+//! Reads signing keys and public keys from PEM files.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
@@ -21,11 +21,11 @@ pub fn signing(path: &Path) -> Result<SigningKey> {
 /// The file may hold a whole signing key, or only its public half.
 pub fn public(path: &Path) -> Result<PublicKey> {
     let refuse = |why: &str| Error::new(format!("cannot read key {path:?}: {why}"));
-    let help = "`clathra keygen --public KEY` prints the public half of a signing key";
+    let help = "`clathra keygen --public KEY` prints the public key of a signing key";
     let text = read(path, refuse, help)?;
     let key =
         PublicKey::from_pem(&text).or_else(|| Some(SigningKey::from_pem(&text).ok()?.public()));
-    key.ok_or_else(|| refuse("it is neither a signing key nor the public half of one").help(help))
+    key.ok_or_else(|| refuse("it is neither a signing key nor a public key").help(help))
 }
 
 fn read(path: &Path, refuse: impl Fn(&str) -> Error, help: &str) -> Result<String> {

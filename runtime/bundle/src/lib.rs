@@ -3,7 +3,7 @@
 //! A bundle is one file with a manifest and all that its guest only reads: [`pack`] writes one, and
 //! [`Bundle`] opens one. [`consent`] decides whether it gets the host access that it asks for. With
 //! the `sgx` feature, `enclave` does the same packaging for a signed enclave. Both keep only the
-//! system files that [`Needs`] finds.
+//! system files that [`Dependencies`] finds.
 #![forbid(unsafe_code)]
 
 mod archive;
@@ -20,8 +20,8 @@ mod reading;
 mod request;
 mod signature;
 
-pub use self::dependencies::{Loader, Needs};
+pub use self::dependencies::{Dependencies, Loader};
 pub use self::format::{VERSION, is_bundle};
-pub use self::packing::{Order, pack};
-pub use self::reading::{Bundle, Census};
+pub use self::packing::{PackJob, pack};
+pub use self::reading::{Bundle, TreeStats};
 pub use self::signature::SigningKey;

@@ -1,4 +1,4 @@
-//! What a `list` or `stat` mount shows, as a file in a bundle.
+//! The encoding of a `list` or `stat` mount in a bundle.
 
 use libos_base::abi::fs::FileKind;
 use libos_base::abi::time::Timespec;

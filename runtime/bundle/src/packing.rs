@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use clathra_manifest::Draft;
+use clathra_manifest::UnsignedManifest;
 use clathra_manifest::error::{Error, Result};
 use clathra_manifest::files::{cannot_write, locate};
 use clathra_manifest::paths::{as_path, join, to_bytes};
@@ -20,12 +20,12 @@ use libos_base::protected::index::Entry;
 
 use crate::archive::{Archive, Children};
 use crate::copying::{Copier, NO_TIME, cannot_pack};
-use crate::dependencies::Needs;
+use crate::dependencies::Dependencies;
 use crate::format::{CODE, MANIFEST, MOUNTS, SYSTEM};
-use crate::request::standing;
+use crate::request::effective_mounts;
 use crate::signature::SigningKey;
 
-pub struct Order<'a> {
+pub struct PackJob<'a> {
     pub manifest: &'a Path,
     pub output: &'a Path,
     /// The key that signs it, and that key's file.
@@ -34,31 +34,32 @@ pub struct Order<'a> {
 }
 
 /// Writes a bundle. Returns what its user should be warned of.
-pub fn pack(order: Order<'_>) -> Result<Vec<String>> {
-    let draft = Draft::load(order.manifest)?;
-    let (text, request) = (draft.text().to_owned(), draft.request);
+pub fn pack(job: PackJob<'_>) -> Result<Vec<String>> {
+    let manifest = UnsignedManifest::load(job.manifest)?;
+    let (text, request) = (manifest.text().to_owned(), manifest.request);
     check_left(&request)?;
-    let plan_request = surveyed(Draft::parse(order.manifest, text.as_bytes())?.request);
+    let plan_request =
+        for_dependency_scan(UnsignedManifest::parse(job.manifest, text.as_bytes())?.request);
     let plan = Plan::new(&plan_request)?;
-    let needs = Needs::find(&plan_request, &plan)?;
+    let dependencies = Dependencies::find(&plan_request, &plan)?;
 
-    let (_, output) = locate(order.output)?;
-    let keys = storage_keys(&request).chain(order.key.as_ref().map(|key| key.1));
+    let (_, output) = locate(job.output)?;
+    let keys = storage_keys(&request).chain(job.key.as_ref().map(|key| key.1));
     let keys: Vec<_> = keys.filter_map(|key| key.canonicalize().ok()).collect();
-    if keys.contains(&output) || order.manifest.canonicalize().is_ok_and(|it| it == output) {
-        return Err(Error::new(format!("the bundle would replace {:?}", order.output)));
+    if keys.contains(&output) || job.manifest.canonicalize().is_ok_and(|it| it == output) {
+        return Err(Error::new(format!("the bundle would replace {:?}", job.output)));
     }
-    let failed = |error| cannot_write(order.output, &error);
+    let failed = |error| cannot_write(job.output, &error);
     let archive = Archive::create(&output).map_err(failed)?;
-    let mut copier = Copier::new(archive, &plan.view, &needs.paths, &keys, order.precompile);
+    let mut copier = Copier::new(archive, &plan.view, &dependencies.paths, &keys, job.precompile);
 
     let mut top = vec![(MANIFEST, copier.archive.file(0o644, text.as_bytes()).map_err(failed)?)];
     let mounts = mounts(&mut copier, &request, &plan.view)?;
     top.push((MOUNTS, copier.archive.directory(0o755, &mounts).map_err(failed)?));
     if !request.no_system && !request.pack.host_system {
         let own = request.mounts.iter().map(|mount| plan.view.place_for(&mount.path)).collect();
-        let paths = needs.paths.iter().map(PathBuf::as_path).collect();
-        let system = System { view: &plan.view, needs: &needs, paths, own };
+        let paths = dependencies.paths.iter().map(PathBuf::as_path).collect();
+        let system = System { view: &plan.view, dependencies: &dependencies, paths, own };
         let children = system.children(&mut copier, Path::new("/"))?;
         top.push((SYSTEM, copier.archive.directory(0o755, &children).map_err(failed)?));
     }
@@ -66,13 +67,18 @@ pub fn pack(order: Order<'_>) -> Result<Vec<String>> {
     top.push((CODE, archive.directory(0o755, &code).map_err(failed)?));
     let top = top.into_iter().map(|(name, entry)| (name.into(), (entry, NO_TIME))).collect();
     let top = archive.directory(0o755, &top).map_err(failed)?;
-    archive.finish(top, order.key.as_ref().map(|key| &key.0)).map_err(failed)?;
-    Ok(needs.warnings.into_iter().chain(warnings).chain(narrowed(&text, &request)).collect())
+    archive.finish(top, job.key.as_ref().map(|key| &key.0)).map_err(failed)?;
+    Ok(dependencies
+        .warnings
+        .into_iter()
+        .chain(warnings)
+        .chain(system_view_warning(&text, &request))
+        .collect())
 }
 
 /// A warning for a manifest that asks for the system view in so many words, as a learned one does,
 /// and does not say what of it to pack.
-fn narrowed(text: &str, request: &Request) -> Option<String> {
+fn system_view_warning(text: &str, request: &Request) -> Option<String> {
     let asks = text.parse::<toml::Table>().ok()?.get("system")?.as_bool()?;
     (asks && request.pack.include.is_empty() && !request.pack.host_system).then(|| {
         "of the system view, the bundle holds only the program and its libraries; name the rest in \
@@ -93,8 +99,8 @@ fn check_left(request: &Request) -> Result<()> {
 }
 
 /// The request as it is surveyed. What is packed counts as pinned, and the rest need not exist here.
-fn surveyed(mut request: Request) -> Request {
-    let stand_in = |(_, mount, is_packed): (usize, &MountRequest, bool)| {
+fn for_dependency_scan(mut request: Request) -> Request {
+    let substitute = |(_, mount, is_packed): (usize, &MountRequest, bool)| {
         let kind = match mount.kind.clone() {
             MountKind::ReadOnly(host) if is_packed => MountKind::Trusted { host, pin: None },
             kind if is_packed => kind,
@@ -104,7 +110,7 @@ fn surveyed(mut request: Request) -> Request {
         };
         MountRequest { kind, ..mount.clone() }
     };
-    request.mounts = standing(&request).into_iter().map(stand_in).collect();
+    request.mounts = effective_mounts(&request).into_iter().map(substitute).collect();
     request.enclave.include.clear();
     Request { signature: Signature::Wanted, ..request }
 }
@@ -119,7 +125,9 @@ fn storage_keys(request: &Request) -> impl Iterator<Item = &Path> {
 /// The tree of each mount that is packed, under its number.
 fn mounts(copier: &mut Copier<'_>, request: &Request, view: &View) -> Result<Children> {
     let mut trees = Children::new();
-    for (number, mount, _) in standing(request).into_iter().filter(|&(.., is_packed)| is_packed) {
+    for (number, mount, _) in
+        effective_mounts(request).into_iter().filter(|&(.., is_packed)| is_packed)
+    {
         let place = view.place_for(&mount.path);
         let tree = match &mount.kind {
             MountKind::Trusted { host, pin: Some(pin) } => {
@@ -144,7 +152,7 @@ fn mounts(copier: &mut Copier<'_>, request: &Request, view: &View) -> Result<Chi
 /// What is needed of the system view, as one tree from the guest's root.
 struct System<'a> {
     view: &'a View,
-    needs: &'a Needs,
+    dependencies: &'a Dependencies,
     paths: BTreeSet<&'a Path>,
     /// The places of the manifest's own mounts.
     own: BTreeSet<PathBuf>,
@@ -162,7 +170,7 @@ impl System<'_> {
     }
 
     fn child(&self, copier: &mut Copier<'_>, path: &Path) -> Result<Option<(Entry, i64)>> {
-        let written = match (self.view.mount_of(path), self.needs.replacement(path)) {
+        let written = match (self.view.mount_of(path), self.dependencies.replacement(path)) {
             (_, Some(text)) => copier.archive.file(0o644, &text[..]),
             (Some((place, Source::Host { path: top, access: HostAccess::System })), _) => {
                 let host = join(as_path(top), path.strip_prefix(place).unwrap_or(path));

@@ -1,4 +1,4 @@
-//! Opens a bundle, which may be anybody's. Once it is open, its tree is known to be well formed.
+//! Opens and validates an untrusted bundle. Once it is open, its tree is known to be well formed.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -38,7 +38,7 @@ pub struct Bundle {
 
 /// How much a tree holds.
 #[derive(Default)]
-pub struct Census {
+pub struct TreeStats {
     entries: u64,
     /// Of listings and links too.
     stored: u64,
@@ -86,13 +86,13 @@ impl Bundle {
             let signer = signature.and_then(|it| PublicKey::signer_of(it, CONTEXT, &bundle.pin));
             bundle.signer = Some(signer.ok_or_else(|| bundle.damaged("its signature is wrong"))?);
         }
-        bundle.census(&top)?;
+        bundle.stats(&top)?;
         Ok(bundle)
     }
 
-    pub fn census(&self, tree: &Entry) -> Result<Census> {
-        let mut census = Census::default();
-        self.walk(tree, 0, &mut census, &|_| Ok(())).map(|()| census)
+    pub fn stats(&self, tree: &Entry) -> Result<TreeStats> {
+        let mut stats = TreeStats::default();
+        self.walk(tree, 0, &mut stats, &|_| Ok(())).map(|()| stats)
     }
 
     /// Checks every file against its hash. A run does that only for what it reads.
@@ -100,7 +100,7 @@ impl Bundle {
         if self.size > MAX_SUMMED {
             self.check_sum()?;
         }
-        self.walk(&self.top, 0, &mut Census::default(), &|file| self.read(file, |_| {}))
+        self.walk(&self.top, 0, &mut TreeStats::default(), &|file| self.read(file, |_| {}))
     }
 
     pub(crate) fn listing(&self, directory: &Entry) -> Result<Listing> {
@@ -121,7 +121,7 @@ impl Bundle {
     /// All of a file that is at most `limit` bytes long.
     pub(crate) fn contents(&self, file: &Entry, limit: u64) -> Result<Vec<u8>> {
         if file.kind() != FileKind::Regular || file.size() > limit {
-            return Err(self.damaged("one of its own records is malformed"));
+            return Err(self.damaged("one of its metadata records is malformed"));
         }
         let mut contents = Vec::new();
         self.read(file, |chunk| contents.extend_from_slice(chunk)).map(|()| contents)
@@ -160,20 +160,20 @@ impl Bundle {
         &self,
         entry: &Entry,
         depth: usize,
-        census: &mut Census,
+        stats: &mut TreeStats,
         visit: &dyn Fn(&Entry) -> Result<()>,
     ) -> Result<()> {
-        census.stored = census.stored.saturating_add(entry.size());
-        if census.stored > self.size || entry.offset() > self.size {
+        stats.stored = stats.stored.saturating_add(entry.size());
+        if stats.stored > self.size || entry.offset() > self.size {
             return Err(self.damaged("an entry lies outside it"));
         }
-        if census.entries > MAX_ENTRIES || depth > MAX_DEPTH {
-            return Err(self.damaged("it has too many files, or they lie too deep"));
+        if stats.entries > MAX_ENTRIES || depth > MAX_DEPTH {
+            return Err(self.damaged("it has too many files, or they are nested too deep"));
         }
         if entry.kind() != FileKind::Regular {
-            census.index += entry.size();
+            stats.index += entry.size();
         }
-        if census.index > MAX_INDEX {
+        if stats.index > MAX_INDEX {
             return Err(
                 self.damaged(&format!("its listings and links are over {}", Size(MAX_INDEX)))
             );
@@ -181,7 +181,7 @@ impl Bundle {
         let is_aligned = |start: u64| start.is_multiple_of(BLOCK_SIZE as u64);
         match entry.kind() {
             FileKind::Regular if start_of(entry).is_ok_and(is_aligned) => {
-                (census.files, census.bytes) = (census.files + 1, census.bytes + entry.size());
+                (stats.files, stats.bytes) = (stats.files + 1, stats.bytes + entry.size());
                 visit(entry)
             }
             FileKind::Symlink if entry.size() < PATH_MAX as u64 => {
@@ -189,8 +189,8 @@ impl Bundle {
             }
             FileKind::Directory if entry.size() <= MAX_LISTING => {
                 let mut children = self.listing(entry)?.into_values();
-                census.entries += children.len() as u64;
-                children.try_for_each(|child| self.walk(&child.entry, depth + 1, census, visit))
+                stats.entries += children.len() as u64;
+                children.try_for_each(|child| self.walk(&child.entry, depth + 1, stats, visit))
             }
             _ => Err(self.damaged("an entry is malformed")),
         }

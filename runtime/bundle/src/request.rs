@@ -1,11 +1,11 @@
-//! A bundle's manifest, with the bundle's own trees in place of the host's.
+//! Builds a bundle's request: its manifest, with the packed trees in place of host mounts.
 //!
 //! What is left of the host in that request is only asked for: see [`crate::consent`].
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use clathra_manifest::Draft;
+use clathra_manifest::UnsignedManifest;
 use clathra_manifest::error::Result;
 use clathra_manifest::paths::{as_path, to_bytes};
 use clathra_manifest::request::{Bundled, MountKind, MountRequest, Request};
@@ -28,13 +28,13 @@ impl Bundle {
         let listing = |name| part(name).map_or(Ok(Listing::new()), |it| self.listing(&it));
         let text = part(MANIFEST).ok_or_else(|| self.damaged("it has no manifest"))?;
         let text = self.contents(&text, clathra_manifest::MAX_BYTES)?;
-        let mut request = Draft::parse(&self.name, &text)?.request;
+        let mut request = UnsignedManifest::parse(&self.name, &text)?.request;
 
         let code = part(CODE).filter(|code| code.kind() == FileKind::Directory);
         let packed = |top| Source::Packed { bundle: to_bytes(&self.path), top, code };
         let trees = listing(MOUNTS)?;
         let (mut mounts, mut outlines) = (Vec::new(), 0);
-        for (number, mount, is_packed) in standing(&request) {
+        for (number, mount, is_packed) in effective_mounts(&request) {
             let kind = match (trees.get(number.to_string().as_bytes()), &mount.kind) {
                 (_, kind) if !is_packed => kind.clone(),
                 (Some(record), MountKind::List(_) | MountKind::Stat(_)) => {
@@ -68,7 +68,7 @@ impl Bundle {
     /// How many modules have code that this release may load.
     pub fn compiled_modules(&self) -> Result<u64> {
         let code = self.listing(&self.top)?.remove(CODE.as_bytes());
-        code.map_or(Ok(0), |code| Ok(self.census(&code.entry)?.files))
+        code.map_or(Ok(0), |code| Ok(self.stats(&code.entry)?.files))
     }
 
     fn outline(&self, record: &Numbered) -> Result<Source> {
@@ -93,16 +93,16 @@ impl Bundle {
 }
 
 /// Each mount that no later one replaces: its number, itself, and whether a bundle holds it.
-pub(crate) fn standing(request: &Request) -> Vec<(usize, &MountRequest, bool)> {
+pub(crate) fn effective_mounts(request: &Request) -> Vec<(usize, &MountRequest, bool)> {
     use MountKind::{List, ReadOnly, Stat, Trusted};
     let left: HashSet<_> = request.pack.leave.iter().map(|(path, _)| &path.0).collect();
-    let (mut seen, mut standing) = (HashSet::new(), Vec::new());
+    let (mut seen, mut effective_mounts) = (HashSet::new(), Vec::new());
     for (number, mount) in request.mounts.iter().enumerate().rev() {
         let is_read = matches!(mount.kind, ReadOnly(_) | Trusted { .. } | List(_) | Stat(_));
         if seen.insert(&mount.path) {
-            standing.push((number, mount, is_read && !left.contains(&mount.path)));
+            effective_mounts.push((number, mount, is_read && !left.contains(&mount.path)));
         }
     }
-    standing.reverse();
-    standing
+    effective_mounts.reverse();
+    effective_mounts
 }

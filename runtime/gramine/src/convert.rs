@@ -4,7 +4,7 @@ use std::env;
 use std::path::Path;
 
 use clathra_manifest::error::{Error, Result};
-use clathra_manifest::paths::way_back;
+use clathra_manifest::paths::relative_path;
 use clathra_manifest::request::Request;
 use libos_base::policy::network::{Hosts, Ports, Rule};
 
@@ -32,7 +32,7 @@ pub fn convert(
     let base = env::current_dir().map_err(|_| Error::new("the current directory is gone"))?;
     let is_near = destination.iter().nth(1) == base.iter().nth(1);
     let mut converter = Converter {
-        way_back: if is_near { way_back(destination, &base)? } else { base.clone() },
+        relative_path: if is_near { relative_path(destination, &base)? } else { base.clone() },
         base,
         has_namespaces,
         request: Request::default(),
@@ -42,7 +42,7 @@ pub fn convert(
     converter.network();
     converter.mounts(&mut keys)?;
     converter.enclave(&mut keys)?;
-    converter.name_the_rest(keys);
+    converter.report_unconverted(keys);
     let Converter { request, notes, .. } = converter;
     Ok(Conversion { request, notes })
 }

@@ -13,7 +13,7 @@ pub struct Converter {
     /// Where Gramine would be run, and so where its relative URIs start.
     pub base: PathBuf,
     /// From the new manifest to `base`.
-    pub way_back: PathBuf,
+    pub relative_path: PathBuf,
     /// Whether this host can keep a read-only mount inside a writable one.
     pub has_namespaces: bool,
     pub request: Request,
@@ -21,7 +21,7 @@ pub struct Converter {
 }
 
 impl Converter {
-    pub fn name_the_rest(&mut self, keys: Keys<'_>) {
+    pub fn report_unconverted(&mut self, keys: Keys<'_>) {
         for key in keys.into_names(|name| reasons::of(name).is_some()) {
             self.left_out(&key, reasons::of(&key).unwrap_or(reasons::UNKNOWN));
         }
@@ -38,7 +38,7 @@ impl Converter {
 
     /// A host path as the new manifest has it. What is in `base` moves with the manifest.
     pub fn written(&self, host: &Path) -> PathBuf {
-        match host.strip_prefix(&self.base).map(|rest| join(&self.way_back, rest)) {
+        match host.strip_prefix(&self.base).map(|rest| join(&self.relative_path, rest)) {
             Ok(path) if path.as_os_str().is_empty() => ".".into(),
             Ok(path) => path,
             Err(_) => host.into(),

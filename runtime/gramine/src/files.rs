@@ -1,4 +1,4 @@
-//! `sgx.trusted_files` and `sgx.allowed_files`, which name host paths, whatever shows them.
+//! Reads `sgx.trusted_files` and `sgx.allowed_files`, which list host paths, independent of mounts.
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
@@ -58,7 +58,7 @@ impl Converter {
                 let mut table = item.table()?;
                 has_hashes |= table.take("sha256").is_some();
                 item = table.take("uri").ok_or_else(|| item.refuse("a `uri`"))?;
-                self.name_the_rest(table);
+                self.report_unconverted(table);
             }
             match self.host_path(&item)? {
                 Some(host)

@@ -149,7 +149,9 @@ impl Object for Python {
 fn python(interpreter: &str, script: &[&str]) -> Result {
     let output = run(&[&[interpreter, "-c"], script].concat(), &[interpreter])?;
     let answer = serde_json::from_str(&output);
-    answer.map(from_json).map_err(|_| failure(interpreter, "it did not answer as Python does"))
+    answer
+        .map(from_json)
+        .map_err(|_| failure(interpreter, "its output is not the JSON that Python would print"))
 }
 
 /// The libraries that some programs need.

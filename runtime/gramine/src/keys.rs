@@ -1,4 +1,4 @@
-//! A Gramine manifest as a table from which keys are taken.
+//! A parsed Gramine manifest, from which each key is removed as it is converted.
 
 use std::fmt::Display;
 

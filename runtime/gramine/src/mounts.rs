@@ -1,4 +1,4 @@
-//! `fs.root` and `fs.mounts`.
+//! Converts `fs.root` and `fs.mounts`.
 //!
 //! A host mount is writable, as it is under `gramine-direct`, but for the system's own directories
 //! and for trusted files. The system view takes the place of mounts that show parts of it.
@@ -64,7 +64,7 @@ impl Converter {
     fn declared(&mut self, keys: &mut Keys<'_>) -> Result<Vec<Declared>> {
         let inline_keys = keys.entries("fs.insecure__keys")?;
         for (_, key) in &inline_keys {
-            self.left_out(&key.name, "a manifest holds no key");
+            self.left_out(&key.name, "a manifest cannot contain keys");
         }
         let inline_keys: Vec<_> = inline_keys.into_iter().map(|(name, _)| name).collect();
         let mut all = Vec::new();
@@ -135,7 +135,7 @@ impl Converter {
                 "a vault always survives a crash",
             );
         }
-        self.name_the_rest(table);
+        self.report_unconverted(table);
         let kind = kind.inspect_err(|why| self.left_out(&key, why));
         Ok(kind.ok().map(|kind| Declared { key, path, kind }))
     }
@@ -188,9 +188,9 @@ impl Converter {
             }
             ALLOWED if is_systems(host) => Some("the system's files stay read-only"),
             TRUSTED if !host.exists() && !shown.0.contains(host) => Some("it does not exist"),
-            TRUSTED if !can_nest && writable.covers(host) => {
-                Some("it is in a writable mount, and this host has no namespaces to keep it apart")
-            }
+            TRUSTED if !can_nest && writable.covers(host) => Some(
+                "it is in a writable mount, and this host has no namespaces to keep it read-only",
+            ),
             _ => None,
         };
         for (key, list) in [(TRUSTED, &mut lists.trusted), (ALLOWED, &mut lists.allowed)] {

@@ -1,4 +1,4 @@
-//! The first process: its file, arguments, variables, directory and user.
+//! Converts the keys of the first process: its file, arguments, variables, directory and user.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -22,7 +22,7 @@ impl Converter {
         let start = keys.take("fs.start_dir");
         let start = Path::new("/").join(start.as_ref().map_or(Ok(""), Item::string)?);
         let entry = keys.take("libos.entrypoint").ok_or_else(|| {
-            Error::new("missing key `libos.entrypoint`").help("is this a manifest of Gramine's?")
+            Error::new("missing key `libos.entrypoint`").help("is this a Gramine manifest?")
         })?;
         self.request.program.name = normalize(&start.join(entry.string()?)).into();
         self.request.cwd = Some((GuestPath(normalize(&start)), None));
@@ -95,7 +95,7 @@ impl Converter {
             (None, true) => None,
             _ => return Err(variable.refuse("either a `value` or `passthrough = true`")),
         };
-        self.name_the_rest(table);
+        self.report_unconverted(table);
         Ok(value)
     }
 

@@ -1,4 +1,4 @@
-//! Clathra's own errors: what happened, where, and what to do.
+//! Clathra's error type: what happened, where, and what to do.
 
 use std::fmt;
 use std::ops::Range;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -40,10 +40,10 @@ fn check_regular(path: &Path) -> Result<()> {
 /// Writes by a rename, so that a sandbox which has the old file open goes on with that.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     check_regular(path)?;
-    let draft = path.with_added_extension(std::process::id().to_string());
-    let written = fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path));
+    let temporary = path.with_added_extension(std::process::id().to_string());
+    let written = fs::write(&temporary, bytes).and_then(|()| fs::rename(&temporary, path));
     written.map_err(|error| {
-        let _ = fs::remove_file(&draft);
+        let _ = fs::remove_file(&temporary);
         cannot_write(path, &error)
     })
 }
@@ -61,6 +61,6 @@ pub(crate) fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 /// Makes the name of a new file durable.
-pub fn sync_holder(path: &Path) -> io::Result<()> {
+pub fn sync_parent(path: &Path) -> io::Result<()> {
     File::open(Path::new(".").join(path.parent().unwrap_or(path)))?.sync_all()
 }

@@ -2,8 +2,8 @@
 //!
 //! A manifest ([`load`]), command-line options or the library make a [`request::Request`]. A
 //! [`plan::Plan`] fills in its defaults from this host, and [`outcome`] and [`explain`] describe how
-//! the run went. Nothing here starts a sandbox. The other crates under `runtime` share its
-//! [`error::Error`].
+//! the run went. Nothing here starts a sandbox. The `clathra` command and its OCI, bundle and Gramine
+//! crates share [`error::Error`].
 #![forbid(unsafe_code)]
 
 pub mod error;
@@ -26,5 +26,5 @@ pub mod view;
 mod writer;
 
 pub use self::reader::{MAX_BYTES, load, parse, to_text};
-pub use self::unsigned::Draft;
-pub use self::writer::{Remarks, write};
+pub use self::unsigned::UnsignedManifest;
+pub use self::writer::{Comments, write};

@@ -1,4 +1,4 @@
-//! Turns the way a sandbox ended into an exit status, or into one message.
+//! Converts a sandbox's outcome into an exit status or an error message.
 
 use std::path::Path;
 

@@ -43,7 +43,7 @@ pub fn to_bytes(text: impl AsRef<OsStr>) -> Vec<u8> {
 }
 
 /// The relative path to a manifest's directory, `home`. `from` is absolute and has no link in it.
-pub fn way_back(from: &Path, home: &Path) -> Result<PathBuf> {
+pub fn relative_path(from: &Path, home: &Path) -> Result<PathBuf> {
     let to = Path::new(".").join(home).canonicalize();
     let to = to.map_err(|error| Error::new(format!("the manifest: {}", reason(&error))))?;
     let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();

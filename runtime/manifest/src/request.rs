@@ -59,7 +59,7 @@ pub enum Signature {
 }
 
 impl Request {
-    pub fn is_to_be_signed(&self) -> bool {
+    pub(crate) fn is_to_be_signed(&self) -> bool {
         matches!(self.signature, Signature::Wanted)
     }
 

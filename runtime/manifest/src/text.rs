@@ -1,4 +1,4 @@
-//! Text that came from a user or a guest, made fit for a terminal.
+//! Escapes and quotes text from a user or a guest, so that it is safe to print.
 
 use std::ffi::OsStr;
 use std::io::{self};
@@ -34,7 +34,7 @@ pub fn abridged(text: &str) -> String {
     format!("{}[{left_out} more bytes]{}", printable(start), printable(end))
 }
 
-pub fn is_unsafe(character: char) -> bool {
+pub(crate) fn is_unsafe(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

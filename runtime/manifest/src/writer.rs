@@ -29,7 +29,7 @@ const TABLE_DEPTH: usize = 3;
 
 /// The comments of a manifest.
 #[derive(Default)]
-pub struct Remarks {
+pub struct Comments {
     /// Lines for the top of the file.
     pub heading: Vec<String>,
     /// A line to go above the mount at each of these guest paths.
@@ -37,32 +37,32 @@ pub struct Remarks {
 }
 
 /// Host paths are written as they stand, so a relative one must start at the manifest's directory.
-pub fn write(request: &Request, remarks: &Remarks) -> Result<String> {
-    let mut page = Page::default();
-    remarks.heading.iter().for_each(|line| page.comment(line));
-    page.gap();
-    page.set("version", VERSION);
-    page.set("system", !request.no_system);
-    page.program(request)?;
-    let remark = |mount: &MountRequest| remarks.mounts.get(&mount.path);
-    for group in request.mounts.chunk_by(|a, b| are_neighbours(a, b) && remark(a) == remark(b)) {
-        page.gap();
-        remark(&group[0]).into_iter().for_each(|line| page.comment(line));
-        page.mounts(group)?;
+pub fn write(request: &Request, comments: &Comments) -> Result<String> {
+    let mut output = Output::default();
+    comments.heading.iter().for_each(|line| output.comment(line));
+    output.gap();
+    output.set("version", VERSION);
+    output.set("system", !request.no_system);
+    output.program(request)?;
+    let comment = |mount: &MountRequest| comments.mounts.get(&mount.path);
+    for group in request.mounts.chunk_by(|a, b| share_a_table(a, b) && comment(a) == comment(b)) {
+        output.gap();
+        comment(&group[0]).into_iter().for_each(|line| output.comment(line));
+        output.mounts(group)?;
     }
-    page.table("[network]");
-    page.array("listen", request.network.listen.iter().map(Rule::to_string))?;
-    page.array("connect", request.network.connect.iter().map(Rule::to_string))?;
-    page.limits(request.limits);
-    request.domains.policy.list.iter().try_for_each(|domain| page.domain(domain))?;
-    page.pack(&request.pack)?;
-    page.enclave(&request.enclave)?;
-    request.service.iter().for_each(|service| page.service(service));
-    if page.text.len() as u64 > MAX_BYTES {
+    output.table("[network]");
+    output.array("listen", request.network.listen.iter().map(Rule::to_string))?;
+    output.array("connect", request.network.connect.iter().map(Rule::to_string))?;
+    output.limits(request.limits);
+    request.domains.policy.list.iter().try_for_each(|domain| output.domain(domain))?;
+    output.pack(&request.pack)?;
+    output.enclave(&request.enclave)?;
+    request.service.iter().for_each(|service| output.service(service));
+    if output.text.len() as u64 > MAX_BYTES {
         let message = format!("the manifest would be larger than {} MiB", MAX_BYTES >> 20);
         return Err(Error::new(message));
     }
-    Ok(page.text)
+    Ok(output.text)
 }
 
 /// A mount's `kind`, and its `host` if it has one.
@@ -82,7 +82,7 @@ fn parts(mount: &MountRequest) -> (&'static str, Option<&Path>) {
 }
 
 /// Mounts with the same of these can share a table, as paths in its `only`.
-fn neighbourhood(mount: &MountRequest) -> Option<(&str, &Path, Option<&Path>)> {
+fn table_key(mount: &MountRequest) -> Option<(&str, &Path, Option<&Path>)> {
     let (kind @ ("ro" | "rw" | "list" | "stat"), Some(host)) = parts(mount) else { return None };
     let parent = mount.path.parent()?;
     if host == mount.path {
@@ -92,18 +92,18 @@ fn neighbourhood(mount: &MountRequest) -> Option<(&str, &Path, Option<&Path>)> {
     (host.file_name() == mount.path.file_name()).then_some((kind, parent, Some(host.parent()?)))
 }
 
-fn are_neighbours(a: &MountRequest, b: &MountRequest) -> bool {
-    neighbourhood(a).is_some() && neighbourhood(a) == neighbourhood(b)
+fn share_a_table(a: &MountRequest, b: &MountRequest) -> bool {
+    table_key(a).is_some() && table_key(a) == table_key(b)
 }
 
 #[derive(Default)]
-struct Page {
+struct Output {
     text: String,
     /// The header of a table that has no key yet.
     pending: Option<&'static str>,
 }
 
-impl Page {
+impl Output {
     fn program(&mut self, request: &Request) -> Result<()> {
         let Request { program, env, .. } = request;
         self.table("[program]");
@@ -154,7 +154,7 @@ impl Page {
         let first = &group[0];
         let (kind, mut host) = parts(first);
         let mut path = &*first.path;
-        if let Some((_, _, directory)) = neighbourhood(first).filter(|_| group.len() > 1) {
+        if let Some((_, _, directory)) = table_key(first).filter(|_| group.len() > 1) {
             let holds_all = |outer: &&Path| {
                 group.iter().all(|it| it.path != *outer && it.path.starts_with(outer))
             };
@@ -300,20 +300,21 @@ mod tests {
     use super::*;
     use crate::reader::parse;
 
-    fn rewritten(text: &str, remarks: &Remarks) -> String {
-        write(&parse(Path::new("app.toml"), text.as_bytes()).unwrap(), remarks).unwrap()
+    fn rewritten(text: &str, comments: &Comments) -> String {
+        write(&parse(Path::new("app.toml"), text.as_bytes()).unwrap(), comments).unwrap()
     }
 
     #[test]
     fn every_key_is_written_as_it_was_read() {
         let text = include_str!("../../tests/fixtures/every-key-1.toml");
-        assert_eq!(rewritten(text, &Remarks::default()), text);
+        assert_eq!(rewritten(text, &Comments::default()), text);
     }
 
     #[test]
     fn a_remark_stays_in_its_comment() {
         let text = "version = 1\nsystem = true\n\n[program]\npath = \"sh\"\n";
-        let remarks = Remarks { heading: vec!["a\nsystem = false".into()], ..Remarks::default() };
-        assert_eq!(rewritten(text, &remarks), format!("# a\\nsystem = false\n\n{text}"));
+        let comments =
+            Comments { heading: vec!["a\nsystem = false".into()], ..Comments::default() };
+        assert_eq!(rewritten(text, &comments), format!("# a\\nsystem = false\n\n{text}"));
     }
 }

@@ -1,4 +1,4 @@
-//! `create` and `run`: from a bundle to a monitor whose sandbox waits to begin.
+//! `create` and `run`: read a bundle, and fork a monitor whose sandbox waits for `start`.
 //!
 //! The command keeps the caller's rights, and does the cgroup, the hooks and the record. The monitor
 //! enters the namespaces, and then gives those rights up.

@@ -1,4 +1,4 @@
-//! `exec`: a further process in the kernel of a container that is running.
+//! `exec`: starts another process in a running container.
 
 use clathra_manifest::error::{Error, Result};
 use libos_base::policy::Limits;

@@ -1,4 +1,4 @@
-//! What can be done to a container that exists: `start`, `kill`, `delete`, `pause` and `update`.
+//! The commands on an existing container: `start`, `kill`, `delete`, `pause` and `update`.
 
 use std::io;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Errors and warnings, in the file from which an engine reads them.
+//! The `--log` file, from which a container engine reads errors and warnings.
 
 use std::fs::File;
 use std::io::Write;

@@ -227,7 +227,7 @@ fn bind(source: &Path, options: &Options, path: &Path) -> Result<Source> {
         return Ok(Source::Symlink { target: "/dev/null".into() });
     }
     if kind.is_char_device() || kind.is_block_device() {
-        return Err(refuse(path, "is a device").help("a sandbox gets no device of the host's"));
+        return Err(refuse(path, "is a device").help("host devices cannot be passed to a sandbox"));
     }
     let is_inside = |inner: &HostMount| inner.point != host && inner.point.starts_with(&host);
     if !options.is_recursive && kind.is_dir() && host_mounts().iter().any(is_inside) {

@@ -71,7 +71,7 @@ pub fn check(spec: &Spec) -> Result<()> {
     }
     if let Some(key) = linux.sysctl.keys().find(|key| !key.starts_with("net.")) {
         return Err(refusal("linux.sysctl", format!("has {key:?}"))
-            .help("only net.* can be set: the rest is Clathra's own kernel's"));
+            .help("only net.* can be set: the other settings belong to Clathra's own kernel"));
     }
     Ok(())
 }

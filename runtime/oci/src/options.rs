@@ -1,4 +1,4 @@
-//! `clathra oci`, which takes what runc takes.
+//! The command line of `clathra oci`, which matches runc's.
 
 use std::path::PathBuf;
 
@@ -8,25 +8,25 @@ use libos_base::abi::signal::Signal;
 #[derive(Debug, Args)]
 #[command(arg_required_else_help = true, args_override_self = true)]
 pub struct Options {
-    /// Where the state of containers is kept [default: /run/clathra, or in $XDG_RUNTIME_DIR]
+    /// The directory for container state [default: /run/clathra, or in $XDG_RUNTIME_DIR]
     #[arg(long, global = true, value_name = "DIRECTORY")]
     pub root: Option<PathBuf>,
-    /// Add errors and warnings to this file
+    /// Append errors and warnings to this file
     #[arg(long, global = true, value_name = "FILE")]
     pub log: Option<PathBuf>,
-    /// The form of that file's lines
+    /// The format of the log file
     #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
     /// Read cgroupsPath as SLICE:PREFIX:NAME
     #[arg(long, global = true)]
     pub systemd_cgroup: bool,
-    /// Accepted as runc does, with no effect
+    /// Ignored; accepted for compatibility with runc
     #[arg(long, global = true)]
     pub debug: bool,
-    /// Accepted as runc does, with no effect
+    /// Ignored; accepted for compatibility with runc
     #[arg(long, global = true, value_name = "WHEN")]
     pub rootless: Option<String>,
-    /// Print Clathra's version, and the specification's
+    /// Print the versions of Clathra and of the OCI runtime specification
     #[arg(short = 'v', long)]
     pub version: bool,
     #[command(subcommand)]
@@ -47,9 +47,9 @@ pub enum Format {
 
 #[derive(Debug, Subcommand)]
 pub enum Action {
-    /// Make a container from a bundle, and leave it ready to start
+    /// Create a container from a bundle, without starting it
     Create(CreateOptions),
-    /// Run the program of a container that has been created
+    /// Start the program of a created container
     Start { id: String },
     /// Create and start a container, wait for it, and delete it
     Run {
@@ -58,7 +58,7 @@ pub enum Action {
         /// Return once it has started
         #[arg(short, long)]
         detach: bool,
-        /// Do not delete it
+        /// Keep the container after it exits
         #[arg(long)]
         keep: bool,
     },
@@ -66,22 +66,22 @@ pub enum Action {
     State { id: String },
     /// Send a signal to a container's first process
     Kill {
-        /// Send it to all its processes
+        /// Send the signal to all of the container's processes
         #[arg(short, long)]
         all: bool,
         id: String,
-        /// A name or a number; 0 only asks whether the container is alive
+        /// A signal name or number; 0 only checks that the container is alive
         #[arg(default_value = "TERM", value_parser = signal)]
         signal: i32,
     },
     /// Remove a container that has stopped
     Delete {
-        /// Kill it first if need be
+        /// Kill the container first if it is running
         #[arg(short, long)]
         force: bool,
         id: String,
     },
-    /// Run a further process in a container
+    /// Run another process in a container
     Exec(ExecOptions),
     /// List the containers
     List {
@@ -91,24 +91,24 @@ pub enum Action {
         #[arg(short, long)]
         quiet: bool,
     },
-    /// List the host's processes that make up a container
+    /// List a container's host processes
     Ps {
         #[arg(short, long, default_value = "table")]
         format: Format,
         id: String,
     },
-    /// Freeze a container
+    /// Pause a container
     Pause { id: String },
-    /// Thaw it
+    /// Resume a paused container
     Resume { id: String },
     /// Change the limits of a container's cgroup
     Update {
-        /// JSON as for linux.resources; - is standard input
+        /// The limits, as JSON in the form of linux.resources; - is standard input
         #[arg(short, long, value_name = "FILE")]
         resources: PathBuf,
         id: String,
     },
-    /// Print what a configuration may ask for
+    /// Print the supported OCI features
     Features,
     #[command(external_subcommand)]
     Other(Vec<String>),
@@ -121,10 +121,10 @@ pub struct CreateOptions {
     pub bundle: PathBuf,
     #[command(flatten)]
     pub process_options: ProcessOptions,
-    /// Accepted as runc does, with no effect
+    /// Ignored; accepted for compatibility with runc
     #[arg(long)]
     pub no_pivot: bool,
-    /// Accepted as runc does: a sandbox has no keyring
+    /// Accepted for compatibility with runc; a sandbox has no keyring
     #[arg(long)]
     pub no_new_keyring: bool,
     pub id: String,
@@ -132,22 +132,22 @@ pub struct CreateOptions {
 
 #[derive(Debug, Args)]
 pub struct ExecOptions {
-    /// JSON as for `process` in config.json, in place of COMMAND
+    /// The process, as JSON in the form of `process` in config.json, instead of COMMAND
     #[arg(short, long, value_name = "FILE", conflicts_with = "command")]
     pub process: Option<PathBuf>,
     /// Return once it has started
     #[arg(short, long)]
     pub detach: bool,
-    /// Give it a terminal
+    /// Allocate a terminal
     #[arg(short, long)]
     pub tty: bool,
-    /// Where it starts
+    /// The working directory
     #[arg(long, value_name = "GUEST")]
     pub cwd: Option<String>,
-    /// Set a variable
+    /// Set an environment variable
     #[arg(short, long, value_name = "NAME=VALUE")]
     pub env: Vec<String>,
-    /// The IDs that it has
+    /// The user and group IDs
     #[arg(short, long, value_name = "UID[:GID]", value_parser = ids)]
     pub user: Option<(u32, Option<u32>)>,
     #[command(flatten)]
@@ -165,13 +165,13 @@ pub struct ExecOptions {
 /// How a caller gets hold of a new process.
 #[derive(Debug, Args)]
 pub struct ProcessOptions {
-    /// Send the master of its terminal to this Unix socket
+    /// Send the master side of the process's terminal to this Unix socket
     #[arg(long, value_name = "SOCKET")]
     pub console_socket: Option<PathBuf>,
-    /// Write here the number of a host process that exits with its status
+    /// Write to this file the PID of a host process that exits with the guest's status
     #[arg(long, value_name = "FILE")]
     pub pid_file: Option<PathBuf>,
-    /// How many descriptors it inherits beyond the standard streams; only 0 is supported
+    /// The number of descriptors to pass on after the standard streams; only 0 is supported
     #[arg(long, value_name = "COUNT", default_value_t = 0)]
     pub preserve_fds: u32,
 }
@@ -200,7 +200,7 @@ fn signal(text: &str) -> Result<i32, &'static str> {
         .or_else(|| from("RTMIN", FIRST_REAL_TIME))
         .or_else(|| from("RTMAX", LAST))
         .filter(|number| (0..=LAST).contains(number))
-        .ok_or("that is no signal")
+        .ok_or("expected a signal name or number")
 }
 
 #[cfg(test)]

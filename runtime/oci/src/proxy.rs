@@ -1,4 +1,4 @@
-//! The host process that stands for a guest's: a copy of the command, in a session of its own.
+//! The proxy: a fork of the command, in its own session, that represents a guest process on the host.
 //!
 //! It outlives the command, and so becomes the child of the engine, which waits for its status.
 
@@ -55,7 +55,8 @@ pub enum Side {
     Proxy(Command),
 }
 
-/// Makes the proxy for `process`. This returns in both. One that is `new_pid_namespace` has a PID namespace.
+/// Makes the proxy for `process`. This returns in both. With `new_pid_namespace`, it gets a PID
+/// namespace of its own.
 pub fn fork_proxy(
     process: &Process,
     process_options: &ProcessOptions,
@@ -63,7 +64,9 @@ pub fn fork_proxy(
     new_pid_namespace: bool,
 ) -> Result<Side> {
     if process_options.preserve_fds > 0 {
-        return Err(Error::new("--preserve-fds is not supported: a guest gets three streams"));
+        return Err(Error::new(
+            "--preserve-fds is not supported: a guest inherits only the three standard streams",
+        ));
     }
     let terminal = Terminal::choose(process, process_options.console_socket.as_deref(), detach)?;
     let (ours, theirs) = UnixStream::pair().map_err(cannot("make a socket"))?;
@@ -213,7 +216,7 @@ pub fn status(outcome: Outcome, program: &Program, limits: Limits) -> Result<u8>
         Outcome::Exceeded(limit) => Err(exceeded(limit, limits)),
         Outcome::Unsaved(error) => Err(unsaved(error)),
         Outcome::Saved | Outcome::NotRestored(_) => {
-            Err(Error::new("its kernel spoke of a checkpoint"))
+            Err(Error::new("the container's kernel reported a checkpoint, which was not requested"))
         }
         Outcome::Failed(why) => Err(Error::new(format!("the sandbox failed: {why}"))),
     }

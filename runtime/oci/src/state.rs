@@ -1,4 +1,4 @@
-//! What is remembered of a container: a private directory in the root, named by its ID.
+//! A container's stored state: a private directory under `--root`, named by its ID.
 //!
 //! A directory is used through its descriptor, so a command never mixes up two containers of one
 //! name. Commands that change it hold its lock, and the record is replaced whole, so readers need none.
@@ -188,7 +188,7 @@ impl Root {
             |it: fs::Metadata| it.uid() == geteuid().as_raw() && it.mode() & 0o077 == 0;
         if !handle.metadata().is_ok_and(is_private) {
             return Err(Error::new(format!(
-                "{path:?} is not this user's alone, so it is not trusted"
+                "{path:?} is not private to this user, so it is not trusted"
             )));
         }
         Ok(Some(Directory { id: id.into(), path, handle }))
@@ -293,7 +293,9 @@ impl Directory {
 
 /// Writes a file so that no reader finds a part of it.
 pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let draft = path.with_added_extension(format!("{}.new", std::process::id()));
-    let written = io::Write::write_all(&mut File::create_new(&draft)?, contents);
-    written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))
+    let temporary = path.with_added_extension(format!("{}.new", std::process::id()));
+    let written = io::Write::write_all(&mut File::create_new(&temporary)?, contents);
+    written
+        .and_then(|()| fs::rename(&temporary, path))
+        .inspect_err(|_| drop(fs::remove_file(&temporary)))
 }

@@ -1,4 +1,4 @@
-//! The options of `pack`, and those by which a user consents to what a bundle asks.
+//! The options of `pack`, and the consent options for running a bundle.
 
 use std::path::PathBuf;
 
@@ -11,13 +11,13 @@ use clathra_manifest::error::Result;
 pub struct PackOptions {
     /// The manifest
     pub file: PathBuf,
-    /// Where the bundle goes
+    /// Write the bundle here
     #[arg(short, long, value_name = "OUT")]
     pub output: PathBuf,
-    /// Sign the bundle with this key, which `keygen --signing` makes
+    /// Sign the bundle with this key, from `keygen --signing`
     #[arg(long, value_name = "KEY")]
     pub key: Option<PathBuf>,
-    /// Leave out compiled wasm, which depends on this Clathra and this processor
+    /// Leave out precompiled wasm, which is specific to this Clathra and this processor
     #[arg(long)]
     pub no_precompile: bool,
 }
@@ -25,10 +25,10 @@ pub struct PackOptions {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Bundles")]
 pub struct ConsentOptions {
-    /// Give a bundle the host's files, variables and network that it asks for
+    /// Grant a bundle the host files, environment variables and network access that it asks for
     #[arg(long)]
     accept_policy: bool,
-    /// Run only a bundle that this public key has signed, and give it what it asks for
+    /// Require a bundle signed by this public key, and grant what it asks for
     #[arg(long, value_name = "KEY")]
     pub trust: Vec<PathBuf>,
 }

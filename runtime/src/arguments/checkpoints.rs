@@ -9,13 +9,13 @@ use super::policy::PolicyOptions;
 
 #[derive(Debug, Args)]
 pub struct CheckpointOptions {
-    /// What `run --name` or `restore --name` has called the sandbox
+    /// The sandbox's name, as given to `run --name` or `restore --name`
     #[arg(value_parser = parsers::name)]
     pub name: String,
-    /// Where the image goes; - is standard output
+    /// Write the image here; - is standard output
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
-    /// Let the sandbox go on afterwards; the image then needs `restore --copy`
+    /// Keep the sandbox running; the image then needs `restore --copy`
     #[arg(long)]
     pub leave_running: bool,
 }
@@ -23,25 +23,25 @@ pub struct CheckpointOptions {
 #[derive(Debug, Args)]
 #[command(args_override_self = true)]
 pub struct RestoreOptions {
-    /// The image; - is standard input
+    /// The checkpoint image; - is standard input
     pub file: PathBuf,
-    /// Take the policy from a manifest, in place of the one that the image asks for
+    /// Use this manifest's policy instead of the one in the image
     #[arg(short, long, value_name = "FILE")]
     pub manifest: Option<PathBuf>,
-    /// Give the image the host's files and network that it asks for
+    /// Grant the host files and network access that the image asks for
     #[arg(long)]
     pub accept_policy: bool,
     /// Restore an image that has been restored before, or whose sandbox was left running; copies
-    /// can make the same keys and nonces
+    /// can generate the same keys and nonces
     #[arg(long)]
     pub copy: bool,
-    /// A name for `checkpoint`
+    /// Name the sandbox, so that `checkpoint` can save it
     #[arg(long, value_parser = parsers::name)]
     pub name: Option<String>,
     /// Print the guest's system calls on standard error
     #[arg(long)]
     pub trace: bool,
-    /// For each refusal by the policy, print the option that would allow it
+    /// For each access that the policy denies, print the option that would allow it
     #[arg(long)]
     pub explain: bool,
     /// At exit, write counts of system calls, traps and host calls as JSON

@@ -6,7 +6,7 @@ use chrono::{DateTime, NaiveDate, NaiveTime};
 use clap::Args;
 use hex::FromHex;
 
-/// Those of Intel's that a platform can have and still be believed.
+/// The TCB statuses that `--allow-status` can accept.
 const STATUSES: [&str; 5] = [
     "SWHardeningNeeded",
     "ConfigurationNeeded",
@@ -19,10 +19,10 @@ const STATUSES: [&str; 5] = [
 pub struct SignOptions {
     /// The manifest
     pub file: PathBuf,
-    /// An RSA key of 3,072 bits with exponent 3, as `keygen --signing` makes
+    /// The signing key: 3,072-bit RSA with exponent 3, as from `keygen --signing`
     #[arg(long, value_name = "KEY")]
     pub key: PathBuf,
-    /// Where the signed manifest goes; beside it go OUT.pages, OUT.index and, for wasm, OUT.engine
+    /// Write the signed manifest here, and also OUT.pages, OUT.index and, for wasm, OUT.engine
     #[arg(short, long, value_name = "OUT")]
     pub output: PathBuf,
     /// Also write the enclave in SGXS form, for other tools
@@ -35,33 +35,33 @@ pub struct SignOptions {
 
 #[derive(Debug, Args)]
 pub struct VerifyOptions {
-    /// A DCAP quote, as /dev/attestation/quote gives it
+    /// A DCAP quote, as read from /dev/attestation/quote
     pub quote: PathBuf,
     /// Intel's revocation lists and patch levels for the quote's platform, as JSON
     #[arg(long, value_name = "FILE")]
     pub collateral: Option<PathBuf>,
-    /// Judge the collateral as at this time, as in 2025-07-01 or 2025-07-01T12:00:00Z [default: now]
+    /// Check the collateral at this time, such as 2025-07-01 or 2025-07-01T12:00:00Z [default: now]
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub at: Option<u64>,
     #[command(flatten)]
-    pub demands: Demands,
+    pub requirements: Requirements,
 }
 
 #[derive(Debug, Default, Args)]
-pub struct Demands {
+pub struct Requirements {
     /// Require this measurement
     #[arg(long, value_name = "HEX", value_parser = hash)]
     pub mrenclave: Option<[u8; 32]>,
     /// Require this signer
     #[arg(long, value_name = "HEX", value_parser = hash)]
     pub mrsigner: Option<[u8; 32]>,
-    /// Require this product of the signer's
+    /// Require this product ID
     #[arg(long, value_name = "NUMBER")]
     pub product_id: Option<u16>,
     /// Require at least this security version
     #[arg(long, value_name = "NUMBER")]
     pub min_svn: Option<u16>,
-    /// Require these bytes, and zeros after them, as the report's data
+    /// Require this report data, padded with zeros
     #[arg(long, value_name = "HEX", value_parser = report_data)]
     pub report_data: Option<[u8; 64]>,
     /// Accept a simulated quote, which proves nothing
@@ -70,7 +70,7 @@ pub struct Demands {
     /// Accept a debug enclave, which its host can read and change
     #[arg(long)]
     pub allow_debug: bool,
-    /// Accept a platform that has this status, and is not up to date
+    /// Accept a platform with this TCB status, although it is not up to date
     #[arg(long, value_name = "STATUS", value_parser = STATUSES)]
     pub allow_status: Vec<String>,
 }

@@ -10,10 +10,10 @@ use clap::Args;
 pub struct ImportOptions {
     /// A Gramine manifest, or a Jinja template of one
     pub file: PathBuf,
-    /// Give a variable of the template a value; without one it is true
+    /// Set a template variable; with no VALUE it is true
     #[arg(short = 'D', long = "define", value_name = "KEY[=VALUE]")]
     pub definitions: Vec<String>,
-    /// Where Clathra's manifest goes
+    /// Write the converted manifest here
     #[arg(short, long, value_name = "OUT")]
     pub output: PathBuf,
 }

@@ -12,16 +12,16 @@ pub struct InspectOptions {
     /// Print the report as JSON
     #[arg(long)]
     pub json: bool,
-    /// Count all of a library that the programs open with dlopen
+    /// Include the whole of a library that the programs load with dlopen
     #[arg(long, value_name = "FILE")]
     pub load: Vec<PathBuf>,
     /// Survey the installed Debian packages: API importance and weighted completeness
     #[arg(long, conflicts_with_all = ["programs", "load"])]
     pub packages: bool,
-    /// Weigh packages by a popularity contest's by_inst file [default: evenly]
+    /// Weight packages by a popularity-contest by_inst file [default: equal weights]
     #[arg(long, value_name = "FILE", conflicts_with = "programs")]
     pub popularity: Option<PathBuf>,
-    /// Where dpkg's database is
+    /// The directory of dpkg's database
     #[arg(long, value_name = "DIR", default_value = "/var/lib/dpkg", conflicts_with = "programs")]
     pub admindir: PathBuf,
 }

@@ -11,15 +11,15 @@ use super::policy::PolicyOptions;
 #[command(
     args_override_self = true,
     override_usage = "clathra learn [OPTIONS] -o FILE PROGRAM [ARGS...]",
-    after_help = "This run confines nothing: the program can read and change your files, and use \
-                  the network.\nUse a server as its clients will, and end it with Ctrl-C. The \
+    after_help = "This run is not confined: the program can read and change your files, and use \
+                  the network.\nFor a server, send it typical requests, then stop it with Ctrl-C. The \
                   policy options go into the manifest."
 )]
 pub struct LearnOptions {
     /// A program that you trust, and its arguments
     #[arg(value_name = "PROGRAM", trailing_var_arg = true, required = true)]
     pub command: Vec<OsString>,
-    /// Where the manifest goes
+    /// Write the manifest here
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
     #[command(flatten)]

@@ -35,12 +35,12 @@ pub use self::vault::{KeyKind, VaultAction};
 const OCI_NAME: &str = "clathra-oci";
 
 /// This process's arguments, with `oci` put in if its name stands for that.
-pub fn words() -> Vec<OsString> {
-    let mut words: Vec<_> = env::args_os().collect();
-    if words.first().is_some_and(|name| Path::new(name).ends_with(OCI_NAME)) {
-        words.splice(..1, ["clathra".into(), "oci".into()]);
+pub fn command_line() -> Vec<OsString> {
+    let mut command_line: Vec<_> = env::args_os().collect();
+    if command_line.first().is_some_and(|name| Path::new(name).ends_with(OCI_NAME)) {
+        command_line.splice(..1, ["clathra".into(), "oci".into()]);
     }
-    words
+    command_line
 }
 
 /// Runs Linux programs and WebAssembly on a library OS, under one policy
@@ -68,9 +68,9 @@ pub enum Command {
         #[command(flatten)]
         serve: ServeOptions,
     },
-    /// Save a running sandbox in an image, and end it
+    /// Save a running sandbox in a checkpoint image, and stop it
     Checkpoint(CheckpointOptions),
-    /// Go on from an image, here or on another machine
+    /// Restore a sandbox from a checkpoint, here or on another machine
     Restore(Box<RestoreOptions>),
     /// Validate a manifest or a bundle, and print what it grants or asks for
     Check {
@@ -79,7 +79,7 @@ pub enum Command {
     },
     /// Run a program that you trust, unconfined, and write a manifest that grants what it used
     Learn(Box<LearnOptions>),
-    /// Convert a Gramine manifest or template, and say what became of each key
+    /// Convert a Gramine manifest or template, and report how each key was handled
     ImportGramine(ImportOptions),
     /// List the APIs that a program can use, and which of them Clathra lacks, without running it
     #[command(override_usage = "clathra inspect [--json] [--load FILE]... PROGRAM...\n       \
@@ -89,26 +89,26 @@ pub enum Command {
     Lock {
         /// The manifest
         file: PathBuf,
-        /// Where the locked manifest goes; its index goes beside it, as OUT.index
+        /// Write the locked manifest here, and its index to OUT.index
         #[arg(short, long, value_name = "OUT")]
         output: PathBuf,
     },
-    /// Put a manifest and all that its program reads into one file
+    /// Pack a manifest and the files that its program reads into a bundle
     Pack(PackOptions),
-    /// Lock a manifest, measure its SGX enclave, and sign that
+    /// Lock a manifest, then measure and sign its SGX enclave
     Sign(SignOptions),
-    /// Check an SGX quote, and print what it says
+    /// Verify an SGX quote, and print its claims
     Verify(Box<VerifyOptions>),
-    /// Make a key
+    /// Generate a storage key or a signing key, or print a public key
     Keygen(KeyKind),
-    /// Copy a plain tree into or out of an encrypted one
+    /// Copy files into or out of an encrypted vault
     #[command(subcommand)]
     Vault(VaultAction),
     /// Run containers for Podman or containerd, as runc does
     Oci(Box<clathra_oci::Options>),
-    /// Say what this host offers, and what follows from it
+    /// Report this host's sandboxing features, and how they affect Clathra
     Doctor,
-    /// Print a script that completes Clathra's commands in a shell
+    /// Print a shell completion script
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a directory
     Manual { directory: PathBuf },

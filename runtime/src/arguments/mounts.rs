@@ -25,25 +25,25 @@ const OPTIONS: [MountOption; 4] = [
     MountOption {
         name: "ro",
         value: "HOST[::GUEST]",
-        help: "Show a host directory or file, read-only",
+        help: "Mount a host directory or file, read-only",
         parse: |text| host_mount(text, MountKind::ReadOnly),
     },
     MountOption {
         name: "rw",
         value: "HOST[::GUEST]",
-        help: "Show a host directory or file, and allow changes",
+        help: "Mount a host directory or file, read-write",
         parse: |text| host_mount(text, MountKind::ReadWrite),
     },
     MountOption {
         name: "dir",
         value: "HOST[::GUEST]",
-        help: "As --rw, and a WASI guest gets exactly these preopens, in order",
+        help: "Like --rw, and also preopen it; a WASI guest gets exactly these preopens, in order",
         parse: preopened,
     },
     MountOption {
         name: "tmpfs",
         value: "GUEST",
-        help: "Add a private directory in memory",
+        help: "Mount a private in-memory directory",
         parse: |text| Ok(request(guest_path(text)?, MountKind::Tmpfs)),
     },
 ];

@@ -20,16 +20,16 @@ pub struct PolicyOptions {
     /// Leave out the read-only view of /usr, /lib, /bin and parts of /etc
     #[arg(long)]
     no_system: bool,
-    /// Start here [default: the current directory if the guest can see it, else /]
+    /// The working directory [default: the current directory if the guest can see it, else /]
     #[arg(long, value_name = "GUEST", value_parser = bytes(|text| GuestPath::try_from(text)))]
     cwd: Option<GuestPath>,
-    /// Set a variable, or pass the host's on
+    /// Set an environment variable; with no VALUE, pass the host's value through
     #[arg(long, value_name = "NAME[=VALUE]", value_parser = bytes(|text| Variable::try_from(text)))]
     env: Vec<Variable>,
-    /// Leave out the default variables
+    /// Leave out the default environment variables
     #[arg(long)]
     clear_env: bool,
-    /// The IDs that the guest sees [default: the caller's]
+    /// The user and group IDs that the guest sees [default: the caller's]
     #[arg(long, value_name = "UID[:GID]")]
     user: Option<UserRequest>,
     /// Allow TCP and UDP sockets on a host address; PORTS is 80, 8000-8100 or *
@@ -44,7 +44,7 @@ pub struct PolicyOptions {
     /// Limit the number of processes and threads
     #[arg(long, value_name = "COUNT")]
     max_procs: Option<NonZeroU32>,
-    /// End the sandbox after this long, as in 500ms, 30s or 5m
+    /// Stop the sandbox after this long, as in 500ms, 30s or 5m
     #[arg(long, value_name = "TIME")]
     pub(super) timeout: Option<Period>,
     /// The size of each SGX enclave, a power of two [default: 4G]

@@ -15,19 +15,19 @@ pub struct RunOptions {
     /// An ELF program, #! script, .wasm, .wat or .sgxs file, or a bundle, and its arguments
     #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present = "manifest")]
     pub command: Vec<OsString>,
-    /// Take the program and its policy from a manifest, to which options add
+    /// Read the program and its policy from a manifest; other options add to it
     #[arg(short, long, value_name = "FILE")]
     pub manifest: Option<PathBuf>,
-    /// What confines the guest [default: linux; for an enclave or a signed manifest, sgx]
+    /// The isolation backend [default: linux; for an enclave or a signed manifest, sgx]
     #[arg(long, value_enum)]
     pub backend: Option<Backend>,
-    /// A name for `checkpoint`
+    /// Name the sandbox, so that `checkpoint` can save it
     #[arg(long, value_parser = parsers::name)]
     pub name: Option<String>,
     /// Print the guest's system calls on standard error
     #[arg(long)]
     pub trace: bool,
-    /// For each refusal by the policy, print the option that would allow it
+    /// For each access that the policy denies, print the option that would allow it
     #[arg(long)]
     pub explain: bool,
     /// At exit, write counts of system calls, traps and host calls as JSON

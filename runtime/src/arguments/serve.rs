@@ -16,13 +16,13 @@ pub struct ServeOptions {
     /// Listen here, as in 127.0.0.1:8080 or [::]:80
     #[arg(long, value_name = "ADDR:PORT")]
     addr: Option<ServiceAddress>,
-    /// End a request's instance after this long [default: 30s]
+    /// Stop a request's instance after this long [default: 30s]
     #[arg(long, value_name = "TIME")]
     deadline: Option<Period>,
     /// Limit the memory of a request's instance [default: 128M, or a quarter of --memory if less]
     #[arg(long, value_name = "SIZE")]
     request_memory: Option<Size>,
-    /// Run this many requests at once [default: 128]
+    /// Run at most this many requests at once [default: 128]
     #[arg(long, value_name = "COUNT")]
     max_requests: Option<NonZeroU32>,
 }

@@ -7,20 +7,20 @@ use clap::{Args, Subcommand};
 #[derive(Debug, Args)]
 #[group(required = true, multiple = false)]
 pub struct KeyKind {
-    /// Write a key for encrypted mounts to this new file
+    /// Generate a key for encrypted mounts, in this new file
     #[arg(long, value_name = "FILE")]
     pub storage: Option<PathBuf>,
-    /// Write a key for signing bundles and SGX enclaves to this new file
+    /// Generate a key for signing bundles and SGX enclaves, in this new file
     #[arg(long, value_name = "FILE")]
     pub signing: Option<PathBuf>,
-    /// Print the public half of this signing key, for --trust
+    /// Print the public key of this signing key, for --trust
     #[arg(long, value_name = "KEY")]
     pub public: Option<PathBuf>,
 }
 
 #[derive(Debug, Subcommand)]
 pub enum VaultAction {
-    /// Copy what a directory holds into a vault, which is made if need be
+    /// Copy a directory's contents into a vault, creating the vault if needed
     Import {
         /// The vault's key
         #[arg(long, value_name = "FILE")]
@@ -28,7 +28,7 @@ pub enum VaultAction {
         directory: PathBuf,
         vault: PathBuf,
     },
-    /// Copy what a vault holds into a new or empty directory
+    /// Copy a vault's contents into a new or empty directory
     Export {
         /// The vault's key
         #[arg(long, value_name = "FILE")]

@@ -47,7 +47,7 @@ pub fn check(file: &Path) -> Result<ExitCode> {
 }
 
 /// For a manifest that has just been written, and is worth having even if its files are yet to come.
-pub fn warn_if_unfit(file: &Path) {
+pub fn warn_if_unrunnable(file: &Path) {
     if let Err(error) = clathra_manifest::load(file).and_then(|request| Plan::new(&request)) {
         say(format!("warning: it will not run yet: {}", abridged(error.message())));
     }

@@ -1,4 +1,4 @@
-//! `clathra doctor`: what this host offers, and what follows for the user.
+//! `clathra doctor`: this host's sandboxing features, and their consequences.
 
 use std::process::ExitCode;
 
@@ -14,19 +14,19 @@ const LANDLOCK_FOR_FILES: u32 = 3;
 
 pub fn doctor() -> Result<ExitCode> {
     let host = clathra_linux::probe();
-    let obstacles = obstacles(&host);
+    let missing_features = missing_features(&host);
     let mut lines = findings(&host);
     lines.push(String::new());
-    if obstacles.is_empty() {
+    if missing_features.is_empty() {
         lines.extend(consequences(&host).iter().map(|&line| line.into()));
         lines.extend(limits(&host));
         lines.extend(sgx::advice().map(String::from));
     } else {
         lines.push("Sandboxes cannot run here. They need:".into());
-        lines.extend(obstacles.iter().map(|need| format!("- {need}")));
+        lines.extend(missing_features.iter().map(|need| format!("- {need}")));
     }
     print(&lines)?;
-    Ok(if obstacles.is_empty() { ExitCode::SUCCESS } else { Status::Failed.into() })
+    Ok(if missing_features.is_empty() { ExitCode::SUCCESS } else { Status::Failed.into() })
 }
 
 fn findings(host: &HostFeatures) -> Vec<String> {
@@ -60,7 +60,7 @@ fn findings(host: &HostFeatures) -> Vec<String> {
 }
 
 /// What a sandbox needs and this host lacks.
-fn obstacles(host: &HostFeatures) -> Vec<&'static str> {
+fn missing_features(host: &HostFeatures) -> Vec<&'static str> {
     let confines_files = has_namespaces(host) || host.landlock_abi >= LANDLOCK_FOR_FILES;
     let needs = [
         (host.seccomp, "a kernel built with CONFIG_SECCOMP_FILTER"),
@@ -87,8 +87,8 @@ fn limits(host: &HostFeatures) -> Vec<String> {
     match host.cgroup {
         Ok(Some(_)) => vec!["The host enforces --memory, --max-procs and --timeout.".into()],
         _ => vec![
-            "--timeout holds against any guest. With no delegated cgroup:".into(),
-            "- --memory is checked by sampling, so a guest can pass it for a moment.".into(),
+            "--timeout is enforced for any guest. With no delegated cgroup:".into(),
+            "- --memory is checked by sampling, so a guest can exceed it briefly.".into(),
             "- A guest that has taken over Clathra's kernel can evade --memory and --max-procs."
                 .into(),
             format!("  Set {CGROUP_VARIABLE} to have the host enforce them."),
@@ -117,8 +117,8 @@ mod tests {
 
     #[test]
     fn files_need_namespaces_or_landlock_3() {
-        assert!(obstacles(&host(0, Namespaces::Available)).is_empty());
-        assert!(obstacles(&host(3, Namespaces::SwitchedOff)).is_empty());
-        assert_eq!(obstacles(&host(2, Namespaces::SwitchedOff)).len(), 1);
+        assert!(missing_features(&host(0, Namespaces::Available)).is_empty());
+        assert!(missing_features(&host(3, Namespaces::SwitchedOff)).is_empty());
+        assert_eq!(missing_features(&host(2, Namespaces::SwitchedOff)).len(), 1);
     }
 }

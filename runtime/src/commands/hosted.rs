@@ -6,14 +6,14 @@ use libos_base::engine::Launch;
 use libos_base::pal::Report;
 use libos_base::policy::Config;
 
-use crate::embed::cache::cover_cache;
+use crate::embed::cache::hide_cache;
 
 pub fn run(mut config: Config, launch: Launch, report: &mut dyn FnMut(Report)) -> Result<Finished> {
     if config.service.is_some() {
         return Err(Error::new("the hosted backend cannot serve a component")
             .help("use the default backend, `--backend linux`"));
     }
-    cover_cache(&mut config.policy)?;
+    hide_cache(&mut config.policy)?;
     let launch = Launch { explain: config.explain, ..launch };
     let guest = move |process| wasi_bridge::hosted::run(process, &launch);
     let (outcome, counts) = clathra_hosted::job::run(config, guest, report)

@@ -4,13 +4,13 @@ use std::process::ExitCode;
 
 use clathra_gramine::{Conversion, convert};
 use clathra_linux::Namespaces;
-use clathra_manifest::Remarks;
+use clathra_manifest::Comments;
 use clathra_manifest::error::{Error, Result};
 use clathra_manifest::files::{locate_writable, replace};
 use clathra_manifest::output::say;
 use clathra_manifest::text::abridged;
 
-use super::check::warn_if_unfit;
+use super::check::warn_if_unrunnable;
 use crate::arguments::ImportOptions;
 
 pub fn import_gramine(options: ImportOptions) -> Result<ExitCode> {
@@ -24,10 +24,10 @@ pub fn import_gramine(options: ImportOptions) -> Result<ExitCode> {
     let mut heading =
         vec![format!("Converted from {file:?} by `clathra import-gramine`."), "".into()];
     heading.extend(notes.iter().cloned());
-    let text = clathra_manifest::write(&request, &Remarks { heading, ..Remarks::default() })?;
+    let text = clathra_manifest::write(&request, &Comments { heading, ..Comments::default() })?;
     replace(&output, text.as_bytes())?;
 
     notes.iter().for_each(|note| say(abridged(note)));
-    warn_if_unfit(&output);
+    warn_if_unrunnable(&output);
     Ok(ExitCode::SUCCESS)
 }

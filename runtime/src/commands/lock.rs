@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use clathra_manifest::Draft;
+use clathra_manifest::UnsignedManifest;
 use clathra_manifest::error::Result;
 use clathra_manifest::files::{locate, replace};
 use clathra_manifest::pinning::pin;
@@ -12,11 +12,11 @@ use clathra_manifest::request::MountKind;
 use libos_base::protected::index::Writer;
 
 pub fn lock(file: &Path, output: &Path) -> Result<ExitCode> {
-    let draft = Draft::load(file)?;
+    let manifest = UnsignedManifest::load(file)?;
     let (directory, output) = locate(output)?;
     let index = output.with_added_extension("index");
     let mut trees = Vec::new();
-    for mount in &draft.request.mounts {
+    for mount in &manifest.request.mounts {
         if let MountKind::Trusted { host, .. } = &mount.kind {
             trees.push((mount, find_host(mount, host)?));
         }
@@ -28,7 +28,8 @@ pub fn lock(file: &Path, output: &Path) -> Result<ExitCode> {
     for (mount, top) in &trees {
         pins.push(pin(&mut writer, top, &is_wanted).map_err(|it| it.at(mount.location.clone()))?);
     }
-    let text = draft.locked(&directory, Path::new(index.file_name().unwrap_or_default()), &pins)?;
+    let text =
+        manifest.locked(&directory, Path::new(index.file_name().unwrap_or_default()), &pins)?;
     if !pins.is_empty() {
         replace(&index, &writer.finish())?;
     }

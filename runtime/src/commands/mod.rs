@@ -43,7 +43,7 @@ use crate::arguments::Command;
 
 /// Does what this process's arguments say.
 pub fn command() -> ExitCode {
-    let command = Command::try_parse_from(crate::arguments::words());
+    let command = Command::try_parse_from(crate::arguments::command_line());
     time_limit::set(command.as_ref().ok().and_then(Command::timeout), false);
     let result = match command {
         Ok(Command::Run(options)) => run(*options, None),

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clathra_bundle::consent::Consent;
-use clathra_bundle::{Bundle, Census, Order, consent, is_bundle, keys};
+use clathra_bundle::{Bundle, PackJob, TreeStats, consent, is_bundle, keys};
 use clathra_manifest::error::{Error, Result};
 use clathra_manifest::output::{print, say};
 use clathra_manifest::plan;
@@ -19,8 +19,8 @@ use crate::arguments::{PackOptions, RunOptions};
 pub fn pack(options: PackOptions) -> Result<ExitCode> {
     let PackOptions { file, output, key, no_precompile } = &options;
     let key = key.as_deref().map(|file| keys::signing(file).map(|key| (key, file))).transpose()?;
-    let order = Order { manifest: file, output, key, precompile: !no_precompile };
-    for warning in clathra_bundle::pack(order)? {
+    let job = PackJob { manifest: file, output, key, precompile: !no_precompile };
+    for warning in clathra_bundle::pack(job)? {
         say(format_args!("warning: {}", abridged(&warning)));
     }
     Ok(ExitCode::SUCCESS)
@@ -36,7 +36,7 @@ pub fn named_by(options: &RunOptions) -> Result<Option<Bundle>> {
         return Bundle::open(name).map(Some);
     }
     if !options.consent.trust.is_empty() {
-        return Err(Error::new(format!("{name:?} is not a bundle, so no key has signed it"))
+        return Err(Error::new(format!("{name:?} is not a bundle, so it has no signature"))
             .help("`clathra pack --key KEY` makes one that --trust can check"));
     }
     Ok(None)
@@ -45,9 +45,9 @@ pub fn named_by(options: &RunOptions) -> Result<Option<Bundle>> {
 /// The bundle's request, if the user consents to what it asks beyond their `own`.
 pub fn admit(bundle: &Bundle, own: &Request, consent: &Consent) -> Result<Request> {
     let mut request = bundle.request()?;
-    consent::give_way(&mut request, own);
+    consent::remove_overridden(&mut request, own);
     let subject = format!("bundle {:?}", bundle.name);
-    consent.judge(&subject, bundle.signer.as_ref(), consent::asks(&request, own))?;
+    consent.check(&subject, bundle.signer.as_ref(), consent::requested_access(&request, own))?;
     Ok(request)
 }
 
@@ -68,9 +68,9 @@ pub fn check(file: &Path) -> Result<ExitCode> {
         ("arguments", Some(arguments).filter(|it| !it.is_empty()).into_iter().collect()),
         ("directory", vec![cwd.as_ref().map_or("/".into(), |(cwd, _)| shell_word(&cwd.0))]),
         ("variables", set.map(shell_word).collect()),
-        ("holds", holdings(&bundle, &request)?),
+        ("holds", contents(&bundle, &request)?),
         ("compiled", (compiled > 0).then(|| counted(compiled, "module")).into_iter().collect()),
-        ("asks for", consent::asks(&request, &Request::default())),
+        ("asks for", consent::requested_access(&request, &Request::default())),
         ("limits", limits(request.limits)),
     ];
     let sections = sections.into_iter().chain(domains(&request.domains.policy));
@@ -78,7 +78,7 @@ pub fn check(file: &Path) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn holdings(bundle: &Bundle, request: &Request) -> Result<Vec<String>> {
+fn contents(bundle: &Bundle, request: &Request) -> Result<Vec<String>> {
     let system = request.bundled.iter().flat_map(|bundled| bundled.system.iter().flatten());
     let own = request.mounts.iter().filter_map(|mount| match &mount.kind {
         MountKind::Packed(source) => Some((&mount.path, source)),
@@ -87,7 +87,7 @@ fn holdings(bundle: &Bundle, request: &Request) -> Result<Vec<String>> {
     let mut rows = Vec::new();
     for (path, source) in system.map(|(path, source)| (path, source)).chain(own) {
         if let Source::Packed { top, .. } = source {
-            let Census { files, bytes, .. } = bundle.census(&top.entry)?;
+            let TreeStats { files, bytes, .. } = bundle.stats(&top.entry)?;
             let (files, bytes) = (counted(files, "file"), counted(bytes, "byte"));
             rows.push(format!("{}: {files}, {bytes}", shell_word(path)));
         }

@@ -1,4 +1,4 @@
-//! What the user is told of a run.
+//! Reports on a run: warnings, `--trace`, `--explain`, `--stats` and the exit status.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
@@ -23,15 +23,15 @@ const MAX_WARNINGS: u32 = 16;
 /// How many refusals are explained unasked, after a failure.
 const MAX_HINTS: usize = 4;
 
-pub struct Watch {
+pub struct Reporting {
     pub trace: bool,
     pub explain: bool,
     pub stats: Option<PathBuf>,
 }
 
-impl Watch {
+impl Reporting {
     /// Has `backend` run the sandbox to its end. `program` is as the user typed it.
-    pub fn over(
+    pub fn run(
         self,
         plan: &Plan,
         program: &Path,

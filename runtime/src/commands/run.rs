@@ -14,7 +14,7 @@ use host_os::activation;
 
 use super::backend_error::backend_error;
 use super::checkpoint::{Description, claim};
-use super::reporting::Watch;
+use super::reporting::Reporting;
 use crate::arguments::{Backend, RunOptions, ServeOptions};
 
 pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode> {
@@ -64,7 +64,7 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
             .help("put it in the manifest, and sign that again"));
     }
     if is_signed && serve.is_some() {
-        return Err(Error::new("a signed manifest says for itself whether it is served")
+        return Err(Error::new("`clathra serve` does not take a signed manifest")
             .help("give it a [serve] table, and start it with `clathra run`"));
     }
     add_options(&mut request);
@@ -84,7 +84,7 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
     let plan = Plan::new(&request)?;
     vault::prepare(&plan.config.policy)?;
     let program = request.program.name.clone();
-    Watch { trace, explain, stats }.over(&plan, program.as_ref(), |config, show| match backend {
+    Reporting { trace, explain, stats }.run(&plan, program.as_ref(), |config, show| match backend {
         Backend::Linux => {
             let named =
                 |name: String| claim(&name, &Description::new(request, &plan, bundle.as_ref())?);
@@ -111,5 +111,5 @@ fn no_name() -> Error {
 
 fn no_sockets() -> Error {
     Error::new("an enclave whose policy is signed cannot take inherited sockets")
-        .help("let it listen for itself, and start it without socket activation")
+        .help("let it open its own listeners, and start it without socket activation")
 }

@@ -1,4 +1,4 @@
-//! Keeps a hosted guest from the default backend's cache of compiled code.
+//! Hides from a hosted guest the default backend's cache of compiled code.
 //!
 //! The guest has this process's rights, with which it could read other programs' code, or change it.
 
@@ -8,7 +8,7 @@ use host_os::cache_directory;
 use libos_base::policy::{Mount, Policy, Source};
 
 /// Hides the cache, in every mount that it is inside.
-pub fn cover_cache(policy: &mut Policy) -> Result<()> {
+pub fn hide_cache(policy: &mut Policy) -> Result<()> {
     let Some(cache) = cache_directory().and_then(|it| it.canonicalize().ok()) else {
         return Ok(());
     };

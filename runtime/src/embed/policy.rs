@@ -12,7 +12,7 @@ use clathra_manifest::values::GuestPath;
 use libos_base::policy::Limits;
 
 use super::Error;
-use super::cache::cover_cache;
+use super::cache::hide_cache;
 
 /// What a guest may see and do. One policy serves any number of guests, on any threads.
 ///
@@ -124,7 +124,7 @@ impl Policy {
         let policy = &mut plan.config.policy;
         // The kernel's files in memory may fill half of what it is told that it has.
         policy.limits.memory = self.tmpfs_size.map(|bytes| bytes.saturating_mul(2));
-        cover_cache(policy)?;
+        hide_cache(policy)?;
         if !self.is_manifest {
             policy.preopens.retain(|preopen| preopen.name != b".");
         }

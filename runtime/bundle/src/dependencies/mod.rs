@@ -1,5 +1,5 @@
-//! What a signed enclave or a bundle keeps of the system view: its program, what `include` names,
-//! and all that it takes to start those.
+//! Finds the system files that a signed enclave or a bundle needs: its program, the `include` paths,
+//! and their interpreters and libraries.
 
 mod loader;
 mod loader_cache;
@@ -24,7 +24,7 @@ pub use self::loader::Loader;
 const HEAD: u64 = 1024;
 
 #[derive(Default)]
-pub struct Needs {
+pub struct Dependencies {
     /// Guest paths of files, and of each directory and link on the way to one.
     pub paths: HashSet<PathBuf>,
     /// Whether any of them is wasm.
@@ -33,36 +33,36 @@ pub struct Needs {
     loader_cache: Option<Vec<u8>>,
 }
 
-impl Needs {
+impl Dependencies {
     pub fn find(request: &Request, plan: &Plan) -> Result<Self> {
-        let (config, mut survey) = (&plan.config, Survey::new(plan));
-        let program = survey.add_program(as_path(&config.program.path));
+        let (config, mut scanner) = (&plan.config, Scanner::new(plan));
+        let program = scanner.add_program(as_path(&config.program.path));
         program.map_err(|error| error.at(request.program.location.clone()))?;
         for domain in &config.policy.domains.list {
             let module = as_path(&domain.module);
             let location = request.domains.locations.get(module).cloned();
-            survey.add_program(module).map_err(|error| error.at(location))?;
+            scanner.add_program(module).map_err(|error| error.at(location))?;
         }
         let own = &request.enclave.include;
         for (path, location) in if own.is_empty() { &request.pack.include } else { own } {
-            survey.include(&path.0).map_err(|error| error.at(location.clone()))?;
+            scanner.include(&path.0).map_err(|error| error.at(location.clone()))?;
         }
-        for path in request.mounts.iter().map(|mount| &*mount.path).chain([survey.cwd]) {
-            survey.keep(path);
+        for path in request.mounts.iter().map(|mount| &*mount.path).chain([scanner.cwd]) {
+            scanner.keep(path);
         }
         for directory in config.policy.domains.list.iter().flat_map(|it| &it.directories) {
-            survey.keep(as_path(&directory.path));
+            scanner.keep(as_path(&directory.path));
         }
-        survey.write_loader_cache();
-        Ok(survey.needs)
+        scanner.write_loader_cache();
+        Ok(scanner.dependencies)
     }
 
     /// The guest paths that are kept for the program of `plan`, with no `include`.
     pub fn of_program(plan: &Plan) -> Result<HashSet<PathBuf>> {
-        let mut survey = Survey::new(plan);
-        survey.add(as_path(&plan.config.program.path), true)?;
-        survey.write_loader_cache();
-        Ok(survey.needs.paths)
+        let mut scanner = Scanner::new(plan);
+        scanner.add(as_path(&plan.config.program.path), true)?;
+        scanner.write_loader_cache();
+        Ok(scanner.dependencies.paths)
     }
 
     /// A link stays only if it leads to something that does.
@@ -72,22 +72,22 @@ impl Needs {
     }
 
     /// What the enclave has in place of the host's file at `path`.
-    pub fn replacement(&self, path: &Path) -> Option<Vec<u8>> {
+    pub(crate) fn replacement(&self, path: &Path) -> Option<Vec<u8>> {
         self.loader_cache.clone().filter(|_| path == loader_cache::PATH)
     }
 }
 
-struct Survey<'a> {
+struct Scanner<'a> {
     view: &'a View,
     cwd: &'a Path,
     search_path: &'a [u8],
     loader: Loader<'a>,
     /// The files and directories that have been looked into.
     seen: HashSet<PathBuf>,
-    needs: Needs,
+    dependencies: Dependencies,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> Scanner<'a> {
     fn new(Plan { config, view }: &'a Plan) -> Self {
         let variable = |name: &str| {
             let mut entries = config.program.env.iter();
@@ -101,7 +101,7 @@ impl<'a> Survey<'a> {
             search_path: variable("PATH"),
             loader: Loader::new(view, cwd, variable),
             seen: HashSet::new(),
-            needs: Needs::default(),
+            dependencies: Dependencies::default(),
         }
     }
 
@@ -109,7 +109,7 @@ impl<'a> Survey<'a> {
         let mut trail = Vec::new();
         let resolved = self.view.trace(&self.cwd.join(path), |step| trail.push(step.to_owned()));
         if !resolved.entry.is_missing() {
-            self.needs.paths.extend(trail);
+            self.dependencies.paths.extend(trail);
         }
         resolved
     }
@@ -117,7 +117,7 @@ impl<'a> Survey<'a> {
     /// The measurement must cover all that it takes to start the first program, and each domain.
     fn add_program(&mut self, path: &Path) -> Result<()> {
         self.add(path, true)?;
-        if let Some(flaw) = self.needs.warnings.pop() {
+        if let Some(flaw) = self.dependencies.warnings.pop() {
             return Err(Error::new(flaw));
         }
         let is_loose = |path: &&PathBuf| match self.view.mount_of(path) {
@@ -127,7 +127,7 @@ impl<'a> Survey<'a> {
             Some((place, Source::Encrypted { .. })) => place != *path,
             _ => false,
         };
-        match self.needs.paths.iter().filter(is_loose).max() {
+        match self.dependencies.paths.iter().filter(is_loose).max() {
             Some(loose) => {
                 Err(Error::new(format!("the program needs {loose:?}, which cannot be pinned"))
                     .help(
@@ -164,7 +164,7 @@ impl<'a> Survey<'a> {
                 let child = path.join(name);
                 self.add(&child, false)?;
                 // A link may lead nowhere.
-                self.needs.paths.insert(child);
+                self.dependencies.paths.insert(child);
             }
         }
         if !metadata.is_file() {
@@ -176,7 +176,8 @@ impl<'a> Survey<'a> {
             .and_then(|file| file.take(HEAD).read_to_end(&mut head))
             .map_err(failed)?;
         let is_executable = metadata.permissions().mode() & 0o111 != 0;
-        self.needs.engine |= (is_named || is_executable) && libos_base::binfmt::is_wasm(&head);
+        self.dependencies.engine |=
+            (is_named || is_executable) && libos_base::binfmt::is_wasm(&head);
         if head.starts_with(&object::elf::ELFMAG) && self.seen.insert(path.clone()) {
             let loaded = self.loader.load(&path);
             loaded.files.iter().for_each(|file| _ = self.keep(file));
@@ -204,7 +205,7 @@ impl<'a> Survey<'a> {
     }
 
     fn miss(&mut self, file: &Path, name: &Path) {
-        self.needs
+        self.dependencies
             .warnings
             .push(format!("{file:?} needs {name:?}, which is not in the guest's view"));
     }
@@ -217,13 +218,13 @@ impl<'a> Survey<'a> {
         let mut libraries = std::mem::take(&mut self.loader.cache);
         libraries.retain(|(name, path)| {
             let directory = as_path(path).parent().map(|it| self.view.resolve(it).path);
-            directory.is_some_and(|it| self.needs.paths.contains(&it.join(as_path(name))))
+            directory.is_some_and(|it| self.dependencies.paths.contains(&it.join(as_path(name))))
         });
         if !libraries.is_empty() {
             self.keep(place);
         }
         libraries.iter().for_each(|(_, path)| _ = self.keep(as_path(path)));
-        self.needs.loader_cache = Some(loader_cache::write(&libraries));
+        self.dependencies.loader_cache = Some(loader_cache::write(&libraries));
     }
 }
 

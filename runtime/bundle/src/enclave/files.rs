@@ -1,4 +1,4 @@
-//! The files that `clathra sign` writes, which travel together.
+//! The paths of the files that `clathra sign` writes, which must be kept together.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clathra_manifest::error::Result;
 use clathra_manifest::files::{cannot_write, locate, replace};
-use clathra_manifest::paths::way_back;
+use clathra_manifest::paths::relative_path;
 
 /// All paths here are absolute, with no link in them.
 pub struct SignedFiles {
@@ -17,7 +17,7 @@ pub struct SignedFiles {
     /// The directory of the manifest that is being signed, as the user has named it.
     source: PathBuf,
     /// The way to there from here.
-    way_back: PathBuf,
+    relative_path: PathBuf,
 }
 
 impl SignedFiles {
@@ -26,8 +26,8 @@ impl SignedFiles {
         let source = input.parent().unwrap_or(input);
         let [pages, index, engine] =
             ["pages", "index", "engine"].map(|kind| manifest.with_added_extension(kind));
-        let way_back = way_back(&directory, source)?;
-        Ok(Self { manifest, pages, index, engine, source: source.into(), way_back })
+        let relative_path = relative_path(&directory, source)?;
+        Ok(Self { manifest, pages, index, engine, source: source.into(), relative_path })
     }
 
     pub fn paths(&self) -> Vec<PathBuf> {
@@ -48,9 +48,11 @@ impl SignedFiles {
 
     /// A host path of the manifest's, as seen from the signed manifest. A relative one stays relative.
     pub(super) fn moved(&self, host: &Path) -> PathBuf {
-        host.strip_prefix(&self.source).map_or(host.into(), |rest| match self.way_back.join(rest) {
-            path if path.as_os_str().is_empty() => ".".into(),
-            path => path,
+        host.strip_prefix(&self.source).map_or(host.into(), |rest| {
+            match self.relative_path.join(rest) {
+                path if path.as_os_str().is_empty() => ".".into(),
+                path => path,
+            }
         })
     }
 }

@@ -1,4 +1,4 @@
-//! What a signed manifest gives the backend: the enclave as it was signed, and what the host adds.
+//! Loads a signed enclave for the backend, with the arguments, variables and keys that the host adds.
 
 use std::env;
 use std::ffi::OsString;
@@ -66,7 +66,7 @@ pub fn additions(
         return refuse("takes no variables", "host_env");
     }
     if (*trace || *explain) && !sigstruct.attributes.flags.contains(AttributesFlags::DEBUG) {
-        return refuse("does not tell the host what its guest does", "debug");
+        return refuse("does not allow --trace or --explain", "debug");
     }
 
     let mut given: Vec<(OsString, OsString)> = Vec::new();

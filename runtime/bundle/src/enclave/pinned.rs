@@ -15,7 +15,7 @@ use libos_base::policy::{Config, HostAccess, Mount, Source};
 use libos_base::protected::index::Writer;
 
 use super::files::SignedFiles;
-use crate::dependencies::{Needs, unreadable};
+use crate::dependencies::{Dependencies, unreadable};
 
 /// An enclave that lacks only its signature.
 pub struct Pinned {
@@ -34,13 +34,13 @@ impl Pinned {
         signed_files: &SignedFiles,
         outputs: &[PathBuf],
     ) -> Result<Self> {
-        let needs = Needs::find(request, &plan)?;
+        let dependencies = Dependencies::find(request, &plan)?;
         let engine =
-            needs.engine.then(|| add_engine(&mut plan.config, signed_files)).transpose()?;
+            dependencies.engine.then(|| add_engine(&mut plan.config, signed_files)).transpose()?;
         let mut mounts = plan.view.mounts();
-        mounts.retain(|mount| needs.keeps(mount));
+        mounts.retain(|mount| dependencies.keeps(mount));
         for mount in &mut mounts {
-            if let Some(text) = needs.replacement(as_path(&mount.path)) {
+            if let Some(text) = dependencies.replacement(as_path(&mount.path)) {
                 mount.source = Source::Text(text);
             }
         }
@@ -55,7 +55,9 @@ impl Pinned {
         for Mount { path, source } in &mut mounts {
             let Some((top, is_whole)) = tree(source) else { continue };
             let is_wanted = |host: &Path| match host.strip_prefix(top) {
-                Ok(inside) if !is_whole => needs.paths.contains(&join(as_path(path), inside)),
+                Ok(inside) if !is_whole => {
+                    dependencies.paths.contains(&join(as_path(path), inside))
+                }
                 _ => !outputs.iter().any(|output| output == host),
             };
             *source = trusted(top, pin(&mut writer, top, &is_wanted)?);
@@ -67,7 +69,7 @@ impl Pinned {
             mounts.push(Mount { path: TREE.into(), source });
         }
         plan.config.policy.mounts = mounts;
-        Ok(Self { plan, index: writer.finish(), warnings: needs.warnings })
+        Ok(Self { plan, index: writer.finish(), warnings: dependencies.warnings })
     }
 
     pub fn blueprint(&self, request: &Request) -> Result<Blueprint> {
@@ -98,8 +100,8 @@ fn forget_host(source: &mut Source) {
     }
 }
 
-/// Copies this release's wasm engine beside the signed manifest, since the next release's will differ. Returns
-/// the copies.
+/// Copies this release's wasm engine beside the signed manifest, since the next release's will
+/// differ. Returns the copies.
 fn add_engine(config: &mut Config, signed_files: &SignedFiles) -> Result<Vec<PathBuf>> {
     let mut alone = Config::default();
     clathra_linux::add_engine(&mut alone);

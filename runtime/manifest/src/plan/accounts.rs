@@ -35,7 +35,7 @@ pub fn set_up(view: &mut View, request: Option<UserRequest>, home: &Path) -> Use
 }
 
 /// As [`set_up`] and [`name_host`], with nothing of the caller's or of the host's own files.
-pub fn invent(view: &mut View, request: Option<UserRequest>, home: &Path) -> User {
+pub fn synthesize(view: &mut View, request: Option<UserRequest>, home: &Path) -> User {
     let UserRequest { uid, gid } = request.unwrap_or(SIGNED_USER);
     let user = User { uid, gid: gid.unwrap_or(uid) };
     let files = [

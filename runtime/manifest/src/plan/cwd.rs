@@ -11,13 +11,13 @@ use crate::values::GuestPath;
 use crate::view::{Entry, View};
 
 /// Where the guest starts.
-pub struct Directory {
+pub struct WorkingDirectory {
     pub path: PathBuf,
     /// Whether it is `/` only because the guest cannot see the caller's directory.
-    pub is_stand_in: bool,
+    pub is_fallback: bool,
 }
 
-impl Directory {
+impl WorkingDirectory {
     pub fn choose(request: &Request, grants: &[Grant], view: &View) -> Result<Self> {
         if let Some((GuestPath(path), location)) = &request.cwd {
             return Self::named(path, view).map_err(|error| error.at(location.clone()));
@@ -30,8 +30,8 @@ impl Directory {
         let current = env::current_dir().ok().filter(|_| request.follows_caller());
         let alias = |current: &Path| grants.iter().find_map(|grant| grant.alias_of(current));
         Ok(match current.and_then(|it| if is_visible(&it) { Some(it) } else { alias(&it) }) {
-            Some(path) => Self { path, is_stand_in: false },
-            None => Self { path: "/".into(), is_stand_in: true },
+            Some(path) => Self { path, is_fallback: false },
+            None => Self { path: "/".into(), is_fallback: true },
         })
     }
 
@@ -41,8 +41,8 @@ impl Directory {
             Entry::Missing => Err(refuse("is not in the guest's view").maybe_help(
                 path.is_dir().then(|| format!("add {}", mount_option("--ro", path, path))),
             )),
-            entry if entry.is_no_directory() => Err(refuse("is not a directory")),
-            _ => Ok(Self { path: path.into(), is_stand_in: false }),
+            entry if entry.is_non_directory() => Err(refuse("is not a directory")),
+            _ => Ok(Self { path: path.into(), is_fallback: false }),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Holds each domain's paths against the view, which is all that a domain can be given.
+//! Checks each domain's paths against the view, since a domain can be given nothing outside it.
 
 use std::path::Path;
 
@@ -35,7 +35,7 @@ pub fn check(request: &DomainsRequest, program: &Path, view: &View) -> Result<()
         for directory in directories {
             let path = as_path(&directory.path);
             let found = find(path)?;
-            if found.entry.is_no_directory() {
+            if found.entry.is_non_directory() {
                 return Err(refuse(path, "is not a directory"));
             }
             if found.path != path {
@@ -44,7 +44,7 @@ pub fn check(request: &DomainsRequest, program: &Path, view: &View) -> Result<()
             }
             let mut procs = view.iter().filter(|(_, source)| matches!(source, Source::Proc));
             if procs.any(|(proc, _)| proc.starts_with(path) || path.starts_with(proc)) {
-                return Err(refuse(path, "would show it its caller, through /proc"));
+                return Err(refuse(path, "would expose its caller through /proc"));
             }
             let exposed = steps.iter().find(|(step, _)| step.starts_with(path));
             if let Some((_, code)) = exposed.filter(|_| directory.is_writable) {

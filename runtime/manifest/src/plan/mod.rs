@@ -22,7 +22,7 @@ use libos_base::policy::network::Rule;
 use libos_base::policy::{Config, Policy, Program};
 use rustix::fs::Mode;
 
-use self::cwd::Directory;
+use self::cwd::WorkingDirectory;
 use self::environment::Environment;
 pub use self::mounts::{MAX_HOST_MOUNTS, SCRATCH, find_host};
 pub use self::program::{is_a_command, search_host};
@@ -73,7 +73,7 @@ impl Plan {
     fn build(
         request: &Request,
         umask: u32,
-        find: fn(&ProgramRequest, &[PathBuf], &Directory, &mut View) -> Result<PathBuf>,
+        find: fn(&ProgramRequest, &[PathBuf], &WorkingDirectory, &mut View) -> Result<PathBuf>,
     ) -> Result<Self> {
         let grants = mounts::grants(request)?;
         let mut environment = Environment::new(request);
@@ -82,13 +82,13 @@ impl Plan {
             accounts::name_host(&mut view);
             accounts::set_up(&mut view, request.user, &home)
         } else {
-            accounts::invent(&mut view, request.user, &home)
+            accounts::synthesize(&mut view, request.user, &home)
         };
-        let directory = Directory::choose(request, &grants, &view)?;
+        let directory = WorkingDirectory::choose(request, &grants, &view)?;
         environment.add_defaults(&view, &home, &directory.path);
         let path = find(&request.program, &environment.search_path(), &directory, &mut view)?;
         mounts::check_keys(&request.mounts, &view)?;
-        mounts::check_provisions(&view, &directory.path)?;
+        mounts::check_provisioned_vaults(&view, &directory.path)?;
         domains::check(&request.domains, &directory.path.join(&path), &view)?;
         let (service, inherited) = (request.service.as_ref(), request.inherited.clone());
         let service =

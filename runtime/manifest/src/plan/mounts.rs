@@ -26,7 +26,7 @@ pub const SCRATCH: [(&str, u32); 3] = [("/tmp", 0o1777), ("/var/tmp", 0o1777), (
 pub const MAX_HOST_MOUNTS: usize = 4096;
 
 /// For a caller whose own home cannot be a private directory.
-const STAND_IN_HOME: &str = "/home/user";
+const FALLBACK_HOME: &str = "/home/user";
 
 /// One of the user's mounts, with its host side found.
 pub struct Grant {
@@ -182,7 +182,7 @@ pub fn view(
     }
 
     let home = wanted_home.filter(|home| can_be_home(home, &view));
-    let home = normalize(home.unwrap_or(Path::new(STAND_IN_HOME)));
+    let home = normalize(home.unwrap_or(Path::new(FALLBACK_HOME)));
     let is_scratch = view.mount_of(&home).is_some_and(|(place, _)| place == home);
     let is_in_vault = matches!(granted.mount_of(&home), Some((_, Source::Encrypted { .. })));
     if !is_scratch && !is_in_vault && !granted.has_host_entry(&home) {
@@ -221,7 +221,7 @@ pub fn check_keys(requests: &[MountRequest], view: &View) -> Result<()> {
 }
 
 /// Refuses what would have to be inside a vault before a guest has provided its key.
-pub fn check_provisions(view: &View, cwd: &Path) -> Result<()> {
+pub fn check_provisioned_vaults(view: &View, cwd: &Path) -> Result<()> {
     for (place, source) in view.iter() {
         let Source::Encrypted { key: KeySource::Provisioned(_), .. } = source else { continue };
         let others = view.iter().map(|(path, _)| path).filter(|path| *path != place);

@@ -1,4 +1,4 @@
-//! Copies what `stat` and `list` mounts show, so that the sandbox needs no way to the host for them.
+//! Takes a snapshot for each `stat` and `list` mount, so that the sandbox needs no host access for it.
 
 use std::fs::{self, DirEntry};
 use std::io;

@@ -42,7 +42,7 @@ fn defaults(mounts: &[MountRequest], view: &View, cwd: &Path) -> Vec<Preopen> {
 /// Only a directory can be preopened, so a file is reached through the one that holds it.
 fn directory_of<'a>(path: &'a Path, view: &View) -> &'a Path {
     match view.resolve(path).entry {
-        entry if entry.is_no_directory() => path.parent().unwrap_or(path),
+        entry if entry.is_non_directory() => path.parent().unwrap_or(path),
         _ => path,
     }
 }

@@ -9,7 +9,7 @@ use std::path::{self, Path, PathBuf};
 use libos_base::abi::fs::FileKind;
 use libos_base::policy::{HostAccess, Source};
 
-use super::cwd::Directory;
+use super::cwd::WorkingDirectory;
 use super::environment::STANDARD_PATH;
 use crate::error::{Error, Result, Status};
 use crate::paths::{normalize, to_bytes};
@@ -21,14 +21,14 @@ use crate::view::{Entry, View, host_source};
 pub fn find(
     request: &ProgramRequest,
     search_path: &[PathBuf],
-    cwd: &Directory,
+    cwd: &WorkingDirectory,
     view: &mut View,
 ) -> Result<PathBuf> {
     let name = Path::new(&request.name);
     let is_bare = !request.name.as_bytes().contains(&b'/');
     let may_use_host = request.location.is_none();
     // `bin/tool` means the caller's file, and not the system's `/bin/tool`.
-    if may_use_host && cwd.is_stand_in && !is_bare && name.is_relative() && name.exists() {
+    if may_use_host && cwd.is_fallback && !is_bare && name.is_relative() && name.exists() {
         return show(name, view);
     }
 
@@ -61,7 +61,12 @@ fn not_found(message: String, request: &ProgramRequest) -> Error {
 
 /// As `execvp`, takes the first executable file. Without one it takes any other, which may be wasm,
 /// or else explains the failure.
-fn search(name: &Path, directories: &[PathBuf], cwd: &Directory, view: &View) -> Option<PathBuf> {
+fn search(
+    name: &Path,
+    directories: &[PathBuf],
+    cwd: &WorkingDirectory,
+    view: &View,
+) -> Option<PathBuf> {
     let mut second_best = None;
     for candidate in directories.iter().map(|directory| directory.join(name)) {
         let resolved = view.resolve(&cwd.path.join(&candidate));

@@ -1,4 +1,4 @@
-//! The names in private directories at which a write would be taken to reach the host.
+//! Makes names in a tmpfs read-only where a program would expect its writes to reach the host.
 //!
 //! In `~/project`, `mv in ../out` looks like a move on the host, and SQLite takes it that a journal
 //! stays beside its database. In a tmpfs either would be lost with the sandbox, so it must fail.

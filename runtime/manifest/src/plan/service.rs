@@ -1,4 +1,4 @@
-//! How a `wasi:http` component is served, so that no request can use up the sandbox's limits.
+//! Chooses the limits of a `wasi:http` server, so that no request can use up the sandbox's.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::request::ServiceRequest;
 const DEADLINE: Duration = Duration::from_secs(30);
 const MAX_REQUESTS: u32 = 128;
 /// The most that can be asked for. The server takes no more connections than this.
-const MOST_REQUESTS: u32 = 4096;
+const MAX_REQUESTS_LIMIT: u32 = 4096;
 const REQUEST_MEMORY: u64 = 128 << 20;
 /// The server's first thread, and the one that keeps time.
 const OWN_THREADS: u32 = 2;
@@ -28,8 +28,8 @@ pub fn choose(
             .help("put --addr ADDR:PORT before the component, or `addr` under [serve]")
     })?;
     let max_requests = request.max_requests.unwrap_or(MAX_REQUESTS);
-    if max_requests > MOST_REQUESTS {
-        return Err(Error::new(format!("at most {MOST_REQUESTS} requests can run at once")));
+    if max_requests > MAX_REQUESTS_LIMIT {
+        return Err(Error::new(format!("at most {MAX_REQUESTS_LIMIT} requests can run at once")));
     }
     // The other half is for the engine, the code, and files in memory.
     let total_memory = limits.memory.map_or(u64::MAX, |bytes| bytes / 2);

@@ -1,4 +1,4 @@
-//! The host's side of a signed manifest, whose defaults were filled in when it was signed.
+//! Plans the host's side of a signed manifest, whose defaults were filled in when it was signed.
 
 use libos_base::policy::{Config, Mount, User};
 

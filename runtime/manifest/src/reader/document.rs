@@ -13,7 +13,7 @@ use toml::de::{DeTable, Deserializer};
 use super::hints;
 use crate::error::{Document, Error, Location, Result};
 use crate::schema::manifest::{Manifest, VERSION};
-use crate::schema::signed::MARK;
+use crate::schema::signed::VERSION_KEY;
 use crate::text::reason;
 
 pub const MAX_BYTES: u64 = 1 << 20;
@@ -79,7 +79,7 @@ impl<'a> Reader<'a> {
     /// For a manifest that is to be changed, which a signed one cannot be.
     pub fn parse(&self) -> Result<Manifest> {
         let table = self.table()?;
-        if table.get_ref().contains_key(MARK) {
+        if table.get_ref().contains_key(VERSION_KEY) {
             return Err(Error::new(format!("{:?} is signed already", self.document.name)));
         }
         self.manifest(table)

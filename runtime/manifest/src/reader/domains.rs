@@ -1,4 +1,4 @@
-//! Reads the `[[domain]]` tables, and judges what can be judged without a look at the host.
+//! Reads the `[[domain]]` tables, and makes the checks that do not need the host.
 
 use std::ops::Range;
 
@@ -18,7 +18,7 @@ use crate::schema::manifest::{Parsed, Program};
 
 /// The modules whose imports the engine provides.
 const RESERVED: [&str; 4] = [IMPORTS, "wali", "wasi", "wasi_snapshot_preview1"];
-const LONGEST_NAME: usize = 64;
+const MAX_NAME: usize = 64;
 const MAX_DIRECTORIES: usize = 64;
 
 impl Reader<'_> {
@@ -43,8 +43,8 @@ impl Reader<'_> {
         let table = &tables[index];
         let name = table.name.get_ref();
         let is_fit = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-        let flaw = if !(1..=LONGEST_NAME).contains(&name.len()) || !name.chars().all(is_fit) {
-            Some(format!("a domain's name is up to {LONGEST_NAME} letters, digits or `_-.`"))
+        let flaw = if !(1..=MAX_NAME).contains(&name.len()) || !name.chars().all(is_fit) {
+            Some(format!("a domain's name is up to {MAX_NAME} letters, digits or `_-.`"))
         } else if RESERVED.contains(&name.as_str()) {
             Some(format!("the name {name:?} is kept for Clathra's own imports"))
         } else if tables[..index].iter().any(|earlier| earlier.name.get_ref() == name) {

@@ -1,9 +1,9 @@
-//! Serde's complaints in a manifest's words, with the nearest known name.
+//! Rewords serde's errors in manifest terms, and suggests the nearest known name.
 
 use crate::error::Error;
 
 /// No known name is near a longer one, and comparing costs time.
-const LONGEST_TYPO: usize = 64;
+const MAX_TYPO: usize = 64;
 
 pub fn reword(message: &str) -> Error {
     unknown(message, "unknown field `", "key")
@@ -20,7 +20,7 @@ pub fn reword(message: &str) -> Error {
 fn unknown(message: &str, opening: &str, noun: &str) -> Option<Error> {
     let (name, expected) = message.strip_prefix(opening)?.rsplit_once("`, expected ")?;
     let known: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
-    let typed = name.chars().take(LONGEST_TYPO).collect::<String>().to_lowercase();
+    let typed = name.chars().take(MAX_TYPO).collect::<String>().to_lowercase();
     let nearest = known.iter().min_by_key(|known| strsim::osa_distance(&typed, known))?;
     let help = format!("the nearest known {noun} is `{nearest}`, of: {}", known.join(", "));
     Some(Error::new(format!("unknown {noun} `{name}`")).help(help))

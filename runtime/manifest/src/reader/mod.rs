@@ -11,7 +11,7 @@ use std::path::Path;
 pub use self::document::{MAX_BYTES, Reader, read, to_text};
 use crate::error::Result;
 use crate::request::Request;
-use crate::schema::signed::MARK;
+use crate::schema::signed::VERSION_KEY;
 
 pub fn load(file: &Path) -> Result<Request> {
     parse(file, &read(file)?)
@@ -21,7 +21,7 @@ pub fn load(file: &Path) -> Result<Request> {
 pub fn parse(file: &Path, bytes: &[u8]) -> Result<Request> {
     let reader = Reader::new(file, bytes)?;
     let table = reader.table()?;
-    if table.get_ref().contains_key(MARK) {
+    if table.get_ref().contains_key(VERSION_KEY) {
         return Ok(reader.signed(table)?.into_request());
     }
     reader.request(reader.manifest(table)?)

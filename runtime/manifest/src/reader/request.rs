@@ -1,6 +1,5 @@
 //! Converts a parsed manifest into a [`Request`], and checks the keys of each mount.
 
-use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
@@ -125,7 +124,9 @@ impl Reader<'_> {
             }
             Kind::List => MountKind::List(host),
             Kind::Stat => MountKind::Stat(host),
-            Kind::Link if path.parent().is_none() => return Err(refuse("the root is no link")),
+            Kind::Link if path.parent().is_none() => {
+                return Err(refuse("the root cannot be a link"));
+            }
             Kind::Link => {
                 let target = target.as_ref().filter(|target| !target.0.is_empty());
                 let target = target.ok_or_else(|| refuse("a link needs a `target`"))?;

@@ -8,16 +8,16 @@ use toml::de::{DeTable, Deserializer};
 use super::document::Reader;
 use crate::error::{Error, Result};
 use crate::request::{MountKind, MountRequest, Pin, Request, Signature};
-use crate::schema::signed::{MARK, Mount, Origin, Signed, VERSION};
+use crate::schema::signed::{Mount, Origin, Signed, VERSION, VERSION_KEY};
 use crate::values::Variable;
 
 impl Reader<'_> {
     pub(super) fn signed(&self, mut table: toml::Spanned<DeTable>) -> Result<Signed> {
-        let version = table.get_mut().remove(MARK).expect("it is known by this key");
+        let version = table.get_mut().remove(VERSION_KEY).expect("it is known by this key");
         if version.get_ref().as_integer().is_none_or(|number| number.as_str() != VERSION) {
             return Err(Error::new("this signed manifest needs a newer Clathra")
                 .at(self.location(version.span()))
-                .help(format!("this one reads `{MARK} = {VERSION}`")));
+                .help(format!("this one reads `{VERSION_KEY} = {VERSION}`")));
         }
         let signed = Signed::deserialize(Deserializer::from(table));
         Ok(Signed { directory: self.directory.into(), ..signed.map_err(|it| self.describe(it))? })

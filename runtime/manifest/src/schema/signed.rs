@@ -1,4 +1,4 @@
-//! A signed manifest: what a host must know to run one enclave.
+//! The schema of a signed manifest, which tells a host how to run one enclave.
 //!
 //! The enclave goes by its own measured config, and never reads this. So a change here can move a
 //! mount or stop the enclave, but cannot give the guest anything. Every later release must read it.
@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::values::{GuestPath, KeyRequest, UserRequest};
 
 /// The key whose value is the version of this format.
-pub(crate) const MARK: &str = "signed";
+pub(crate) const VERSION_KEY: &str = "signed";
 pub(crate) const VERSION: &str = "1";
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -70,7 +70,7 @@ impl Signed {
     pub fn to_text(&self) -> Result<String> {
         let body = toml::to_string(self)
             .map_err(|error| Error::new(format!("cannot write a signed manifest: {error}")))?;
-        let remark = "# Written by `clathra sign`. Only host paths may be changed.";
-        Ok(format!("{remark}\n{MARK} = {VERSION}\n{body}"))
+        let comment = "# Written by `clathra sign`. Only host paths may be changed.";
+        Ok(format!("{comment}\n{VERSION_KEY} = {VERSION}\n{body}"))
     }
 }

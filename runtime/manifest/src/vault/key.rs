@@ -10,7 +10,7 @@ use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::error::{Error, Result};
-use crate::files::{sync_holder, write_new};
+use crate::files::{sync_parent, write_new};
 use crate::text::reason;
 
 const LABEL: &str = "clathra-storage-key";
@@ -23,11 +23,14 @@ pub fn generate(path: &Path) -> Result<()> {
 
 /// Writes a new key of any kind, but never over a file: that may be the only key to something.
 pub fn store(path: &Path, text: &str) -> Result<()> {
-    let written = write_new(path, text.as_bytes()).and_then(|()| sync_holder(path));
+    let written = write_new(path, text.as_bytes()).and_then(|()| sync_parent(path));
     written.map_err(|error| {
         let exists = error.kind() == ErrorKind::AlreadyExists;
-        Error::new(format!("cannot write key {path:?}: {}", reason(&error)))
-            .maybe_help(exists.then_some("a vault is lost with its key, so none is overwritten"))
+        Error::new(format!("cannot write key {path:?}: {}", reason(&error))).maybe_help(
+            exists.then_some(
+                "keys are never overwritten, because a vault cannot be opened without its key",
+            ),
+        )
     })
 }
 

@@ -13,7 +13,7 @@ use libos_base::protected::{UNKNOWN_VERSION, vault};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::error::{Error, Result};
-use crate::files::{sync_holder, write_new};
+use crate::files::{sync_parent, write_new};
 use crate::paths::{as_path, sorted_names};
 use crate::request::{MountKind, Request};
 use crate::text::{errno_reason, reason};
@@ -45,8 +45,9 @@ pub fn cannot_open(store: &Path, error: Errno) -> Error {
         WRONG_KEY => refuse(store, "wrong key"),
         Errno::BUSY => refuse(store, "another sandbox or command is using it"),
         UNKNOWN_VERSION => refuse(store, "its format needs a newer Clathra"),
-        Errno::IO => refuse(store, "it fails the integrity check (input/output error)")
-            .help("its store has been changed or cut; `clathra vault export` saves what it can"),
+        Errno::IO => refuse(store, "it fails the integrity check (input/output error)").help(
+            "its store has been modified or truncated; `clathra vault export` saves what it can",
+        ),
         _ => refuse(store, &errno_reason(error)),
     }
 }
@@ -64,24 +65,24 @@ pub fn ensure_store(store: &Path) -> Result<()> {
         let is_file = fs::symlink_metadata(store).map_err(failed)?.is_file();
         return if is_file { Ok(()) } else { Err(refuse(store, "its store is not a file")) };
     }
-    let is_draft =
+    let is_temporary =
         |name: &str| name.strip_prefix(STORE_NAME).is_some_and(|it| it.starts_with(".new-"));
-    if !names.iter().all(|name| name == "lost+found" || name.to_str().is_some_and(is_draft)) {
+    if !names.iter().all(|name| name == "lost+found" || name.to_str().is_some_and(is_temporary)) {
         return Err(refuse(store, "the directory is neither a vault nor empty")
             .help("`clathra vault import` copies plain files into a vault"));
     }
 
     let suffix = hex::encode(key::random::<8>());
-    let draft = store.with_extension(format!("new-{suffix}"));
-    let linked = write_new(&draft, &vault::blank()).and_then(|()| {
+    let temporary = store.with_extension(format!("new-{suffix}"));
+    let linked = write_new(&temporary, &vault::blank()).and_then(|()| {
         // Some file systems have only the one, and some only the other.
-        renameat_with(CWD, &draft, CWD, store, RenameFlags::NOREPLACE)
-            .or_else(|_| fs::hard_link(&draft, store))
+        renameat_with(CWD, &temporary, CWD, store, RenameFlags::NOREPLACE)
+            .or_else(|_| fs::hard_link(&temporary, store))
     });
-    let _ = fs::remove_file(&draft);
+    let _ = fs::remove_file(&temporary);
     match linked {
         // Another process has been quicker.
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-        linked => linked.and_then(|()| sync_holder(store)).map_err(failed),
+        linked => linked.and_then(|()| sync_parent(store)).map_err(failed),
     }
 }

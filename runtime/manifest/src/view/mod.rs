@@ -1,4 +1,4 @@
-//! The guest's file tree, as the host can work it out before the sandbox starts.
+//! The view: the guest's file tree, as the host models it before the sandbox starts.
 
 mod packed;
 mod table;

@@ -1,4 +1,4 @@
-//! Looking into a bundle from the host.
+//! Path look-up inside a bundle, on the host.
 
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;

@@ -29,7 +29,7 @@ pub enum Entry {
 }
 
 impl Entry {
-    pub fn is_host(&self, file: &Path) -> bool {
+    pub(crate) fn is_host(&self, file: &Path) -> bool {
         matches!(self, Self::Host(path, _) if path == file)
     }
 
@@ -38,7 +38,7 @@ impl Entry {
     }
 
     /// Whether it is known to be something other than a directory.
-    pub fn is_no_directory(&self) -> bool {
+    pub(crate) fn is_non_directory(&self) -> bool {
         match self {
             Self::Host(_, metadata) => !metadata.is_dir(),
             Self::Packed(entry) => entry.kind() != FileKind::Directory,
@@ -62,7 +62,7 @@ pub struct Resolved {
 
 impl Resolved {
     /// The host file that the guest misses because a link leads out of the view.
-    pub fn hidden_target(&self) -> Option<PathBuf> {
+    pub(crate) fn hidden_target(&self) -> Option<PathBuf> {
         self.through_link.as_ref().filter(|_| self.entry.is_missing())?.canonicalize().ok()
     }
 }
@@ -113,7 +113,7 @@ impl View {
     }
 
     /// Whether anything is at `path`, if only a link that leads nowhere.
-    pub fn has_host_entry(&self, path: &Path) -> bool {
+    pub(crate) fn has_host_entry(&self, path: &Path) -> bool {
         let is_packed = matches!(self.mount_of(path), Some((_, Source::Packed { .. })));
         match self.step(path) {
             Step::Entry(entry) => matches!(entry, Entry::Host(..) | Entry::Packed(_)),

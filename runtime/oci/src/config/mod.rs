@@ -191,7 +191,7 @@ impl Spec {
         }
         if let Some(Device { path }) = linux.devices.iter().find(|it| !is_own_device(&it.path)) {
             return Err(refusal("linux.devices", format!("has {path:?}"))
-                .help("a sandbox gets no device of the host's"));
+                .help("host devices cannot be passed to a sandbox"));
         }
         if let Some(Personality { domain, flags }) = &linux.personality {
             refuse(&[("linux.personality", Refused(domain != "LINUX" || flags.0))])?;

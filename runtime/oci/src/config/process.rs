@@ -1,4 +1,4 @@
-//! `process`, and the job that the kernel makes of it.
+//! The `process` object of `config.json`, and its conversion to a job for the kernel.
 
 use std::fs::File;
 use std::io::Read;
@@ -165,7 +165,10 @@ impl Process {
         let User { uid, gid, umask, ref additional_gids, .. } = self.user;
         // To the host, that would mean to keep root's.
         if additional_gids.iter().chain([&uid, &gid]).any(|&id| id == u32::MAX) {
-            return Err(refusal("process.user", format!("has {}, which is no ID", u32::MAX)));
+            return Err(refusal(
+                "process.user",
+                format!("has {}, which is not a valid ID", u32::MAX),
+            ));
         }
         Ok(Role {
             user: policy::User { uid, gid },

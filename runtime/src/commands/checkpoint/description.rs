@@ -1,4 +1,4 @@
-//! What an image says of itself: the policy that it asks for, and the processor that it needs.
+//! An image's description: the policy that it asks for, and the processor features that it needs.
 //!
 //! The process that ran the sandbox has written it, and the sandbox has had no say in it. To whoever
 //! restores the image it is only a request, as a bundle's manifest is.
@@ -14,7 +14,7 @@ use clathra_manifest::plan::Plan;
 use clathra_manifest::request::{MountKind, MountRequest, ProgramRequest, Request};
 use clathra_manifest::text::shell_word;
 use clathra_manifest::values::{GuestPath, UserRequest, Variable};
-use clathra_manifest::{Draft, Remarks};
+use clathra_manifest::{Comments, UnsignedManifest};
 use libos_base::policy::network::Rule;
 use libos_base::policy::{HostAccess, Source};
 use serde::{Deserialize, Serialize};
@@ -59,7 +59,7 @@ impl Description {
     pub fn new(mut request: Request, plan: &Plan, bundle: Option<&Bundle>) -> Result<Self> {
         let config = &plan.config;
         request.mounts.retain(|mount| !matches!(mount.kind, MountKind::Packed(_)));
-        request.mounts.iter_mut().for_each(|mount| anchor(&mut mount.kind));
+        request.mounts.iter_mut().for_each(|mount| make_absolute(&mut mount.kind));
         request.mounts.extend(program_mounts(&request, plan));
         request.env = vec![Variable { name: "HOME".into(), value: Some(home(&request)) }];
         let name = request.program.name.to_string_lossy().into_owned().into();
@@ -71,7 +71,7 @@ impl Description {
         request.network.listen.extend(config.inherited.iter().map(|it| Rule::from(it.address)));
         (request.service, request.pack, request.enclave) = Default::default();
         Ok(Self {
-            manifest: clathra_manifest::write(&request, &Remarks::default())?,
+            manifest: clathra_manifest::write(&request, &Comments::default())?,
             bundle: bundle.map(|bundle| (bundle.path.clone(), hex::encode(bundle.pin))),
             processor: processor::features(),
             original: Original::default(),
@@ -90,13 +90,14 @@ impl Description {
         if missing.is_empty() {
             return Ok(());
         }
-        Err(Error::new(format!("{subject} needs a processor with {}", missing.join(", ")))
-            .help("its programs may have chosen their code for the processor that they started on"))
+        Err(Error::new(format!("{subject} needs a processor with {}", missing.join(", "))).help(
+            "its programs may be using instructions that they detected on the original processor",
+        ))
     }
 
     /// All but what a bundle holds.
     pub fn request(&self) -> Result<Request> {
-        Ok(Draft::parse(Path::new("/checkpoint"), self.manifest.as_bytes())?.request)
+        Ok(UnsignedManifest::parse(Path::new("/checkpoint"), self.manifest.as_bytes())?.request)
     }
 
     /// A line for the user's consent.
@@ -120,7 +121,7 @@ impl Description {
 }
 
 /// Makes each host path of a mount absolute.
-fn anchor(kind: &mut MountKind) {
+fn make_absolute(kind: &mut MountKind) {
     let absolute =
         |path: &Path| path.canonicalize().or_else(|_| path::absolute(path)).unwrap_or(path.into());
     match kind {

@@ -1,4 +1,4 @@
-//! The file that a checkpoint is kept in. See `docs/checkpoints.md`.
+//! The checkpoint image's file format. See `docs/checkpoints.md`.
 //!
 //! It is a header, a [`Description`], the body that the kernel wrote, and a trailer. Only the first two
 //! are parsed here. Every later release must read what this one writes.
@@ -65,7 +65,7 @@ fn copy(mut body: impl Read, mut output: impl Write) -> io::Result<Trailer> {
 }
 
 /// An image of which only the description has been read, so that a stream is refused early.
-pub struct Unread {
+pub struct UnreadImage {
     /// Such as `checkpoint "redis.image"`.
     pub subject: String,
     pub description: Description,
@@ -74,7 +74,7 @@ pub struct Unread {
     input: File,
 }
 
-impl Unread {
+impl UnreadImage {
     pub fn new(subject: String, input: io::Result<File>) -> Result<Self> {
         let unreadable = |error: io::Error| unreadable(&subject, &error);
         let (mut input, mut header) = (input.map_err(unreadable)?, Header::new_zeroed());
@@ -108,7 +108,7 @@ impl Unread {
     }
 
     /// Checks the rest. A stream is kept in a temporary file.
-    pub fn check(self) -> Result<Checked> {
+    pub fn check(self) -> Result<CheckedImage> {
         let Self { subject, description, head, input } = self;
         let check = || {
             let is_stream = !input.metadata()?.is_file();
@@ -123,7 +123,7 @@ impl Unread {
             let is_whole = copy((&file).take(end - start), io::sink())? == trailer;
             let id = format!("{:x}-{:08x}", trailer.body_length.get(), trailer.checksum.get());
             let is_only_copy = is_stream && description.original == Original::Sent;
-            Ok(is_whole.then_some(Checked { id, is_only_copy, head, file, body: start..end }))
+            Ok(is_whole.then_some(CheckedImage { id, is_only_copy, head, file, body: start..end }))
         };
         let checked = check().map_err(|error| unreadable(&subject, &error))?;
         checked.ok_or_else(|| damaged(&subject, "it fails its checksum"))
@@ -131,7 +131,7 @@ impl Unread {
 }
 
 /// An image that is whole.
-pub struct Checked {
+pub struct CheckedImage {
     /// The same for every copy. No two bodies are alike, since each holds the clocks' readings.
     pub id: String,
     /// Whether its sandbox may have ended with nothing else to show for it.
@@ -141,7 +141,7 @@ pub struct Checked {
     body: Range<u64>,
 }
 
-impl Checked {
+impl CheckedImage {
     pub fn image(&self) -> Result<Image> {
         let file = self.reopen().map_err(|error| unreadable("the checkpoint", &error))?;
         Ok(Image { file: file.into(), body: self.body.clone(), passed: None })

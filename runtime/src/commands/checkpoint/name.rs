@@ -11,6 +11,6 @@ use super::description::Description;
 pub fn claim(name: &str, description: &Description) -> Result<Name> {
     Name::claim(name, &description.to_bytes()?).map_err(|error| match error.kind() {
         io::ErrorKind::AddrInUse => Error::new(format!("another sandbox is called {name:?}")),
-        _ => Error::new(format!("cannot call the sandbox {name:?}: {}", reason(&error))),
+        _ => Error::new(format!("cannot name the sandbox {name:?}: {}", reason(&error))),
     })
 }

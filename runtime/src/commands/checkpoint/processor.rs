@@ -1,4 +1,4 @@
-//! The instruction sets that a guest may have found, and so may use at any time afterwards.
+//! Detects the processor features that a guest may be using.
 
 use std::arch::x86_64::__cpuid_count;
 

@@ -19,27 +19,27 @@ use host_os::activation;
 use libos_base::pal::Report;
 
 use super::description::{Description, Original};
-use super::image::{Checked, Unread};
+use super::image::{CheckedImage, UnreadImage};
 use super::name::claim;
 use super::state::{Record, State};
 use crate::arguments::RestoreOptions;
 use crate::commands::backend_error::backend_error;
-use crate::commands::reporting::Watch;
+use crate::commands::reporting::Reporting;
 
 /// These apply only to a program that is about to start.
 const START_OPTIONS: [&str; 5] = ["--cwd", "--env", "--clear-env", "--user", "--enclave-size"];
 
-const WHY_NO_COPIES: &str = "copies start with the same state in their random generators, and so can \
-    make the same keys and nonces; if that does no harm, add --copy";
+const WHY_NO_COPIES: &str = "copies start with the same random generator state, and so can \
+     generate the same keys and nonces; if that is harmless, add --copy";
 
 pub fn restore(options: RestoreOptions) -> Result<ExitCode> {
     let inherited = activation::inherit().map_err(|error| Error::new(error.to_string()))?;
     let own = Request { inherited, ..Request::default() };
     let unread = if options.file == Path::new("-") {
         let input = io::stdin().as_fd().try_clone_to_owned().map(File::from);
-        Unread::new("the checkpoint on standard input".into(), input)?
+        UnreadImage::new("the checkpoint on standard input".into(), input)?
     } else {
-        Unread::new(format!("checkpoint {:?}", options.file), File::open(&options.file))?
+        UnreadImage::new(format!("checkpoint {:?}", options.file), File::open(&options.file))?
     };
     let admitted = admit(&options, &unread, own);
     // Behind a relay such as ssh, the sandbox may have ended already, and this be all that is left.
@@ -76,13 +76,13 @@ pub fn restore(options: RestoreOptions) -> Result<ExitCode> {
 /// Judges all that the description tells, and returns the policy. `own` is what the caller brings.
 fn admit(
     options: &RestoreOptions,
-    Unread { subject, description, .. }: &Unread,
+    UnreadImage { subject, description, .. }: &UnreadImage,
     mut own: Request,
 ) -> Result<(Request, Option<Bundle>)> {
     let RestoreOptions { manifest, accept_policy, copy, policy, .. } = options;
     if let Some(option) = policy.given().find(|option| START_OPTIONS.contains(option)) {
         return Err(Error::new(format!(
-            "{option} means nothing to programs that are running already"
+            "{option} means nothing to restored programs, which are already running"
         )));
     }
     description.check_processor(subject)?;
@@ -91,11 +91,16 @@ fn admit(
     if let Some(file) = manifest {
         request = replace(request, file)?;
     } else {
-        consent::give_way(&mut request, &own);
-        let asks = description.asks_for_bundle().into_iter().chain(consent::asks(&request, &own));
+        consent::remove_overridden(&mut request, &own);
+        let requested_access = description
+            .asks_for_bundle()
+            .into_iter()
+            .chain(consent::requested_access(&request, &own));
         let consent = Consent { accepts_any_policy: *accept_policy, trusted: Vec::new() };
         let help = "grant them with --accept-policy, or give it another policy with -m";
-        consent.judge(subject, None, asks.collect()).map_err(|refusal| refusal.help(help))?;
+        consent
+            .check(subject, None, requested_access.collect())
+            .map_err(|refusal| refusal.help(help))?;
         bundle = description.unpack(&mut request)?;
     }
     if description.original == Original::LeftRunning && !copy {
@@ -112,7 +117,7 @@ fn start(
     RestoreOptions { name, trace, explain, stats, .. }: RestoreOptions,
     request: Request,
     bundle: Option<Bundle>,
-    image: &Checked,
+    image: &CheckedImage,
     mut record: Option<Record>,
     is_used: &mut bool,
 ) -> Result<ExitCode> {
@@ -122,8 +127,8 @@ fn start(
     let (program, image) = (request.program.name.clone(), image.image()?);
     let name = name.map(|name| claim(&name, &Description::new(request, &plan, bundle.as_ref())?));
     let name = name.transpose()?;
-    Watch { trace, explain, stats }.over(&plan, program.as_ref(), |config, show| {
-        let mut hear = |report| {
+    Reporting { trace, explain, stats }.run(&plan, program.as_ref(), |config, show| {
+        let mut on_report = |report| {
             if matches!(report, Report::Ready) {
                 if let Some(Err(error)) = record.take().map(Record::commit) {
                     // The guests still wait, and end with this process.
@@ -135,15 +140,15 @@ fn start(
             }
             show(report);
         };
-        clathra_linux::run_movable(Sandbox { config }, Some(image), name, &mut hear)
+        clathra_linux::run_movable(Sandbox { config }, Some(image), name, &mut on_report)
             .map_err(backend_error)
     })
 }
 
 fn unrecorded(error: &io::Error) -> Error {
     Error::new(format!("cannot record that the checkpoint is restored: {}", reason(error))).help(
-        "set XDG_STATE_HOME to a directory that lasts, or give the service a StateDirectory; \
-         or add --copy, if copies that make the same keys and nonces do no harm",
+        "set XDG_STATE_HOME to a persistent directory, or give the service a StateDirectory; \
+         or add --copy, if copies may safely generate the same keys and nonces",
     )
 }
 
@@ -152,7 +157,7 @@ fn replace(asked: Request, file: &Path) -> Result<Request> {
     let mut request = clathra_manifest::load(file)?;
     if request.signed().is_some() {
         return Err(Error::new(
-            "a signed manifest runs only in an enclave, where nothing is restored",
+            "a signed manifest runs only in an enclave, where checkpoints cannot be restored",
         ));
     }
     request.user = request.user.or(asked.user);

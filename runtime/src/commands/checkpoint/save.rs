@@ -35,7 +35,7 @@ pub fn checkpoint(options: CheckpointOptions) -> Result<ExitCode> {
     let original = match destination {
         _ if leave_running => Original::LeftRunning,
         Destination::Pipe(_) | Destination::Stream(_) => Original::Sent,
-        Destination::Draft(_) => Original::Saved,
+        Destination::TempFile(_) => Original::Saved,
     };
     let description = original.add_to(&session.description).map_err(|it| gone(it.into()))?;
     let trailer = image::write(&description, &session.body, destination.file());
@@ -50,7 +50,7 @@ pub fn checkpoint(options: CheckpointOptions) -> Result<ExitCode> {
 
 enum Destination {
     /// It takes the place of the file when it is whole. Only its owner can read it.
-    Draft(NamedTempFile),
+    TempFile(NamedTempFile),
     /// It is locked, by which a `restore` at the other end knows that it can safely stop reading.
     Pipe(File),
     Stream(File),
@@ -63,7 +63,7 @@ impl Destination {
             Ok(found) if !found.is_file() => File::options().write(true).open(path)?,
             _ => {
                 return NamedTempFile::with_prefix_in(".clathra-", directory_of(path))
-                    .map(Self::Draft);
+                    .map(Self::TempFile);
             }
         };
         if stream.is_terminal() {
@@ -83,7 +83,7 @@ impl Destination {
 
     fn file(&self) -> &File {
         match self {
-            Self::Draft(draft) => draft.as_file(),
+            Self::TempFile(temporary) => temporary.as_file(),
             Self::Pipe(stream) | Self::Stream(stream) => stream,
         }
     }
@@ -94,8 +94,8 @@ impl Destination {
             self.file().sync_all()?;
         }
         match self {
-            Self::Draft(draft) => {
-                draft.persist(path)?;
+            Self::TempFile(temporary) => {
+                temporary.persist(path)?;
                 File::open(directory_of(path))?.sync_all()
             }
             Self::Pipe(pipe) => wait_until_read(&pipe),

@@ -1,5 +1,5 @@
-//! What this user's restores leave on the host: a record of each image that has been restored, and
-//! the streamed images that could not be.
+//! The user's state directory: a record of each restored image, and any streamed image that could
+//! not be restored.
 //!
 //! A record is a file that is named after the image's body. It is empty until a guest of that image
 //! is about to run, and then one byte long. Whoever is restoring the image meanwhile holds its lock.
@@ -99,10 +99,10 @@ fn is_private(directory: &Path) -> bool {
 fn fallback() -> Option<PathBuf> {
     let mounts = host_mounts();
     let holder = mounts.iter().rfind(|mount| mount.point == Path::new(SHARED));
-    let is_fleeting = holder.is_some_and(|mount| {
+    let is_volatile = holder.is_some_and(|mount| {
         mount.kind == "tmpfs" || mount.root.to_string_lossy().contains("systemd-private-")
     });
-    (!is_fleeting).then(|| Path::new(SHARED).join(format!("clathra-{}", geteuid().as_raw())))
+    (!is_volatile).then(|| Path::new(SHARED).join(format!("clathra-{}", geteuid().as_raw())))
 }
 
 /// The right to be the first to restore an image. If it is dropped, the image is as it was.

@@ -1,4 +1,4 @@
-//! The mounts for what a run used.
+//! Infers mounts from the files that a run used.
 //!
 //! Each path gets the least kind of mount that allows what was done to it. Only a change of names
 //! takes a whole directory. The host is looked at as the run has left it.
@@ -16,52 +16,52 @@ use clathra_manifest::request::{MountKind, MountRequest};
 use clathra_manifest::text::mount_option;
 use libos_base::policy::{Act, NamePattern};
 
-use super::learned::Lesson;
+use super::learned::Learned;
 use super::python;
 use super::record::{History, Record, too_many};
 
 /// A directory that was read to its last file is granted whole, if it has at least so many.
 const MANY_FILES: usize = 32;
 
-pub fn grant(record: &Record<'_>, lesson: &mut Lesson) -> Result<()> {
+pub fn grant(record: &Record<'_>, learned: &mut Learned) -> Result<()> {
     let home = record.variable("HOME").or_else(|| env::var_os("HOME"));
-    let mut survey = Survey {
+    let mut inference = Inference {
         record,
         files: record.files.clone(),
         home: home.map(PathBuf::from).filter(|home| home.parent().is_some()),
         needs_private_home: false,
         mounts: BTreeMap::new(),
-        lesson,
+        learned,
     };
-    python::prefer_sources(&mut survey.files);
-    survey.forget_scratch();
-    survey.grant_changed_directories();
-    survey.join_crossings();
-    survey.grant_whole_directories();
-    survey.grant_private_home();
-    survey.grant_files();
-    survey.leave_out_unnameable();
-    survey.grant_bare_directories();
-    survey.finish()
+    python::prefer_sources(&mut inference.files);
+    inference.forget_scratch();
+    inference.grant_changed_directories();
+    inference.join_crossings();
+    inference.grant_whole_directories();
+    inference.grant_private_home();
+    inference.grant_files();
+    inference.leave_out_unnameable();
+    inference.grant_bare_directories();
+    inference.finish()
 }
 
-struct Survey<'a> {
+struct Inference<'a> {
     record: &'a Record<'a>,
     files: BTreeMap<PathBuf, History>,
     home: Option<PathBuf>,
     needs_private_home: bool,
     mounts: BTreeMap<PathBuf, MountKind>,
-    lesson: &'a mut Lesson,
+    learned: &'a mut Learned,
 }
 
-impl Survey<'_> {
+impl Inference<'_> {
     /// Whether every sandbox has a private directory at `path`.
     fn is_scratch(&self, path: &Path) -> bool {
         SCRATCH.iter().any(|(scratch, _)| path == *scratch) || self.home.as_deref() == Some(path)
     }
 
     /// The directory, granted with all that is in it, that holds `path`.
-    fn holder_of<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+    fn covering_mount<'p>(&self, path: &'p Path) -> Option<&'p Path> {
         path.ancestors().find(|outer| {
             matches!(
                 self.mounts.get(*outer),
@@ -89,7 +89,7 @@ impl Survey<'_> {
             }
         }
         lost.dedup_by_key(|(_, scratch)| *scratch);
-        self.lesson.warnings.extend(lost.into_iter().map(|(path, scratch)| {
+        self.learned.warnings.extend(lost.into_iter().map(|(path, scratch)| {
             let option = mount_option("--rw", scratch, scratch);
             format!("{scratch:?} is private, so changes such as {path:?} will not reach the host; for that, learn with {option}")
         }));
@@ -114,10 +114,10 @@ impl Survey<'_> {
     /// Without a mount of its own, the home directory takes only names that start with a dot.
     fn grant_private_home(&mut self) {
         let home = self.home.clone().filter(|_| self.needs_private_home);
-        if let Some(home) = home.filter(|home| self.holder_of(home).is_none()) {
+        if let Some(home) = home.filter(|home| self.covering_mount(home).is_none()) {
             self.mounts.insert(home.clone(), MountKind::Tmpfs);
-            self.lesson
-                .remarks
+            self.learned
+                .comments
                 .mounts
                 .insert(home, "The program kept temporary files here.".into());
         }
@@ -129,7 +129,7 @@ impl Survey<'_> {
             changed.map(|(path, history)| (path.clone(), *history)).collect::<Vec<_>>()
         {
             let Some((directory, name)) = path.parent().zip(path.file_name()) else { continue };
-            if self.holder_of(directory).is_none() && directory.is_dir() {
+            if self.covering_mount(directory).is_none() && directory.is_dir() {
                 let verb = if history.has(Act::Made) { "made" } else { "removed" };
                 self.grant_writable(directory, format!("The program {verb} {name:?} here."));
             }
@@ -142,13 +142,13 @@ impl Survey<'_> {
             let Some(shared) = from.ancestors().find(|outer| to.starts_with(outer)) else {
                 continue;
             };
-            let holders = (self.holder_of(from), self.holder_of(to));
+            let holders = (self.covering_mount(from), self.covering_mount(to));
             if holders.0 == holders.1 {
                 continue;
             }
             let moved = format!("moved or linked a file from {from:?} to {to:?}");
             if self.is_scratch(shared) {
-                self.lesson
+                self.learned
                     .warnings
                     .push(format!("the program {moved}, which will be in two mounts"));
             } else {
@@ -157,20 +157,20 @@ impl Survey<'_> {
         }
     }
 
-    fn grant_writable(&mut self, directory: &Path, remark: String) {
+    fn grant_writable(&mut self, directory: &Path, comment: String) {
         let inner = self.mounts.range::<Path, _>((Bound::Included(directory), Bound::Unbounded));
         let inner =
             inner.map(|(path, _)| path.clone()).take_while(|path| path.starts_with(directory));
         inner.collect::<Vec<_>>().iter().for_each(|path| _ = self.mounts.remove(path));
         self.mounts.insert(directory.into(), MountKind::ReadWrite(directory.into()));
-        self.lesson.remarks.mounts.insert(directory.into(), remark);
+        self.learned.comments.mounts.insert(directory.into(), comment);
     }
 
     fn grant_whole_directories(&mut self) {
         // How many files each path stands for, if all of them were read. Inner paths come first.
         let mut counts = HashMap::<&Path, usize>::new();
         for (path, history) in self.files.iter().rev() {
-            let count = if history.has(Act::Written) || self.holder_of(path).is_some() {
+            let count = if history.has(Act::Written) || self.covering_mount(path).is_some() {
                 None
             } else if history.has(Act::Listed) {
                 let count = |name: OsString| counts.get(&*path.join(name)).copied();
@@ -182,10 +182,10 @@ impl Survey<'_> {
         }
         for path in self.files.keys() {
             let is_whole = counts.get(&**path).is_some_and(|&count| count >= MANY_FILES);
-            if is_whole && !self.is_scratch(path) && self.holder_of(path).is_none() {
+            if is_whole && !self.is_scratch(path) && self.covering_mount(path).is_none() {
                 self.mounts.insert(path.clone(), MountKind::ReadOnly(path.clone()));
-                self.lesson
-                    .remarks
+                self.learned
+                    .comments
                     .mounts
                     .insert(path.clone(), "The program read all of this.".into());
             }
@@ -194,7 +194,7 @@ impl Survey<'_> {
 
     fn grant_files(&mut self) {
         for (path, history) in &self.files {
-            if self.is_scratch(path) || self.holder_of(path).is_some() {
+            if self.is_scratch(path) || self.covering_mount(path).is_some() {
                 continue;
             }
             let Ok(file) = path.symlink_metadata() else { continue };
@@ -222,7 +222,7 @@ impl Survey<'_> {
         let is_unnameable = |path: &PathBuf, kind: &mut MountKind| {
             path.to_str().is_none() || matches!(kind, MountKind::Link(to) if to.to_str().is_none())
         };
-        self.lesson.warnings.extend(self.mounts.extract_if(.., is_unnameable).map(|(path, _)| {
+        self.learned.warnings.extend(self.mounts.extract_if(.., is_unnameable).map(|(path, _)| {
             format!(
                 "{path:?} is left out, as a manifest holds only UTF-8; grant a directory above it"
             )
@@ -234,7 +234,7 @@ impl Survey<'_> {
         let Record { plan, used_system, ran_wasm, .. } = self.record;
         let defaults = plan.view.iter().map(|(path, _)| path);
         let defaults = defaults.filter(|path| *used_system && self.record.is_system(path));
-        let given = self.lesson.request.mounts.iter().map(|mount| &*mount.path);
+        let given = self.learned.request.mounts.iter().map(|mount| &*mount.path);
         let scratch = SCRATCH.iter().map(|(path, _)| Path::new(path)).chain(self.home.as_deref());
         let others: Vec<_> = defaults.chain(given).chain(scratch).collect();
         // The wasm engine opens each of these, whether or not its guest has a use for it.
@@ -247,7 +247,7 @@ impl Survey<'_> {
                 self.mounts.range::<Path, _>((Bound::Included(&**path), Bound::Unbounded)).next();
             let mut inner = next.map(|(next, _)| &**next).into_iter().chain(others.iter().copied());
             let is_there =
-                inner.any(|inner| inner.starts_with(path)) || self.holder_of(path).is_some();
+                inner.any(|inner| inner.starts_with(path)) || self.covering_mount(path).is_some();
             if !is_there && !preopens.contains(&&**path) && path.is_dir() && !path.is_symlink() {
                 self.mounts.insert(path.clone(), MountKind::Stat(path.clone()));
             }
@@ -255,7 +255,7 @@ impl Survey<'_> {
     }
 
     fn finish(self) -> Result<()> {
-        let Self { mounts, lesson, .. } = self;
+        let Self { mounts, learned, .. } = self;
         let mount = |(path, kind)| MountRequest { path, kind, location: None };
         let mut mounts: Vec<_> = mounts.into_iter().map(mount).collect();
         let of_host: Vec<_> = mounts.iter().filter_map(|mount| mount.kind.host()).collect();
@@ -265,7 +265,7 @@ impl Survey<'_> {
         }
         // Neighbours of one kind share a table.
         mounts.sort_by(|a, b| (rank(a), a.path.parent()).cmp(&(rank(b), b.path.parent())));
-        lesson.request.mounts.append(&mut mounts);
+        learned.request.mounts.append(&mut mounts);
         Ok(())
     }
 }

@@ -1,9 +1,9 @@
-//! What a bundle or a signed enclave must keep of the system view, to run as the learning run did.
+//! Infers `[pack] include`: the system files that a bundle or a signed enclave will need.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use clathra_bundle::Needs;
+use clathra_bundle::Dependencies;
 use clathra_manifest::request::PackRequest;
 use clathra_manifest::values::GuestPath;
 use clathra_manifest::view::{Entry, Resolved};
@@ -20,7 +20,7 @@ pub fn name(record: &Record<'_>, pack: &mut PackRequest) {
     if record.system.len() > MAX_INCLUDED {
         return;
     }
-    let kept = Needs::of_program(record.plan).unwrap_or_default();
+    let kept = Dependencies::of_program(record.plan).unwrap_or_default();
     let (mut files, mut links) = (BTreeSet::new(), Vec::new());
     for path in record.system.iter().filter(|path| !OF_THIS_HOST.map(Path::new).contains(&&***path))
     {

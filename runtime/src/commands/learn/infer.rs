@@ -4,35 +4,35 @@ use std::collections::HashSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use clathra_manifest::Remarks;
+use clathra_manifest::Comments;
 use clathra_manifest::error::Result;
 use clathra_manifest::paths::as_path;
 use clathra_manifest::plan::Plan;
 use clathra_manifest::request::{MountKind, Request};
 use clathra_manifest::values::{GuestPath, Variable};
 
-use super::learned::Lesson;
+use super::learned::Learned;
 use super::record::Record;
 use super::{files, include, network};
 
-impl Lesson {
+impl Learned {
     /// Adds what `record` holds to the user's own `request`, for a manifest at `output`.
-    pub fn draw(record: Record<'_>, request: Request, output: &Path) -> Result<Self> {
+    pub fn infer(record: Record<'_>, request: Request, output: &Path) -> Result<Self> {
         record.check_size()?;
-        let mut lesson = Self { request, remarks: Remarks::default(), warnings: Vec::new() };
-        lesson.request.no_system = !record.used_system;
-        lesson.fix_start(record.plan);
-        files::grant(&record, &mut lesson)?;
-        network::grant(&record.network, &mut lesson.request.network);
-        lesson.fix_variables(&record);
-        include::name(&record, &mut lesson.request.pack);
+        let mut learned = Self { request, comments: Comments::default(), warnings: Vec::new() };
+        learned.request.no_system = !record.used_system;
+        learned.fix_start(record.plan);
+        files::grant(&record, &mut learned)?;
+        network::grant(&record.network, &mut learned.request.network);
+        learned.fix_variables(&record);
+        include::name(&record, &mut learned.request.pack);
         let is_writable = |kind: &MountKind| matches!(kind, MountKind::ReadWrite(host) if output.starts_with(host));
-        if lesson.request.mounts.iter().any(|mount| is_writable(&mount.kind)) {
-            lesson
+        if learned.request.mounts.iter().any(|mount| is_writable(&mount.kind)) {
+            learned
                 .warnings
                 .push("the program can change this manifest: move it out of the rw mounts".into());
         }
-        Ok(lesson)
+        Ok(learned)
     }
 
     /// Makes the start independent of the caller's directory and `PATH`.
@@ -47,7 +47,7 @@ impl Lesson {
 
     /// Sets `HOME` and `PATH` if they have led to something, as another caller's would not.
     fn fix_variables(&mut self, record: &Record<'_>) {
-        let Lesson { request, .. } = self;
+        let Learned { request, .. } = self;
         let holders: HashSet<_> = record.files.keys().filter_map(|path| path.parent()).collect();
         let is_used = |path: &PathBuf| holders.contains(&*record.plan.view.resolve(path).path);
         let search_path = record.variable("PATH").unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The network rules for what a run used.
+//! Infers network rules from the addresses that a run used.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

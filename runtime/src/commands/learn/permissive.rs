@@ -1,4 +1,4 @@
-//! The policy under which a program is learned: what `run` would give it, and the rest of the host.
+//! The permissive policy of a learning run: what `run` would grant, plus the rest of the host.
 //!
 //! No read-only mount lies in a writable one, since Landlock alone could not enforce that. So the
 //! host is mounted an entry of its root at a time, and `/etc` is read-only.
@@ -20,7 +20,7 @@ const ETC: &str = "/etc";
 const KERNELS_OWN: [&str; 4] = ["/proc", "/sys", "/dev", engine::TREE];
 
 /// Leaves `request` as it was.
-pub fn wide_plan(request: &mut Request) -> Result<Plan> {
+pub fn permissive_plan(request: &mut Request) -> Result<Plan> {
     let mut mounts = rest_of_host(request.no_system)?;
     let added = mounts.len();
     mounts.append(&mut request.mounts);

@@ -1,4 +1,4 @@
-//! Python's bytecode caches, which would mislead.
+//! Replaces Python's bytecode caches with their sources in the record of a run.
 //!
 //! Python writes one beside each module that it imports, which would make that directory writable,
 //! and does without if it cannot. Where it finds one it reads that, and only looks at the source.

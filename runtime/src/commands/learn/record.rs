@@ -1,4 +1,4 @@
-//! What the kernel has reported of a run, less what is granted anyway.
+//! Records the files and addresses that a run uses, except those that are already granted.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -144,7 +144,7 @@ pub fn too_many<'p>(what: &str, paths: impl ExactSizeIterator<Item = &'p Path>) 
     Error::new(format!("the program used {what}, so no manifest is written")).maybe_help(
         busiest.map(|(path, _)| {
             format!(
-                "grant a directory whole, as with `clathra learn {}`",
+                "grant a whole directory, as with `clathra learn {}`",
                 mount_option("--ro", path, path)
             )
         }),

@@ -8,7 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use chrono::{DateTime, NaiveDate};
 use clathra_bundle::enclave::{Pinned, SignedFiles};
 use clathra_bundle::keys;
-use clathra_manifest::Draft;
+use clathra_manifest::UnsignedManifest;
 use clathra_manifest::error::{Error, Result};
 use clathra_manifest::files::{cannot_write, locate, replace};
 use clathra_manifest::output::{print, say};
@@ -22,7 +22,8 @@ use crate::arguments::SignOptions;
 
 pub fn sign(options: SignOptions) -> Result<ExitCode> {
     let SignOptions { file, key: key_file, output, sgxs, sigstruct: sigstruct_file } = options;
-    let request = Request { signature: Signature::Wanted, ..Draft::load(&file)?.request };
+    let request =
+        Request { signature: Signature::Wanted, ..UnsignedManifest::load(&file)?.request };
     let EnclaveRequest { debug, product_id, svn, host_env, .. } = request.enclave;
     if !host_env && request.env.iter().any(|variable| variable.value.is_none()) {
         return Err(Error::new("`pass_env` takes variables from the host")

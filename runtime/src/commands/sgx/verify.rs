@@ -12,13 +12,13 @@ use clathra_manifest::text::{printable, reason};
 use clathra_sgx::quote::{self, Claims, Platform, Refusal};
 
 use crate::arguments::VerifyOptions;
-use crate::arguments::enclaves::Demands;
+use crate::arguments::enclaves::Requirements;
 
 /// Far more than a quote or its collateral takes.
 const MAX_BYTES: u64 = 4 << 20;
 
 pub fn verify(options: VerifyOptions) -> Result<ExitCode> {
-    let VerifyOptions { quote, collateral, at, demands } = options;
+    let VerifyOptions { quote, collateral, at, requirements } = options;
     let collateral = collateral.as_deref().map(read).transpose()?;
     let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     let refuse = |why: &str| Error::new(format!("quote {quote:?} is refused: {why}"));
@@ -27,10 +27,10 @@ pub fn verify(options: VerifyOptions) -> Result<ExitCode> {
             let help = (refusal == Refusal::NoCollateral).then_some("add --collateral FILE");
             refuse(&refusal.to_string()).maybe_help(help)
         })?;
-    if let Some((why, option)) = objection(&claims, &demands) {
+    if let Some((why, option)) = unmet_requirement(&claims, &requirements) {
         return Err(refuse(&why).maybe_help(option.map(|it| format!("{it} accepts that"))));
     }
-    if demands.mrenclave.is_none() && demands.mrsigner.is_none() {
+    if requirements.mrenclave.is_none() && requirements.mrsigner.is_none() {
         say("warning: with neither --mrenclave nor --mrsigner, anybody's enclave is accepted");
     }
     print(&describe(&claims))?;
@@ -46,19 +46,22 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 }
 
 /// Why a genuine quote will not do, and the option that would let it.
-fn objection(claims: &Claims, demands: &Demands) -> Option<(String, Option<String>)> {
+fn unmet_requirement(
+    claims: &Claims,
+    requirements: &Requirements,
+) -> Option<(String, Option<String>)> {
     let unless = |why: &str, option: &str| Some((why.into(), Some(option.into())));
     match &claims.platform {
-        Platform::Simulated if !demands.allow_simulated => {
+        Platform::Simulated if !requirements.allow_simulated => {
             return unless("it is simulated, and anybody could have made it", "--allow-simulated");
         }
         // Whoever accepts a simulation has accepted that the host can read the enclave.
         Platform::Simulated => {}
-        Platform::Hardware { .. } if claims.debug && !demands.allow_debug => {
+        Platform::Hardware { .. } if claims.debug && !requirements.allow_debug => {
             return unless("it is of a debug enclave, which its host can read", "--allow-debug");
         }
         Platform::Hardware { status, .. } if status == "UpToDate" => {}
-        Platform::Hardware { status, .. } if demands.allow_status.contains(status) => {}
+        Platform::Hardware { status, .. } if requirements.allow_status.contains(status) => {}
         Platform::Hardware { status, advisories } => {
             let why = format!("its platform's status is {status} ({})", advisories.join(", "));
             return unless(&why, &format!("--allow-status {status}"));
@@ -69,16 +72,20 @@ fn objection(claims: &Claims, demands: &Demands) -> Option<(String, Option<Strin
         Some(format!("its {name} is {}, and not {wanted}", hex::encode(found)))
     };
     let Claims { product_id, svn, .. } = *claims;
-    let objections = [
-        differs("mrenclave", demands.mrenclave.as_ref().map(|it| &it[..]), &claims.mrenclave),
-        differs("mrsigner", demands.mrsigner.as_ref().map(|it| &it[..]), &claims.mrsigner),
-        differs("report data", demands.report_data.as_ref().map(|it| &it[..]), &claims.report_data),
-        (demands.product_id.filter(|&wanted| wanted != product_id))
+    let mismatches = [
+        differs("mrenclave", requirements.mrenclave.as_ref().map(|it| &it[..]), &claims.mrenclave),
+        differs("mrsigner", requirements.mrsigner.as_ref().map(|it| &it[..]), &claims.mrsigner),
+        differs(
+            "report data",
+            requirements.report_data.as_ref().map(|it| &it[..]),
+            &claims.report_data,
+        ),
+        (requirements.product_id.filter(|&wanted| wanted != product_id))
             .map(|wanted| format!("its product_id is {product_id}, and not {wanted}")),
-        (demands.min_svn.filter(|&least| svn < least))
+        (requirements.min_svn.filter(|&least| svn < least))
             .map(|least| format!("its svn is {svn}, which is below {least}")),
     ];
-    objections.into_iter().flatten().next().map(|why| (why, None))
+    mismatches.into_iter().flatten().next().map(|why| (why, None))
 }
 
 fn describe(claims: &Claims) -> Vec<String> {
@@ -116,8 +123,17 @@ mod tests {
             report_data: [0; 64],
             platform: Platform::Hardware { status: "UpToDate".into(), advisories: Vec::new() },
         };
-        let refused = objection(&claims, &Demands { allow_simulated: true, ..Demands::default() });
+        let refused = unmet_requirement(
+            &claims,
+            &Requirements { allow_simulated: true, ..Requirements::default() },
+        );
         assert_eq!(refused.unwrap().1.unwrap(), "--allow-debug");
-        assert_eq!(objection(&claims, &Demands { allow_debug: true, ..Demands::default() }), None);
+        assert_eq!(
+            unmet_requirement(
+                &claims,
+                &Requirements { allow_debug: true, ..Requirements::default() }
+            ),
+            None
+        );
     }
 }

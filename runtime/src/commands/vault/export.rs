@@ -52,7 +52,9 @@ pub fn export(key_file: &Path, vault: &Path, to: &Path) -> Result<()> {
     exporter.omissions.report();
     let why = match (exporter.failures, recovered) {
         (0, Ok(())) => return Ok(()),
-        (0, Err(_)) => "the store is damaged or cut, so its latest changes may be missing".into(),
+        (0, Err(_)) => {
+            "the store is damaged or cut short, so its latest changes may be missing".into()
+        }
         (count, _) => format!("{count} of the files failed"),
     };
     Err(Error::new(format!("the export is not whole: {why}")))

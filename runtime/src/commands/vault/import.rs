@@ -8,7 +8,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use clathra_manifest::error::{Error, Result};
-use clathra_manifest::files::sync_holder;
+use clathra_manifest::files::sync_parent;
 use clathra_manifest::paths::{sorted_names, to_bytes};
 use clathra_manifest::text::{errno_reason, reason};
 use clathra_manifest::vault::{cannot_open, ensure_store, key, refuse};
@@ -40,7 +40,7 @@ pub fn import(key_file: &Path, from: &Path, vault: &Path) -> Result<()> {
     }
 
     let path = vault.join(STORE_NAME);
-    match fs::create_dir(vault).and_then(|()| sync_holder(vault)) {
+    match fs::create_dir(vault).and_then(|()| sync_parent(vault)) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => {
             return Err(refuse(&path, &reason(&error)));
         }

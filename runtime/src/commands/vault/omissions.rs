@@ -1,4 +1,4 @@
-//! What an import or an export leaves out of files that it otherwise copies.
+//! Warnings about file attributes that an import or an export could not copy.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
