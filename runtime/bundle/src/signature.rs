@@ -4,14 +4,14 @@
 //! sign and check bundles.
 
 #[cfg(not(feature = "sgx"))]
+#[path = "../../../backends/sgx/src/signature/detached.rs"]
+mod detached;
+#[cfg(not(feature = "sgx"))]
 #[path = "../../../backends/sgx/src/signature/key.rs"]
 mod key;
-#[cfg(not(feature = "sgx"))]
-#[path = "../../../backends/sgx/src/signature/statement.rs"]
-mod statement;
 
 #[cfg(feature = "sgx")]
 pub use clathra_sgx::signature::{PublicKey, SigningKey};
 
 #[cfg(not(feature = "sgx"))]
-pub use self::{key::SigningKey, statement::PublicKey};
+pub use self::{detached::PublicKey, key::SigningKey};
