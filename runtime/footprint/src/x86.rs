@@ -1,7 +1,5 @@
 //! x86-64 instructions as the analysis needs them: each at its address, and with whole registers.
 
-use std::iter;
-
 use yaxpeax_arch::{Decoder, Reader, U8Reader};
 use yaxpeax_x86::Access;
 pub use yaxpeax_x86::long_mode::Opcode;
@@ -86,33 +84,55 @@ pub struct Index {
     pub scale: u8,
 }
 
+#[derive(Clone, Copy)]
 pub struct Instruction {
     pub address: u64,
     length: u8,
     decoded: yaxpeax::Instruction,
 }
 
-/// The instructions in `bytes`, which lie at `address`. Bytes that are none come as
-/// `Opcode::Invalid`.
-pub fn decode(mut bytes: &[u8], mut address: u64) -> impl Iterator<Item = Instruction> {
-    iter::from_fn(move || {
-        if bytes.is_empty() {
+/// Reads one instruction after another. Bytes that are none come as `Opcode::Invalid`.
+pub struct Instructions<'a> {
+    rest: &'a [u8],
+    current: Instruction,
+}
+
+/// The instructions in `bytes`, which lie at `address`.
+pub fn decode(bytes: &[u8], address: u64) -> Instructions<'_> {
+    let current = Instruction { address, length: 0, decoded: yaxpeax::Instruction::invalid() };
+    Instructions { rest: bytes, current }
+}
+
+impl Instructions<'_> {
+    /// As `next`, but without a copy, which would slow the scan of a whole file.
+    #[inline]
+    pub fn advance(&mut self) -> Option<&Instruction> {
+        let Self { rest, current } = self;
+        if rest.is_empty() {
             return None;
         }
-        let mut decoded = yaxpeax::Instruction::invalid();
-        let length = decode_into(&mut decoded, bytes).unwrap_or_else(|read| {
-            let (stand_in, length) = unknown_vector_instruction(bytes)
-                .unwrap_or((yaxpeax::Instruction::invalid(), read));
-            decoded = stand_in;
+        let length = decode_into(&mut current.decoded, rest).unwrap_or_else(|skipped| {
+            let invalid = (yaxpeax::Instruction::invalid(), skipped);
+            let (stand_in, length) = unknown_vector_instruction(rest).unwrap_or(invalid);
+            current.decoded = stand_in;
             length
         });
-        let instruction = Instruction { address, length: length as u8, decoded };
-        (bytes, address) = (&bytes[length..], instruction.end());
-        Some(instruction)
-    })
+        (current.address, current.length) = (current.end(), length as u8);
+        *rest = &rest[length..];
+        Some(current)
+    }
+}
+
+impl Iterator for Instructions<'_> {
+    type Item = Instruction;
+
+    fn next(&mut self) -> Option<Instruction> {
+        self.advance().copied()
+    }
 }
 
 /// Returns the instruction's length, or else how much of `bytes` to skip.
+#[inline]
 fn decode_into(decoded: &mut yaxpeax::Instruction, bytes: &[u8]) -> Result<usize, usize> {
     let mut reader = U8Reader::new(bytes);
     let result = InstDecoder::default().decode_into(decoded, &mut reader);
@@ -125,6 +145,7 @@ fn decode_into(decoded: &mut yaxpeax::Instruction, bytes: &[u8]) -> Result<usize
 ///
 /// glibc has some: those on AVX-512's mask registers, and FMA4. Their layout is regular, so what
 /// follows them is still found. The stand-in is an `xadd`, which changes both operands of a ModRM.
+#[cold]
 fn unknown_vector_instruction(bytes: &[u8]) -> Option<(yaxpeax::Instruction, usize)> {
     // The top three bits after the escape are those of a REX prefix, inverted.
     let (prefix_length, rex, map) = match *bytes {
@@ -203,6 +224,7 @@ impl Instruction {
         (0..self.decoded.operand_count()).map(|index| self.operand(index))
     }
 
+    #[inline(always)]
     pub fn operand(&self, index: u8) -> Operand {
         use yaxpeax::Operand::*;
         if index >= self.decoded.operand_count() {

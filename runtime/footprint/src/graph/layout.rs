@@ -53,7 +53,8 @@ pub fn functions(
 
 /// What is called starts a function, and so does what follows padding that traps.
 fn add_likely_starts(image: &Image, code: &Range<u64>, starts: &mut Vec<u64>) -> Result<()> {
-    for instruction in instructions(image, code) {
+    let mut instructions = instructions(image, code);
+    while let Some(instruction) = instructions.advance() {
         if instruction.flow() == Flow::Call
             && let Operand::Target(callee) = instruction.operand(0)
         {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{Kind, MAX_REFERENCES, NodeId, Position};
 use crate::elf::Image;
 use crate::file::{Result, at_most};
-use crate::x86::{self, Flow, Instruction, Opcode, Operand};
+use crate::x86::{self, Flow, Instructions, Opcode, Operand};
 
 const MAX_GATES: usize = 1 << 16;
 
@@ -29,7 +29,11 @@ pub struct Scan {
 impl Scan {
     pub fn add(&mut self, image: &Image, node: NodeId, function: &Range<u64>) -> Result<()> {
         let (mut open_end, mut is_switch) = (None, false);
-        for instruction in instructions(image, function).filter(|it| !it.is_padding()) {
+        let mut instructions = instructions(image, function);
+        while let Some(instruction) = instructions.advance() {
+            if instruction.is_padding() {
+                continue;
+            }
             let from = Position { node, offset: (instruction.address - function.start) as u32 };
             let flow = instruction.flow();
             let kind = match flow {
@@ -84,7 +88,7 @@ impl Scan {
     }
 }
 
-pub fn instructions(image: &Image, range: &Range<u64>) -> impl Iterator<Item = Instruction> {
+pub fn instructions<'a>(image: &Image<'a>, range: &Range<u64>) -> Instructions<'a> {
     x86::decode(image.bytes(range), range.start)
 }
 
