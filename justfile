@@ -16,6 +16,10 @@ dist *directory:
 test *arguments:
     cargo test --release --workspace -- "$@"
 
+# The quick loop: run the C tests whose names contain a word, on a development build without SGX
+try *arguments:
+    cargo test -p clathra --no-default-features --features command --test conformance -- "$@"
+
 # Compare real programs under Clathra and on Linux: [--quick] [PATTERN]
 conformance *arguments: build
     CLATHRA="${CLATHRA:-{{ built }}}" conformance/suites/run.py "$@"
