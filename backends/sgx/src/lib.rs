@@ -6,7 +6,6 @@ pub mod edp;
 mod error;
 mod host;
 pub mod image;
-#[cfg_attr(not(feature = "edp"), expect(unused_imports, reason = "only `edp` uses `EnclaveRun`"))]
 pub mod machine;
 mod measurement;
 mod pages;

@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use clathra_keys::SigningKey;
 use clathra_manifest::quantity::Size;
 use libos_base::abi::fs::FileKind;
 use libos_base::protected::BLOCK_SIZE;
@@ -16,7 +17,6 @@ use crate::format::{
     CHUNK, CONTEXT, Header, MAGIC, MAX_BYTES, MAX_ENTRIES, MAX_INDEX, MAX_LISTING, VERSION,
     checksum,
 };
-use crate::signature::SigningKey;
 
 /// What a directory holds, each with its time.
 pub type Children = BTreeMap<Vec<u8>, (Entry, i64)>;

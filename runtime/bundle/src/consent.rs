@@ -5,14 +5,13 @@
 
 use std::path::{self, Path};
 
+use clathra_keys::PublicKey;
 use clathra_manifest::error::{Error, Result};
 use clathra_manifest::request::{MountKind, MountRequest, Request};
 use clathra_manifest::text::shell_word;
 use clathra_manifest::values::KeyRequest;
 use libos_base::policy::activation::Inherited;
 use libos_base::policy::network::{Hosts, Ports, Rule};
-
-use crate::signature::PublicKey;
 
 /// What the user has agreed to beforehand.
 pub struct Consent {

@@ -4,10 +4,9 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
+use clathra_keys::{PublicKey, SigningKey};
 use clathra_manifest::error::{Error, Result};
 use clathra_manifest::text::reason;
-
-use crate::signature::{PublicKey, SigningKey};
 
 const MAX_BYTES: u64 = 64 << 10;
 

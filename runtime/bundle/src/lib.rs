@@ -18,10 +18,10 @@ mod outline;
 mod packing;
 mod reading;
 mod request;
-mod signature;
+
+pub use clathra_keys::SigningKey;
 
 pub use self::dependencies::{Dependencies, Loader};
 pub use self::format::{VERSION, is_bundle};
 pub use self::packing::{PackJob, pack};
 pub use self::reading::{Bundle, TreeStats};
-pub use self::signature::SigningKey;

@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use clathra_keys::SigningKey;
 use clathra_manifest::UnsignedManifest;
 use clathra_manifest::error::{Error, Result};
 use clathra_manifest::files::{cannot_write, locate};
@@ -23,7 +24,6 @@ use crate::copying::{Copier, NO_TIME, cannot_pack};
 use crate::dependencies::Dependencies;
 use crate::format::{CODE, MANIFEST, MOUNTS, SYSTEM};
 use crate::request::effective_mounts;
-use crate::signature::SigningKey;
 
 pub struct PackJob<'a> {
     pub manifest: &'a Path,

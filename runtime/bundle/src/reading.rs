@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use clathra_keys::PublicKey;
 use clathra_manifest::error::{Error, Result};
 use clathra_manifest::quantity::Size;
 use clathra_manifest::text::reason;
@@ -19,7 +20,6 @@ use crate::format::{
     CHUNK, CONTEXT, Header, MAGIC, MAX_BYTES, MAX_DEPTH, MAX_ENTRIES, MAX_INDEX, MAX_LISTING,
     MAX_SUMMED, VERSION, checksum,
 };
-use crate::signature::PublicKey;
 
 pub struct Bundle {
     /// As the user named it.

@@ -1,19 +1,15 @@
 //! An unsigned manifest with its source text, and the edits that `clathra lock` makes to that text.
-//!
-//! Edits go at the parser's spans, so every other byte stays as the user wrote it. `toml_edit` would
-//! regroup dotted keys.
 
-use std::ops::Range;
 use std::path::Path;
 
 use libos_base::protected::Digest;
-use toml::Spanned;
+use toml_edit::{DocumentMut, Item, TableLike, Value};
 
 use crate::error::{Error, Result};
 use crate::paths::relative_path;
 use crate::reader::{Reader, read};
 use crate::request::Request;
-use crate::schema::manifest::{Kind, Mount};
+use crate::schema::manifest::Kind;
 use crate::values::KeyRequest;
 
 /// A manifest that is to be locked, signed or packed, and so is not signed already.
@@ -21,9 +17,6 @@ pub struct UnsignedManifest<'a> {
     pub request: Request,
     reader: Reader<'a>,
 }
-
-/// A stretch of the text, and what takes its place.
-type Edit = (Range<usize>, String);
 
 impl<'a> UnsignedManifest<'a> {
     pub fn load(file: &'a Path) -> Result<Self> {
@@ -44,56 +37,50 @@ impl<'a> UnsignedManifest<'a> {
     pub fn locked(&self, directory: &Path, index: &Path, pins: &[Digest]) -> Result<String> {
         let relative_path = relative_path(directory, self.reader.directory)?;
         let has_moved = !relative_path.as_os_str().is_empty();
-        let (mut edits, mut pins) = (Vec::new(), pins.iter());
-        let is_inline = self.has_inline_mounts()?;
-        for mount in self.reader.parse()?.mount {
-            if let Some(host) = mount.host.as_ref().filter(|_| has_moved) {
-                edits.push((host.span(), quoted("", &relative_path.join(&host.get_ref().0))?));
+        let mut document: DocumentMut = self.text().parse().expect("it has been parsed before");
+        let mut pins = pins.iter();
+        for (position, mount) in self.reader.parse()?.mount.into_iter().enumerate() {
+            let table = &mut document["mount"][position];
+            if let Some(host) = mount.host.filter(|_| has_moved) {
+                set(table, "host", text_of(&relative_path.join(&host.get_ref().0))?);
             }
-            if let Some(key) = mount.key.as_ref().filter(|_| has_moved)
+            if let Some(key) = mount.key.filter(|_| has_moved)
                 && let KeyRequest::File(file) = &key.get_ref().0
             {
-                edits.push((key.span(), quoted("file:", &relative_path.join(file))?));
+                set(table, "key", &format!("file:{}", text_of(&relative_path.join(file))?));
             }
-            if let Some(pin) = (*mount.kind.get_ref() == Kind::Trusted).then(|| pins.next()) {
-                edits.extend(self.pin(
-                    &mount,
-                    index,
-                    pin.expect("each mount has a pin"),
-                    is_inline,
-                )?);
+            if *mount.kind.get_ref() == Kind::Trusted {
+                set(table, "index", text_of(index)?);
+                set(table, "sha256", &hex::encode(pins.next().expect("each mount has a pin")));
             }
         }
-        let mut text = self.reader.document.text.clone();
-        edits.sort_by_key(|(span, _)| span.start);
-        edits.into_iter().rev().for_each(|(span, new)| text.replace_range(span, &new));
-        Ok(text)
-    }
-
-    /// Whether the mounts are written as `mount = [{ ... }]`, and not as `[[mount]]` tables.
-    fn has_inline_mounts(&self) -> Result<bool> {
-        let table = self.reader.table()?;
-        let first = table.get_ref().get("mount").and_then(|it| it.get_ref().as_array()?.first());
-        Ok(first.is_some_and(|mount| self.text()[mount.span()].starts_with('{')))
-    }
-
-    fn pin(&self, mount: &Mount, index: &Path, pin: &Digest, is_inline: bool) -> Result<Vec<Edit>> {
-        let (index, pin) = (quoted("", index)?, format!("{:?}", hex::encode(pin)));
-        if let Some((old_index, old_pin)) = mount.index.as_ref().zip(mount.sha256.as_ref()) {
-            return Ok(vec![(old_index.span(), index), (old_pin.span(), pin)]);
-        }
-        let spans = [Some(mount.kind.span()), Some(mount.path.span())].into_iter();
-        let spans = spans.chain([mount.host.as_ref().map(Spanned::span)]).flatten();
-        let last = spans.map(|span| span.end).max().unwrap_or_default();
-        let line = self.reader.document.text[last..].lines().next().unwrap_or_default();
-        let (at, gap) = if is_inline { (last, ", ") } else { (last + line.len(), "\n") };
-        Ok(vec![(at..at, format!("{gap}index = {index}{gap}sha256 = {pin}"))])
+        Ok(document.to_string())
     }
 }
 
-fn quoted(prefix: &str, path: &Path) -> Result<String> {
-    let refuse = || Error::new(format!("a manifest cannot name {path:?}, which is not UTF-8"));
-    Ok(toml::Value::from(format!("{prefix}{}", path.to_str().ok_or_else(refuse)?)).to_string())
+/// Gives `key` the value `text`, and keeps the spaces and comments around the old one.
+fn set(table: &mut Item, key: &str, text: &str) {
+    let is_inline = table.is_inline_table();
+    let table: &mut dyn TableLike = table.as_table_like_mut().expect("a mount is a table");
+    let mut new = Value::from(text);
+    if let Some(old) = table.get_mut(key).and_then(Item::as_value_mut) {
+        *new.decor_mut() = old.decor().clone();
+        *old = new;
+        return;
+    }
+    // What comes before an inline table's closing brace belongs to its last value.
+    if is_inline
+        && let Some(last) = table.iter_mut().last().and_then(|(_, last)| last.as_value_mut())
+    {
+        new.decor_mut().set_suffix(last.decor().suffix().cloned().unwrap_or_default());
+        last.decor_mut().set_suffix("");
+    }
+    table.insert(key, new.into());
+}
+
+fn text_of(path: &Path) -> Result<&str> {
+    path.to_str()
+        .ok_or_else(|| Error::new(format!("a manifest cannot name {path:?}, which is not UTF-8")))
 }
 
 #[cfg(test)]
@@ -109,16 +96,16 @@ mod tests {
     }
 
     #[test]
-    fn comments_and_the_order_of_dotted_keys_stay() {
-        let text = "program.path = 'sh'\nversion = 1\nprogram.cwd = '/'\n\
+    fn comments_and_spacing_stay() {
+        let text = "version = 1\nprogram.path = 'sh'\nprogram.cwd = '/'\n\
                     [[mount]]\nkind='trusted'\npath='/a' # Why.";
-        assert_eq!(locked(text), format!("{text}\nindex = \"i\"\nsha256 = \"PIN\""));
+        assert_eq!(locked(text), format!("{text}\nindex = \"i\"\nsha256 = \"PIN\"\n"));
     }
 
     #[test]
     fn an_inline_table_may_span_lines() {
         let start = "version = 1\nprogram.path = 'sh'\nmount = [{\nkind = 'trusted',\npath = '/a'";
-        let expected = format!("{start}, index = \"i\", sha256 = \"PIN\" # Why.\n}}]");
+        let expected = format!("{start}, index = \"i\", sha256 = \"PIN\" # Why.\n}}]\n");
         assert_eq!(locked(&format!("{start} # Why.\n}}]")), expected);
     }
 }

@@ -19,7 +19,9 @@ use std::sync::{Mutex, TryLockError};
 use sgx_isa::Sigstruct;
 
 pub use self::error::Error;
-pub(crate) use self::hardware::{EnclaveRun, open_device_with};
+#[cfg(feature = "edp")]
+pub(crate) use self::hardware::EnclaveRun;
+pub(crate) use self::hardware::open_device_with;
 pub use self::memory::Base;
 use self::memory::{Mapping, PAGE};
 #[cfg(test)]

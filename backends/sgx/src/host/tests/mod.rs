@@ -4,6 +4,7 @@
 //! The enclave is the real image, on the simulator. Its guest, in `guest/`, performs the *acts*
 //! that its arguments name, and prints a verdict on each: `ok`, an error's name, or `wrong`.
 
+mod call_ids;
 mod calls;
 mod entries;
 mod fixture;
@@ -12,7 +13,6 @@ mod lying_host;
 mod protected;
 mod secrets;
 mod start;
-mod tickets;
 
 use std::process::Command;
 use std::{env, thread};

@@ -131,7 +131,7 @@ fn blueprint(code: &[u8]) -> Blueprint {
 
 /// Makes the signature valid again after a change.
 fn sign(sigstruct: &mut Sigstruct) {
-    let (key, (header, body)) = (signature::debug_key(), sigstruct.signature_data());
+    let (key, (header, body)) = (clathra_keys::debug_key(), sigstruct.signature_data());
     let hash = Sha256::digest([header, body].concat());
     let (s, q1, q2) = key.sign_sha256_pkcs1v1_5_with_q1_q2(hash).unwrap();
     put_signature(sigstruct, [key.n(), s, q1, q2]);

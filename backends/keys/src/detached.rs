@@ -49,7 +49,7 @@ impl PublicKey {
         Self::checked(key)
     }
 
-    /// The same as the [`mrsigner`](super::mrsigner) of the enclaves that it signs.
+    /// The same as the `MRSIGNER` of the enclaves that it signs.
     pub fn fingerprint(&self) -> [u8; 32] {
         Sha256::digest(self.0.n().to_bytes_le()).into()
     }

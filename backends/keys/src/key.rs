@@ -4,12 +4,10 @@ use rsa::pkcs1::DecodeRsaPrivateKey;
 use rsa::pkcs8::{DecodePrivateKey, EncodePrivateKey, LineEnding};
 use rsa::rand_core::OsRng;
 use rsa::traits::PublicKeyParts;
-use rsa::{BigUint, Pkcs1v15Sign, RsaPrivateKey};
-use sgxs::crypto::SgxRsaOps;
-use sha2::Sha256;
+use rsa::{BigUint, RsaPrivateKey};
 
-pub(super) const BITS: usize = 3072;
-pub(super) const EXPONENT: u8 = 3;
+pub(crate) const BITS: usize = 3072;
+pub(crate) const EXPONENT: u8 = 3;
 
 /// The factors of [`debug_key`]. They are public on purpose.
 const DEBUG_PRIMES: [&str; 2] = [
@@ -42,7 +40,7 @@ pub enum KeyError {
     Public,
 }
 
-pub struct SigningKey(pub(super) RsaPrivateKey);
+pub struct SigningKey(pub(crate) RsaPrivateKey);
 
 /// The key of enclaves that nobody has signed. Everybody has it, so it signs only debug enclaves.
 pub fn debug_key() -> SigningKey {
@@ -69,8 +67,8 @@ impl SigningKey {
         let key =
             RsaPrivateKey::from_pkcs8_pem(text).or_else(|_| RsaPrivateKey::from_pkcs1_pem(text));
         match Self(key.map_err(|_| KeyError::Malformed)?) {
-            key if key.len() != BITS => Err(KeyError::Size(key.len())),
-            key if key.e() != [EXPONENT] => Err(KeyError::Exponent),
+            key if key.0.n().bits() != BITS => Err(KeyError::Size(key.0.n().bits())),
+            key if *key.0.e() != EXPONENT.into() => Err(KeyError::Exponent),
             key if key.is_public() => Err(KeyError::Public),
             key => Ok(key),
         }
@@ -80,46 +78,10 @@ impl SigningKey {
         self.0.to_pkcs8_pem(LineEnding::LF).expect("a key can be encoded").to_string()
     }
 
-    pub(super) fn is_public(&self) -> bool {
+    /// Whether it is the [`debug_key`].
+    pub fn is_public(&self) -> bool {
         let [p, q] = debug_primes();
         *self.0.n() == p * q
-    }
-}
-
-/// Numbers here are little-endian, as in a SIGSTRUCT.
-impl SgxRsaOps for SigningKey {
-    type Error = rsa::Error;
-
-    fn len(&self) -> usize {
-        self.0.n().bits()
-    }
-
-    fn sign_sha256_pkcs1v1_5_with_q1_q2<H: AsRef<[u8]>>(
-        &self,
-        hash: H,
-    ) -> rsa::Result<(Vec<u8>, Vec<u8>, Vec<u8>)> {
-        let scheme = Pkcs1v15Sign::new::<Sha256>();
-        let s = BigUint::from_bytes_be(&self.0.sign_with_rng(&mut OsRng, scheme, hash.as_ref())?);
-        let (n, square) = (self.0.n(), &s * &s);
-        let (q1, q2) = (&square / n, &square % n * &s / n);
-        Ok((s.to_bytes_le(), q1.to_bytes_le(), q2.to_bytes_le()))
-    }
-
-    fn verify_sha256_pkcs1v1_5<S: AsRef<[u8]>, H: AsRef<[u8]>>(
-        &self,
-        signature: S,
-        hash: H,
-    ) -> rsa::Result<()> {
-        let signature: Vec<u8> = signature.as_ref().iter().rev().copied().collect();
-        self.0.to_public_key().verify(Pkcs1v15Sign::new::<Sha256>(), hash.as_ref(), &signature)
-    }
-
-    fn e(&self) -> Vec<u8> {
-        self.0.e().to_bytes_le()
-    }
-
-    fn n(&self) -> Vec<u8> {
-        self.0.n().to_bytes_le()
     }
 }
 
@@ -137,7 +99,7 @@ mod tests {
     fn a_new_key_is_read_back_in_either_form() {
         let key = SigningKey::generate();
         for text in [key.to_pem(), key.0.to_pkcs1_pem(LineEnding::CRLF).unwrap().to_string()] {
-            assert_eq!(SigningKey::from_pem(&text).unwrap().n(), key.n());
+            assert_eq!(SigningKey::from_pem(&text).unwrap().0.n(), key.0.n());
         }
     }
 

@@ -1,17 +1,12 @@
 //! The SIGSTRUCT, by which a signer vouches for a measurement and says how it may be run.
 
-mod detached;
-mod key;
-
 use chrono::{Datelike, NaiveDate};
+use clathra_keys::{SigningKey, debug_key};
 use clathra_protocol::enclave::XFRM;
 use sgx_isa::{AttributesFlags, Miscselect, Sigstruct};
 use sgxs::crypto::SgxHashOps;
 use sgxs::sigstruct::{EnclaveHash, Signer};
 use sha2::{Digest, Sha256};
-
-pub use self::detached::PublicKey;
-pub use self::key::{KeyError, SigningKey, debug_key};
 
 /// x87 and SSE, which every enclave has.
 const LEGACY_XFRM: u64 = 3;

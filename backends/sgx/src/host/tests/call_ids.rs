@@ -11,7 +11,7 @@ use crate::host::hooks::{Honest, HostHooks};
 use crate::host::shared::{Shared, wake};
 use crate::machine::{Enclave, Error};
 
-/// Given the ticket of the call in progress and the last that was answered, the tickets to queue.
+/// Given the call ID of the call in progress and the last that was answered, the call IDs to queue.
 type Forgery = fn(CallId, CallId) -> Vec<CallId>;
 
 struct Forger {
@@ -21,7 +21,7 @@ struct Forger {
     shared: OnceLock<&'static Shared>,
 }
 
-/// How many tickets have been put in a queue, and the last of them.
+/// How many call IDs have been put in a queue, and the last of them.
 fn end(queue: &Queue) -> (u64, CallId) {
     let end = (0..).find(|&place| !queue.has_more(place)).unwrap();
     (end, queue.get(end - 1).unwrap())
@@ -60,7 +60,7 @@ impl HostHooks for Forger {
 }
 
 #[test]
-fn a_ticket_that_is_replayed_or_invented_ends_the_enclave() {
+fn a_call_id_that_is_replayed_or_invented_ends_the_enclave() {
     let forgeries: [(Forgery, i64); _] = [
         (|_, answered| vec![answered], 0),
         (|current, _| vec![current, current], 0),
