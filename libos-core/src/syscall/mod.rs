@@ -1,7 +1,7 @@
 //! System calls: thin handlers, grouped by subject, and the table that finds them.
 //!
 //! A handler has its call's name and takes typed arguments. It checks them, calls one subsystem and
-//! copies out. Each module lists its handlers with [`calls!`], and those lists drive dispatch,
+//! copies out. Each module lists its handlers with `calls!`, and those lists drive dispatch,
 //! `--trace` and the compatibility page.
 
 #[macro_use]

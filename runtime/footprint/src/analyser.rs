@@ -1,38 +1,18 @@
 //! Analyses many programs, and each file that they share only once.
 
-use std::collections::{HashMap, HashSet};
-use std::iter;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use crate::file::{Error, at_most};
-use crate::graph::Object;
+use crate::graph::{self, Object};
+use crate::program::Program;
 use crate::survey::Footprint;
 
 /// The bytes of graphs that are kept for later programs. Past it, a file is analysed again.
 const CACHE_SIZE: usize = 1 << 30;
 /// The bytes of graphs that one program may have.
 const PROGRAM_SIZE: usize = 1 << 31;
-
-/// The files of one process. No file may go by two names.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Program {
-    /// If it is a shared library, all its exports count.
-    pub file: PathBuf,
-    /// In the order in which the loader searches them.
-    pub libraries: Vec<PathBuf>,
-    pub loader: Option<PathBuf>,
-    /// Those of the libraries that are opened while it runs. All their exports count.
-    pub modules: Vec<PathBuf>,
-}
-
-impl Program {
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
-        let mut seen = HashSet::new();
-        let files = iter::once(&self.file).chain(&self.libraries).chain(&self.loader);
-        files.map(PathBuf::as_path).filter(move |&file| seen.insert(file))
-    }
-}
 
 #[derive(Debug)]
 pub struct Failure {
@@ -77,7 +57,7 @@ impl Analyser {
         if let Some(object) = self.cache.get(file) {
             return Ok(object.clone());
         }
-        let object = Rc::new(Object::open(file)?);
+        let object = Rc::new(graph::open(file)?);
         if self.cached_size + object.size() <= CACHE_SIZE {
             self.cached_size += object.size();
             self.cache.insert(file.into(), object.clone());

@@ -16,13 +16,15 @@ mod graph;
 mod link;
 mod names;
 pub mod packages;
+mod program;
 mod survey;
 mod values;
 mod x86;
 
 pub use libos_core::Support;
 
-pub use self::analyser::{Analyser, Failure, Program};
+pub use self::analyser::{Analyser, Failure};
 pub use self::api::{Api, Vector};
 pub use self::file::{Error, read};
+pub use self::program::Program;
 pub use self::survey::{Footprint, Question, Unresolved};

@@ -13,7 +13,7 @@ use clathra_manifest::values::ServiceAddress;
     it.value_name("COMPONENT").help("A .wasm or .wat component or a bundle, and its arguments")
 }))]
 pub struct ServeOptions {
-    /// Listen here, as in 127.0.0.1:8080 or [::]:80
+    #[arg(help = "Listen here, as in 127.0.0.1:8080 or [::]:80")]
     #[arg(long, value_name = "ADDR:PORT")]
     addr: Option<ServiceAddress>,
     /// Stop a request's instance after this long [default: 30s]

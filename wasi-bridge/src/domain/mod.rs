@@ -1,6 +1,6 @@
 //! Domains: wasm modules that a program calls as libraries, and that get only what they are given.
 //!
-//! A process loads its domains once, as a [`Set`]. Each calling thread has a [`Session`], with an
+//! A process loads its domains once, as a `Set`. Each calling thread has a `Session`, with an
 //! instance of each domain that it has called. So no call takes a lock, and all that a call touches
 //! belongs to one thread.
 

@@ -1,6 +1,6 @@
 //! A sandbox as a container: made first and started later, and controlled through a socket.
 //!
-//! A caller that is root on the host gives it [`Rights`] in place of a user namespace, so that the
+//! A caller that is root on the host gives it `Rights` in place of a user namespace, so that the
 //! files of an image keep their several owners. The monitor then keeps no more than those itself.
 
 mod client;

@@ -1,7 +1,7 @@
 //! The time limit of the whole command.
 //!
 //! It counts from the command's start, and so covers the work before a launch. A sandbox is ended
-//! at it by its [`Watchdog`](super::Watchdog). If the command is still running a little later,
+//! at it by its `Watchdog`. If the command is still running a little later,
 //! because it has yet to launch or is stuck on a full standard error, a timer ends it. That needs
 //! no thread, which a launch into a copy of this process would not allow.
 

@@ -5,6 +5,7 @@
 
 mod entry;
 mod loader;
+mod outcome;
 mod streams;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -16,8 +17,9 @@ use libos_base::policy::network::Network;
 use sgx_isa::Sigstruct;
 
 use self::loader::Loader;
+pub use self::outcome::{Ending, Error};
 use self::streams::Router;
-use crate::machine::{self, Base, Machine};
+use crate::machine::{Base, Machine};
 use crate::signature;
 
 /// An enclave, and what it is given.
@@ -29,30 +31,6 @@ pub struct Program {
     pub arguments: Vec<Vec<u8>>,
     pub network: Network,
     pub time_limit: Option<Duration>,
-}
-
-/// How an enclave has ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Succeeded,
-    /// The ABI has one bit for a panic and for every status but 0.
-    Failed,
-    /// These enclaves handle no exception.
-    Faulted,
-    TimedOut,
-}
-
-/// Why an enclave cannot run, or go on.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("its SGXS form is not valid: {0:#}")]
-    Format(anyhow::Error),
-    #[error("its signature has {0} bytes, and a SIGSTRUCT has {size}", size = Sigstruct::UNPADDED_SIZE)]
-    SignatureSize(usize),
-    #[error(transparent)]
-    Machine(#[from] machine::Error),
-    #[error("enclave-runner has stopped: {0:#}")]
-    Runner(anyhow::Error),
 }
 
 /// Runs `program` to its end, and gives `show` what a debug enclave says when it panics.

@@ -5,7 +5,7 @@
 //! only does I/O for an enclave implements only the first.
 //!
 //! Linux semantics belong above these traits. A PAL keeps no state for a sandbox but what its
-//! handles stand for, so one PAL serves a whole program, and [`host_io`] and [`machine`] find it.
+//! handles stand for, so one PAL serves a whole program, and [`host_io`] and [`machine()`] find it.
 //!
 //! Safe code can neither close a descriptor that it does not own, nor have an address of its
 //! choice written:

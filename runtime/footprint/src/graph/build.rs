@@ -12,12 +12,16 @@ use super::{
     Export, Import, Kind, MAX_REFERENCES, Node, NodeId, Object, Position, Reference, Text,
 };
 use crate::elf::{Content, Dynamic, Frames, Image, Pointee, Pointer, Symbol, holding};
-use crate::file::{Result, at_most};
+use crate::file::{self, Result, at_most};
 
 /// Functions are aligned to no more than this.
 const MAX_PADDING: u64 = 64;
 
-pub fn build(path: &Path, image: &Image) -> Result<Object> {
+pub fn open(path: &Path) -> Result<Object> {
+    build(path, &Image::parse(&file::read(path)?)?)
+}
+
+fn build(path: &Path, image: &Image) -> Result<Object> {
     let dynamic = Dynamic::parse(image)?;
     let pointers = dynamic.pointers()?;
     let symbols = dynamic.symbols(&pointers)?;

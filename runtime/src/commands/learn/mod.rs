@@ -1,6 +1,6 @@
 //! `clathra learn`: runs a program unconfined, and writes the manifest that it needs.
 //!
-//! The run has a [permissive plan](wide_plan), in which a host file has its own path. So each guest
+//! The run has a permissive plan, in which a host file has its own path. So each guest
 //! path that the kernel reports is also the host path to grant.
 
 mod files;
