@@ -9,9 +9,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use clathra_hosted::Process;
 use libos_base::abi::Errno;
 use libos_base::engine::Launch;
+use libos_base::hosted::HostedProcess;
 use libos_base::pal::{Outcome, StartError};
 
 use crate::adapt::{Needs, WALI};
@@ -19,12 +19,12 @@ use crate::command::{self, Ending, OWN_ERROR};
 use crate::message::quoted;
 use crate::{Kernel, LoadError, compiler, domain, source};
 
-impl Kernel for Arc<Process> {
+impl Kernel for Arc<dyn HostedProcess> {
     const IS_SANDBOXED: bool = false;
 
     unsafe fn call(&self, number: u32, args: [usize; 6]) -> i64 {
         // SAFETY: the caller's promise is passed on.
-        match unsafe { Process::call(self, number, args.map(|word| word as u64)) } {
+        match unsafe { HostedProcess::call(&**self, number, args.map(|word| word as u64)) } {
             Ok(value) => value as i64,
             Err(error) => -i64::from(error.raw()),
         }
@@ -40,7 +40,7 @@ impl Kernel for Arc<Process> {
 }
 
 /// Runs the program of `process` as a command. What goes wrong is said on standard error.
-pub fn run(process: Arc<Process>, launch: &Launch) -> Outcome {
+pub fn run(process: Arc<dyn HostedProcess>, launch: &Launch) -> Outcome {
     let ending = match process.read_program() {
         Ok(source) => run_source(&process, source, launch),
         Err(flaw) if flaw.error == Errno::NOEXEC => {
@@ -57,7 +57,7 @@ pub fn run(process: Arc<Process>, launch: &Launch) -> Outcome {
 }
 
 fn run_source(
-    process: &Arc<Process>,
+    process: &Arc<dyn HostedProcess>,
     source: Vec<u8>,
     launch: &Launch,
 ) -> Result<Ending, LoadError> {

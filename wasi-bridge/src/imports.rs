@@ -29,18 +29,27 @@ pub struct Import {
 
 /// The imports of a module or a component, binary or text.
 ///
-/// `path` names the file in messages about its text.
-pub fn list(source: &[u8], path: &Path) -> Result<BTreeSet<Import>, LoadError> {
+/// `path` names the file in messages about its text. `kernel_has` says whether the kernel
+/// implements a system call.
+pub fn list(
+    source: &[u8],
+    path: &Path,
+    kernel_has: fn(u32) -> bool,
+) -> Result<BTreeSet<Import>, LoadError> {
     let binary = source::to_binary(source, Some(path))?;
     let engine = Engine::new(&compiler::config()).map_err(LoadError::Engine)?;
     if Parser::is_component(&binary) {
         of_component(&engine, &binary).map_err(LoadError::InvalidComponent)
     } else {
-        of_module(&engine, &binary).map_err(LoadError::Invalid)
+        of_module(&engine, &binary, kernel_has).map_err(LoadError::Invalid)
     }
 }
 
-fn of_module(engine: &Engine, binary: &[u8]) -> wasmtime::Result<BTreeSet<Import>> {
+fn of_module(
+    engine: &Engine,
+    binary: &[u8],
+    kernel_has: fn(u32) -> bool,
+) -> wasmtime::Result<BTreeSet<Import>> {
     let mut linker = Linker::new(engine);
     preview1::add_to_linker(&mut linker, |wasi: &Wasi<SyscallInstruction>| wasi)?;
     let (mut imports, mut seen) = (BTreeSet::new(), BTreeSet::new());
@@ -53,7 +62,7 @@ fn of_module(engine: &Engine, binary: &[u8]) -> wasmtime::Result<BTreeSet<Import
             }
             let is_provided = match ty {
                 TypeRef::Func(_) => {
-                    wali::provides(module, name)
+                    wali::provides(module, name, kernel_has)
                         || domain::provides(module, name)
                         || linker.func_wrap(module, name, || {}).is_err()
                 }

@@ -10,6 +10,7 @@ use host_os::caller;
 use libos_base::abi::poll::Events;
 use libos_base::abi::signal::Signal;
 use libos_base::abi::{Errno, nr};
+use libos_base::hosted::HostedProcess;
 use libos_base::pal::{
     Command, ExecError, HostThread, Outcome, Polled, Report, Setup, StartError, Stdio,
 };
@@ -91,20 +92,6 @@ impl Process {
         })
     }
 
-    /// Makes one of the system calls of x86-64 Linux. Once the process has ended, all are `ESRCH`.
-    ///
-    /// # Safety
-    ///
-    /// An argument that the call takes as a pointer is null, or an address in this process, and the
-    /// memory there must be fit for all that the call does to it, now or when the process ends.
-    pub unsafe fn call(&self, number: u32, arguments: [u64; 6]) -> Result<u64, Errno> {
-        self.enter(|embedded, statistics| {
-            statistics.syscalls += 1;
-            // SAFETY: the caller's promise is passed on.
-            unsafe { embedded.call(number, arguments) }
-        })
-    }
-
     /// Keeps the guest's new descriptors below `count`.
     pub fn limit_descriptors(&self, count: u64) -> Result<(), Errno> {
         let (resource, limit) = (u64::from(libc::RLIMIT_NOFILE), [count; 2]);
@@ -113,35 +100,15 @@ impl Process {
         unsafe { self.call(nr::setrlimit, [resource, address, 0, 0, 0, 0]) }.map(drop)
     }
 
-    /// As [`Embedded::read_program`].
-    pub fn read_program(&self) -> Result<Vec<u8>, ExecError> {
-        self.enter(|embedded, _| embedded.read_program())
-    }
-
     /// Sends a signal, from any thread. It takes effect in the process's current call, or its next.
     pub fn signal(&self, signal: Signal) {
         self.kernel.handle_command(Command::Signal(signal));
     }
 
-    /// Ends the process with `status`, unless it has ended already, and says how it has.
-    pub fn exit(&self, status: u8) -> Outcome {
-        // The call never succeeds, since the process ends in it.
-        // SAFETY: it takes no pointer.
-        let _ = self.enter(|embedded, _| unsafe {
-            embedded.call(nr::exit_group, [status.into(), 0, 0, 0, 0, 0])
-        });
-        self.outcome().cloned().unwrap_or(Outcome::Exited(status))
-    }
-
-    /// As [`exit`](Self::exit), by `SIGKILL`. Any call in progress is cut short.
+    /// As [`exit`](HostedProcess::exit), by `SIGKILL`. Any call in progress is cut short.
     pub fn kill(&self) -> Outcome {
         self.signal(Signal::KILL);
         self.exit(0)
-    }
-
-    /// How the process has ended, if it has.
-    pub fn outcome(&self) -> Option<&Outcome> {
-        self.outcome.get()
     }
 
     /// Waits for any call in progress.
@@ -196,5 +163,32 @@ impl Drop for EventLoop {
         self.thread.wake();
         // A panic of its own has been reported already.
         let _ = self.running.take().map(JoinHandle::join);
+    }
+}
+
+impl HostedProcess for Process {
+    unsafe fn call(&self, number: u32, arguments: [u64; 6]) -> Result<u64, Errno> {
+        self.enter(|embedded, statistics| {
+            statistics.syscalls += 1;
+            // SAFETY: the caller's promise is passed on.
+            unsafe { embedded.call(number, arguments) }
+        })
+    }
+
+    fn read_program(&self) -> Result<Vec<u8>, ExecError> {
+        self.enter(|embedded, _| embedded.read_program())
+    }
+
+    fn exit(&self, status: u8) -> Outcome {
+        // The call never succeeds, since the process ends in it.
+        // SAFETY: it takes no pointer.
+        let _ = self.enter(|embedded, _| unsafe {
+            embedded.call(nr::exit_group, [status.into(), 0, 0, 0, 0, 0])
+        });
+        self.outcome().cloned().unwrap_or(Outcome::Exited(status))
+    }
+
+    fn outcome(&self) -> Option<&Outcome> {
+        self.outcome.get()
     }
 }

@@ -6,6 +6,7 @@ use std::{io, thread};
 use clathra_hosted::{Process, stream};
 use libos_base::abi::signal::Signal;
 use libos_base::abi::{Errno, nr};
+use libos_base::hosted::HostedProcess;
 use libos_base::pal::{Outcome, Report};
 use libos_base::policy::{Config, Program};
 

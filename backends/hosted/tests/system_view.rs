@@ -9,6 +9,7 @@ use std::{fs, mem, thread};
 
 use clathra_hosted::Process;
 use libos_base::abi::{Errno, nr};
+use libos_base::hosted::HostedProcess;
 use libos_base::policy::{Config, HostAccess, Mount, Policy, Program, Source};
 
 fn start(host: &Path) -> Process {

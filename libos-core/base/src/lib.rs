@@ -7,7 +7,8 @@
 //! 2. [`protected`]: the stored formats of vaults, trusted mounts and bundles
 //! 3. [`policy`]: what a sandbox may see and do
 //! 4. [`pal`]: what the kernel needs from a host
-//! 5. [`binfmt`] and [`engine`]: how a program's format is told, and how the wasm engine is started
+//! 5. [`binfmt`], [`engine`] and [`hosted`]: how a program's format is told, and how wasm reaches a
+//!    kernel
 #![no_std]
 #![deny(unsafe_code)]
 
@@ -16,6 +17,7 @@ extern crate alloc;
 pub mod abi;
 pub mod binfmt;
 pub mod engine;
+pub mod hosted;
 pub mod pal;
 pub mod policy;
 pub mod protected;

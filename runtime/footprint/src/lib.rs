@@ -21,7 +21,7 @@ mod survey;
 mod values;
 mod x86;
 
-pub use libos_core::Support;
+pub use libos_core::{Support, support};
 
 pub use self::analyser::{Analyser, Failure};
 pub use self::api::{Api, Vector};

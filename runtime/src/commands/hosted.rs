@@ -1,5 +1,8 @@
 //! `clathra run --backend hosted`
 
+use std::sync::Arc;
+
+use clathra_hosted::Process;
 use clathra_linux::{Finished, Statistics};
 use clathra_manifest::error::{Error, Result};
 use libos_base::engine::Launch;
@@ -15,7 +18,7 @@ pub fn run(mut config: Config, launch: Launch, report: &mut dyn FnMut(Report)) -
     }
     hide_cache(&mut config.policy)?;
     let launch = Launch { explain: config.explain, ..launch };
-    let guest = move |process| wasi_bridge::hosted::run(process, &launch);
+    let guest = move |process: Arc<Process>| wasi_bridge::hosted::run(process, &launch);
     let (outcome, counts) = clathra_hosted::job::run(config, guest, report)
         .map_err(|error| Error::new(error.to_string()))?;
     let statistics =

@@ -113,7 +113,7 @@ impl<'a> Builder<'a> {
 
     fn build(self) -> error::Result<Wasi> {
         let (process, launch) = self.kernel()?;
-        let imports = preview1::Wasi::for_any_module(process.clone(), &launch)
+        let imports = preview1::Wasi::for_any_module(process.clone() as _, &launch)
             .map_err(|error| error::Error::new(format!("cannot start the guest: {error}")))?;
         Ok(Wasi { imports, process })
     }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use clathra_hosted::Process;
 use clathra_manifest::outcome;
 use libos_base::abi::signal::Signal;
+use libos_base::hosted::HostedProcess;
 use libos_base::pal::Outcome;
 use wasi_bridge::preview1;
 use wasmtime::Linker;
@@ -16,7 +17,7 @@ use super::error::Error;
 ///
 /// Dropping it ends the guest as [`finish`](Self::finish) does, but cannot report a failure.
 pub struct Wasi {
-    pub(super) imports: preview1::Wasi<Arc<Process>>,
+    pub(super) imports: preview1::Wasi<Arc<dyn HostedProcess>>,
     pub(super) process: Arc<Process>,
 }
 
@@ -75,7 +76,7 @@ pub fn add_to_linker<T: 'static>(
     linker: &mut Linker<T>,
     get: impl Fn(&T) -> &Wasi + Copy + Send + Sync + 'static,
 ) -> wasmtime::Result<()> {
-    fn getter<T, F: Fn(&T) -> &preview1::Wasi<Arc<Process>>>(get: F) -> F {
+    fn getter<T, F: Fn(&T) -> &preview1::Wasi<Arc<dyn HostedProcess>>>(get: F) -> F {
         get
     }
     preview1::add_to_linker(linker, getter(move |data| &get(data).imports))

@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use clathra_hosted::Process;
 use libos_base::engine::Launch;
+use libos_base::hosted::HostedProcess;
 
 use super::buffers::{ASYNC, READ, WRITE};
 use super::fault::{Fault, Result};
@@ -39,13 +39,13 @@ pub enum Value<'a> {
 }
 
 pub struct Embedded {
-    session: Session<Arc<Process>>,
+    session: Session<Arc<dyn HostedProcess>>,
     /// The bytes behind each asynchronous capability. They outlive the session.
     lent: HashMap<u64, Vec<u8>>,
 }
 
 /// The synchronous capabilities of a call, which must not outlive their borrows even by a panic.
-struct Loans<'a>(&'a Session<Arc<Process>>, Vec<u64>);
+struct Loans<'a>(&'a Session<Arc<dyn HostedProcess>>, Vec<u64>);
 
 impl Loans<'_> {
     /// # Safety
@@ -67,7 +67,7 @@ impl Drop for Loans<'_> {
 }
 
 impl Embedded {
-    pub fn load(process: Arc<Process>, launch: &Launch) -> Result<Self, LoadError> {
+    pub fn load(process: Arc<dyn HostedProcess>, launch: &Launch) -> Result<Self, LoadError> {
         Ok(Self { session: Session::new(Set::load(process, launch)?), lent: HashMap::new() })
     }
 

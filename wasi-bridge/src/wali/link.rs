@@ -56,13 +56,13 @@ pub fn syscall_of(module: &str, name: &str) -> Option<u32> {
 }
 
 /// Whether an import does its job, and is not just `ENOSYS` or a trap.
-pub fn provides(module: &str, name: &str) -> bool {
+pub fn provides(module: &str, name: &str, kernel_has: fn(u32) -> bool) -> bool {
     let body = match name.strip_prefix("SYS_") {
         Some(call) if module == WALI => table::system_call(call),
         _ => find(module, name),
     };
     match body {
-        Some(Body::Pass(number, _)) => libos_core::support(number).is_some(),
+        Some(Body::Pass(number, _)) => kernel_has(number),
         Some(Body::Own(_)) => true,
         Some(Body::Trap(_)) | None => false,
     }

@@ -68,7 +68,9 @@ pub fn analyse(analyser: &mut Analyser, parts: &Parts) -> Result<Report> {
     }
     for file in &parts.wasm {
         let source = footprint::read(file).map_err(|error| unreadable(file, error))?;
-        let imports = wasi_bridge::imports::list(&source, file);
+        let imports = wasi_bridge::imports::list(&source, file, |number| {
+            footprint::support(number).is_some()
+        });
         for import in imports.map_err(|error| refusal(file, headline(&error.to_string())))? {
             report.footprint.apis.extend(import.syscall.map(Api::Syscall));
             // WALI has rows for only some of the kernel's calls.
