@@ -20,7 +20,9 @@ struct Chart {
 
 pub fn draw(all: &[Measured]) -> String {
     let mut chart = Chart::default();
-    for measured in all.iter().filter(|it| it.table.unit == Unit::Nanoseconds) {
+    for measured in
+        all.iter().filter(|it| matches!(it.table.unit, Unit::Nanoseconds | Unit::Comparable))
+    {
         chart.table(measured);
     }
     chart.y += LINE;
@@ -89,6 +91,7 @@ fn x_of(ratio: f64) -> f64 {
 fn colour(contender: Contender) -> &'static str {
     match contender {
         Contender::Clathra => "#0b62d6",
+        Contender::NoNamespaces => "#7fb2f0",
         Contender::Gvisor | Contender::Wasmer => "#d1700b",
         _ => "#8c959f",
     }

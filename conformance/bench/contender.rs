@@ -18,6 +18,8 @@ pub enum Contender {
     Linux,
     #[value(skip)]
     Clathra,
+    /// Clathra, as on a host that allows no user namespaces.
+    NoNamespaces,
     Bubblewrap,
     Gvisor,
     Wasmtime,
@@ -33,18 +35,24 @@ pub enum Grant {
     Directory,
     /// That, and this port of the loopback address.
     Port(u16),
+    /// The directory, and leave to connect to this port of the loopback address.
+    Peer(u16),
 }
 
 impl Contender {
     fn peers_command(self) -> Option<&'static str> {
         match self {
-            Self::Linux | Self::Clathra => None,
+            Self::Linux | Self::Clathra | Self::NoNamespaces => None,
             Self::Bubblewrap => Some("bwrap"),
             Self::Gvisor => Some("runsc"),
             Self::Wasmtime => Some("wasmtime"),
             Self::Wasmer => Some("wasmer"),
             Self::Wazero => Some("wazero"),
         }
+    }
+
+    pub fn is_clathra(self) -> bool {
+        matches!(self, Self::Clathra | Self::NoNamespaces)
     }
 
     pub fn is_installed(self) -> bool {
@@ -57,13 +65,19 @@ impl Contender {
     pub fn linux(self, stage: &Stage, grant: Grant) -> Command {
         let mut command = match self.peers_command() {
             Some(peer) => stage.command(peer),
-            None if self == Self::Clathra => stage.clathra(),
+            None if self.is_clathra() => stage.clathra(),
             None => stage.command("env"),
         };
         let (here, has_directory) = (stage.path(""), grant != Grant::Nothing);
         match self {
-            Self::Clathra => {
+            Self::Clathra | Self::NoNamespaces => {
                 command.arg("run");
+                if self == Self::NoNamespaces {
+                    command.env("CLATHRA_NAMESPACES", "off");
+                }
+                if let Grant::Peer(port) = grant {
+                    command.args(["--connect", &format!("127.0.0.1:{port}")]);
+                }
                 if has_directory {
                     command.args(["--rw", "."]);
                 }
@@ -76,7 +90,7 @@ impl Contender {
                 if has_directory {
                     command.arg("--bind").args([&here, &here]);
                 }
-                if let Grant::Port(_) = grant {
+                if let Grant::Port(_) | Grant::Peer(_) = grant {
                     command.arg("--share-net");
                 }
             }
@@ -109,6 +123,7 @@ impl fmt::Display for Contender {
         formatter.pad(match self {
             Self::Linux => "Linux",
             Self::Clathra => "Clathra",
+            Self::NoNamespaces => "Without namespaces",
             Self::Bubblewrap => "bubblewrap",
             Self::Gvisor => "gVisor",
             Self::Wasmtime => "Wasmtime",

@@ -41,7 +41,7 @@ impl Figures {
                 }
                 match (row.measure)(stage, contender) {
                     Ok(figure) => samples[index].push(figure),
-                    Err(error) if index > 0 && contender != Contender::Clathra => {
+                    Err(error) if index > 0 && !contender.is_clathra() => {
                         eprintln!("note: {}: {contender}: {error}", row.name);
                         samples[index].clear();
                     }
@@ -80,8 +80,10 @@ impl Measured {
             }
             let own = Summary::of(samples.iter().copied());
             match self.table.unit {
-                Unit::Nanoseconds | Unit::Lead if index == 0 => duration(own.median),
-                Unit::Nanoseconds => figures.ratio(index).show(""),
+                Unit::Nanoseconds | Unit::Comparable | Unit::Lead if index == 0 => {
+                    duration(own.median)
+                }
+                Unit::Nanoseconds | Unit::Comparable => figures.ratio(index).show(""),
                 Unit::Kibibytes => own.show(" KiB"),
                 Unit::Factor => own.show(""),
                 Unit::Lead => {
@@ -93,6 +95,16 @@ impl Measured {
         };
         let Row { name, description, .. } = figures.row;
         self.cells(name, description, figures.samples.iter().enumerate().map(cell))
+    }
+
+    /// The line with each contender's geometric mean, over the rows that it has run.
+    pub fn means(&self) -> String {
+        let mean = |index| {
+            let run = self.rows.iter().filter(|figures| !figures.has_failed(index));
+            let logarithms: Vec<_> = run.map(|figures| figures.ratio(index).median.ln()).collect();
+            rounded((logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp())
+        };
+        self.cells("", "geometric mean", (0..self.present.len()).map(mean))
     }
 
     fn cells(&self, name: &str, text: &str, figures: impl Iterator<Item = String>) -> String {

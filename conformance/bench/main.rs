@@ -2,12 +2,14 @@
 //!
 //! The contenders take turns, so that a change in the machine's load falls on all of them.
 
+mod calls;
 mod chart;
 mod checkpoints;
 mod contender;
 mod domains;
 mod enclave;
 mod figures;
+mod jobs;
 mod memory;
 mod rows;
 mod servers;
@@ -24,14 +26,14 @@ use clap::builder::PossibleValuesParser;
 
 use crate::contender::Contender;
 use crate::figures::{Figures, Measured};
-use crate::rows::{Row, TABLES, Table};
+use crate::rows::{Row, TABLES, Table, Unit};
 use crate::stage::{Result, Stage};
 
 #[derive(Parser)]
 #[command(name = "just bench", about = "Measures Clathra beside Linux and its peers")]
 struct Options {
-    /// The rows to run; by default, all
-    #[arg(value_parser = PossibleValuesParser::new(rows::all().map(|row| row.name)))]
+    /// The rows to run, or `jobs`, `calls` or `threads` for a whole table; by default, all
+    #[arg(value_parser = PossibleValuesParser::new(rows::names()))]
     rows: Vec<String>,
     /// How many times to measure each contender in a row
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
@@ -53,8 +55,9 @@ fn main() -> Result<ExitCode> {
     let mut all = Vec::new();
     let mut has_failed = false;
     for table in TABLES {
-        let is_chosen =
-            |row: &&Row| options.rows.is_empty() || options.rows.iter().any(|it| it == row.name);
+        let is_chosen = |row: &&Row| {
+            options.rows.is_empty() || options.rows.iter().any(|it| table.selects(it, row))
+        };
         let rows: Vec<_> = table.rows.iter().filter(is_chosen).collect();
         if rows.is_empty() {
             continue;
@@ -72,6 +75,9 @@ fn main() -> Result<ExitCode> {
                     has_failed = true;
                 }
             }
+        }
+        if table.unit == Unit::Comparable {
+            println!("{}", measured.means());
         }
         all.push(measured);
     }

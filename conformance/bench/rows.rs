@@ -8,7 +8,7 @@ use crate::contender::Contender::{
 use crate::contender::Grant;
 use crate::servers::{APACHE, NGINX, REDIS};
 use crate::stage::{Result, Stage, time_whole};
-use crate::{checkpoints, domains};
+use crate::{calls, checkpoints, domains, jobs};
 
 pub struct Table {
     pub title: &'static str,
@@ -21,6 +21,8 @@ pub struct Table {
 pub enum Unit {
     /// Shown as multiples of the first contender's.
     Nanoseconds,
+    /// As `Nanoseconds`, for rows that are alike enough to have a geometric mean.
+    Comparable,
     Kibibytes,
     /// A ratio already.
     Factor,
@@ -40,11 +42,26 @@ pub const fn row(name: &'static str, description: &'static str, measure: Measure
     Row { name, description, measure }
 }
 
-pub fn all() -> impl Iterator<Item = &'static Row> {
-    TABLES.iter().flat_map(|table| table.rows)
+/// The tables that can be chosen as a whole.
+const GROUPS: [(&str, &str); 3] =
+    [("jobs", jobs::JOBS.title), ("calls", calls::CALLS.title), ("threads", calls::THREADS.title)];
+
+impl Table {
+    /// Whether `name`, from the command line, chooses this table's `row`.
+    pub fn selects(&self, name: &str, row: &Row) -> bool {
+        name == row.name || GROUPS.contains(&(name, self.title))
+    }
+}
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    let rows = TABLES.iter().flat_map(|table| table.rows).map(|row| row.name);
+    GROUPS.into_iter().map(|group| group.0).chain(rows)
 }
 
 pub const TABLES: &[Table] = &[
+    jobs::JOBS,
+    calls::CALLS,
+    calls::THREADS,
     Table {
         title: "Linux programs",
         unit: Unit::Nanoseconds,

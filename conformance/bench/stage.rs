@@ -18,6 +18,9 @@ pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const GUESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../conformance/bench/guests");
 
+/// Runs the program that follows with the same environment for every contender.
+pub const CLEAN_ENVIRONMENT: [&str; 4] = ["/usr/bin/env", "-i", "PATH=/usr/bin:/bin", "TMPDIR=."];
+
 pub struct Stage {
     clathra: OsString,
     directory: TempDir,
@@ -35,7 +38,7 @@ impl Stage {
             let entry = entry?;
             fs::copy(entry.path(), stage.directory.path().join(entry.file_name()))?;
         }
-        for name in ["linux", "crowd"] {
+        for name in ["calls", "crowd", "linux"] {
             output_of(stage.command("cc").args(["-O2", &format!("{name}.c"), "-o", name]))?;
         }
         Ok(stage)
@@ -63,7 +66,7 @@ impl Stage {
     /// The figure of a guest that measures itself, which leaves out the sandbox's start.
     pub fn ask(&self, contender: Contender, words: &str) -> Result<f64> {
         let mut command = contender.linux(self, Grant::Directory);
-        command.args(["/usr/bin/env", "-i", "PATH=/usr/bin:/bin", "TMPDIR=."]);
+        command.args(CLEAN_ENVIRONMENT);
         figure_of(command.args(words.split(' ')))
     }
 }

@@ -36,11 +36,16 @@ static double measure(const struct operation *operation) {
     return elapsed / done;
 }
 
-// The list ends with an operation that has no name. Returns the exit status.
-static int report(const struct operation *list, const char *name) {
+// The list ends with an operation that has no name.
+static const struct operation *find(const struct operation *list, const char *name) {
     for (; name && list->name; list++)
         if (strcmp(name, list->name) == 0)
-            return printf("%f\n", measure(list)) < 0;
+            return list;
     fputs("no such operation\n", stderr);
-    return 2;
+    exit(2);
+}
+
+// Returns the exit status.
+static inline int report(const struct operation *list, const char *name) {
+    return printf("%f\n", measure(find(list, name))) < 0;
 }
