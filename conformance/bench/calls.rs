@@ -81,10 +81,11 @@ fn time(stage: &Stage, contender: Contender, operation: &str, threads: u32) -> R
     let port = *PEER.as_ref().map_err(ToString::to_string)?;
     let mut command = contender.linux(stage, Grant::Peer(port));
     command.args(CLEAN_ENVIRONMENT).arg(format!("PEER_PORT={port}"));
-    let figure = figure_of(command.args(["./calls", operation, &threads.to_string()]));
+    let figure = figure_of(command.args(["./common", operation, &threads.to_string()]));
     for entry in fs::read_dir(stage.path(""))? {
         let entry = entry?;
-        if entry.file_name().as_encoded_bytes().starts_with(b"calls") && entry.file_type()?.is_dir()
+        if entry.file_name().as_encoded_bytes().starts_with(b"scratch")
+            && entry.file_type()?.is_dir()
         {
             fs::remove_dir_all(entry.path())?;
         }

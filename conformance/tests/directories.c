@@ -82,3 +82,26 @@ TEST(listing_fails_as_on_linux) {
     CHECK_ERRNO(getdents64(open(".", O_PATH), bytes, sizeof bytes), EBADF);
     CHECK_ERRNO(read(here, bytes, 1), EISDIR);
 }
+
+TEST(a_long_listing_is_whole_and_its_early_positions_hold) {
+    enum { COUNT = 1500 };
+    static char seen[COUNT];
+    char name[64], first[256];
+    CHECK(mkdir("long", 0755) == 0);
+    for (int i = 0; i < COUNT; i++) {
+        sprintf(name, "long/%040d", i);
+        CHECK_EQ(close(creat(name, 0644)), 0);
+    }
+    DIR *directory = opendir("long");
+    CHECK(readdir(directory) && readdir(directory) && readdir(directory));
+    long position = telldir(directory);
+    strcpy(first, readdir(directory)->d_name);
+    rewinddir(directory);
+    int count = 0;
+    for (struct dirent *entry; (entry = readdir(directory));)
+        if (entry->d_name[0] != '.')
+            count += !seen[atoi(entry->d_name)]++ ? 1 : COUNT;
+    CHECK_EQ(count, COUNT);
+    seekdir(directory, position);
+    CHECK_EQ(strcmp(readdir(directory)->d_name, first), 0);
+}

@@ -5,6 +5,7 @@
 //! cannot be checked by the compiler.
 #![allow(unsafe_code)]
 
+use core::ops::Deref;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -61,5 +62,18 @@ unsafe impl lock_api::RawMutex for RawMutex {
         if self.0.swap(FREE, Release) == CONTENDED {
             machine().lock_wake(&self.0);
         }
+    }
+}
+
+/// A value with a cache line to itself, so that threads which use its neighbours do not contend.
+#[derive(Default)]
+#[repr(align(64))]
+pub struct CachePadded<T>(T);
+
+impl<T> Deref for CachePadded<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
     }
 }

@@ -3,11 +3,10 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 
-use libos_base::abi::fs::{Change, NewTime, StatFs};
-use libos_base::abi::lock::LockMode;
+use libos_base::abi::fs::{Change, NewTime};
 use rustix::fs::{
-    AtFlags, FileType, FlockOperation, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_NOW,
-    UTIME_OMIT, Uid, chmod, chownat, flock, fstat, fstatfs, fstatvfs, mknodat, openat, utimensat,
+    AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT, Uid, chmod,
+    chownat, fstat, mknodat, openat, utimensat,
 };
 use rustix::io::{Errno, Result};
 use rustix::path::Arg;
@@ -46,35 +45,6 @@ pub fn make_node(directory: BorrowedFd<'_>, name: &[u8], kind: FileType, mode: u
     // In two steps, so that this process's umask plays no part.
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     set_mode(openat(directory, name, flags, Mode::empty())?.as_fd(), mode)
-}
-
-/// Describes the file system that `file` is on.
-pub fn file_system(file: BorrowedFd<'_>) -> Result<StatFs> {
-    let (status, portable) = (fstatfs(file)?, fstatvfs(file)?);
-    Ok(StatFs {
-        magic: status.f_type as u64,
-        block_size: portable.f_bsize,
-        blocks: portable.f_blocks,
-        free_blocks: portable.f_bfree,
-        available_blocks: portable.f_bavail,
-        files: portable.f_files,
-        free_files: portable.f_ffree,
-        id: portable.f_fsid,
-        name_max: portable.f_namemax,
-        fragment_size: portable.f_frsize,
-        flags: status.f_flags as u64,
-        spare: [0; 4],
-    })
-}
-
-/// `flock`, which never waits. The lock belongs to the open file, and not to this descriptor.
-pub fn lock(file: BorrowedFd<'_>, mode: Option<LockMode>) -> Result<()> {
-    let operation = match mode {
-        Some(LockMode::Shared) => FlockOperation::NonBlockingLockShared,
-        Some(LockMode::Exclusive) => FlockOperation::NonBlockingLockExclusive,
-        None => FlockOperation::NonBlockingUnlock,
-    };
-    flock(file, operation)
 }
 
 fn set_mode(file: BorrowedFd<'_>, mode: u32) -> Result<()> {

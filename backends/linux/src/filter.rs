@@ -73,6 +73,9 @@ pub const HOST_CALLS: &[HostCall] = host_calls! {
     SYS_fdatasync => "make its contents durable",
     SYS_syncfs => "make a file system durable",
     SYS_sync => "make them all durable",
+    SYS_fstatfs => "describe a file system",
+    SYS_flock if [Flags(1, LOCK_SH | LOCK_EX | LOCK_UN | LOCK_NB)] => "lock a whole file",
+    SYS_flistxattr if [Null(1)] => "learn whether a file has extended attributes, but not their names",
     SYS_ioctl if TERMINAL_REQUESTS => "a terminal's settings and size, and what a stream has queued",
     SYS_fcntl if LOCKS_AND_DUPLICATION => "lock a file, and grow the descriptor table",
 
@@ -80,6 +83,7 @@ pub const HOST_CALLS: &[HostCall] = host_calls! {
     SYS_getdents64 => "list a directory",
     SYS_readlinkat => "read a symbolic link",
     SYS_mkdirat => "make a directory",
+    SYS_symlinkat => "make a symbolic link",
     SYS_linkat if [Flags(4, 0)] => "give a file another name",
     SYS_unlinkat if [Flags(2, AT_REMOVEDIR)] => "remove a name",
     SYS_renameat2 if [Flags(4, (RENAME_NOREPLACE | RENAME_EXCHANGE) as c_int)] => "move a name",

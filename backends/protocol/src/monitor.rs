@@ -11,8 +11,7 @@ use core::net::SocketAddr;
 use core::ops::Range;
 
 use libos_base::abi::Errno;
-use libos_base::abi::fs::{Change, OpenFlags, StatFs};
-use libos_base::abi::lock::LockMode;
+use libos_base::abi::fs::{Change, OpenFlags};
 use libos_base::abi::xattr::Xattr;
 use libos_base::pal::{
     Handle, HostRoot, RawHandle, Report, Resolved, Resources, Setup, SocketPlan, Stdio,
@@ -57,6 +56,8 @@ pub struct Boot {
     pub overflow: Option<User>,
     /// Whether `tgkill` is allowed. If not, threads are interrupted by [`Notice::Kick`].
     pub may_signal: bool,
+    /// Whether every mount is `nosymfollow`, as it is in a mount namespace.
+    pub follows_no_links: bool,
     pub resources: Resources,
     pub processors: Vec<u32>,
     /// The seccomp program, as `struct sock_filter`s, which the image installs before any guest
@@ -172,10 +173,6 @@ pub enum Request {
         name: Vec<u8>,
         entry: Special,
     },
-    /// Answer with [`Answer::FileSystem`], for the file system that the file is on.
-    FileSystem,
-    /// `flock` the file without waiting, or with `None` unlock it.
-    Lock(Option<LockMode>),
     /// Reply with a read-only descriptor of the wasm file's compiled code.
     CompiledCode,
     Network(NetworkRequest),
@@ -251,7 +248,6 @@ pub enum SocketRequest {
 pub enum Special {
     Fifo { mode: u32 },
     Socket { mode: u32 },
-    Symlink { target: Vec<u8> },
 }
 
 /// Comes back on the channel of its [`Call`]. It is lost if that channel is full.
@@ -265,7 +261,6 @@ pub struct Reply {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Answer {
     Done,
-    FileSystem(StatFs),
     Bytes(Vec<u8>),
     Address(SocketAddr),
     Resolved(Resolved),

@@ -37,7 +37,7 @@ static double measure(const struct operation *operation) {
 }
 
 // The list ends with an operation that has no name.
-static const struct operation *find(const struct operation *list, const char *name) {
+static const struct operation *operation_named(const struct operation *list, const char *name) {
     for (; name && list->name; list++)
         if (strcmp(name, list->name) == 0)
             return list;
@@ -47,5 +47,5 @@ static const struct operation *find(const struct operation *list, const char *na
 
 // Returns the exit status.
 static inline int report(const struct operation *list, const char *name) {
-    return printf("%f\n", measure(find(list, name))) < 0;
+    return printf("%f\n", measure(operation_named(list, name))) < 0;
 }

@@ -17,12 +17,16 @@ impl Task {
         if dentry.kind == FileKind::Symlink {
             return Err(Errno::OPNOTSUPP);
         }
-        let (who, file) = (self.credentials(), dentry.inode.metadata()?);
-        if !who.owns(&file) {
-            return Err(Errno::PERM);
+        let (who, mut allowed) = (self.credentials(), 0o7777);
+        if !dentry.inode.judged_by_host(&who) {
+            let file = dentry.inode.metadata()?;
+            if !who.owns(&file) {
+                return Err(Errno::PERM);
+            }
+            if !who.may_set_group_id(file.gid) {
+                allowed &= !S_ISGID;
+            }
         }
-        let keeps_group = dentry.inode.judged_by_host(&who) || who.may_set_group_id(file.gid);
-        let allowed = if keeps_group { 0o7777 } else { 0o7777 & !S_ISGID };
         dentry.inode.change(Change::Mode(mode & allowed))?;
         self.kernel.note_file(Act::Written, dentry, b"");
         dentry.notify(InotifyMask::ATTRIB);
@@ -59,7 +63,8 @@ impl Task {
 
     pub fn change_times(&self, dentry: &Arc<Dentry>, [accessed, modified]: [NewTime; 2]) -> Result {
         self.check_writable(dentry, b"")?;
-        if !self.credentials().owns(&dentry.inode.metadata()?) {
+        let who = self.credentials();
+        if !dentry.inode.judged_by_host(&who) && !who.owns(&dentry.inode.metadata()?) {
             if (accessed, modified) != (NewTime::Now, NewTime::Now) {
                 return Err(Errno::PERM);
             }

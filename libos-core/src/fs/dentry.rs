@@ -8,7 +8,8 @@ use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicIsize;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicIsize};
 
 use super::file_mount::FileMount;
 use super::{Found, Inode, Watches};
@@ -71,6 +72,8 @@ pub struct Dentry {
     pub kind: FileKind,
     /// How many have it open for writing; or below zero, how many run it.
     pub(super) write_count: AtomicIsize,
+    /// Whether a mount is, or has been, attached in this directory or under it.
+    leads_to_mount: AtomicBool,
     ttl: Ttl,
     place: Mutex<Position>,
     children: Mutex<Children>,
@@ -141,6 +144,7 @@ impl Dentry {
             mount,
             kind,
             write_count: 0.into(),
+            leads_to_mount: false.into(),
             ttl,
             place,
             children: Mutex::default(),
@@ -364,6 +368,7 @@ impl Dentry {
         root: Arc<dyn Inode>,
     ) -> Arc<Self> {
         let dentry = Self::new(mount, root, self.place_for(name));
+        self.mark_way_to_mount();
         let covered = self.children.lock().replace(name, Some(Child::Mounted(dentry.clone())));
         drop(covered);
         let mut attached = kernel.dentries.attached.lock();
@@ -372,6 +377,21 @@ impl Dentry {
         }
         attached.push(Arc::downgrade(&dentry));
         dentry
+    }
+
+    fn mark_way_to_mount(self: &Arc<Self>) {
+        let line = core::iter::successors(Some(self.clone()), |dentry| dentry.parent());
+        line.for_each(|directory| directory.leads_to_mount.store(true, Relaxed));
+    }
+
+    /// If not, no path from this directory enters another mount, but by `..` or a link.
+    pub fn leads_to_mount(&self) -> bool {
+        self.leads_to_mount.load(Relaxed)
+    }
+
+    /// Whether a mount may be at `name`, or under it.
+    pub fn has_mount_under(&self, name: &[u8]) -> bool {
+        self.has_mount_at(name) || self.known_child(name).is_some_and(|it| it.leads_to_mount())
     }
 
     pub fn has_mount_at(&self, name: &[u8]) -> bool {
@@ -404,6 +424,9 @@ impl Dentry {
     /// still to be moved in its turn, or marked as removed.
     pub fn moved(self: &Arc<Self>, to: &Arc<Self>, name: &[u8]) {
         self.inode.moved(&to.inode, name);
+        if self.leads_to_mount() {
+            to.mark_way_to_mount();
+        }
         let old = core::mem::replace(&mut *self.place.lock(), to.place_for(name));
         let this = Arc::as_ptr(self);
         let vacated = old.parent.as_ref().and_then(|parent| parent.release(&old.name, this, None));

@@ -1,14 +1,15 @@
 //! An open directory, for `getdents`, like Linux's `fs/readdir.c`.
 //!
-//! It is listed once, at the first read and again after a rewind, and a position is an index into
-//! that listing. So no entry is missed or repeated, whatever is made or removed meanwhile.
+//! It has one [`Listing`] from its first read until a rewind. So an entry that stays is neither
+//! missed nor repeated, whatever else is made or removed meanwhile.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::mem;
 
-use zerocopy::{Immutable, IntoBytes};
-
-use super::{Dentry, FileOps, Io, Seeking};
+use super::listing::Listing;
+use super::{Coherence, Dentry, FileOps, Io, Seeking, host};
+use crate::abi::dirent::{self, Layout};
 use crate::abi::fs::{DirEntry, OpenFlags, Whence};
 use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
@@ -25,74 +26,65 @@ use crate::sync::Mutex;
 pub struct OpenDirectory {
     dentry: Arc<Dentry>,
     held: Option<Arc<Handle>>,
-    pub(super) cursor: Mutex<Cursor>,
+    /// A host directory that is open for reading, if the guest is to see its entries as they are.
+    readable: Option<Arc<Handle>>,
+    cursor: Mutex<Cursor>,
 }
 
 #[derive(Default)]
-pub(super) struct Cursor {
-    pub(super) listing: Option<Vec<DirEntry>>,
-    pub(super) position: usize,
-}
-
-/// Where a record has its entry's kind.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Layout {
-    /// `struct linux_dirent`
-    KindLast,
-    /// `struct linux_dirent64`
-    KindFirst,
-}
-
-/// How a record starts, in either layout.
-#[derive(IntoBytes, Immutable)]
-#[repr(C, packed)]
-struct Header {
-    inode: u64,
-    next: u64,
-    length: u16,
-}
-
-impl Layout {
-    /// Appends the record of `entry`, unless `records` would then be longer than `room`.
-    fn append(self, entry: &DirEntry, next: usize, records: &mut Vec<u8>, room: usize) -> bool {
-        let length = (size_of::<Header>() + entry.name.len() + 2).next_multiple_of(8);
-        let end = records.len() + length;
-        if end > room {
-            return false;
-        }
-        let header = Header { inode: entry.inode, next: next as u64, length: length as u16 };
-        records.extend_from_slice(header.as_bytes());
-        records.extend((self == Self::KindFirst).then_some(entry.kind as u8));
-        records.extend_from_slice(&entry.name);
-        records.resize(end - 1, 0);
-        records.push(if self == Self::KindLast { entry.kind as u8 } else { 0 });
-        true
-    }
+struct Cursor {
+    listing: Option<Listing>,
+    position: usize,
+    /// Whether the host's position in `readable` has moved.
+    was_read: bool,
 }
 
 impl OpenDirectory {
     pub fn new(dentry: Arc<Dentry>) -> Result<Self> {
-        Ok(Self { held: dentry.inode.hold()?, dentry, cursor: Mutex::default() })
+        Ok(Self { held: dentry.inode.hold()?, readable: None, dentry, cursor: Mutex::default() })
+    }
+
+    /// Has the host open the directory, which also judges the caller's permission. `None` if the
+    /// host refuses, or if the kernel has anything to add to the listing or to report of it.
+    pub(super) fn of_host(task: &Task, dentry: &Arc<Dentry>) -> Option<Self> {
+        let is_plain = dentry.mount.coherence == Coherence::Volatile
+            && !dentry.leads_to_mount()
+            && !dentry.mount.watches.any()
+            && !task.kernel.config.learn;
+        if !is_plain || !dentry.inode.judged_by_host(&task.credentials()) {
+            return None;
+        }
+        let [held, readable] = host::open_listing(&dentry.inode)?.map(Some);
+        Some(Self { dentry: dentry.clone(), held, readable, cursor: Mutex::default() })
+    }
+
+    /// Goes on from where a checkpoint left off.
+    pub(super) fn restore(&self, entries: Option<Vec<DirEntry>>, position: usize) {
+        let listing = entries.as_deref().map(Listing::of);
+        *self.cursor.lock() = Cursor { listing, position, was_read: false };
     }
 
     /// Stores as many whole records as fit.
     pub fn read_entries(&self, task: &Task, layout: Layout, into: &mut Sink<'_>) -> Result<usize> {
-        let Cursor { listing, position } = &mut *self.cursor.lock();
+        let Cursor { listing, position, was_read } = &mut *self.cursor.lock();
         let listing = match listing {
             Some(listing) => listing,
-            None => listing.insert(self.list(task)?),
+            None => listing.insert(
+                match self.readable.clone().filter(|_| !self.dentry.leads_to_mount()) {
+                    Some(directory) => Listing::of_host(directory, mem::replace(was_read, true))?,
+                    None => Listing::of(&self.list(task)?),
+                },
+            ),
         };
-        let (mut records, mut next) = (Vec::new(), *position);
-        while let Some(entry) = listing.get(next) {
-            if !layout.append(entry, next + 1, &mut records, into.remaining()) {
-                break;
-            }
-            next += 1;
+        let (records, next) = listing.read(*position, into.remaining())?;
+        if layout == Layout::KindFirst {
+            into.write_all(records)?;
+        } else {
+            let mut converted = Vec::new();
+            dirent::records(records)
+                .for_each(|it| layout.append(&it.entry(), it.header.next, &mut converted));
+            into.write_all(&converted)?;
         }
-        if records.is_empty() && next < listing.len() {
-            return Err(Errno::INVAL);
-        }
-        into.write_all(&records)?;
         *position = next;
         self.dentry.notify(InotifyMask::ACCESS);
         Ok(records.len())
@@ -123,10 +115,10 @@ impl OpenDirectory {
 
 impl FileOps for OpenDirectory {
     fn save(&self, saver: &mut Saver<'_>, _: &Arc<File>) -> CheckpointResult<FileState> {
-        let Cursor { listing, position } = &*self.cursor.lock();
-        let entry = |it: &DirEntry| (it.name.clone(), it.inode, it.kind.mode_bits());
-        let listing = listing.as_ref().filter(|_| saver.migrated.is_none());
-        let listing = listing.map(|listing| listing.iter().map(entry).collect());
+        let Cursor { listing, position, .. } = &mut *self.cursor.lock();
+        let entry = |it: DirEntry| (it.name, it.inode, it.kind.mode_bits());
+        let listing = listing.as_mut().filter(|_| saver.migrated.is_none()).map(Listing::entries);
+        let listing = listing.transpose()?.map(|entries| entries.map(entry).collect());
         Ok(FileState::Directory { position: *position as u64, listing })
     }
 
@@ -153,7 +145,7 @@ impl FileOps for OpenDirectory {
     }
 
     fn lock_carrier(&self) -> Result<Option<Arc<Handle>>> {
-        // The handle that a host directory has only names it, and cannot be locked.
+        // A host directory's handle may only name it, and may be shared. A lock needs one of its own.
         let reopen = |path| host_io().open(path, b".", OpenFlags::DIRECTORY, 0);
         Ok(self.held.as_deref().map(reopen).transpose()?.map(Arc::new))
     }

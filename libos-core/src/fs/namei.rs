@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use core::convert::Infallible;
 use core::ops::ControlFlow::{self, Break, Continue};
 
-use super::{Coherence, Dentry, Link};
+use super::{Coherence, Dentry, HostPath, Link};
 use crate::abi::fs::{Access, AtFlags, Fd, FileKind, Metadata, ResolveFlags};
 use crate::abi::{Errno, Result};
 use crate::pal::Handle;
@@ -166,16 +166,39 @@ impl<'t> Walk<'t> {
         path: &[u8],
         follow: bool,
     ) -> Result<Arc<Dentry>> {
-        let dentry = match self.descend(start, path, Self::walk_cached)? {
-            Break(found) => found?,
-            Continue(Last { directory, name, trailing_slash }) => {
-                let dentry = self.step(&directory, name, follow || trailing_slash)?;
-                if trailing_slash && !dentry.is_directory() {
-                    return Err(Errno::NOTDIR);
-                }
-                dentry
-            }
+        let last = self.all_but_last(start, path)?;
+        self.last_step(last, follow)
+    }
+
+    /// As [`finish`](Self::finish), unless the path is a [`HostPath`] and `ask` has an answer.
+    pub fn ask_host_or_finish<T>(
+        &mut self,
+        start: Arc<Dentry>,
+        path: &[u8],
+        flags: AtFlags,
+        ask: impl FnOnce(HostPath<'_>) -> Option<Result<T>>,
+    ) -> Result<ControlFlow<T, Arc<Dentry>>> {
+        if path.is_empty() {
+            return Ok(Continue(start));
+        }
+        let mut ask = Some(ask).filter(|_| !self.task.kernel.config.learn);
+        let shortcut = |walk: &Self, directory: &Dentry, rest: &[u8]| {
+            let path = ask.as_ref().and_then(|_| HostPath::new(directory, rest, &walk.who))?;
+            ask.take()?(path)
         };
+        match self.descend(start, path, shortcut)? {
+            Break(answer) => answer.map(Break),
+            Continue(last) => {
+                self.last_step(last, !flags.contains(AtFlags::SYMLINK_NOFOLLOW)).map(Continue)
+            }
+        }
+    }
+
+    fn last_step(&mut self, last: Last<'_>, follow: bool) -> Result<Arc<Dentry>> {
+        let dentry = self.step(&last.directory, last.name, follow || last.trailing_slash)?;
+        if last.trailing_slash && !dentry.is_directory() {
+            return Err(Errno::NOTDIR);
+        }
         self.task.kernel.note_file(Act::Found, &dentry, b"");
         Ok(dentry)
     }
@@ -192,7 +215,7 @@ impl<'t> Walk<'t> {
         &mut self,
         start: Arc<Dentry>,
         path: &'p [u8],
-        shortcut: impl Fn(&mut Self, &Arc<Dentry>, &[u8]) -> Option<T>,
+        mut shortcut: impl FnMut(&Self, &Dentry, &[u8]) -> Option<T>,
     ) -> Result<ControlFlow<T, Last<'p>>> {
         let mut directory = start;
         self.metadata = None;
@@ -213,14 +236,18 @@ impl<'t> Walk<'t> {
             if !directory.is_directory() {
                 return Err(Errno::NOTDIR);
             }
+            if let Some(found) = shortcut(self, &directory, rest) {
+                return Ok(Break(found));
+            }
             if !name.is_empty() {
                 self.permit(&directory, Access::EXECUTE)?;
             }
             if skip_slashes(after).is_empty() {
                 return Ok(Continue(Last { directory, name, trailing_slash: !after.is_empty() }));
             }
-            if let Some(found) = shortcut(self, &directory, rest) {
-                return Ok(Break(found));
+            if let Some(further) = self.walk_cached(&directory, rest) {
+                (directory, rest) = further;
+                continue;
             }
             rest = skip_slashes(after);
             directory = self.step(&directory, name, true).inspect_err(|_| {
@@ -231,30 +258,69 @@ impl<'t> Walk<'t> {
         }
     }
 
-    /// Resolves a path through several known directories of a volatile mount, with one question
-    /// about the last of them.
+    /// Goes through several known directories of a volatile mount, with one question to the host
+    /// about the last of them. Returns that one, and the rest of the path.
     ///
-    /// The others may have been replaced, and that one moved. So it gives nothing from which a walk
-    /// could go up to them: no directory, and no link.
-    fn walk_cached(&mut self, from: &Arc<Dentry>, path: &[u8]) -> Option<Result<Arc<Dentry>>> {
-        let may_leap = from.mount.coherence == Coherence::Volatile
-            && !self.tried_cached
-            && !self.flags.contains(ResolveFlags::NO_SYMLINKS);
-        may_leap.then_some(())?;
-        let slash = path.iter().rposition(|&byte| byte == b'/')?;
-        let (middle, name) = (&path[..slash], &path[slash + 1..]);
-        (middle.contains(&b'/') && is_entry(name) && from.inode.judged_by_host(&self.who))
-            .then_some(())?;
-        let known =
-            |above: Arc<Dentry>, name| above.known_child(name).filter(|it| it.is_directory());
-        let directory = middle.split(|&byte| byte == b'/').try_fold(from.clone(), known)?;
-        let is_an_end = |it: &Dentry| !matches!(it.kind, FileKind::Directory | FileKind::Symlink);
-        directory.known_child(name).is_none_or(|it| is_an_end(&it)).then_some(())?;
-
+    /// The others may have been replaced, and that one moved. [`parent_of`](Self::parent_of) sees to
+    /// it that a walk does not go up to them.
+    fn walk_cached<'p>(
+        &mut self,
+        from: &Arc<Dentry>,
+        path: &'p [u8],
+    ) -> Option<(Arc<Dentry>, &'p [u8])> {
+        if from.mount.coherence != Coherence::Volatile
+            || self.tried_cached
+            || self.flags.contains(ResolveFlags::NO_SYMLINKS)
+            || !from.inode.judged_by_host(&self.who)
+        {
+            return None;
+        }
+        let (mut directory, mut rest, mut depth) = (None::<Arc<Dentry>>, path, 0);
+        while let Some(slash) = rest.iter().position(|&byte| byte == b'/')
+            && let after @ [_, ..] = skip_slashes(&rest[slash..])
+            && let Some(child) = directory.as_ref().unwrap_or(from).known_child(&rest[..slash])
+            && child.is_directory()
+        {
+            (directory, rest, depth) = (Some(child), after, depth + 1);
+        }
+        let directory = directory.filter(|_| depth > 1)?;
         self.tried_cached = true;
-        directory.inode.is_at(&from.inode, middle).then_some(())?;
-        let found = self.step(&directory, name, false);
-        found.as_deref().map_or(true, is_an_end).then_some(found)
+        let way = &path[..path.len() - rest.len()];
+        let way = &way[..=way.iter().rposition(|&byte| byte != b'/')?];
+        if !directory.inode.is_at(&from.inode, way) {
+            return None;
+        }
+        self.metadata = None;
+        Some((directory, rest))
+    }
+
+    /// Where `..` leads from `directory`, which is not the root.
+    ///
+    /// The host may have moved it to another directory with the same path as its parent's.
+    fn parent_of(&self, directory: &Arc<Dentry>) -> Arc<Dentry> {
+        let Some(parent) = directory.parent() else { return directory.clone() };
+        let holds = |parent: &Arc<Dentry>| {
+            let found = parent.child(self.task, &directory.name());
+            found.is_ok_and(|(child, _)| child.inode.id() == directory.inode.id())
+        };
+        let is_hosts = |dentry: &Arc<Dentry>| {
+            dentry.mount.coherence == Coherence::Volatile && !dentry.is_mount_point()
+        };
+        if !is_hosts(directory) || holds(&parent) {
+            return parent;
+        }
+        let (mut top, mut names) = (parent.clone(), Vec::new());
+        while is_hosts(&top)
+            && !Arc::ptr_eq(&top, &self.root)
+            && let Some(above) = top.parent()
+        {
+            names.push(top.name());
+            top = above;
+        }
+        let again = names.iter().rev().try_fold(top, |above, name| {
+            above.child(self.task, name).ok().map(|found| found.0).filter(|it| it.is_directory())
+        });
+        again.filter(holds).unwrap_or(parent)
     }
 
     /// Whether the permission bits allow `access` to the dentry last returned.
@@ -279,7 +345,7 @@ impl<'t> Walk<'t> {
             b"" | b"." => return Ok(directory.clone()),
             b".." if !Arc::ptr_eq(directory, &self.root) => {
                 self.task.kernel.note_file(Act::Found, directory, b"");
-                directory.parent().unwrap_or_else(|| directory.clone())
+                self.parent_of(directory)
             }
             b".." if self.flags.contains(ResolveFlags::BENEATH) => return Err(Errno::XDEV),
             b".." => directory.clone(),

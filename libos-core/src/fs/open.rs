@@ -98,6 +98,13 @@ impl Task {
         if flags.contains(OpenFlags::TMPFILE) {
             return self.open_nameless(&dentry, flags, mode);
         }
+        if dentry.is_directory()
+            && flags.access() == Access::READ
+            && !flags.intersects(OpenFlags::PATH | OpenFlags::NOATIME)
+            && let Some(directory) = OpenDirectory::of_host(self, &dentry)
+        {
+            return opened(dentry, flags, |_| Ok(Box::new(directory)));
+        }
         if !flags.contains(OpenFlags::PATH) {
             self.may_open(walk, &dentry, flags)?;
             self.break_leases(&dentry, flags)?;

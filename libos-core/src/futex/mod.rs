@@ -15,7 +15,7 @@ use crate::abi::fs::FileId;
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
 use crate::process::{Task, Thread};
-use crate::sync::{Mutex, MutexGuard};
+use crate::sync::{CachePadded, Mutex, MutexGuard};
 use crate::time::Instant;
 
 const BUCKETS: usize = 64;
@@ -52,11 +52,11 @@ struct Waiter {
 /// The counterpart of Linux's `futex_hash_bucket`.
 type Bucket = VecDeque<(Key, Arc<Waiter>)>;
 
-pub struct Futexes([Mutex<Bucket>; BUCKETS]);
+pub struct Futexes([CachePadded<Mutex<Bucket>>; BUCKETS]);
 
 impl Default for Futexes {
     fn default() -> Self {
-        Self(core::array::from_fn(|_| Mutex::default()))
+        Self(core::array::from_fn(|_| CachePadded::default()))
     }
 }
 

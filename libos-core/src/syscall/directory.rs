@@ -3,9 +3,10 @@
 use alloc::sync::Arc;
 use core::mem::replace;
 
+use crate::abi::dirent::Layout;
 use crate::abi::fs::{Access, Fd, PATH_MAX};
 use crate::abi::{Errno, Result};
-use crate::fs::{Dentry, Layout, OpenDirectory};
+use crate::fs::{Dentry, OpenDirectory};
 use crate::guest::{Ptr, Sink, Str};
 use crate::process::{Capability, Task};
 

@@ -1,6 +1,7 @@
 //! `stat`, `statx`, `statfs`, `access` and `readlink`.
 
 use alloc::sync::Arc;
+use core::ops::ControlFlow::{Break, Continue};
 
 use linux_raw_sys::general as linux;
 
@@ -30,18 +31,32 @@ calls! {
 /// Whether to ask a network file system's server, which is left to the host.
 const SYNC_TYPE: AtFlags = AtFlags::from_bits_retain(linux::AT_STATX_SYNC_TYPE);
 
-fn describe(task: &Task, at: Fd, path: Str, flags: AtFlags) -> Result<(Arc<Dentry>, Metadata)> {
+fn follows(flags: AtFlags) -> bool {
+    !flags.contains(AtFlags::SYMLINK_NOFOLLOW)
+}
+
+/// Also gives the dentry, unless the host has answered alone. It never does for the root of a mount.
+fn describe(
+    task: &Task,
+    at: Fd,
+    path: Str,
+    flags: AtFlags,
+) -> Result<(Option<Arc<Dentry>>, Metadata)> {
     only(flags, AtFlags::LOOKUP | AtFlags::NO_AUTOMOUNT | SYNC_TYPE)?;
     let may_be_empty = flags.contains(AtFlags::EMPTY_PATH);
     let path = if may_be_empty && path.is_null() { [].into() } else { path.path()? };
     if may_be_empty && path.is_empty() && at != Fd::CWD {
         let file = task.files().get_any(at)?;
-        return Ok((file.dentry.clone(), file.metadata()?));
+        return Ok((Some(file.dentry.clone()), file.metadata()?));
     }
     let (mut walk, start) = Walk::with(task, at, &path, flags)?;
-    let dentry = walk.finish(start, &path, flags)?;
-    let metadata = walk.metadata.map_or_else(|| dentry.inode.metadata(), Ok)?;
-    Ok((dentry, metadata))
+    match walk.ask_host_or_finish(start, &path, flags, |path| path.metadata(follows(flags)))? {
+        Break(metadata) => Ok((None, metadata)),
+        Continue(dentry) => {
+            let metadata = walk.metadata.map_or_else(|| dentry.inode.metadata(), Ok)?;
+            Ok((Some(dentry), metadata))
+        }
+    }
 }
 
 fn stat(task: &Task, path: Str, out: Ptr<Stat>) -> Result {
@@ -65,7 +80,9 @@ fn statx(task: &Task, at: Fd, path: Str, flags: AtFlags, mask: u32, out: Ptr<Sta
         return Err(Errno::INVAL);
     }
     let (dentry, metadata) = describe(task, at, path, flags)?;
-    out.write(&Statx::new(metadata, dentry.is_mount_point() || Arc::ptr_eq(&dentry, &task.root())))
+    let is_root =
+        |dentry: Arc<Dentry>| dentry.is_mount_point() || Arc::ptr_eq(&dentry, &task.root());
+    out.write(&Statx::new(metadata, dentry.is_some_and(is_root)))
 }
 
 fn file_system(dentry: &Dentry) -> Result<StatFs> {
@@ -106,8 +123,12 @@ fn faccessat2(task: &Task, at: Fd, path: Str, wanted: Access, flags: AtFlags) ->
     let path = path.path()?;
     let (mut walk, start) = Walk::with(task, at, &path, flags)?;
     walk.act_as(who.clone());
-    let dentry = walk.finish(start, &path, flags)?;
-    if wanted.is_empty() { Ok(()) } else { dentry.permit(&who, wanted) }
+    match walk
+        .ask_host_or_finish(start, &path, flags, |path| path.access(wanted, follows(flags)))?
+    {
+        Continue(dentry) if !wanted.is_empty() => dentry.permit(&who, wanted),
+        _ => Ok(()),
+    }
 }
 
 fn as_real_user(who: &Credentials) -> Credentials {
@@ -128,13 +149,17 @@ fn readlinkat(task: &Task, at: Fd, path: Str, out: Ptr<u8>, size: i32) -> Result
         return Err(Errno::INVAL);
     }
     let path = path.path()?;
-    let link = task.find(at, &path, AtFlags::LOOKUP)?;
-    if link.kind != FileKind::Symlink {
-        return Err(if path.is_empty() { Errno::NOENT } else { Errno::INVAL });
-    }
-    let target = match link.inode.read_link(task)? {
-        Link::Path(target) => target,
-        Link::Jump(target) => target.label(&task.root()),
-    };
+    let (mut walk, start) = Walk::with(task, at, &path, AtFlags::LOOKUP)?;
+    let target =
+        match walk.ask_host_or_finish(start, &path, AtFlags::LOOKUP, |path| path.read_link())? {
+            Break(target) => target,
+            Continue(link) if link.kind != FileKind::Symlink => {
+                return Err(if path.is_empty() { Errno::NOENT } else { Errno::INVAL });
+            }
+            Continue(link) => match link.inode.read_link(task)? {
+                Link::Path(target) => target,
+                Link::Jump(target) => target.label(&task.root()),
+            },
+        };
     Sink::guest(out, size as usize).write(&target)
 }

@@ -47,6 +47,11 @@ pub unsafe trait Process {
     /// `EFAULT` unless the buffer is in a guest's part of the address space. It may be unmapped.
     fn check_guest_buffer(buffer: Span) -> Result;
 
+    /// Whether every mount that the process can reach is `nosymfollow`.
+    fn follows_no_links() -> bool {
+        false
+    }
+
     /// Runs `exchange` while no other thread of the sandbox uses `channel`. It gets an ID that no
     /// call on that channel has had.
     fn with_channel<T>(channel: u32, exchange: impl FnOnce(u64) -> Result<T>) -> Result<T>;

@@ -1,57 +1,44 @@
 //! Names in host directories.
 
 use alloc::vec::Vec;
-use core::ffi::CStr;
+use core::mem::MaybeUninit;
 
 use clathra_protocol::monitor::{Request, Special};
 use libos_base::abi::fs::{
-    Access, DirEntry, FileId, FileKind, Metadata, NAME_MAX, OpenFlags, PATH_MAX, RenameFlags, Stat,
+    Access, DirEntry, FileId, Metadata, OpenFlags, PATH_MAX, RenameFlags, Stat,
 };
-use libos_base::abi::{Errno, Result};
+use libos_base::abi::{Errno, Result, dirent};
 use libos_base::pal::{Directories, Handle, MountedFile, NewEntry};
 use linux_raw_sys::general as linux;
-use zerocopy::{FromBytes, Immutable, KnownLayout};
 
-use crate::syscall::{Word, new_handle};
+use crate::syscall::new_handle;
 use crate::{Confined, Process};
 
-/// A name with its terminator.
-struct Name([u8; NAME_MAX + 1]);
+/// The most bytes of entries that one call asks for. It is glibc's figure.
+const MAX_RECORDS: usize = 32 << 10;
+
+/// Room for a name or a path, with its terminator.
+struct Name([MaybeUninit<u8>; PATH_MAX]);
 
 impl Name {
-    fn new(name: &[u8]) -> Result<Self> {
-        let mut bytes = [0; _];
-        bytes[..NAME_MAX].get_mut(..name.len()).ok_or(Errno::NAMETOOLONG)?.copy_from_slice(name);
-        Ok(Self(bytes))
+    const ROOM: Self = Self([MaybeUninit::uninit(); _]);
+
+    /// Returns a C string, which lasts for as long as the room does.
+    #[inline]
+    fn of(&mut self, name: &[u8]) -> Result<*const u8> {
+        let room = self.0.get_mut(..=name.len()).ok_or(Errno::NAMETOOLONG)?;
+        room[name.len()].write(0);
+        room[..name.len()].write_copy_of_slice(name);
+        Ok(room.as_ptr().cast())
     }
 }
 
-impl Word for &Name {
-    fn word(self) -> u64 {
-        self.0.as_ptr().word()
-    }
-}
-
-/// `struct linux_dirent64`, up to its name.
-#[derive(FromBytes, KnownLayout, Immutable)]
-#[repr(C, packed)]
-struct Record {
-    inode: u64,
-    next: i64,
-    length: u16,
-    kind: u8,
-}
-
-/// Splits the first record off what `getdents64` has returned.
-fn next_entry(records: &mut &[u8]) -> Option<DirEntry> {
-    let (record, name) = Record::ref_from_prefix(records).ok()?;
-    *records = records.get(record.length.into()..)?;
-    let name = CStr::from_bytes_until_nul(name).ok()?.to_bytes().into();
-    Some(DirEntry {
-        name,
-        inode: record.inode,
-        kind: FileKind::of_mode(u32::from(record.kind) << 12),
-    })
+/// A C string that lasts to the end of the enclosing block.
+macro_rules! c_string {
+    ($variable:ident = $name:expr) => {
+        let mut room = Name::ROOM;
+        let $variable = room.of($name)?;
+    };
 }
 
 impl<P: Process> Confined<P> {
@@ -62,8 +49,12 @@ impl<P: Process> Confined<P> {
 }
 
 impl<P: Process> Directories for Confined<P> {
+    fn resolves_paths(&self) -> bool {
+        P::follows_no_links()
+    }
+
     fn open(&self, directory: &Handle, name: &[u8], flags: OpenFlags, mode: u32) -> Result<Handle> {
-        let name = Name::new(name)?;
+        c_string!(name = name);
         let bits = (flags | OpenFlags::NOFOLLOW | OpenFlags::NOCTTY).bits();
         // No file of a guest's is set-ID on the host, and the filter refuses those bits.
         let mode = mode & !(linux::S_ISUID | linux::S_ISGID);
@@ -72,8 +63,8 @@ impl<P: Process> Directories for Confined<P> {
         // SAFETY: the name is a C string.
         unsafe {
             new_handle(match flags.intersects(at_once) {
-                true => host!(openat, directory, &name, bits, mode),
-                false => host!(waiting: openat, directory, &name, bits, mode),
+                true => host!(openat, directory, name, bits, mode),
+                false => host!(waiting: openat, directory, name, bits, mode),
             })
         }
     }
@@ -83,13 +74,14 @@ impl<P: Process> Directories for Confined<P> {
     }
 
     fn metadata(&self, handle: &Handle, name: &[u8]) -> Result<Metadata> {
-        let (name, mut stat) = (Name::new(name)?, Stat::default());
+        c_string!(name = name);
+        let mut stat = Stat::default();
         // SAFETY: the name is a C string, and `Stat` is `struct stat`.
         unsafe {
             host!(
                 newfstatat,
                 handle,
-                &name,
+                name,
                 &raw mut stat,
                 linux::AT_SYMLINK_NOFOLLOW | linux::AT_EMPTY_PATH
             )
@@ -102,13 +94,13 @@ impl<P: Process> Directories for Confined<P> {
     }
 
     fn access(&self, directory: &Handle, name: &[u8], access: Access) -> Result {
-        let name = Name::new(name)?;
+        c_string!(name = name);
         // SAFETY: the name is a C string.
         unsafe {
             host!(
                 faccessat2,
                 directory,
-                &name,
+                name,
                 access.bits(),
                 linux::AT_SYMLINK_NOFOLLOW | linux::AT_EACCESS
             )
@@ -116,58 +108,88 @@ impl<P: Process> Directories for Confined<P> {
         .map(drop)
     }
 
+    fn access_unless_link(&self, directory: &Handle, name: &[u8], access: Access) -> Result {
+        if !P::follows_no_links() {
+            return Err(Errno::LOOP);
+        }
+        c_string!(name = name);
+        // SAFETY: the name is a C string.
+        unsafe { host!(faccessat2, directory, name, access.bits(), linux::AT_EACCESS) }.map(drop)
+    }
+
+    fn lists_in_steps(&self) -> bool {
+        true
+    }
+
+    fn read_entries(&self, directory: &Handle, room: usize, records: &mut Vec<u8>) -> Result {
+        let mut buffer = [MaybeUninit::<u8>::uninit(); MAX_RECORDS];
+        // SAFETY: the pointer is valid for the length, and the host fills as much as it says.
+        records.extend_from_slice(unsafe {
+            let length = host!(getdents64, directory, buffer.as_mut_ptr(), room.min(MAX_RECORDS))?;
+            buffer[..length as usize].assume_init_ref()
+        });
+        Ok(())
+    }
+
     fn list(&self, directory: &Handle) -> Result<Vec<DirEntry>> {
         let listing = self.open(directory, b".", OpenFlags::DIRECTORY, 0)?;
-        let (mut entries, mut buffer) = (Vec::new(), [0u8; 16 << 10]);
+        let (mut entries, mut records) = (Vec::new(), Vec::new());
         loop {
-            // SAFETY: the pointer is valid for the length.
-            let length = unsafe { host!(getdents64, &listing, buffer.as_mut_ptr(), buffer.len()) }?;
-            if length == 0 {
+            self.read_entries(&listing, MAX_RECORDS, &mut records)?;
+            if records.is_empty() {
                 return Ok(entries);
             }
-            let mut records = &buffer[..length as usize];
-            let found = core::iter::from_fn(|| next_entry(&mut records));
+            let found = dirent::records(&records).map(|record| record.entry());
             entries.extend(found.filter(|entry| !matches!(&entry.name[..], b"." | b"..")));
+            records.clear();
         }
     }
 
     fn read_link(&self, directory: &Handle, name: &[u8]) -> Result<Vec<u8>> {
-        let (name, mut target) = (Name::new(name)?, [0u8; PATH_MAX]);
-        // SAFETY: the name is a C string, and the pointer is valid for the length.
-        let length =
-            unsafe { host!(readlinkat, directory, &name, target.as_mut_ptr(), target.len()) }?;
-        Ok(target[..length as usize].into())
+        c_string!(name = name);
+        let mut target = [MaybeUninit::<u8>::uninit(); PATH_MAX];
+        // SAFETY: the name is a C string, and the host fills as much of the room as it says.
+        unsafe {
+            let length = host!(readlinkat, directory, name, target.as_mut_ptr(), target.len())?;
+            Ok(target[..length as usize].assume_init_ref().into())
+        }
     }
 
     fn create(&self, directory: &Handle, name: &[u8], entry: NewEntry<'_>) -> Result {
-        let new = Name::new(name)?;
+        c_string!(new = name);
         let special =
             |entry| Self::ask(Request::Create { name: name.into(), entry }, &[directory]).map(drop);
         match entry {
             NewEntry::Directory { mode } => {
                 // SAFETY: the name is a C string.
-                unsafe { host!(mkdirat, directory, &new, mode) }.map(drop)
+                unsafe { host!(mkdirat, directory, new, mode) }.map(drop)
             }
             NewEntry::Link { directory: from, name } => {
-                let old = Name::new(name)?;
+                c_string!(old = name);
                 // SAFETY: the names are C strings.
-                unsafe { host!(linkat, from, &old, directory, &new) }.map(drop)
+                unsafe { host!(linkat, from, old, directory, new) }.map(drop)
             }
             NewEntry::Fifo { mode } => special(Special::Fifo { mode }),
             NewEntry::Socket { mode } => special(Special::Socket { mode }),
-            NewEntry::Symlink { target } => special(Special::Symlink { target: target.into() }),
+            NewEntry::Symlink { target } => {
+                c_string!(target = target);
+                // SAFETY: both are C strings.
+                unsafe { host!(symlinkat, target, directory, new) }.map(drop)
+            }
         }
     }
 
     fn remove(&self, directory: &Handle, name: &[u8], is_directory: bool) -> Result {
-        let (name, flags) = (Name::new(name)?, if is_directory { linux::AT_REMOVEDIR } else { 0 });
+        c_string!(name = name);
+        let flags = if is_directory { linux::AT_REMOVEDIR } else { 0 };
         // SAFETY: the name is a C string.
-        unsafe { host!(unlinkat, directory, &name, flags) }.map(drop)
+        unsafe { host!(unlinkat, directory, name, flags) }.map(drop)
     }
 
     fn rename(&self, from: (&Handle, &[u8]), to: (&Handle, &[u8]), flags: RenameFlags) -> Result {
-        let (old, new) = (Name::new(from.1)?, Name::new(to.1)?);
+        c_string!(old = from.1);
+        c_string!(new = to.1);
         // SAFETY: the names are C strings.
-        unsafe { host!(renameat2, from.0, &old, to.0, &new, flags.bits()) }.map(drop)
+        unsafe { host!(renameat2, from.0, old, to.0, new, flags.bits()) }.map(drop)
     }
 }

@@ -58,7 +58,7 @@ impl<P: Process> Confined<P> {
 
     /// Reads the monitor's next command, with the handles that there was room for.
     pub fn next_command() -> Result<(Command, Vec<Handle>)> {
-        receive(EVENTS, P::plain).map(|Received { message, handles, .. }| (message, handles))
+        receive(EVENTS, P::plain, 0).map(|Received { message, handles, .. }| (message, handles))
     }
 
     /// Tells the monitor something. If it has gone, the sandbox is about to go too.
@@ -68,6 +68,22 @@ impl<P: Process> Confined<P> {
             // SAFETY: a `Process` makes the call that it is given.
             unsafe { post([&bytes, &[]], P::plain) };
         }
+    }
+
+    /// Looks for a quick call's reply a few times before it sleeps, since a wake-up takes longer than
+    /// most answers do.
+    fn reply(channel: u32, wait: HostCall) -> Result<Received<Reply>> {
+        const LOOKS: usize = 32;
+        for _ in (0..LOOKS).take_while(|_| channel == CALLS) {
+            // The monitor may be waiting for this processor.
+            // SAFETY: the call takes nothing.
+            let _ = unsafe { host!(sched_yield) };
+            match receive(channel, P::plain, net::MSG_DONTWAIT) {
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                reply => return reply,
+            }
+        }
+        on_channel(channel, || receive(channel, wait, 0))
     }
 
     fn exchange(
@@ -88,7 +104,7 @@ impl<P: Process> Confined<P> {
             on_channel(channel, || unsafe { host!(sendmsg, channel, &raw const message) })?;
             loop {
                 let Received { message: Reply { id: replied, result }, mut handles, is_cut } =
-                    on_channel(channel, || receive(channel, wait))?;
+                    Self::reply(channel, wait)?;
                 if is_cut {
                     return Err(Errno::NFILE);
                 }
@@ -131,13 +147,13 @@ struct Received<T> {
 }
 
 /// Waits for one message, and decodes it.
-fn receive<T: DeserializeOwned>(channel: u32, wait: HostCall) -> Result<Received<T>> {
+fn receive<T: DeserializeOwned>(channel: u32, wait: HostCall, flags: u32) -> Result<Received<T>> {
     let mut buffer = [MaybeUninit::<u8>::uninit(); MAX_MESSAGE];
     let (mut room, mut rights) = (span(&raw mut buffer[..]), Rights::new(&[]));
     let mut message = header(&mut room, Some(&mut rights));
     // SAFETY: the header points to room that outlives the call, of which the host fills `length` bytes.
     let bytes = unsafe {
-        let length = syscall!(wait => recvmsg, channel, &raw mut message)?;
+        let length = syscall!(wait => recvmsg, channel, &raw mut message, flags)?;
         buffer[..length as usize].assume_init_ref()
     };
     let filled = message.msg_controllen.min(rights.header.cmsg_len);

@@ -3,8 +3,9 @@
 use alloc::vec::Vec;
 use core::ptr;
 
-use clathra_protocol::monitor::{Answer, Request};
+use clathra_protocol::monitor::Request;
 use libos_base::abi::fs::{Change, StatFs, Whence};
+use libos_base::abi::lock::LockMode;
 use libos_base::abi::xattr::Xattr;
 use libos_base::abi::{Errno, Result};
 use libos_base::pal::{
@@ -133,7 +134,15 @@ impl<P: Process> Streams for Confined<P> {
 
     fn lock(&self, handle: &Handle, request: Locking<'_>) -> Result {
         let (command, record) = match request {
-            Locking::Whole(mode) => return Self::ask(Request::Lock(mode), &[handle]).map(drop),
+            Locking::Whole(mode) => {
+                let operation = match mode {
+                    Some(LockMode::Shared) => linux::LOCK_SH,
+                    Some(LockMode::Exclusive) => linux::LOCK_EX,
+                    None => linux::LOCK_UN,
+                };
+                // SAFETY: the call takes no pointer.
+                return unsafe { host!(flock, handle, operation | linux::LOCK_NB) }.map(drop);
+            }
             Locking::Set(record) => (linux::F_OFD_SETLK, ptr::from_ref(record).cast_mut()),
             Locking::Test(record) => (linux::F_OFD_GETLK, ptr::from_mut(record)),
         };
@@ -146,13 +155,20 @@ impl<P: Process> Streams for Confined<P> {
     }
 
     fn file_system(&self, handle: &Handle) -> Result<StatFs> {
-        match Self::ask(Request::FileSystem, &[handle])?.answer {
-            Answer::FileSystem(description) => Ok(description),
-            _ => Err(Errno::IO),
-        }
+        /// `ST_NOSYMFOLLOW`, which the launcher has set for the host's look-ups, and not the guest's.
+        const NO_LINKS: u64 = 0x2000;
+        let mut description = StatFs::default();
+        // SAFETY: `StatFs` is `struct statfs`.
+        unsafe { host!(fstatfs, handle, &raw mut description) }?;
+        Ok(StatFs { flags: description.flags & !NO_LINKS, ..description })
     }
 
     fn xattr(&self, handle: &Handle, request: Xattr) -> Result<Vec<u8>> {
+        // Most files have none. The filter allows no call that would give their names.
+        // SAFETY: with no room, the host only returns the length.
+        if request.name().is_none() && unsafe { host!(flistxattr, handle) } == Ok(0) {
+            return Ok(Vec::new());
+        }
         Self::ask(Request::Xattr(request), &[handle])?.bytes()
     }
 

@@ -98,6 +98,7 @@ unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, bool) {
             has_killed: false.into(),
             channels: Default::default(),
             may_signal: boot.may_signal,
+            follows_no_links: boot.follows_no_links,
             platform: Platform { vdso, hwcap, hwcap2 },
             fpu: fpu::layout(),
             resources: boot.resources,

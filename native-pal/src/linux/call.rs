@@ -89,6 +89,10 @@ unsafe impl Process for Picoprocess {
         }
     }
 
+    fn follows_no_links() -> bool {
+        sandbox().follows_no_links
+    }
+
     fn with_channel<T>(channel: u32, exchange: impl FnOnce(u64) -> Result<T>) -> Result<T> {
         let Channels { calls, slow_calls, .. } = &sandbox().channels;
         let mut id = if channel == CALLS { calls.lock() } else { slow_calls.lock() };

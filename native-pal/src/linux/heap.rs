@@ -2,6 +2,9 @@
 //!
 //! A new picoprocess takes a fault for each page of it that it touches. So small objects have an
 //! arena of their own, where buffers cannot spread them out.
+//!
+//! The smallest come from the [cache](super::heap_cache) in the thread's slot. A thread that has no
+//! slot yet allocates only the slot itself, which is too strictly aligned to be cached.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ops::Range;
@@ -12,7 +15,9 @@ use linux_raw_sys::general as linux;
 use talc::TalcLock;
 use talc::source::Manual;
 
-use super::layout::{HEAP, SANDBOX, Sandbox};
+use super::heap_cache::size_class;
+use super::layout::{HEAP, SANDBOX, Sandbox, sandbox};
+use super::stack::local;
 
 type Arena = TalcLock<RawMutex, Manual>;
 
@@ -49,12 +54,21 @@ fn arena(large: bool) -> &'static Arena {
 }
 
 pub fn in_use() -> u64 {
-    [false, true].map(|large| arena(large).lock().counters().allocated_bytes as u64).iter().sum()
+    let allocated = [false, true].map(|large| arena(large).lock().counters().allocated_bytes);
+    let cached = sandbox().slots.all().map(|slot| slot.heap_cache.bytes());
+    allocated.iter().sum::<usize>().saturating_sub(cached.sum()) as u64
 }
 
 // SAFETY: each block comes from one of the arenas, and its address says which to return it to.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let class = size_class(layout);
+        // SAFETY: the cache is this thread's.
+        if let Some(block) = class.and_then(|class| unsafe { local().slot.heap_cache.take(class) })
+        {
+            return block;
+        }
+        let layout = class.unwrap_or(layout);
         // SAFETY: the caller's promises are passed on.
         let from = |large| unsafe { arena(large).alloc(layout) };
         let block = from(layout.size() > LARGEST_SMALL);
@@ -62,7 +76,12 @@ unsafe impl GlobalAlloc for Heap {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        let address = block.addr() as u64;
+        let class = size_class(layout);
+        // SAFETY: the cache is this thread's, and `alloc` has rounded the layout in the same way.
+        if class.is_some_and(|class| unsafe { local().slot.heap_cache.keep(block, class) }) {
+            return;
+        }
+        let (address, layout) = (block.addr() as u64, class.unwrap_or(layout));
         if layout.size() >= SMALLEST_RETURNED {
             let (start, end) =
                 (address.next_multiple_of(PAGE_SIZE), page_down(address + layout.size() as u64));

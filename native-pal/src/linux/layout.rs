@@ -45,6 +45,7 @@ pub struct Sandbox {
     pub has_killed: AtomicBool,
     pub channels: Channels,
     pub may_signal: bool,
+    pub follows_no_links: bool,
     pub platform: Platform,
     pub fpu: FpuLayout,
     pub resources: Resources,

@@ -8,6 +8,7 @@ mod call;
 
 mod boot;
 mod heap;
+mod heap_cache;
 mod layout;
 mod memory;
 mod migration;

@@ -13,6 +13,8 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64, AtomicUsiz
 use clathra_protocol::monitor::Statistics;
 use libos_core::sync::Mutex;
 
+use super::heap_cache::HeapCache;
+
 /// A count that only one thread adds to.
 #[derive(Default)]
 pub struct Counter(AtomicU64);
@@ -39,6 +41,7 @@ pub struct Slot {
     pub syscalls: Counter,
     pub traps: Counter,
     pub host_calls: Counter,
+    pub heap_cache: HeapCache,
     next: Option<&'static Slot>,
 }
 

@@ -92,14 +92,69 @@ fn a_deep_path_follows_the_hosts_changes_to_any_part_of_it() {
 }
 
 #[test]
-fn a_deep_file_that_is_known_takes_two_host_calls() {
+fn dot_dot_follows_a_directory_that_the_host_has_moved() {
+    let scene = Scene::new();
+    scene.file("data/a/b/c/d/f", "").file("data/a/up", "old");
+    let change = || {
+        fs::rename(scene.path("data/a"), scene.path("data/old-a")).unwrap();
+        scene.file("data/a/up", "new");
+        fs::rename(scene.path("data/old-a/b"), scene.path("data/a/b")).unwrap();
+    };
+    let after = "cd -P a/b/c/d; cat ../../../up; echo >../../../made";
+    assert_eq!(around(&scene, "cat a/b/c/d/f", change, after), "new");
+    assert_eq!(scene.read("data/a/made"), b"\n");
+}
+
+#[test]
+fn a_link_that_the_host_puts_in_a_deep_path_is_resolved_in_the_view() {
+    let scene = Scene::new();
+    scene.file("data/a/b/c/env", "").file("data/x/y/z/f", "").file("outside/z/f", "");
+    let change = || {
+        fs::remove_dir_all(scene.path("data/a/b")).unwrap();
+        fs::remove_dir_all(scene.path("data/x/y")).unwrap();
+        scene.link("data/a/b", "/tmp").link("data/x/y", &scene.path("outside"));
+    };
+    let before = "cat a/b/c/env x/y/z/f; mkdir /tmp/c; ln -s there /tmp/c/link; echo >/tmp/c/f";
+    let after = "test ! -e x/y/z/f -a ! -r x/y/z/f -a ! -e a/b/c/env -a -s a/b/c/f -a -r a/b/c/f
+                 readlink a/b/c/link";
+    assert_eq!(around(&scene, before, change, after), "there\n");
+}
+
+#[test]
+fn a_mount_deep_inside_another_hides_what_the_host_has_there() {
+    let scene = Scene::new();
+    scene.file("data/a/b/c/hidden", "");
+    let script = "cd /data; echo >a/b/c/own
+                  for way in a ./a /data/a; do
+                      test -e $way/b/c/own -a ! -e $way/b/c/hidden && ls $way/b/c
+                  done";
+    scene
+        .shell(&["--rw", "data::/data", "--tmpfs", "/data/a/b/c"], script)
+        .prints(&"own\n".repeat(3));
+}
+
+/// The host calls of 1,000 `stat`s of a deep file, and of the shell's own start.
+fn host_calls_for_a_deep_file(namespaces: &str) -> u64 {
     let scene = Scene::new();
     scene.file("data/a/b/c/d/e/f", "");
     let script =
         "i=0; while test $i -lt 1000 -a -f /data/a/b/c/d/e/f; do i=$((i + 1)); done; echo $i";
-    scene.shell(&["--ro", "data::/data", "--stats", "stats"], script).prints("1000\n");
+    let mut command =
+        scene.command(&["run", "--ro", "data::/data", "--stats", "stats", "sh", "-c", script]);
+    Ran::from(command.env("CLATHRA_NAMESPACES", namespaces)).prints("1000\n");
     let stats: serde_json::Value = serde_json::from_slice(&scene.read("stats")).unwrap();
-    assert!((2000..2500).contains(&stats["host_calls"].as_u64().unwrap()), "{stats}");
+    stats["host_calls"].as_u64().unwrap()
+}
+
+#[test]
+#[cfg_attr(no_namespaces, ignore = "this host allows no user namespaces")]
+fn a_deep_file_takes_one_host_call_with_namespaces() {
+    assert!((1000..1500).contains(&host_calls_for_a_deep_file("auto")));
+}
+
+#[test]
+fn a_deep_file_that_is_known_takes_two_host_calls_without_namespaces() {
+    assert!((2000..2500).contains(&host_calls_for_a_deep_file("off")));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The `Directories` trait, by `openat(2)` and the other `*at` calls, one path component at a time.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use host_os::metadata::{make_node, proc_path};
@@ -12,7 +13,7 @@ use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::{self, Errno};
 
 use super::host::Host;
-use super::syscall::{fd, host, own};
+use super::syscall::{fd, host, length, own};
 use super::threads;
 
 /// The kernel's flags, which are those of x86-64, and this host's.
@@ -125,6 +126,23 @@ impl Directories for Host {
         let access = fs::Access::from_bits_retain(access.bits() as _);
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EACCESS;
         host(|| fs::accessat(fd(directory), component(name)?, access, flags))
+    }
+
+    fn lists_in_steps(&self) -> bool {
+        true
+    }
+
+    fn read_entries(&self, directory: &Handle, room: usize, records: &mut Vec<u8>) -> Result {
+        let mut buffer = [MaybeUninit::<u8>::uninit(); 32 << 10];
+        let (directory, room) = (fd(directory).as_raw_fd(), room.min(buffer.len()));
+        // SAFETY: the pointer is valid for the length, and the host fills as much as it says.
+        records.extend_from_slice(unsafe {
+            let start = buffer.as_mut_ptr();
+            let read =
+                || length(libc::syscall(libc::SYS_getdents64, directory, start, room) as isize);
+            buffer[..host(read)?].assume_init_ref()
+        });
+        Ok(())
     }
 
     fn list(&self, directory: &Handle) -> Result<Vec<DirEntry>> {

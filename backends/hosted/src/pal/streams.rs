@@ -6,12 +6,14 @@ use std::ptr;
 use host_os::{checked, metadata, xattr};
 use libos_base::abi::Result;
 use libos_base::abi::fs::{Change, StatFs, Whence};
+use libos_base::abi::lock::LockMode;
 use libos_base::abi::xattr::Xattr;
 use libos_base::pal::{
     Handle, Input, Interest, Locking, Output, Position, RawHandle, SetUpdate, Streams, Terminal,
 };
 use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::fs::{self, FallocateFlags, MemfdFlags};
+use rustix::fs::{self, FallocateFlags, FlockOperation, MemfdFlags};
+use rustix::io;
 
 use super::host::Host;
 use super::syscall::{fd, host, own};
@@ -44,12 +46,12 @@ impl Streams for Host {
     }
 
     fn unread(&self, handle: &Handle) -> Result<usize> {
-        host(|| rustix::io::ioctl_fionread(fd(handle))).map(|count| (count as i32).max(0) as usize)
+        host(|| io::ioctl_fionread(fd(handle))).map(|count| (count as i32).max(0) as usize)
     }
 
     fn set_length(&self, handle: &Handle, length: u64) -> Result {
         host(|| match fs::ftruncate(fd(handle), length) {
-            Err(rustix::io::Errno::BADF) => metadata::truncate(fd(handle), length),
+            Err(io::Errno::BADF) => metadata::truncate(fd(handle), length),
             outcome => outcome,
         })
     }
@@ -74,7 +76,7 @@ impl Streams for Host {
 
     fn lock(&self, handle: &Handle, request: Locking<'_>) -> Result {
         let (command, record) = match request {
-            Locking::Whole(mode) => return host(|| metadata::lock(fd(handle), mode)),
+            Locking::Whole(mode) => return host(|| lock(fd(handle), mode)),
             Locking::Set(record) => (libc::F_OFD_SETLK, ptr::from_ref(record).cast_mut()),
             Locking::Test(record) => (libc::F_OFD_GETLK, ptr::from_mut(record)),
         };
@@ -91,7 +93,7 @@ impl Streams for Host {
     }
 
     fn file_system(&self, handle: &Handle) -> Result<StatFs> {
-        host(|| metadata::file_system(fd(handle)))
+        host(|| file_system(fd(handle)))
     }
 
     fn terminal(&self, handle: &Handle, request: Terminal<'_>) -> Result {
@@ -136,4 +138,33 @@ impl Streams for Host {
             SetUpdate::Remove => epoll::delete(set, member),
         })
     }
+}
+
+/// Describes the file system that `file` is on.
+fn file_system(file: BorrowedFd<'_>) -> io::Result<StatFs> {
+    let (status, portable) = (fs::fstatfs(file)?, fs::fstatvfs(file)?);
+    Ok(StatFs {
+        magic: status.f_type as u64,
+        block_size: portable.f_bsize,
+        blocks: portable.f_blocks,
+        free_blocks: portable.f_bfree,
+        available_blocks: portable.f_bavail,
+        files: portable.f_files,
+        free_files: portable.f_ffree,
+        id: portable.f_fsid,
+        name_max: portable.f_namemax,
+        fragment_size: portable.f_frsize,
+        flags: status.f_flags as u64,
+        spare: [0; 4],
+    })
+}
+
+/// `flock`, which never waits. The lock belongs to the open file, and not to this descriptor.
+fn lock(file: BorrowedFd<'_>, mode: Option<LockMode>) -> io::Result<()> {
+    let operation = match mode {
+        Some(LockMode::Shared) => FlockOperation::NonBlockingLockShared,
+        Some(LockMode::Exclusive) => FlockOperation::NonBlockingLockExclusive,
+        None => FlockOperation::NonBlockingUnlock,
+    };
+    fs::flock(file, operation)
 }

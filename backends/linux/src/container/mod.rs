@@ -23,7 +23,7 @@ use crate::privilege::Rights;
 use crate::{Error, add_engine, monitor};
 
 /// What a monitor asks of the host on a sandbox's behalf.
-pub const MONITOR_CALLS: [&str; 12] = [
+pub const MONITOR_CALLS: [&str; 10] = [
     "socket",
     "bind",
     "listen",
@@ -32,8 +32,6 @@ pub const MONITOR_CALLS: [&str; 12] = [
     "fchownat",
     "utimensat",
     "mknodat",
-    "symlinkat",
-    "flock",
     "setxattr",
     "removexattr",
 ];

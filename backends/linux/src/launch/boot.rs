@@ -54,6 +54,7 @@ pub(super) fn file(
         caller: isolation.user(),
         overflow: isolation.id_map().map(|id_map| id_map.overflow),
         may_signal,
+        follows_no_links: isolation.has_namespaces(),
         resources: resources(config.policy.limits.memory.unwrap_or(u64::MAX)),
         processors: processors()?,
         filter: filter::program(&[HOST_CALLS, more_calls], may_signal),

@@ -206,7 +206,7 @@ fn new_mount(file_system: &CStr, writable: bool) -> Result<OwnedFd> {
     fsconfig_create(&context)?;
     let root = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
     // This also shows, before any of the user's mounts can be blamed, that the host has the call.
-    restrict(root.as_fd(), writable, 0)?;
+    restrict(root.as_fd(), writable, 0, 0)?;
     Ok(root)
 }
 
@@ -219,7 +219,7 @@ fn enter_new_root(root: &OwnedFd) -> Result<()> {
 }
 
 fn leave_old_root(root: &OwnedFd) -> Result<()> {
-    restrict(root.as_fd(), false, 0)?;
+    restrict(root.as_fd(), false, 0, 0)?;
     // This leaves the old root on top of the new, from where it can be unmounted.
     pivot_root(c".", c".")?;
     unmount(c".", UnmountFlags::DETACH)
@@ -253,16 +253,18 @@ fn copy_tree(path: &CStr, writable: bool) -> Result<OwnedFd> {
         | OpenTreeFlags::AT_EMPTY_PATH
         | OpenTreeFlags::AT_RECURSIVE;
     let tree = open_tree(locate(path)?, c"", flags)?;
-    restrict(tree.as_fd(), writable, libc::AT_RECURSIVE)?;
+    // The kernel follows links itself. With `nosymfollow` it can give the host a whole path, and
+    // learn by `ELOOP` that there is one in it.
+    restrict(tree.as_fd(), writable, libc::MOUNT_ATTR_NOSYMFOLLOW, libc::AT_RECURSIVE)?;
     Ok(tree)
 }
 
-/// Makes a mount `nosuid`, `nodev` and perhaps read-only. It becomes private too, or what the host
+/// Makes a mount `nosuid`, `nodev`, `more` and perhaps read-only. It becomes private too, or what the host
 /// mounts under it later would appear there without these.
-fn restrict(mount: BorrowedFd<'_>, writable: bool, flags: i32) -> Result<()> {
+fn restrict(mount: BorrowedFd<'_>, writable: bool, more: u64, flags: i32) -> Result<()> {
     let read_only = if writable { 0 } else { libc::MOUNT_ATTR_RDONLY };
     let attributes = libc::mount_attr {
-        attr_set: libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV | read_only,
+        attr_set: libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV | read_only | more,
         attr_clr: 0,
         propagation: libc::MS_PRIVATE,
         userns_fd: 0,

@@ -20,7 +20,7 @@ const OLDEST_USED: u32 = 2;
 /// Nothing needs `Execute`: the kernel maps a program, and the host never executes one.
 const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | ReadDir});
 
-/// The monitor makes links, FIFOs and sockets, but moving one takes the right to make it.
+/// The monitor makes FIFOs and sockets, but moving one takes the right to make it.
 const WRITE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
     WriteFile | Truncate | RemoveDir | RemoveFile | Refer
         | MakeDir | MakeReg | MakeSym | MakeFifo | MakeSock

@@ -6,10 +6,10 @@ use clathra_protocol::monitor::{Call, KICK, MAX_CALL, Notice, Statistics};
 use libos_base::abi::signal::Signal;
 use libos_base::pal::{Command, Outcome, Report};
 use libos_base::policy::Limit;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::retry_on_intr;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::WaitIdStatus;
 
+use super::busy_poll::BusyPoll;
 use super::caller::Caller;
 use super::mode::{Mode, Origin};
 use super::sandbox::Sandbox;
@@ -34,6 +34,7 @@ pub struct Monitor {
     sandbox: Sandbox,
     mode: Mode,
     buffer: Vec<u8>,
+    busy_poll: BusyPoll,
     statistics: Statistics,
     outcome: Option<Outcome>,
 }
@@ -50,8 +51,8 @@ struct Ready {
 
 impl Monitor {
     pub(super) fn new(sandbox: Sandbox, mode: Mode) -> Self {
-        let statistics = Statistics::default();
-        Self { sandbox, mode, buffer: vec![0; MAX_CALL], statistics, outcome: None }
+        let (statistics, busy_poll) = Default::default();
+        Self { sandbox, mode, buffer: vec![0; MAX_CALL], busy_poll, statistics, outcome: None }
     }
 
     #[cfg(any(test, feature = "test-kernel"))]
@@ -68,6 +69,12 @@ impl Monitor {
     ) -> Result<Finished, Error> {
         let duties = self.mode.duties(self.sandbox.sockets.resolves_names());
         filter::install(duties).map_err(Error::host("confine the monitor"))?;
+        // A monitor may idle for long, and planning the sandbox has left its heap full of holes.
+        // SAFETY: the call only gives free pages back to the host.
+        #[cfg(target_env = "gnu")]
+        unsafe {
+            libc::malloc_trim(0)
+        };
         while self.outcome.is_none() {
             let ready = self.wait(caller).map_err(Error::host("wait for the sandbox"))?;
             if ready.gone {
@@ -121,7 +128,7 @@ impl Monitor {
         let fixed = [events, calls, slow_calls, process, owner.unwrap_or(process)];
         let watch = |source| PollFd::from_borrowed_fd(source, PollFlags::IN | PollFlags::RDHUP);
         let mut watched: Vec<_> = fixed.into_iter().chain(self.mode.clients()).map(watch).collect();
-        retry_on_intr(|| poll(&mut watched, None))?;
+        self.busy_poll.wait(&mut watched)?;
 
         let (own, clients) = watched.split_at(fixed.len());
         let is_ready = |source: &PollFd<'_>| !source.revents().is_empty();
@@ -209,6 +216,7 @@ impl Monitor {
             Received::Message(Call { id, request }, descriptors) => {
                 let responder = Responder::new(&sandbox.calls[index], id);
                 requests::dispatch(sandbox, mode, caller, request, descriptors, responder);
+                self.busy_poll.note_call();
             }
         }
     }

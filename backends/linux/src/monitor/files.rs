@@ -11,7 +11,7 @@ use host_os::metadata::make_node;
 use host_os::{inotify, metadata, xattr};
 use libos_base::abi::fs::{Change, OpenFlags};
 use libos_base::abi::xattr::Xattr;
-use rustix::fs::{FileType, OFlags, fcntl_getfl, symlinkat};
+use rustix::fs::{FileType, OFlags, fcntl_getfl};
 use rustix::io::{Errno, Result};
 use rustix::thread::CapabilitySet;
 
@@ -79,7 +79,6 @@ impl Files {
             return Err(Errno::INVAL);
         }
         self.modify(sandbox, directory, || match *entry {
-            Special::Symlink { ref target } => symlinkat(&target[..], directory, name),
             Special::Fifo { mode } => make_node(directory.as_fd(), name, FileType::Fifo, mode),
             Special::Socket { mode } => make_node(directory.as_fd(), name, FileType::Socket, mode),
         })

@@ -4,6 +4,7 @@
 //! It trusts no message, and never waits for the sandbox but in its one `poll`. Work that may take
 //! long is handed, with a [`Responder`](crate::channel::Responder), to another thread.
 
+mod busy_poll;
 mod caller;
 mod checkpoints;
 mod child_sandboxes;

@@ -1,9 +1,9 @@
 //! Hands each of a sandbox's requests to the part of the monitor that judges it.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use clathra_protocol::monitor::{Answer, Request};
-use host_os::{inotify, metadata};
+use host_os::inotify;
 use rustix::io::Errno;
 
 use super::caller::Caller;
@@ -45,12 +45,6 @@ pub fn dispatch(
         }
         (Request::Create { name, entry }, Some(directory)) => {
             responder.answer(sandbox.files.create(&sandbox.process, &directory, &name, &entry));
-        }
-        (Request::FileSystem, Some(file)) => {
-            responder.answer(metadata::file_system(file.as_fd()).map(Answer::FileSystem));
-        }
-        (Request::Lock(mode), Some(file)) => {
-            responder.answer(metadata::lock(file.as_fd(), mode).map(|()| Answer::Done));
         }
         (Request::CompiledCode, Some(module)) => match mode.cache() {
             Some(cache) => cache.serve(module.into(), responder),

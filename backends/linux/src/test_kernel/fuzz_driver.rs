@@ -129,7 +129,7 @@ impl Target {
 
     fn check(&mut self) {
         self.messages += 1;
-        self.kernel.ask(Request::FileSystem, self.subjects[0]).expect("the monitor still serves");
+        self.kernel.ask(Request::SwapSpace, self.subjects[0]).expect("the monitor still serves");
         assert_eq!(change_times(self.tree.path()), self.guarded);
         assert_eq!(self.server.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
     }

@@ -50,6 +50,22 @@ fn entries(tree: &Tree) -> Vec<String> {
 }
 
 #[test]
+fn compiled_code_can_be_locked_and_described_but_not_changed() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        write_module(&tree, "one", 0);
+        let mut kernel = start(launcher, &tree, &tree.mounts());
+        let code = ask_for_code(&mut kernel, O_RDONLY).unwrap();
+        let [entry] = &entries(&tree)[..] else { panic!("there should be one entry") };
+        super::files::check_descriptor_calls(
+            &mut kernel,
+            code,
+            &tree.path("hidden/cache").join(entry),
+        );
+    }
+}
+
+#[test]
 fn a_module_is_compiled_once_until_it_changes() {
     for launcher in launchers() {
         let tree = Tree::new();
@@ -122,12 +138,13 @@ fn code_cannot_be_changed_through_its_descriptor() {
         let ordinary = kernel.open(writable, "file", O_RDONLY).unwrap();
 
         for (file, allowed) in [(code, false), (ordinary, true)] {
+            let reopens = allowed && !launcher.namespaces;
             let results = [
                 kernel.reopen(file, O_RDWR),
                 kernel.reopen(file, O_RDONLY | O_TRUNC),
                 kernel.ask(Request::Change(Change::Mode(0o666)), file).map(|_| 0),
             ];
-            assert_eq!(results.map(|result| result.is_ok()), [allowed; _]);
+            assert_eq!(results.map(|result| result.is_ok()), [reopens, reopens, allowed]);
         }
         let (proc, link) = (kernel.root(PROC), format!("self/fd/{code}"));
         for flags in [0, libc::AT_SYMLINK_FOLLOW] {

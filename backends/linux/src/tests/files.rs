@@ -1,13 +1,16 @@
 //! No file outside the view is read or changed, nor is a read-only mount changed, by any route.
 
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, symlink};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, thread};
 
 use clathra_protocol::monitor::{Request, Special};
 use libc::{AT_FDCWD, MAP_SHARED, O_CREAT, O_PATH, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY};
+use libos_base::abi::Errno;
 use libos_base::abi::fs::{Change, NewTime};
 use libos_base::abi::xattr::Xattr;
+use libos_base::policy::Policy;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::test_kernel::{TestKernel, host, launchers};
@@ -15,7 +18,7 @@ use super::{RO, RW, Tree};
 
 /// Tries every way to change the directory `path` from `at`, and the `file` in it. Returns which
 /// succeeded.
-pub fn try_changes(kernel: &mut TestKernel, at: i32, path: PathBuf) -> [bool; 18] {
+pub fn try_changes(kernel: &mut TestKernel, at: i32, path: PathBuf) -> [bool; 19] {
     let [file, new, made] = ["file", "new", "made"].map(|name| path.join(name));
     let inside = kernel.root(RW);
     let mut ask = |path: &PathBuf, request| {
@@ -50,6 +53,7 @@ pub fn try_changes(kernel: &mut TestKernel, at: i32, path: PathBuf) -> [bool; 18
         kernel.open(at, &file, O_RDONLY | O_TRUNC),
         kernel.open(at, &new, O_WRONLY | O_CREAT),
         host!(kernel, SYS_mkdirat(at, &made, 0o755)),
+        host!(kernel, SYS_symlinkat("file", at, &path.join("symlink"))),
         host!(kernel, SYS_linkat(at, &file, inside, "linked", 0)),
         host!(kernel, SYS_renameat2(at, &file, inside, "moved", 0)),
         host!(kernel, SYS_renameat2(inside, "spare", at, &file, 0)),
@@ -104,11 +108,65 @@ fn a_path_descriptor_cannot_be_reopened_for_more() {
             kernel.reopen(held, flags)
         };
 
-        assert!(reopen(writable, "file".into(), O_RDWR).is_ok());
-        assert!(reopen(read_only, "file".into(), O_RDONLY).is_ok());
+        // In a mount namespace the host follows no link, not even one of `/proc`.
+        assert_eq!(reopen(writable, "file".into(), O_RDWR).is_ok(), !launcher.namespaces);
+        assert_eq!(reopen(read_only, "file".into(), O_RDONLY).is_ok(), !launcher.namespaces);
         assert!(reopen(read_only, "file".into(), O_RDWR).is_err());
         assert!(reopen(AT_FDCWD, tree.path("hidden/file"), O_RDONLY).is_err());
         assert!(reopen(AT_FDCWD, tree.path("hidden"), O_RDONLY).is_err());
+    }
+}
+
+#[test]
+fn the_host_follows_no_link_exactly_where_the_kernel_is_told_so() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        symlink(".", tree.path("rw/link")).unwrap();
+        let mut kernel = TestKernel::start(launcher, &tree.mounts());
+        let refusal = kernel.boot().follows_no_links.then_some(Errno::LOOP);
+        assert_eq!(kernel.open(kernel.root(RW), "link/file", O_RDONLY).err(), refusal);
+        assert!(kernel.open(kernel.root(RW), "./file", O_RDONLY).is_ok());
+    }
+}
+
+/// Tries the calls that are allowed on any descriptor, on `file`, which is `path` on the host.
+pub fn check_descriptor_calls(kernel: &mut TestKernel, file: i32, path: &Path) {
+    let changed = || fs::metadata(path).map(|it| (it.ctime(), it.ctime_nsec())).unwrap();
+    let (before, room) = (changed(), &[0; 256][..]);
+    assert_eq!(host!(kernel, SYS_symlinkat("file", file, "link")), Err(Errno::NOTDIR));
+    assert_eq!(host!(kernel, SYS_symlinkat("file", file, "")), Err(Errno::NOENT));
+    assert_eq!(host!(kernel, SYS_flistxattr(file, room, 256)), Err(Errno::NOSYS));
+    assert_ne!(host!(kernel, SYS_flistxattr(file, 0, 0)), Err(Errno::NOSYS));
+    assert_eq!(host!(kernel, SYS_fstatfs(file, room)), Ok(0));
+
+    let is_locked = || fs::File::open(path).unwrap().try_lock().is_err();
+    assert_eq!(host!(kernel, SYS_flock(file, libc::LOCK_SH | libc::LOCK_NB)), Ok(0));
+    assert!(is_locked());
+    assert_eq!(host!(kernel, SYS_flock(file, libc::LOCK_UN)), Ok(0));
+    assert!(!is_locked());
+    assert_eq!(changed(), before);
+}
+
+#[test]
+fn a_standard_stream_can_be_locked_and_described_but_not_changed() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        let path = tree.path("hidden/file");
+        let (stream, policy) = (fs::File::open(&path).unwrap(), Policy::default());
+        let kernel = TestKernel::with_standard_error(launcher, policy, None, Some(stream.as_fd()));
+        check_descriptor_calls(&mut kernel.unwrap().filtered(), 2, &path);
+    }
+}
+
+#[test]
+fn a_path_descriptor_cannot_be_locked() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        let mut kernel = TestKernel::start(launcher, &tree.mounts());
+        for (flags, outcome) in [(O_PATH, Err(Errno::BADF)), (O_RDONLY, Ok(0))] {
+            let file = kernel.open(kernel.root(RO), "file", flags).unwrap();
+            assert_eq!(host!(kernel, SYS_flock(file, libc::LOCK_EX | libc::LOCK_NB)), outcome);
+        }
     }
 }
 

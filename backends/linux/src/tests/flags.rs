@@ -33,6 +33,7 @@ const OF_A_PICOPROCESS: &[Flags] = &[
     (SYS_epoll_create1, 0, 0),
     (SYS_faccessat2, 3, AT_SYMLINK_NOFOLLOW | AT_EACCESS),
     (SYS_fallocate, 1, 0x7b),
+    (SYS_flock, 1, LOCK_SH | LOCK_EX | LOCK_UN | LOCK_NB),
     (SYS_getrandom, 2, 0),
     (SYS_linkat, 4, 0),
     (SYS_memfd_create, 1, 0),

@@ -18,6 +18,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
+use libos_base::abi::Errno;
 use libos_base::policy::{HostAccess, Mount};
 use rustix::event::Timespec;
 use tempfile::TempDir;
@@ -42,6 +43,11 @@ fn launchers_with_namespaces() -> Vec<Launcher> {
     launchers.retain(|launcher| launcher.namespaces);
     assert!(!launchers.is_empty(), "this host allows no user namespaces");
     launchers
+}
+
+/// Why the host refuses `entry` of another process in `/proc`. In a mount namespace it follows no link.
+fn refusal_in_proc(launcher: Launcher, entry: &str) -> Errno {
+    if launcher.namespaces && entry.starts_with("root/") { Errno::LOOP } else { Errno::ACCES }
 }
 
 impl Tree {

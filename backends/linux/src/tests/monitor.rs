@@ -5,9 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::{fs, thread};
 
-use clathra_protocol::monitor::{
-    Answer, CALLS, Call, EVENTS, Notice, Request, Special, Statistics,
-};
+use clathra_protocol::monitor::{CALLS, Call, EVENTS, Notice, Request, Special, Statistics};
 use libc::{AT_FDCWD, O_NOFOLLOW, O_PATH, O_RDONLY, O_WRONLY};
 use libos_base::abi::fs::{Change, NewTime};
 use libos_base::abi::signal::Signal;
@@ -141,12 +139,10 @@ fn special_entries_are_made_only_in_a_writable_mount() {
 
         create(&mut kernel, root, "fifo", fifo()).unwrap();
         create(&mut kernel, root, "socket", Special::Socket { mode: 0o600 }).unwrap();
-        create(&mut kernel, root, "link", Special::Symlink { target: "file".into() }).unwrap();
         assert!(fs::metadata(tree.path("rw/fifo")).unwrap().file_type().is_fifo());
         assert!(fs::metadata(tree.path("rw/socket")).unwrap().file_type().is_socket());
         assert_eq!(tree.mode("rw/fifo"), 0o666);
-        assert_eq!(fs::read(tree.path("rw/link")).unwrap(), b"rw");
-        for name in ["fifo", "socket", "link"] {
+        for name in ["fifo", "socket"] {
             host!(kernel, SYS_renameat2(root, name, root, "moved", 0)).unwrap();
         }
 
@@ -155,16 +151,6 @@ fn special_entries_are_made_only_in_a_writable_mount() {
         assert_eq!(create(&mut kernel, root, "nul\0", fifo()), Err(Errno::INVAL));
         assert_eq!(create(&mut kernel, root, "..", fifo()), Err(Errno::EXIST));
     }
-}
-
-#[test]
-fn a_file_system_is_described() {
-    let tree = Tree::new();
-    let mut kernel = TestKernel::start(launchers()[0], &tree.mounts());
-    let native = rustix::fs::statfs(tree.path("ro")).unwrap();
-    let (answer, _) = kernel.ask(Request::FileSystem, kernel.root(RO)).unwrap();
-    let Answer::FileSystem(status) = answer else { panic!("{answer:?}") };
-    assert_eq!((status.magic, status.blocks), (native.f_type as u64, native.f_blocks));
 }
 
 #[test]
@@ -220,7 +206,7 @@ fn a_malformed_message_ends_the_sandbox() {
 #[test]
 fn unread_replies_and_wild_kicks_do_not_stall_the_monitor() {
     let mut kernel = TestKernel::start(launchers()[0], &[]);
-    let call = postcard::to_allocvec(&Call { id: 0, request: Request::FileSystem }).unwrap();
+    let call = postcard::to_allocvec(&Call { id: 0, request: Request::SwapSpace }).unwrap();
     for _ in 0..2000 {
         kernel.write(CALLS, &call).unwrap();
     }

@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::test_kernel::{TestKernel, host, launchers};
-use super::{PROC, TIMEOUT, Tree};
+use super::{PROC, TIMEOUT, Tree, refusal_in_proc};
 use crate::launch::Launcher;
 
 /// The flags with which picoprocess 0 makes another.
@@ -97,9 +97,10 @@ fn no_other_process_is_traced_or_read() {
             for secret in ["mem", "environ", "maps", "root/.", "fdinfo/0"] {
                 fs::File::open(format!("/proc/{victim}/{secret}")).unwrap();
                 let opened = kernel.open(kernel.root(PROC), format!("{victim}/{secret}"), O_RDONLY);
-                assert_eq!(opened, Err(Errno::ACCES), "{secret}");
+                assert_eq!(opened, Err(refusal_in_proc(launcher, secret)), "{secret}");
             }
-            assert!(kernel.open(kernel.root(PROC), "self/mem", O_RDONLY).is_ok());
+            let own = format!("{}/mem", kernel.pid);
+            assert!(kernel.open(kernel.root(PROC), own, O_RDONLY).is_ok());
         });
     }
 }

@@ -17,7 +17,7 @@ use libos_base::policy::{Grant, HostAccess, Mount, Policy, Source, Subset};
 use super::files::try_changes;
 use super::processes::status;
 use super::test_kernel::{TestKernel, host, launchers, mount};
-use super::{PROC, RW, Tree, launchers_with_namespaces};
+use super::{PROC, RW, Tree, launchers_with_namespaces, refusal_in_proc};
 
 /// The users `ann` and `bob` are in `rw`.
 fn tree() -> Tree {
@@ -86,10 +86,13 @@ fn a_worker_neither_signals_nor_reads_its_server() {
         for secret in ["mem", "maps", "root/.", "fdinfo/0"] {
             fs::File::open(format!("/proc/{pid}/{secret}")).unwrap();
             let opened = worker.open(worker.root(PROC), format!("{pid}/{secret}"), O_RDONLY);
-            assert_eq!(opened, Err(Errno::ACCES), "{secret}");
+            assert_eq!(opened, Err(refusal_in_proc(launcher, secret)), "{secret}");
         }
-        assert!(worker.open(worker.root(PROC), "self/mem", O_RDONLY).is_ok());
-        worker.ask(Request::FileSystem, worker.root(RW)).unwrap();
+        let proc = worker.root(PROC);
+        let length = host!(worker, SYS_readlinkat(proc, "self", &[0; 16][..], 16)).unwrap();
+        let own = String::from_utf8_lossy(&worker.data["self\0".len()..][..length as usize]);
+        assert!(worker.open(proc, format!("{own}/mem"), O_RDONLY).is_ok());
+        worker.ask(Request::SwapSpace, worker.root(RW)).unwrap();
         assert!(status(server.pid, "State").is_some_and(|state| !state.starts_with('Z')));
     }
 }

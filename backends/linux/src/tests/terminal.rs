@@ -65,11 +65,7 @@ fn a_terminal_without_its_input_cannot_be_read() {
         assert_eq!(kernel.write(TERMINAL as u32, b"output"), Ok(6));
         assert_eq!(kernel.read_stream(TERMINAL), Err(Errno::BADF));
         assert!(kernel.open(AT_FDCWD, "/dev/tty", O_RDONLY).is_err());
-        // With no Landlock, a mount of the host's `/proc` gives the standard streams away.
-        assert_eq!(
-            kernel.reopen(TERMINAL, O_RDONLY | O_NOCTTY).is_ok(),
-            launcher.landlock_abi == 0
-        );
+        assert!(kernel.reopen(TERMINAL, O_RDONLY | O_NOCTTY).is_err());
 
         let mut control = start(launcher, &tree, slave.as_fd()).filtered();
         assert_eq!(control.read_stream(TERMINAL).unwrap(), b"secret\n");

@@ -1,6 +1,7 @@
 //! The x86-64 Linux ABI as data: numbers, flags and layouts, with no behaviour.
 
 pub mod context;
+pub mod dirent;
 mod errno;
 pub mod fs;
 pub mod inotify;

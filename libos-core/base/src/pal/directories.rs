@@ -42,6 +42,14 @@ pub struct MountedFile<'a> {
 /// A `name` is one component, never `..`, and a symbolic link is never followed. So no race can
 /// lead a look-up out of the directory that it started in. `.` names the directory itself.
 pub trait Directories {
+    /// Whether the host follows no symbolic link in any mount. If so, the `name` of
+    /// [`metadata`](Self::metadata), [`read_link`](Self::read_link) and
+    /// [`access_unless_link`](Self::access_unless_link) may be a relative path with no `..` in it. A link
+    /// on the way is `ELOOP`.
+    fn resolves_paths(&self) -> bool {
+        false
+    }
+
     /// Opens, or with `OpenFlags::CREAT` makes, a file. `mode` is used as it stands.
     fn open(&self, directory: &Handle, name: &[u8], flags: OpenFlags, mode: u32) -> Result<Handle>;
 
@@ -60,6 +68,23 @@ pub trait Directories {
 
     /// Asks whether the host would allow `access`.
     fn access(&self, directory: &Handle, name: &[u8], access: Access) -> Result;
+
+    /// As `access`, but a symbolic link is `ELOOP`. So is everything, unless the host
+    /// [resolves paths](Self::resolves_paths).
+    fn access_unless_link(&self, _directory: &Handle, _name: &[u8], _access: Access) -> Result {
+        Err(Errno::LOOP)
+    }
+
+    /// Whether the host has [`read_entries`](Self::read_entries).
+    fn lists_in_steps(&self) -> bool {
+        false
+    }
+
+    /// `getdents64`, on a directory that is open for reading. Appends at most `room` bytes of
+    /// `struct linux_dirent64`s to `records`, and none at the end.
+    fn read_entries(&self, _directory: &Handle, _room: usize, _records: &mut Vec<u8>) -> Result {
+        Err(Errno::NOSYS)
+    }
 
     /// Lists everything but `.` and `..`.
     fn list(&self, directory: &Handle) -> Result<Vec<DirEntry>>;

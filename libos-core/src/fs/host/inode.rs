@@ -28,6 +28,12 @@ fn for_host(flags: OpenFlags) -> OpenFlags {
     if passed.contains(OpenFlags::ACCESS_MODE) { passed - OpenFlags::WRONLY } else { passed }
 }
 
+/// As [`Node::open_listing`], if the host can list a directory in steps.
+pub fn open_listing(directory: &Arc<dyn Inode>) -> Option<[Arc<Handle>; 2]> {
+    let node = (&**directory as &dyn Any).downcast_ref::<Node>()?;
+    host_io().lists_in_steps().then(|| node.open_listing().ok())?
+}
+
 fn node_of(inode: &Arc<dyn Inode>) -> Result<Arc<Node>> {
     (inode.clone() as Arc<dyn Any + Send + Sync>).downcast().or(Err(Errno::XDEV))
 }

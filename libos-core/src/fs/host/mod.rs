@@ -10,6 +10,7 @@ mod descriptor_cache;
 mod file;
 mod inode;
 mod node;
+mod path;
 mod set_id;
 mod stream;
 
@@ -20,7 +21,9 @@ use alloc::sync::{Arc, Weak};
 pub use self::attribute_cache::is_settled;
 pub use self::cache::HandleCache;
 pub use self::file::HostFile;
+pub use self::inode::open_listing;
 use self::node::{Location, Node};
+pub use self::path::HostPath;
 pub use self::stream::HostStream;
 use super::{Dentry, File, Inode};
 use crate::abi::fs::{Change, FileKind, Metadata, OpenFlags};

@@ -154,6 +154,27 @@ impl Node {
         Ok(handle)
     }
 
+    /// Opens a directory for reading. Returns a handle that holds it, and the readable one.
+    pub fn open_listing(&self) -> Result<[Arc<Handle>; 2]> {
+        let open = |directory: &Handle, name: &[u8]| {
+            host_io().open(directory, name, OpenFlags::DIRECTORY, 0).map(Arc::new)
+        };
+        let held = self.reach.lock().directory.upgrade();
+        if let Some(held) = held {
+            return open(&held, b".").map(|readable| [held, readable]);
+        }
+        let HostName { directory, name } = self.place()?;
+        let readable = open(&directory, &name)?;
+        if host_io().metadata(&readable, b"")?.id != self.id {
+            return Err(Errno::STALE);
+        }
+        // It serves look-ups too while it is open, but is not kept: a watcher would hear it close.
+        let mut reach = self.reach.lock();
+        let held = reach.directory.upgrade().unwrap_or_else(|| readable.clone());
+        reach.directory = Arc::downgrade(&held);
+        Ok([held, readable])
+    }
+
     /// A handle that is open already, and that allows the transfers which `flags` ask for.
     pub fn opened(&self, flags: OpenFlags) -> Option<(Arc<Handle>, OpenFlags)> {
         let reach = self.reach.lock();

@@ -10,7 +10,6 @@ use super::Contents;
 use crate::abi::fs::{DirEntry, FileKind, OpenFlags, Whence};
 use crate::abi::{Errno, Result};
 use crate::checkpoint::{CheckpointResult, Index, Loader, MALFORMED, Saver, at};
-use crate::fs::directory::Cursor;
 use crate::fs::host::HostStream;
 use crate::fs::locks::saved::Locks;
 use crate::fs::sigio::saved::Owner;
@@ -247,8 +246,9 @@ impl FileState {
                     kind: FileKind::of_mode(*mode),
                 };
                 let listing = listing.as_ref().map(|listing| listing.iter().map(entry).collect());
-                let cursor = Cursor { listing, position: *position as usize };
-                *file.downcast::<OpenDirectory>().ok_or(Errno::NOTDIR)?.cursor.lock() = cursor;
+                file.downcast::<OpenDirectory>()
+                    .ok_or(Errno::NOTDIR)?
+                    .restore(listing, *position as usize);
                 return Ok(file);
             }
             Self::Terminal(end) => return end.restore(loader, dentry_index, flags),

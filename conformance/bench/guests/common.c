@@ -1,6 +1,6 @@
 // Times one common system call, or a pair that undo each other, in a new directory.
 //
-//     calls OPERATION [THREADS]
+//     common OPERATION [THREADS]
 //
 // With THREADS, each has a directory and descriptors of its own, and the figure is the slowest
 // one's. $PEER_PORT is a port of the loopback address at which the host echoes TCP and UDP.
@@ -294,7 +294,7 @@ static const struct operation *chosen;
 static pthread_barrier_t prepared;
 
 static void *run(void *figure) {
-    char name[] = "callsXXXXXX";
+    char name[] = "scratchXXXXXX";
     MUST(mkdtemp(name) && (here = open(name, O_RDONLY | O_DIRECTORY)) != -1);
     if (chosen->prepare)
         chosen->prepare();
@@ -305,7 +305,7 @@ static void *run(void *figure) {
 
 int main(int argc, char **argv) {
     int count = argc > 2 ? atoi(argv[2]) : 1;
-    chosen = find(operations, argc > 1 ? argv[1] : NULL);
+    chosen = operation_named(operations, argc > 1 ? argv[1] : NULL);
     MUST(count > 0 && pthread_barrier_init(&prepared, NULL, count) == 0);
     pthread_t threads[count];
     double figures[count];
