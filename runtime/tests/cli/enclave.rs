@@ -228,7 +228,7 @@ fn share(scene: &Scene, cwd: &str, case: &str) -> Ran {
 #[test]
 fn large_shared_mappings_behave_as_on_linux() {
     let scene = sharing_scene();
-    for case in ["counts", "publishes", "agrees", "runs_programs"] {
+    for case in ["counts", "forks", "publishes", "agrees", "runs_programs"] {
         let native = Scene::new();
         Ran::from(Command::new(scene.path("sharing")).arg(case).current_dir(native.path("")))
             .prints("");

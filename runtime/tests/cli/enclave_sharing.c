@@ -74,6 +74,21 @@ static void counts(void) {
     CHECK(shared->locked == 3000 && shared->atomic == 6000000);
 }
 
+/* A child is ready to run all the while that its parent is in long calls. */
+static void forks(void) {
+    volatile char *done = map(-1, 16 * LARGE, READ_WRITE);
+    memset((char *)done + 1, 1, 16 * LARGE - 1);
+    for (int child = 0; child < 6; child++) {
+        if (fork() != 0)
+            continue;
+        while (child == 0 && !*done)
+            ;
+        exit(0);
+    }
+    *done = 1;
+    reap_all();
+}
+
 /* The reader makes no call, and has only a part mapped. */
 static void publishes(void) {
     int fd = file_of(LARGE), ready[2];
@@ -182,6 +197,7 @@ static void leaves_a_child(void) {
 
 int main(int count, char **words) {
 #define CASE(name) (count == 2 && strcmp(words[1], #name) == 0 && (name(), 1))
-    return !(CASE(counts) || CASE(publishes) || CASE(agrees) || CASE(runs_programs) ||
-             CASE(aliases) || CASE(too_large) || CASE(follows_the_host) || CASE(leaves_a_child));
+    return !(CASE(counts) || CASE(forks) || CASE(publishes) || CASE(agrees) ||
+             CASE(runs_programs) || CASE(aliases) || CASE(too_large) || CASE(follows_the_host) ||
+             CASE(leaves_a_child));
 }

@@ -25,6 +25,8 @@ struct Turns {
     running: u32,
     /// From when another space may take over, once none is running.
     until: u64,
+    /// The first sleeps till `until`, or if that has passed, till none is running. So it is woken
+    /// whenever `until` moves.
     waiting: VecDeque<(usize, Arc<Fiber>)>,
 }
 
@@ -67,7 +69,9 @@ impl Turn {
     /// `start`.
     pub fn extend_quantum(&self, start: u64) {
         let now = clock::after(Duration::ZERO);
-        TURNS.lock().until = now + QUANTUM.max(now - start);
+        let mut turns = TURNS.lock();
+        turns.until = now + QUANTUM.max(now - start);
+        wake_next(turns);
     }
 
     /// Gives up what is left of a space's quantum, as one of its threads is about to wait.
