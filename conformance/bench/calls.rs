@@ -5,7 +5,7 @@ use std::net::{TcpListener, UdpSocket};
 use std::sync::LazyLock;
 use std::{fs, io, thread};
 
-use crate::contender::Contender::{self, Clathra, Gvisor, Linux, NoNamespaces};
+use crate::contender::Contender::{self, Clathra, Gvisor, HostChecks, Linux, NoNamespaces};
 use crate::contender::Grant;
 use crate::rows::{Table, Unit, row};
 use crate::stage::{CLEAN_ENVIRONMENT, Result, Stage, figure_of};
@@ -19,7 +19,7 @@ macro_rules! calls {
 pub const CALLS: Table = Table {
     title: "Common calls",
     unit: Unit::Comparable,
-    contenders: &[Linux, Clathra, NoNamespaces, Gvisor],
+    contenders: &[Linux, Clathra, NoNamespaces, HostChecks, Gvisor],
     rows: calls! {
         "deep": "stat of a file, 4 deep",
         "missing": "stat of a missing file, 4 deep",

@@ -1,15 +1,14 @@
-//! The chart in the README: each contender's time as a multiple of the baseline's, on a log scale.
+//! The chart in the README: each contender's time as a multiple of Linux's, on a log scale.
 
 use crate::contender::Contender;
 use crate::figures::{Figures, Measured, Summary, rounded};
-use crate::rows::Unit;
 
 const WIDTH: f64 = 860.0;
 const LINE: f64 = 22.0;
 /// Where the scale's two ends are drawn, and what they stand for.
 const AXIS: [f64; 2] = [290.0, 830.0];
-const SCALE: [f64; 2] = [0.02, 1000.0];
-const TICKS: [f64; 10] = [0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0];
+const SCALE: [f64; 2] = [0.7, 12.0];
+const TICKS: [f64; 6] = [1.0, 1.5, 2.0, 3.0, 5.0, 10.0];
 
 #[derive(Default)]
 struct Chart {
@@ -18,13 +17,9 @@ struct Chart {
     y: f64,
 }
 
-pub fn draw(all: &[Measured]) -> String {
+pub fn draw(jobs: &Measured) -> String {
     let mut chart = Chart::default();
-    for measured in
-        all.iter().filter(|it| matches!(it.table.unit, Unit::Nanoseconds | Unit::Comparable))
-    {
-        chart.table(measured);
-    }
+    chart.table(jobs);
     chart.y += LINE;
     for tick in TICKS {
         chart.text(x_of(tick), "middle", "#57606a", &format!("{tick}×"));
@@ -43,10 +38,9 @@ impl Chart {
         self.y += 1.5 * LINE;
         let title = format!("{}: time against {}", table.title, present[0]);
         self.text(10.0, "start", "black", &format!("<tspan font-weight='bold'>{title}</tspan>"));
-        for (place, &contender) in (0..).zip(present[1..].iter().rev()) {
-            let x = AXIS[1] - 110.0 * f64::from(place);
-            self.text(x, "end", colour(contender), &format!("● {contender}"));
-        }
+        let key = |&it: &Contender| format!("<tspan dx='12' fill='{}'>● {it}</tspan>", colour(it));
+        self.y += LINE;
+        self.text(AXIS[1], "end", "black", &present[1..].iter().map(key).collect::<String>());
         let (top, length) = (self.y + LINE / 2.0, rows.len() as f64 * LINE);
         for tick in TICKS {
             let stroke = if tick == 1.0 { "#57606a" } else { "#e4e7ea" };
@@ -92,6 +86,8 @@ fn colour(contender: Contender) -> &'static str {
     match contender {
         Contender::Clathra => "#0b62d6",
         Contender::NoNamespaces => "#7fb2f0",
+        Contender::Vault => "#1a7f37",
+        Contender::Bundle => "#8250df",
         Contender::Gvisor | Contender::Wasmer => "#d1700b",
         _ => "#8c959f",
     }

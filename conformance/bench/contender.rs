@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use crate::stage::Stage;
 
 /// A sandbox like Clathra's default one.
-const BUBBLEWRAP: &str = "--unshare-all --die-with-parent --uid 1000 --gid 1000 \
+const BUBBLEWRAP: &str = "--unshare-all --die-with-parent \
     --ro-bind /usr /usr --ro-bind /bin /bin --ro-bind /lib /lib --ro-bind /lib64 /lib64 \
     --ro-bind /etc /etc --proc /proc --dev /dev --tmpfs /tmp";
 
@@ -20,7 +20,13 @@ pub enum Contender {
     Clathra,
     /// Clathra, as on a host that allows no user namespaces.
     NoNamespaces,
+    /// Clathra, with the working directory in a vault.
+    Vault,
+    /// Clathra, with the job's inputs in a bundle.
+    Bundle,
     Bubblewrap,
+    /// bubblewrap, Landlock and seccomp: the host's share of a sandbox, with no kernel in it.
+    HostChecks,
     Gvisor,
     Wasmtime,
     Wasmer,
@@ -42,8 +48,8 @@ pub enum Grant {
 impl Contender {
     fn peers_command(self) -> Option<&'static str> {
         match self {
-            Self::Linux | Self::Clathra | Self::NoNamespaces => None,
-            Self::Bubblewrap => Some("bwrap"),
+            Self::Linux | Self::Clathra | Self::NoNamespaces | Self::Vault | Self::Bundle => None,
+            Self::Bubblewrap | Self::HostChecks => Some("bwrap"),
             Self::Gvisor => Some("runsc"),
             Self::Wasmtime => Some("wasmtime"),
             Self::Wasmer => Some("wasmer"),
@@ -52,7 +58,7 @@ impl Contender {
     }
 
     pub fn is_clathra(self) -> bool {
-        matches!(self, Self::Clathra | Self::NoNamespaces)
+        matches!(self, Self::Clathra | Self::NoNamespaces | Self::Vault | Self::Bundle)
     }
 
     pub fn is_installed(self) -> bool {
@@ -85,19 +91,29 @@ impl Contender {
                     command.args(["--listen", &format!("127.0.0.1:{port}")]);
                 }
             }
-            Self::Bubblewrap => {
+            Self::Vault => _ = command.args(["run", "-m", "vault.toml", "--"]),
+            Self::Bundle => _ = command.args(["run", "--accept-policy", "./inputs.pack"]),
+            Self::Bubblewrap | Self::HostChecks => {
                 command.args(BUBBLEWRAP.split_whitespace());
+                // Git reads every file whose owner differs from that in its index.
+                if self == Self::Bubblewrap {
+                    command.args(["--uid", "1000", "--gid", "1000"]);
+                }
                 if has_directory {
                     command.arg("--bind").args([&here, &here]);
                 }
                 if let Grant::Port(_) | Grant::Peer(_) = grant {
                     command.arg("--share-net");
                 }
+                if self == Self::HostChecks {
+                    command.arg("./confine");
+                }
             }
             // With any other network it changes the host's.
             Self::Gvisor => {
                 let overlay = format!("--force-overlay={}", !has_directory);
-                command.args(["--network=none", "do", &overlay]);
+                command.arg("--root").arg(stage.caches().join("runsc"));
+                command.args(["--network=none", "--ignore-cgroups", "do", &overlay]);
             }
             _ => {}
         }
@@ -124,7 +140,10 @@ impl fmt::Display for Contender {
             Self::Linux => "Linux",
             Self::Clathra => "Clathra",
             Self::NoNamespaces => "Without namespaces",
+            Self::Vault => "On a vault",
+            Self::Bundle => "From a bundle",
             Self::Bubblewrap => "bubblewrap",
+            Self::HostChecks => "Host's checks alone",
             Self::Gvisor => "gVisor",
             Self::Wasmtime => "Wasmtime",
             Self::Wasmer => "Wasmer",

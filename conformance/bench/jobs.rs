@@ -1,8 +1,11 @@
 //! Whole jobs, timed from outside, so that the sandbox's start and end count too.
 
+use std::process::Command;
 use std::time::Instant;
 
-use crate::contender::Contender::{self, Clathra, Gvisor, Linux, NoNamespaces};
+use crate::contender::Contender::{
+    self, Bundle, Clathra, Gvisor, HostChecks, Linux, NoNamespaces, Vault,
+};
 use crate::contender::Grant;
 use crate::rows::{Table, Unit, row};
 use crate::stage::{CLEAN_ENVIRONMENT, Result, Stage, output_of};
@@ -16,7 +19,7 @@ macro_rules! jobs {
 pub const JOBS: Table = Table {
     title: "Whole jobs",
     unit: Unit::Comparable,
-    contenders: &[Linux, Clathra, NoNamespaces, Gvisor],
+    contenders: &[Linux, Clathra, NoNamespaces, Vault, Bundle, HostChecks, Gvisor],
     rows: jobs! {
         "cp": "cp -a of Python's library",
         "untar": "tar x of it",
@@ -38,15 +41,36 @@ pub const JOBS: Table = Table {
 };
 
 fn time(stage: &Stage, contender: Contender, job: &str) -> Result<f64> {
-    let run = |contender: Contender, arguments: &[&str]| {
-        let mut command = contender.linux(stage, Grant::Directory);
-        output_of(command.args(CLEAN_ENVIRONMENT).args(["sh", "jobs.sh"]).args(arguments))
-    };
-    if !stage.path("commits.sql").exists() {
-        run(Linux, &["inputs"])?;
+    stage.make_inputs()?;
+    if matches!(contender, Vault | Bundle) && !stage.path("inputs.pack").exists() {
+        stage.job(Linux, &["gather"])?;
+        output_of(stage.clathra().args(["keygen", "--storage", "key"]))?;
+        output_of(Vault.linux(stage, Grant::Directory).args(["sh", "/inputs/jobs.sh", "fill"]))?;
+        output_of(stage.clathra().args(["pack", "bundle.toml", "-o", "inputs.pack"]))?;
     }
-    run(Linux, &["reset", job])?;
+    stage.job(contender, &["reset", job])?;
+    time_once(&mut stage.job_command(contender, &[job]))
+}
+
+pub fn time_once(command: &mut Command) -> Result<f64> {
     let start = Instant::now();
-    run(contender, &[job])?;
+    output_of(command)?;
     Ok(start.elapsed().as_nanos() as f64)
+}
+
+impl Stage {
+    pub fn make_inputs(&self) -> Result<()> {
+        if self.path("commits.sql").exists() { Ok(()) } else { self.job(Linux, &["inputs"]) }
+    }
+
+    /// Runs `jobs.sh`.
+    pub fn job(&self, contender: Contender, arguments: &[&str]) -> Result<()> {
+        output_of(&mut self.job_command(contender, arguments)).map(drop)
+    }
+
+    fn job_command(&self, contender: Contender, arguments: &[&str]) -> Command {
+        let mut command = contender.linux(self, Grant::Directory);
+        command.args(CLEAN_ENVIRONMENT).args(["sh", "jobs.sh"]).args(arguments);
+        command
+    }
 }

@@ -11,6 +11,7 @@ mod enclave;
 mod figures;
 mod jobs;
 mod memory;
+mod postgres;
 mod rows;
 mod servers;
 mod stage;
@@ -26,6 +27,7 @@ use clap::builder::PossibleValuesParser;
 
 use crate::contender::Contender;
 use crate::figures::{Figures, Measured};
+use crate::jobs::JOBS;
 use crate::rows::{Row, TABLES, Table, Unit};
 use crate::stage::{Result, Stage};
 
@@ -41,7 +43,7 @@ struct Options {
     /// Leave out this peer, although it is installed
     #[arg(long, value_name = "PEER")]
     without: Vec<Contender>,
-    /// After a run of every row, draw the chart in this file
+    /// After a run of all the jobs, draw the chart in this file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
     /// `cargo bench` passes this
@@ -52,7 +54,6 @@ struct Options {
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
     let stage = Stage::prepare()?;
-    let mut all = Vec::new();
     let mut has_failed = false;
     for table in TABLES {
         let is_chosen = |row: &&Row| {
@@ -79,10 +80,10 @@ fn main() -> Result<ExitCode> {
         if table.unit == Unit::Comparable {
             println!("{}", measured.means());
         }
-        all.push(measured);
-    }
-    if let Some(file) = options.chart.filter(|_| options.rows.is_empty() && !has_failed) {
-        fs::write(file, chart::draw(&all))?;
+        let has_all_jobs = table.title == JOBS.title && measured.rows.len() == JOBS.rows.len();
+        if let Some(file) = options.chart.as_ref().filter(|_| has_all_jobs) {
+            fs::write(file, chart::draw(&measured))?;
+        }
     }
     Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

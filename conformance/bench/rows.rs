@@ -3,12 +3,12 @@
 use std::fs;
 
 use crate::contender::Contender::{
-    self, Bubblewrap, Clathra, Gvisor, Linux, Wasmer, Wasmtime, Wazero,
+    self, Bubblewrap, Clathra, Gvisor, HostChecks, Linux, NoNamespaces, Wasmer, Wasmtime, Wazero,
 };
 use crate::contender::Grant;
 use crate::servers::{APACHE, NGINX, REDIS};
 use crate::stage::{Result, Stage, time_whole};
-use crate::{calls, checkpoints, domains, jobs};
+use crate::{calls, checkpoints, domains, jobs, postgres};
 
 pub struct Table {
     pub title: &'static str,
@@ -90,11 +90,12 @@ pub const TABLES: &[Table] = &[
     Table {
         title: "Servers",
         unit: Unit::Nanoseconds,
-        contenders: &[Linux, Clathra, Bubblewrap],
+        contenders: &[Linux, Clathra, NoNamespaces, HostChecks],
         rows: &[
             row("redis", "Redis, SET and GET", |it, by| REDIS.time_request(it, by)),
             row("nginx", "nginx, a small file", |it, by| NGINX.time_request(it, by)),
             row("apache", "Apache, a small file", |it, by| APACHE.time_request(it, by)),
+            row("postgres", "PostgreSQL under pgbench", postgres::time_transaction),
         ],
     },
     Table {
@@ -116,6 +117,13 @@ pub const TABLES: &[Table] = &[
             row("filestat", "path_filestat_get", |it, by| it.ask_wasm(by, "stat")),
             row("compute", "sort and multiply", |it, by| it.ask_wasm(by, "compute")),
             row("esbuild", "warm start of esbuild", Stage::time_esbuild),
+            row("modules", "esbuild bundles 1,000 modules", Stage::time_bundling),
+            row("lines", "counting the lines of Python's library", |it, by| {
+                it.time_tree(by, "lines /work/library")
+            }),
+            row("copy", "copying it", |it, by| {
+                it.time_tree(by, "copy /work/library /work/out/library")
+            }),
         ],
     },
     checkpoints::SIZES,

@@ -15,10 +15,10 @@ use crate::stage::{Result, Stage, output_of};
 
 pub struct Server {
     /// In it and in the file `settings`, `{port}` and `{here}` are filled in.
-    command: &'static str,
-    settings: &'static str,
+    pub command: &'static str,
+    pub settings: &'static str,
     /// Loads the server at a port, and returns the nanoseconds for each request.
-    load: fn(u16) -> Result<f64>,
+    pub load: fn(u16) -> Result<f64>,
 }
 
 pub const REDIS: Server = Server {

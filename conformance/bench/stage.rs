@@ -38,7 +38,7 @@ impl Stage {
             let entry = entry?;
             fs::copy(entry.path(), stage.directory.path().join(entry.file_name()))?;
         }
-        for name in ["common", "crowd", "linux"] {
+        for name in ["common", "confine", "crowd", "linux"] {
             output_of(stage.command("cc").args(["-O2", &format!("{name}.c"), "-o", name]))?;
         }
         Ok(stage)

@@ -1,6 +1,7 @@
 //! WASI guests. Each is built or installed at its first use.
 
 use crate::contender::Contender;
+use crate::jobs::time_once;
 use crate::stage::{Result, Stage, figure_of, output_of, time_whole};
 
 const ESBUILD_PACKAGE: &str = "@esbuild/wasi-preview1@0.27.2";
@@ -14,8 +15,34 @@ impl Stage {
     }
 
     pub fn time_esbuild(&self, contender: Contender) -> Result<f64> {
-        self.make(ESBUILD, "npm", &format!("install --silent --prefix . {ESBUILD_PACKAGE}"))?;
+        self.install_esbuild()?;
         time_whole(contender.wasi(self, ESBUILD).arg("--version"))
+    }
+
+    pub fn time_bundling(&self, contender: Contender) -> Result<f64> {
+        self.install_esbuild()?;
+        let arguments = "/work/modules/all.js --bundle --outfile=/work/out/all.js";
+        self.time_wasm_job(contender, ESBUILD, arguments)
+    }
+
+    /// The time of a job of `tree.c`.
+    pub fn time_tree(&self, contender: Contender, arguments: &str) -> Result<f64> {
+        self.make("tree.wasm", "clang", "--target=wasm32-wasi -O2 tree.c -o tree.wasm")?;
+        self.time_wasm_job(contender, "./tree.wasm", arguments)
+    }
+
+    /// The time of a second run, for which the code has been compiled.
+    fn time_wasm_job(&self, contender: Contender, module: &str, arguments: &str) -> Result<f64> {
+        self.make_inputs()?;
+        let run = || {
+            self.job(Contender::Linux, &["reset", "wasm"])?;
+            time_once(contender.wasi(self, module).args(arguments.split(' ')))
+        };
+        run().and_then(|_| run())
+    }
+
+    fn install_esbuild(&self) -> Result<()> {
+        self.make(ESBUILD, "npm", &format!("install --silent --prefix . {ESBUILD_PACKAGE}"))
     }
 
     fn make(&self, file: &str, program: &str, arguments: &str) -> Result<()> {
