@@ -96,7 +96,7 @@ static void prepare(long number) {
         ((char *)&before)[i] = seed + i + i / 256;
     has_avx = __builtin_cpu_supports("avx");
     before.rax = number;
-    before.flags = seed % 2 ? ARITHMETIC_FLAGS | DIRECTION : 0;
+    before.flags = (seed * 0x9e3779b1u >> 16) & (ARITHMETIC_FLAGS | DIRECTION);
 }
 
 static void prepare_read(int fd, void *buffer, size_t size) {

@@ -286,6 +286,17 @@ TEST(statm_and_status_count_a_new_mapping) {
     CHECK_GE(atol(value_in("/proc/self/status", "VmSize:")), (before + 4096) * 4);
 }
 
+TEST(resident_pages_are_counted_at_once) {
+    enum { PAGES = 8192 };
+    char *pages =
+        mmap(NULL, PAGES * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    long before = stat_field(getpid(), 24);
+    memset(pages, 1, PAGES * PAGE);
+    CHECK_GE(stat_field(getpid(), 24), before + PAGES / 2);
+    CHECK_OK(madvise(pages, PAGES * PAGE, MADV_DONTNEED));
+    CHECK_LT(stat_field(getpid(), 24), before + PAGES / 2);
+}
+
 TEST(limits_shows_what_setrlimit_set) {
     CHECK_OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){100, 200}));
     CHECK_STR(value_in("/proc/self/limits", "Max open files"),

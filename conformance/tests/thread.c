@@ -298,3 +298,34 @@ TEST(a_thread_can_exit_with_no_stack) {
         EVENTUALLY(id == 0);
     }
 }
+
+static void *close_and_open_another(void *fd) {
+    CHECK_OK(close(*(int *)fd));
+    CHECK_EQ(file_with("three"), *(int *)fd);
+    return NULL;
+}
+
+static void *replace_with_another(void *fd) {
+    int other = file_with("ab");
+    CHECK_OK(dup2(other, *(int *)fd));
+    CHECK_OK(close(other));
+    return NULL;
+}
+
+static void *sleep_for_good(void *unused) {
+    for (;;)
+        pause();
+    return unused;
+}
+
+TEST(a_descriptor_that_another_thread_has_replaced_leads_to_the_new_file) {
+    start(sleep_for_good, NULL);
+    int fd = file_with("x");
+    CHECK_OK(dup(fd));
+    CHECK_EQ(lseek(fd, 0, SEEK_END), 1);
+    join(start(replace_with_another, &fd));
+    CHECK_OK(dup(fd));
+    CHECK_EQ(lseek(fd, 0, SEEK_END), 2);
+    join(start(close_and_open_another, &fd));
+    CHECK_EQ(lseek(fd, 0, SEEK_END), 5);
+}

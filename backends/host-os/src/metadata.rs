@@ -1,12 +1,11 @@
-//! A host file's metadata: `chmod`, `chown`, `utimensat`, `truncate`, `statfs` and `flock` on a
-//! descriptor.
+//! A host file's metadata: `chmod`, `chown`, `utimensat` and `truncate` on a descriptor.
 
 use std::os::fd::{AsFd, BorrowedFd};
 
 use libos_base::abi::fs::{Change, NewTime};
 use rustix::fs::{
     AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT, Uid, chmod,
-    chownat, fstat, mknodat, openat, utimensat,
+    chownat, fchmod, fstat, futimens, mknodat, openat, utimensat,
 };
 use rustix::io::{Errno, Result};
 use rustix::path::Arg;
@@ -26,7 +25,10 @@ pub fn change(file: BorrowedFd<'_>, change: Change) -> Result<()> {
         Change::Times { accessed, modified } => {
             let times =
                 Timestamps { last_access: time(accessed)?, last_modification: time(modified)? };
-            utimensat(file, c"", &times, AtFlags::EMPTY_PATH)
+            match futimens(file, &times) {
+                Err(Errno::BADF) => utimensat(file, c"", &times, AtFlags::EMPTY_PATH),
+                outcome => outcome,
+            }
         }
     }
 }
@@ -48,16 +50,22 @@ pub fn make_node(directory: BorrowedFd<'_>, name: &[u8], kind: FileType, mode: u
 }
 
 fn set_mode(file: BorrowedFd<'_>, mode: u32) -> Result<()> {
-    let allowed = match FileType::from_raw_mode(fstat(file)?.st_mode) {
+    let present = fstat(file)?.st_mode;
+    // A file that can be written has lost its seal, and only the sticky bit could bring it back.
+    let may_be_sealed = present & libc::S_IWUSR == 0 || mode & libc::S_ISVTX != 0;
+    let allowed = match FileType::from_raw_mode(present) {
         FileType::Symlink => return Err(Errno::NOTSUP),
         FileType::Directory => 0o7777,
-        // Its mode is what keeps a sandbox from writing to it.
-        _ if is_sealed(file) => return Err(Errno::PERM),
+        _ if may_be_sealed && is_sealed(file) => return Err(Errno::PERM),
         // A set-ID program would give the caller's rights to whoever ran it on the host.
         _ => 0o1777,
     };
-    // `fchmod` does not take an `O_PATH` descriptor.
-    chmod(proc_path(file), Mode::from_raw_mode(mode & allowed))
+    let mode = Mode::from_raw_mode(mode & allowed);
+    match fchmod(file, mode) {
+        // It is an `O_PATH` descriptor.
+        Err(Errno::BADF) => chmod(proc_path(file), mode),
+        outcome => outcome,
+    }
 }
 
 fn time(time: NewTime) -> Result<Timespec> {

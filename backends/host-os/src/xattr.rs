@@ -51,7 +51,11 @@ pub fn serve(file: impl AsFd, request: &Xattr) -> Result<Vec<u8>> {
 pub fn is_sealed(file: impl AsFd) -> bool {
     // Unlike reading an attribute, listing them takes no permission. An entry has only a few.
     let mut names = [0; 4096];
-    listxattr(proc_path(file), &mut names[..]).is_ok_and(|length| {
+    let listed = match flistxattr(&file, &mut names[..]) {
+        Err(Errno::BADF) => listxattr(proc_path(file), &mut names[..]),
+        listed => listed,
+    };
+    listed.is_ok_and(|length| {
         names[..length].split(|&byte| byte == 0).any(|name| name == SEAL.as_bytes())
     })
 }

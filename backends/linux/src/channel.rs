@@ -9,6 +9,7 @@ use std::sync::Arc;
 use clathra_protocol::monitor::{Answer, MAX_DESCRIPTORS, Reply};
 use libos_base::abi::Errno;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{FileType, fstat};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recvmsg,
@@ -18,7 +19,13 @@ use rustix::{cmsg_space, io};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub struct Channel(OwnedFd);
+use crate::addfd::ForeignDescriptors;
+
+pub struct Channel {
+    socket: OwnedFd,
+    /// Present if the other end must get files by this way, and not as `SCM_RIGHTS`.
+    foreign: Option<Arc<ForeignDescriptors>>,
+}
 
 pub enum Received<T> {
     /// With the first few descriptors that came along. Any others have been closed.
@@ -34,7 +41,11 @@ pub fn socket(flags: SocketFlags) -> io::Result<OwnedFd> {
 
 impl Channel {
     pub fn new(socket: OwnedFd) -> Self {
-        Self(socket)
+        Self::to_sandbox(socket, None)
+    }
+
+    pub fn to_sandbox(socket: OwnedFd, foreign: Option<Arc<ForeignDescriptors>>) -> Self {
+        Self { socket, foreign }
     }
 
     pub fn receive<T: DeserializeOwned>(&self, buffer: &mut [u8]) -> Received<T> {
@@ -72,6 +83,20 @@ impl Channel {
         message: &impl Serialize,
         descriptors: &[BorrowedFd<'_>],
     ) -> io::Result<()> {
+        let is_socket =
+            |it| fstat(it).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_socket());
+        match &self.foreign {
+            Some(foreign) if !descriptors.iter().all(is_socket) => foreign
+                .offer(descriptors, |tickets| self.send_with_rights(&(message, tickets), &[])),
+            _ => self.send_with_rights(message, descriptors),
+        }
+    }
+
+    fn send_with_rights(
+        &self,
+        message: &impl Serialize,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> io::Result<()> {
         let bytes = postcard::to_allocvec(message).expect("plain data can be serialized");
         let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = SendAncillaryBuffer::new(&mut space);
@@ -95,7 +120,7 @@ impl Channel {
 
 impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.socket.as_fd()
     }
 }
 
@@ -127,7 +152,19 @@ impl Responder {
         }
     }
 
+    /// As `answer_opened`, but always as `SCM_RIGHTS`, so that the sandbox can change the metadata.
+    pub fn answer_changeable(&self, result: io::Result<OwnedFd>) {
+        let reply = Reply { id: self.id, result: Ok(Answer::Done) };
+        let send = |file: OwnedFd| self.channel.send_with_rights(&reply, &[file.as_fd()]);
+        if let Err(error) = result.and_then(send) {
+            self.answer(Err(error));
+        }
+    }
+
     pub fn pass(&self, answer: Answer, descriptor: BorrowedFd<'_>) {
-        self.channel.send(&Reply { id: self.id, result: Ok(answer) }, Some(descriptor));
+        let reply = Reply { id: self.id, result: Ok(answer) };
+        if let Err(error) = self.channel.try_send(&reply, &[descriptor]) {
+            self.answer(Err(error));
+        }
     }
 }

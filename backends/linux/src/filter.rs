@@ -4,7 +4,7 @@
 //! The 32-bit entry kills the process. No rule tests the instruction pointer, which would turn off
 //! seccomp's cache of always-allowed calls.
 
-use clathra_protocol::monitor::{CALLS, EVENTS, KICK, SLOW_CALLS};
+use clathra_protocol::monitor::{COLLECT, EVENTS, FILE_CALLS, FOREIGN, KICK};
 use libc::*;
 use libos_base::pal::{READABLE_OPTIONS, SETTABLE_OPTIONS};
 
@@ -77,7 +77,7 @@ pub const HOST_CALLS: &[HostCall] = host_calls! {
     SYS_flock if [Flags(1, LOCK_SH | LOCK_EX | LOCK_UN | LOCK_NB)] => "lock a whole file",
     SYS_flistxattr if [Null(1)] => "learn whether a file has extended attributes, but not their names",
     SYS_ioctl if TERMINAL_REQUESTS => "a terminal's settings and size, and what a stream has queued",
-    SYS_fcntl if LOCKS_AND_DUPLICATION => "lock a file, and grow the descriptor table",
+    SYS_fcntl if LOCKS_AND_DUPLICATION => "lock a file, and reserve a number for a descriptor from the monitor",
 
     SYS_faccessat2 if [Flags(3, AT_SYMLINK_NOFOLLOW | AT_EACCESS)] => "ask what the host would allow",
     SYS_getdents64 => "list a directory",
@@ -113,6 +113,18 @@ pub const HOST_CALLS: &[HostCall] = host_calls! {
     SYS_setsockopt if [Options(SETTABLE_OPTIONS)] => "tune a socket, but not where its packets go",
 };
 
+/// What a picoprocess may do as well, if [every descriptor](crate::addfd) of a file that is not on
+/// its own mounts has a number that these refuse.
+pub const METADATA_CALLS: &[HostCall] = host_calls! {
+    SYS_utimensat if [All(&[OWN_FILE, Flags(3, LOOKUP)])] => "set a file's times",
+    SYS_fchownat if [All(&[OWN_FILE, Flags(4, LOOKUP)])] => "set its owners",
+    SYS_fchmodat2 if [All(&[OWN_FILE, Flags(2, 0o777), Flags(3, LOOKUP)])] => "set its permissions, but no set-ID or sticky bit",
+};
+
+/// Neither a standard stream, nor what the monitor has passed.
+const OWN_FILE: Condition = All(&[Above(0, STDERR_FILENO as u64), Below(0, FOREIGN as u64)]);
+const LOOKUP: c_int = AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH;
+
 const RECEIVING: c_int = MSG_DONTWAIT | MSG_OOB | MSG_PEEK | MSG_TRUNC;
 
 const TO_THE_PEER: [Condition; 1] = [All(&[Null(4), Flags(3, MSG_DONTWAIT | MSG_OOB | MSG_MORE)])];
@@ -125,10 +137,12 @@ const ALLOCATING: c_int = FALLOC_FL_KEEP_SIZE
     | FALLOC_FL_UNSHARE_RANGE;
 
 /// With the channels always open, no other socket can take their numbers and gain `sendmsg`.
-const NOT_A_CHANNEL: [Condition; 2] = [Below(0, EVENTS as u64), Above(0, SLOW_CALLS as u64)];
+const NOT_A_CHANNEL: [Condition; 2] = [Below(0, EVENTS as u64), Above(0, LAST_CHANNEL)];
 
-const ONLY_TO_THE_MONITOR: [Condition; 2] =
-    [All(&[Is(0, CALLS as u64), Flags(2, 0)]), All(&[Is(0, SLOW_CALLS as u64), Flags(2, 0)])];
+const ONLY_TO_THE_MONITOR: [Condition; 1] =
+    [All(&[Above(0, EVENTS as u64), Below(0, LAST_CHANNEL + 1), Flags(2, 0)])];
+
+const LAST_CHANNEL: u64 = FILE_CALLS.end as u64 - 1;
 
 const SIOCATMARK: u64 = 0x8905;
 
@@ -144,8 +158,11 @@ const TERMINAL_REQUESTS: [Condition; 9] = [
     Is(1, SIOCATMARK),
 ];
 
-const LOCKS_AND_DUPLICATION: [Condition; 3] =
-    [Is(1, F_OFD_GETLK as u64), Is(1, F_OFD_SETLK as u64), Is(1, F_DUPFD as u64)];
+const LOCKS_AND_DUPLICATION: [Condition; 3] = [
+    Is(1, F_OFD_GETLK as u64),
+    Is(1, F_OFD_SETLK as u64),
+    All(&[Is(1, F_DUPFD as u64), Above(2, FOREIGN as u64 - 1)]),
+];
 
 const OPENING: c_int = O_ACCMODE
     | O_CREAT
@@ -201,9 +218,11 @@ impl HostCall {
     }
 }
 
-/// The filter that allows what any of `lists` does, as the bytes of its `struct sock_filter`s.
-pub fn program(lists: &[&[HostCall]], may_signal: bool) -> Vec<u8> {
+/// The filter that allows what any of `lists` does, as the bytes of its `struct sock_filter`s. With
+/// [`METADATA_CALLS`] it needs a listener.
+pub fn program(lists: &[&[HostCall]], may_signal: bool, has_listener: bool) -> Vec<u8> {
     let calls = lists.iter().copied().flatten();
     let calls = calls.filter(|call| may_signal || call.number != SYS_tgkill);
-    seccomp::allowing(calls.map(|call| (call.number, call.conditions))).to_bytes()
+    let notified = has_listener.then_some((SYS_fcntl, &Is(1, COLLECT as u64)));
+    seccomp::compile(calls.map(|call| (call.number, call.conditions)), notified).to_bytes()
 }

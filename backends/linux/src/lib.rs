@@ -5,6 +5,7 @@
 //! assumes that the guest has taken the kernel over. [`run_enclave_host`] does the same for the
 //! host of an enclave.
 
+mod addfd;
 pub mod bpf;
 mod cache;
 pub mod cgroup;

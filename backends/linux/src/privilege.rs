@@ -79,6 +79,13 @@ pub fn with_only<T>(allowed: CapabilitySet, act: impl FnOnce() -> Result<T>) -> 
     result
 }
 
+/// Gives up the calling thread's capabilities, but for `allowed`.
+pub fn keep_only(allowed: CapabilitySet) -> Result<()> {
+    let held = capabilities(None)?;
+    let [effective, permitted] = [held.effective, held.permitted].map(|set| set & allowed);
+    set_capabilities(None, CapabilitySets { effective, permitted, ..held })
+}
+
 /// Gives up all capabilities. Under `no_new_privs`, not even root's `execve` brings them back.
 pub fn drop_capabilities() -> Result<()> {
     let none = CapabilitySet::empty();

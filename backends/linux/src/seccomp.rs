@@ -4,12 +4,12 @@
 //! short: one instruction for a call, and about one for a condition. It has only the instructions
 //! that seccomp's cache of always-allowed calls can follow.
 
-use std::io;
 use std::mem::offset_of;
 
 use host_os::checked;
-use libc::{c_int, c_long, seccomp_data};
+use libc::{c_int, c_long, c_ulong, seccomp_data};
 use libos_base::abi::net::OptionName;
+use rustix::io::{Errno, Result};
 
 use crate::bpf::{Assembler, Label, NEXT, Program, Size, Test};
 
@@ -41,6 +41,15 @@ pub enum Condition {
 ///
 /// Any other call fails with `ENOSYS`, and the 32-bit entry kills the process.
 pub fn allowing<'a>(calls: impl IntoIterator<Item = (c_long, &'a [Condition])>) -> Program {
+    compile(calls, None)
+}
+
+/// As [`allowing`]. If one of the calls with conditions meets none of them but that of `notified`,
+/// it goes to the filter's listener.
+pub fn compile<'a>(
+    calls: impl IntoIterator<Item = (c_long, &'a [Condition])>,
+    notified: Option<(c_long, &Condition)>,
+) -> Program {
     let (free, guarded): (Vec<_>, Vec<_>) = calls.into_iter().partition(|it| it.1.is_empty());
     let mut conditions: Vec<(c_long, Vec<_>)> = Vec::new();
     for (number, list) in guarded {
@@ -63,6 +72,14 @@ pub fn allowing<'a>(calls: impl IntoIterator<Item = (c_long, &'a [Condition])>) 
         let (allow, other_call) = (code.label(), code.label());
         code.jump_if(Test::Equal, number as u32, NEXT, other_call);
         jump_if_any(&mut code, &conditions, allow);
+        if let Some((_, condition)) = notified.filter(|it| it.0 == number) {
+            let (notify, refuse) = (code.label(), code.label());
+            jump_if_any(&mut code, &[condition], notify);
+            code.jump(refuse);
+            code.bind(notify);
+            code.ret(libc::SECCOMP_RET_USER_NOTIF);
+            code.bind(refuse);
+        }
         refuse_or_allow(&mut code, allow);
         code.bind(other_call);
     }
@@ -74,15 +91,14 @@ pub fn allowing<'a>(calls: impl IntoIterator<Item = (c_long, &'a [Condition])>) 
     code.finish()
 }
 
-/// Puts the calling thread, and those that it starts, under `filter` for good.
-pub fn install(filter: &Program) -> io::Result<()> {
+/// Puts the calling thread, and those that it starts, under `filter` for good. It does not allocate.
+pub fn install(filter: &Program, flags: c_ulong) -> Result<()> {
     rustix::thread::set_no_new_privs(true)?;
-    let program = filter.as_sock_fprog().ok_or(io::ErrorKind::InvalidInput)?;
+    let program = filter.as_sock_fprog().ok_or(Errno::INVAL)?;
     // SAFETY: the host only reads the instructions, which outlive the call.
-    let result = unsafe {
-        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program)
-    };
-    Ok(checked(result)?)
+    checked(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+    })
 }
 
 /// Adds code that jumps to `target` if one of `conditions` holds, and otherwise falls through.
@@ -184,7 +200,7 @@ mod tests {
         // SAFETY: the call takes nothing.
         let passes =
             |[a, b, c]: [u64; 3]| unsafe { libc::syscall(libc::SYS_getppid, a, b, c) >= 0 };
-        thread::spawn(move || install(&program).map(|()| tries.map(passes)))
+        thread::spawn(move || install(&program, 0).map(|()| tries.map(passes)))
             .join()
             .unwrap()
             .unwrap()

@@ -26,10 +26,24 @@ pub const EVENTS: u32 = 3;
 pub const CALLS: u32 = 4;
 /// [`Call`]s that may take long, which the caller may abandon.
 pub const SLOW_CALLS: u32 = 5;
+/// With [`Boot::has_file_channels`], a caller takes the first of these that is free, for
+/// [`Change`](Request::Change), [`Xattr`](Request::Xattr), [`Create`](Request::Create) and
+/// [`Truncate`](Request::Truncate). The monitor serves each on a thread of its own. Otherwise they are
+/// copies of [`CALLS`].
+pub const FILE_CALLS: Range<u32> = 6..10;
 /// A file in memory that holds the [`Boot`]. The image closes it.
-pub const BOOT: u32 = 6;
+pub const BOOT: u32 = 10;
 /// The file that holds the image. The loader closes it.
-pub const IMAGE: u32 = 7;
+pub const IMAGE: u32 = 11;
+
+/// With [`Boot::changes_metadata`], only sockets and writable mounts come as `SCM_RIGHTS`. Any other
+/// descriptor arrives at this number or above, where the filter allows no change of metadata.
+pub const FOREIGN: u32 = 3072;
+
+/// `fcntl(number, COLLECT, ticket)`, which the filter hands to the monitor, puts such a descriptor
+/// in the place of `number`. A number below [`FOREIGN`] discards it. The tickets of a message's
+/// descriptors follow it, as a range.
+pub const COLLECT: u32 = 0x636c_6174;
 
 /// No message is longer, but for a [`Call`].
 pub const MAX_MESSAGE: usize = 16 * 1024;
@@ -58,6 +72,10 @@ pub struct Boot {
     pub may_signal: bool,
     /// Whether every mount is `nosymfollow`, as it is in a mount namespace.
     pub follows_no_links: bool,
+    /// Whether the filter allows `chmod`, `chown` and `utimensat`. If so it is installed with a
+    /// listener, which goes to the monitor as [`Request::Listener`].
+    pub changes_metadata: bool,
+    pub has_file_channels: bool,
     pub resources: Resources,
     pub processors: Vec<u32>,
     /// The seccomp program, as `struct sock_filter`s, which the image installs before any guest
@@ -148,6 +166,8 @@ pub struct Statistics {
     pub traps: u64,
     /// System calls that picoprocesses made to the host.
     pub host_calls: u64,
+    /// How often a thread found one of the kernel's locks held, if that is counted.
+    pub contended_locks: Option<u64>,
     /// How often a thread left an enclave, if the sandbox has any.
     pub enclave_exits: Option<u64>,
 }
@@ -209,6 +229,8 @@ pub enum Request {
         mask: u32,
     },
     InotifyRmWatch(i32),
+    /// The subject is the listener of the sandbox's filter. This has no reply.
+    Listener,
 }
 
 /// A step of [`split`](libos_base::pal::Migration::split). One is under way at a time.

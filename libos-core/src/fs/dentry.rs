@@ -19,7 +19,7 @@ use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
 use crate::policy::NamePattern;
 use crate::process::Task;
-use crate::sync::{Mutex, MutexGuard};
+use crate::sync::{Mutex, MutexGuard, RwLock};
 use crate::time::Ttl;
 
 /// How far a mount's names can be remembered.
@@ -76,7 +76,7 @@ pub struct Dentry {
     leads_to_mount: AtomicBool,
     ttl: Ttl,
     place: Mutex<Position>,
-    children: Mutex<Children>,
+    children: RwLock<Children>,
     /// Held from a change in the file system until `children` agrees with it.
     names: Mutex<()>,
 }
@@ -147,7 +147,7 @@ impl Dentry {
             leads_to_mount: false.into(),
             ttl,
             place,
-            children: Mutex::default(),
+            children: RwLock::default(),
             names: Mutex::new(()),
         })
     }
@@ -203,13 +203,13 @@ impl Dentry {
     /// Whether no change is allowed to `name` in this directory, or with an empty name to this
     /// file.
     pub fn is_read_only(&self, name: &[u8]) -> bool {
-        let is_refused = || self.children.lock().read_only.iter().any(|it| it.matches(name));
+        let is_refused = || self.children.read().read_only.iter().any(|it| it.matches(name));
         self.mount.read_only || self.mount.coherence == Coherence::Private && is_refused()
     }
 
     /// For a directory that is a mount, or leads to one, and so keeps this dentry.
     pub(super) fn make_read_only(&self, names: NamePattern) {
-        self.children.lock().read_only.push(names);
+        self.children.write().read_only.push(names);
     }
 
     /// Whether this is `ancestor`, or is under it.
@@ -269,8 +269,52 @@ impl Dentry {
 
     /// What `name` led to when it was last looked up, unless that is another mount.
     pub fn known_child(&self, name: &[u8]) -> Option<Arc<Self>> {
-        let child = self.children.lock().names.get(name)?.dentry()?;
+        let child = self.children.read().names.get(name)?.dentry()?;
         Arc::ptr_eq(&child.mount, &self.mount).then_some(child)
+    }
+
+    /// For a volatile name that the caller would use without a look-up: whether it must make one after
+    /// all. That is so once in each [`Ttl`].
+    pub fn take_turn_for_lookup(&self) -> bool {
+        let is_due = !self.ttl.is_fresh();
+        if is_due {
+            self.ttl.renew();
+        }
+        is_due
+    }
+
+    /// Whether anything but the cache holds the dentry of `name`.
+    pub fn is_in_use(&self, name: &[u8]) -> bool {
+        match self.children.read().names.get(name) {
+            Some(Child::Cached(dentry)) => Arc::strong_count(dentry) > 1,
+            Some(Child::Mounted(_) | Child::InUse(_)) => true,
+            Some(Child::Absent(_)) | None => false,
+        }
+    }
+
+    /// Differs once a name in this directory has been recorded or forgotten.
+    pub fn version(&self) -> u64 {
+        self.children.read().version
+    }
+
+    /// Records that `name` has led to `inode`, at some time since the directory had that `version`.
+    pub fn found(
+        self: &Arc<Self>,
+        task: &Task,
+        name: &[u8],
+        inode: Arc<dyn Inode>,
+        version: u64,
+    ) -> Arc<Self> {
+        let names = self.lock_names();
+        if self.version() == version {
+            return self.created(task, name, inode);
+        }
+        let again = names.get(task, name).ok().flatten();
+        let is_same = |it: &Arc<Self>| (it.inode.id(), it.kind) == (inode.id(), inode.kind());
+        again.filter(is_same).unwrap_or_else(|| {
+            inode.removed();
+            self.unlisted(name, inode)
+        })
     }
 
     pub fn lock_names(self: &Arc<Self>) -> Names<'_> {
@@ -294,7 +338,7 @@ impl Dentry {
             Coherence::Volatile => false,
         };
         loop {
-            let children = self.children.lock();
+            let children = self.children.read();
             let version = children.version;
             let known = match children.names.get(name) {
                 Some(Child::Mounted(root)) => {
@@ -336,7 +380,7 @@ impl Dentry {
             }
 
             let _names = (!names_are_locked).then(|| self.names.lock());
-            let mut children = self.children.lock();
+            let mut children = self.children.write();
             if children.version != version {
                 continue;
             }
@@ -369,7 +413,7 @@ impl Dentry {
     ) -> Arc<Self> {
         let dentry = Self::new(mount, root, self.place_for(name));
         self.mark_way_to_mount();
-        let covered = self.children.lock().replace(name, Some(Child::Mounted(dentry.clone())));
+        let covered = self.children.write().replace(name, Some(Child::Mounted(dentry.clone())));
         drop(covered);
         let mut attached = kernel.dentries.attached.lock();
         if attached.len() == attached.capacity() {
@@ -395,12 +439,12 @@ impl Dentry {
     }
 
     pub fn has_mount_at(&self, name: &[u8]) -> bool {
-        matches!(self.children.lock().names.get(name), Some(Child::Mounted(_)))
+        matches!(self.children.read().names.get(name), Some(Child::Mounted(_)))
     }
 
     /// The mounts that are attached directly in this directory.
     pub fn mounted(&self) -> Vec<Arc<Self>> {
-        let children = self.children.lock();
+        let children = self.children.read();
         let mounts = children.names.values().filter(|child| matches!(child, Child::Mounted(_)));
         mounts.filter_map(Child::dentry).collect()
     }
@@ -408,7 +452,7 @@ impl Dentry {
     /// Records that the file system has made `inode` under `name`.
     pub fn created(self: &Arc<Self>, task: &Task, name: &[u8], inode: Arc<dyn Inode>) -> Arc<Self> {
         let dentry = Self::new(self.mount.clone(), inode, self.place_for(name));
-        let stale = self.children.lock().replace(name, Some(Child::Cached(dentry.clone())));
+        let stale = self.children.write().replace(name, Some(Child::Cached(dentry.clone())));
         Self::forget(stale);
         task.kernel.dentries.admit(&dentry);
         dentry
@@ -416,7 +460,7 @@ impl Dentry {
 
     /// Records that the file system has removed `name`.
     pub fn removed(&self, name: &[u8]) {
-        let stale = self.children.lock().replace(name, None);
+        let stale = self.children.write().replace(name, None);
         Self::forget(stale);
     }
 
@@ -430,7 +474,7 @@ impl Dentry {
         let old = core::mem::replace(&mut *self.place.lock(), to.place_for(name));
         let this = Arc::as_ptr(self);
         let vacated = old.parent.as_ref().and_then(|parent| parent.release(&old.name, this, None));
-        let displaced = to.children.lock().replace(name, Some(Child::InUse(Arc::downgrade(self))));
+        let displaced = to.children.write().replace(name, Some(Child::InUse(Arc::downgrade(self))));
         drop((vacated, displaced));
     }
 
@@ -452,7 +496,7 @@ impl Dentry {
 
     /// Replaces the entry for `name`, if it is still that of `child` and no mount.
     fn release(&self, name: &[u8], child: *const Self, with: Option<Child>) -> Option<Child> {
-        let mut children = self.children.lock();
+        let mut children = self.children.write();
         let current = match children.names.get(name)? {
             Child::Cached(dentry) => Arc::as_ptr(dentry),
             Child::InUse(dentry) => dentry.as_ptr(),
@@ -499,7 +543,7 @@ impl Drop for Dentry {
 #[derive(Default)]
 pub struct DentryCache {
     /// Held while a name moves to another directory, so that two moves cannot make a cycle.
-    pub(super) rename_lock: Mutex<()>,
+    rename_lock: Mutex<()>,
     /// These have a smaller share, because each may hold a listing or a host handle.
     directories: Mutex<VecDeque<Weak<Dentry>>>,
     others: Mutex<VecDeque<Weak<Dentry>>>,
@@ -507,7 +551,26 @@ pub struct DentryCache {
     attached: Mutex<Vec<Weak<Dentry>>>,
 }
 
+/// The two directories of a rename, locked.
+pub struct RenameLock<'d> {
+    pub old: Names<'d>,
+    /// Unless it is the same.
+    pub new: Option<Names<'d>>,
+    _rename_lock: Option<MutexGuard<'d, ()>>,
+}
+
 impl DentryCache {
+    pub fn lock_for_rename<'d>(
+        &'d self,
+        old: &'d Arc<Dentry>,
+        new: &'d Arc<Dentry>,
+    ) -> RenameLock<'d> {
+        // Only the holder of `rename_lock` takes two `Dentry::names`, so their order is free.
+        let apart = !Arc::ptr_eq(old, new);
+        let _rename_lock = apart.then(|| self.rename_lock.lock());
+        RenameLock { old: old.lock_names(), new: apart.then(|| new.lock_names()), _rename_lock }
+    }
+
     fn admit(&self, dentry: &Arc<Dentry>) {
         let (queue, limit) =
             if dentry.is_directory() { (&self.directories, 512) } else { (&self.others, 8192) };

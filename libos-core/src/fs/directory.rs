@@ -54,8 +54,13 @@ impl OpenDirectory {
         if !is_plain || !dentry.inode.judged_by_host(&task.credentials()) {
             return None;
         }
-        let [held, readable] = host::open_listing(&dentry.inode)?.map(Some);
-        Some(Self { dentry: dentry.clone(), held, readable, cursor: Mutex::default() })
+        Some(Self::over(dentry, host::open_listing(&dentry.inode)?))
+    }
+
+    /// With a handle that holds the host directory, and one that is open for reading it.
+    pub(super) fn over(dentry: &Arc<Dentry>, handles: [Arc<Handle>; 2]) -> Self {
+        let [held, readable] = handles.map(Some);
+        Self { dentry: dentry.clone(), held, readable, cursor: Mutex::default() }
     }
 
     /// Goes on from where a checkpoint left off.

@@ -6,7 +6,8 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::mem::ManuallyDrop;
 use core::ops::RangeInclusive;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::fd_bitmap::FdBitmap;
 use super::locks::Holder;
@@ -15,12 +16,13 @@ use crate::abi::fs::{Fd, OpenFlags};
 use crate::abi::{Errno, Result};
 use crate::guest::Ptr;
 use crate::process::{Resource, Task};
-use crate::sync::Mutex;
+use crate::sync::{CachePadded, Mutex};
 
 /// Linux's `files_struct`. Threads share it, by `CLONE_FILES`.
 #[derive(Default)]
 pub struct FdTable {
     slots: Mutex<Slots>,
+    generation: CachePadded<AtomicU64>,
     /// Owns POSIX locks, which a copy of the table does not inherit.
     pub locks: Holder,
 }
@@ -124,12 +126,22 @@ impl FdTable {
         let mut bitmap = bitmap.clone();
         reserved.iter().for_each(|&index| bitmap.set(index, false));
         let slots = Slots { list: list.clone(), bitmap, reserved: Vec::new() };
-        Self { slots: Mutex::new(slots), locks: Holder::default() }
+        Self { slots: Mutex::new(slots), generation: Default::default(), locks: Holder::default() }
     }
 
     /// A number above every descriptor that has been open: `FDSize` in `/proc`.
     pub fn capacity(&self) -> usize {
         self.slots.lock().list.len().next_power_of_two().max(64)
+    }
+
+    /// Differs once a descriptor has been closed or replaced.
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Acquire)
+    }
+
+    /// For the holder of the lock, before a descriptor leaves the table.
+    fn advance_generation(&self, _: &Slots) {
+        self.generation.store(self.generation.load(Relaxed) + 1, Release);
     }
 
     /// The file at `fd`, even if it was opened with `O_PATH`.
@@ -170,6 +182,7 @@ impl FdTable {
         if slots.reserved.contains(&(fd.0 as usize)) {
             return Err(Errno::BUSY);
         }
+        self.advance_generation(&slots);
         let old = slots.put(fd.0 as usize, Descriptor::new(file, close_on_exec));
         drop(slots);
         self.closed(old);
@@ -177,7 +190,10 @@ impl FdTable {
     }
 
     pub fn close(&self, fd: Fd) -> Result {
-        let old = self.slots.lock().take_if(fd.0 as usize, |_| true).ok_or(Errno::BADF)?;
+        let mut slots = self.slots.lock();
+        self.advance_generation(&slots);
+        let old = slots.take_if(fd.0 as usize, |_| true).ok_or(Errno::BADF)?;
+        drop(slots);
         self.closed([old]);
         Ok(())
     }
@@ -185,6 +201,7 @@ impl FdTable {
     /// Closes each descriptor that `chosen` picks.
     pub fn close_where(&self, chosen: impl Fn(Fd, &Descriptor) -> bool) {
         let mut slots = self.slots.lock();
+        self.advance_generation(&slots);
         let old: Vec<_> = (0..slots.list.len())
             .filter_map(|index| slots.take_if(index, |entry| chosen(Fd(index as i32), entry)))
             .collect();
@@ -228,10 +245,17 @@ impl Drop for FdTable {
 }
 
 impl Task {
+    /// The file at `fd`, even if it was opened with `O_PATH`.
+    #[inline]
+    pub fn any_file(&self, fd: Fd) -> Result<Arc<File>> {
+        let files = &self.resources.borrow().files;
+        if self.shares_files() { self.fd_cache.get(files, fd) } else { files.get_any(fd) }
+    }
+
     /// The file at `fd`, for anything that `O_PATH` does not allow.
     #[inline]
     pub fn file(&self, fd: Fd) -> Result<Arc<File>> {
-        let file = self.resources.borrow().files.get_any(fd)?;
+        let file = self.any_file(fd)?;
         if file.flags().contains(OpenFlags::PATH) { Err(Errno::BADF) } else { Ok(file) }
     }
 

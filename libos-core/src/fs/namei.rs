@@ -1,11 +1,12 @@
 //! Path resolution, like Linux's `fs/namei.c`.
 //!
-//! Every component is resolved here, links included, and a file system is only ever asked for one
-//! name in one directory. That is what keeps a guest inside its view. The host may be asked whether
-//! a longer path still leads to a directory that was found in that way.
+//! Every `..`, link and mount point is resolved here, which is what keeps a guest inside its view. A
+//! file system is asked for one name in one directory. Only the host may be given more: a
+//! [`HostPath`], or a path to a directory that has been found in that way.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::cell::OnceCell;
 use core::convert::Infallible;
 use core::ops::ControlFlow::{self, Break, Continue};
 
@@ -71,7 +72,8 @@ fn is_entry(name: &[u8]) -> bool {
 pub struct Walk<'t> {
     task: &'t Task,
     who: Arc<Credentials>,
-    root: Arc<Dentry>,
+    /// Fetched when first needed, since all of a sandbox's threads count their references to it.
+    root: OnceCell<Arc<Dentry>>,
     flags: ResolveFlags,
     links: u32,
     tried_cached: bool,
@@ -116,14 +118,14 @@ impl<'t> Walk<'t> {
         path: &[u8],
         flags: ResolveFlags,
     ) -> Result<(Self, Arc<Dentry>)> {
-        let root = task.root();
         let scoped = flags.intersects(ResolveFlags::BENEATH | ResolveFlags::IN_ROOT);
-        let start = match path.first() {
-            Some(b'/') if !flags.contains(ResolveFlags::IN_ROOT) => root.clone(),
-            _ if at == Fd::CWD => task.cwd(),
-            _ => task.files().get_any(at)?.dentry.clone(),
+        let is_absolute = path.starts_with(b"/") && !flags.contains(ResolveFlags::IN_ROOT);
+        let start = match at {
+            _ if is_absolute => task.root(),
+            Fd::CWD => task.cwd(),
+            _ => task.any_file(at)?.dentry.clone(),
         };
-        let root = if scoped { start.clone() } else { root };
+        let root = if scoped { OnceCell::from(start.clone()) } else { OnceCell::new() };
         let who = task.credentials();
         Ok((
             Self {
@@ -141,6 +143,10 @@ impl<'t> Walk<'t> {
         ))
     }
 
+    fn root(&self) -> &Arc<Dentry> {
+        self.root.get_or_init(|| self.task.root())
+    }
+
     /// Judges permissions for `who`, not for the caller.
     pub fn act_as(&mut self, who: Arc<Credentials>) {
         self.who = who;
@@ -154,6 +160,7 @@ impl<'t> Walk<'t> {
         flags: AtFlags,
     ) -> Result<Arc<Dentry>> {
         if path.is_empty() {
+            self.mend_parent(&start);
             return Ok(start);
         }
         self.resolve(start, path, !flags.contains(AtFlags::SYMLINK_NOFOLLOW))
@@ -179,22 +186,37 @@ impl<'t> Walk<'t> {
         ask: impl FnOnce(HostPath<'_>) -> Option<Result<T>>,
     ) -> Result<ControlFlow<T, Arc<Dentry>>> {
         if path.is_empty() {
-            return Ok(Continue(start));
+            return self.finish(start, path, flags).map(Continue);
         }
-        let mut ask = Some(ask).filter(|_| !self.task.kernel.config.learn);
-        let shortcut = |walk: &Self, directory: &Dentry, rest: &[u8]| {
-            let path = ask.as_ref().and_then(|_| HostPath::new(directory, rest, &walk.who))?;
-            ask.take()?(path)
-        };
-        match self.descend(start, path, shortcut)? {
-            Break(answer) => answer.map(Break),
+        match self.ask_host(start, path, ask)? {
+            Break(answer) => Ok(Break(answer)),
             Continue(last) => {
                 self.last_step(last, !flags.contains(AtFlags::SYMLINK_NOFOLLOW)).map(Continue)
             }
         }
     }
 
-    fn last_step(&mut self, last: Last<'_>, follow: bool) -> Result<Arc<Dentry>> {
+    /// As [`all_but_last`](Self::all_but_last), unless the path is a [`HostPath`] and `ask` has an
+    /// answer.
+    pub fn ask_host<'p, T>(
+        &mut self,
+        start: Arc<Dentry>,
+        path: &'p [u8],
+        ask: impl FnOnce(HostPath<'_>) -> Option<Result<T>>,
+    ) -> Result<ControlFlow<T, Last<'p>>> {
+        let mut ask = Some(ask).filter(|_| !self.task.kernel.config.learn && self.flags.is_empty());
+        let shortcut = |walk: &Self, directory: &Arc<Dentry>, rest: &[u8]| {
+            let path = ask.as_ref().and_then(|_| HostPath::new(directory, rest, &walk.who))?;
+            ask.take()?(path)
+        };
+        match self.descend(start, path, shortcut)? {
+            Break(answer) => answer.map(Break),
+            Continue(last) => Ok(Continue(last)),
+        }
+    }
+
+    /// Resolves what [`ask_host`](Self::ask_host) has left.
+    pub fn last_step(&mut self, last: Last<'_>, follow: bool) -> Result<Arc<Dentry>> {
         let dentry = self.step(&last.directory, last.name, follow || last.trailing_slash)?;
         if last.trailing_slash && !dentry.is_directory() {
             return Err(Errno::NOTDIR);
@@ -215,7 +237,7 @@ impl<'t> Walk<'t> {
         &mut self,
         start: Arc<Dentry>,
         path: &'p [u8],
-        mut shortcut: impl FnMut(&Self, &Dentry, &[u8]) -> Option<T>,
+        mut shortcut: impl FnMut(&Self, &Arc<Dentry>, &[u8]) -> Option<T>,
     ) -> Result<ControlFlow<T, Last<'p>>> {
         let mut directory = start;
         self.metadata = None;
@@ -223,11 +245,10 @@ impl<'t> Walk<'t> {
             if self.flags.contains(ResolveFlags::BENEATH) {
                 return Err(Errno::XDEV);
             }
-            directory = if self.links > 0 {
-                self.cross(&directory, self.root.clone())?
-            } else {
-                self.root.clone()
-            };
+            // Without a link, the walk has started there.
+            if self.links > 0 {
+                directory = self.cross(&directory, self.root().clone())?;
+            }
         }
         let mut rest = skip_slashes(path);
         loop {
@@ -295,23 +316,23 @@ impl<'t> Walk<'t> {
     }
 
     /// Where `..` leads from `directory`, which is not the root.
-    ///
-    /// The host may have moved it to another directory with the same path as its parent's.
     fn parent_of(&self, directory: &Arc<Dentry>) -> Arc<Dentry> {
-        let Some(parent) = directory.parent() else { return directory.clone() };
-        let holds = |parent: &Arc<Dentry>| {
-            let found = parent.child(self.task, &directory.name());
-            found.is_ok_and(|(child, _)| child.inode.id() == directory.inode.id())
-        };
-        let is_hosts = |dentry: &Arc<Dentry>| {
-            dentry.mount.coherence == Coherence::Volatile && !dentry.is_mount_point()
-        };
-        if !is_hosts(directory) || holds(&parent) {
-            return parent;
+        self.mend_parent(directory);
+        directory.parent().unwrap_or_else(|| directory.clone())
+    }
+
+    /// If the host has `dentry` in another directory with the same path as its parent's, makes that
+    /// one its parent.
+    fn mend_parent(&self, dentry: &Arc<Dentry>) {
+        let is_hosts =
+            |dentry: &Arc<Dentry>| HostPath::is_in_mount(dentry) && !dentry.is_mount_point();
+        let Some(mut top) = dentry.parent().filter(|_| is_hosts(dentry)) else { return };
+        if dentry.is_removed() || dentry.inode.revalidate().is_some() {
+            return;
         }
-        let (mut top, mut names) = (parent.clone(), Vec::new());
+        let (former, mut names) = (top.clone(), Vec::new());
         while is_hosts(&top)
-            && !Arc::ptr_eq(&top, &self.root)
+            && !Arc::ptr_eq(&top, self.root())
             && let Some(above) = top.parent()
         {
             names.push(top.name());
@@ -320,7 +341,17 @@ impl<'t> Walk<'t> {
         let again = names.iter().rev().try_fold(top, |above, name| {
             above.child(self.task, name).ok().map(|found| found.0).filter(|it| it.is_directory())
         });
-        again.filter(holds).unwrap_or(parent)
+        let Some(parent) = again.filter(|it| !Arc::ptr_eq(it, &former)) else { return };
+        let names = self.task.kernel.dentries.lock_for_rename(&former, &parent);
+        let (name, is_unmoved) =
+            (dentry.name(), dentry.parent().is_some_and(|it| Arc::ptr_eq(&it, &former)));
+        let found = names.new.as_ref().and_then(|names| names.get(self.task, &name).ok()?);
+        if is_unmoved
+            && found.is_some_and(|it| it.inode.id() == dentry.inode.id())
+            && !parent.is_within(dentry)
+        {
+            dentry.moved(&parent, &name);
+        }
     }
 
     /// Whether the permission bits allow `access` to the dentry last returned.
@@ -343,7 +374,7 @@ impl<'t> Walk<'t> {
         self.metadata = None;
         let next = match name {
             b"" | b"." => return Ok(directory.clone()),
-            b".." if !Arc::ptr_eq(directory, &self.root) => {
+            b".." if !Arc::ptr_eq(directory, self.root()) => {
                 self.task.kernel.note_file(Act::Found, directory, b"");
                 self.parent_of(directory)
             }
@@ -389,6 +420,7 @@ impl<'t> Walk<'t> {
 
     /// Follows a link in `directory` that leads straight to `target`.
     pub fn jump(&self, directory: &Dentry, target: Arc<Dentry>) -> Result<Arc<Dentry>> {
+        self.mend_parent(&target);
         // The host may have given its name to another file. A look-up would mark it as removed.
         if target.mount.coherence.may_change()
             && let Some(parent) = target.parent()

@@ -5,21 +5,48 @@
 //! the dentries. Errors come in the order in which Linux finds them.
 
 use alloc::sync::Arc;
+use core::convert::Infallible;
+use core::ops::ControlFlow::{self, Break, Continue};
 
 use super::dentry::Names;
-use super::{Dentry, Last, NewNode, Walk};
-use crate::abi::fs::{Access, Fd, FileKind, RenameFlags, ResolveFlags};
+use super::{Dentry, HostPath, Last, NewNode, Walk};
+use crate::abi::fs::{Access, AtFlags, Fd, FileKind, RenameFlags, ResolveFlags};
 use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
+use crate::pal::NewEntry;
 use crate::policy::Act;
 use crate::process::{Capability, Task};
 
 impl Task {
     /// The directory that holds the last component of `path`, which is about to change.
     fn holder<'p>(&self, at: Fd, path: &'p [u8]) -> Result<Last<'p>> {
+        let Continue(last) = self.ask_host_or_holder(at, path, |_| None::<Result<Infallible>>)?;
+        Ok(last)
+    }
+
+    /// As [`holder`](Self::holder), unless the path is a [`HostPath`] and `ask` has an answer.
+    fn ask_host_or_holder<'p, T>(
+        &self,
+        at: Fd,
+        path: &'p [u8],
+        ask: impl FnOnce(HostPath<'_>) -> Option<Result<T>>,
+    ) -> Result<ControlFlow<T, Last<'p>>> {
         let (mut walk, start) = Walk::new(self, at, path, ResolveFlags::empty())?;
         walk.writing = true;
-        walk.all_but_last(start, path)
+        walk.ask_host(start, path, ask)
+    }
+
+    /// What `ask` gives, if both paths are [`HostPath`]s.
+    fn ask_host_about_both(
+        &self,
+        [from, to]: [(Fd, &[u8]); 2],
+        ask: impl FnOnce(&HostPath<'_>, &HostPath<'_>) -> Option<Result>,
+    ) -> Option<Result> {
+        let answer = self.ask_host_or_holder(from.0, from.1, |from| {
+            let answer = self.ask_host_or_holder(to.0, to.1, |to| ask(&from, &to).map(Ok));
+            answer.ok()?.break_value().map(Ok)
+        });
+        answer.ok()?.break_value()
     }
 
     /// Locks the directory of `last`, and checks that the name is free to be given to a `kind`.
@@ -45,9 +72,28 @@ impl Task {
         node: NewNode<'_>,
         mode: u32,
     ) -> Result<Arc<Dentry>> {
-        let last = self.holder(at, path)?;
-        let Last { directory, name, .. } = &last;
-        let _names = self.claim(&last, node.kind())?;
+        self.make_last(&self.holder(at, path)?, node, mode)
+    }
+
+    /// As [`make_node`](Self::make_node), for a caller that has no use for the dentry.
+    pub fn make_name(&self, at: Fd, path: &[u8], node: NewNode<'_>, mode: u32) -> Result {
+        let make = |path: HostPath<'_>| match node {
+            NewNode::Directory => {
+                let mode = mode & !self.directories().lock().umask;
+                path.create(NewEntry::Directory { mode })
+            }
+            NewNode::Symlink(target) => path.create(NewEntry::Symlink { target }),
+            _ => None,
+        };
+        match self.ask_host_or_holder(at, path, make)? {
+            Break(()) => Ok(()),
+            Continue(last) => self.make_last(&last, node, mode).map(drop),
+        }
+    }
+
+    fn make_last(&self, last: &Last<'_>, node: NewNode<'_>, mode: u32) -> Result<Arc<Dentry>> {
+        let Last { directory, name, .. } = last;
+        let _names = self.claim(last, node.kind())?;
         self.may_create(directory)?;
         if matches!(node, NewNode::Device(..)) && !self.credentials().has(Capability::MKNOD) {
             return Err(Errno::PERM);
@@ -59,9 +105,15 @@ impl Task {
         Ok(directory.created(self, name, inode))
     }
 
-    /// Gives `target` the further name `path`.
-    pub fn link(&self, target: &Arc<Dentry>, at: Fd, path: &[u8]) -> Result {
-        let last = self.holder(at, path)?;
+    /// Gives the file at `from`, which is looked up with `flags`, the further name `to`.
+    pub fn link(&self, from: (Fd, &[u8]), to: (Fd, &[u8]), flags: AtFlags) -> Result {
+        if flags.contains(AtFlags::SYMLINK_NOFOLLOW)
+            && let Some(linked) = self.ask_host_about_both([from, to], |from, to| from.link(to))
+        {
+            return linked;
+        }
+        let target = &self.find(from.0, from.1, flags)?;
+        let last = self.holder(to.0, to.1)?;
         let Last { directory, name, .. } = &last;
         let _names = self.claim(&last, FileKind::Regular)?;
         if !Arc::ptr_eq(&target.mount, &directory.mount) {
@@ -79,12 +131,17 @@ impl Task {
     }
 
     pub fn unlink(&self, at: Fd, path: &[u8]) -> Result {
-        let last = self.holder(at, path)?;
-        if last.is_entry() { self.remove(&last, false) } else { Err(Errno::ISDIR) }
+        match self.ask_host_or_holder(at, path, |path| path.remove(false))? {
+            Break(()) => Ok(()),
+            Continue(last) if last.is_entry() => self.remove(&last, false),
+            Continue(_) => Err(Errno::ISDIR),
+        }
     }
 
     pub fn remove_directory(&self, at: Fd, path: &[u8]) -> Result {
-        let last = self.holder(at, path)?;
+        let Continue(last) = self.ask_host_or_holder(at, path, |path| path.remove(true))? else {
+            return Ok(());
+        };
         match last.name {
             b"" => Err(Errno::BUSY),
             b"." => Err(Errno::INVAL),
@@ -122,6 +179,11 @@ impl Task {
     }
 
     pub fn rename(&self, from: (Fd, &[u8]), to: (Fd, &[u8]), flags: RenameFlags) -> Result {
+        let dentries = &self.kernel.dentries;
+        let by_host = |from: &HostPath<'_>, to: &HostPath<'_>| from.rename(to, flags, dentries);
+        if let Some(renamed) = self.ask_host_about_both([from, to], by_host) {
+            return renamed;
+        }
         let (from, to) = (self.holder(from.0, from.1)?, self.holder(to.0, to.1)?);
         if !Arc::ptr_eq(&from.directory.mount, &to.directory.mount) {
             return Err(Errno::XDEV);
@@ -133,14 +195,9 @@ impl Task {
         self.check_writable(&from.directory, from.name)?;
         self.check_writable(&to.directory, to.name)?;
 
-        // Only the holder of `DentryCache::rename_lock` takes two `Dentry::names`, so their order
-        // is free.
-        let apart = !Arc::ptr_eq(&from.directory, &to.directory);
-        let _rename_lock = apart.then(|| self.kernel.dentries.rename_lock.lock());
-        let old_names = from.directory.lock_names();
-        let new_names = apart.then(|| to.directory.lock_names());
-        let source = old_names.get(self, from.name)?.ok_or(Errno::NOENT)?;
-        let target = new_names.as_ref().unwrap_or(&old_names).get(self, to.name)?;
+        let names = dentries.lock_for_rename(&from.directory, &to.directory);
+        let source = names.old.get(self, from.name)?.ok_or(Errno::NOENT)?;
+        let target = names.new.as_ref().unwrap_or(&names.old).get(self, to.name)?;
         to.directory.check_alive()?;
 
         let exchange = flags.contains(RenameFlags::EXCHANGE);

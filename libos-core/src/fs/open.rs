@@ -3,8 +3,11 @@
 use alloc::boxed::Box;
 use alloc::format;
 use alloc::sync::Arc;
+use core::ops::ControlFlow::{Break, Continue};
 
-use super::{Dentry, File, FileOps, Last, Link, OpenDirectory, Opened, Use, Walk, WriteCountGuard};
+use super::{
+    Dentry, File, FileOps, HostOpen, Last, Link, OpenDirectory, Opened, Use, Walk, WriteCountGuard,
+};
 use crate::abi::fs::{Access, Fd, FileKind, OpenFlags, ResolveFlags};
 use crate::abi::inotify::InotifyMask;
 use crate::abi::{Errno, Result};
@@ -82,15 +85,28 @@ impl Task {
         flags: OpenFlags,
         mode: u32,
     ) -> Result<Arc<File>> {
+        let follow = !flags.contains(OpenFlags::NOFOLLOW);
+        // Slashes at the end only say the same as these two flags.
+        let path = match path.iter().rposition(|&byte| byte != b'/') {
+            Some(end) if follow && flags.contains(OpenFlags::DIRECTORY) => &path[..=end],
+            _ => path,
+        };
+        let last = match walk.ask_host(start, path, |path| path.open(self, flags, mode))? {
+            Break(HostOpen { dentry, ops }) => {
+                self.break_leases(&dentry, flags)?;
+                return opened(dentry, flags, |_| Ok(ops));
+            }
+            Continue(last) => last,
+        };
         let dentry = if flags.contains(OpenFlags::CREAT) {
-            match self.find_or_make(walk, start, path, flags, mode)? {
+            match self.find_or_make(walk, last, flags, mode)? {
                 Target::Created(file) => return Ok(file),
                 Target::Existing(_) if flags.contains(OpenFlags::EXCL) => return Err(Errno::EXIST),
                 Target::Existing(dentry) if dentry.is_directory() => return Err(Errno::ISDIR),
                 Target::Existing(dentry) => dentry,
             }
         } else {
-            walk.resolve(start, path, !flags.contains(OpenFlags::NOFOLLOW))?
+            walk.last_step(last, follow)?
         };
         if flags.contains(OpenFlags::DIRECTORY) && !dentry.is_directory() {
             return Err(Errno::NOTDIR);
@@ -155,16 +171,14 @@ impl Task {
         Ok(file)
     }
 
-    /// Follows `path`, and any links at its end, to a file or to the name at which to make one.
+    /// Follows any links at `last`, to a file or to the name at which to make one.
     fn find_or_make(
         &self,
         walk: &mut Walk<'_>,
-        start: Arc<Dentry>,
-        path: &[u8],
+        last: Last<'_>,
         flags: OpenFlags,
         mode: u32,
     ) -> Result<Target> {
-        let last = walk.all_but_last(start, path)?;
         if last.trailing_slash && last.is_entry() {
             return Err(Errno::ISDIR);
         }
@@ -183,7 +197,10 @@ impl Task {
             return Ok(Target::Existing(found));
         }
         match walk.read_link(&found)? {
-            Link::Path(target) => self.find_or_make(walk, last.directory, &target, flags, mode),
+            Link::Path(target) => {
+                let last = walk.all_but_last(last.directory, &target)?;
+                self.find_or_make(walk, last, flags, mode)
+            }
             Link::Jump(target) => walk.jump(&last.directory, target).map(Target::Existing),
         }
     }

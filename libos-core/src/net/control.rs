@@ -36,7 +36,7 @@ pub fn parse(task: &Task, socket: &Socket, mut bytes: &[u8]) -> Result<Ancillary
                     return Err(Errno::INVAL);
                 }
                 for number in numbers {
-                    files.push(task.files().get_any(Fd(i32::from_ne_bytes(*number)))?);
+                    files.push(task.any_file(Fd(i32::from_ne_bytes(*number)))?);
                 }
             }
             SCM_CREDENTIALS if is_unix => ancillary.sender = Some(claimed(task, exactly(data)?)?),

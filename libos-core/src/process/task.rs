@@ -12,7 +12,7 @@ use crate::abi::context::Context;
 use crate::abi::signal::{SigSet, SigStack};
 use crate::abi::{Errno, Result};
 use crate::exec::Executable;
-use crate::fs::{Directories, FdTable};
+use crate::fs::{Directories, FdCache, FdTable};
 use crate::guest::Ptr;
 use crate::memory::AddressSpace;
 use crate::pal::Fault;
@@ -27,6 +27,7 @@ pub struct Task {
     /// The guest's registers.
     pub context: RefCell<Context>,
     pub resources: RefCell<Resources>,
+    pub fd_cache: FdCache,
     credentials: RefCell<Arc<Credentials>>,
     /// The restart record of the call in progress: see [`Task::deadline`].
     pub restart_deadline: Cell<Option<Instant>>,
@@ -50,6 +51,7 @@ impl Task {
             process: thread.process.clone(),
             context: RefCell::default(),
             resources: resources.into(),
+            fd_cache: FdCache::default(),
             credentials: thread.credentials().into(),
             restart_deadline: Cell::default(),
             saved_mask: Cell::default(),
@@ -82,14 +84,19 @@ impl Task {
     pub fn change_resources(&self, change: impl FnOnce(&mut Resources)) {
         let mut resources = self.resources.borrow().clone();
         change(&mut resources);
+        self.fd_cache.clear();
         let published = self.thread.resources.lock().replace(resources.clone());
         drop((published, self.resources.replace(resources)));
     }
 
+    pub fn shares_files(&self) -> bool {
+        // One reference is the task's, and one the thread's.
+        Arc::strong_count(&self.resources.borrow().files) > 2
+    }
+
     /// Gives the thread a descriptor table of its own, if it shares one.
     pub fn unshare_files(&self) {
-        // One reference is the task's, and one the thread's.
-        if Arc::strong_count(&self.resources.borrow().files) > 2 {
+        if self.shares_files() {
             self.change_resources(|resources| resources.files = Arc::new(resources.files.copy()));
         }
     }

@@ -1,14 +1,11 @@
 //! `chmod`, `chown`, `utimensat`, `truncate` and `sync`.
 
-use alloc::sync::Arc;
-
 use linux_raw_sys::general::{UTIME_NOW, UTIME_OMIT};
 
 use super::argument::only;
-use crate::abi::fs::{AtFlags, Fd, NewTime};
+use crate::abi::fs::{AtFlags, Change, Fd, NewTime};
 use crate::abi::time::{Timespec, Timeval};
 use crate::abi::{Errno, Result};
-use crate::fs::Dentry;
 use crate::guest::{Ptr, Str};
 use crate::pal::host_io;
 use crate::process::Task;
@@ -35,9 +32,9 @@ calls! {
     syncfs: Full,
 }
 
-fn subject(task: &Task, at: Fd, path: Str, flags: AtFlags) -> Result<Arc<Dentry>> {
+fn change_at(task: &Task, at: Fd, path: Str, flags: AtFlags, change: Change) -> Result {
     only(flags, AtFlags::LOOKUP)?;
-    task.find_to_change(at, &path.path()?, flags)
+    task.change_at(at, &path.path()?, flags, change)
 }
 
 fn chmod(task: &Task, path: Str, mode: u32) -> Result {
@@ -45,7 +42,7 @@ fn chmod(task: &Task, path: Str, mode: u32) -> Result {
 }
 
 fn fchmod(task: &Task, fd: Fd, mode: u32) -> Result {
-    task.change_mode(&task.file(fd)?.dentry, mode)
+    task.change(&task.file(fd)?.dentry, Change::Mode(mode))
 }
 
 fn fchmodat(task: &Task, at: Fd, path: Str, mode: u32) -> Result {
@@ -53,11 +50,12 @@ fn fchmodat(task: &Task, at: Fd, path: Str, mode: u32) -> Result {
 }
 
 fn fchmodat2(task: &Task, at: Fd, path: Str, mode: u32, flags: AtFlags) -> Result {
-    task.change_mode(&subject(task, at, path, flags)?, mode)
+    change_at(task, at, path, flags, Change::Mode(mode & 0o7777))
 }
 
-fn new_id(id: u32) -> Option<u32> {
-    (id != u32::MAX).then_some(id)
+fn new_owner(uid: u32, gid: u32) -> Change {
+    let [uid, gid] = [uid, gid].map(|id| (id != u32::MAX).then_some(id));
+    Change::Owner { uid, gid }
 }
 
 fn chown(task: &Task, path: Str, uid: u32, gid: u32) -> Result {
@@ -69,11 +67,11 @@ fn lchown(task: &Task, path: Str, uid: u32, gid: u32) -> Result {
 }
 
 fn fchown(task: &Task, fd: Fd, uid: u32, gid: u32) -> Result {
-    task.change_owner(&task.file(fd)?.dentry, new_id(uid), new_id(gid))
+    task.change(&task.file(fd)?.dentry, new_owner(uid, gid))
 }
 
 fn fchownat(task: &Task, at: Fd, path: Str, uid: u32, gid: u32, flags: AtFlags) -> Result {
-    task.change_owner(&subject(task, at, path, flags)?, new_id(uid), new_id(gid))
+    change_at(task, at, path, flags, new_owner(uid, gid))
 }
 
 fn new_time(time: Timespec) -> Result<NewTime> {
@@ -93,17 +91,17 @@ fn set_times(
     times: Option<[Timespec; 2]>,
     flags: AtFlags,
 ) -> Result {
-    let set = |dentry| match times {
-        Some([accessed, modified]) => {
-            task.change_times(dentry, [new_time(accessed)?, new_time(modified)?])
-        }
-        None => task.change_times(dentry, [NewTime::Now; 2]),
-    };
+    let [accessed, modified] = times.map_or([Ok(NewTime::Now); 2], |both| both.map(new_time));
+    let change = accessed.and_then(|accessed| Ok(Change::Times { accessed, modified: modified? }));
     if path.is_null() && at != Fd::CWD {
         only(flags, AtFlags::empty())?;
-        return set(&task.file(at)?.dentry);
+        return task.change(&task.file(at)?.dentry, change?);
     }
-    set(&subject(task, at, path, flags)?)
+    match change {
+        Ok(change) => change_at(task, at, path, flags, change),
+        // An error in the path comes first.
+        Err(error) => task.find(at, &path.path()?, only(flags, AtFlags::LOOKUP)?).and(Err(error)),
+    }
 }
 
 fn utime(task: &Task, path: Str, times: Ptr<[i64; 2]>) -> Result {
@@ -135,7 +133,7 @@ fn utimensat(task: &Task, at: Fd, path: Str, times: Ptr<[Timespec; 2]>, flags: A
 
 fn truncate(task: &Task, path: Str, length: i64) -> Result {
     let length = length.try_into().map_err(|_| Errno::INVAL)?;
-    task.truncate(&subject(task, Fd::CWD, path, AtFlags::empty())?, length)
+    task.truncate(&task.find_to_change(Fd::CWD, &path.path()?, AtFlags::empty())?, length)
 }
 
 fn ftruncate(task: &Task, fd: Fd, length: i64) -> Result {

@@ -56,12 +56,12 @@ fn close_range(task: &Task, first: u32, last: u32, flags: CloseFlags) -> Result 
 }
 
 fn dup(task: &Task, old: Fd) -> Result<Fd> {
-    task.install(task.files().get_any(old)?, false)
+    task.install(task.any_file(old)?, false)
 }
 
 fn dup2(task: &Task, old: Fd, new: Fd) -> Result<Fd> {
     if old == new {
-        return task.files().get_any(old).map(|_| new);
+        return task.any_file(old).map(|_| new);
     }
     dup3(task, old, new, OpenFlags::empty())
 }

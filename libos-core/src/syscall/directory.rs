@@ -62,7 +62,7 @@ fn chdir(task: &Task, path: Str) -> Result {
 }
 
 fn fchdir(task: &Task, fd: Fd) -> Result {
-    let cwd = enterable(task, task.files().get_any(fd)?.dentry.clone())?;
+    let cwd = enterable(task, task.any_file(fd)?.dentry.clone())?;
     task.directories().lock().set_cwd(cwd)
 }
 

@@ -32,7 +32,7 @@ fn execveat(
     let flags = only(flags, AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW)?;
     let mut path = path.path()?;
     let file = match path.is_empty() && flags.contains(AtFlags::EMPTY_PATH) {
-        true => task.files().get_any(at)?.dentry.clone(),
+        true => task.any_file(at)?.dentry.clone(),
         false => task.lookup(at, &path, !flags.contains(AtFlags::SYMLINK_NOFOLLOW))?,
     };
     let mut reachable = true;

@@ -31,7 +31,7 @@ fn mkdir(task: &Task, path: Str, mode: u32) -> Result {
 }
 
 fn mkdirat(task: &Task, at: Fd, path: Str, mode: u32) -> Result {
-    task.make_node(at, &path.path()?, NewNode::Directory, mode & 0o1777).map(drop)
+    task.make_name(at, &path.path()?, NewNode::Directory, mode & 0o1777)
 }
 
 fn mknod(task: &Task, path: Str, mode: u32, device: u32) -> Result {
@@ -50,7 +50,7 @@ fn mknodat(task: &Task, at: Fd, path: Str, mode: u32, device: u32) -> Result {
         FileKind::Directory => return Err(Errno::PERM),
         FileKind::Symlink | FileKind::Unknown => return Err(Errno::INVAL),
     };
-    task.make_node(at, &path.path()?, node, mode).map(drop)
+    task.make_name(at, &path.path()?, node, mode)
 }
 
 fn symlink(task: &Task, target: Str, path: Str) -> Result {
@@ -62,7 +62,7 @@ fn symlinkat(task: &Task, target: Str, at: Fd, path: Str) -> Result {
     if target.is_empty() {
         return Err(Errno::NOENT);
     }
-    task.make_node(at, &path.path()?, NewNode::Symlink(&target), 0o777).map(drop)
+    task.make_name(at, &path.path()?, NewNode::Symlink(&target), 0o777)
 }
 
 fn link(task: &Task, old: Str, new: Str) -> Result {
@@ -72,7 +72,7 @@ fn link(task: &Task, old: Str, new: Str) -> Result {
 fn linkat(task: &Task, old_at: Fd, old: Str, new_at: Fd, new: Str, flags: AtFlags) -> Result {
     let mut lookup = only(flags, AtFlags::SYMLINK_FOLLOW | AtFlags::EMPTY_PATH)?;
     lookup.set(AtFlags::SYMLINK_NOFOLLOW, !flags.contains(AtFlags::SYMLINK_FOLLOW));
-    task.link(&task.find(old_at, &old.path()?, lookup)?, new_at, &new.path()?)
+    task.link((old_at, &old.path()?), (new_at, &new.path()?), lookup)
 }
 
 fn rmdir(task: &Task, path: Str) -> Result {

@@ -36,6 +36,7 @@ fn follows(flags: AtFlags) -> bool {
 }
 
 /// Also gives the dentry, unless the host has answered alone. It never does for the root of a mount.
+#[inline(always)]
 fn describe(
     task: &Task,
     at: Fd,
@@ -46,7 +47,7 @@ fn describe(
     let may_be_empty = flags.contains(AtFlags::EMPTY_PATH);
     let path = if may_be_empty && path.is_null() { [].into() } else { path.path()? };
     if may_be_empty && path.is_empty() && at != Fd::CWD {
-        let file = task.files().get_any(at)?;
+        let file = task.any_file(at)?;
         return Ok((Some(file.dentry.clone()), file.metadata()?));
     }
     let (mut walk, start) = Walk::with(task, at, &path, flags)?;
@@ -68,7 +69,7 @@ fn lstat(task: &Task, path: Str, out: Ptr<Stat>) -> Result {
 }
 
 fn fstat(task: &Task, fd: Fd, out: Ptr<Stat>) -> Result {
-    out.write(&task.files().get_any(fd)?.metadata()?.into())
+    out.write(&task.any_file(fd)?.metadata()?.into())
 }
 
 fn newfstatat(task: &Task, at: Fd, path: Str, out: Ptr<Stat>, flags: AtFlags) -> Result {
@@ -102,7 +103,7 @@ fn statfs(task: &Task, path: Str, out: Ptr<StatFs>) -> Result {
 }
 
 fn fstatfs(task: &Task, fd: Fd, out: Ptr<StatFs>) -> Result {
-    out.write(&file_system(&task.files().get_any(fd)?.dentry)?)
+    out.write(&file_system(&task.any_file(fd)?.dentry)?)
 }
 
 fn access(task: &Task, path: Str, wanted: Access) -> Result {

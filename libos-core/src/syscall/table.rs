@@ -97,8 +97,23 @@ pub fn support(number: u32) -> Option<Support> {
 }
 
 /// Makes a system call for `task`.
-#[inline]
+#[inline(always)]
 pub fn dispatch(task: &Task, number: u32, raw: [u64; 6]) -> Result<u64> {
+    match find(number) {
+        // A host call spoils the prediction of each return after it, so this way has few frames.
+        Some(call) if !task.kernel.config.trace && !task.thread.filtered.load(Relaxed) => {
+            match (call.run)(task, raw) {
+                Err(Errno::NFILE) => task.kernel.retry_with_more_handles(|| (call.run)(task, raw)),
+                outcome => outcome,
+            }
+        }
+        _ => dispatch_slowly(task, number, raw),
+    }
+}
+
+/// For a call that is traced or filtered, or is not in the table.
+#[inline(never)]
+fn dispatch_slowly(task: &Task, number: u32, raw: [u64; 6]) -> Result<u64> {
     let handle = || match find(number) {
         Some(call) => (call.run)(task, raw),
         None if number == engine::SYSCALL => exec::engine_call.run(task, raw),

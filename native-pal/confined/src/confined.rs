@@ -2,7 +2,7 @@
 
 use core::marker::PhantomData;
 
-use clathra_protocol::monitor::Statistics;
+use clathra_protocol::monitor::{CALLS, Statistics};
 use libos_base::abi::Result;
 use libos_base::pal::Span;
 
@@ -52,9 +52,19 @@ pub unsafe trait Process {
         false
     }
 
+    /// See [`Boot::changes_metadata`](clathra_protocol::monitor::Boot::changes_metadata).
+    fn changes_metadata() -> bool {
+        false
+    }
+
     /// Runs `exchange` while no other thread of the sandbox uses `channel`. It gets an ID that no
     /// call on that channel has had.
     fn with_channel<T>(channel: u32, exchange: impl FnOnce(u64) -> Result<T>) -> Result<T>;
+
+    /// Likewise, for whichever channel is to take a request about a file. `exchange` gets that too.
+    fn with_file_channel<T>(exchange: impl FnOnce(u32, u64) -> Result<T>) -> Result<T> {
+        Self::with_channel(CALLS, |id| exchange(CALLS, id))
+    }
 
     /// What to send the monitor just before the sandbox ends, if this process keeps the counts.
     fn statistics() -> Option<Statistics> {

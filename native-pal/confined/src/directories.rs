@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 
 use clathra_protocol::monitor::{Request, Special};
 use libos_base::abi::fs::{
-    Access, DirEntry, FileId, Metadata, OpenFlags, PATH_MAX, RenameFlags, Stat,
+    Access, Change, DirEntry, FileId, Metadata, OpenFlags, PATH_MAX, RenameFlags, Stat,
 };
 use libos_base::abi::{Errno, Result, dirent};
 use libos_base::pal::{Directories, Handle, MountedFile, NewEntry};
@@ -117,6 +117,13 @@ impl<P: Process> Directories for Confined<P> {
         unsafe { host!(faccessat2, directory, name, access.bits(), linux::AT_EACCESS) }.map(drop)
     }
 
+    fn change_at(&self, directory: &Handle, path: &[u8], change: Change, follow: bool) -> Result {
+        c_string!(path = path);
+        let flags = if follow { 0 } else { linux::AT_SYMLINK_NOFOLLOW };
+        // SAFETY: the path is a C string.
+        unsafe { Self::change_directly(directory, Some(path), flags, change) }
+    }
+
     fn lists_in_steps(&self) -> bool {
         true
     }
@@ -157,8 +164,9 @@ impl<P: Process> Directories for Confined<P> {
 
     fn create(&self, directory: &Handle, name: &[u8], entry: NewEntry<'_>) -> Result {
         c_string!(new = name);
-        let special =
-            |entry| Self::ask(Request::Create { name: name.into(), entry }, &[directory]).map(drop);
+        let special = |entry| {
+            Self::ask_about_file(Request::Create { name: name.into(), entry }, directory).map(drop)
+        };
         match entry {
             NewEntry::Directory { mode } => {
                 // SAFETY: the name is a C string.

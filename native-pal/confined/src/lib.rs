@@ -13,6 +13,7 @@ pub mod syscall;
 mod confined;
 mod directories;
 mod inotify;
+mod metadata;
 pub mod monitor;
 mod sockets;
 mod streams;

@@ -2,18 +2,20 @@
 
 use alloc::vec::Vec;
 use core::mem::MaybeUninit;
+use core::ops::Range;
 use core::ptr;
 
 use clathra_protocol::monitor::{
-    Answer, CALLS, Call, EVENTS, MAX_CALL, MAX_DESCRIPTORS, MAX_MESSAGE, Notice, Reply, Request,
-    SLOW_CALLS,
+    Answer, CALLS, COLLECT, Call, EVENTS, FOREIGN, MAX_CALL, MAX_DESCRIPTORS, MAX_MESSAGE, Notice,
+    Reply, Request, SLOW_CALLS,
 };
 use libos_base::abi::{Errno, Result};
 use libos_base::pal::{Command, Handle, RawHandle, Span};
+use linux_raw_sys::general::F_DUPFD;
 use linux_raw_sys::net::{self, cmsghdr, msghdr};
 use serde::de::DeserializeOwned;
 
-use crate::syscall::Word;
+use crate::syscall::{Word, new_handle};
 use crate::{Confined, Process};
 
 /// One of the functions of a [`Process`] that make a system call.
@@ -48,17 +50,27 @@ impl Granted {
 impl<P: Process> Confined<P> {
     /// Asks the monitor for something that it answers at once. `subjects` go as `SCM_RIGHTS`.
     pub fn ask(request: Request, subjects: &[&Handle]) -> Result<Granted> {
-        Self::exchange(CALLS, P::plain, request, subjects)
+        P::with_channel(CALLS, |id| Self::exchange(CALLS, P::plain, Call { id, request }, subjects))
+    }
+
+    /// As `ask`, for a request of the kinds that `FILE_CALLS` take.
+    pub fn ask_about_file(request: Request, file: &Handle) -> Result<Granted> {
+        P::with_file_channel(|channel, id| {
+            Self::exchange(channel, P::plain, Call { id, request }, &[file])
+        })
     }
 
     /// Asks for something that may take long. An interrupt abandons the call, with `EINTR`.
     pub fn ask_and_wait(request: Request, subjects: &[&Handle]) -> Result<Granted> {
-        Self::exchange(SLOW_CALLS, P::interruptible, request, subjects)
+        P::with_channel(SLOW_CALLS, |id| {
+            Self::exchange(SLOW_CALLS, P::interruptible, Call { id, request }, subjects)
+        })
     }
 
     /// Reads the monitor's next command, with the handles that there was room for.
     pub fn next_command() -> Result<(Command, Vec<Handle>)> {
-        receive(EVENTS, P::plain, 0).map(|Received { message, handles, .. }| (message, handles))
+        receive::<P, _>(EVENTS, P::plain, 0)
+            .map(|Received { message, handles, .. }| (message, handles))
     }
 
     /// Tells the monitor something. If it has gone, the sandbox is about to go too.
@@ -73,47 +85,47 @@ impl<P: Process> Confined<P> {
     /// Looks for a quick call's reply a few times before it sleeps, since a wake-up takes longer than
     /// most answers do.
     fn reply(channel: u32, wait: HostCall) -> Result<Received<Reply>> {
-        const LOOKS: usize = 32;
-        for _ in (0..LOOKS).take_while(|_| channel == CALLS) {
+        const LOOKS: usize = 64;
+        for look in (0..LOOKS).take_while(|_| channel != SLOW_CALLS) {
             // The monitor may be waiting for this processor.
-            // SAFETY: the call takes nothing.
-            let _ = unsafe { host!(sched_yield) };
-            match receive(channel, P::plain, net::MSG_DONTWAIT) {
+            if look % 4 == 0 {
+                // SAFETY: the call takes nothing.
+                let _ = unsafe { host!(sched_yield) };
+            }
+            match receive::<P, _>(channel, P::plain, net::MSG_DONTWAIT) {
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 reply => return reply,
             }
         }
-        on_channel(channel, || receive(channel, wait, 0))
+        on_channel(channel, || receive::<P, _>(channel, wait, 0))
     }
 
-    fn exchange(
-        channel: u32,
-        wait: HostCall,
-        request: Request,
-        subjects: &[&Handle],
-    ) -> Result<Granted> {
-        P::with_channel(channel, |id| {
-            let bytes = postcard::to_allocvec(&Call { id, request }).map_err(|_| Errno::NOMEM)?;
-            if bytes.len() > MAX_CALL {
-                return Err(Errno::MSGSIZE);
+    /// Sends a call, and does not wait for a reply.
+    pub fn send(channel: u32, call: &Call, subjects: &[&Handle]) -> Result {
+        let bytes = postcard::to_allocvec(call).map_err(|_| Errno::NOMEM)?;
+        if bytes.len() > MAX_CALL {
+            return Err(Errno::MSGSIZE);
+        }
+        let mut data = span(&raw const bytes[..]);
+        let mut rights = (!subjects.is_empty()).then(|| Rights::new(subjects));
+        let message = header(&mut data, rights.as_mut());
+        // SAFETY: the header points to data that outlives the call.
+        on_channel(channel, || unsafe { host!(sendmsg, channel, &raw const message) }).map(drop)
+    }
+
+    fn exchange(channel: u32, wait: HostCall, call: Call, subjects: &[&Handle]) -> Result<Granted> {
+        Self::send(channel, &call, subjects)?;
+        loop {
+            let Received { message: Reply { id, result }, mut handles, is_cut } =
+                Self::reply(channel, wait)?;
+            if is_cut {
+                return Err(Errno::NFILE);
             }
-            let mut data = span(&raw const bytes[..]);
-            let mut rights = (!subjects.is_empty()).then(|| Rights::new(subjects));
-            let message = header(&mut data, rights.as_mut());
-            // SAFETY: the header points to data that outlives the call.
-            on_channel(channel, || unsafe { host!(sendmsg, channel, &raw const message) })?;
-            loop {
-                let Received { message: Reply { id: replied, result }, mut handles, is_cut } =
-                    Self::reply(channel, wait)?;
-                if is_cut {
-                    return Err(Errno::NFILE);
-                }
-                // Any other reply is to a call that was abandoned.
-                if replied == id {
-                    return Ok(Granted { answer: result?, descriptor: handles.pop() });
-                }
+            // Any other reply is to a call that was abandoned.
+            if id == call.id {
+                return Ok(Granted { answer: result?, descriptor: handles.pop() });
             }
-        })
+        }
     }
 }
 
@@ -147,7 +159,11 @@ struct Received<T> {
 }
 
 /// Waits for one message, and decodes it.
-fn receive<T: DeserializeOwned>(channel: u32, wait: HostCall, flags: u32) -> Result<Received<T>> {
+fn receive<P: Process, T: DeserializeOwned>(
+    channel: u32,
+    wait: HostCall,
+    flags: u32,
+) -> Result<Received<T>> {
     let mut buffer = [MaybeUninit::<u8>::uninit(); MAX_MESSAGE];
     let (mut room, mut rights) = (span(&raw mut buffer[..]), Rights::new(&[]));
     let mut message = header(&mut room, Some(&mut rights));
@@ -160,11 +176,26 @@ fn receive<T: DeserializeOwned>(channel: u32, wait: HostCall, flags: u32) -> Res
     let count = filled.saturating_sub(size_of::<cmsghdr>()) / size_of::<u32>();
     // SAFETY: the host has just installed these descriptors.
     let own = |&number| unsafe { Handle::from_raw(RawHandle(number)) };
-    Ok(Received {
-        handles: rights.descriptors.iter().take(count).map(own).collect(),
-        is_cut: message.msg_flags & net::MSG_CTRUNC != 0,
-        message: postcard::from_bytes(bytes).map_err(|_| Errno::IO)?,
-    })
+    let mut handles: Vec<_> = rights.descriptors.iter().take(count).map(own).collect();
+    let mut is_cut = message.msg_flags & net::MSG_CTRUNC != 0;
+    let (message, rest) = postcard::take_from_bytes(bytes).map_err(|_| Errno::IO)?;
+    for ticket in postcard::from_bytes::<Range<u64>>(rest).unwrap_or_default() {
+        match collect::<P>(ticket) {
+            Ok(handle) if !is_cut => handles.push(handle),
+            _ => is_cut = true,
+        }
+    }
+    Ok(Received { message, handles, is_cut })
+}
+
+/// Gets a descriptor that the monitor does not pass as `SCM_RIGHTS`.
+fn collect<P: Process>(ticket: u64) -> Result<Handle> {
+    // SAFETY: the call takes no pointer, and returns a new descriptor.
+    let place = unsafe { new_handle(host!(fcntl, EVENTS, F_DUPFD, FOREIGN)) };
+    let number = place.as_ref().map_or(0, |place| place.raw().0);
+    // SAFETY: the call replaces no descriptor but the one that has just been made for that.
+    let collected = on_channel(EVENTS, || unsafe { host!(fcntl, number, COLLECT, ticket) });
+    place.and_then(|handle| collected.map(|_| handle))
 }
 
 /// A control message with descriptors.

@@ -112,7 +112,7 @@ impl<P: Process> Streams for Confined<P> {
     fn set_length(&self, handle: &Handle, length: u64) -> Result {
         // SAFETY: the call takes no pointer.
         match unsafe { host!(ftruncate, handle, length) } {
-            Err(Errno::BADF) => Self::ask(Request::Truncate(length), &[handle]).map(drop),
+            Err(Errno::BADF) => Self::ask_about_file(Request::Truncate(length), handle).map(drop),
             outcome => outcome.map(drop),
         }
     }
@@ -151,7 +151,10 @@ impl<P: Process> Streams for Confined<P> {
     }
 
     fn change(&self, handle: &Handle, change: Change) -> Result {
-        Self::ask(Request::Change(change), &[handle]).map(drop)
+        // SAFETY: there is no path.
+        let direct = unsafe { Self::change_directly(handle, None, 0, change) };
+        // The monitor may do more: it takes any handle and mode, and has a container's capabilities.
+        direct.or_else(|_| Self::ask_about_file(Request::Change(change), handle).map(drop))
     }
 
     fn file_system(&self, handle: &Handle) -> Result<StatFs> {
@@ -169,7 +172,7 @@ impl<P: Process> Streams for Confined<P> {
         if request.name().is_none() && unsafe { host!(flistxattr, handle) } == Ok(0) {
             return Ok(Vec::new());
         }
-        Self::ask(Request::Xattr(request), &[handle])?.bytes()
+        Self::ask_about_file(Request::Xattr(request), handle)?.bytes()
     }
 
     fn terminal(&self, handle: &Handle, request: Terminal<'_>) -> Result {

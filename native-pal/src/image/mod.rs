@@ -32,6 +32,15 @@ pub fn base() -> u64 {
     address
 }
 
+/// From there to the end of its code.
+#[cfg(feature = "image")]
+pub fn text() -> core::ops::Range<u64> {
+    unsafe extern "C" {
+        fn _etext();
+    }
+    base().._etext as *const () as u64
+}
+
 /// A string of fixed capacity, for messages that must not allocate. What does not fit is dropped.
 pub struct FixedString {
     bytes: [u8; 512],

@@ -6,7 +6,7 @@ use alloc::vec;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
-use clathra_protocol::monitor::{BOOT, Boot, EVENTS};
+use clathra_protocol::monitor::{BOOT, Boot, CALLS, Call, EVENTS, Request};
 use confined_io::syscall::new_handle;
 use libos_base::abi::{Errno, Result};
 use libos_base::pal;
@@ -81,7 +81,7 @@ unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, bool) {
         (boot.setup(), boot)
     };
     step("grow the descriptor table", grow_descriptor_table(boot.resources.handles));
-    step("install the seccomp filter", install_seccomp_filter(&boot.filter));
+    step("install the seccomp filter", install_seccomp_filter(&boot));
 
     // SAFETY: the host has put the auxiliary vector on that stack, and nothing is at `SANDBOX` yet.
     unsafe {
@@ -99,6 +99,8 @@ unsafe fn start(initial_stack: *const u64) -> (Arc<Kernel>, bool) {
             channels: Default::default(),
             may_signal: boot.may_signal,
             follows_no_links: boot.follows_no_links,
+            changes_metadata: boot.changes_metadata,
+            has_file_channels: boot.has_file_channels,
             platform: Platform { vdso, hwcap, hwcap2 },
             fpu: fpu::layout(),
             resources: boot.resources,
@@ -160,14 +162,22 @@ fn grow_descriptor_table(limit: u64) -> Result {
         .map(drop)
 }
 
-fn install_seccomp_filter(filter: &[u8]) -> Result {
+fn install_seccomp_filter(Boot { filter, changes_metadata, .. }: &Boot) -> Result {
     /// `struct sock_fprog`
     #[repr(C)]
     struct Program(u16, *const u8);
     const SET_MODE_FILTER: u32 = 1;
+    const NEW_LISTENER: u32 = 8;
     let program = Program((filter.len() / 8) as u16, filter.as_ptr());
+    let flags = if *changes_metadata { NEW_LISTENER } else { 0 };
     // SAFETY: the program outlives the call.
-    unsafe { host!(seccomp, SET_MODE_FILTER, 0, &raw const program) }.map(drop)
+    let installed = unsafe { host!(seccomp, SET_MODE_FILTER, flags, &raw const program) };
+    if !changes_metadata {
+        return installed.map(drop);
+    }
+    // SAFETY: with that flag the call returns a new descriptor.
+    let listener = unsafe { new_handle(installed) }?;
+    Io::send(CALLS, &Call { id: 0, request: Request::Listener }, &[&listener])
 }
 
 /// # Safety

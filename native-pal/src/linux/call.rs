@@ -4,7 +4,7 @@ use core::arch::global_asm;
 use core::mem::offset_of;
 use core::sync::atomic::Ordering::Relaxed;
 
-use clathra_protocol::monitor::{CALLS, Statistics};
+use clathra_protocol::monitor::{CALLS, FILE_CALLS, Statistics};
 use confined_io::{Confined, Process, syscall};
 use libos_base::abi::{Errno, Result, nr};
 use libos_base::pal::Span;
@@ -37,7 +37,6 @@ unsafe extern "C" {
         argument: u64,
     ) -> i64;
     pub fn clathra_restorer();
-    pub fn clathra_restorer_end();
 }
 
 /// Makes a host call, by name. `host!(how: name, …)` makes it through `Picoprocess::how`.
@@ -93,11 +92,30 @@ unsafe impl Process for Picoprocess {
         sandbox().follows_no_links
     }
 
+    fn changes_metadata() -> bool {
+        sandbox().changes_metadata
+    }
+
     fn with_channel<T>(channel: u32, exchange: impl FnOnce(u64) -> Result<T>) -> Result<T> {
         let Channels { calls, slow_calls, .. } = &sandbox().channels;
         let mut id = if channel == CALLS { calls.lock() } else { slow_calls.lock() };
         *id += 1;
         exchange(*id)
+    }
+
+    fn with_file_channel<T>(exchange: impl FnOnce(u32, u64) -> Result<T>) -> Result<T> {
+        if !sandbox().has_file_channels {
+            return Self::with_channel(CALLS, |id| exchange(CALLS, id));
+        }
+        let locks = &sandbox().channels.file_calls;
+        let free =
+            FILE_CALLS.zip(locks).find_map(|(channel, lock)| Some((channel, lock.try_lock()?)));
+        let (channel, mut id) = free.unwrap_or_else(|| {
+            let index = local().slot.tid.load(Relaxed) as usize % locks.len();
+            (FILE_CALLS.start + index as u32, locks[index].lock())
+        });
+        *id += 1;
+        exchange(channel, *id)
     }
 
     fn statistics() -> Option<Statistics> {

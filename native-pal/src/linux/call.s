@@ -9,11 +9,11 @@
 //     The child calls `thread_main` with the argument and its stack, and exits when that returns.
 //
 // clathra_restorer
-//     Returns from a signal handler. It is the one system call that never traps.
+//     Returns from a signal handler.
 
 .text
 .globl clathra_interruptible, clathra_committed, clathra_interrupted
-.globl clathra_clone, clathra_restorer, clathra_restorer_end
+.globl clathra_clone, clathra_restorer
 
 clathra_interruptible:
     cmp byte ptr gs:[{KICKED}], 0
@@ -51,4 +51,3 @@ clathra_restorer:
     mov eax, {SIGRETURN}
     syscall
     ud2
-clathra_restorer_end:

@@ -46,6 +46,8 @@ pub struct Sandbox {
     pub channels: Channels,
     pub may_signal: bool,
     pub follows_no_links: bool,
+    pub changes_metadata: bool,
+    pub has_file_channels: bool,
     pub platform: Platform,
     pub fpu: FpuLayout,
     pub resources: Resources,

@@ -10,15 +10,21 @@ use libos_base::abi::{Errno, Result};
 use libos_base::pal::{Advice, Backing, Memory, Span};
 use linux_raw_sys::general as linux;
 
-use super::Linux;
 use super::call::Picoprocess;
 use super::layout::GUEST;
+use super::{Linux, resident};
 use crate::image::{clathra_copy_guest, clathra_exchange_guest};
 
 /// The start and the length of pages that are the guest's.
 fn pages(range: Range<u64>) -> Result<(u64, u64)> {
     let inside = GUEST.start <= range.start && range.start <= range.end && range.end <= GUEST.end;
     if inside { Ok((range.start, range.end - range.start)) } else { Err(Errno::NOMEM) }
+}
+
+/// The result of a call that may have taken pages away.
+fn changed(result: Result<u64>) -> Result {
+    resident::invalidate();
+    result.map(drop)
 }
 
 impl Memory for Linux {
@@ -44,13 +50,13 @@ impl Memory for Linux {
         let flags =
             flags | linux::MAP_FIXED | if shared { linux::MAP_SHARED } else { linux::MAP_PRIVATE };
         // SAFETY: no Rust reference points into guest memory.
-        unsafe { host!(mmap, start, length, protection.bits(), flags, handle, offset) }.map(drop)
+        changed(unsafe { host!(mmap, start, length, protection.bits(), flags, handle, offset) })
     }
 
     fn unmap(&self, range: Range<u64>) -> Result {
         let (start, length) = pages(range)?;
         // SAFETY: no Rust reference points into guest memory.
-        unsafe { host!(munmap, start, length) }.map(drop)
+        changed(unsafe { host!(munmap, start, length) })
     }
 
     fn protect(&self, range: Range<u64>, protection: Protection) -> Result {
@@ -63,7 +69,7 @@ impl Memory for Linux {
         let ((from, old_length), (to, length)) = (pages(from)?, pages(to)?);
         let flags = if from == to { 0 } else { linux::MREMAP_MAYMOVE | linux::MREMAP_FIXED };
         // SAFETY: no Rust reference points into guest memory.
-        unsafe { host!(mremap, from, old_length, length, flags, to) }.map(drop)
+        changed(unsafe { host!(mremap, from, old_length, length, flags, to) })
     }
 
     fn advise(&self, range: Range<u64>, advice: Advice) -> Result {
@@ -86,7 +92,7 @@ impl Memory for Linux {
                 Advice::Lock(false) => host!(munlock, start, length),
             }
         };
-        done.map(drop)
+        changed(done)
     }
 
     fn residency(&self, start: u64, resident: &mut [u8]) -> Result {

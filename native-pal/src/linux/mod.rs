@@ -14,6 +14,7 @@ mod memory;
 mod migration;
 mod monitor;
 mod processor;
+mod resident;
 mod signals;
 mod slots;
 mod spin;

@@ -5,7 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt::{self, Write};
 
-use clathra_protocol::monitor::Notice;
+use clathra_protocol::monitor::{FILE_CALLS, Notice};
 use confined_io::{monitor, syscall};
 use libos_base::pal::{Command, Handle, Outcome, Report};
 use libos_core::sync::Mutex;
@@ -18,6 +18,7 @@ use crate::image::FixedString;
 pub struct Channels {
     pub calls: Mutex<u64>,
     pub slow_calls: Mutex<u64>,
+    pub file_calls: [Mutex<u64>; (FILE_CALLS.end - FILE_CALLS.start) as usize],
     /// Held for all the steps of one split.
     pub splitting: Mutex<()>,
 }

@@ -41,6 +41,7 @@ pub struct Slot {
     pub syscalls: Counter,
     pub traps: Counter,
     pub host_calls: Counter,
+    pub contended_locks: Counter,
     pub heap_cache: HeapCache,
     next: Option<&'static Slot>,
 }
@@ -101,6 +102,7 @@ impl Slots {
             syscalls: total(|slot| &slot.syscalls),
             traps: total(|slot| &slot.traps),
             host_calls: total(|slot| &slot.host_calls),
+            contended_locks: Some(total(|slot| &slot.contended_locks)),
             enclave_exits: None,
         }
     }

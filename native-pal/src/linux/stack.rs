@@ -4,6 +4,7 @@
 //! use. The host clears a stack's entry once its thread is quite gone.
 
 use core::arch::asm;
+use core::cell::Cell;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -11,10 +12,10 @@ use libos_base::abi::signal::SigStack;
 use libos_base::abi::{Errno, Result};
 use linux_raw_sys::prctl;
 
-use super::call::{clathra_restorer, clathra_restorer_end};
 use super::layout::STACKS;
+use super::resident::Resident;
 use super::slots::Slot;
-use crate::x86::cpu::{Cpu, address_of};
+use crate::x86::cpu::Cpu;
 
 const MAX_THREADS: usize = 32 << 10;
 const TABLE: u64 = STACKS.end - (MAX_THREADS * size_of::<AtomicU32>()) as u64;
@@ -29,6 +30,7 @@ pub struct Local {
     pub cpu: Cpu,
     this: *const Local,
     pub slot: &'static Slot,
+    pub resident: Cell<Resident>,
 }
 
 /// The calling thread's own state.
@@ -83,10 +85,11 @@ pub unsafe fn init_thread(top: u64, slot: &'static Slot) -> Result {
     let this = top as *mut Local;
     let base = top + size_of::<Local>() as u64;
     let signal_stack = SigStack { base, size: SIGNAL_STACK_SIZE, ..SigStack::default() };
-    let (restorer, restorer_end) = (address_of(clathra_restorer), address_of(clathra_restorer_end));
+    // For a call from here the host need not read the selector.
+    let text = crate::image::text();
     // SAFETY: the caller vouches for the memory, and only this module sets `gs`.
     unsafe {
-        this.write(Local { cpu: Cpu::new(), this, slot });
+        this.write(Local { cpu: Cpu::new(), this, slot, resident: Cell::default() });
         asm!("wrgsbase {}", in(reg) this, options(nostack, preserves_flags));
         host!(sigaltstack, &raw const signal_stack)?;
         let (dispatch, on) = (prctl::PR_SET_SYSCALL_USER_DISPATCH, prctl::PR_SYS_DISPATCH_ON);
@@ -94,8 +97,8 @@ pub unsafe fn init_thread(top: u64, slot: &'static Slot) -> Result {
             prctl,
             dispatch,
             on,
-            restorer,
-            restorer_end - restorer,
+            text.start,
+            text.end - text.start,
             (*this).cpu.in_guest.as_ptr()
         )?;
     }

@@ -10,8 +10,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicI32, AtomicU32};
 use core::time::Duration;
 
-use clathra_protocol::monitor::{KICK, Notice, Request};
-use confined_io::monitor::Granted;
+use clathra_protocol::monitor::{KICK, Notice};
 use libos_base::abi::signal::SigSet;
 use libos_base::abi::time::Timespec;
 use libos_base::abi::{Errno, Result};
@@ -23,7 +22,7 @@ use super::layout::sandbox;
 use super::slots::Slot;
 use super::spin::Spin;
 use super::stack::{self, Stack, local};
-use super::{Linux, zygote};
+use super::{Linux, resident, zygote};
 
 const AWAKE: u32 = 0;
 /// Awake, with a wake-up that no park has used yet.
@@ -223,8 +222,7 @@ impl HostThread for Thread {
     }
 
     fn space_resident(&self) -> u64 {
-        let request = Request::Resident { pid: self.pid.load(Relaxed) };
-        Io::ask(request, &[]).and_then(Granted::size).unwrap_or(0)
+        resident::size(self.pid.load(Relaxed))
     }
 
     fn space_time(&self) -> Duration {
@@ -252,6 +250,10 @@ impl Threads for Linux {
     fn lock_wake(&self, word: &AtomicU32) {
         // SAFETY: a wake changes no memory, and on a valid address cannot fail.
         let _ = unsafe { host!(futex, word.as_ptr(), linux::FUTEX_WAKE, 1) };
+    }
+
+    fn note_contention(&self) {
+        local().slot.contended_locks.bump();
     }
 
     fn yield_now(&self) {

@@ -17,6 +17,9 @@
 //     Where it sends a thread that it finds between clathra_leaving and clathra_syscall. The
 //     context has only been read, so there is nothing to store.
 
+.set ARITHMETIC_FLAGS, 0x8d5
+.set OVERFLOW_BIT, 11
+
 .macro each_register action, base
     .set .Lplace, 0
     .irp register, r8, r9, r10, r11, r12, r13, r14, r15, rdi, rsi, rbp, rbx, rdx, rax, rcx, rsp
@@ -57,9 +60,22 @@ clathra_leaving:
     .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
         movaps xmm\n, [rdi + {XMM} + 16 * \n]
     .endr
-    push qword ptr [rdi + {RFLAGS}]
+    // `popfq` is slow, and mostly only the arithmetic flags differ.
+    mov rax, [rdi + {RFLAGS}]
+    pushfq
+    pop rcx
+    xor ecx, eax
+    test ecx, ~ARITHMETIC_FLAGS
+    jz 2f
+    push rax
     popfq
-    each_register load, rdi
+    jmp 3f
+2:  bt eax, OVERFLOW_BIT
+    setc cl
+    add cl, 0x7f
+    mov ah, al
+    sahf
+3:  each_register load, rdi
     mov rdi, [rdi + {RDI}]
     jmp gs:[{TARGET}]
 

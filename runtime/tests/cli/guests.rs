@@ -1,6 +1,7 @@
 //! What options do to a running guest.
 
 use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -72,6 +73,27 @@ fn compiled_code_is_kept_in_the_cache() {
         .prints("");
     let mut entries = std::fs::read_dir(scene.path(".cache/clathra")).unwrap();
     assert!(entries.any(|entry| entry.unwrap().path().extension() == Some("code".as_ref())));
+}
+
+#[test]
+fn a_guest_is_killed_before_the_code_that_it_runs_can_be_written() {
+    let module = r#"(module
+        (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
+        (memory (export "memory") 1) (data (i32.const 4) "\01")
+        (func (export "_start")
+            (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8)))
+            (loop (br 0))))"#;
+    let scene = Scene::new();
+    let mut command =
+        scene.file("spin.wat", module).command(&["run", "--timeout=30s", "./spin.wat"]);
+    let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    let entries = std::fs::read_dir(scene.path(".cache/clathra")).unwrap();
+    let mut entries = entries.map(|entry| entry.unwrap().path());
+    let code = entries.find(|path| path.extension() == Some("code".as_ref())).unwrap();
+    std::fs::set_permissions(&code, PermissionsExt::from_mode(0o600)).unwrap();
+    std::fs::File::options().write(true).open(code).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(137));
 }
 
 #[test]
@@ -241,6 +263,7 @@ fn stats_count_the_guests_calls() {
     let count = |name| stats[name].as_u64().unwrap();
     assert!((5000..5200).contains(&count("syscalls")), "{stats}");
     assert!(count("traps") < 500 && (1..2000).contains(&count("host_calls")), "{stats}");
+    assert!(count("contended_locks") < 100, "{stats}");
 }
 
 #[test]

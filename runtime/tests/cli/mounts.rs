@@ -105,6 +105,36 @@ fn dot_dot_follows_a_directory_that_the_host_has_moved() {
     assert_eq!(scene.read("data/a/made"), b"\n");
 }
 
+/// Has the host put another directory in the place of `data/a/b`, after the guest has used that.
+fn after_a_swap(after: &str) -> (Scene, String) {
+    let scene = Scene::new();
+    scene.file("data/a/b/f", "old").file("data/a/b/g", "old");
+    let swap = || {
+        fs::rename(scene.path("data/a/b"), scene.path("data/old")).unwrap();
+        scene.file("data/a/b/f", "1").file("data/a/b/g", "2");
+    };
+    let printed = around(&scene, "cat a/b/f a/b/g", swap, after);
+    assert_eq!([scene.read("data/old/f"), scene.read("data/old/g")], [b"old"; 2]);
+    assert_eq!(fs::read_dir(scene.path("data/old")).unwrap().count(), 2);
+    (scene, printed)
+}
+
+#[test]
+fn a_file_that_was_opened_in_a_replaced_directory_is_found_again_by_its_descriptor() {
+    let after = "exec 3<a/b/f; printf + >>/proc/self/fd/3; ln -L /proc/self/fd/3 linked
+                 mv a/b/f a/b/moved; cat linked; readlink /proc/self/fd/3";
+    assert_eq!(after_a_swap(after).1, "1+/data/a/b/moved\n");
+}
+
+#[test]
+fn names_change_in_the_directory_that_has_the_path_now() {
+    let after = "printf 3 >a/b/new; mkdir a/b/d; ln a/b/f a/b/d/h; mv a/b/g a/b/d/i; rm a/b/f
+                 chmod 600 a/b/new; cat a/b/d/h a/b/d/i a/b/new; ls a/b";
+    let (scene, printed) = after_a_swap(after);
+    assert_eq!(printed, "123d\nnew\n");
+    assert_eq!(fs::metadata(scene.path("data/a/b/new")).unwrap().mode() & 0o777, 0o600);
+}
+
 #[test]
 fn a_link_that_the_host_puts_in_a_deep_path_is_resolved_in_the_view() {
     let scene = Scene::new();

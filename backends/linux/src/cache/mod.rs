@@ -23,6 +23,7 @@ use std::time::Duration;
 
 use libos_base::policy::Limits;
 use rustix::io::Errno;
+use rustix::process::Pid;
 use sha2::{Digest, Sha256};
 
 use self::module::{Hash, Module};
@@ -96,14 +97,14 @@ impl Cache {
         Ok(Self { store, compiler, limits, filling: Mutex::new(()) })
     }
 
-    /// Answers with the code of `module`, from a new thread.
-    pub fn serve(self: &Arc<Self>, module: File, responder: Responder) {
+    /// Answers with the code of `module`, from a new thread. `user` leads the sandbox's processes.
+    pub fn serve(self: &Arc<Self>, module: File, user: Pid, responder: Responder) {
         // Each thread holds one reference.
         if Arc::strong_count(self) > MOST_REQUESTS {
             return responder.answer(Err(Errno::AGAIN));
         }
         let (cache, worker_responder) = (Arc::clone(self), responder.clone());
-        let work = move || match cache.code(module) {
+        let work = move || match cache.code(module, user) {
             Ok(code) => worker_responder.answer_with(code.as_fd()),
             Err(error) => {
                 worker_responder.answer(Err(Errno::from_io_error(&error).unwrap_or(Errno::IO)))
@@ -114,11 +115,11 @@ impl Cache {
         }
     }
 
-    fn code(&self, module: File) -> io::Result<File> {
+    fn code(&self, module: File, user: Pid) -> io::Result<File> {
         let module = Module::new(module)?;
         let note = format!("{}.hash", module.version());
-        if let Some(hash) = self.noted_hash(&note)
-            && let Some(code) = self.store.get(&code_name(&hash)?)
+        if let Some(hash) = self.noted_hash(&note, user)
+            && let Some(code) = self.store.get(&code_name(&hash)?, user)
         {
             return Ok(code);
         }
@@ -126,7 +127,7 @@ impl Cache {
         let _alone = self.filling.lock();
         let snapshot = module.snapshot()?;
         let name = code_name(&snapshot.hash)?;
-        if self.store.get(&name).is_none() {
+        if self.store.get(&name, user).is_none() {
             // If any of this fails, the engine compiles for itself, and tells the user what is
             // wrong.
             drop(self.store.lock_for_adding()?);
@@ -139,12 +140,12 @@ impl Cache {
             // Without the note, the next run only has to hash again.
             let _ = self.store.put(&note, |mut file| file.write_all(&snapshot.hash));
         }
-        self.store.get(&name).ok_or(Errno::NOENT.into())
+        self.store.get(&name, user).ok_or(Errno::NOENT.into())
     }
 
-    fn noted_hash(&self, note: &str) -> Option<Hash> {
+    fn noted_hash(&self, note: &str, user: Pid) -> Option<Hash> {
         let mut hash = Hash::default();
-        self.store.get(note)?.read_exact(&mut hash).ok()?;
+        self.store.get(note, user)?.read_exact(&mut hash).ok()?;
         Some(hash)
     }
 }

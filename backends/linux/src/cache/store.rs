@@ -1,19 +1,22 @@
 //! A directory of files that no sandbox can forge or alter, even one whose view includes it.
 //!
-//! An entry is *sealed*: it is read-only, and an extended attribute holds its name. A sandbox has
-//! no capability that overrides a mode, and the monitor refuses it that attribute, and any change
-//! to the mode or the attributes of a sealed file. An entry has no name until it is complete and
-//! sealed. So the worst that a sandbox can do is to remove one. On a file system without
-//! `O_TMPFILE` and user attributes, nothing is stored.
+//! An entry is *sealed*: it is read-only and sticky, and an extended attribute holds its name. The
+//! monitor refuses a sandbox that attribute, and any change to the mode or the attributes of a file
+//! that has it. A sandbox's own `chmod` cannot set the sticky bit, so to make an entry writable
+//! breaks the seal for good. A sandbox that is using that entry already holds a lease, by which the
+//! host kills it before anyone can write. An entry has no name until it is complete and sealed. On
+//! a file system without `O_TMPFILE`, user attributes and leases, nothing is served.
 //!
 //! So that such a sandbox cannot read an entry either, the store is kept empty while it runs.
 
 use std::fs::{self, File, FileTimes};
-use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
+use std::{io, thread};
 
+use host_os::checked;
 use host_os::metadata::proc_path;
 use host_os::xattr::SEAL;
 use rustix::fs::{
@@ -21,9 +24,12 @@ use rustix::fs::{
     linkat, open,
 };
 use rustix::io::Errno;
+use rustix::process::Pid;
 
 /// What an entry is taken to cost at least, which bounds their number.
 const SMALLEST_ENTRY: u64 = 64 << 10;
+
+const SEALED_MODE: Mode = Mode::RUSR.union(Mode::SVTX);
 
 pub struct Store {
     pub directory: PathBuf,
@@ -43,9 +49,13 @@ impl Drop for Lock {
 }
 
 impl Store {
-    /// Opens an entry for reading.
-    pub fn get(&self, name: &str) -> Option<File> {
-        let entry = open_sealed(&self.directory.join(name), name)?;
+    /// Opens an entry for reading. If anyone opens it for writing while it is open or mapped, the
+    /// host kills the process group `user`, but for a PID 1, which runs no guest.
+    pub fn get(&self, name: &str, user: Pid) -> Option<File> {
+        let entry = open_marked(&self.directory.join(name), name).filter(has_sealed_mode)?;
+        if take_lease(&entry, user).is_err() || !has_sealed_mode(&entry) {
+            return None;
+        }
         // On a read-only file system the entry is as good, and nothing is removed.
         let _ = entry.set_times(FileTimes::new().set_accessed(SystemTime::now()));
         Some(entry)
@@ -74,7 +84,7 @@ impl Store {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         let entry = File::from(open(&self.directory, flags, Mode::RUSR | Mode::WUSR)?);
         fsetxattr(&entry, SEAL, name.as_bytes(), XattrFlags::CREATE)?;
-        fchmod(&entry, Mode::RUSR)?;
+        fchmod(&entry, SEALED_MODE)?;
         fill(&entry)?;
         entry.sync_data()?;
         let room = self.capacity.checked_sub(cost(&entry.metadata()?)).ok_or(Errno::FBIG)?;
@@ -82,7 +92,7 @@ impl Store {
 
         let _adding = self.lock_for_adding()?;
         let path = self.directory.join(name);
-        if open_sealed(&path, name).is_none() {
+        if open_marked(&path, name).filter(has_sealed_mode).is_none() {
             // Usually there is nothing here. If something stays, the entry cannot be found.
             let _ = fs::remove_file(&path);
         }
@@ -106,7 +116,7 @@ impl Store {
                 break;
             }
             // A sandbox may have swapped the directory for a link to one that is not ours.
-            if open_sealed(&entry.path(), &entry.file_name().to_string_lossy()).is_some() {
+            if open_marked(&entry.path(), &entry.file_name().to_string_lossy()).is_some() {
                 // Another monitor may be removing it too.
                 let _ = fs::remove_file(entry.path());
             }
@@ -116,12 +126,33 @@ impl Store {
     }
 }
 
-fn open_sealed(path: &Path, name: &str) -> Option<File> {
+fn open_marked(path: &Path, name: &str) -> Option<File> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let entry = open(path, flags, Mode::empty()).ok()?;
     let mut seal = [0; 256];
     let length = fgetxattr(&entry, SEAL, &mut seal[..]).ok()?;
     (&seal[..length] == name.as_bytes()).then(|| entry.into())
+}
+
+fn has_sealed_mode(entry: &File) -> bool {
+    entry.metadata().is_ok_and(|it| Mode::from_raw_mode(it.mode()) == SEALED_MODE)
+}
+
+fn take_lease(entry: &File, user: Pid) -> rustix::io::Result<()> {
+    const F_SETSIG: i32 = 10;
+    // SAFETY: none of the commands takes a pointer.
+    let set =
+        |command, value: i32| checked(unsafe { libc::fcntl(entry.as_raw_fd(), command, value) });
+    set(libc::F_SETOWN, -user.as_raw_pid())?;
+    set(F_SETSIG, libc::SIGKILL)?;
+    // Whoever has made the entry may be about to close it, or may be starting a process.
+    for _ in 0..100 {
+        match set(libc::F_SETLEASE, libc::F_RDLCK) {
+            Err(Errno::AGAIN) => thread::sleep(Duration::from_millis(2)),
+            outcome => return outcome,
+        }
+    }
+    Err(Errno::AGAIN)
 }
 
 fn cost(entry: &fs::Metadata) -> u64 {
@@ -131,8 +162,17 @@ fn cost(entry: &fs::Metadata) -> u64 {
 #[cfg(test)]
 mod tests {
     use std::io::Write;
+    use std::os::unix::process::CommandExt;
+    use std::process::Command;
 
     use super::*;
+
+    fn get(store: &Store, name: &str) -> Option<File> {
+        let mut user = Command::new("true").process_group(0).spawn().unwrap();
+        let entry = store.get(name, Pid::from_child(&user));
+        user.wait().unwrap();
+        entry
+    }
 
     fn put(store: &Store, name: &str) {
         store.put(name, |mut file| file.write_all(name.as_bytes())).unwrap();
@@ -144,9 +184,9 @@ mod tests {
         let store = Store { directory: directory.path().into(), capacity: 2 * SMALLEST_ENTRY };
         put(&store, "first");
         put(&store, "second");
-        store.get("first").unwrap();
+        get(&store, "first").unwrap();
         put(&store, "third");
-        let kept = ["first", "second", "third"].map(|name| store.get(name).is_some());
+        let kept = ["first", "second", "third"].map(|name| get(&store, name).is_some());
         assert_eq!(kept, [true, false, true]);
     }
 
@@ -159,7 +199,7 @@ mod tests {
         fs::write(directory.path().join("planted"), "").unwrap();
         put(&store, "another");
 
-        assert!(store.get("renamed").is_none() && store.get("planted").is_none());
+        assert!(get(&store, "renamed").is_none() && get(&store, "planted").is_none());
         assert!(directory.path().join("planted").exists());
     }
 }

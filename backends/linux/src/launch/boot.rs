@@ -15,22 +15,22 @@ use super::isolation::Isolation;
 use super::mode::LaunchMode;
 use super::namespaces;
 use super::streams::Streams;
+use crate::addfd;
 use crate::enclave_host::ENCLAVE_HOST_CALLS;
-use crate::filter::{self, HOST_CALLS};
+use crate::filter::{self, HOST_CALLS, METADATA_CALLS};
 use crate::view::{HostMount, View};
 
 /// The Landlock ABI that keeps signals inside a sandbox.
 const LANDLOCK_SCOPES: u32 = 6;
 
-/// A file that holds the [`Boot`].
-pub(super) fn file(
+pub(super) fn describe(
     mode: LaunchMode<'_>,
     config: &Config,
     view: &View,
     streams: &Streams,
     isolation: Isolation<'_>,
     landlock_abi: u32,
-) -> Result<OwnedFd> {
+) -> Result<Boot> {
     let root = |(index, mount): (usize, &HostMount)| Root {
         directory: IMAGE + 1 + index as u32,
         file: (!mount.is_directory).then(|| match isolation.has_namespaces() {
@@ -39,13 +39,19 @@ pub(super) fn file(
         }),
     };
     let may_signal = isolation.has_namespaces() || landlock_abi >= LANDLOCK_SCOPES;
-    let (container, arrival, more_calls) = match mode {
-        LaunchMode::Image => (None, None, &[][..]),
-        LaunchMode::Container(config) => (Some(config.container.clone()), None, &[][..]),
-        LaunchMode::Restored(arrival) => (None, Some(arrival.clone()), &[][..]),
-        LaunchMode::EnclaveHost(_) => (None, None, ENCLAVE_HOST_CALLS),
+    let is_enclave_host = matches!(mode, LaunchMode::EnclaveHost(_));
+    let changes_metadata = isolation.has_namespaces() && !is_enclave_host && addfd::is_available();
+    let more_calls = match () {
+        () if is_enclave_host => ENCLAVE_HOST_CALLS,
+        () if changes_metadata => METADATA_CALLS,
+        () => &[],
     };
-    in_file(&Boot {
+    let (container, arrival) = match mode {
+        LaunchMode::Image | LaunchMode::EnclaveHost(_) => (None, None),
+        LaunchMode::Container(config) => (Some(config.container.clone()), None),
+        LaunchMode::Restored(arrival) => (None, Some(arrival.clone())),
+    };
+    Ok(Boot {
         config: config.clone(),
         container,
         arrival,
@@ -55,9 +61,11 @@ pub(super) fn file(
         overflow: isolation.id_map().map(|id_map| id_map.overflow),
         may_signal,
         follows_no_links: isolation.has_namespaces(),
+        changes_metadata,
+        has_file_channels: !changes_metadata && !is_enclave_host,
         resources: resources(config.policy.limits.memory.unwrap_or(u64::MAX)),
         processors: processors()?,
-        filter: filter::program(&[HOST_CALLS, more_calls], may_signal),
+        filter: filter::program(&[HOST_CALLS, more_calls], may_signal, changes_metadata),
     })
 }
 

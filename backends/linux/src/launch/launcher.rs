@@ -1,9 +1,10 @@
 //! A launch, from the parent's side: it tries the strongest isolation first.
 
 use std::fs::File;
+use std::iter;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
-use clathra_protocol::monitor::IMAGE;
+use clathra_protocol::monitor::{Boot, FILE_CALLS, IMAGE};
 use libos_base::policy::Config;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
@@ -18,7 +19,7 @@ use super::streams::Streams;
 use super::{boot, image, ruleset};
 use crate::cgroup::{ProcsFile, SandboxCgroup};
 use crate::view::{HostMount, View, locate};
-use crate::{Error, settings};
+use crate::{Error, seccomp, settings};
 
 type Prepare<'a> = &'a mut dyn FnMut(bool) -> Result<(), Error>;
 
@@ -41,7 +42,11 @@ pub struct Running<'a> {
     pub process: Process,
     /// The monitor's ends of `EVENTS`, `CALLS` and `SLOW_CALLS`.
     pub channels: [OwnedFd; 3],
+    /// Those of `FILE_CALLS`, if the sandbox has them.
+    pub file_channels: Vec<OwnedFd>,
     pub isolation: Isolation<'a>,
+    /// See [`Boot::changes_metadata`](clathra_protocol::monitor::Boot::changes_metadata).
+    pub changes_metadata: bool,
     pub death_signal: DeathSignal,
     pub cgroup: Option<SandboxCgroup>,
 }
@@ -136,15 +141,22 @@ impl<'mode> Attempt<'_, 'mode> {
                 holders.push(root_directory(mount).map_err(|error| Failure::Mount(index, error))?);
             }
         }
-        let boot = boot::file(launch_mode, config, view, streams, isolation, landlock_abi)
+        let boot = boot::describe(launch_mode, config, view, streams, isolation, landlock_abi);
+        let (Boot { changes_metadata, has_file_channels, .. }, boot) = boot
+            .and_then(|boot| boot::in_file(&boot).map(|file| (boot, file)))
             .map_err(step("describe the sandbox"))?;
         let embedded = image::embedded().map_err(step("open its own executable"))?;
         let (events, calls, slow_calls) = (channel()?, channel()?, channel()?);
         let death_signal = DeathSignal::new().map_err(step("tie the sandbox to its monitor"))?;
 
+        let pairs = FILE_CALLS.filter(|_| has_file_channels).map(|_| channel());
+        let (file_channels, file_calls): (Vec<_>, Vec<_>) = pairs.collect::<Result<_, _>>()?;
+        let file_calls = file_calls.iter().chain(iter::repeat(&calls.1)).take(FILE_CALLS.len());
+
         let mut descriptors: Vec<RawFd> = Vec::with_capacity(IMAGE as usize + 1 + mounts.len());
-        let fixed = streams.files.iter().chain([&events.1, &calls.1, &slow_calls.1, &boot]);
-        descriptors.extend(fixed.chain([&embedded]).chain(&holders).map(AsRawFd::as_raw_fd));
+        let fixed = streams.files.iter().chain([&events.1, &calls.1, &slow_calls.1]);
+        let fixed = fixed.chain(file_calls).chain([&boot, &embedded]);
+        descriptors.extend(fixed.chain(&holders).map(AsRawFd::as_raw_fd));
 
         let flags = layout.as_ref().map_or(0, Layout::clone_flags);
         let mut child = Child {
@@ -166,8 +178,23 @@ impl<'mode> Attempt<'_, 'mode> {
             }
         }?;
         let channels = [events.0, calls.0, slow_calls.0];
-        Ok(Running { process, channels, isolation, death_signal, cgroup: None })
+        Ok(Running {
+            process,
+            channels,
+            file_channels,
+            isolation,
+            changes_metadata,
+            death_signal,
+            cgroup: None,
+        })
     }
+}
+
+/// Installs a filter that has a listener, in a process that then exits.
+pub fn try_listener() -> bool {
+    let filter = seccomp::allowing([(libc::SYS_exit, &[][..])]);
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    Process::spawn(0, &mut || seccomp::install(&filter, flags).map_err(step("listen"))).is_ok()
 }
 
 /// What [`Root::directory`](clathra_protocol::monitor::Root::directory) is without namespaces.

@@ -11,7 +11,7 @@
 
 .intel_syntax noprefix
 
-.set IMAGE, 7                           // as in clathra_protocol::monitor
+.set IMAGE, 11                          // as in clathra_protocol::monitor
 .set PT_LOAD, 1
 .set HEADER_SIZE, 56
 .set ROOM, 1024                         // for the ELF header and the program headers

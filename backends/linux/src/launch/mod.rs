@@ -23,7 +23,7 @@ mod streams;
 pub use self::boot::in_file;
 pub use self::death_signal::{DeathSignal, signal_on_input};
 pub use self::isolation::{IdMap, Isolation};
-pub use self::launcher::{Launcher, Running};
+pub use self::launcher::{Launcher, Running, try_listener};
 pub use self::mode::{ContainerConfig, LaunchMode};
 pub use self::namespaces::{leave_host_root, try_namespaces};
 pub use self::process::Process;

@@ -24,14 +24,21 @@ impl BusyPoll {
         self.until = is_close.then(|| now + WINDOW);
     }
 
+    /// Whether another call is likely soon. A guest that is waiting for this processor comes first.
+    pub fn looks_again(&self) -> bool {
+        let is_likely = self.until.is_some_and(|until| Instant::now() < until);
+        if is_likely {
+            thread::yield_now();
+        }
+        is_likely
+    }
+
     /// `poll`, with no timeout.
     pub fn wait(&self, sources: &mut [PollFd<'_>]) -> Result<()> {
-        while self.until.is_some_and(|until| Instant::now() < until) {
+        while self.looks_again() {
             if retry_on_intr(|| poll(sources, Some(&Timespec::default())))? > 0 {
                 return Ok(());
             }
-            // A guest that is waiting for this processor comes first.
-            thread::yield_now();
         }
         retry_on_intr(|| poll(sources, None)).map(drop)
     }

@@ -13,7 +13,7 @@ use super::busy_poll::BusyPoll;
 use super::caller::Caller;
 use super::mode::{Mode, Origin};
 use super::sandbox::Sandbox;
-use super::{filter, requests};
+use super::{filter, idle_memory, requests};
 use crate::Error;
 use crate::cgroup::SandboxCgroup;
 use crate::channel::{Received, Responder};
@@ -43,6 +43,10 @@ pub struct Monitor {
 struct Ready {
     events: bool,
     calls: [bool; 2],
+    /// The sandbox waits for a descriptor.
+    collects: bool,
+    /// It has called on this one of the channels that have no thread yet.
+    file_channel: Option<usize>,
     signals: bool,
     clients: bool,
     /// Picoprocess 0 has ended, or a channel has been shut.
@@ -69,12 +73,7 @@ impl Monitor {
     ) -> Result<Finished, Error> {
         let duties = self.mode.duties(self.sandbox.sockets.resolves_names());
         filter::install(duties).map_err(Error::host("confine the monitor"))?;
-        // A monitor may idle for long, and planning the sandbox has left its heap full of holes.
-        // SAFETY: the call only gives free pages back to the host.
-        #[cfg(target_env = "gnu")]
-        unsafe {
-            libc::malloc_trim(0)
-        };
+        idle_memory::release(&mut self.buffer);
         while self.outcome.is_none() {
             let ready = self.wait(caller).map_err(Error::host("wait for the sandbox"))?;
             if ready.gone {
@@ -85,6 +84,12 @@ impl Monitor {
             }
             for index in (0..ready.calls.len()).filter(|&index| ready.calls[index]) {
                 self.take_call(index, caller);
+            }
+            if let Some(foreign) = self.sandbox.foreign.as_ref().filter(|_| ready.collects) {
+                foreign.serve();
+            }
+            if let Some(index) = ready.file_channel {
+                self.sandbox.file_workers.start(index);
             }
             if ready.clients {
                 self.serve_clients();
@@ -125,19 +130,39 @@ impl Monitor {
         let [events, calls, slow_calls] = self.sandbox.channels().map(AsFd::as_fd);
         let (process, parent) = (self.sandbox.process.as_fd(), self.mode.parent());
         let owner = caller.map(AsFd::as_fd).or(parent.map(AsFd::as_fd));
-        let fixed = [events, calls, slow_calls, process, owner.unwrap_or(process)];
+        let listener = self.sandbox.foreign.as_ref().and_then(|foreign| foreign.listener());
+        let [owner, listener] = [owner, listener].map(|source| source.unwrap_or(process));
+        let fixed = [events, calls, slow_calls, process, owner, listener];
+        let file_channels = || self.sandbox.file_workers.unused();
         let watch = |source| PollFd::from_borrowed_fd(source, PollFlags::IN | PollFlags::RDHUP);
-        let mut watched: Vec<_> = fixed.into_iter().chain(self.mode.clients()).map(watch).collect();
+        let mut watched: Vec<_> = fixed
+            .into_iter()
+            .chain(file_channels())
+            .chain(self.mode.clients())
+            .map(watch)
+            .collect();
         self.busy_poll.wait(&mut watched)?;
 
-        let (own, clients) = watched.split_at(fixed.len());
+        let (own, others) = watched.split_at(fixed.len());
+        let (file_channels, clients) = others.split_at(file_channels().count());
         let is_ready = |source: &PollFd<'_>| !source.revents().is_empty();
         let hangup = own.iter().any(|source| source.revents().contains(PollFlags::RDHUP));
-        let [events, calls, slow_calls, ended, signals] =
+        let [events, calls, slow_calls, ended, signals, _] =
             std::array::from_fn(|index| is_ready(&own[index]));
+        // To receive from a listener that has only hung up would block.
+        let collects = own[5].revents().contains(PollFlags::IN);
+        let file_channel = file_channels.iter().position(is_ready);
         let clients = clients.iter().any(is_ready);
         let gone = ended || hangup || (signals && parent.is_some());
-        Ok(Ready { events, calls: [calls, slow_calls], signals, clients, gone })
+        Ok(Ready {
+            events,
+            calls: [calls, slow_calls],
+            collects,
+            file_channel,
+            signals,
+            clients,
+            gone,
+        })
     }
 
     fn serve_clients(&mut self) {

@@ -6,19 +6,19 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
-use clathra_protocol::monitor::{Answer, Special};
+use clathra_protocol::monitor::{Answer, Request, Special};
 use host_os::metadata::make_node;
 use host_os::{inotify, metadata, xattr};
 use libos_base::abi::fs::{Change, OpenFlags};
-use libos_base::abi::xattr::Xattr;
 use rustix::fs::{FileType, OFlags, fcntl_getfl};
 use rustix::io::{Errno, Result};
 use rustix::thread::CapabilitySet;
 
 use super::in_view::{Access, InView};
 use super::mounted_files::MountedFiles;
-use crate::launch::{IdMap, Isolation, Process};
-use crate::privilege::with_only;
+use crate::channel::Responder;
+use crate::launch::{IdMap, Isolation};
+use crate::privilege::{keep_only, with_only};
 use crate::view::{View, is_directory};
 
 pub struct Files {
@@ -31,80 +31,75 @@ pub struct Files {
 impl Files {
     pub fn new(
         view: View,
+        pidfd: OwnedFd,
         mounted_files: MountedFiles,
         isolation: Isolation<'_>,
         capabilities: CapabilitySet,
     ) -> Self {
-        let in_view = InView::new(view, isolation.has_namespaces());
+        let in_view = InView::new(view, pidfd, isolation.has_namespaces());
         Self { in_view, mounted_files, id_map: isolation.id_map(), capabilities }
     }
 
-    pub fn open_mounted(&self, index: u32, flags: u32) -> Result<OwnedFd> {
-        let flags = OpenFlags::from_bits_truncate(flags);
-        with_only(self.capabilities, || self.mounted_files.open(index as usize, flags))
+    /// Runs `act` with no more capabilities than the sandbox is to have.
+    pub fn as_sandbox<T>(&self, act: impl FnOnce() -> Result<T>) -> Result<T> {
+        with_only(self.capabilities, act)
     }
 
-    pub fn add_watch(
-        &self,
-        sandbox: &Process,
-        instance: &OwnedFd,
-        file: &OwnedFd,
-        mask: u32,
-    ) -> Result<Answer> {
+    /// Leaves the calling thread with no more than those for good.
+    pub fn drop_privileges(&self) -> Result<()> {
+        keep_only(self.capabilities)
+    }
+
+    /// Answers [`Request::OpenMounted`].
+    ///
+    /// `SECCOMP_IOCTL_NOTIF_ADDFD` takes no `O_PATH` descriptor. So a sandbox that `changes_metadata`
+    /// gets one only where it may do that anyway, and otherwise gets the file open for reading.
+    pub fn open_mounted(&self, index: u32, flags: u32, changes_metadata: bool, to: &Responder) {
+        let open = |flags| self.as_sandbox(|| self.mounted_files.open(index, flags));
+        let flags = OpenFlags::from_bits_truncate(flags);
+        if !changes_metadata || !flags.contains(OpenFlags::PATH) {
+            to.answer_opened(open(flags));
+        } else if self.mounted_files.is_writable(index) {
+            to.answer_changeable(open(flags));
+        } else {
+            to.answer_opened(open(OpenFlags::RDONLY));
+        }
+    }
+
+    pub fn add_watch(&self, instance: &OwnedFd, file: &OwnedFd, mask: u32) -> Result<Answer> {
         // Such as a standard stream. A watch on a directory would tell of other files too.
         let is_open = !fcntl_getfl(file)?.contains(OFlags::PATH) && !is_directory(file)?;
-        if !is_open && !self.allows(sandbox, file, Access::Read) {
+        if !is_open && !self.allows(file, Access::Read) {
             return Err(Errno::ACCESS);
         }
-        with_only(self.capabilities, || inotify::add_watch(instance.as_fd(), file.as_fd(), mask))
+        self.as_sandbox(|| inotify::add_watch(instance.as_fd(), file.as_fd(), mask))
             .map(Answer::Watch)
     }
 
-    pub fn truncate(&self, sandbox: &Process, file: &OwnedFd, length: u64) -> Result<Answer> {
-        self.modify(sandbox, file, || metadata::truncate(file.as_fd(), length))
-    }
-
-    pub fn change(&self, sandbox: &Process, file: &OwnedFd, change: Change) -> Result<Answer> {
-        self.modify(sandbox, file, || metadata::change(file.as_fd(), self.translate(change)))
-    }
-
-    pub fn create(
-        &self,
-        sandbox: &Process,
-        directory: &OwnedFd,
-        name: &[u8],
-        entry: &Special,
-    ) -> Result<Answer> {
-        if name.contains(&b'/') {
-            return Err(Errno::INVAL);
-        }
-        self.modify(sandbox, directory, || match *entry {
-            Special::Fifo { mode } => make_node(directory.as_fd(), name, FileType::Fifo, mode),
-            Special::Socket { mode } => make_node(directory.as_fd(), name, FileType::Socket, mode),
-        })
-    }
-
-    pub fn xattr(&self, sandbox: &Process, file: &OwnedFd, request: &Xattr) -> Result<Answer> {
-        if request.is_change() && !self.allows(sandbox, file, Access::Write) {
+    /// Carries out a request of the kinds that [`FILE_CALLS`](clathra_protocol::monitor::FILE_CALLS)
+    /// take. The caller has given up its capabilities.
+    pub fn serve(&self, request: Request, subject: Option<&OwnedFd>) -> Result<Answer> {
+        let subject = subject.ok_or(Errno::BADF)?;
+        let only_reads = matches!(&request, Request::Xattr(request) if !request.is_change());
+        if !only_reads && !self.allows(subject, Access::Write) {
             return Err(Errno::PERM);
         }
-        with_only(self.capabilities, || xattr::serve(file, request)).map(Answer::Bytes)
-    }
-
-    fn allows(&self, sandbox: &Process, file: &OwnedFd, wanted: Access) -> bool {
-        self.in_view.allows(sandbox, file, wanted) || self.mounted_files.allows(file, wanted)
-    }
-
-    fn modify(
-        &self,
-        sandbox: &Process,
-        file: &OwnedFd,
-        act: impl FnOnce() -> Result<()>,
-    ) -> Result<Answer> {
-        if !self.allows(sandbox, file, Access::Write) {
-            return Err(Errno::PERM);
+        let file = subject.as_fd();
+        match request {
+            Request::Xattr(request) => return xattr::serve(file, &request).map(Answer::Bytes),
+            Request::Change(change) => metadata::change(file, self.translate(change)),
+            Request::Truncate(length) => metadata::truncate(file, length),
+            Request::Create { name, entry } if !name.contains(&b'/') => match entry {
+                Special::Fifo { mode } => make_node(file, &name, FileType::Fifo, mode),
+                Special::Socket { mode } => make_node(file, &name, FileType::Socket, mode),
+            },
+            _ => Err(Errno::INVAL),
         }
-        with_only(self.capabilities, act).map(|()| Answer::Done)
+        .map(|()| Answer::Done)
+    }
+
+    fn allows(&self, file: &OwnedFd, wanted: Access) -> bool {
+        self.in_view.allows(file, wanted) || self.mounted_files.allows(file, wanted)
     }
 
     /// `change`, with the host's numbers for the IDs that the sandbox has named.

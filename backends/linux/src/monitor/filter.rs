@@ -8,7 +8,7 @@ use std::io;
 
 use libc::*;
 
-use crate::filter::HOST_CALLS;
+use crate::filter::{HOST_CALLS, METADATA_CALLS};
 use crate::seccomp::{self, Condition};
 
 /// What a monitor may have to do, beyond serving files and sockets.
@@ -38,10 +38,10 @@ const SERVING: &[c_long] = &[
     // The sandbox, and the caller's job.
     SYS_sendmsg, SYS_recvmsg, SYS_waitid, SYS_kill, SYS_tgkill, SYS_getpgid, SYS_getpgrp,
     SYS_rt_sigpending, SYS_rt_sigtimedwait, SYS_timer_create, SYS_timer_settime, SYS_timer_delete,
-    SYS_rmdir, SYS_sysinfo,
+    SYS_rmdir, SYS_sysinfo, SYS_shutdown,
     // Files.
     SYS_capget, SYS_capset, SYS_fchmodat, SYS_fchownat, SYS_utimensat, SYS_mknodat, SYS_symlinkat,
-    SYS_fstatfs, SYS_flock, SYS_truncate,
+    SYS_fstatfs, SYS_flock, SYS_truncate, SYS_fchmod,
     SYS_inotify_init1, SYS_inotify_add_watch, SYS_inotify_rm_watch,
     SYS_fgetxattr, SYS_flistxattr, SYS_listxattr, SYS_setxattr, SYS_removexattr,
     // Sockets.
@@ -52,14 +52,14 @@ const SERVING: &[c_long] = &[
 /// What `getaddrinfo` needs, with the usual modules of `nsswitch.conf`.
 #[rustfmt::skip]
 const RESOLVING: &[c_long] = &[
-    SYS_uname, SYS_access, SYS_sendmmsg, SYS_getpeername, SYS_shutdown, SYS_select, SYS_pselect6,
+    SYS_uname, SYS_access, SYS_sendmmsg, SYS_getpeername, SYS_select, SYS_pselect6,
     SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, SYS_prctl, SYS_prlimit64,
 ];
 
 #[rustfmt::skip]
 const LAUNCHING: &[c_long] = &[
     // The cache.
-    SYS_memfd_create, SYS_pwrite64, SYS_sendfile, SYS_fdatasync, SYS_fchmod, SYS_fsetxattr,
+    SYS_memfd_create, SYS_pwrite64, SYS_sendfile, SYS_fdatasync, SYS_fsetxattr,
     SYS_linkat, SYS_unlink,
     // The launch.
     SYS_openat2, SYS_socketpair, SYS_pidfd_open, SYS_geteuid, SYS_getegid,
@@ -71,7 +71,11 @@ const LAUNCHING: &[c_long] = &[
 ];
 
 /// The only requests of `ioctl`.
-const REQUESTS: [c_ulong; 6] = [TCGETS, TCGETS2, TCSETS, TCSETS2, TIOCGPGRP, FIONREAD];
+#[rustfmt::skip]
+const REQUESTS: [c_ulong; 9] = [
+    TCGETS, TCGETS2, TCSETS, TCSETS2, TIOCGPGRP, FIONREAD,
+    SECCOMP_IOCTL_NOTIF_RECV, SECCOMP_IOCTL_NOTIF_ADDFD, SECCOMP_IOCTL_NOTIF_SEND,
+];
 
 /// Puts the calling thread, and those that it starts, under the filter for good.
 pub fn install(duties: Duties) -> io::Result<()> {
@@ -84,11 +88,11 @@ pub fn install(duties: Duties) -> io::Result<()> {
     }
     if duties.launches {
         calls.extend(LAUNCHING);
-        calls.extend(HOST_CALLS.iter().map(|call| call.number));
+        calls.extend(HOST_CALLS.iter().chain(METADATA_CALLS).map(|call| call.number));
     }
     let requests = REQUESTS.map(|request| Condition::Is(1, request));
     let calls = calls.into_iter().filter(|&call| call != SYS_ioctl).map(|call| (call, &[][..]));
-    seccomp::install(&seccomp::allowing(calls.chain([(SYS_ioctl, &requests[..])])))
+    Ok(seccomp::install(&seccomp::allowing(calls.chain([(SYS_ioctl, &requests[..])])), 0)?)
 }
 
 #[cfg(test)]

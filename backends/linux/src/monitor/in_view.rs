@@ -3,14 +3,17 @@
 //! Holding a descriptor proves nothing: Landlock lets a sandbox open any path with `O_PATH`, and
 //! its standard streams and compiled code come from outside its view.
 
-use std::cell::OnceCell;
+use std::ffi::OsStr;
 use std::fs;
-use std::os::fd::{AsFd, AsRawFd};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::OnceLock;
 
-use host_os::metadata::proc_path;
-use rustix::fs::{AtFlags, StatxFlags, statx};
+use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags, open, readlinkat_raw, statx};
+use rustix::path::DecInt;
 
-use crate::launch::Process;
 use crate::view::View;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -26,40 +29,62 @@ impl Access {
 }
 
 pub enum InView {
-    /// With namespaces: the IDs of the sandbox's mounts, read when first needed.
-    ByMount(OnceCell<Vec<(u64, Access)>>),
+    /// With namespaces: the IDs of the sandbox's mounts, read through its pidfd when first needed.
+    ByMount(OwnedFd, OnceLock<Vec<(u64, Access)>>),
     /// Without: the host's own name for an open file tells where it is, or was when it was
-    /// unlinked. A sandbox cannot move or link a file in from outside.
-    ByPath(View),
+    /// unlinked. A sandbox cannot move or link a file in from outside. The directory is
+    /// `/proc/self/fd`.
+    ByPath(View, OnceLock<Option<OwnedFd>>),
 }
 
 impl InView {
-    pub fn new(view: View, namespaces: bool) -> Self {
-        if namespaces { Self::ByMount(OnceCell::new()) } else { Self::ByPath(view) }
+    pub fn new(view: View, pidfd: OwnedFd, namespaces: bool) -> Self {
+        if namespaces {
+            Self::ByMount(pidfd, OnceLock::new())
+        } else {
+            Self::ByPath(view, OnceLock::new())
+        }
     }
 
-    pub fn allows(&self, sandbox: &Process, file: impl AsFd, wanted: Access) -> bool {
+    pub fn allows(&self, file: impl AsFd, wanted: Access) -> bool {
         match self {
-            Self::ByMount(mounts) => {
-                let mounts = mounts.get_or_init(|| mounts_of(sandbox).unwrap_or_default());
+            Self::ByMount(pidfd, mounts) => {
+                let mounts = mounts.get_or_init(|| mounts_of(pidfd).unwrap_or_default());
                 statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).is_ok_and(|status| {
                     mounts.iter().any(|&(id, access)| id == status.stx_mnt_id && access >= wanted)
                 })
             }
-            Self::ByPath(view) => fs::read_link(proc_path(file)).is_ok_and(|path| {
-                // A mount may have been moved since the sandbox started.
+            Self::ByPath(view, descriptors) => {
+                let descriptors = descriptors.get_or_init(|| {
+                    open(c"/proc/self/fd", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()
+                });
+                let Some(descriptors) = descriptors else { return false };
+                let [mut room, mut other] = [[MaybeUninit::uninit(); libc::PATH_MAX as usize]; 2];
+                let Some(path) = name_of(descriptors, &file, &mut room) else { return false };
+                // A mount may have been moved since the sandbox started, but most likely has not.
                 let mounts = view.mounts.iter().filter(|it| Access::of(it.writable) >= wanted);
-                let mut roots =
-                    mounts.filter_map(|mount| fs::read_link(proc_path(&mount.handle)).ok());
-                roots.any(|root| path.starts_with(root))
-            }),
+                let likely = mounts.clone().filter(|mount| path.starts_with(&mount.path));
+                likely.chain(mounts).any(|mount| {
+                    name_of(descriptors, &mount.handle, &mut other)
+                        .is_some_and(|root| path.starts_with(root))
+                })
+            }
         }
     }
 }
 
-fn mounts_of(sandbox: &Process) -> Option<Vec<(u64, Access)>> {
+fn name_of<'a>(
+    descriptors: &OwnedFd,
+    file: impl AsFd,
+    room: &'a mut [MaybeUninit<u8>],
+) -> Option<&'a Path> {
+    let (name, _) = readlinkat_raw(descriptors, DecInt::from_fd(file), room).ok()?;
+    Some(OsStr::from_bytes(name).as_ref())
+}
+
+fn mounts_of(pidfd: &OwnedFd) -> Option<Vec<(u64, Access)>> {
     // `/proc` may belong to another PID namespace than ours, so let it say what it calls the process.
-    let pidfd = sandbox.as_fd().as_raw_fd();
+    let pidfd = pidfd.as_raw_fd();
     let description = fs::read_to_string(format!("/proc/self/fdinfo/{pidfd}")).ok()?;
     let pid = description.lines().find_map(|line| line.strip_prefix("Pid:"))?.trim();
     let table = fs::read(format!("/proc/{pid}/mountinfo")).ok()?;

@@ -34,8 +34,16 @@ impl MountedFiles {
         Self(view.mounts.iter().map(file).collect())
     }
 
-    pub fn open(&self, index: usize, flags: OpenFlags) -> Result<OwnedFd> {
-        let file = self.0.get(index).and_then(Option::as_ref).ok_or(Errno::OPNOTSUPP)?;
+    fn get(&self, index: u32) -> Result<&MountedFile> {
+        self.0.get(index as usize).and_then(Option::as_ref).ok_or(Errno::OPNOTSUPP)
+    }
+
+    pub fn is_writable(&self, index: u32) -> bool {
+        self.get(index).is_ok_and(|file| file.access == Access::Write)
+    }
+
+    pub fn open(&self, index: u32, flags: OpenFlags) -> Result<OwnedFd> {
+        let file = self.get(index)?;
         let only_path = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let found = openat(&file.directory, &file.name, only_path, Mode::empty())?;
         if !FileType::from_raw_mode(fstat(&found)?.st_mode).is_file() {

@@ -22,32 +22,28 @@ pub fn dispatch(
 ) {
     let mut subjects = subjects.into_iter();
     match (request, subjects.next()) {
-        (Request::Truncate(length), Some(file)) => {
-            responder.answer(sandbox.files.truncate(&sandbox.process, &file, length));
-        }
+        (
+            request @ (Request::Change(_)
+            | Request::Xattr(_)
+            | Request::Create { .. }
+            | Request::Truncate(_)),
+            file,
+        ) => responder
+            .answer(sandbox.files.as_sandbox(|| sandbox.files.serve(request, file.as_ref()))),
         (Request::OpenMounted { index, flags }, _) => {
-            responder.answer_opened(sandbox.files.open_mounted(index, flags));
+            sandbox.files.open_mounted(index, flags, sandbox.foreign.is_some(), &responder);
         }
         (Request::InotifyInit, _) => responder.answer_opened(inotify::init()),
         (Request::InotifyAddWatch { mask }, Some(instance)) => {
-            let add = |file| sandbox.files.add_watch(&sandbox.process, &instance, &file, mask);
+            let add = |file| sandbox.files.add_watch(&instance, &file, mask);
             responder.answer(subjects.next().ok_or(Errno::BADF).and_then(add));
         }
         (Request::InotifyRmWatch(watch), Some(instance)) => {
             let removed = rustix::fs::inotify::remove_watch(instance, watch);
             responder.answer(removed.map(|()| Answer::Done));
         }
-        (Request::Change(change), Some(file)) => {
-            responder.answer(sandbox.files.change(&sandbox.process, &file, change));
-        }
-        (Request::Xattr(request), Some(file)) => {
-            responder.answer(sandbox.files.xattr(&sandbox.process, &file, &request));
-        }
-        (Request::Create { name, entry }, Some(directory)) => {
-            responder.answer(sandbox.files.create(&sandbox.process, &directory, &name, &entry));
-        }
         (Request::CompiledCode, Some(module)) => match mode.cache() {
-            Some(cache) => cache.serve(module.into(), responder),
+            Some(cache) => cache.serve(module.into(), sandbox.process.pid(), responder),
             None => responder.answer(Err(Errno::NOTSUP)),
         },
         (Request::Network(request), socket) => sandbox.sockets.serve(request, socket, responder),
@@ -73,6 +69,11 @@ pub fn dispatch(
             Mode::Movable { children, .. } => children.serve(step, subject, &responder),
             _ => responder.answer(Err(Errno::NOTSUP)),
         },
+        (Request::Listener, Some(listener)) => {
+            if let Some(foreign) = &sandbox.foreign {
+                foreign.set_listener(listener);
+            }
+        }
         (_, None) => responder.answer(Err(Errno::BADF)),
     }
 }

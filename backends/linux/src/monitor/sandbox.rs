@@ -12,10 +12,12 @@ use rustix::process::{self, Pid, kill_process_group};
 use rustix::thread::CapabilitySet;
 
 use super::caller::{Caller, Stop};
+use super::file_workers::FileWorkers;
 use super::files::Files;
 use super::mounted_files::MountedFiles;
 use super::network::Sockets;
 use crate::Error;
+use crate::addfd::ForeignDescriptors;
 use crate::cache::CacheAccess;
 use crate::cgroup::SandboxCgroup;
 use crate::channel::Channel;
@@ -35,7 +37,9 @@ pub struct Sandbox {
     pub events: Arc<Channel>,
     /// The prompt calls, and the slow ones. The difference matters only to the sandbox.
     pub calls: [Arc<Channel>; 2],
-    pub files: Files,
+    pub foreign: Option<Arc<ForeignDescriptors>>,
+    pub files: Arc<Files>,
+    pub file_workers: FileWorkers,
     pub sockets: Sockets,
     pub pids: PidMap,
 }
@@ -59,8 +63,15 @@ impl Sandbox {
             let is_exposed = view.exposes(cache.directory(), namespaces);
             cache.set_exposed(is_exposed).map_err(Error::host("empty the wasm cache"))
         };
-        let Running { process, channels, isolation, death_signal, cgroup } =
-            launcher.launch(launch_mode, config, &view, streams, &mut prepare)?;
+        let Running {
+            process,
+            channels,
+            file_channels,
+            isolation,
+            changes_metadata,
+            death_signal,
+            cgroup,
+        } = launcher.launch(launch_mode, config, &view, streams, &mut prepare)?;
         let mut capabilities = CapabilitySet::empty();
         if let Isolation::HostUser(rights) = isolation {
             // Before the watchdog's thread starts, which would keep what this one gives up.
@@ -68,8 +79,9 @@ impl Sandbox {
             leave_host_root().map_err(Error::host("leave the host's files"))?;
             rights.assume(capabilities).map_err(Error::host("become the container's user"))?;
         }
-        let [events, calls, slow_calls] = channels;
-        let events = Arc::new(Channel::new(events));
+        let foreign = changes_metadata.then(Arc::default);
+        let [events, calls, slow_calls] =
+            channels.map(|socket| Arc::new(Channel::to_sandbox(socket, foreign.clone())));
         let kill_guests = config.policy.has_vault().then(|| {
             let events = events.clone();
             Box::new(move || events.send(&Command::SignalAll(Signal::KILL), None)) as _
@@ -79,6 +91,10 @@ impl Sandbox {
             LaunchMode::Container(_) => MountedFiles::default(),
             _ => MountedFiles::new(&view),
         };
+        let pidfd =
+            process.as_fd().try_clone_to_owned().map_err(Error::host("watch the sandbox"))?;
+        let files = Arc::new(Files::new(view, pidfd, mounted_files, isolation, capabilities));
+        let file_channels = file_channels.into_iter().map(Channel::new).map(Arc::new).collect();
         let limits = launch_mode.host_limits(config.policy.limits);
         Ok(Self {
             watchdog: Watchdog::start(process.pid(), limits, kill_guests)
@@ -87,9 +103,11 @@ impl Sandbox {
             process,
             cgroup,
             _death_signal: death_signal,
+            file_workers: FileWorkers::new(file_channels, files.clone(), events.clone()),
             events,
-            calls: [calls, slow_calls].map(|socket| Arc::new(Channel::new(socket))),
-            files: Files::new(view, mounted_files, isolation, capabilities),
+            calls: [calls, slow_calls],
+            foreign,
+            files,
             sockets: Sockets::new(&config.policy.network, &config.inherited),
         })
     }

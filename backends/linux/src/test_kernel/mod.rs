@@ -12,7 +12,7 @@ use std::thread::{self, JoinHandle};
 use std::{fs, iter};
 
 use clathra_protocol::monitor::{
-    Answer, BOOT, Boot, CALLS, Call, EVENTS, Notice, Reply, Request, SplitStep,
+    Answer, BOOT, Boot, CALLS, COLLECT, Call, EVENTS, FOREIGN, Notice, Reply, Request, SplitStep,
 };
 use libos_base::abi::{Errno, Result};
 use libos_base::pal::Report;
@@ -148,6 +148,12 @@ fn words(words: &[i64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_ne_bytes()).collect()
 }
 
+/// How the monitor has passed a descriptor.
+pub enum Passed {
+    Descriptor(i32),
+    Ticket(u64),
+}
+
 pub struct TestKernel {
     /// The host's number for picoprocess 0.
     pub pid: Pid,
@@ -156,6 +162,8 @@ pub struct TestKernel {
     /// What the last call left at [`DATA`].
     pub data: Vec<u8>,
     pub boot: Option<Boot>,
+    /// Where calls to the monitor go.
+    pub channel: u32,
     /// The number of the last call to the monitor.
     calls: u64,
 }
@@ -241,8 +249,15 @@ impl TestKernel {
         control: OwnedFd,
         monitor: JoinHandle<Option<(Finished, Vec<Report>)>>,
     ) -> Self {
-        let mut test_kernel =
-            Self { pid, control, monitor, data: Vec::new(), boot: None, calls: random_number() };
+        let mut test_kernel = Self {
+            pid,
+            control,
+            monitor,
+            data: Vec::new(),
+            boot: None,
+            channel: CALLS,
+            calls: random_number(),
+        };
         test_kernel.boot =
             Some(postcard::from_bytes(&test_kernel.read(BOOT as i32).unwrap()).unwrap());
         test_kernel
@@ -251,7 +266,14 @@ impl TestKernel {
     pub fn filtered(mut self) -> Self {
         let filter = &self.boot().filter;
         let program = [&words(&[filter.len() as i64 / 8, DATA + 16])[..], filter].concat();
-        host!(self, SYS_seccomp(libc::SECCOMP_SET_MODE_FILTER as i32, 0, &program[..])).unwrap();
+        let (mode, has_listener) = (libc::SECCOMP_SET_MODE_FILTER, self.boot().changes_metadata);
+        let flags = if has_listener { libc::SECCOMP_FILTER_FLAG_NEW_LISTENER } else { 0 };
+        let listener = host!(self, SYS_seccomp(mode as i32, flags as i32, &program[..])).unwrap();
+        if has_listener {
+            let call = postcard::to_allocvec(&Call { id: 0, request: Request::Listener }).unwrap();
+            self.send_about(CALLS, &call, &[listener]).unwrap();
+            host!(self, SYS_close(listener)).unwrap();
+        }
         self
     }
 
@@ -337,18 +359,44 @@ impl TestKernel {
         request: Request,
         subjects: &[i32],
     ) -> Result<(Answer, Option<i32>)> {
+        match self.ask_without_collecting(request, subjects)? {
+            (answer, Some(Passed::Ticket(ticket))) => {
+                let place = host!(self, SYS_fcntl(EVENTS as i32, libc::F_DUPFD, FOREIGN as i32))?;
+                self.collect(place, ticket).map(|_| (answer, Some(place)))
+            }
+            (answer, Some(Passed::Descriptor(number))) => Ok((answer, Some(number))),
+            (answer, None) => Ok((answer, None)),
+        }
+    }
+
+    pub fn collect(&mut self, place: i32, ticket: u64) -> Result<i32> {
+        host!(self, SYS_fcntl(place, COLLECT as i32, Argument::Number(ticket as i64)))
+    }
+
+    pub fn ask_without_collecting(
+        &mut self,
+        request: Request,
+        subjects: &[i32],
+    ) -> Result<(Answer, Option<Passed>)> {
         self.calls += 1;
         let id = self.calls;
-        self.send_about(CALLS, &postcard::to_allocvec(&Call { id, request }).unwrap(), subjects)?;
+        self.send_about(
+            self.channel,
+            &postcard::to_allocvec(&Call { id, request }).unwrap(),
+            subjects,
+        )?;
         loop {
             let room = message_header(8000, &[-1]);
-            let length = host!(self, SYS_recvmsg(CALLS as i32, &room[..], 0))?;
+            let length = host!(self, SYS_recvmsg(self.channel as i32, &room[..], 0))?;
             let descriptor = i32::from_ne_bytes(self.data[88..92].try_into().unwrap());
             // Any other reply is to a call that was only sent.
-            if let Ok(reply) = postcard::from_bytes::<Reply>(&self.data[96..][..length as usize])
+            if let Ok((reply, rest)) =
+                postcard::take_from_bytes::<Reply>(&self.data[96..][..length as usize])
                 && reply.id == id
             {
-                return Ok((reply.result?, (descriptor >= 0).then_some(descriptor)));
+                let ticket = postcard::from_bytes(rest).ok().map(Passed::Ticket);
+                let passed = ticket.or((descriptor >= 0).then_some(Passed::Descriptor(descriptor)));
+                return Ok((reply.result?, passed));
             }
         }
     }

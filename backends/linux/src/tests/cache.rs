@@ -114,8 +114,8 @@ fn the_compiler_is_held_to_limits() {
         fs::write(tree.path("ro/module"), module).unwrap();
         let policy = Policy { mounts: tree.mounts().into(), limits, ..Policy::default() };
         let cache = Some(tree.path("hidden/cache"));
-        let mut kernel = TestKernel::under(launchers()[0], policy, cache.as_deref()).unwrap();
-        ask_for_code(&mut kernel, O_RDONLY).map(drop)
+        let kernel = TestKernel::under(launchers()[0], policy, cache.as_deref()).unwrap();
+        ask_for_code(&mut kernel.filtered(), O_RDONLY).map(drop)
     };
     let small = Limits { memory: Some(64 << 20), ..Limits::default() };
     assert_eq!(compile(&[&fill[..], &hang].concat(), small), Err(Errno::NOEXEC));
@@ -192,5 +192,44 @@ fn a_sandbox_whose_view_holds_the_cache_can_neither_read_nor_poison_it() {
         kernel.notify(&Notice::Report(Report::Ended(Outcome::Exited(0))));
         kernel.finish();
         assert_eq!(code(launcher, &tree).unwrap().len(), genuine.len());
+    }
+}
+
+/// A sandbox that has a cache of its own, and a writable view of the tree's. Also the entry's path.
+fn with_anothers_cache(launcher: Launcher, tree: &Tree) -> (TestKernel, String) {
+    let mounts = [mount(&tree.path("hidden"), HostAccess::ReadWrite)];
+    (TestKernel::start(launcher, &mounts), format!("cache/{}", entries(tree)[0]))
+}
+
+/// Makes an entry writable if the sandbox can, and returns whether it could.
+fn unseal(kernel: &mut TestKernel, entry: &str) -> bool {
+    let held = kernel.open(kernel.root(0), entry, O_PATH).unwrap();
+    assert_eq!(kernel.ask(Request::Change(Change::Mode(0o600)), held).err(), Some(Errno::PERM));
+    host!(kernel, SYS_fchmodat2(kernel.root(0), entry, 0o600, 0)).is_ok()
+}
+
+#[test]
+fn an_entry_that_a_sandbox_has_made_writable_is_never_served_again() {
+    for launcher in launchers() {
+        let tree = Tree::new();
+        write_module(&tree, "", 0);
+        let genuine = code(launcher, &tree).unwrap();
+        let (mut kernel, entry) = with_anothers_cache(launcher, &tree);
+        let (root, is_unsealed) = (kernel.root(0), unseal(&mut kernel, &entry));
+        let opened = kernel.open(root, &entry, O_WRONLY | O_TRUNC);
+        assert_eq!(opened.is_ok(), is_unsealed);
+        if let Ok(file) = opened {
+            kernel.write(file as u32, b"forged").unwrap();
+            host!(kernel, SYS_fchmodat2(root, &entry[..], 0o400, 0)).unwrap();
+            assert_eq!(
+                host!(kernel, SYS_fchmodat2(root, &entry[..], 0o1400, 0)),
+                Err(Errno::NOSYS)
+            );
+            let reseal = kernel.ask(Request::Change(Change::Mode(0o1400)), file);
+            assert_eq!(reseal.err(), Some(Errno::PERM));
+            host!(kernel, SYS_close(file)).unwrap();
+        }
+        let served = code(launcher, &tree).unwrap();
+        assert_eq!((served.len(), served == genuine), (genuine.len(), !is_unsealed));
     }
 }

@@ -4,12 +4,14 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 
+use clathra_protocol::monitor::BOOT;
 use libc::{AT_FDCWD, O_CREAT, O_RDONLY, O_TRUNC, O_WRONLY};
 use libos_base::abi::Errno;
 use libos_base::policy::{HostAccess, Mount, Source};
 
 use super::test_kernel::{TestKernel, host, launchers};
 use super::{RO, RW, Tree, launchers_with_namespaces};
+use crate::filter::METADATA_CALLS;
 use crate::launch::Launcher;
 use crate::{Error, HOST_CALLS};
 
@@ -133,11 +135,13 @@ fn the_image_starts_with_nothing_of_the_callers() {
 
 #[test]
 fn the_list_of_host_calls_is_short_and_is_the_one_in_the_manual() {
-    assert!(HOST_CALLS.len() <= 64);
-    let rows = HOST_CALLS.iter().map(|call| format!("| `{}` | {} |\n", call.name(), call.reason));
-    let table = format!("| Call | To |\n|---|---|\n{}\n", rows.collect::<String>());
-    let manual = include_str!("../../../../docs/security.md");
-    assert!(manual.contains(&table), "docs/security.md should have:\n{table}");
+    assert!(HOST_CALLS.len() + METADATA_CALLS.len() <= 64);
+    for list in [HOST_CALLS, METADATA_CALLS] {
+        let rows = list.iter().map(|call| format!("| `{}` | {} |\n", call.name(), call.reason));
+        let table = format!("| Call | To |\n|---|---|\n{}\n", rows.collect::<String>());
+        let manual = include_str!("../../../../docs/security.md");
+        assert!(manual.contains(&table), "docs/security.md should have:\n{table}");
+    }
 }
 
 #[test]
@@ -163,6 +167,7 @@ fn the_filter_checks_arguments() {
         host!(kernel, SYS_sendmsg(1, 0, 0)),
         host!(kernel, SYS_ioctl(0, libc::TIOCSTI as i32, "x")),
         host!(kernel, SYS_fcntl(0, libc::F_SETOWN, 0)),
+        host!(kernel, SYS_fcntl(0, libc::F_DUPFD, 0)),
         host!(kernel, SYS_prctl(libc::PR_SET_PDEATHSIG, 0)),
         host!(kernel, SYS_clone(libc::SIGCHLD)),
         host!(kernel, SYS_futex("word", libc::FUTEX_TRYLOCK_PI)),
@@ -174,11 +179,11 @@ fn the_filter_checks_arguments() {
     ];
     assert_eq!(refused, [Err(Errno::NOSYS); _]);
     let allowed = [
-        host!(kernel, SYS_close(6)),
+        host!(kernel, SYS_close(BOOT as i32)),
         host!(kernel, SYS_madvise(0, 0, libc::MADV_DONTNEED)),
         host!(kernel, SYS_memfd_create("", 0)),
         host!(kernel, SYS_ioctl(0, libc::FIONREAD as i32, "room")),
-        host!(kernel, SYS_fcntl(0, libc::F_DUPFD, 0)),
+        host!(kernel, SYS_fcntl(0, libc::F_OFD_GETLK, &[0; 32][..])),
         host!(kernel, SYS_prctl(crate::filter::PR_SET_SYSCALL_USER_DISPATCH)),
         host!(kernel, SYS_openat(root, "new", O_CREAT, 0o1755)),
     ];

@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, mem, ptr, thread};
 
-use clathra_protocol::monitor::Request;
+use clathra_protocol::monitor::{FILE_CALLS, Request};
 use libc::c_long;
 use libos_base::abi::fs::{Change, OpenFlags};
 use libos_base::abi::net::{Family, MessageFlags, Transport};
@@ -188,7 +188,7 @@ fn it_has_nothing_of_the_callers() {
             let roots = enclave_host.setup.roots.iter().map(|root| root.directory.raw().0.into());
             assert_eq!(
                 Vec::from_iter((0..512).filter(is_open)),
-                Vec::from_iter((0..6).chain(roots))
+                Vec::from_iter((0..FILE_CALLS.end.into()).chain(roots))
             );
             assert_eq!((env::vars_os().count(), first_letter()), (0, 0));
         });

@@ -138,6 +138,7 @@ pub fn check_descriptor_calls(kernel: &mut TestKernel, file: i32, path: &Path) {
     assert_eq!(host!(kernel, SYS_flistxattr(file, room, 256)), Err(Errno::NOSYS));
     assert_ne!(host!(kernel, SYS_flistxattr(file, 0, 0)), Err(Errno::NOSYS));
     assert_eq!(host!(kernel, SYS_fstatfs(file, room)), Ok(0));
+    super::metadata::check_is_foreign(kernel, file);
 
     let is_locked = || fs::File::open(path).unwrap().try_lock().is_err();
     assert_eq!(host!(kernel, SYS_flock(file, libc::LOCK_SH | libc::LOCK_NB)), Ok(0));

@@ -7,6 +7,7 @@ mod confinement;
 mod enclave_host;
 mod files;
 mod flags;
+mod metadata;
 mod monitor;
 mod mounted_files;
 mod network;

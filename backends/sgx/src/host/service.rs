@@ -282,6 +282,7 @@ impl Service {
                 syscalls,
                 traps,
                 host_calls,
+                contended_locks: None,
                 enclave_exits,
             });
         }

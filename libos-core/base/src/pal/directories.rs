@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use super::Handle;
-use crate::abi::fs::{Access, DirEntry, FileId, Metadata, OpenFlags, RenameFlags};
+use crate::abi::fs::{Access, Change, DirEntry, FileId, Metadata, OpenFlags, RenameFlags};
 use crate::abi::{Errno, Result};
 
 /// Something to put in a directory.
@@ -42,10 +42,8 @@ pub struct MountedFile<'a> {
 /// A `name` is one component, never `..`, and a symbolic link is never followed. So no race can
 /// lead a look-up out of the directory that it started in. `.` names the directory itself.
 pub trait Directories {
-    /// Whether the host follows no symbolic link in any mount. If so, the `name` of
-    /// [`metadata`](Self::metadata), [`read_link`](Self::read_link) and
-    /// [`access_unless_link`](Self::access_unless_link) may be a relative path with no `..` in it. A link
-    /// on the way is `ELOOP`.
+    /// Whether the host follows no symbolic link in any mount. If so, any `name` may be a relative
+    /// path with no `..` in it, but that of a FIFO or socket to be made. A link on the way is `ELOOP`.
     fn resolves_paths(&self) -> bool {
         false
     }
@@ -73,6 +71,12 @@ pub trait Directories {
     /// [resolves paths](Self::resolves_paths).
     fn access_unless_link(&self, _directory: &Handle, _name: &[u8], _access: Access) -> Result {
         Err(Errno::LOOP)
+    }
+
+    /// Changes the file at `path`, if the host [resolves paths](Self::resolves_paths) and allows that
+    /// in one call. After any error, [`change`](super::Streams::change) may still succeed.
+    fn change_at(&self, _directory: &Handle, _path: &[u8], _: Change, _follow: bool) -> Result {
+        Err(Errno::NOSYS)
     }
 
     /// Whether the host has [`read_entries`](Self::read_entries).

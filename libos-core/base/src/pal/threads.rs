@@ -104,6 +104,9 @@ pub trait Threads {
     /// Wakes one sleeper on `word`.
     fn lock_wake(&self, word: &AtomicU32);
 
+    /// Counts a lock that the caller has found held, where the backend keeps such a count.
+    fn note_contention(&self) {}
+
     fn yield_now(&self);
 
     /// What the calling thread has used; or, with `whole_space`, its address space.

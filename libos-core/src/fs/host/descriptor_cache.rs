@@ -70,6 +70,10 @@ impl CachedDescriptor {
         Self { version: Version::of(metadata), handle: None, was_opened: false, is_listed: false }
     }
 
+    pub fn has_handle(&self) -> bool {
+        self.handle.is_some()
+    }
+
     /// Notes what a look-up has found.
     pub fn confirm(&mut self, metadata: &Metadata) {
         if mem::replace(&mut self.version, Version::of(metadata)) != self.version {

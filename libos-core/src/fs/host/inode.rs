@@ -5,6 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::Any;
 
+use super::descriptor_cache::Version;
 use super::node::{HostName, Location, Node};
 use super::{HostFile, stream};
 use crate::abi::fs::{
@@ -12,7 +13,7 @@ use crate::abi::fs::{
 };
 use crate::abi::xattr::{Namespace, Xattr};
 use crate::abi::{Errno, Result};
-use crate::fs::{FileOps, Found, Inode, Link, NewNode, Opened, Owner};
+use crate::fs::{Dentry, FileOps, Found, Inode, Link, NewNode, OpenDirectory, Opened, Owner};
 use crate::pal::{Handle, MAX_HOST_XATTR, NewEntry, host_io};
 use crate::policy::User;
 use crate::process::{Credentials, Task};
@@ -23,7 +24,7 @@ const PASSED: OpenFlags =
 
 /// What the host's `open` is told of `flags`. It is never asked for access mode 3, which Landlock
 /// does not judge; that mode takes the same permissions as `O_RDWR`.
-fn for_host(flags: OpenFlags) -> OpenFlags {
+pub fn for_host(flags: OpenFlags) -> OpenFlags {
     let passed = flags & PASSED;
     if passed.contains(OpenFlags::ACCESS_MODE) { passed - OpenFlags::WRONLY } else { passed }
 }
@@ -39,6 +40,50 @@ fn node_of(inode: &Arc<dyn Inode>) -> Result<Arc<Node>> {
 }
 
 impl Node {
+    /// The file that the host has described as `name` in a volatile `directory`.
+    pub fn entry(directory: &Arc<dyn Inode>, name: &[u8], found: &Metadata) -> Result<Arc<Self>> {
+        let directory = node_of(directory)?;
+        let host = directory.host.clone();
+        Ok(Self::new(&host, found, Some(Location::Entry(directory, name.into())), false))
+    }
+
+    /// Makes an open file of `dentry`, which the host has opened with `flags` and described.
+    pub fn take_over(
+        task: &Task,
+        dentry: &Arc<Dentry>,
+        handle: Handle,
+        found: &Metadata,
+        flags: OpenFlags,
+    ) -> Result<Box<dyn FileOps>> {
+        let node = node_of(&dentry.inode)?;
+        if node.kind == FileKind::Directory {
+            return Ok(Box::new(OpenDirectory::over(dentry, node.adopt_listing(handle.into()))));
+        }
+        let handle = node.adopt(handle, flags);
+        Ok(match node.kind {
+            FileKind::Regular if flags.intersects(PASSED) => Box::new(HostFile::new(node, handle)),
+            FileKind::Regular => {
+                let (_, version) = node.take_descriptor(found);
+                task.kernel.handles.descriptor_cache.note(&task.kernel, &node, &handle);
+                Box::new(HostFile::new(node, handle).reusable(version))
+            }
+            kind => stream::open(kind, handle, flags),
+        })
+    }
+
+    /// Makes an open file of the cached descriptor of `dentry`, which the host has described.
+    pub fn reuse(dentry: &Dentry, found: &Metadata) -> Option<Box<dyn FileOps>> {
+        let node = node_of(&dentry.inode).ok()?;
+        let (handle, version) = node.take_descriptor(found);
+        Some(Box::new(HostFile::new(node, handle?).reusable(version)))
+    }
+
+    fn take_descriptor(&self, found: &Metadata) -> (Option<Arc<Handle>>, Version) {
+        let mut cached_descriptor = self.cached_descriptor.lock();
+        cached_descriptor.confirm(found);
+        cached_descriptor.take()
+    }
+
     fn open_regular(&self, flags: OpenFlags) -> Result<Arc<Handle>> {
         // If a FIFO has taken the file's place meanwhile, the open must not wait.
         let by_name = || self.open_by_name(for_host(flags) | OpenFlags::NONBLOCK);
@@ -241,7 +286,7 @@ impl Inode for Node {
     fn revalidate(&self) -> Option<Metadata> {
         let HostName { directory, name } = self.place().ok()?;
         let found = self.host.metadata(&directory, &name).ok();
-        let found = found.filter(|it| (it.id, it.kind) == (self.id, self.kind))?;
+        let found = found.filter(|it| self.is(it))?;
         self.cached_descriptor.lock().confirm(&found);
         self.confirm(&found);
         Some(found)

@@ -1,8 +1,8 @@
 //! Host files, like gVisor's gofer file system: the mounts of the policy, and the caller's standard
 //! streams.
 //!
-//! The host is asked about one name in one directory at a time. What it says of the system view is
-//! remembered for a moment; any other mount is asked again at each use.
+//! The host is asked about one name in one directory at a time, or about a [`HostPath`]. What it
+//! says of the system view is remembered for a moment; any other mount is asked again at each use.
 
 mod attribute_cache;
 mod cache;
@@ -23,7 +23,7 @@ pub use self::cache::HandleCache;
 pub use self::file::HostFile;
 pub use self::inode::open_listing;
 use self::node::{Location, Node};
-pub use self::path::HostPath;
+pub use self::path::{HostOpen, HostPath};
 pub use self::stream::HostStream;
 use super::{Dentry, File, Inode};
 use crate::abi::fs::{Change, FileKind, Metadata, OpenFlags};

@@ -168,11 +168,16 @@ impl Node {
         if host_io().metadata(&readable, b"")?.id != self.id {
             return Err(Errno::STALE);
         }
+        Ok(self.adopt_listing(readable))
+    }
+
+    /// As [`open_listing`](Self::open_listing), for a directory that has been opened.
+    pub fn adopt_listing(&self, readable: Arc<Handle>) -> [Arc<Handle>; 2] {
         // It serves look-ups too while it is open, but is not kept: a watcher would hear it close.
         let mut reach = self.reach.lock();
         let held = reach.directory.upgrade().unwrap_or_else(|| readable.clone());
         reach.directory = Arc::downgrade(&held);
-        Ok([held, readable])
+        [held, readable]
     }
 
     /// A handle that is open already, and that allows the transfers which `flags` ask for.
@@ -229,6 +234,11 @@ impl Node {
             Self::new(&self.host, &metadata, Some(location), self.attribute_cache.is_some()),
             metadata,
         ))
+    }
+
+    /// Whether `found` describes this file.
+    pub fn is(&self, found: &Metadata) -> bool {
+        (found.id, found.kind) == (self.id, self.kind)
     }
 
     /// Asks the host for the metadata.

@@ -1,14 +1,17 @@
-//! The kernel's mutex.
+//! The kernel's mutex, and its [`RwLock`].
 //!
-//! It lives wherever its owner does, which may be memory that several address spaces share, and
+//! Each lives wherever its owner does, which may be memory that several address spaces share, and
 //! sleeps only through the PAL. This module uses `unsafe` because a lock's promise of exclusion
 //! cannot be checked by the compiler.
 #![allow(unsafe_code)]
+
+mod rwlock;
 
 use core::ops::Deref;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+pub use self::rwlock::RwLock;
 use crate::pal::machine;
 
 /// A lock that is not interruptible, so nothing that waits for a guest may be done under it.
@@ -27,6 +30,7 @@ pub struct RawMutex(AtomicU32);
 impl RawMutex {
     #[cold]
     fn lock_contended(&self) {
+        machine().note_contention();
         for _ in 0..SPINS {
             core::hint::spin_loop();
             if self.0.load(Relaxed) == FREE && lock_api::RawMutex::try_lock(self) {
