@@ -120,15 +120,17 @@ impl Contender {
         command
     }
 
-    /// Runs a WASI module in the working directory, and keeps its compiled code for the next time.
-    pub fn wasi(self, stage: &Stage, module: &str) -> Command {
+    /// Runs a WASI module with the working directory at `place`, and keeps its compiled code.
+    pub fn wasi(self, stage: &Stage, module: &str, place: &str) -> Command {
         let mut command = self.peers_command().map_or(stage.clathra(), |it| stage.command(it));
         let caches = stage.caches();
         command.arg("run").env("XDG_CACHE_HOME", &caches).env("WASMER_DIR", &caches);
         match self {
-            Self::Wasmer => command.args(["--volume", ".:/work", module, "--"]),
-            Self::Wazero => command.arg("-cachedir").arg(caches).args(["-mount=.:/work", module]),
-            _ => command.args(["--dir", ".::/work", module]),
+            Self::Wasmer => command.args(["--volume", &format!(".:{place}"), module, "--"]),
+            Self::Wazero => {
+                command.arg("-cachedir").arg(caches).args([&format!("-mount=.:{place}"), module])
+            }
+            _ => command.args(["--dir", &format!(".::{place}"), module]),
         };
         command
     }

@@ -12,7 +12,7 @@ export HOME="$PWD/out" TMPDIR="$PWD/out" GIT_CONFIG_GLOBAL="$PWD/gitconfig" LC_A
 inputs() {
     mkdir library modules out project
     stdlib=$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')
-    tar -C "$stdlib" -c --exclude='config-*' --exclude=test --exclude='*-packages' . |
+    tar -C "$stdlib" -c --exclude='config-*' --exclude='test*' --exclude='*-packages' . |
         tar -C library -x
     tar -cf library.tar library
     printf '[user]\nname = bench\nemail = bench@localhost\n[safe]\ndirectory = *\n' >gitconfig
