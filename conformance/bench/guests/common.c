@@ -244,6 +244,9 @@ static void connect_and_close(void) {
 
 static void make_udp_socket(void) {
     MUST((file = socket(AF_INET, SOCK_DGRAM, 0)) != -1);
+    // A sandbox with no network loses the datagram.
+    struct timeval timeout = {.tv_sec = 2};
+    MUST(setsockopt(file, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) == 0);
 }
 
 static void echo_datagram(void) {
