@@ -45,6 +45,9 @@ def make_stage() -> Iterator[Stage]:
     if binary is None:
         raise SystemExit(f"cannot find {name}: set CLATHRA to the binary under test")
     os.umask(0o022)
+    # Under nohup the servers would inherit that too, and never be told to reload.
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
     with tempfile.TemporaryDirectory(prefix="conformance-") as root:
         stage = Stage(Path(root))
         stage.root.chmod(0o755)
