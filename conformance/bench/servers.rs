@@ -29,7 +29,8 @@ pub const REDIS: Server = Server {
 
 pub const NGINX: Server = Server {
     command: "/usr/sbin/nginx -e stderr -c {here}/settings",
-    settings: "daemon off; worker_processes 1; pid {here}/pid; events {}
+    // Under bubblewrap root cannot become another user. nginx ignores `user` for anyone else.
+    settings: "daemon off; user root; worker_processes 1; pid {here}/pid; events {}
         http {
             access_log off; sendfile on; keepalive_requests 1000;
             client_body_temp_path /tmp; fastcgi_temp_path /tmp; proxy_temp_path /tmp;
