@@ -6,9 +6,9 @@ use crate::figures::{Figures, Measured, Summary, rounded};
 const WIDTH: f64 = 860.0;
 const LINE: f64 = 22.0;
 /// Where the scale's two ends are drawn, and what they stand for.
-const AXIS: [f64; 2] = [290.0, 830.0];
-const SCALE: [f64; 2] = [0.7, 12.0];
-const TICKS: [f64; 6] = [1.0, 1.5, 2.0, 3.0, 5.0, 10.0];
+const AXIS: [f64; 2] = [310.0, 830.0];
+const SCALE: [f64; 2] = [0.3, 30.0];
+const TICKS: [f64; 7] = [0.5, 1.0, 1.5, 2.0, 5.0, 10.0, 20.0];
 
 #[derive(Default)]
 struct Chart {
@@ -40,7 +40,7 @@ impl Chart {
         self.text(10.0, "start", "black", &format!("<tspan font-weight='bold'>{title}</tspan>"));
         let key = |&it: &Contender| format!("<tspan dx='12' fill='{}'>● {it}</tspan>", colour(it));
         self.y += LINE;
-        self.text(AXIS[1], "end", "black", &present[1..].iter().map(key).collect::<String>());
+        self.text(8.0, "start", "black", &present[1..].iter().map(key).collect::<String>());
         let (top, length) = (self.y + LINE / 2.0, rows.len() as f64 * LINE);
         for tick in TICKS {
             let stroke = if tick == 1.0 { "#57606a" } else { "#e4e7ea" };
