@@ -25,6 +25,7 @@
 #include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -44,6 +45,7 @@ enum {
     KEPT = 8,
     PAGE = 4096,
     ARENA_SIZE = 64 * PAGE,
+    WORKER_MEMORY = 128 << 20,
     // Ticks without progress after which a worker is killed.
     MAX_STALLS = 30,
 };
@@ -338,6 +340,8 @@ static void work(int worker, uint64_t seed, const char *directory) {
     mkfifo("fifo", 0777);
     symlink("file", "link");
     symlink("loop", "loop");
+    // A worker may fill what it maps. Together they must stay within the sandbox's memory.
+    setrlimit(RLIMIT_AS, &(struct rlimit){WORKER_MEMORY, WORKER_MEMORY});
     step_down(below(&seed, 2));
     open_objects();
     mmap((void *)ARENA, ARENA_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
