@@ -43,6 +43,26 @@ TEST(mode_bits_limit_what_a_user_can_do) {
         CHECK_OK(chmod(directories[i], 0755));
 }
 
+TEST(dots_need_the_right_to_search) {
+    CHECK_OK(mkdir("closed", 0600));
+    int closed = CHECK_OK(open("closed", O_RDONLY));
+    IN_CHILD({
+        become_ordinary_user();
+        CHECK_ERRNO(openat(closed, ".", O_PATH), EACCES);
+        CHECK_ERRNO(openat(closed, "..", O_PATH), EACCES);
+        CHECK_ERRNO(stat("closed/.", &(struct stat){0}), EACCES);
+        CHECK_ERRNO(stat("closed/../closed", &(struct stat){0}), EACCES);
+        CHECK_OK(stat("closed/", &(struct stat){0}));
+    });
+}
+
+TEST(an_open_directory_needs_no_right_to_its_parent) {
+    CHECK(mkdir("closed", 0755) == 0 && mkdir("closed/inner", 0755) == 0);
+    int inner = CHECK_OK(open("closed/inner", O_PATH));
+    CHECK_OK(chmod("closed", 0));
+    IN_CHILD(become_ordinary_user(); CHECK_OK(fchdir(inner)); CHECK_OK(access(".", X_OK)));
+}
+
 TEST(even_root_executes_only_what_someone_may) {
     write_file("a", "");
     CHECK_ERRNO(access("a", X_OK), EACCES);

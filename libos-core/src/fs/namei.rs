@@ -263,7 +263,11 @@ impl<'t> Walk<'t> {
             if !name.is_empty() {
                 self.permit(&directory, Access::EXECUTE)?;
             }
-            if skip_slashes(after).is_empty() {
+            let is_last = skip_slashes(after).is_empty();
+            if name == b".." || name == b"." && is_last {
+                self.permit_dots(&directory)?;
+            }
+            if is_last {
                 return Ok(Continue(Last { directory, name, trailing_slash: !after.is_empty() }));
             }
             if let Some(further) = self.walk_cached(&directory, rest) {
@@ -362,6 +366,15 @@ impl<'t> Walk<'t> {
             }
             _ => dentry.inode.permit(&self.who, access),
         }
+    }
+
+    /// The host looks up neither `.` nor `..`, so it would not judge that search of `directory`. It
+    /// is asked only if the permission bits refuse, since an ACL may allow more.
+    fn permit_dots(&self, directory: &Dentry) -> Result {
+        let inode = &directory.inode;
+        let is_refused = inode.judged_by_host(&self.who)
+            && inode.metadata().is_ok_and(|it| self.who.permit(&it, Access::EXECUTE).is_err());
+        if is_refused { inode.ask_host(Access::EXECUTE) } else { Ok(()) }
     }
 
     /// Resolves one component, in a directory that the caller may search.

@@ -199,6 +199,10 @@ impl Inode for Node {
             Errno::STALE | Errno::NOENT => {
                 Credentials::of(self.host.user).permit(&self.metadata()?, access)
             }
+            // That may be its parent's refusal, which does not concern one who has it open.
+            Errno::ACCES if self.kind == FileKind::Directory => {
+                host_io().access(&*self.directory()?, b".", access)
+            }
             error => Err(error),
         })?;
         if let Some(cached) = cached {
