@@ -1,5 +1,6 @@
 #!/bin/bash
-# Makes a tree that can be copied to /usr/local: one static clathra, its header, completions and manual.
+# Makes a tree that can be copied to /usr/local: one static clathra, its header, completions and manual,
+# and the C library for wasm.
 # Usage: runtime/dist.sh [DIRECTORY], by default `dist` in Cargo's target directory.
 set -euo pipefail
 
@@ -22,4 +23,7 @@ clathra=$out/bin/clathra
 "$clathra" completions fish >"$out/share/fish/vendor_completions.d/clathra.fish"
 "$clathra" completions zsh >"$out/share/zsh/site-functions/_clathra"
 "$clathra" manual "$out/share/man/man1"
+library=$("$clathra" cc --setup)
+mkdir -p "$out/lib/clathra"
+[[ $library -ef $out/lib/clathra/${library##*/} ]] || cp -a "$library" "$out/lib/clathra"
 echo "$out"

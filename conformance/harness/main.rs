@@ -1,11 +1,13 @@
 //! Runs each test in `conformance/tests/*.c` on Linux, which proves the test, and under Clathra.
 //!
 //! A trial is named `PLACE::FILE::TEST`. `$CLATHRA` names another binary to test, and with
-//! `CLATHRA_TEST_SGX=hardware` enclaves are real ones.
+//! `CLATHRA_TEST_SGX=hardware` enclaves are real ones. The place `wasm` needs what `clathra cc` does,
+//! so it is ignored unless `CLATHRA_TEST_WASM` is set.
 
 mod exceptions;
 mod program;
 
+use std::collections::BTreeSet;
 use std::io::{Read, Seek};
 use std::path::Path;
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
@@ -14,7 +16,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
-use program::{Audience, Program, Test};
+use program::{Audience, Format, Program, Test, clathra};
 
 /// Longer than the limit in `runner.h`, which cannot fire if the kernel under it hangs.
 const TIME_LIMIT: Duration = Duration::from_secs(45);
@@ -53,6 +55,10 @@ enum Target {
     Vault,
     /// In an enclave, in a directory of the host. A test that has no size cannot pass there.
     Enclave(Option<&'static str>),
+    /// Built with `clathra cc`, in a directory of the host.
+    Wasm {
+        can_pass: bool,
+    },
 }
 
 impl Target {
@@ -63,6 +69,7 @@ impl Target {
             Self::Tmpfs => "tmpfs",
             Self::Vault => "vault",
             Self::Enclave(_) => "enclave",
+            Self::Wasm { .. } => "wasm",
         }
     }
 
@@ -71,6 +78,7 @@ impl Target {
             Self::Native => test.audience != Audience::Clathra,
             Self::HostMount | Self::Tmpfs => true,
             Self::Enclave(_) => cfg!(feature = "sgx"),
+            Self::Wasm { .. } => program.name == program.stem(),
             Self::Vault => ABOUT_FILES.contains(&&*program.name),
         }
     }
@@ -80,26 +88,29 @@ fn main() -> io::Result<ExitCode> {
     let arguments = Arguments::from_args();
     let runs_ignored = arguments.ignored || arguments.include_ignored;
     let mut trials = Vec::new();
-    let exceptions = exceptions::in_an_enclave();
-    let mut unknown = exceptions.clone();
+    let (sizes, not_wasm) = (exceptions::in_an_enclave(), exceptions::as_wasm());
+    let mut unknown: BTreeSet<_> = sizes.keys().chain(not_wasm.keys()).copied().collect();
     for program in Program::find_all()?.into_iter().map(Arc::new) {
         for test in &program.tests {
-            let name = format!("{}::{}", program.stem(), test.name);
-            unknown.remove(&*name);
-            let size = exceptions.get(&*name).copied().unwrap_or(Some(exceptions::USUAL_SIZE));
+            let names @ [name, _] =
+                &[&*test.name, "*"].map(|it| format!("{}::{it}", program.stem()));
+            unknown.retain(|it| !names.iter().any(|name| name == it));
+            let size = sizes.get(&**name).copied().unwrap_or(Some(exceptions::USUAL_SIZE));
+            let can_pass = !names.iter().any(|name| not_wasm.contains_key(&**name));
             let places = [
                 Target::Native,
                 Target::HostMount,
                 Target::Tmpfs,
                 Target::Vault,
                 Target::Enclave(size),
+                Target::Wasm { can_pass },
             ];
             for place in places.into_iter().filter(|place| place.suits(&program, test)) {
                 trials.push(trial(place, program.clone(), test.clone(), runs_ignored));
             }
         }
     }
-    if let Some(name) = unknown.keys().next() {
+    if let Some(name) = unknown.first() {
         return Err(io::Error::other(format!("there is no test {name} to make an exception for")));
     }
     Ok(libtest_mimic::run(&arguments, trials).exit_code())
@@ -115,7 +126,8 @@ fn trial(place: Target, program: Arc<Program>, test: Test, runs_ignored: bool) -
     let is_ignored = obstacle(place, &test).is_some();
     Trial::test(name, move || {
         let scratch = tempfile::tempdir()?;
-        run(command(place, program.executable()?, &test, scratch.path())?)
+        let format = if let Target::Wasm { .. } = place { Format::Wasm } else { Format::Elf };
+        run(command(place, program.executable(format)?, &test, scratch.path())?)
     })
     .with_ignored_flag(is_ignored)
 }
@@ -124,6 +136,10 @@ fn trial(place: Target, program: Arc<Program>, test: Test, runs_ignored: bool) -
 fn obstacle(place: Target, test: &Test) -> Option<&'static str> {
     match (place, test.audience) {
         (Target::Enclave(None), _) => Some("see enclave-exceptions.txt"),
+        (Target::Wasm { can_pass: false }, _) => Some("see wasm-exceptions.txt"),
+        (Target::Wasm { .. }, _) if env::var_os("CLATHRA_TEST_WASM").is_none() => {
+            Some("it needs clang 22, and CLATHRA_TEST_WASM=1")
+        }
         (Target::Native, Audience::Root) if !rustix::process::geteuid().is_root() => {
             Some("it needs root")
         }
@@ -138,15 +154,14 @@ fn command(place: Target, executable: &Path, test: &Test, scratch: &Path) -> io:
         command.arg(&test.name).env("TMPDIR", scratch);
         return Ok(command);
     }
-    let clathra = env::var_os("CLATHRA").unwrap_or(env!("CARGO_BIN_EXE_clathra").into());
-    let mut command = Command::new(clathra);
+    let mut command = clathra();
     command.args(["run", "--ro", &format!("{}::/conformance/test", executable.display())]);
     if let Target::Enclave(size) = place {
         let is_real = env::var_os("CLATHRA_TEST_SGX").is_some_and(|it| it == "hardware");
         command.args(["--backend", if is_real { "sgx" } else { "sgx-sim" }]);
         command.args(["--enclave-size", size.unwrap_or(exceptions::USUAL_SIZE)]);
     }
-    if matches!(place, Target::HostMount | Target::Enclave(_)) {
+    if matches!(place, Target::HostMount | Target::Enclave(_) | Target::Wasm { .. }) {
         command.args(["--rw", &format!("{}::/scratch", scratch.display())]);
         command.args(["--env", "TMPDIR=/scratch"]);
     }

@@ -8,7 +8,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
-use std::{fs, io};
+use std::{env, fs, io};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../conformance/tests");
 const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/conformance");
@@ -16,6 +16,17 @@ const FLAGS: &[&str] = &["-std=gnu11", "-g", "-Wall", "-Wextra", "-pthread"];
 
 /// A file with the line `// Also linked with: -static -no-pie` is built once more for each flag.
 const VARIANTS_PREFIX: &str = "// Also linked with:";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Elf,
+    Wasm,
+}
+
+/// The binary under test.
+pub fn clathra() -> Command {
+    Command::new(env::var_os("CLATHRA").unwrap_or(env!("CARGO_BIN_EXE_clathra").into()))
+}
 
 /// For whom a test holds; see `test.h`.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +64,8 @@ pub struct Program {
     pub tests: Vec<Test>,
     source: PathBuf,
     link_flag: Option<String>,
-    executable: OnceLock<Result<PathBuf, String>>,
+    /// By format.
+    executables: [OnceLock<Result<PathBuf, String>>; 2],
 }
 
 impl Program {
@@ -73,7 +85,7 @@ impl Program {
                 tests: tests.clone(),
                 source: source.clone(),
                 link_flag: link_flag.map(String::from),
-                executable: OnceLock::new(),
+                executables: Default::default(),
             }));
         }
         Ok(programs)
@@ -84,35 +96,43 @@ impl Program {
         self.link_flag.as_ref().and_then(|flag| self.name.strip_suffix(flag)).unwrap_or(&self.name)
     }
 
-    pub fn executable(&self) -> Result<&Path, &String> {
-        self.executable.get_or_init(|| self.build().map_err(|error| error.to_string())).as_deref()
+    pub fn executable(&self, format: Format) -> Result<&Path, &String> {
+        let build = || self.build(format).map_err(|error| error.to_string());
+        self.executables[format as usize].get_or_init(build).as_deref()
     }
 
-    fn build(&self) -> Result<PathBuf, Box<dyn Error>> {
-        let executable = Path::new(CACHE).join(&self.name);
+    fn build(&self, format: Format) -> Result<PathBuf, Box<dyn Error>> {
+        let suffix = if format == Format::Wasm { "-wasm" } else { "" };
+        let executable = Path::new(CACHE).join(format!("{}{suffix}", self.name));
         let stamp = executable.with_extension("stamp");
-        let fingerprint = self.fingerprint()?;
+        let fingerprint = self.fingerprint(format)?;
         if fs::read_to_string(&stamp).is_ok_and(|built| built == fingerprint) {
             return Ok(executable);
         }
 
         fs::create_dir_all(CACHE)?;
         fs::write(&stamp, "")?;
-        let mut cc = Command::new("cc");
-        cc.args(FLAGS).args(&self.link_flag).arg(&self.source).arg("-o").arg(&executable);
+        let mut cc = compiler(format);
+        cc.args(&self.link_flag).arg(&self.source).arg("-o").arg(&executable);
         let compiled = cc.arg("-lm").output().map_err(|error| format!("cannot run cc: {error}"))?;
         let messages = String::from_utf8_lossy(&compiled.stderr);
         if !compiled.status.success() {
             return Err(messages.into());
         }
         eprint!("{messages}");
-        self.check_list(&executable)?;
+        if format == Format::Elf {
+            self.check_list(&executable)?;
+        }
         fs::write(stamp, fingerprint)?;
         Ok(executable)
     }
 
-    fn fingerprint(&self) -> io::Result<String> {
+    fn fingerprint(&self, format: Format) -> io::Result<String> {
         let mut hasher = DefaultHasher::new();
+        if format == Format::Wasm {
+            // This prints the C library's path, which has the hash of its sources.
+            clathra().args(["cc", "--setup"]).output()?.stdout.hash(&mut hasher);
+        }
         (FLAGS, fs::read(&self.source)?).hash(&mut hasher);
         for header in files_ending_in("h")? {
             fs::read(header)?.hash(&mut hasher);
@@ -127,6 +147,14 @@ impl Program {
             None => Ok(()),
         }
     }
+}
+
+fn compiler(format: Format) -> Command {
+    let mut command = if format == Format::Elf { Command::new("cc") } else { clathra() };
+    // CI has gcc's warnings for these files.
+    let own: &[_] = if format == Format::Elf { &[] } else { &["cc", "-w", "-O1"] };
+    command.args(own).args(FLAGS);
+    command
 }
 
 fn files_ending_in(extension: &str) -> io::Result<Vec<PathBuf>> {

@@ -152,8 +152,8 @@ TEST(bad_paths_are_refused) {
 }
 
 PROGRAM(check_auxiliary_vector) {
-    extern const Elf64_Ehdr __ehdr_start;
-    extern const char _start[];
+    extern const Elf64_Ehdr __ehdr_start __attribute__((weak));
+    extern void _start(void);
     CHECK_EQ(getauxval(AT_PAGESZ), PAGE);
     CHECK_EQ(getauxval(AT_ENTRY), _start);
     CHECK_EQ(getauxval(AT_PHDR), (char *)&__ehdr_start + __ehdr_start.e_phoff);
@@ -252,6 +252,7 @@ TEST(handlers_are_reset_and_other_signal_state_is_kept) {
     EXEC_SELF("@check_signals");
 }
 
+#ifdef __x86_64__
 #define FAR_ADDRESS ((void *)0x1234500000)
 static int initialized = 5, zeroed;
 
@@ -269,6 +270,7 @@ TEST(memory_and_the_floating_point_mode_start_afresh) {
     __builtin_ia32_ldmxcsr(0x5f80);
     EXEC_SELF("@check_fresh_state");
 }
+#endif
 
 PROGRAM(check_inheritance) {
     CHECK_EQ(getpid(), getpgrp());
@@ -542,4 +544,13 @@ TEST(a_file_is_not_written_and_run_at_once) {
     CHECK_OK(close(in[1]));
     CHECK_EXITS(child, 0);
     CHECK_OK(open("copy", O_WRONLY));
+}
+
+PROGRAM(check_no_streams) {
+    return open("/dev/null", O_RDONLY) != 0 || fcntl(1, F_GETFD) != -1;
+}
+
+TEST(closed_standard_streams_stay_closed) {
+    CHECK(close(0) == 0 && close(1) == 0);
+    EXEC_SELF("@check_no_streams");
 }

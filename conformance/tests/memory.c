@@ -265,6 +265,14 @@ static char *spare_heap(void) {
     return (char *)((uintptr_t)set_break(NULL) / PAGE * PAGE + PAGE);
 }
 
+TEST(the_break_stays_contiguous_between_mappings) {
+    char *first = CHECK_OK(sbrk(100 * PAGE));
+    shared_memory(100 * PAGE);
+    CHECK_EQ(sbrk(100 * PAGE), first + 100 * PAGE);
+    memset(first, 1, 200 * PAGE);
+    CHECK_EQ(sbrk(-200 * PAGE), first + 200 * PAGE);
+}
+
 TEST(the_heap_grows_shrinks_and_comes_back_zeroed) {
     char *start = spare_heap(), *end = start + (64 << 20) + 1;
     CHECK_EQ(set_break(end), end);

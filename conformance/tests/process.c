@@ -102,11 +102,13 @@ TEST(fork_keeps_limits_but_not_alarms) {
     });
 }
 
+#ifdef __x86_64__
 TEST(fork_keeps_the_floating_point_mode) {
     unsigned round_up = __builtin_ia32_stmxcsr() | 0x4000;
     __builtin_ia32_ldmxcsr(round_up);
     IN_CHILD(CHECK_EQ(__builtin_ia32_stmxcsr(), round_up));
 }
+#endif
 
 TEST(the_raw_fork_call_works) {
     pid_t child = CHECK_OK(syscall(SYS_fork));

@@ -376,7 +376,9 @@ TEST(a_thread_signal_reaches_that_thread) {
     pthread_t thread;
     volatile pid_t id = 0;
     CHECK_EQ(pthread_create(&thread, NULL, compute_until_signalled, (void *)&id), 0);
-    CHECK_EQ(pthread_sigqueue(thread, SIGUSR1, (union sigval){5}), 0);
+    EVENTUALLY(id != 0);
+    siginfo_t info = {.si_code = SI_QUEUE, .si_value = {5}};
+    CHECK_OK(syscall(SYS_rt_tgsigqueueinfo, getpid(), id, SIGUSR1, &info));
     CHECK_EQ(pthread_join(thread, NULL), 0);
     CHECK_EQ(seen[0].thread, id);
     CHECK_EQ(seen[0].info.si_int, 5);

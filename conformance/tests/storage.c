@@ -74,6 +74,7 @@ TEST(a_large_unaligned_transfer_keeps_every_byte) {
     CHECK(memcmp(found, written, SIZE) == 0);
 }
 
+#ifdef __x86_64__
 // A cipher that used AVX would change it.
 AVX_TEST(a_transfer_keeps_the_upper_half_of_each_vector_register) {
     static char page[PAGE], before[16][32], after[16][32];
@@ -98,3 +99,4 @@ AVX_TEST(a_transfer_keeps_the_upper_half_of_each_vector_register) {
         CHECK(memcmp(before, after, sizeof before) == 0);
     }
 }
+#endif

@@ -27,6 +27,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#ifndef __GLIBC__
+#include "musl.h"
+#endif
 #include "runner.h"
 
 // Defining tests. Each of these starts a line, where the harness looks for it.
@@ -76,7 +79,7 @@
 #define CHECK_OK(call)                                                                             \
     ({                                                                                             \
         __auto_type result_ = (call);                                                              \
-        if ((long)result_ == -1)                                                                   \
+        if ((intptr_t)result_ == -1)                                                               \
             FAIL("%s failed", #call);                                                              \
         result_;                                                                                   \
     })
@@ -85,7 +88,7 @@
 #define CHECK_ERRNO(call, error)                                                                   \
     ({                                                                                             \
         errno = 0;                                                                                 \
-        long returned_ = (long)(call);                                                             \
+        long returned_ = (intptr_t)(call);                                                         \
         if (returned_ != -1 || errno != (error))                                                   \
             FAIL("%s returned %ld, and should fail with %s", #call, returned_, #error);            \
     })

@@ -110,7 +110,9 @@ static void *check_inherited_state(void *unused) {
     stack_t stack;
     CHECK_OK(sigaltstack(NULL, &stack));
     CHECK_EQ(stack.ss_flags, SS_DISABLE);
+#ifdef __x86_64__
     CHECK_EQ(__builtin_ia32_stmxcsr(), 0x5f80);
+#endif
     char name[16];
     CHECK_OK(prctl(PR_GET_NAME, name));
     CHECK_STR(name, "first");
@@ -125,7 +127,9 @@ TEST(a_thread_copies_the_mask_name_and_floating_point_mode) {
     CHECK_OK(sigprocmask(SIG_BLOCK, &mask, NULL));
     CHECK_OK(sigaltstack(&(stack_t){.ss_sp = malloc(1 << 16), .ss_size = 1 << 16}, NULL));
     CHECK_OK(prctl(PR_SET_NAME, "first"));
+#ifdef __x86_64__
     __builtin_ia32_ldmxcsr(0x5f80);
+#endif
     join(start(check_inherited_state, NULL));
 
     CHECK_OK(sigprocmask(SIG_BLOCK, NULL, &mask));
@@ -280,6 +284,7 @@ TEST(fork_copies_only_the_calling_thread) {
     join(start(fork_here, NULL));
 }
 
+#ifdef __x86_64__
 // musl ends a detached thread in this way.
 static int unmap_own_stack_and_exit(void *stack) {
     __asm__ volatile("syscall; mov %[exit], %%eax; xor %%edi, %%edi; syscall"
@@ -298,6 +303,7 @@ TEST(a_thread_can_exit_with_no_stack) {
         EVENTUALLY(id == 0);
     }
 }
+#endif
 
 static void *close_and_open_another(void *fd) {
     CHECK_OK(close(*(int *)fd));

@@ -144,6 +144,7 @@ TEST(a_childs_clock_starts_afresh) {
     IN_CHILD(CHECK_LT(now(CLOCK_PROCESS_CPUTIME_ID), 100 * MS));
 }
 
+#ifdef __x86_64__
 TEST(the_vdso_has_versioned_symbols) {
     void *vdso = dlopen("linux-vdso.so.1", RTLD_LAZY | RTLD_NOLOAD);
     CHECK(vdso);
@@ -153,3 +154,4 @@ TEST(the_vdso_has_versioned_symbols) {
     CHECK_EQ(read_clock(CLOCK_MONOTONIC, &(struct timespec){0}), 0);
     CHECK(!dlvsym(vdso, "__vdso_clock_gettime", "LINUX_9"));
 }
+#endif

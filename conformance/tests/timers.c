@@ -1,6 +1,11 @@
 // Timers that send signals.
 #include "test.h"
 
+// glibc has no name for this field.
+#ifndef sigev_notify_thread_id
+#define sigev_notify_thread_id _sigev_un._tid
+#endif
+
 #include <sys/time.h>
 
 #include "clock.h"
@@ -9,7 +14,7 @@
 static timer_t timer_for(clockid_t clock, int notify) {
     struct sigevent event = {
         .sigev_notify = notify, .sigev_signo = SIGUSR1, .sigev_value.sival_int = 42};
-    event._sigev_un._tid = gettid();
+    event.sigev_notify_thread_id = gettid();
     timer_t timer;
     hold(SIGUSR1);
     CHECK_OK(timer_create(clock, &event, &timer));
@@ -168,7 +173,7 @@ TEST(bad_timers_are_refused) {
     int id;
     struct sigevent no_signal = {.sigev_notify = SIGEV_SIGNAL}, no_method = {.sigev_notify = 77};
     struct sigevent stranger = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGUSR1};
-    stranger._sigev_un._tid = getppid();
+    stranger.sigev_notify_thread_id = getppid();
     CHECK_ERRNO(syscall(SYS_timer_create, 99, NULL, &id), EINVAL);
     CHECK_ERRNO(syscall(SYS_timer_create, CLOCK_REALTIME, &no_signal, &id), EINVAL);
     CHECK_ERRNO(syscall(SYS_timer_create, CLOCK_REALTIME, &no_method, &id), EINVAL);

@@ -8,9 +8,13 @@ static const int TYPES[] = {SOCK_STREAM, SOCK_SEQPACKET, SOCK_DGRAM};
 static ssize_t send_control(int fd, int type, const void *data, size_t size) {
     _Alignas(struct cmsghdr) char room[CMSG_SPACE(64)] = {0};
     struct cmsghdr *header = (struct cmsghdr *)room;
-    *header = (struct cmsghdr){CMSG_LEN(size), SOL_SOCKET, type};
+    *header =
+        (struct cmsghdr){.cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = type};
     memcpy(CMSG_DATA(header), data, size);
-    struct msghdr message = {NULL, 0, &(struct iovec){"x", 1}, 1, room, CMSG_SPACE(size), 0};
+    struct msghdr message = {.msg_iov = &(struct iovec){"x", 1},
+                             .msg_iovlen = 1,
+                             .msg_control = room,
+                             .msg_controllen = CMSG_SPACE(size)};
     return sendmsg(fd, &message, 0);
 }
 
@@ -26,7 +30,10 @@ struct received {
 
 static struct received receive(int fd, size_t room, int flags) {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(64)];
-    struct msghdr message = {NULL, 0, &(struct iovec){(char[16]){0}, 16}, 1, control, room, 0};
+    struct msghdr message = {.msg_iov = &(struct iovec){(char[16]){0}, 16},
+                             .msg_iovlen = 1,
+                             .msg_control = control,
+                             .msg_controllen = room};
     struct received received = {.count = CHECK_OK(recvmsg(fd, &message, flags))};
     received.flags = message.msg_flags;
     struct cmsghdr *header = CMSG_FIRSTHDR(&message);

@@ -1,17 +1,23 @@
-//! Runs a module as a WASI command: from its `_start` to its exit.
+//! Runs a module as a WASI command: from its `_start` to its exit. With `--invoke` it runs another
+//! export, of a command or a reactor.
 
 use std::io::{self, Write};
 use std::mem::ManuallyDrop;
 
 use libos_base::engine::Launch;
 use wasmtime::{
-    ExternType, Instance, InstancePre, Linker, Module, Store, Trap, UnknownImportError,
+    ExternType, Instance, InstancePre, Linker, Module, Store, Trap, UnknownImportError, Val,
     WasmBacktrace,
 };
 
 use crate::message::brief;
 use crate::preview1::{self, Exit, Wasi};
-use crate::{Kernel, LoadError};
+use crate::{Kernel, LoadError, invoke};
+
+/// The export that runs a command.
+pub(crate) const START: &str = "_start";
+/// The export that a reactor's start-up code is behind.
+pub(crate) const INITIALIZE: &str = "_initialize";
 
 pub(crate) const OWN_ERROR: u8 = 125;
 const CANNOT_RUN: u8 = 126;
@@ -47,25 +53,70 @@ impl From<wasmtime::Result<()>> for Ending {
 /// The instance is never freed, as the process ends with it.
 pub fn run<K: Kernel>(kernel: K, module: &Module, launch: &Launch) -> Result<Ending, LoadError> {
     let mut linker = Linker::new(module.engine());
-    preview1::add_to_linker(&mut linker, |wasi: &Wasi<K>| wasi).map_err(LoadError::Engine)?;
-    let linked = link(&linker, module)?;
+    preview1::add_imports(&mut linker, module, |wasi: &Wasi<K>| wasi, None)
+        .map_err(LoadError::Engine)?;
+    let (linked, entry) = link(&linker, module, launch)?;
     let wasi = Wasi::new(kernel, module, launch)?;
     let mut store = ManuallyDrop::new(Store::new(module.engine(), wasi));
-    Ok(instantiate(&linked, &mut store)?.and_then(|instance| start(instance, &mut store)).into())
+    let outcome = instantiate(&linked, &mut store)?.and_then(|instance| {
+        if let Some(memory) = instance.get_export(&mut *store, "memory") {
+            store.data_mut().bind(memory);
+        }
+        let results = entry.call(instance, &mut store)?;
+        invoke::print(store.data().kernel(), &results)
+    });
+    Ok(outcome.into())
 }
 
-/// Checks that `module` is a command, and finds its imports.
+/// The export that runs a program, and its arguments.
+pub(crate) struct Entry {
+    name: String,
+    arguments: Vec<Val>,
+}
+
+impl Entry {
+    /// Returns the export's results. A reactor is initialized first.
+    pub fn call<T: 'static>(
+        &self,
+        instance: Instance,
+        store: &mut Store<T>,
+    ) -> wasmtime::Result<Vec<Val>> {
+        if self.name == START {
+            return instance
+                .get_typed_func(&mut *store, START)?
+                .call(store, ())
+                .map(|()| Vec::new());
+        }
+        if self.name != INITIALIZE
+            && instance.get_func(&mut *store, START).is_none()
+            && let Some(initialize) = instance.get_func(&mut *store, INITIALIZE)
+        {
+            initialize.call(&mut *store, &[], &mut [])?;
+        }
+        let function = instance.get_func(&mut *store, &self.name).expect("`link` has found it");
+        let mut results = vec![Val::I32(0); function.ty(&*store).results().len()];
+        function.call(store, &self.arguments, &mut results).map(|()| results)
+    }
+}
+
+/// Finds the imports of `module`, and its entry.
 pub(crate) fn link<T: 'static>(
     linker: &Linker<T>,
     module: &Module,
-) -> Result<InstancePre<T>, LoadError> {
+    launch: &Launch,
+) -> Result<(InstancePre<T>, Entry), LoadError> {
     let linked = linker.instantiate_pre(module).map_err(link_error)?;
-    match module.get_export("_start") {
-        Some(ExternType::Func(start)) if start.params().len() + start.results().len() == 0 => {
-            Ok(linked)
+    let name = launch.invoke.as_deref().unwrap_or(START);
+    let arguments = match module.get_export(name) {
+        Some(ExternType::Func(ty))
+            if name != START || ty.params().len() + ty.results().len() == 0 =>
+        {
+            invoke::arguments(name, &ty, launch.args.get(1..).unwrap_or_default())?
         }
-        _ => Err(LoadError::NoStart),
-    }
+        _ if name == START => return Err(LoadError::NoStart),
+        _ => return Err(LoadError::NoExport(name.into())),
+    };
+    Ok((linked, Entry { name: name.into(), arguments }))
 }
 
 /// The inner error is the guest's: a module's own start function runs during instantiation.
@@ -88,13 +139,6 @@ pub(crate) fn separate_guest_error<T>(
         }
         outcome => Ok(outcome),
     }
-}
-
-fn start<K: Kernel>(instance: Instance, store: &mut Store<Wasi<K>>) -> wasmtime::Result<()> {
-    if let Some(memory) = instance.get_export(&mut *store, "memory") {
-        store.data_mut().bind(memory);
-    }
-    instance.get_typed_func(&mut *store, "_start")?.call(store, ())
 }
 
 pub(crate) fn link_error(error: wasmtime::Error) -> LoadError {

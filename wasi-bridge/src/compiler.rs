@@ -2,22 +2,25 @@
 //! so ahead of time as `wasmtime compile` does.
 //!
 //! Code is compiled and loaded under the one [`config`], so what the cache holds always fits the
-//! engine that loads it. Some code has epoch interruption: that of a module which can catch
-//! signals, and of a component which handles requests. A module that is no command is compiled to
-//! be a domain.
+//! engine that loads it. A domain has a configuration of its own, and a component that handles
+//! requests has epoch interruption.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::ExitCode;
-use std::thread;
+use std::{env, thread};
 
+use libos_base::engine::{self, Launch, Role};
 use rayon::ThreadPoolBuilder;
 use wasmparser::{ComponentExport, Parser, Payload};
 use wasmtime::component::Component;
 use wasmtime::{Config, Engine, Module};
 
-use crate::adapt::Needs;
+use crate::adapt::adapt;
+use crate::command::START;
+use crate::preflight::{self, Interface};
 use crate::{LoadError, domain, source};
 
 /// The interface that a component exports to be served.
@@ -31,7 +34,8 @@ pub(crate) enum Code {
 
 /// Compiles the file on standard input, and writes its serialized code to standard output.
 pub fn main() -> ExitCode {
-    match compile_standard_input() {
+    let is_domain = env::args_os().nth(2).is_some_and(|role| role == Role::Domain.argument());
+    match compile_standard_input(is_domain) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // With standard error gone, the status still tells.
@@ -41,10 +45,10 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn compile_standard_input() -> wasmtime::Result<()> {
+fn compile_standard_input(is_domain: bool) -> wasmtime::Result<()> {
     let source = source::read(io::stdin().as_fd().try_clone_to_owned()?.into())?;
     let binary = source::to_binary(&source, None)?;
-    let code = if is_library(&binary) {
+    let code = if is_domain && is_library(&binary) {
         Code::Module(in_parallel(domain::code::config(), |engine| library(engine, &binary))?)
     } else {
         compile_any(config(), &binary, None)?
@@ -62,11 +66,29 @@ fn compile_standard_input() -> wasmtime::Result<()> {
 pub fn config() -> Config {
     let mut config = Config::new();
     config.wasm_simd(true).wasm_exceptions(true).wasm_tail_call(true);
-    config.wasm_threads(true).shared_memory(true);
+    config.wasm_threads(true).shared_memory(true).wasm_branch_hinting(true);
     // Wasmtime walks frame pointers. Only native debuggers read these tables, and registering them
     // slows every start.
     config.native_unwind_info(false);
     config
+}
+
+/// [`config`], for the program of `launch`. It loads the same code.
+pub(crate) fn config_for(launch: &Launch) -> Config {
+    let mut config = config();
+    // A server has a stack for each request.
+    if launch.service.is_none() {
+        let stack = engine::guest_stack(launch.stack_limit);
+        config
+            .max_wasm_stack(stack as usize)
+            .async_stack_size((stack + engine::OWN_STACK) as usize);
+    }
+    config
+}
+
+/// Says what is wrong with a module or a component, binary or text, without compiling it.
+pub fn validate(file: File, path: &Path) -> Result<(), LoadError> {
+    preflight::validate(&source::to_binary(&source::read(file)?, Some(path))?).map(drop)
 }
 
 /// Adapts `config` to a process that has only `room` addresses, of which none faults.
@@ -127,19 +149,11 @@ fn library(engine: &Engine, binary: &[u8]) -> Result<Module, LoadError> {
 }
 
 fn is_library(binary: &[u8]) -> bool {
-    let starts = Parser::new(0).parse_all(binary).map_while(Result::ok).any(|it| match it {
-        Payload::ExportSection(exports) => {
-            exports.into_iter().flatten().any(|it| it.name == "_start")
-        }
-        _ => false,
-    });
-    !starts && !Parser::is_component(binary)
+    !Parser::is_component(binary) && !Interface::of(binary).exports(START)
 }
 
-fn module(mut config: Config, binary: &[u8]) -> Result<Module, LoadError> {
-    let needs = Needs::of(binary);
-    let binary = needs.adapt(binary);
-    config.epoch_interruption(needs.signals);
+fn module(config: Config, binary: &[u8]) -> Result<Module, LoadError> {
+    let binary = adapt(binary);
     in_parallel(config, |engine| Module::from_binary(engine, &binary).map_err(LoadError::Invalid))
 }
 

@@ -20,6 +20,10 @@ pub enum LoadError {
     Invalid(wasmtime::Error),
     #[error("not a valid WebAssembly component: {}", brief(.0.root_cause()))]
     InvalidComponent(wasmtime::Error),
+    #[error("it uses legacy exception handling, which Wasmtime does not run")]
+    LegacyExceptions,
+    #[error("it uses a proposal that Clathra does not enable: {}", brief(.0))]
+    Unsupported(String),
     #[error("it is a component, and the hosted backend runs only modules of WASI preview 1")]
     Component,
     #[error("it {0}, and the hosted backend runs only modules of WASI preview 1")]
@@ -30,6 +34,12 @@ pub enum LoadError {
     MissingImport { module: String, name: String },
     #[error("it exports no function \"_start\" without parameters or results")]
     NoStart,
+    #[error("it exports no function {}", quoted(.0))]
+    NoExport(String),
+    #[error("cannot invoke {}: {why}", quoted(.name))]
+    Arguments { name: String, why: String },
+    #[error("it is a component, and --invoke calls only the exports of a module")]
+    InvokedComponent,
     #[error("{}", brief(format_args!("{:#}", .0)))]
     Unlinkable(wasmtime::Error),
     #[error("it does not export wasi:cli/run, of WASI 0.2")]
@@ -78,7 +88,7 @@ impl LoadError {
     }
 
     /// The message, and under it any help.
-    pub(crate) fn with_help(&self) -> String {
+    pub fn with_help(&self) -> String {
         format!("{self}{}", self.help().map(|it| format!("\n  help: {it}")).unwrap_or_default())
     }
 
@@ -104,7 +114,13 @@ impl LoadError {
             Self::Signature { .. } => {
                 Some("these are the parameters and the results: i is i32, l i64, f f32 and d f64")
             }
-            Self::NoStart => Some("build it as a command, with a main function, not as a library"),
+            Self::NoStart => {
+                Some("build it as a command, with a main function, or name an export with --invoke")
+            }
+            Self::LegacyExceptions => Some(
+                "compile it with `-mllvm -wasm-use-legacy-eh=false`, or convert it with \
+                 `wasm-opt --translate-to-exnref`",
+            ),
             Self::Unlinkable(_) => {
                 Some("a component may import WASI 0.2: the worlds wasi:cli and wasi:http")
             }

@@ -13,10 +13,12 @@ use libos_base::abi::Errno;
 use libos_base::engine::Launch;
 use libos_base::hosted::HostedProcess;
 use libos_base::pal::{Outcome, StartError};
+use wasmparser::Parser;
 
-use crate::adapt::{Needs, WALI};
+use crate::adapt::WALI;
 use crate::command::{self, Ending, OWN_ERROR};
 use crate::message::quoted;
+use crate::preflight::{self, Interface};
 use crate::{Kernel, LoadError, compiler, domain, source};
 
 impl Kernel for Arc<dyn HostedProcess> {
@@ -63,26 +65,33 @@ fn run_source(
 ) -> Result<Ending, LoadError> {
     let path = Path::new(OsStr::from_bytes(&launch.path));
     let binary = source::to_binary(&source, Some(path))?;
-    let mut config = compiler::config();
+    if Parser::is_component(&binary) {
+        return Err(LoadError::Component);
+    }
+    preflight::validate(&binary)?;
+    check(&Interface::of(&binary), launch)?;
+    let mut config = compiler::config_for(launch);
     config.shared_memory(false);
     let module = compiler::compile(config, &binary, None)?;
-    let has_shared_memory = Needs::of(&binary).shared_memory;
     drop(binary);
     drop(source);
-    let from_wali =
-        || module.imports().filter(|import| import.module() == WALI).map(|it| it.name());
-    if let Some(name) = from_wali().find(|&name| name == "SYS_fork").or_else(|| from_wali().next())
-    {
-        return Err(LoadError::NotHosted(format!("imports WALI's {}", quoted(name))));
-    }
-    if module.imports().any(|import| (import.module(), import.name()) == ("wasi", "thread-spawn")) {
-        return Err(LoadError::NotHosted("starts threads".into()));
-    }
-    if has_shared_memory {
-        return Err(LoadError::SharedMemory);
-    }
     if domain::program::uses_domains(&module, launch) {
         return domain::program::run(process.clone(), &module, launch);
     }
     command::run(process.clone(), &module, launch)
+}
+
+fn check(interface: &Interface, launch: &Launch) -> Result<(), LoadError> {
+    let from_wali = || interface.imports.iter().filter(|it| it.module == WALI).map(|it| it.name);
+    if let Some(name) = from_wali().find(|&name| name == "SYS_fork").or_else(|| from_wali().next())
+    {
+        return Err(LoadError::NotHosted(format!("imports WALI's {}", quoted(name))));
+    }
+    if interface.starts_threads() {
+        return Err(LoadError::NotHosted("starts threads".into()));
+    }
+    if interface.has_shared_memory {
+        return Err(LoadError::SharedMemory);
+    }
+    interface.check(launch, |_, _| false)
 }

@@ -1,21 +1,19 @@
 //! What a wasm file imports, and which of that the engine provides. Nothing is compiled.
 //!
-//! The answers come from the linkers that guests get, which refuse to define a name twice.
+//! The answers for a component come from the linker that it gets, which refuses to define a name twice.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
 use wasmparser::{Parser, Payload, TypeRef};
-use wasmtime::{Engine, Linker};
+use wasmtime::Engine;
 
-use crate::engine::SyscallInstruction;
-use crate::preview1::{self, Wasi};
-use crate::{LoadError, compiler, component, domain, source, wali};
+use crate::{LoadError, compiler, component, domain, preview1, source, wali};
 
 const MAX_IMPORTS: usize = 10_000;
 /// Any release of WASI 0.2 stands for any other. The engine's is one of these.
-const RELEASES: Range<u32> = 0..64;
+pub(crate) const RELEASES: Range<u32> = 0..64;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Import {
@@ -37,21 +35,14 @@ pub fn list(
     kernel_has: fn(u32) -> bool,
 ) -> Result<BTreeSet<Import>, LoadError> {
     let binary = source::to_binary(source, Some(path))?;
-    let engine = Engine::new(&compiler::config()).map_err(LoadError::Engine)?;
     if Parser::is_component(&binary) {
-        of_component(&engine, &binary).map_err(LoadError::InvalidComponent)
+        of_component(&binary).map_err(LoadError::InvalidComponent)
     } else {
-        of_module(&engine, &binary, kernel_has).map_err(LoadError::Invalid)
+        of_module(&binary, kernel_has).map_err(LoadError::Invalid)
     }
 }
 
-fn of_module(
-    engine: &Engine,
-    binary: &[u8],
-    kernel_has: fn(u32) -> bool,
-) -> wasmtime::Result<BTreeSet<Import>> {
-    let mut linker = Linker::new(engine);
-    preview1::add_to_linker(&mut linker, |wasi: &Wasi<SyscallInstruction>| wasi)?;
+fn of_module(binary: &[u8], kernel_has: fn(u32) -> bool) -> wasmtime::Result<BTreeSet<Import>> {
     let (mut imports, mut seen) = (BTreeSet::new(), BTreeSet::new());
     for payload in Parser::new(0).parse_all(binary) {
         let Payload::ImportSection(section) = payload? else { continue };
@@ -64,7 +55,7 @@ fn of_module(
                 TypeRef::Func(_) => {
                     wali::provides(module, name, kernel_has)
                         || domain::provides(module, name)
-                        || linker.func_wrap(module, name, || {}).is_err()
+                        || preview1::provides(module, name)
                 }
                 TypeRef::Memory(memory) => memory.shared,
                 _ => false,
@@ -76,8 +67,8 @@ fn of_module(
     Ok(imports)
 }
 
-fn of_component(engine: &Engine, binary: &[u8]) -> wasmtime::Result<BTreeSet<Import>> {
-    let linker = component::linker(engine)?;
+pub(crate) fn of_component(binary: &[u8]) -> wasmtime::Result<BTreeSet<Import>> {
+    let linker = component::linker(&Engine::new(&compiler::config())?)?;
     let mut names = BTreeSet::new();
     // What a nested component imports comes from the one around it.
     let mut depth = 0_usize;

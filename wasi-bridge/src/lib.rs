@@ -20,10 +20,14 @@ mod error;
 pub mod hosted;
 #[cfg(feature = "engine")]
 pub mod imports;
+mod invoke;
 mod kernel;
 mod memory;
 mod message;
+mod preflight;
 pub mod preview1;
+#[cfg(feature = "engine")]
+pub mod progress;
 mod source;
 mod syscalls;
 #[cfg(feature = "engine")]

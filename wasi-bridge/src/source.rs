@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Seek};
 use std::path::Path;
 
 use libos_base::engine::Launch;
@@ -17,6 +17,8 @@ const EXCERPT: usize = 60;
 
 pub fn read(file: File) -> Result<Vec<u8>, LoadError> {
     let (size, mut source) = (file.metadata()?.len(), Vec::new());
+    // A pipe has no start to go back to.
+    let _ = (&file).rewind();
     if size <= Launch::MAX_FILE_SIZE {
         source.reserve_exact(size as usize);
         // It may be a pipe, or may grow.

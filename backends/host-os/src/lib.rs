@@ -4,6 +4,7 @@
 
 pub mod activation;
 mod address;
+mod closed_streams;
 mod errno;
 pub mod inotify;
 pub mod metadata;
@@ -13,5 +14,6 @@ mod proc_fd;
 mod user;
 pub mod xattr;
 
+pub use self::closed_streams::closed_streams;
 pub use self::errno::checked;
-pub use self::user::{cache_directory, caller};
+pub use self::user::{cache_directory, caller, data_directory};

@@ -1,4 +1,4 @@
-//! The user who runs this process: the effective IDs, and the XDG cache directory.
+//! The user who runs this process: the effective IDs, and the XDG directories.
 
 use std::env;
 use std::path::PathBuf;
@@ -13,7 +13,15 @@ pub fn caller() -> User {
 
 /// Where the caller's compiled wasm code is kept, if there is a place for it.
 pub fn cache_directory() -> Option<PathBuf> {
+    xdg_directory("XDG_CACHE_HOME", ".cache")
+}
+
+/// Where the C library for wasm is built.
+pub fn data_directory() -> Option<PathBuf> {
+    xdg_directory("XDG_DATA_HOME", ".local/share")
+}
+
+fn xdg_directory(variable: &str, in_home: &str) -> Option<PathBuf> {
     let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let caches = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?;
-    Some(caches.join("clathra"))
+    Some(absolute(variable).or_else(|| Some(absolute("HOME")?.join(in_home)))?.join("clathra"))
 }

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io, mem, panic, ptr, thread};
 
 use libos_base::abi::signal::Signal;
+use libos_base::engine::guest_stack;
 use libos_base::pal::{Outcome, Report};
 use libos_base::policy::{Config, Limit, Limits};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -28,8 +29,8 @@ const WATCHED: [Signal; 7] = [
     Signal::CONT,
 ];
 
-/// As much as a main thread has, for the engine's compiler and the guest's frames.
-const STACK: usize = 8 << 20;
+/// As much as a main thread has, for the engine's compiler. The guest's frames come on top.
+const STACK: u64 = 8 << 20;
 /// How many reports may wait to be shown before the guest does.
 const BACKLOG: usize = 256;
 
@@ -52,6 +53,7 @@ pub fn run(
     report: &mut dyn FnMut(Report),
 ) -> Result<(Outcome, Statistics), Error> {
     let (limits, started) = (config.policy.limits, Instant::now());
+    let stack = STACK + guest_stack(config.stack_limit());
     let signals = block_signals();
     let (sender, events) = mpsc::sync_channel(BACKLOG);
     let reports = sender.clone();
@@ -72,8 +74,8 @@ pub fn run(
         process => Arc::new(process?),
     };
 
-    spawn(&process, &sender, move |process| await_signal(&process, &signals))?;
-    spawn(&process, &sender, guest)?;
+    spawn(&process, &sender, STACK, move |process| await_signal(&process, &signals))?;
+    spawn(&process, &sender, stack, guest)?;
     let outcome =
         watch(limits, started, &events, report).map_err(Error::host("watch the guest's memory"))?;
     // A call that is waiting to report must not keep the process from ending.
@@ -88,6 +90,7 @@ pub fn run(
 fn spawn(
     process: &Arc<Process>,
     sender: &SyncSender<Event>,
+    stack: u64,
     work: impl FnOnce(Arc<Process>) -> Outcome + Send + 'static,
 ) -> Result<(), Error> {
     let (process, sender) = (process.clone(), sender.clone());
@@ -97,7 +100,7 @@ fn spawn(
         // Another end may have come first.
         let _ = sender.send(Event::Ended(outcome));
     };
-    let spawned = thread::Builder::new().stack_size(STACK).spawn(body);
+    let spawned = thread::Builder::new().stack_size(stack as usize).spawn(body);
     spawned.map(drop).map_err(Error::host("start a thread"))
 }
 

@@ -5,18 +5,15 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use libos_base::engine::{ARGUMENT, TREE};
+use libos_base::engine::{ARGUMENT, COMPILER_ARGUMENT, Role, TREE};
 use libos_base::policy::{Config, HostAccess, Mount, Program, Source};
 
 use crate::privilege::unprivileged;
 
-/// The argument that makes the executable compile its standard input to its standard output.
-const COMPILER_ARGUMENT: &str = "--as-compiler";
-
 #[derive(Clone, Debug)]
 pub struct Engine {
     mounts: Vec<Mount>,
-    /// Without the argument that chooses its role.
+    /// Without the argument that says what it is to be.
     command: Vec<Vec<u8>>,
 }
 
@@ -57,16 +54,17 @@ impl Engine {
     }
 
     /// A sandbox that holds nothing but the compiler.
-    pub fn compiler(&self) -> Config {
-        let args = self.command_with(COMPILER_ARGUMENT);
+    pub fn compiler(&self, role: Role) -> Config {
+        let mut args = self.command_with(COMPILER_ARGUMENT);
+        args.push(role.argument().into());
         let program = Program { path: args[0].clone(), args, env: Vec::new(), cwd: b"/".to_vec() };
         let mut config = Config { program, ..Config::default() };
         config.policy.mounts.clone_from(&self.mounts);
         config
     }
 
-    fn command_with(&self, role: &str) -> Vec<Vec<u8>> {
-        self.command.iter().cloned().chain([role.into()]).collect()
+    fn command_with(&self, argument: &str) -> Vec<Vec<u8>> {
+        self.command.iter().cloned().chain([argument.into()]).collect()
     }
 }
 

@@ -49,7 +49,7 @@ pub use crate::filter::{HOST_CALLS, HostCall};
 use crate::launch::{Launcher, Streams};
 pub use crate::limits::deadline;
 use crate::monitor::{Caller, Monitor};
-pub use crate::monitor::{Finished, Quoter, precompile};
+pub use crate::monitor::{Finished, Quoter, fill_cache, precompile};
 pub use crate::settings::NAMESPACES_VARIABLE;
 
 /// What to run.

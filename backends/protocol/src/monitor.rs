@@ -13,6 +13,7 @@ use core::ops::Range;
 use libos_base::abi::Errno;
 use libos_base::abi::fs::{Change, OpenFlags};
 use libos_base::abi::xattr::Xattr;
+use libos_base::engine::CodeQuery;
 use libos_base::pal::{
     Handle, HostRoot, RawHandle, Report, Resolved, Resources, Setup, SocketPlan, Stdio,
 };
@@ -194,7 +195,7 @@ pub enum Request {
         entry: Special,
     },
     /// Reply with a read-only descriptor of the wasm file's compiled code.
-    CompiledCode,
+    CompiledCode(CodeQuery),
     Network(NetworkRequest),
     /// Answer with [`Answer::Size`]: how many bytes a picoprocess has in memory.
     Resident {

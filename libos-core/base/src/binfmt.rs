@@ -43,6 +43,12 @@ pub fn is_wasm(head: &[u8]) -> bool {
         || is_keyword(b"component")
 }
 
+/// Whether a file that starts so is the output of `wasmtime compile`, an ELF file with an `EI_OSABI`
+/// of its own.
+pub fn is_precompiled(head: &[u8]) -> bool {
+    matches!(head, [0x7f, b'E', b'L', b'F', _, _, _, 200, ..])
+}
+
 #[cfg(test)]
 mod tests {
     use super::{is_wasm, parse_script};

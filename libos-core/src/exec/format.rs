@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::wasm::Wasm;
 use super::{Command, Opened, Strings};
-use crate::binfmt::is_wasm;
+use crate::binfmt::{is_precompiled, is_wasm};
 use crate::checkpoint::{Index, Loader, Saver};
 use crate::engine;
 use crate::pal::ExecError;
 use crate::policy::beneath;
 use crate::process::Task;
 
-/// What the wasm engine needs, whatever its guest's limit.
+/// What the wasm engine needs to compile, whatever its guest's limit.
 const ENGINE_STACK: u64 = 8 << 20;
 
 #[derive(Clone, Default)]
@@ -41,12 +41,23 @@ impl Format {
                 "is not a WebAssembly component, so it cannot be served",
             ));
         }
+        if command.is_first && task.kernel.config.invoke.is_some() {
+            return Err(ExecError::flawed(
+                "is not a WebAssembly module, so it has no export to invoke",
+            ));
+        }
+        if is_precompiled(&opened.head) {
+            return Err(ExecError::flawed(
+                "is a .cwasm, whose native code only the Wasmtime that made it can run: run the \
+                 .wasm instead, which `clathra compile` compiles ahead of time",
+            ));
+        }
         Ok((Self::Elf, opened))
     }
 
     /// Whether a file that starts with `head` needs its execute bit even as the first program.
     pub(super) fn needs_execute_bit(head: &[u8]) -> bool {
-        !is_wasm(head)
+        !is_wasm(head) && !is_precompiled(head)
     }
 
     /// Whether a bare `name` is that of a module. Container images often name theirs so, and have
@@ -59,7 +70,7 @@ impl Format {
     pub(super) fn stack_size(&self, limit: u64) -> u64 {
         match self {
             Self::Elf => limit,
-            Self::Wasm(_) => limit.max(ENGINE_STACK),
+            Self::Wasm(_) => (engine::guest_stack(limit) + engine::OWN_STACK).max(ENGINE_STACK),
         }
     }
 

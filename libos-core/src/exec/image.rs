@@ -34,6 +34,11 @@ struct Entropy {
     slides: [u64; 4],
 }
 
+/// The largest first stack that an address space has room for.
+pub(super) fn max_stack() -> u64 {
+    machine().guest_range().end / 16
+}
+
 impl Executable {
     /// What `comm` becomes.
     pub fn name(&self) -> &[u8] {
@@ -57,7 +62,7 @@ impl Executable {
             Limit::NONE => UNLIMITED_STACK,
             limit => format.stack_size(limit),
         };
-        let stack_size = stack_size.min(top / 16);
+        let stack_size = stack_size.min(max_stack());
         let room = STACK_ROOM.min(top / 32);
         let ceiling = page_down(stack_top - stack_size - room) - slide(1, 1 << 40);
         let memory = Arc::new(AddressSpace::new(stack_top, ceiling));

@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use clathra_protocol::monitor::{Notice, Request};
 use libos_base::abi::Result;
+use libos_base::engine::CodeQuery;
 use libos_base::pal::{Handle, Report, Supervisor};
 
 use crate::{Confined, Process};
@@ -22,7 +23,7 @@ impl<P: Process> Supervisor for Confined<P> {
         Self::ask(Request::ReadTerminal { length }, &[])?.bytes()
     }
 
-    fn compiled_code(&self, module: &Handle) -> Result<Handle> {
-        Self::ask_and_wait(Request::CompiledCode, &[module])?.handle()
+    fn compiled_code(&self, module: &Handle, query: CodeQuery) -> Result<Handle> {
+        Self::ask_and_wait(Request::CompiledCode(query), &[module])?.handle()
     }
 }

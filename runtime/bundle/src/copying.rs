@@ -15,7 +15,8 @@ use clathra_manifest::text::reason;
 use clathra_manifest::vault::key;
 use clathra_manifest::view::{Stored, View};
 use libos_base::abi::fs::{FileKind, NAME_MAX};
-use libos_base::engine::Launch;
+use libos_base::binfmt::is_wasm;
+use libos_base::engine::{Launch, Role};
 use libos_base::policy::Outline;
 use libos_base::protected::bundle::code_name;
 use libos_base::protected::index;
@@ -43,7 +44,8 @@ pub struct Copier<'a> {
     /// The guest paths that are known to be used.
     needed: &'a HashSet<PathBuf>,
     keys: Vec<Metadata>,
-    precompile: bool,
+    /// What wasm files are compiled for, if they are.
+    precompile: Option<Role>,
     /// The size of what `list` and `stat` mounts show.
     outlines: u64,
 }
@@ -55,7 +57,7 @@ impl<'a> Copier<'a> {
         view: &'a View,
         needed: &'a HashSet<PathBuf>,
         keys: &[PathBuf],
-        precompile: bool,
+        precompile: Option<Role>,
     ) -> Self {
         let keys = keys.iter().filter_map(|key| key.metadata().ok()).collect();
         let (code, warnings) = Default::default();
@@ -166,16 +168,16 @@ impl<'a> Copier<'a> {
         }
 
         let is_program = metadata.mode() & 0o111 != 0 || self.needed.contains(place);
-        let is_compiled = self.precompile && is_program && metadata.len() <= Launch::MAX_FILE_SIZE;
-        if !(is_compiled && libos_base::binfmt::is_wasm(&head)) {
+        let is_compiled = is_program && metadata.len() <= Launch::MAX_FILE_SIZE && is_wasm(&head);
+        let Some(role) = self.precompile.filter(|_| is_compiled) else {
             return self.archive.file(metadata.mode(), head.chain(file));
-        }
+        };
         let mut module = head;
         (&file).read_to_end(&mut module)?;
         let entry = self.archive.file(metadata.mode(), &module[..])?;
         let name = code_name(&entry).into_bytes();
         if !self.code.contains_key(&name) {
-            match clathra_linux::precompile(&module) {
+            match clathra_linux::precompile(&module, role) {
                 Ok(code) => _ = self.code.insert(name, (self.archive.file(0o644, code)?, NO_TIME)),
                 Err(_) => self.warnings.push(format!(
                     "{place:?} cannot be compiled here, so each run will try to compile it"

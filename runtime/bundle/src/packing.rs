@@ -16,6 +16,7 @@ use clathra_manifest::plan::{Plan, find_host};
 use clathra_manifest::request::{MountKind, MountRequest, Request, Signature};
 use clathra_manifest::values::KeyRequest;
 use clathra_manifest::view::View;
+use libos_base::engine::Role;
 use libos_base::policy::{HostAccess, Source};
 use libos_base::protected::index::Entry;
 
@@ -51,7 +52,10 @@ pub fn pack(job: PackJob<'_>) -> Result<Vec<String>> {
     }
     let failed = |error| cannot_write(job.output, &error);
     let archive = Archive::create(&output).map_err(failed)?;
-    let mut copier = Copier::new(archive, &plan.view, &dependencies.paths, &keys, job.precompile);
+    let role =
+        if plan.config.policy.domains.list.is_empty() { Role::Program } else { Role::Domain };
+    let precompile = job.precompile.then_some(role);
+    let mut copier = Copier::new(archive, &plan.view, &dependencies.paths, &keys, precompile);
 
     let mut top = vec![(MANIFEST, copier.archive.file(0o644, text.as_bytes()).map_err(failed)?)];
     let mounts = mounts(&mut copier, &request, &plan.view)?;

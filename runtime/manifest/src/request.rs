@@ -113,6 +113,8 @@ pub struct ProgramRequest {
     pub name: OsString,
     pub argv0: Option<OsString>,
     pub args: Vec<OsString>,
+    /// The export of a wasm module to call, in place of `_start`.
+    pub invoke: Option<String>,
     /// `RLIMIT_STACK`, in place of the caller's.
     pub stack: Option<u64>,
     /// Where a manifest names it. Such a program must be in the view already, since a manifest

@@ -111,6 +111,9 @@ impl Output {
         if let Some(argv0) = program.argv0.as_ref().filter(|argv0| **argv0 != program.name) {
             self.string("argv0", argv0)?;
         }
+        if let Some(export) = &program.invoke {
+            self.string("invoke", export)?;
+        }
         self.array("args", &program.args)?;
         if let Some((cwd, _)) = &request.cwd {
             self.string("cwd", &cwd.0)?;

@@ -72,6 +72,26 @@ pub enum Command {
     Checkpoint(CheckpointOptions),
     /// Restore a sandbox from a checkpoint, here or on another machine
     Restore(Box<RestoreOptions>),
+    /// Compile C to wasm with POSIX, with the arguments of cc
+    #[command(
+        override_usage = "clathra cc ARGS...\n       clathra cc --setup [TARBALL]",
+        after_help = "It runs clang 22 or later. --setup builds the C library from musl's release, \
+                      which the first use does by itself."
+    )]
+    Cc {
+        /// What clang takes
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
+    /// Compile wasm files into the cache, ahead of their first run
+    Compile {
+        /// Modules or components
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+        /// Compile them for use as domains
+        #[arg(long)]
+        domain: bool,
+    },
     /// Validate a manifest or a bundle, and print what it grants or asks for
     Check {
         /// The manifest or the bundle

@@ -21,6 +21,9 @@ pub struct RunOptions {
     /// The isolation backend [default: linux; for an enclave or a signed manifest, sgx]
     #[arg(long, value_enum)]
     pub backend: Option<Backend>,
+    /// Call this export of a wasm module with ARGS, and print its results
+    #[arg(long, value_name = "NAME")]
+    pub invoke: Option<String>,
     /// Name the sandbox, so that `checkpoint` can save it
     #[arg(long, value_parser = parsers::name)]
     pub name: Option<String>,

@@ -9,7 +9,7 @@ use libos_base::engine;
 fn main() -> ExitCode {
     match env::args_os().nth(1) {
         Some(role) if role == engine::ARGUMENT => wasi_bridge::engine::main(),
-        Some(role) if role == "--as-compiler" => wasi_bridge::compiler::main(),
+        Some(role) if role == engine::COMPILER_ARGUMENT => wasi_bridge::compiler::main(),
         _ => clathra::command(),
     }
 }

@@ -3,6 +3,7 @@
 mod backend_error;
 mod check;
 mod checkpoint;
+mod compile;
 mod doctor;
 #[cfg_attr(not(feature = "edp"), path = "disabled/edp.rs")]
 mod edp;
@@ -29,6 +30,7 @@ use clathra_manifest::output::say;
 
 use self::check::check;
 use self::checkpoint::{checkpoint, restore};
+use self::compile::compile;
 use self::doctor::doctor;
 use self::import_gramine::import_gramine;
 use self::inspect::inspect;
@@ -50,6 +52,8 @@ pub fn command() -> ExitCode {
         Ok(Command::Serve { run: options, serve }) => run(*options, Some(serve)),
         Ok(Command::Checkpoint(options)) => checkpoint(options),
         Ok(Command::Restore(options)) => restore(*options),
+        Ok(Command::Cc { args }) => clathra_cc::command(args),
+        Ok(Command::Compile { files, domain }) => compile(&files, domain),
         Ok(Command::Check { file }) => check(&file),
         Ok(Command::Learn(options)) => learn(*options),
         Ok(Command::ImportGramine(options)) => import_gramine(options),

@@ -31,6 +31,7 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
         command,
         manifest,
         backend,
+        invoke,
         name: sandbox_name,
         trace,
         explain,
@@ -45,6 +46,7 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
     };
     let mut words = command.into_iter();
     let name = if manifest.is_none() { words.next() } else { None };
+    let is_plain = bundle.is_none() && manifest.is_none() && sandbox_name.is_none();
     let mut request = Request::default();
     match (&bundle, manifest) {
         (Some(bundle), _) => {
@@ -59,7 +61,8 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
     if is_signed && !inherited.is_empty() {
         return Err(no_sockets());
     }
-    if let Some(option) = policy.given().find(|&option| is_signed && option != "--env") {
+    let mut given = policy.given().chain(invoke.as_ref().map(|_| "--invoke"));
+    if let Some(option) = given.find(|&option| is_signed && option != "--env") {
         return Err(Error::new(format!("{option} cannot be added to a signed manifest"))
             .help("put it in the manifest, and sign that again"));
     }
@@ -67,7 +70,11 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
         return Err(Error::new("`clathra serve` does not take a signed manifest")
             .help("give it a [serve] table, and start it with `clathra run`"));
     }
+    if invoke.is_some() && serve.is_some() {
+        return Err(Error::new("`clathra serve` does not take --invoke"));
+    }
     add_options(&mut request);
+    request.program.invoke = invoke.or(request.program.invoke);
 
     let backend = backend.unwrap_or(if is_signed { Backend::Sgx } else { Backend::Linux });
     if !matches!(backend, Backend::Sgx | Backend::SgxSim) {
@@ -81,7 +88,10 @@ pub fn run(options: RunOptions, serve: Option<ServeOptions>) -> Result<ExitCode>
         return Err(no_name());
     }
     super::time_limit::set(request.limits.time, false);
-    let plan = Plan::new(&request)?;
+    let mut plan = Plan::new(&request)?;
+    if is_plain && matches!(backend, Backend::Linux) && !request.no_system {
+        clathra_cc::add_to(&mut plan.config);
+    }
     vault::prepare(&plan.config.policy)?;
     let program = request.program.name.clone();
     Reporting { trace, explain, stats }.run(&plan, program.as_ref(), |config, show| match backend {

@@ -2,8 +2,10 @@
 
 mod activation;
 mod bundle;
+mod cc;
 mod check;
 mod checkpoint;
+mod compile;
 mod component;
 mod descriptors;
 #[cfg(not(feature = "edp"))]
@@ -18,6 +20,7 @@ mod gramine;
 mod guests;
 mod hosted;
 mod inspect;
+mod invoke;
 mod learn;
 mod limits;
 mod locks;

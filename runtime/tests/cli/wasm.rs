@@ -188,3 +188,40 @@ fn a_listener_whose_port_is_taken_is_126() {
     let ran = Scene::new().file("greeter", GREETER).run(&["--listen", &address, "./greeter"]);
     ran.refuses(126, &["cannot listen on", &address]);
 }
+
+#[test]
+fn preview_0_has_its_own_numbers_for_whence() {
+    // It seeks to the end, which is 1 there and 2 in preview 1.
+    let module = r#"(module
+      (import "wasi_unstable" "fd_seek" (func $seek (param i32 i64 i32 i32) (result i32)))
+      (import "wasi_unstable" "proc_exit" (func $exit (param i32)))
+      (memory (export "memory") 1)
+      (func (export "_start")
+        (drop (call $seek (i32.const 0) (i64.const -2) (i32.const 1) (i32.const 8)))
+        (call $exit (i32.load (i32.const 8)))))"#;
+    let scene = Scene::new();
+    scene
+        .executable("m", module)
+        .shell(&["--ro", "."], "echo lattice >/tmp/f; ./m </tmp/f")
+        .exits(6);
+}
+
+#[test]
+fn the_stack_follows_its_limit() {
+    let module = r#"(module
+      (func $down (param i32) (result i32)
+        (if (result i32) (local.get 0)
+          (then (i32.add (call $down (i32.sub (local.get 0) (i32.const 1))) (i32.const 1)))
+          (else (i32.const 0))))
+      (func (export "_start") (drop (call $down (i32.const 1000000)))))"#;
+    let scene = Scene::new();
+    scene.executable("m", module);
+    for backend in ["linux", "hosted"] {
+        let manifest =
+            |stack| format!("version = 1\nprogram = {{ path = '/m', stack = '{stack}' }}");
+        let run = ["--backend", backend, "--ro", "m::/m", "-m", "m.toml"];
+        scene.file("m.toml", manifest("128M")).run(&run).prints("");
+        let ran = scene.file("m.toml", manifest("1M")).run(&run).exits(134);
+        assert!(ran.stderr.contains("call stack exhausted"), "{}", ran.stderr);
+    }
+}

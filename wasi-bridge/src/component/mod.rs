@@ -13,29 +13,53 @@ use std::{io, panic, process};
 
 use libos_base::engine::Launch;
 use tokio::runtime;
+use wasmparser::types::Types;
 use wasmtime::component::Component;
-use wasmtime::{Store, Trap, WasmBacktrace};
+use wasmtime::{Store, Trap, WasmBacktrace, format_err};
 use wasmtime_wasi::I32Exit;
 use wasmtime_wasi::p2::bindings::CommandPre;
 
 pub use self::host::linker;
 use self::host::{Environment, Host};
 pub use self::serve::serve;
-use crate::LoadError;
 use crate::command::{Ending, report_exit};
 use crate::compiler::HANDLER;
+use crate::imports::{self, Import};
+use crate::message::quoted;
+use crate::{LoadError, preflight};
 
 const RUN: &str = "wasi:cli/run";
 
+/// Checks the names of what a component imports and exports, without compiling it.
+pub fn check(binary: &[u8], types: &Types, launch: &Launch) -> Result<(), LoadError> {
+    let exports = |interface: &str| {
+        let mut names = imports::RELEASES.map(|release| format!("{interface}@0.2.{release}"));
+        names.any(|name| types.component_item_for_export(&name).is_some())
+    };
+    check_exports(exports, launch)?;
+    let imports = imports::of_component(binary).map_err(LoadError::InvalidComponent)?;
+    match imports.iter().find(|it| !it.is_provided && preflight::has_functions(types, &it.name)) {
+        Some(Import { name, .. }) => Err(LoadError::Unlinkable(format_err!(
+            "it imports {}, which Clathra does not provide",
+            quoted(name)
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn check_exports(exports: impl Fn(&str) -> bool, launch: &Launch) -> Result<(), LoadError> {
+    match launch.service {
+        _ if launch.invoke.is_some() => Err(LoadError::InvokedComponent),
+        Some(_) if !exports(HANDLER) => Err(LoadError::NoHandler),
+        None if !exports(RUN) && exports(HANDLER) => Err(LoadError::Handler),
+        None if !exports(RUN) => Err(LoadError::NoRun),
+        _ => Ok(()),
+    }
+}
+
 /// Runs a `wasi:cli` command as this process.
 pub fn run(component: &Component, launch: &Launch) -> Result<Ending, LoadError> {
-    if !exports(component, RUN) {
-        return Err(if exports(component, HANDLER) {
-            LoadError::Handler
-        } else {
-            LoadError::NoRun
-        });
-    }
+    check_exports(|interface| exports(component, interface), launch)?;
     let linked = CommandPre::new(host::link(component)?).map_err(LoadError::Engine)?;
     let host = Environment::new(launch)?.host();
     // Neither is ever freed, as the process ends with them.

@@ -11,12 +11,10 @@ use libos_base::engine::Launch;
 use wasmtime::{Config, Engine, Module};
 
 use super::signature::Signature;
+use crate::command::INITIALIZE;
 use crate::memory::Span;
 use crate::syscalls::Syscalls;
 use crate::{Kernel, LoadError, compiler};
-
-/// The export that a library's start-up code is behind.
-pub const INITIALIZE: &str = "_initialize";
 
 /// The native stack that each nested call may take.
 const STACK: usize = 256 << 10;

@@ -12,14 +12,13 @@ use wasmtime::{
     format_err,
 };
 
-use super::code::INITIALIZE;
 use super::confined::Confined;
 use super::ctx::{DomainView, Member};
 use super::imports;
 use super::proxy::Call;
 use super::set::{Library, Target};
 use super::signature::Signature;
-use crate::command::link_error;
+use crate::command::{INITIALIZE, link_error};
 use crate::{LoadError, preview1};
 
 /// Gives a domain's module, compiled for the group's engine, with the library's entry points.

@@ -24,10 +24,10 @@ mod store;
 
 pub use embedded::{Embedded, Function, Value};
 pub use fault::Fault;
+pub(crate) use imports::provides;
 #[cfg(feature = "engine")]
 pub(crate) use {
     ctx::{DomainCtx, DomainView},
-    imports::provides,
     session::Session,
     set::{Revocations, Set, Target},
 };

@@ -13,7 +13,7 @@ use super::session::Session;
 use super::set::Set;
 use crate::command::{self, Ending};
 use crate::preview1::{self, Wasi};
-use crate::{Kernel, LoadError};
+use crate::{Kernel, LoadError, invoke};
 
 struct Program<K: Kernel + Clone> {
     wasi: Wasi<K>,
@@ -47,7 +47,7 @@ pub fn run<K: Kernel + Clone>(
 ) -> Result<Ending, LoadError> {
     let (engine, set) = (module.engine(), Set::load(kernel.clone(), launch)?);
     let mut linker = Linker::new(engine);
-    preview1::add_to_linker(&mut linker, |program: &Program<K>| &program.wasi)
+    preview1::add_imports(&mut linker, module, |program: &Program<K>| &program.wasi, None)
         .map_err(LoadError::Engine)?;
     // To share the program's store, a domain must be compiled as the program is.
     let load_callee = |domain: usize| {
@@ -66,12 +66,13 @@ pub fn run<K: Kernel + Clone>(
     if let Err(error) = command::separate_guest_error(group.start(&mut store, None))? {
         return Ok(Err(error).into());
     }
-    let linked = command::link(&group.linker(&store, 0).map_err(LoadError::Engine)?, module)?;
+    let linker = group.linker(&store, 0).map_err(LoadError::Engine)?;
+    let (linked, entry) = command::link(&linker, module, launch)?;
     let outcome = command::instantiate(&linked, &mut store)?.and_then(|instance| {
         let memory = instance.get_export(&mut *store, "memory");
         memory.iter().for_each(|memory| store.data_mut().wasi.bind(memory.clone()));
         store.data_mut().session.ctx.bind(memory);
-        instance.get_typed_func(&mut *store, "_start")?.call(&mut *store, ())
+        invoke::print(&kernel, &entry.call(instance, &mut store)?)
     });
     Ok(outcome.into())
 }

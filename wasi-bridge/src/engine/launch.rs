@@ -9,13 +9,15 @@ use std::path::Path;
 
 use libos_base::abi::Errno;
 use libos_base::abi::fs::Fd;
-use libos_base::engine::{COMPILED, COMPILED_FILE, Launch, MODULE, SYSCALL};
+use libos_base::engine::{COMPILED, COMPILED_FILE, Launch, MODULE, SYSCALL, guest_stack};
+use wasmparser::Parser;
 use wasmtime::component::Component;
 use wasmtime::{Config, Engine, Module};
 
 use super::SyscallInstruction;
 use crate::compiler::{self, Code};
-use crate::{Kernel, LoadError, source};
+use crate::preflight::{self, Interface};
+use crate::{Kernel, LoadError, component, progress, source, wali};
 
 /// Wasmtime keeps the file of cached code open. Like a shell with its script, we move it clear of
 /// the numbers that a guest expects to be free.
@@ -36,28 +38,53 @@ pub fn receive(what: u32) -> io::Result<Launch> {
 
 /// The guest's code: from its bundle or the host's cache, or else compiled here.
 pub fn code(launch: &Launch) -> Result<Code, LoadError> {
-    let mut config = compiler::config();
-    if let Ok(code) = cached(&config) {
+    let mut config = compiler::config_for(launch);
+    if let Ok(code) = cached(&config, false) {
         return Ok(code);
     }
-    let source = source::read(open(MODULE, Fd(0))?)?;
-    // With no file to map the data from, Wasmtime would copy it to a memfd among the guest's own.
-    // That pays only if there are many instances.
-    if launch.service.is_none() {
-        config.memory_init_cow(false);
+    let path = Some(Path::new(OsStr::from_bytes(&launch.path)));
+    // The file is read twice, so that it is not in this process's memory while the host compiles.
+    let read = || source::read(open(MODULE, 0)?);
+    let starts_threads = check(&source::to_binary(&read()?, path)?, launch)?;
+    progress::while_compiling(&String::from_utf8_lossy(&launch.path), || {
+        if let Ok(code) = cached(&config, true) {
+            return Ok(code);
+        }
+        // With no file to map the data from, Wasmtime would copy it to a memfd among the guest's
+        // own. That pays only if there are many instances.
+        if launch.service.is_none() {
+            config.memory_init_cow(false);
+        }
+        if let Some(room) = launch.unpaged {
+            compiler::without_paging(&mut config, room, launch.service.is_some());
+            // Each thread's stack takes its full size there.
+            if starts_threads {
+                config.max_wasm_stack(guest_stack(0) as usize);
+            }
+        }
+        compiler::compile_any(config, &read()?, path)
+    })
+}
+
+/// Refuses a file that would only be refused after it had been compiled. Returns whether it starts
+/// threads.
+fn check(binary: &[u8], launch: &Launch) -> Result<bool, LoadError> {
+    let types = preflight::validate(binary)?;
+    if Parser::is_component(binary) {
+        return component::check(binary, &types, launch).map(|()| false);
     }
-    if let Some(room) = launch.unpaged {
-        compiler::without_paging(&mut config, room, launch.service.is_some());
+    if launch.service.is_some() {
+        return Err(LoadError::NoHandler);
     }
-    compiler::compile_any(config, &source, Some(Path::new(OsStr::from_bytes(&launch.path))))
+    let interface = Interface::of(binary);
+    interface.check(launch, wali::links).map(|()| interface.starts_threads())
 }
 
 /// Wasmtime refuses code of another kind than it is asked for, so each kind is tried in turn.
-fn cached(config: &Config) -> wasmtime::Result<Code> {
-    let mut file = open(COMPILED, Fd(0))?;
+fn cached(config: &Config, may_compile: bool) -> wasmtime::Result<Code> {
+    let mut file = open(COMPILED, may_compile.into())?;
     let engine = |interruptible| Engine::new(config.clone().epoch_interruption(interruptible));
-    let module = |interruptible| map(&engine(interruptible)?, &file);
-    if let Ok(module) = module(false).or_else(|_| module(true)) {
+    if let Ok(module) = map(&engine(false)?, &file) {
         return Ok(Code::Module(module));
     }
     // Wasmtime would map a component only from a path, which the entry lacks.
@@ -71,7 +98,7 @@ fn cached(config: &Config) -> wasmtime::Result<Code> {
 
 /// The cached code of an open module.
 pub fn cached_file(engine: &Engine, module: Fd) -> wasmtime::Result<Module> {
-    map(engine, &open(COMPILED_FILE, module)?)
+    map(engine, &open(COMPILED_FILE, module.0 as usize)?)
 }
 
 /// `code` is what the kernel has given for a request for compiled code.
@@ -83,10 +110,9 @@ fn map(engine: &Engine, code: &File) -> wasmtime::Result<Module> {
     unsafe { Module::deserialize_open_file(engine, file) }
 }
 
-/// Only [`COMPILED_FILE`] has a `subject`.
-fn open(what: u32, subject: Fd) -> io::Result<File> {
+fn open(what: u32, argument: usize) -> io::Result<File> {
     // SAFETY: the request touches no memory, and the descriptor is new, so nothing else owns it.
-    unsafe { Ok(File::from_raw_fd(request(what, subject.0 as usize, 0)? as i32)) }
+    unsafe { Ok(File::from_raw_fd(request(what, argument, 0)? as i32)) }
 }
 
 /// # Safety

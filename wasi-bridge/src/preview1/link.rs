@@ -5,52 +5,95 @@
 
 use libos_base::abi::fs::Fd;
 use libos_base::abi::{Errno, Result};
-use wasmtime::{Caller, Extern, Linker, WasmTy, format_err};
+use wasmtime::{Caller, Extern, Linker, Module, WasmTy, format_err};
 
 use super::{
-    Call, Exit, MODULE, Wasi, descriptors, directory, errno, io, metadata, paths, poll, preopens,
-    process, sockets, time, types,
+    Call, Exit, MODULE, UNSTABLE, Wasi, descriptors, directory, errno, io, metadata, paths, poll,
+    preopens, process, sockets, time, types, unstable,
 };
 use crate::memory::{Slot, Span};
 use crate::{Kernel, LoadError};
+
+const EXIT: &str = "proc_exit";
+
+/// Runs the handlers of the signals that have come during a call. With one, a call that the kernel
+/// has not begun or would restart is made again.
+pub type SignalHook<T> = Option<fn(&mut Caller<'_, T>) -> wasmtime::Result<()>>;
+
+macro_rules! table {
+    ($($file:ident::{$($name:ident),* $(,)?})* ; unstable::{$($old:ident),*}) => {
+        const NAMES: &[&str] = &[$($(stringify!($name),)*)* EXIT];
+
+        fn define<T: 'static, K: Kernel>(
+            linker: &mut Linker<T>,
+            import @ (module, name): (&str, &str),
+            get: impl Getter<T, K>,
+            hook: SignalHook<T>,
+        ) -> wasmtime::Result<()> {
+            let exit = |status: u32| -> wasmtime::Result<()> { Err(Exit(status).into()) };
+            match name {
+                $(stringify!($old) if module == UNSTABLE => {
+                    Function::define(unstable::$old::<K>, import, linker, get, hook)
+                })*
+                $($(stringify!($name) => Function::define($file::$name::<K>, import, linker, get, hook),)*)*
+                _ => linker.func_wrap(module, EXIT, exit).map(drop),
+            }
+        }
+    };
+}
+
+table! {
+    descriptors::{fd_close, fd_renumber, fd_fdstat_get, fd_fdstat_set_flags, fd_fdstat_set_rights}
+    directory::{fd_readdir}
+    io::{
+        fd_read, fd_pread, fd_write, fd_pwrite, fd_seek, fd_tell,
+        fd_sync, fd_datasync, fd_advise, fd_allocate,
+    }
+    metadata::{
+        fd_filestat_get, fd_filestat_set_size, fd_filestat_set_times,
+        path_filestat_get, path_filestat_set_times,
+    }
+    paths::{
+        path_open, path_create_directory, path_remove_directory, path_unlink_file,
+        path_rename, path_link, path_symlink, path_readlink,
+    }
+    poll::{poll_oneoff}
+    preopens::{fd_prestat_get, fd_prestat_dir_name}
+    process::{
+        args_get, args_sizes_get, environ_get, environ_sizes_get,
+        proc_raise, sched_yield, random_get,
+    }
+    sockets::{sock_accept, sock_recv, sock_send, sock_shutdown}
+    time::{clock_res_get, clock_time_get};
+
+    unstable::{fd_seek, fd_filestat_get, path_filestat_get, poll_oneoff}
+}
+
+/// Whether this is a function of preview 1, or of preview 0.
+pub fn provides(module: &str, name: &str) -> bool {
+    [MODULE, UNSTABLE].contains(&module) && NAMES.contains(&name)
+}
 
 /// Defines all of WASI preview 1 in `linker`. `get` finds the [`Wasi`] in a store's data.
 pub fn add_to_linker<T: 'static, K: Kernel>(
     linker: &mut Linker<T>,
     get: impl Getter<T, K>,
 ) -> wasmtime::Result<()> {
-    macro_rules! define {
-        ($($file:ident::{$($name:ident),* $(,)?})*) => {
-            $($(Function::define($file::$name::<K>, stringify!($name), linker, get)?;)*)*
-        };
-    }
-    define! {
-        descriptors::{fd_close, fd_renumber, fd_fdstat_get, fd_fdstat_set_flags, fd_fdstat_set_rights}
-        directory::{fd_readdir}
-        io::{
-            fd_read, fd_pread, fd_write, fd_pwrite, fd_seek, fd_tell,
-            fd_sync, fd_datasync, fd_advise, fd_allocate,
-        }
-        metadata::{
-            fd_filestat_get, fd_filestat_set_size, fd_filestat_set_times,
-            path_filestat_get, path_filestat_set_times,
-        }
-        paths::{
-            path_open, path_create_directory, path_remove_directory, path_unlink_file,
-            path_rename, path_link, path_symlink, path_readlink,
-        }
-        poll::{poll_oneoff}
-        preopens::{fd_prestat_get, fd_prestat_dir_name}
-        process::{
-            args_get, args_sizes_get, environ_get, environ_sizes_get,
-            proc_raise, sched_yield, random_get,
-        }
-        sockets::{sock_accept, sock_recv, sock_send, sock_shutdown}
-        time::{clock_res_get, clock_time_get}
-    }
-    let exit = |status: u32| -> wasmtime::Result<()> { Err(Exit(status).into()) };
-    linker.func_wrap(MODULE, "proc_exit", exit)?;
-    Ok(())
+    NAMES.iter().try_for_each(|name| define(linker, (MODULE, name), get, None))
+}
+
+/// Defines only what `module` imports, of preview 1 and preview 0.
+pub fn add_imports<T: 'static, K: Kernel>(
+    linker: &mut Linker<T>,
+    module: &Module,
+    get: impl Getter<T, K>,
+    hook: SignalHook<T>,
+) -> wasmtime::Result<()> {
+    // A module may import one name twice.
+    linker.allow_shadowing(true);
+    let imports = module.imports().map(|import| (import.module(), import.name()));
+    let mut imports = imports.filter(|&(module, name)| provides(module, name));
+    imports.try_for_each(|import| define(linker, import, get, hook))
 }
 
 /// A closure that finds the [`Wasi`] in a store's data.
@@ -63,8 +106,27 @@ impl<T, K, F: Fn(&T) -> &Wasi<K> + Copy + Send + Sync + 'static> Getter<T, K> fo
 fn enter<T, K: Kernel>(
     mut caller: Caller<'_, T>,
     get: impl Getter<T, K>,
-    function: impl FnOnce(&Call<K>) -> Result,
+    hook: SignalHook<T>,
+    function: impl Fn(&Call<K>) -> Result,
 ) -> wasmtime::Result<u32> {
+    loop {
+        let outcome = attempt(&mut caller, get, &function)?;
+        hook.map_or(Ok(()), |deliver| deliver(&mut caller))?;
+        return match outcome.map_err(|error| (error, get(caller.data()).kernel.exit_status())) {
+            Ok(()) => Ok(0),
+            Err((Errno::RESTART_ALWAYS, _)) if hook.is_some() => continue,
+            Err((error, None)) => Ok(errno::translate(error).into()),
+            Err((_, Some(status))) => Err(Exit(status.into()).into()),
+        };
+    }
+}
+
+#[inline(always)]
+fn attempt<T, K: Kernel>(
+    caller: &mut Caller<'_, T>,
+    get: impl Getter<T, K>,
+    function: impl FnOnce(&Call<K>) -> Result,
+) -> wasmtime::Result<Result> {
     let looked_up;
     let export = if get(caller.data()).memory.is_some() {
         &get(caller.data()).memory
@@ -76,25 +138,21 @@ fn enter<T, K: Kernel>(
         return Err(LoadError::SharedMemory.into());
     }
     // SAFETY: no function runs guest code, or keeps anything that it made from the span.
-    let memory = export.as_ref().and_then(|export| unsafe { Span::of_memory(export, &caller) });
+    let memory = export.as_ref().and_then(|export| unsafe { Span::of_memory(export, &*caller) });
     let memory = memory.ok_or_else(|| format_err!("WASI needs an exported \"memory\""))?;
 
     let wasi = get(caller.data());
-    let outcome = function(&Call { kernel: &wasi.kernel, process: &wasi.process, memory });
-    match outcome.map_err(|error| (error, wasi.kernel.exit_status())) {
-        Ok(()) => Ok(0),
-        Err((error, None)) => Ok(errno::translate(error).into()),
-        Err((_, Some(status))) => Err(Exit(status.into()).into()),
-    }
+    Ok(function(&Call { kernel: &wasi.kernel, process: &wasi.process, memory }))
 }
 
 /// A Rust function that can be a WASI function.
 trait Function<K, Parameters> {
     fn define<T: 'static>(
         self,
-        name: &str,
+        import: (&str, &str),
         linker: &mut Linker<T>,
         get: impl Getter<T, K>,
+        hook: SignalHook<T>,
     ) -> wasmtime::Result<()>;
 }
 
@@ -112,14 +170,15 @@ macro_rules! functions {
         {
             fn define<T: 'static>(
                 self,
-                name: &str,
+                (module, name): (&str, &str),
                 linker: &mut Linker<T>,
                 get: impl Getter<T, K>,
+                hook: SignalHook<T>,
             ) -> wasmtime::Result<()> {
                 let function = move |caller: Caller<'_, T>, $($value: $Type::Wasm),*| {
-                    enter(caller, get, |call| self(call, $($Type::check($value, call.memory)?),*))
+                    enter(caller, get, hook, |call| self(call, $($Type::check($value, call.memory)?),*))
                 };
-                linker.func_wrap(MODULE, name, function).map(drop)
+                linker.func_wrap(module, name, function).map(drop)
             }
         }
     };
@@ -129,7 +188,7 @@ functions!(a: A, b: B, c: C, d: D, e: E, f: F, g: G, h: H, i: I);
 
 /// A type that a function can take.
 trait Parameter: Sized + 'static {
-    type Wasm: WasmTy;
+    type Wasm: WasmTy + Copy;
 
     fn check(value: Self::Wasm, memory: Span) -> Result<Self>;
 }

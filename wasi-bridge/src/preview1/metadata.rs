@@ -73,10 +73,13 @@ pub fn of<K: Kernel>(call: &Call<K>, fd: Fd) -> Result<Metadata> {
 }
 
 pub fn fd_filestat_get<K: Kernel>(call: &Call<K>, fd: Fd, result: Slot<Filestat>) -> Result {
+    filestat_of_open(call, fd).map(|file| result.set(file))
+}
+
+pub fn filestat_of_open<K: Kernel>(call: &Call<K>, fd: Fd) -> Result<Filestat> {
     call.require(fd, Rights::FD_FILESTAT_GET)?;
     let file = of(call, fd)?;
-    result.set(Filestat::new(file, filetype_of_open(call, fd, file.kind)));
-    Ok(())
+    Ok(Filestat::new(file, filetype_of_open(call, fd, file.kind)))
 }
 
 pub fn path_filestat_get<K: Kernel>(
@@ -87,6 +90,16 @@ pub fn path_filestat_get<K: Kernel>(
     len: u32,
     result: Slot<Filestat>,
 ) -> Result {
+    filestat_at(call, directory, lookup, path, len).map(|file| result.set(file))
+}
+
+pub fn filestat_at<K: Kernel>(
+    call: &Call<K>,
+    directory: Fd,
+    lookup: Lookupflags,
+    path: Address,
+    len: u32,
+) -> Result<Filestat> {
     call.require(directory, Rights::PATH_FILESTAT_GET)?;
     let path = read_path(call.memory, path, len)?;
     let stat = |lookup| -> Result<Metadata> {
@@ -101,8 +114,7 @@ pub fn path_filestat_get<K: Kernel>(
     if file.kind == FileKind::Symlink && lookup.contains(Lookupflags::SYMLINK_FOLLOW) {
         file = stat(lookup)?;
     }
-    result.set(Filestat::new(file, filetype(file.kind)));
-    Ok(())
+    Ok(Filestat::new(file, filetype(file.kind)))
 }
 
 pub fn fd_filestat_set_size<K: Kernel>(call: &Call<K>, fd: Fd, size: u64) -> Result {

@@ -19,6 +19,7 @@ mod process;
 mod rights;
 mod sockets;
 mod time;
+mod unstable;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -28,7 +29,7 @@ use libos_base::abi::Result;
 use libos_base::abi::fs::Fd;
 use libos_base::engine::Launch;
 use libos_base::policy::{Preopen, activation};
-pub use link::add_to_linker;
+pub use link::{add_imports, add_to_linker, provides};
 use wasi_common::snapshots::preview_1::types;
 use wasmtime::{Extern, Module};
 
@@ -39,6 +40,8 @@ use crate::{Kernel, LoadError};
 
 /// The name under which a guest imports these functions.
 pub const MODULE: &str = "wasi_snapshot_preview1";
+/// That of preview 0.
+const UNSTABLE: &str = "wasi_unstable";
 
 /// The error that unwinds a guest which has called `proc_exit`, with its status.
 #[derive(Debug, thiserror::Error)]
@@ -63,11 +66,15 @@ impl<K: Kernel> Wasi<K> {
     /// Prepares the process that `kernel` belongs to for `module`. If that uses WASI, the launch's
     /// directories are opened as descriptors 3 and up, and then its listeners.
     pub fn new(kernel: K, module: &Module, launch: &Launch) -> Result<Self, LoadError> {
-        if !module.imports().any(|import| import.module() == MODULE) {
+        let makes_its_own = module.imports().any(|import| import.module() == WALI);
+        // A C library for WALI may still ask WASI for its arguments and variables.
+        let is_about_strings =
+            |name: &str| name.starts_with("args_") || name.starts_with("environ_");
+        let mut imports = module.imports().filter(|it| provides(it.module(), it.name()));
+        if imports.all(|import| makes_its_own && is_about_strings(import.name())) {
             return Self::open(kernel, launch, &[], &[]);
         }
         let accepts = module.imports().any(|import| import.name() == "sock_accept");
-        let makes_its_own = module.imports().any(|import| import.module() == WALI);
         let listeners = if accepts && !makes_its_own { &launch.listeners[..] } else { &[] };
         // The directories take the numbers of inherited sockets, which come again as listeners.
         let mut launch = launch.clone();

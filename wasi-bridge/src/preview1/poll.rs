@@ -17,7 +17,7 @@ const MOST_SUBSCRIPTIONS: u32 = 1 << 16;
 
 #[derive(FromBytes)]
 #[repr(C)]
-struct Subscription {
+pub struct Subscription {
     userdata: u64,
     kind: u8,
     _padding: [u8; 7],
@@ -54,13 +54,24 @@ pub fn poll_oneoff<K: Kernel>(
     count: u32,
     result: Slot<u32>,
 ) -> Result {
+    poll::<K, Subscription>(call, subscriptions, events, count, result)
+}
+
+/// `poll_oneoff`, for subscriptions that are laid out as `S`.
+pub fn poll<K: Kernel, S: FromBytes + Into<Subscription>>(
+    call: &Call<K>,
+    subscriptions: Address,
+    events: Address,
+    count: u32,
+    result: Slot<u32>,
+) -> Result {
     if !(1..=MOST_SUBSCRIPTIONS).contains(&count) {
         return Err(Errno::INVAL);
     }
     let events = call.memory.slots::<Event>(events, count)?;
     let mut fds = Vec::new();
-    let waits: Vec<_> = (call.memory.slots::<Subscription>(subscriptions, count)?)
-        .map(|slot| slot.get())
+    let waits: Vec<_> = (call.memory.slots::<S>(subscriptions, count)?)
+        .map(|slot| slot.get().into())
         .map(|subscription| (prepare(call, &subscription, &mut fds), subscription))
         .collect();
 

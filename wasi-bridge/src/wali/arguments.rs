@@ -7,7 +7,7 @@ use std::any::Any;
 use std::ffi::c_char;
 use std::ptr;
 
-use libos_base::abi::{Errno, Result};
+use libos_base::abi::{Errno, Result, nr};
 
 use super::{Words, interrupt, signals};
 use crate::memory::{Address, Slot, Span};
@@ -21,11 +21,12 @@ const MASK_SIZE: u64 = 8;
 /// What an argument is.
 #[derive(Clone, Copy)]
 pub enum Kind {
+    /// An argument that the call does not use.
+    Null,
     Int,
     Size,
     Long,
-    /// A signal for one thread.
-    Signal,
+    /// A string of which the kernel reads at most `PATH_MAX` bytes.
     Path,
     /// A null-terminated array of strings.
     Strings,
@@ -46,20 +47,33 @@ pub enum Kind {
     Mask,
     /// `pselect6`'s pair of a mask and its size.
     MaskAndSize,
+    /// A `siginfo_t` to send.
+    SentInfo,
+    /// A timer's `struct sigevent`.
+    Event,
+    /// A message queue's, whose value is a pointer under `SIGEV_THREAD`.
+    QueueEvent,
     /// The other arguments decide.
     Chosen(fn(&Words) -> Result<Kind>),
 }
 
 /// Makes the system call `number` for the guest.
 pub fn pass(memory: Span, number: u32, kinds: &[Kind], words: Words) -> Result<u64> {
-    let mut translation = Translation { memory, words, copies: Vec::new(), length: None };
+    let mut translation =
+        Translation { memory, words, copies: Vec::new(), length: None, mask: None };
     let mut registers = [0; 6];
     for (index, &kind) in kinds.iter().enumerate() {
         registers[index] = translation.register(kind, index)?;
     }
     // SAFETY: by the table, each pointer is to linear memory or to a copy, of the size that the
     // call uses, and the call leaves the engine's mappings, threads and handlers alone.
-    let result = unsafe { interrupt::call(number, registers) }?;
+    let result = unsafe { interrupt::call(number, registers) };
+    if let (Err(Errno::INTR), Some(mask)) = (result, translation.mask)
+        && number != nr::rt_sigtimedwait
+    {
+        interrupt::came_under(mask);
+    }
+    let result = result?;
     if let Some((slot, length)) = translation.length {
         slot.set(length);
     }
@@ -77,7 +91,11 @@ pub fn buffers(memory: Span, address: Address, count: u32) -> Result<Vec<Span>> 
         return Err(Errno::INVAL);
     }
     let vectors = memory.slots::<[u32; 2]>(address, count)?.map(|vector| vector.get());
-    vectors.map(|[start, len]| memory.part(start, len)).collect()
+    let part = |[start, len]: [u32; 2]| match len.cast_signed() {
+        ..0 => Err(Errno::INVAL),
+        _ => memory.part(start, len),
+    };
+    vectors.map(part).collect()
 }
 
 struct Translation {
@@ -87,6 +105,8 @@ struct Translation {
     copies: Vec<Box<dyn Any>>,
     /// The guest's `socklen_t`, and the copy that the kernel updates.
     length: Option<(Slot<u32>, u32)>,
+    /// The call's set of signals.
+    mask: Option<u64>,
 }
 
 impl Translation {
@@ -99,17 +119,19 @@ impl Translation {
         };
         match kind {
             Kind::Chosen(choose) => self.register(choose(&words)?, index),
+            Kind::Null => Ok(0),
             Kind::Int => Ok(word as i32 as usize),
             Kind::Size => Ok(word as usize),
             Kind::Long => Ok(words[index] as usize),
-            Kind::Signal if signals::LIBRARY.contains(&word) => Err(Errno::INVAL),
-            Kind::Signal => Ok(word as usize),
             _ if word == 0 => Ok(0),
             Kind::Struct(size) => pointer(memory, word, size),
             Kind::Array(size) => array(size, next()),
             Kind::ArrayOfFirst(size) => array(size, words[0] as u32),
             Kind::FdSet => array(8, (words[0] as i32).max(0).cast_unsigned().div_ceil(64)),
-            Kind::Path => Ok(self.keep(string(memory, word, MAX_PATH, Errno::NAMETOOLONG)?)),
+            Kind::Path => pointer(memory, word, MAX_PATH as u32 + 1)
+                .or_else(|_| Ok(self.keep(string(memory, word, MAX_PATH, Errno::NAMETOOLONG)?))),
+            Kind::SentInfo => self.sent_info(word),
+            Kind::Event | Kind::QueueEvent => self.event(word, matches!(kind, Kind::QueueEvent)),
             Kind::Strings => self.strings(word),
             Kind::Buffers => Ok(self.keep(buffers(memory, word, next())?)),
             Kind::Room if next() == 0 => Err(Errno::FAULT),
@@ -139,7 +161,29 @@ impl Translation {
 
     fn mask(&mut self, address: Address) -> Result<usize> {
         let mask = self.memory.slot::<u64>(address)?.get();
+        self.mask = Some(mask);
         Ok(self.keep(vec![mask & signals::BLOCKABLE]))
+    }
+
+    /// The engine takes a fault's signal with a positive code for a fault of its own.
+    fn sent_info(&mut self, address: Address) -> Result<usize> {
+        let info @ [_, _, code, ..] = self.memory.slot::<[i32; 32]>(address)?.get();
+        if code > 0 {
+            return Err(Errno::PERM);
+        }
+        Ok(self.keep(info.to_vec()))
+    }
+
+    fn event(&mut self, address: Address, is_for_queue: bool) -> Result<usize> {
+        const COOKIE_SIZE: u32 = 32;
+        let [value, signal, notify, thread] = self.memory.slot::<[u32; 4]>(address)?.get();
+        let value = match notify as i32 {
+            libc::SIGEV_THREAD if is_for_queue => pointer(self.memory, value, COOKIE_SIZE)?,
+            _ => value as usize,
+        };
+        let mut event = vec![value as u32, (value >> 32) as u32, signal, notify, thread];
+        event.resize(size_of::<libc::sigevent>() / 4, 0);
+        Ok(self.keep(event))
     }
 
     fn strings(&mut self, mut address: Address) -> Result<usize> {
@@ -166,16 +210,14 @@ impl Translation {
 
 /// A copy of a string with its terminator, or `too_long` if it has more than `limit` bytes.
 fn string(memory: Span, address: Address, limit: usize, too_long: Errno) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    for address in address..=Address::MAX {
-        let byte = memory.slot::<u8>(address)?.get();
-        bytes.push(byte);
-        if byte == 0 {
-            return Ok(bytes);
-        }
-        if bytes.len() > limit {
-            return Err(too_long);
-        }
+    let rest = memory.skip(address as usize);
+    let room = rest.len().min(limit + 1);
+    // SAFETY: so much is in bounds.
+    let len = unsafe { libc::strnlen(rest.start().cast(), room) };
+    if len == room {
+        return Err(if room > limit { too_long } else { Errno::FAULT });
     }
-    Err(Errno::FAULT)
+    let mut bytes = rest.part(0, len as u32)?.to_vec();
+    bytes.push(0);
+    Ok(bytes)
 }

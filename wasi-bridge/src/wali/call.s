@@ -30,3 +30,10 @@ clathra_call_site:
 clathra_call_off:
     mov rax, {again}
     ret
+
+// What a signal handler returns to.
+.globl clathra_restorer
+.hidden clathra_restorer
+clathra_restorer:
+    mov eax, {rt_sigreturn}
+    syscall

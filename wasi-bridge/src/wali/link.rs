@@ -3,25 +3,32 @@
 //! WALI's builds disagree on the width of some integers, so an import is defined with whatever
 //! integer types the module declares for it.
 
+use std::mem::MaybeUninit;
+
 use libos_base::abi::{Errno, nr};
 use wasmtime::{
-    AsContextMut, Caller, ExternType, FuncType, Linker, Module, SharedMemory, Store, Val, ValType,
-    bail,
+    AsContextMut, Caller, ExternType, FuncType, Linker, Module, SharedMemory, Store, ValRaw,
+    ValType, bail,
 };
 
 use super::table::{self, Body};
 use super::{Context, Thread, Words, arguments, interrupt, memory, signals, threads};
 use crate::adapt::WALI;
+use crate::memory::Address;
 use crate::preview1;
 
 /// The name under which a guest imports `thread-spawn`.
 pub const WASI_THREADS: &str = "wasi";
 
+/// Those of a system call, after a flag and a number.
+const MOST_PARAMS: usize = 8;
+const NOT_IMPLEMENTED: Body = Body::Own(|_, _| Err(Errno::NOSYS));
+
 /// Defines what `module` imports, as far as the bridge has it.
 pub fn linker(store: &Store<Thread>, module: &Module) -> wasmtime::Result<Linker<Thread>> {
     let mut linker = Linker::new(module.engine());
-    linker.allow_shadowing(true);
-    preview1::add_to_linker(&mut linker, |thread: &Thread| &thread.wasi)?;
+    let deliver = |caller: &mut Caller<Thread>| signals::deliver(&mut caller.as_context_mut());
+    preview1::add_imports(&mut linker, module, |thread: &Thread| &thread.wasi, Some(deliver))?;
     for import in module.imports() {
         let (from, name) = (import.module(), import.name());
         match import.ty() {
@@ -41,7 +48,7 @@ pub fn linker(store: &Store<Thread>, module: &Module) -> wasmtime::Result<Linker
 
 fn is_plain(signature: &FuncType) -> bool {
     let is_integer = |kind| matches!(kind, ValType::I32 | ValType::I64);
-    signature.params().len() <= Words::default().len()
+    signature.params().len() <= MOST_PARAMS
         && signature.results().len() <= 1
         && signature.params().chain(signature.results()).all(is_integer)
 }
@@ -55,7 +62,7 @@ pub fn syscall_of(module: &str, name: &str) -> Option<u32> {
     }
 }
 
-/// Whether an import does its job, and is not just `ENOSYS` or a trap.
+/// Whether an import does its job, and is not just `ENOSYS`.
 pub fn provides(module: &str, name: &str, kernel_has: fn(u32) -> bool) -> bool {
     let body = match name.strip_prefix("SYS_") {
         Some(call) if module == WALI => table::system_call(call),
@@ -63,16 +70,20 @@ pub fn provides(module: &str, name: &str, kernel_has: fn(u32) -> bool) -> bool {
     };
     match body {
         Some(Body::Pass(number, _)) => kernel_has(number),
-        Some(Body::Own(_)) => true,
-        Some(Body::Trap(_)) | None => false,
+        Some(Body::Own(_) | Body::Numbered) => true,
+        None => false,
     }
+}
+
+/// Whether a module may have this import.
+pub fn links(module: &str, name: &str) -> bool {
+    find(module, name).is_some()
 }
 
 fn find(module: &str, name: &str) -> Option<Body> {
     match (module, name.strip_prefix("SYS_")) {
-        (WALI, Some(call)) => table::system_call(call).or_else(|| {
-            nr::ALL.iter().any(|row| row.1 == call).then_some(Body::Own(|_, _| Err(Errno::NOSYS)))
-        }),
+        (WALI, Some(call)) => table::system_call(call)
+            .or_else(|| nr::ALL.iter().any(|row| row.1 == call).then_some(NOT_IMPLEMENTED)),
         (WALI, None) => table::support(name),
         (WASI_THREADS, _) if name == "thread-spawn" => Some(Body::Own(threads::thread_spawn)),
         _ => None,
@@ -86,30 +97,47 @@ fn define(
     signature: FuncType,
     body: Body,
 ) -> wasmtime::Result<()> {
-    let wide = signature.results().any(|kind| kind.is_i64());
-    let function = move |mut caller: Caller<'_, Thread>, values: &[Val], results: &mut [Val]| {
+    let is_wide: Vec<_> = signature.params().map(|kind| kind.is_i64()).collect();
+    let has_result = signature.results().len() != 0;
+    let function = move |mut caller: Caller<'_, Thread>, values: &mut [MaybeUninit<ValRaw>]| {
         // A module's own start function runs before its exports are bound.
         if caller.data().memory.is_none() {
             caller.data_mut().memory = caller.get_export("memory");
         }
-        let mut words = Words::default();
-        for (word, value) in words.iter_mut().zip(values) {
-            *word = value.i32().map_or_else(|| value.unwrap_i64() as u64, |low| low as u32 as u64);
+        let mut words = [0; MOST_PARAMS];
+        for ((word, value), &is_wide) in words.iter_mut().zip(&*values).zip(&is_wide) {
+            // SAFETY: the first values are the parameters.
+            let value = unsafe { value.assume_init_ref() };
+            *word = if is_wide { value.get_u64() } else { value.get_u32().into() };
         }
         let result = enter(&mut caller.as_context_mut(), body, words)?;
-        results.fill(if wide { Val::I64(result) } else { Val::I32(result as i32) });
+        if has_result {
+            // A raw value is little-endian, so this is the `i32` too.
+            values[0].write(ValRaw::i64(result));
+        }
         Ok(())
     };
-    linker.func_new(module, name, signature, function).map(drop)
+    // SAFETY: the signature has only integers, and the function reads and writes as it says.
+    unsafe { linker.func_new_unchecked(module, name, signature, function) }.map(drop)
 }
 
 /// Makes one call, with the handlers of any signals that come meanwhile.
-fn enter(context: &mut Context, body: Body, words: Words) -> wasmtime::Result<i64> {
+fn enter(context: &mut Context, body: Body, words: [u64; MOST_PARAMS]) -> wasmtime::Result<i64> {
+    let (body, cancel, words): (_, _, Words) = match (body, words) {
+        (Body::Numbered, [cancel, number, words @ ..]) => {
+            let body = u32::try_from(number).ok().and_then(table::numbered);
+            // The descriptor is closed even if the thread is cancelled.
+            let cancel = if number == nr::close.into() { 0 } else { cancel as Address };
+            (body.unwrap_or(NOT_IMPLEMENTED), cancel, words)
+        }
+        (_, [words @ .., _, _]) => (body, 0, words),
+    };
     loop {
         let outcome = match body {
+            _ if cancel != 0 && is_set(context, cancel) => Err(Errno::INTR),
             Body::Pass(number, kinds) => arguments::pass(memory(context), number, kinds, words),
             Body::Own(function) => function(context, words),
-            Body::Trap(reason) => bail!("{reason}"),
+            Body::Numbered => Err(Errno::NOSYS),
         };
         if context.data().exit_status.is_some() {
             bail!("the thread has exited");
@@ -121,4 +149,10 @@ fn enter(context: &mut Context, body: Body, words: Words) -> wasmtime::Result<i6
             Err(errno) => return Ok(-i64::from(errno.raw())),
         }
     }
+}
+
+/// A thread's flag for cancellation. Whoever sets it sends a signal next, so a call that has missed
+/// it is interrupted.
+fn is_set(context: &Context, flag: Address) -> bool {
+    memory(context).slot::<u32>(flag).is_ok_and(|flag| flag.get() != 0)
 }

@@ -10,12 +10,15 @@
 
 mod arguments;
 mod interrupt;
+mod ipc;
+mod jumps;
 mod link;
 mod mappings;
 mod messages;
 mod process;
 mod ranges;
 mod requests;
+mod signal_frame;
 mod signals;
 mod table;
 mod threads;
@@ -27,14 +30,15 @@ use libos_base::abi::{Errno, Result};
 use libos_base::engine::Launch;
 use wasmtime::{Extern, Global, Instance, InstancePre, Module, Store, StoreContextMut, Table};
 
-pub use self::link::{provides, syscall_of};
-use crate::LoadError;
-use crate::adapt::{FUNCTIONS, STACK_POINTER, WALI};
+use self::interrupt::Interruptible;
+pub use self::link::{links, provides, syscall_of};
+use crate::adapt::{FUNCTIONS, SIGNAL_PENDING, STACK_POINTER, WALI};
 use crate::command::{self, Ending};
 use crate::domain::{self, DomainCtx, DomainView, Session, Set};
 use crate::engine::SyscallInstruction;
-use crate::memory::{Address, Span};
+use crate::memory::{Address, Slot, Span};
 use crate::preview1::Wasi;
+use crate::{LoadError, invoke};
 
 /// A call's arguments as the guest gave them, zero-extended.
 type Words = [u64; 6];
@@ -53,13 +57,13 @@ struct Process {
 
 struct Thread {
     process: Arc<Process>,
-    wasi: Wasi<SyscallInstruction>,
+    wasi: Wasi<Interruptible>,
     /// Every thread has one, if the module deals with domains.
     domains: Option<Session<SyscallInstruction>>,
     memory: Option<Extern>,
     functions: Option<Table>,
     stack_pointer: Option<Global>,
-    signal_stack: signals::Stack,
+    signal_stack: signal_frame::Stack,
     /// The word to clear and wake when the thread ends.
     tid_address: Address,
     /// Whether the process began with this thread.
@@ -87,20 +91,20 @@ pub fn run(module: &Module, launch: &Launch) -> Result<Ending, LoadError> {
         actions: Mutex::default(),
         mappings: Mutex::default(),
     });
-    let wasi = Wasi::new(SyscallInstruction, module, launch)?;
+    let wasi = Wasi::new(Interruptible, module, launch)?;
     let thread = Thread { is_leader: true, ..Thread::new(process.clone(), wasi) };
     let mut store = ManuallyDrop::new(Store::new(module.engine(), thread));
     let mut linker = link::linker(&store, module).map_err(LoadError::Engine)?;
     if has_domains {
         linker = domain::program::with_proxies(linker, &store, module)?;
     }
-    let linked = command::link(&linker, module)?;
+    let (linked, entry) = command::link(&linker, module, launch)?;
     let linked = process.linked.get_or_init(|| linked);
 
-    signals::set_epoch_callback(&mut store);
+    process::close_streams();
     let outcome = command::instantiate(linked, &mut store)?.and_then(|instance| {
-        bind(&mut store, instance);
-        instance.get_typed_func(&mut *store, "_start")?.call(&mut *store, ())
+        let _safepoints = bind(&mut store, instance);
+        invoke::print(&SyscallInstruction, &entry.call(instance, &mut store)?)
     });
     if store.data().exit_status.is_some() {
         threads::finish(&mut store);
@@ -109,7 +113,7 @@ pub fn run(module: &Module, launch: &Launch) -> Result<Ending, LoadError> {
 }
 
 impl Thread {
-    fn new(process: Arc<Process>, wasi: Wasi<SyscallInstruction>) -> Self {
+    fn new(process: Arc<Process>, wasi: Wasi<Interruptible>) -> Self {
         Self {
             domains: process.domains.clone().map(Session::new),
             process,
@@ -117,7 +121,7 @@ impl Thread {
             memory: None,
             functions: None,
             stack_pointer: None,
-            signal_stack: signals::Stack::DISABLED,
+            signal_stack: signal_frame::Stack::DISABLED,
             tid_address: 0,
             is_leader: false,
             exit_status: None,
@@ -138,8 +142,9 @@ impl DomainView for Thread {
     }
 }
 
-/// Tells a thread about the exports of its instance.
-fn bind(store: &mut Store<Thread>, instance: Instance) {
+/// Tells a thread about the exports of its instance. The store must stay where it is for as long as
+/// the result lives.
+fn bind(store: &mut Store<Thread>, instance: Instance) -> interrupt::Safepoints {
     let memory = instance.get_export(&mut *store, "memory");
     let functions = instance.get_table(&mut *store, FUNCTIONS);
     let stack_pointer = instance.get_global(&mut *store, STACK_POINTER);
@@ -151,6 +156,9 @@ fn bind(store: &mut Store<Thread>, instance: Instance) {
         domains.ctx.bind(memory.clone());
     }
     (thread.memory, thread.functions, thread.stack_pointer) = (memory, functions, stack_pointer);
+    let pending = instance.get_global(&mut *store, SIGNAL_PENDING);
+    // SAFETY: both callers keep the store in place, and make no further instance in it.
+    unsafe { interrupt::Safepoints::arm(store, pending) }
 }
 
 /// Linear memory at its present size. Without an export `memory`, every pointer is bad.
@@ -173,4 +181,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// The error of the last call to the engine's C library.
 fn last_errno() -> Errno {
     Errno::from_raw(std::io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO) as u16)
+}
+
+/// The `T` at an address that may be null.
+fn optional<T>(context: &Context, address: u64) -> Result<Option<Slot<T>>> {
+    let address = address as Address;
+    (address != 0).then(|| memory(context).slot(address)).transpose()
 }

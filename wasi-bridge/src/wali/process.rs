@@ -36,6 +36,19 @@ pub fn fork(context: &mut Context, _: Words) -> Result<u64> {
     child
 }
 
+/// A child cannot borrow its parent's native stack, so it has a copy of the memory, as POSIX allows.
+pub fn vfork(context: &mut Context, words: Words) -> Result<u64> {
+    fork(context, words)
+}
+
+/// Closes those standard streams that the process did not inherit.
+pub fn close_streams() {
+    for (descriptor, _) in (0..).zip(host_os::closed_streams()).filter(|it| it.1) {
+        // SAFETY: Rust's runtime has opened it, and takes `EBADF` there for an empty stream.
+        unsafe { libc::close(descriptor) };
+    }
+}
+
 pub fn argument_count(context: &mut Context, _: Words) -> Result<u64> {
     Ok(context.data().process.launch.args.len() as u64)
 }

@@ -33,6 +33,10 @@ impl Ranges {
         self.last_overlap(range).is_some()
     }
 
+    pub fn contains(&self, range: &Range<u64>) -> bool {
+        self.last_overlap(range).is_some_and(|it| it.start <= range.start && range.end <= it.end)
+    }
+
     /// The lowest start of `len` addresses in a row.
     pub fn first_fit(&self, len: u64) -> Option<u64> {
         self.0.iter().find(|&(start, end)| end - start >= len).map(|(&start, _)| start)

@@ -24,12 +24,20 @@ pub fn fcntl(&[_, command, ..]: &Words) -> Result<Kind> {
 pub fn ioctl(&[_, command, ..]: &Words) -> Result<Kind> {
     use request::*;
     Ok(match command as u32 {
-        FIOCLEX | FIONCLEX | TCSBRK | TCXONC | TCFLSH | TIOCSCTTY | TIOCNOTTY | TIOCEXCL
-        | TIOCNXCL | TIOCGPTPEER => Int,
-        FIONREAD | FIONBIO | FIOASYNC | TIOCOUTQ | TIOCGPGRP | TIOCSPGRP | TIOCGSID | TIOCGPTN
-        | TIOCSPTLCK | TIOCPKT | SIOCATMARK => Struct(4),
+        FIOCLEX | FIONCLEX | TCSBRK | TCSBRKP | TCXONC | TCFLSH | TIOCSCTTY | TIOCNOTTY
+        | TIOCEXCL | TIOCNXCL | TIOCGPTPEER | TIOCSBRK | TIOCCBRK | TIOCSIG | FICLONE => Int,
+        FIONREAD | FIONBIO | FIOASYNC | FIOGETOWN | FIOSETOWN | TIOCOUTQ | TIOCGPGRP
+        | TIOCSPGRP | TIOCGSID | TIOCGPTN | TIOCSPTLCK | TIOCGPTLCK | TIOCPKT | TIOCGPKT
+        | TIOCGEXCL | TIOCGETD | TIOCSETD | TIOCGDEV | SIOCATMARK | SIOCGPGRP | SIOCSPGRP => {
+            Struct(4)
+        }
         TIOCGWINSZ | TIOCSWINSZ => Struct(8),
+        TCGETA | TCSETA | TCSETAW | TCSETAF => Struct(18),
         TCGETS | TCSETS | TCSETSW | TCSETSF => Struct(36),
+        TCGETS2 | TCSETS2 | TCSETSW2 | TCSETSF2 => Struct(44),
+        // `struct ifreq`, of which these use no pointer.
+        SIOCGIFNAME | SIOCGIFINDEX | SIOCGIFFLAGS | SIOCGIFMTU | SIOCGIFADDR | SIOCGIFNETMASK
+        | SIOCGIFBRDADDR | SIOCGIFDSTADDR | SIOCGIFHWADDR => Struct(40),
         _ => return Err(Errno::NOTTY),
     })
 }
@@ -42,7 +50,16 @@ pub fn prctl(&[option, ..]: &Words) -> Result<Kind> {
         | PR_SET_DUMPABLE
         | PR_GET_NO_NEW_PRIVS
         | PR_SET_NO_NEW_PRIVS
-        | PR_SET_CHILD_SUBREAPER => Long,
+        | PR_SET_CHILD_SUBREAPER
+        | PR_GET_KEEPCAPS
+        | PR_SET_KEEPCAPS
+        | PR_GET_SECUREBITS
+        | PR_SET_SECUREBITS
+        | PR_GET_TIMERSLACK
+        | PR_SET_TIMERSLACK
+        | PR_CAPBSET_READ
+        | PR_CAPBSET_DROP
+        | PR_CAP_AMBIENT => Long,
         PR_GET_PDEATHSIG | PR_GET_CHILD_SUBREAPER => Struct(4),
         PR_GET_NAME | PR_SET_NAME => Struct(16),
         _ => return Err(Errno::INVAL),
@@ -72,12 +89,50 @@ pub fn cpu_set(&[_, size, ..]: &Words) -> Result<Kind> {
     Ok(Struct(size as u32))
 }
 
+/// `mincore`'s, with a byte for each page.
+pub fn page_vector(&[_, len, ..]: &Words) -> Result<Kind> {
+    Ok(Struct((len as u32).div_ceil(4096)))
+}
+
+/// The last argument of `mq_open`, which a C library need not set without `O_CREAT`.
+pub fn queue_attributes(&[_, flags, ..]: &Words) -> Result<Kind> {
+    Ok(if flags as u32 & O_CREAT == 0 { Kind::Null } else { Struct(64) })
+}
+
+/// A System V message: its type, and then its text.
+pub fn message(&[_, _, len, ..]: &Words) -> Result<Kind> {
+    (len as u32).checked_add(8).map(Struct).ok_or(Errno::INVAL)
+}
+
+pub fn msgctl(&[_, command, ..]: &Words) -> Result<Kind> {
+    use libc::*;
+    Ok(match command as i32 {
+        IPC_RMID => Kind::Null,
+        IPC_STAT | IPC_SET | MSG_STAT => Struct(size_of::<msqid_ds>() as u32),
+        IPC_INFO | MSG_INFO => Struct(size_of::<msginfo>() as u32),
+        _ => return Err(Errno::INVAL),
+    })
+}
+
+pub fn shmctl(&[_, command, ..]: &Words) -> Result<Kind> {
+    use libc::*;
+    const SHM_STAT: i32 = 13;
+    const SHM_INFO: i32 = 14;
+    Ok(match command as i32 {
+        IPC_RMID | SHM_LOCK | SHM_UNLOCK => Kind::Null,
+        IPC_STAT | IPC_SET | SHM_STAT => Struct(size_of::<shmid_ds>() as u32),
+        IPC_INFO => Struct(72),
+        SHM_INFO => Struct(48),
+        _ => return Err(Errno::INVAL),
+    })
+}
+
 /// The fourth argument of `futex`: a time, a count or nothing.
 pub fn futex_time(words: &Words) -> Result<Kind> {
     Ok(match futex_operation(words) {
-        FUTEX_WAIT | FUTEX_WAIT_BITSET | FUTEX_LOCK_PI => Struct(16),
+        FUTEX_WAIT | FUTEX_WAIT_BITSET | FUTEX_LOCK_PI | FUTEX_WAIT_REQUEUE_PI => Struct(16),
         FUTEX_WAKE | FUTEX_WAKE_BITSET | FUTEX_REQUEUE | FUTEX_CMP_REQUEUE | FUTEX_WAKE_OP
-        | FUTEX_TRYLOCK_PI | FUTEX_UNLOCK_PI => Size,
+        | FUTEX_CMP_REQUEUE_PI | FUTEX_TRYLOCK_PI | FUTEX_UNLOCK_PI => Size,
         _ => return Err(Errno::NOSYS),
     })
 }
@@ -85,7 +140,11 @@ pub fn futex_time(words: &Words) -> Result<Kind> {
 /// The fifth: a second futex, or nothing.
 pub fn futex_other(words: &Words) -> Result<Kind> {
     Ok(match futex_operation(words) {
-        FUTEX_REQUEUE | FUTEX_CMP_REQUEUE | FUTEX_WAKE_OP => Struct(4),
+        FUTEX_REQUEUE
+        | FUTEX_CMP_REQUEUE
+        | FUTEX_WAKE_OP
+        | FUTEX_WAIT_REQUEUE_PI
+        | FUTEX_CMP_REQUEUE_PI => Struct(4),
         _ => Size,
     })
 }

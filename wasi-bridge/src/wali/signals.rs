@@ -1,37 +1,32 @@
-//! `rt_sigaction` and `sigaltstack` for a wasm guest, and the running of its signal handlers.
+//! `rt_sigaction` for a wasm guest, and the delivery of its signals.
 //!
 //! The kernel keeps masks, queues and default actions. The signals of faults stay the engine's,
 //! since that is how a guest traps: a guest cannot block them, and its actions for them never
 //! apply.
 
 use std::collections::BTreeMap;
-use std::{mem, ptr};
+use std::ptr;
 
-use libos_base::abi::{Errno, Result};
+use libos_base::abi::{Errno, Result, nr};
 use linux_raw_sys::general::{
-    MINSIGSTKSZ, SA_NOCLDSTOP, SA_NOCLDWAIT, SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART,
-    SA_SIGINFO, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SS_DISABLE, SS_ONSTACK,
+    SA_NOCLDSTOP, SA_NOCLDWAIT, SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SA_RESTORER,
+    SA_SIGINFO, SIGBUS, SIGFPE, SIGILL, SIGSEGV,
 };
-use wasmtime::{Store, UpdateDeadline, Val, format_err};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::interrupt::{self, Held, bit};
-use super::{Context, Thread, Words, function, last_errno, lock, memory};
-use crate::memory::{Address, Slot};
+use super::interrupt::{self, bit};
+use super::{Context, Words, lock, optional, signal_frame};
+use crate::Kernel;
+use crate::engine::SyscallInstruction;
 
 const FAULTS: u64 = bit(SIGSEGV) | bit(SIGBUS) | bit(SIGILL) | bit(SIGFPE);
 pub const BLOCKABLE: u64 = !FAULTS;
-/// The signals that the engine's C library keeps for itself.
-pub const LIBRARY: [u32; 2] = [32, 33];
+/// glibc catches this signal once it has started a thread. The engine never has it sent.
+const SIGSETXID: u32 = 33;
 
 /// WALI's `SIG_DFL` and `SIG_IGN`. 1 is a function like any other.
 const DEFAULT: u32 = 0;
 const IGNORE: u32 = -2i32 as u32;
-
-/// What LLVM lets a leaf function use below the stack pointer.
-const RED_ZONE: u32 = 128;
-/// An epoch that never comes.
-const NEVER: u64 = u64::MAX / 2;
 
 /// `struct k_sigaction`
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -52,23 +47,6 @@ impl Action {
 /// The actions that the guest has set, by signal.
 pub type Actions = BTreeMap<u32, Action>;
 
-/// `stack_t`
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Stack {
-    start: Address,
-    flags: u32,
-    size: u32,
-}
-
-impl Stack {
-    pub const DISABLED: Self = Self { start: 0, flags: SS_DISABLE, size: 0 };
-
-    fn holds(self, pointer: Address) -> bool {
-        pointer.wrapping_sub(self.start) < self.size
-    }
-}
-
 pub fn rt_sigaction(context: &mut Context, [signal, new, old, size, ..]: Words) -> Result<u64> {
     let signal = signal as u32;
     if size != 8 || !(1..=64).contains(&signal) {
@@ -78,8 +56,7 @@ pub fn rt_sigaction(context: &mut Context, [signal, new, old, size, ..]: Words) 
     let old = optional::<Action>(context, old)?;
 
     let mut actions = lock(&context.data().process.actions);
-    let inherited =
-        if bit(signal) & FAULTS == 0 { install(context, signal, new)? } else { DEFAULT };
+    let inherited = if bit(signal) & FAULTS == 0 { install(signal, new)? } else { DEFAULT };
     let previous = match new {
         Some(new) => actions.insert(signal, new),
         None => actions.get(&signal).copied(),
@@ -92,80 +69,53 @@ pub fn rt_sigaction(context: &mut Context, [signal, new, old, size, ..]: Words) 
 
 /// Tells the kernel of an action. Returns [`IGNORE`] if the signal was ignored, or else
 /// [`DEFAULT`].
-fn install(context: &Context, signal: u32, action: Option<Action>) -> Result<u32> {
+fn install(signal: u32, action: Option<Action>) -> Result<u32> {
     const KERNEL_FLAGS: u32 = SA_NOCLDSTOP | SA_NOCLDWAIT | SA_RESETHAND | SA_RESTART;
-    // SAFETY: all zeros is a valid `sigaction`.
-    let [mut new, mut old]: [libc::sigaction; 2] = unsafe { mem::zeroed() };
-    let new = action.map_or(ptr::null(), |action| {
-        new.sa_flags = (action.flags as u32 & KERNEL_FLAGS | SA_SIGINFO) as i32;
-        new.sa_sigaction = match action.handler {
+    // The kernel's `struct sigaction`. glibc's function would refuse the signals that musl uses.
+    let new: Option<[usize; 4]> = action.map(|action| {
+        let handler = match action.handler {
             DEFAULT => libc::SIG_DFL,
             IGNORE => libc::SIG_IGN,
-            _ => interrupt::handler(context.engine(), signal),
+            _ => interrupt::handler(signal),
         };
-        // SAFETY: the set is ours to fill.
-        unsafe { libc::sigfillset(&mut new.sa_mask) };
-        &raw const new
+        let flags = action.flags as u32 & KERNEL_FLAGS | SA_SIGINFO | SA_RESTORER;
+        [handler, flags as usize, interrupt::clathra_restorer as *const () as usize, usize::MAX]
     });
-    // SAFETY: the handler is the bridge's own, and the C library refuses the signals that it uses.
-    if unsafe { libc::sigaction(signal as i32, new, &mut old) } != 0 {
-        return Err(last_errno());
-    }
-    Ok(if old.sa_sigaction == libc::SIG_IGN { IGNORE } else { DEFAULT })
+    let mut old = [0usize; 4];
+    let new = new.as_ref().map_or(ptr::null(), ptr::from_ref);
+    let registers = [signal as usize, new as usize, old.as_mut_ptr() as usize, 8, 0, 0];
+    // SAFETY: both pointers are to actions, and the handler is the bridge's own.
+    Errno::check(unsafe { SyscallInstruction.call(nr::rt_sigaction, registers) })?;
+    Ok(if old[0] == libc::SIG_IGN { IGNORE } else { DEFAULT })
 }
 
-pub fn sigaltstack(context: &mut Context, [new, old, ..]: Words) -> Result<u64> {
-    let new = optional::<Stack>(context, new)?.map(|slot| slot.get());
-    let old = optional::<Stack>(context, old)?;
-    let mut current = context.data().signal_stack;
-    if stack_pointer(context).is_some_and(|pointer| current.holds(pointer)) {
-        current.flags = SS_ONSTACK;
-    }
-    if let Some(new) = new {
-        context.data_mut().signal_stack = match new.flags {
-            _ if current.flags == SS_ONSTACK => return Err(Errno::PERM),
-            SS_DISABLE => Stack::DISABLED,
-            0 if new.size < MINSIGSTKSZ => return Err(Errno::NOMEM),
-            0 => new,
-            _ => return Err(Errno::INVAL),
-        };
-    }
-    if let Some(old) = old {
-        old.set(current);
-    }
-    Ok(0)
+/// Runs `spawn`, and undoes what starting a thread does to the guest's actions.
+pub fn across_spawn<T>(context: &Context, spawn: impl FnOnce() -> T) -> T {
+    let actions = lock(&context.data().process.actions);
+    let spawned = spawn();
+    let _ = install(SIGSETXID, Some(actions.get(&SIGSETXID).copied().unwrap_or_default()));
+    spawned
 }
 
-fn optional<T>(context: &Context, address: u64) -> Result<Option<Slot<T>>> {
-    (address != 0).then(|| memory(context).slot(address as Address)).transpose()
-}
-
-/// Has a thread that only computes stop for its signals.
-pub fn set_epoch_callback(store: &mut Store<Thread>) {
-    store.set_epoch_deadline(1);
-    store.epoch_deadline_callback(|mut context| {
-        // Wasmtime would trap if it met the deadline again inside this callback.
-        context.set_epoch_deadline(NEVER);
-        let delivered = deliver(&mut context)?;
-        // Wasmtime counts from the epoch at our return, so after a signal, look once more.
-        Ok(UpdateDeadline::Continue(if delivered { 0 } else { 1 }))
-    });
-}
-
-/// Runs the handlers of this thread's signals, and says whether there were any.
+/// Runs the handlers of this thread's signals. After one that jumps, its mask stays, as on Linux.
 #[inline]
-pub fn deliver(context: &mut Context) -> wasmtime::Result<bool> {
-    let mut delivered = false;
-    while let Some(held) = interrupt::take() {
+pub fn deliver(context: &mut Context) -> wasmtime::Result<()> {
+    if interrupt::is_holding() { run_handlers(context) } else { Ok(()) }
+}
+
+#[cold]
+fn run_handlers(context: &mut Context) -> wasmtime::Result<()> {
+    while let Some(held) = interrupt::take(context) {
+        let mut mask = held.mask;
         if let Some(action) = take_action(context, held.signal) {
             let own = if action.has(SA_NODEFER) { 0 } else { bit(held.signal) };
-            interrupt::set_mask((held.mask | action.mask | own) & BLOCKABLE);
-            run_handler(context, action, &held)?;
+            let blocked = held.temporary_mask.unwrap_or(held.mask);
+            interrupt::set_mask((blocked | action.mask | own) & BLOCKABLE);
+            mask = signal_frame::call(context, action.handler, action.has(SA_ONSTACK), &held)?;
         }
-        interrupt::set_mask(held.mask);
-        delivered = true;
+        interrupt::set_mask(mask & BLOCKABLE);
     }
-    Ok(delivered)
+    Ok(())
 }
 
 /// The action for a signal that has come, unless its handler has been removed meanwhile.
@@ -176,39 +126,4 @@ fn take_action(context: &Context, signal: u32) -> Option<Action> {
         actions.remove(&signal);
     }
     (![DEFAULT, IGNORE].contains(&{ action.handler })).then_some(action)
-}
-
-fn run_handler(context: &mut Context, action: Action, held: &Held) -> wasmtime::Result<()> {
-    let signal = held.signal;
-    let handler = function(context, action.handler)
-        .map_err(|_| format_err!("the handler of signal {signal} is not a function"))?;
-
-    let interrupted = stack_pointer(context);
-    let mut frame = 0;
-    if let Some(pointer) = interrupted {
-        let stack = context.data().signal_stack;
-        let top = if action.has(SA_ONSTACK) && stack.size != 0 && !stack.holds(pointer) {
-            stack.start.wrapping_add(stack.size)
-        } else {
-            pointer.wrapping_sub(RED_ZONE)
-        };
-        frame = top.wrapping_sub(held.info.len() as u32) & !15;
-        let info = memory(context).slot(frame);
-        info.map_err(|_| format_err!("no stack is left for signal {signal}"))?.set(held.info);
-        set_stack_pointer(context, frame)?;
-    }
-
-    let values = [signal, frame, 0].map(|value| Val::I32(value as i32));
-    let count = handler.ty(&*context).params().len().min(values.len());
-    handler.call(&mut *context, &values[..count], &mut [])?;
-    interrupted.map_or(Ok(()), |pointer| set_stack_pointer(context, pointer))
-}
-
-fn stack_pointer(context: &mut Context) -> Option<Address> {
-    Some(context.data().stack_pointer?.get(context).i32()? as Address)
-}
-
-fn set_stack_pointer(context: &mut Context, pointer: Address) -> wasmtime::Result<()> {
-    let global = context.data().stack_pointer;
-    global.map_or(Ok(()), |global| global.set(context, Val::I32(pointer as i32)))
 }

@@ -6,7 +6,10 @@
 use libos_base::abi::{Result, nr};
 
 use super::arguments::Kind::{self, *};
-use super::{Context, Words, mappings, messages, process, requests, signals, threads};
+use super::{
+    Context, Words, ipc, jumps, mappings, messages, process, requests, signal_frame, signals,
+    threads,
+};
 
 /// What a function does.
 #[derive(Clone, Copy)]
@@ -14,7 +17,8 @@ pub enum Body {
     /// Makes this system call, with arguments of these kinds.
     Pass(u32, &'static [Kind]),
     Own(fn(&mut Context, Words) -> Result<u64>),
-    Trap(&'static str),
+    /// Takes a flag for cancellation, which may be null, and a system call's number and arguments.
+    Numbered,
 }
 
 const INT: Kind = Struct(4);
@@ -34,6 +38,13 @@ const EPOLL_EVENTS: Kind = Array(12);
 const POLL_FDS: Kind = Array(8);
 const IDS: Kind = ArrayOfFirst(4);
 const BYTES: Kind = Array(1);
+const OFFSET: Kind = Struct(8);
+const MQ_ATTR: Kind = Struct(64);
+const TIMEX: Kind = Struct(208);
+const SEM_OPERATIONS: Kind = Array(6);
+const CAP_HEADER: Kind = Struct(8);
+/// Room for the largest version, since the header could change after it was read.
+const CAP_DATA: Kind = Struct(24);
 
 macro_rules! table {
     (passed { $($name:ident($($kind:expr),*);)* } own { $($file:ident::{$($own:ident),*})* }) => {
@@ -44,6 +55,14 @@ macro_rules! table {
                 $($(stringify!($own) => Body::Own($file::$own),)*)*
                 "fadvise" => return system_call("fadvise64"),
                 "fstatat" => return system_call("newfstatat"),
+                _ => return None,
+            })
+        }
+
+        pub fn numbered(number: u32) -> Option<Body> {
+            Some(match number {
+                $(nr::$name => Body::Pass(nr::$name, &[$($kind),*]),)*
+                $($(nr::$own => Body::Own($file::$own),)*)*
                 _ => return None,
             })
         }
@@ -60,14 +79,24 @@ table! {
         writev(Int, Buffers, Size);
         preadv(Int, Buffers, Size, Long, Long);
         pwritev(Int, Buffers, Size, Long, Long);
-        sendfile(Int, Int, Struct(8), Size);
+        preadv2(Int, Buffers, Size, Long, Long, Int);
+        pwritev2(Int, Buffers, Size, Long, Long, Int);
+        sendfile(Int, Int, OFFSET, Size);
+        copy_file_range(Int, OFFSET, Int, OFFSET, Size, Int);
+        splice(Int, OFFSET, Int, OFFSET, Size, Int);
+        tee(Int, Int, Size, Int);
+        vmsplice(Int, Buffers, Size, Int);
         lseek(Int, Long, Int);
+        getdents(Int, BYTES, Size);
         getdents64(Int, BYTES, Size);
 
         open(Path, Int, Int);
         openat(Int, Path, Int, Int);
+        openat2(Int, Path, BYTES, Size);
+        creat(Path, Int);
         memfd_create(Path, Int);
         close(Int);
+        close_range(Size, Size, Int);
         dup(Int);
         dup2(Int, Int);
         dup3(Int, Int, Int);
@@ -78,10 +107,14 @@ table! {
         flock(Int, Int);
         fsync(Int);
         fdatasync(Int);
+        sync();
+        syncfs(Int);
+        sync_file_range(Int, Long, Long, Int);
         truncate(Path, Long);
         ftruncate(Int, Long);
         fallocate(Int, Int, Long, Long);
         fadvise64(Int, Long, Long, Int);
+        readahead(Int, Long, Size);
 
         stat(Path, STAT);
         lstat(Path, STAT);
@@ -96,14 +129,33 @@ table! {
         chmod(Path, Int);
         fchmod(Int, Int);
         fchmodat(Int, Path, Int);
+        fchmodat2(Int, Path, Int, Int);
         chown(Path, Int, Int);
         lchown(Path, Int, Int);
         fchown(Int, Int, Int);
         fchownat(Int, Path, Int, Int, Int);
+        utime(Path, TIME);
         utimes(Path, TWO_TIMES);
         futimesat(Int, Path, TWO_TIMES);
         utimensat(Int, Path, TWO_TIMES, Int);
         umask(Int);
+
+        getxattr(Path, Path, BYTES, Size);
+        lgetxattr(Path, Path, BYTES, Size);
+        fgetxattr(Int, Path, BYTES, Size);
+        setxattr(Path, Path, BYTES, Size, Int);
+        lsetxattr(Path, Path, BYTES, Size, Int);
+        fsetxattr(Int, Path, BYTES, Size, Int);
+        listxattr(Path, BYTES, Size);
+        llistxattr(Path, BYTES, Size);
+        flistxattr(Int, BYTES, Size);
+        removexattr(Path, Path);
+        lremovexattr(Path, Path);
+        fremovexattr(Int, Path);
+        inotify_init();
+        inotify_init1(Int);
+        inotify_add_watch(Int, Path, Size);
+        inotify_rm_watch(Int, Int);
 
         getcwd(BYTES, Size);
         chdir(Path);
@@ -135,6 +187,7 @@ table! {
         epoll_ctl(Int, Int, Int, EPOLL_EVENT);
         epoll_wait(Int, EPOLL_EVENTS, Size, Int);
         epoll_pwait(Int, EPOLL_EVENTS, Size, Int, Mask, Size);
+        epoll_pwait2(Int, EPOLL_EVENTS, Size, TIME, Mask, Size);
         eventfd(Int);
         eventfd2(Int, Int);
         signalfd(Int, Mask, Size);
@@ -158,17 +211,38 @@ table! {
         getsockopt(Int, Int, Chosen(requests::socket_option), Room, Length);
         shutdown(Int, Int);
 
+        mq_open(Path, Int, Int, Chosen(requests::queue_attributes));
+        mq_unlink(Path);
+        mq_timedsend(Int, BYTES, Size, Size, TIME);
+        mq_timedreceive(Int, BYTES, Size, INT, TIME);
+        mq_notify(Int, QueueEvent);
+        mq_getsetattr(Int, MQ_ATTR, MQ_ATTR);
+        msgget(Int, Int);
+        msgsnd(Int, Chosen(requests::message), Size, Int);
+        msgrcv(Int, Chosen(requests::message), Size, Long, Int);
+        msgctl(Int, Int, Chosen(requests::msgctl));
+        semget(Int, Int, Int);
+        semop(Int, SEM_OPERATIONS, Size);
+        semtimedop(Int, SEM_OPERATIONS, Size, TIME);
+        shmget(Int, Size, Int);
+        shmctl(Int, Int, Chosen(requests::shmctl));
+
         execve(Path, Strings, Strings);
+        execveat(Int, Path, Strings, Strings, Int);
         exit_group(Int);
         wait4(Int, INT, Int, RUSAGE);
         waitid(Int, Int, SIGINFO, Int, RUSAGE);
         getpid();
         getppid();
         gettid();
+        getpgrp();
         getpgid(Int);
         setpgid(Int, Int);
         getsid(Int);
         setsid();
+        pidfd_open(Int, Int);
+        pidfd_getfd(Int, Int, Int);
+        personality(Size);
         prctl(Int, Chosen(requests::prctl), Long, Long, Long);
         getrlimit(Int, RLIMIT);
         setrlimit(Int, RLIMIT);
@@ -179,6 +253,18 @@ table! {
         setpriority(Int, Int, Int);
         sched_yield();
         sched_getaffinity(Int, Size, Chosen(requests::cpu_set));
+        sched_setaffinity(Int, Size, Chosen(requests::cpu_set));
+        sched_getparam(Int, INT);
+        sched_setparam(Int, INT);
+        sched_getscheduler(Int);
+        sched_setscheduler(Int, Int, INT);
+        sched_get_priority_max(Int);
+        sched_get_priority_min(Int);
+        sched_rr_get_interval(Int, TIME);
+        ioprio_get(Int, Int);
+        ioprio_set(Int, Int, Int);
+        getcpu(INT, INT);
+        membarrier(Int, Int, Int);
         futex(INT, Int, Int, Chosen(requests::futex_time), Chosen(requests::futex_other), Int);
 
         getuid();
@@ -195,10 +281,17 @@ table! {
         setresgid(Int, Int, Int);
         getgroups(Size, IDS);
         setgroups(Size, IDS);
+        setfsuid(Int);
+        setfsgid(Int);
+        capget(CAP_HEADER, CAP_DATA);
+        capset(CAP_HEADER, CAP_DATA);
 
         kill(Int, Int);
-        tkill(Int, Signal);
-        tgkill(Int, Int, Signal);
+        tkill(Int, Int);
+        tgkill(Int, Int, Int);
+        rt_sigqueueinfo(Int, Int, SentInfo);
+        rt_tgsigqueueinfo(Int, Int, Int, SentInfo);
+        pidfd_send_signal(Int, Int, SentInfo, Int);
         rt_sigprocmask(Int, Mask, Struct(8), Size);
         rt_sigpending(BYTES, Size);
         rt_sigsuspend(Mask, Size);
@@ -207,22 +300,41 @@ table! {
         alarm(Int);
         getitimer(Int, TWO_TIMES);
         setitimer(Int, TWO_TIMES, TWO_TIMES);
+        timer_create(Int, Event, INT);
+        timer_settime(Int, Int, TWO_TIMES, TWO_TIMES);
+        timer_gettime(Int, TWO_TIMES);
+        timer_getoverrun(Int);
+        timer_delete(Int);
 
         clock_gettime(Int, TIME);
         clock_getres(Int, TIME);
         gettimeofday(TIME, TWO_INTS);
+        time(Struct(8));
+        clock_settime(Int, TIME);
+        settimeofday(TIME, TWO_INTS);
+        adjtimex(TIMEX);
+        clock_adjtime(Int, TIMEX);
         nanosleep(TIME, TIME);
         clock_nanosleep(Int, Int, TIME, TIME);
         uname(UTSNAME);
+        sethostname(BYTES, Size);
+        setdomainname(BYTES, Size);
         sysinfo(SYSINFO);
         getrandom(BYTES, Size, Int);
+
         msync(BYTES, Size, Int);
+        mlock(BYTES, Size);
+        mlock2(BYTES, Size, Int);
+        munlock(BYTES, Size);
+        mincore(BYTES, Size, Chosen(requests::page_vector));
     }
     own {
+        ipc::{semctl, shmat, shmdt}
         mappings::{brk, mmap, munmap, mremap, mprotect, madvise}
-        messages::{sendmsg, recvmsg}
-        process::{fork}
-        signals::{rt_sigaction, sigaltstack}
+        messages::{sendmsg, recvmsg, sendmmsg, recvmmsg}
+        process::{fork, vfork}
+        signal_frame::{sigaltstack}
+        signals::{rt_sigaction}
         threads::{exit, set_tid_address}
     }
 }
@@ -238,9 +350,10 @@ pub fn support(name: &str) -> Option<Body> {
         "__wasm_thread_spawn" => Body::Own(threads::wali_thread_spawn),
         // The engine has nothing to set up or to take down.
         "__init" | "__deinit" => Body::Own(|_, _| Ok(0)),
-        // Only a guest's own code can resume one of its frames, so these return once.
-        "setjmp" | "sigsetjmp" => Body::Own(|_, _| Ok(0)),
-        "longjmp" => Body::Trap("it called longjmp, which a host cannot do for a wasm guest"),
+        "__syscall_cp_asm" => Body::Numbered,
+        "setjmp" | "_setjmp" => Body::Own(|_, _| Ok(0)),
+        "sigsetjmp" => Body::Own(jumps::sigsetjmp),
+        "longjmp" | "_longjmp" => Body::Own(jumps::longjmp),
         _ => return None,
     })
 }

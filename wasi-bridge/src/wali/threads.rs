@@ -5,6 +5,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use libos_base::abi::{Errno, Result, nr};
+use libos_base::engine::OWN_STACK;
 use linux_raw_sys::general::FUTEX_WAKE;
 use wasmtime::{AsContextMut, Engine, Extern, Store};
 
@@ -14,9 +15,8 @@ use crate::command::report_exit;
 use crate::engine::SyscallInstruction;
 use crate::memory::Address;
 
-const STACK: usize = 2 << 20;
-/// With room for the deepest chain of calls too.
-const STACK_WITH_DOMAINS: usize = 4 << 20;
+/// What the deepest chain of calls between domains needs.
+const DOMAINS_STACK: usize = 2 << 20;
 
 /// Where a thread starts: a function of its ID and one argument.
 #[derive(Clone, Copy)]
@@ -47,10 +47,11 @@ fn spawn(context: &mut Context, entry: Entry, argument: u32) -> Result<u64> {
     let (sender, receiver) = mpsc::sync_channel(1);
     // The child takes no signal until it can run a handler.
     let mask = interrupt::swap_mask(signals::BLOCKABLE)?;
-    let stack = if parent.domains.is_some() { STACK_WITH_DOMAINS } else { STACK };
-    let spawned = thread::Builder::new()
-        .stack_size(stack)
-        .spawn(move || thread_main(&engine, child, mask, entry, argument, sender));
+    let stack = engine.get_max_wasm_stack() + OWN_STACK as usize;
+    let stack = stack + parent.domains.as_ref().map_or(0, |_| DOMAINS_STACK);
+    let main = move || thread_main(&engine, child, mask, entry, argument, sender);
+    let spawned =
+        signals::across_spawn(context, || thread::Builder::new().stack_size(stack).spawn(main));
     let id = spawned.ok().and_then(|_| receiver.recv().ok());
     interrupt::set_mask(mask);
     id.map(u64::from).ok_or(Errno::AGAIN)
@@ -68,12 +69,11 @@ fn thread_main(
 ) {
     let process = thread.process.clone();
     let mut store = Store::new(engine, thread);
-    signals::set_epoch_callback(&mut store);
     let Some(Ok(instance)) = process.linked.get().map(|linked| linked.instantiate(&mut store))
     else {
         return;
     };
-    bind(&mut store, instance);
+    let _safepoints = bind(&mut store, instance);
     let start = match entry {
         Entry::Pointer(pointer) => function(&mut store.as_context_mut(), pointer).ok(),
         Entry::Export(name) => instance.get_func(&mut store, name),

@@ -1,6 +1,7 @@
 //! The `Supervisor` trait: reports go to the callback of the calling thread's scope.
 
 use libos_base::abi::{Errno, Result};
+use libos_base::engine::CodeQuery;
 use libos_base::pal::{Handle, Report, Supervisor};
 
 use super::host::Host;
@@ -17,7 +18,7 @@ impl Supervisor for Host {
     }
 
     /// Code from the cache is only ever run inside a sandbox.
-    fn compiled_code(&self, _: &Handle) -> Result<Handle> {
+    fn compiled_code(&self, _: &Handle, _: CodeQuery) -> Result<Handle> {
         Err(Errno::OPNOTSUPP)
     }
 }

@@ -5,9 +5,10 @@
 //!
 //! | Entry | Holds |
 //! |---|---|
-//! | `KEY.code` | code; `KEY` covers the module's SHA-256, the engine and the processor's features |
+//! | `KEY.code` | code; `KEY` covers the module's SHA-256, its role, the engine and the processor's features |
 //! | `VERSION.hash` | the SHA-256 of a module file, by its device, inode, size and ctime |
 
+mod background;
 mod module;
 mod store;
 
@@ -17,18 +18,20 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+use libos_base::engine::{CodeQuery, Role};
 use libos_base::policy::Limits;
 use rustix::io::Errno;
 use rustix::process::Pid;
 use sha2::{Digest, Sha256};
 
-use self::module::{Hash, Module};
+use self::module::{Hash, Module, Snapshot};
 use self::store::{Lock, Store};
 use crate::channel::Responder;
+use crate::limits::deadline;
 
 pub const CAPACITY: u64 = 2 << 30;
 
@@ -40,7 +43,7 @@ pub const COMPILER_LIMITS: Limits =
     Limits { memory: Some(4 << 30), processes: Some(1024), time: Some(Duration::from_secs(600)) };
 
 /// Turns a module into code, within the limits.
-pub type Compiler = Box<dyn Fn(Limits, &File) -> io::Result<File> + Send + Sync>;
+pub type Compiler = Box<dyn Fn(Limits, &File, Role) -> io::Result<File> + Send + Sync>;
 
 pub struct Cache {
     store: Store,
@@ -49,6 +52,16 @@ pub struct Cache {
     /// Held while a module is copied and compiled. That bounds the memory in use, and lets
     /// processes that start one module together share one compilation.
     filling: Mutex<()>,
+    /// The compilation that is under way, or that the command's time limit has cut short.
+    unfinished: Mutex<Option<Arc<Job>>>,
+}
+
+/// One entry to make.
+struct Job {
+    name: String,
+    /// A snapshot.
+    module: File,
+    role: Role,
 }
 
 /// One sandbox's use of the cache.
@@ -85,26 +98,36 @@ impl Cache {
         Self::at(&host_os::cache_directory()?, compiler, guest).ok()
     }
 
-    /// The compiler gets no more memory or time than the `guest` that it works for.
+    /// The compiler gets no more memory than the `guest` that it works for.
     pub fn at(directory: &Path, compiler: Compiler, guest: Limits) -> io::Result<Self> {
         // It must exist before the sandbox does, to be covered.
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         let store = Store { directory: fs::canonicalize(directory)?, capacity: CAPACITY };
-        let guest = guest.or(COMPILER_LIMITS);
-        let (memory, time) =
-            (guest.memory.min(COMPILER_LIMITS.memory), guest.time.min(COMPILER_LIMITS.time));
-        let limits = Limits { memory, time, ..COMPILER_LIMITS };
-        Ok(Self { store, compiler, limits, filling: Mutex::new(()) })
+        let memory = guest.or(COMPILER_LIMITS).memory.min(COMPILER_LIMITS.memory);
+        let (filling, unfinished) = Default::default();
+        Ok(Self {
+            store,
+            compiler,
+            limits: Limits { memory, ..COMPILER_LIMITS },
+            filling,
+            unfinished,
+        })
     }
 
     /// Answers with the code of `module`, from a new thread. `user` leads the sandbox's processes.
-    pub fn serve(self: &Arc<Self>, module: File, user: Pid, responder: Responder) {
+    pub fn serve(
+        self: &Arc<Self>,
+        module: File,
+        query: CodeQuery,
+        user: Pid,
+        responder: Responder,
+    ) {
         // Each thread holds one reference.
         if Arc::strong_count(self) > MOST_REQUESTS {
             return responder.answer(Err(Errno::AGAIN));
         }
         let (cache, worker_responder) = (Arc::clone(self), responder.clone());
-        let work = move || match cache.code(module, user) {
+        let work = move || match cache.code(module, query, user) {
             Ok(code) => worker_responder.answer_with(code.as_fd()),
             Err(error) => {
                 worker_responder.answer(Err(Errno::from_io_error(&error).unwrap_or(Errno::IO)))
@@ -115,32 +138,56 @@ impl Cache {
         }
     }
 
-    fn code(&self, module: File, user: Pid) -> io::Result<File> {
+    fn code(&self, module: File, query: CodeQuery, user: Pid) -> io::Result<File> {
         let module = Module::new(module)?;
-        let note = format!("{}.hash", module.version());
-        if let Some(hash) = self.noted_hash(&note, user)
-            && let Some(code) = self.store.get(&code_name(&hash)?, user)
+        if let Some(hash) = self.noted_hash(&note_name(&module), user)
+            && let Some(code) = self.store.get(&code_name(&hash, query.role)?, user)
         {
             return Ok(code);
         }
-
-        let _alone = self.filling.lock();
-        let snapshot = module.snapshot()?;
-        let name = code_name(&snapshot.hash)?;
-        if self.store.get(&name, user).is_none() {
-            // If any of this fails, the engine compiles for itself, and tells the user what is
-            // wrong.
-            drop(self.store.lock_for_adding()?);
-            self.store.put(&name, |mut entry| {
-                let mut code = (self.compiler)(self.limits, &snapshot.file)?;
-                io::copy(&mut code, &mut entry).map(drop)
-            })?;
-        }
-        if snapshot.settled {
-            // Without the note, the next run only has to hash again.
-            let _ = self.store.put(&note, |mut file| file.write_all(&snapshot.hash));
-        }
+        // If this fails, the engine compiles for itself, and tells the user what is wrong.
+        let name = self.find_or_make(&module, query)?;
         self.store.get(&name, user).ok_or(Errno::NOENT.into())
+    }
+
+    pub fn fill(&self, module: File, role: Role) -> io::Result<()> {
+        self.find_or_make(&Module::new(module)?, CodeQuery { role, may_compile: true }).map(drop)
+    }
+
+    /// Returns the name of the module's entry.
+    fn find_or_make(&self, module: &Module, query: CodeQuery) -> io::Result<String> {
+        let _alone = self.filling.lock();
+        let Snapshot { file, hash, settled } = module.snapshot()?;
+        let name = code_name(&hash, query.role)?;
+        if !self.store.has(&name) {
+            if !query.may_compile {
+                return Err(Errno::NOENT.into());
+            }
+            let job = Arc::new(Job { name: name.clone(), module: file, role: query.role });
+            let set = |job| *self.unfinished.lock().unwrap_or_else(PoisonError::into_inner) = job;
+            set(Some(job.clone()));
+            let made = self.make(&job);
+            if made.is_ok() || !deadline::has_passed() {
+                set(None);
+            }
+            made?;
+        }
+        if settled {
+            // Without the note, the next run only has to hash again.
+            let _ = self.store.put(&note_name(module), |mut file| file.write_all(&hash));
+        }
+        Ok(name)
+    }
+
+    fn make(&self, Job { name, module, role }: &Job) -> io::Result<()> {
+        drop(self.store.lock_for_adding()?);
+        let _claim = self.store.claim(name, self.limits.time.unwrap_or_default())?;
+        if self.store.has(name) {
+            return Ok(());
+        }
+        self.store.put(name, |mut entry| {
+            io::copy(&mut (self.compiler)(self.limits, module, *role)?, &mut entry).map(drop)
+        })
     }
 
     fn noted_hash(&self, note: &str, user: Pid) -> Option<Hash> {
@@ -150,8 +197,12 @@ impl Cache {
     }
 }
 
-fn code_name(module: &Hash) -> io::Result<String> {
-    let mut key = Sha256::new_with_prefix(module);
+fn note_name(module: &Module) -> String {
+    format!("{}.hash", module.version())
+}
+
+fn code_name(module: &Hash, role: Role) -> io::Result<String> {
+    let mut key = Sha256::new_with_prefix(module).chain_update(role.argument());
     key.update(module::version(&fs::metadata("/proc/self/exe")?));
     for word in processor_features() {
         key.update(word.to_le_bytes());

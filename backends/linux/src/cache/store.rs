@@ -10,10 +10,11 @@
 //! So that such a sandbox cannot read an entry either, the store is kept empty while it runs.
 
 use std::fs::{self, File, FileTimes};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 use std::{io, thread};
 
 use host_os::checked;
@@ -59,6 +60,32 @@ impl Store {
         // On a read-only file system the entry is as good, and nothing is removed.
         let _ = entry.set_times(FileTimes::new().set_accessed(SystemTime::now()));
         Some(entry)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        open_marked(&self.directory.join(name), name).is_some_and(|it| has_sealed_mode(&it))
+    }
+
+    /// Tells other monitors that this one is making an entry, for as long as the result lives. If
+    /// one of them is making it already, this first waits for that, but no longer than `patience`.
+    pub fn claim(&self, name: &str, patience: Duration) -> io::Result<File> {
+        // A directory cannot be locked for writing, so a claim is a read lock on one byte of it.
+        let (directory, start) = (File::open(&self.directory)?, Instant::now());
+        let byte = BuildHasherDefault::<DefaultHasher>::new().hash_one(name) >> 2;
+        let control = |command, kind: i32| {
+            let (l_type, l_start) = (kind as i16, byte as i64);
+            let mut lock = libc::flock { l_type, l_whence: 0, l_start, l_len: 1, l_pid: 0 };
+            // SAFETY: both commands take a `struct flock`.
+            checked(unsafe { libc::fcntl(directory.as_raw_fd(), command, &mut lock) })
+                .map(|()| i32::from(lock.l_type))
+        };
+        while control(libc::F_OFD_GETLK, libc::F_WRLCK)? != libc::F_UNLCK
+            && start.elapsed() < patience
+        {
+            thread::sleep(Duration::from_millis(20));
+        }
+        control(libc::F_OFD_SETLK, libc::F_RDLCK)?;
+        Ok(directory)
     }
 
     /// Removes every entry. No monitor adds one for as long as the lock lasts.

@@ -2,8 +2,6 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{FileType, MemfdFlags, fcntl_getfl, fstat, makedev, memfd_create};
 
@@ -13,21 +11,6 @@ pub struct Streams {
     /// A stream that the guest must find closed is an empty file, so that its number stays taken.
     pub(crate) files: Vec<OwnedFd>,
     pub(crate) flags: [Option<u32>; 3],
-}
-
-/// Which streams were closed when this program started. By `main`, Rust's runtime has put
-/// `/dev/null` in their place.
-static STARTED_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
-
-#[used]
-#[unsafe(link_section = ".init_array")]
-static BEFORE_MAIN: extern "C" fn() = note_closed_streams;
-
-extern "C" fn note_closed_streams() {
-    for (descriptor, closed) in (0..).zip(&STARTED_CLOSED) {
-        // SAFETY: the call takes no pointer and changes nothing.
-        closed.store(unsafe { libc::fcntl(descriptor, libc::F_GETFD) } < 0, Relaxed);
-    }
 }
 
 impl Streams {
@@ -46,7 +29,7 @@ impl Streams {
         let own = [input.as_fd(), output.as_fd(), error.as_fd()];
         Self::new(std::array::from_fn(|index| {
             let stat = fstat(own[index]).ok()?;
-            let stands_in = STARTED_CLOSED[index].load(Relaxed) && stat.st_rdev == makedev(1, 3);
+            let stands_in = host_os::closed_streams()[index] && stat.st_rdev == makedev(1, 3);
             // A directory would be a way out of the sandbox's mount namespace.
             let is_directory = FileType::from_raw_mode(stat.st_mode).is_dir();
             (!stands_in && !is_directory).then_some(own[index])

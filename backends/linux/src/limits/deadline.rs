@@ -50,6 +50,15 @@ pub fn set(deadline: Instant, has_vault: bool, status: u8, message: &str) {
     }
 }
 
+/// For a forked child that is to outlive the command. It has inherited no timer.
+pub(crate) fn clear() {
+    *DEADLINE.lock().unwrap_or_else(PoisonError::into_inner) = None;
+}
+
+pub(crate) fn has_passed() -> bool {
+    of_command().is_some_and(|deadline| deadline <= Instant::now())
+}
+
 pub(super) fn of_command() -> Option<Instant> {
     *DEADLINE.lock().unwrap_or_else(PoisonError::into_inner)
 }

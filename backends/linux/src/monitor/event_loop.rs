@@ -101,6 +101,12 @@ impl Monitor {
         let finished = self.end_sandbox(report);
         if let Some(caller) = caller {
             caller.restore_terminal(&finished.outcome);
+            let is_late = finished.outcome == Outcome::Exceeded(Limit::Time);
+            if is_late && self.mode.cache().is_some_and(|cache| cache.finish_in_background()) {
+                let warning =
+                    "a wasm module is still being compiled, in the background, for its next run";
+                report(Report::Warning(warning.into()));
+            }
         }
         Ok(finished)
     }

@@ -25,7 +25,7 @@ mod sandbox;
 mod start;
 
 pub use self::caller::Caller;
-pub use self::compiler::precompile;
+pub use self::compiler::{fill_cache, precompile};
 pub use self::enclaves::Quoter;
 pub use self::event_loop::{Finished, Monitor};
 pub use self::start::{start_container, start_enclave_host, start_movable};

@@ -42,8 +42,8 @@ pub fn dispatch(
             let removed = rustix::fs::inotify::remove_watch(instance, watch);
             responder.answer(removed.map(|()| Answer::Done));
         }
-        (Request::CompiledCode, Some(module)) => match mode.cache() {
-            Some(cache) => cache.serve(module.into(), sandbox.process.pid(), responder),
+        (Request::CompiledCode(query), Some(module)) => match mode.cache() {
+            Some(cache) => cache.serve(module.into(), query, sandbox.process.pid(), responder),
             None => responder.answer(Err(Errno::NOTSUP)),
         },
         (Request::Network(request), socket) => sandbox.sockets.serve(request, socket, responder),

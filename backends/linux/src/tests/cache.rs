@@ -10,6 +10,7 @@ use libc::{O_CREAT, O_PATH, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY};
 use libos_base::abi::fs::Change;
 use libos_base::abi::xattr::Xattr;
 use libos_base::abi::{Errno, Result};
+use libos_base::engine::{CodeQuery, Role};
 use libos_base::pal::{Outcome, Report};
 use libos_base::policy::{HostAccess, Limits, Mount, Policy};
 
@@ -34,7 +35,8 @@ fn start(launcher: Launcher, tree: &Tree, mounts: &[Mount]) -> TestKernel {
 
 fn ask_for_code(kernel: &mut TestKernel, flags: i32) -> Result<i32> {
     let module = kernel.open(kernel.root(RO), "module", flags).unwrap();
-    Ok(kernel.ask(Request::CompiledCode, module)?.1.unwrap())
+    let query = CodeQuery { role: Role::Program, may_compile: true };
+    Ok(kernel.ask(Request::CompiledCode(query), module)?.1.unwrap())
 }
 
 /// The code that a new sandbox gets.

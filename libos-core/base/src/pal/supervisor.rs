@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{CheckpointError, Handle};
 use crate::abi::signal::Signal;
 use crate::abi::{Errno, Result};
+use crate::engine::CodeQuery;
 use crate::policy::{Limit, Refusal, Usage};
 
 pub trait Supervisor {
@@ -18,7 +19,7 @@ pub trait Supervisor {
     fn read_terminal(&self, length: usize) -> Result<Vec<u8>>;
 
     /// A read-only file with the compiled code of the wasm file `module`. Interruptible.
-    fn compiled_code(&self, module: &Handle) -> Result<Handle>;
+    fn compiled_code(&self, module: &Handle, query: CodeQuery) -> Result<Handle>;
 }
 
 /// What the kernel tells the outside. Its text is the guest's, and may hold anything.

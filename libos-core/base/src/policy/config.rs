@@ -1,8 +1,10 @@
 //! The whole policy, and the rest of what a kernel is told at its start.
 
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
+use linux_raw_sys::general::{_STK_LIM, RLIMIT_STACK};
 use serde::{Deserialize, Serialize};
 
 use super::activation::Inherited;
@@ -48,6 +50,8 @@ pub struct Config {
     pub program: Program,
     /// With this, the program must be a `wasi:http` component.
     pub service: Option<Service>,
+    /// With this, the program must be a wasm module, and this export is called in place of `_start`.
+    pub invoke: Option<String>,
     /// The command that starts the wasm engine, from mounts under [`crate::engine::TREE`].
     /// Without one, wasm files cannot be run.
     pub engine: Vec<Vec<u8>>,
@@ -66,6 +70,12 @@ pub struct Config {
 }
 
 impl Config {
+    /// The first process's `RLIMIT_STACK`.
+    pub fn stack_limit(&self) -> u64 {
+        let own = self.resource_limits.iter().rfind(|limit| limit.resource == RLIMIT_STACK);
+        own.map_or(_STK_LIM.into(), |limit| limit.soft)
+    }
+
     /// Where to listen on behalf of a guest that cannot make a socket.
     pub fn listeners(&self) -> Vec<SocketAddr> {
         let mut listeners = Vec::new();

@@ -6,6 +6,7 @@ use alloc::sync::Arc;
 use crate::abi::fs::{FileId, FileKind, Metadata, OpenFlags, StatFs, Whence};
 use crate::abi::{Errno, Result};
 use crate::checkpoint::{CheckpointResult, Saver};
+use crate::engine::CodeQuery;
 use crate::fs::saved::FileState;
 use crate::fs::{Dentry, File, FileOps, Inode, Io, Mappable, Seeking, trusted};
 use crate::guest::Sink;
@@ -14,7 +15,7 @@ use crate::process::Task;
 
 /// A module's code from its bundle; or from the host's cache, which holds only what is in plain
 /// host files.
-pub fn compiled_code(task: &Task, module: &File) -> Result<Arc<File>> {
+pub fn compiled_code(task: &Task, module: &File, query: CodeQuery) -> Result<Arc<File>> {
     if !module.flags().readable() {
         return Err(Errno::BADF);
     }
@@ -31,7 +32,7 @@ pub fn compiled_code(task: &Task, module: &File) -> Result<Arc<File>> {
     else {
         return Err(Errno::OPNOTSUPP);
     };
-    let code = task.block_on_host(|| host_io().compiled_code(&module))?;
+    let code = task.block_on_host(|| host_io().compiled_code(&module, query))?;
     let code = Arc::new(Compiled(Arc::new(code), task.kernel.new_file_id()));
     let dentry =
         Dentry::nameless(task.kernel.anon_mount.clone(), b"[compiled]".into(), code.clone());

@@ -11,15 +11,16 @@ use alloc::vec::Vec;
 
 use self::code::compiled_code;
 use self::join::join;
+use super::image::max_stack;
 use super::{Command, Format, Opened};
 use crate::abi::fs::Fd;
 use crate::abi::{Errno, Result};
 use crate::binfmt::is_wasm;
-use crate::engine::{self, Launch};
+use crate::engine::{self, CodeQuery, Launch, Role};
 use crate::fs::File;
 use crate::guest::Ptr;
 use crate::pal::{ExecError, machine};
-use crate::process::Task;
+use crate::process::{Resource, Task};
 
 /// What the kernel keeps for the engine to fetch.
 pub struct Wasm {
@@ -45,12 +46,17 @@ impl Wasm {
             args: command.arguments.iter().map(Vec::from).collect(),
             env: command.environment.iter().map(Vec::from).collect(),
             preopens: config.policy.preopens.clone(),
+            stack_limit: task
+                .process
+                .limit(Resource::Stack)
+                .min(max_stack().saturating_sub(engine::OWN_STACK)),
             ..domains_launch(task)
         };
         if command.is_first {
             launch.listeners = config.listeners();
             launch.inherited = config.inherited.clone();
             launch.service = config.service;
+            launch.invoke = config.invoke.clone();
         }
         let launch = postcard::to_allocvec(&launch).map_err(|_| Errno::NOMEM)?;
         Ok((Self { module, launch }, Opened::interpreter(task, engine)?))
@@ -83,13 +89,19 @@ pub fn engine_call(task: &Task, request: u32, subject: u64, length: usize) -> Re
     let file = match request {
         engine::LAUNCH => return give(&wasm()?.launch),
         engine::MODULE => wasm()?.module.clone(),
-        engine::COMPILED => compiled_code(task, &wasm()?.module)?,
+        engine::COMPILED => {
+            let query = CodeQuery { role: Role::Program, may_compile: subject != 0 };
+            compiled_code(task, &wasm()?.module, query)?
+        }
         engine::JOIN => return join(task, subject).map(|()| 0),
         engine::DOMAINS => {
             let launch = postcard::to_allocvec(&domains_launch(task));
             return give(&launch.map_err(|_| Errno::NOMEM)?);
         }
-        engine::COMPILED_FILE => compiled_code(task, &*task.file(Fd(subject as i32))?)?,
+        engine::COMPILED_FILE => {
+            let query = CodeQuery { role: Role::Domain, may_compile: true };
+            compiled_code(task, &*task.file(Fd(subject as i32))?, query)?
+        }
         _ => return Err(Errno::INVAL),
     };
     Ok(task.install(file, true)?.0 as usize)

@@ -7,6 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use clathra_protocol::enclave::{Call, Origin};
 use libos_base::abi::signal::Signal;
 use libos_base::abi::{Errno, Result};
+use libos_base::engine::CodeQuery;
 use libos_base::pal::{Command, Handle, Outcome, Report, Supervisor};
 
 use super::{call, transfer};
@@ -40,7 +41,7 @@ impl Supervisor for Sgx {
     }
 
     /// Code from the host's cache would run unmeasured, so the engine compiles for itself.
-    fn compiled_code(&self, _: &Handle) -> Result<Handle> {
+    fn compiled_code(&self, _: &Handle, _: CodeQuery) -> Result<Handle> {
         Err(Errno::OPNOTSUPP)
     }
 }

@@ -66,6 +66,8 @@ impl Plan {
             listeners: self.config.listeners(),
             service: *service,
             domains: policy.domains.clone(),
+            invoke: self.config.invoke.clone(),
+            stack_limit: self.config.stack_limit(),
             ..Launch::default()
         }
     }
@@ -116,6 +118,7 @@ impl Plan {
                 cwd: to_bytes(directory.path),
             },
             service,
+            invoke: request.program.invoke.clone(),
             umask,
             resource_limits: resource_limits::choose(request),
             inherited,

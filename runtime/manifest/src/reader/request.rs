@@ -28,6 +28,7 @@ impl Reader<'_> {
                 name: program.path.into_inner().0,
                 argv0: program.argv0.map(|text| text.0),
                 args: program.args.into_iter().map(|text| text.0).collect(),
+                invoke: program.invoke,
                 stack: program.stack.map(|size| size.0.0),
             },
             mounts: mounts.concat(),

@@ -45,6 +45,7 @@ pub struct Manifest {
 pub struct Program {
     pub path: Spanned<Text>,
     pub argv0: Option<Text>,
+    pub invoke: Option<String>,
     #[serde(default)]
     pub args: Vec<Text>,
     pub cwd: Option<Spanned<Parsed<GuestPath>>>,

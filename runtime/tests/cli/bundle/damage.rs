@@ -152,7 +152,7 @@ fn with_code(code: impl FnOnce(&Scene) -> Vec<u8>) -> Scene {
 /// The code of a module that prints `b`.
 fn other_code(scene: &Scene) -> Vec<u8> {
     let source = File::open(scene.file("other", module('b')).path("other")).unwrap();
-    scene.command(&["--as-compiler"]).stdin(source).output().unwrap().stdout
+    scene.command(&["--as-compiler", "program"]).stdin(source).output().unwrap().stdout
 }
 
 #[test]

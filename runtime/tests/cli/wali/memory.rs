@@ -25,7 +25,7 @@ fn mappings_stay_inside_linear_memory() {
     let start = "
         (call $is (call $mmap #65536 #4096 #3 #0x32 #-1 #0) #-12)
         (call $is (call $mmap #0 #0x1000000 #3 #0x22 #-1 #0) #-12)
-        (call $is (call $mmap #0 #4096 #3 #0x122 #-1 #0) #-22)
+        (call $is (call $mmap #0 #4096 #3 #0x40022 #-1 #0) #-22)
         (call $is (call $mprotect #61440 #8192 #3) #-12)
         (call $is (call $munmap #65536 #4096) #-22)
         (call $is (call $mremap #65536 #4096 #8192 #1 #0) #-14)

@@ -1,5 +1,7 @@
 //! Wasm guests that import WALI or wasi-threads.
 
+mod casts;
+mod jumps;
 mod memory;
 mod processes;
 mod signals;
@@ -12,9 +14,10 @@ use crate::scene::{Ran, Scene};
 pub fn module(calls: &str, rest: &str, start: &str) -> String {
     let import = |call: &str| {
         let (name, count) = call.split_once('/').unwrap();
-        let prefix = if name.starts_with("__") { "" } else { "SYS_" };
+        let from = if name.starts_with("fd_") { "wasi_snapshot_preview1" } else { "wali" };
+        let prefix = if name.starts_with("__") || from != "wali" { "" } else { "SYS_" };
         let types = " i32".repeat(count.parse().unwrap());
-        format!(r#"(import "wali" "{prefix}{name}" (func ${name} (param{types}) (result i32)))"#)
+        format!(r#"(import "{from}" "{prefix}{name}" (func ${name} (param{types}) (result i32)))"#)
     };
     let imports: String = calls.split_whitespace().map(import).collect();
     let text = format!(

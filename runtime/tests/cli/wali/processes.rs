@@ -99,10 +99,8 @@ fn calls_and_requests_that_would_change_the_engine_are_refused() {
         (call $is (call $rt_sigreturn #0) #-38)
         (call $is (call $prctl #59 #0) #-22)
         (call $is (call $ioctl #1 #0x8912 #16) #-25)
-        (call $is (call $setsockopt (call $socket #1 #1 #0) #1 #26 #16 #16) #-92)
-        (call $is (call $tkill (call $gettid) #33) #-22)";
-    let calls = "arch_prctl/2 clone/2 rt_sigreturn/1 prctl/2 ioctl/3 socket/3 setsockopt/5
-        tkill/2 gettid/0";
+        (call $is (call $setsockopt (call $socket #1 #1 #0) #1 #26 #16 #16) #-92)";
+    let calls = "arch_prctl/2 clone/2 rt_sigreturn/1 prctl/2 ioctl/3 socket/3 setsockopt/5";
     run(calls, "", start).prints("");
 }
 

@@ -150,3 +150,11 @@ fn only_sa_nodefer_lets_a_handler_interrupt_itself() {
         with_handler(flags, "kill/2 getpid/0", handler, &start).prints("");
     }
 }
+
+#[test]
+fn a_handler_runs_while_a_call_of_preview_1_waits() {
+    let handler = "(drop (call $write (i32.load #20) #32 #1))";
+    let start = "(drop (call $pipe #16)) (i32.store #40 #32) (i32.store #44 #1) (call $soon)
+        (call $is (call $fd_read (i32.load #16) #40 #1 #48) #0) (call $is (i32.load #48) #1)";
+    with_handler(SA_RESTART, "pipe/1 write/3 fd_read/4", handler, start).prints("");
+}

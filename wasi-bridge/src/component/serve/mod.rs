@@ -33,10 +33,9 @@ use wasmtime::component::Component;
 
 use self::handler::Handler;
 pub use self::limiter::Limiter;
-use super::exports;
+use super::{check_exports, exports};
 use crate::LoadError;
 use crate::command::Ending;
-use crate::compiler::HANDLER;
 
 /// Further clients wait in the listener's backlog.
 const MOST_CONNECTIONS: usize = 4096;
@@ -50,9 +49,7 @@ pub fn serve(
     launch: &Launch,
     service: &Service,
 ) -> Result<Ending, LoadError> {
-    if !exports(&component, HANDLER) {
-        return Err(LoadError::NoHandler);
-    }
+    check_exports(|interface| exports(&component, interface), launch)?;
     let pooled = launch.unpaged.is_none().then(|| pool::reload(&component, service));
     let component = pooled.flatten().unwrap_or(component);
     let handler = Arc::new(Handler::new(&component, launch, service)?);
