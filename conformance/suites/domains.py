@@ -4,7 +4,6 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-import posix_wasm
 from stage import SOURCES, Runner, Stage, Suite, expect_same
 
 EXAMPLE = SOURCES.parents[1] / "examples/domains"
@@ -32,7 +31,13 @@ def name(manifest: str) -> str:
 
 SUITE = Suite(
     name="domains",
-    needs={**posix_wasm.SUITE.needs, "/sbin/ip": "iproute2"},
+    needs={
+        "clang": "clang",
+        "wasm-ld": "lld",
+        "/usr/lib/wasm32-wasi/libc.a": "wasi-libc",
+        "/usr/share/doc/libclang-rt-dev-wasm32/copyright": "libclang-rt-dev-wasm32",
+        "/sbin/ip": "iproute2",
+    },
     prepare=prepare,
     cases={name(words[2]): partial(replay, words, output) for words, output in transcripts()},
     quick=False,

@@ -1,4 +1,4 @@
-"""The programs of examples/posix/, built with stock clang and wasi-libc."""
+"""The programs of examples/posix/, built with `clathra cc`."""
 
 import shutil
 import subprocess
@@ -10,10 +10,9 @@ EXAMPLES = SOURCES.parents[1] / "examples"
 
 def prepare(stage: Stage) -> None:
     for name in "shell", "server":
-        sources = [EXAMPLES / "posix" / f"{part}.c" for part in (name, "posix")]
-        options = ["--target=wasm32-wasi", "-O2", "-Wall", "-Wextra", "-Werror"]
-        output = stage.guests / f"{name}.wasm"
-        subprocess.run(["clang", *options, *sources, "-o", output], check=True)
+        source, output = EXAMPLES / f"posix/{name}.c", stage.guests / f"{name}.wasm"
+        options = ["-O2", "-Wall", "-Wextra", "-Werror"]
+        subprocess.run([stage.clathra, "cc", *options, source, "-o", output], check=True)
     shutil.copyfile(EXAMPLES / "shout/upper.wat", stage.guests / "upper.wat")
 
 
@@ -31,12 +30,13 @@ def server(runner: Runner) -> None:
 SUITE = Suite(
     name="posix",
     needs={
-        "clang": "clang",
-        "wasm-ld": "lld",
-        "/usr/lib/wasm32-wasi/libc.a": "wasi-libc",
-        "/usr/share/doc/libclang-rt-dev-wasm32/copyright": "libclang-rt-dev-wasm32",
+        "clang-22": "clang-22",
+        "wasm-ld-22": "lld-22",
+        "/usr/share/doc/libclang-rt-22-dev-wasm32/copyright": "libclang-rt-22-dev-wasm32",
+        "curl": "curl",
+        "make": "make",
     },
     prepare=prepare,
     cases={"shell": shell, "server": server},
-    quick=False,
+    quick=True,
 )

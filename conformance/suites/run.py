@@ -29,6 +29,7 @@ import footprints
 import golang
 import golang_wasi
 import learning
+import ports
 import posix_wasm
 import programs
 import servers
@@ -55,6 +56,7 @@ SUITES = [
     edp.SUITE,
     golang_wasi.SUITE,
     yowasp.SUITE,
+    ports.SUITE,
 ]
 
 

@@ -30,7 +30,12 @@ class Stage:
 
     @property
     def clathra(self) -> Path:
-        return self.root / "clathra"
+        return self.root / "bin/clathra"
+
+    @property
+    def library_directory(self) -> Path:
+        """Where that binary looks for an installed C library."""
+        return self.root / "lib/clathra"
 
     @property
     def guests(self) -> Path:
@@ -52,6 +57,7 @@ def make_stage() -> Iterator[Stage]:
         stage = Stage(Path(root))
         stage.root.chmod(0o755)
         stage.guests.mkdir()
+        stage.clathra.parent.mkdir()
         shutil.copyfile(binary, stage.clathra)
         stage.clathra.chmod(0o755)
         yield stage
@@ -87,11 +93,11 @@ class Runner:
         return self.clathra(["run", *options, *policy, *command])
 
     def clathra(self, arguments: Command, files: Path | None = None) -> str:
-        home = self._own_directory(self.stage.root / f"home-{self.user}")
+        home = self.own_directory(self.stage.root / f"home-{self.user}")
         environment = {**GUEST_ENVIRONMENT, "HOME": str(home)}
         return self._run([self.stage.clathra, *arguments], environment, files)
 
-    def _own_directory(self, path: Path) -> Path:
+    def own_directory(self, path: Path) -> Path:
         path.mkdir(exist_ok=True)
         if self.user != os.getuid():
             for entry in path, *path.rglob("*"):
@@ -103,7 +109,7 @@ class Runner:
             shutil.rmtree(self.work)
         if files:
             shutil.copytree(files, self.work)
-        self._own_directory(self.work)
+        self.own_directory(self.work)
         if self.is_isolated:
             command = [*isolated(), *command]
         elif self.user != os.getuid():

@@ -18,8 +18,12 @@ BUILDS = ["bash/bash.wasm", "lua/lua.wasm", "sqlite/sqlite3.wasm", "memcached.wa
 BASH = """
 echo lattice | tr a-z A-Z | lua.wasm -e 'print(io.read():reverse())' | cat
 sh -c 'exit 3' & wait $!; echo status $?
+trap 'echo left' EXIT; f() { return 4; }; eval f; echo $(echo $?); exit 0
 """
-LUA = "local t = {} for i = 1, 1e5 do t[i] = i * i end print(#t, t[#t], os.getenv('WORD'))"
+LUA = """
+local t = {} for i = 1, 1e5 do t[i] = i * i end
+print(#t, t[#t], select(2, pcall(error, os.getenv('WORD'))))
+"""
 SQL = """
 pragma journal_mode = wal;
 create table t as with recursive c(n) as (select 1 union all select n + 1 from c where n < 1000)
@@ -32,11 +36,15 @@ memcached.wasm -l 127.0.0.1 -p 11211 -t 2 >/dev/null &
 until { exec 3<>/dev/tcp/127.0.0.1/11211; } 2>/dev/null; do kill -0 $! || exit; sleep 0.2; done
 printf 'set key 0 0 5\r\nvalue\r\nget key\r\nquit\r\n' >&3
 tr -d '\r' <&3
+kill $! && wait
 """
 
 # Each case's command, and what it must print.
 CASES = {
-    "bash": (["sh", "-c", 'echo "$0" >script; bash.wasm script', BASH], "ECITTAL\nstatus 3\n"),
+    "bash": (
+        ["sh", "-c", 'echo "$0" >script; bash.wasm script', BASH],
+        "ECITTAL\nstatus 3\n4\nleft\n",
+    ),
     "lua": (["lua.wasm", "-e", LUA], "100000\t10000000000\tlattice\n"),
     "sqlite3": (["sh", "-c", 'echo "$0" | sqlite3.wasm test.db', SQL], "wal\n500500\n"),
     "memcached": (["bash", "-c", MEMCACHED], "STORED\nVALUE key 0 5\nvalue\nEND\n"),

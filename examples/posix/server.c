@@ -2,13 +2,15 @@
 //
 // With a port as its argument it serves until then. With none it is its own client, twice.
 
-#include "posix.h"
-
 #include <ctype.h>
 #include <errno.h>
+#include <netinet/in.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static int must(int result, const char *what) {

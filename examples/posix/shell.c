@@ -1,11 +1,11 @@
 // A little shell. Each argument is a pipeline: words with spaces between, and `|` between commands.
 // A command is a path, or a name in /usr/bin. `+x FILE` makes a file executable.
 
-#include "posix.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { MAX_WORDS = 64 };
