@@ -15,6 +15,7 @@ mod postgres;
 mod rows;
 mod servers;
 mod stage;
+mod toolchain;
 mod vault;
 mod wasm;
 

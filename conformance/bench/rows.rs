@@ -8,7 +8,7 @@ use crate::contender::Contender::{
 use crate::contender::Grant;
 use crate::servers::{APACHE, NGINX, REDIS};
 use crate::stage::{Result, Stage, time_whole};
-use crate::{calls, checkpoints, domains, jobs, postgres};
+use crate::{calls, checkpoints, domains, jobs, postgres, toolchain};
 
 pub struct Table {
     pub title: &'static str,
@@ -126,6 +126,8 @@ pub const TABLES: &[Table] = &[
             }),
         ],
     },
+    toolchain::PROCESSES,
+    toolchain::PROGRAMS,
     checkpoints::SIZES,
     checkpoints::STARTS,
     domains::CALLS,
