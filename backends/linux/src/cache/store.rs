@@ -67,8 +67,8 @@ impl Store {
     }
 
     /// Tells other monitors that this one is making an entry, for as long as the result lives. If
-    /// one of them is making it already, this first waits for that, but no longer than `patience`.
-    pub fn claim(&self, name: &str, patience: Duration) -> io::Result<File> {
+    /// one of them is making it already, this first waits for that, but no longer than `timeout`.
+    pub fn claim(&self, name: &str, timeout: Duration) -> io::Result<File> {
         // A directory cannot be locked for writing, so a claim is a read lock on one byte of it.
         let (directory, start) = (File::open(&self.directory)?, Instant::now());
         let byte = BuildHasherDefault::<DefaultHasher>::new().hash_one(name) >> 2;
@@ -80,7 +80,7 @@ impl Store {
                 .map(|()| i32::from(lock.l_type))
         };
         while control(libc::F_OFD_GETLK, libc::F_WRLCK)? != libc::F_UNLCK
-            && start.elapsed() < patience
+            && start.elapsed() < timeout
         {
             thread::sleep(Duration::from_millis(20));
         }
